@@ -1,0 +1,1 @@
+"""Runs containers and VMs on a delegated host."""

@@ -1,0 +1,3 @@
+from nova_nested.agent.cli import main
+
+main()

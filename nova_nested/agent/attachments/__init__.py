@@ -1,0 +1,1 @@
+"""The ways to put a server's port on its network."""

@@ -1,0 +1,124 @@
+"""nova-nested-agent"""
+
+import argparse
+import asyncio
+import logging
+import os
+import signal
+import sys
+
+import nova_nested
+from nova_nested.agent import config as configuration
+from nova_nested.agent import identity, plugins, service
+from nova_nested.agent.config import Config
+from nova_nested.agent.connection import Connection
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.host import Host
+from nova_nested.protocol import token
+
+
+def join(config: Config, arguments: argparse.Namespace) -> None:
+    """join a zone with a token, and start the agent"""
+    # The running agent never pays for cryptography.
+    from nova_nested.agent import join as joining
+
+    words = arguments.token
+    pasted = sys.stdin.read(token.MAX_LENGTH + 1) if words == ["-"] else " ".join(words)
+    try:
+        invitation = token.JoinToken.parse(pasted)
+    except token.MalformedToken as error:
+        raise AgentError(str(error)) from None
+    service.make_folders(config)
+    problems = _problems(config)
+    if all(problems.values()):
+        raise AgentError(
+            f"This machine can run no server, so the token was not used.\n{_listing(problems)}"
+        )
+    verb = "Joined" if joining.join(config, invitation) else "Already joined"
+    print(f"{verb} as host {invitation.host_id}. {service.ensure_running(config)}")
+
+
+def run(config: Config, arguments: argparse.Namespace) -> None:
+    """serve the cloud's requests until stopped; servers keep running after that"""
+    # Whatever is cut short is finished or undone at the next start.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.umask(0o022)
+    service.make_folders(config)
+    with service.exclusively(config):
+        service.announce(config)
+        host = Host(config)
+        host.servers.recover()
+        asyncio.run(Connection(config, host).keep())
+
+
+def check(config: Config, arguments: argparse.Namespace) -> None:
+    """say which runtimes work here, and what the others lack"""
+    problems = _problems(config)
+    print(_listing(problems))
+    if all(problems.values()):
+        sys.exit(1)
+
+
+def status(config: Config, arguments: argparse.Namespace) -> None:
+    """show this host's identity and link; exit 1 unless it is connected"""
+    who, agent = identity.load(config), service.running_agent(config)
+    state = service.published_state(config) if agent else "not running"
+    print(f"host: {who.host_id if who else 'not joined'}")
+    print(f"gateway: {who.gateway_url if who else 'none'}")
+    print(f"agent: {state}")
+    print(f"pid: {agent.pid if agent else 'none'}")
+    print(f"servers: {_server_count(config)}")
+    if state != "connected":
+        sys.exit(1)
+
+
+def leave(config: Config, arguments: argparse.Namespace) -> None:
+    """forget this host's identity and images, without asking the cloud"""
+    service.make_folders(config)
+    if (count := _server_count(config)) and not arguments.force:
+        raise AgentError(
+            f"This host still has {count} server(s). Delete them, or pass --force to destroy them."
+        )
+    service.remove_unit()
+    with service.exclusively(config, displace=True):
+        host = Host(config)
+        host.servers.recover(start=False)
+        host.wipe()
+    print("This machine has left. If its host is still listed, reclaim it.")
+
+
+def _server_count(config: Config) -> int:
+    return len(list(config.state_dir.glob("servers/*")))
+
+
+def _problems(config: Config) -> dict[str, list[str]]:
+    runtimes = plugins.load("runtimes", config)
+    return {name: runtimes[name].problems() for name in sorted(runtimes)}
+
+
+def _listing(problems: dict[str, list[str]]) -> str:
+    return "\n".join(f"{name}: {' '.join(found) or 'ready'}" for name, found in problems.items())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="nova-nested-agent", description="Run a cloud's containers and VMs on this machine."
+    )
+    parser.add_argument("--version", action="version", version=nova_nested.__version__)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = {}
+    for command in (join, run, check, status, leave):
+        commands[command] = subparsers.add_parser(command.__name__, help=command.__doc__)
+        commands[command].set_defaults(command=command)
+    commands[join].add_argument(
+        "token", nargs=argparse.REMAINDER, metavar="TOKEN", help="the join token, or - for stdin"
+    )
+    commands[leave].add_argument("--force", action="store_true", help="destroy remaining servers")
+    arguments = parser.parse_args()
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("qemu").setLevel(logging.CRITICAL)
+    try:
+        arguments.command(configuration.load(), arguments)
+    except (AgentError, OSError) as error:
+        sys.exit(str(error))

@@ -1,0 +1,58 @@
+"""The agent's settings. It needs none, so the file is optional."""
+
+import configparser
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nova_nested.agent.errors import AgentError
+from nova_nested.protocol import messages
+
+FILE_VARIABLE = "NOVA_NESTED_AGENT_CONFIG"
+DEFAULT_FILE = Path("/etc/nova-nested/agent.conf")
+IDS_PER_SERVER = 65536
+_HIGHEST_FIRST_ID = 2**31 - messages.MAX_SERVERS * IDS_PER_SERVER
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    state_dir: Path = Path("/var/lib/nova-nested-agent")
+    # Must be emptied by a reboot: that is how the agent knows to start servers again.
+    run_dir: Path = Path("/run/nova-nested-agent")
+    first_id: int = 2**30
+    oci_runtime: str | None = None
+    bridges: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
+def load() -> Config:
+    named = os.environ.get(FILE_VARIABLE)
+    path = Path(named or DEFAULT_FILE)
+    if not named and not path.exists():
+        return Config()
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
+    parser.optionxform = str  # type: ignore[assignment, method-assign]
+    try:
+        parser.read_string(path.read_text(encoding="utf-8-sig"), str(path))
+        if unknown := set(parser.sections()) - {"agent", "bridges"}:
+            raise ValueError(f"[{unknown.pop()}] is neither [agent] nor [bridges]")
+        settings = parser["agent"] if "agent" in parser else {}
+        bridges = dict(parser["bridges"]) if "bridges" in parser else {}
+        return Config(bridges=bridges, **{k: _setting(k, v) for k, v in settings.items()})
+    except (OSError, ValueError, configparser.Error) as error:
+        raise AgentError(f"Cannot use {path}: {error}. Correct the file.") from None
+
+
+def _setting(name: str, value: str) -> Any:
+    if name in ("state_dir", "run_dir"):
+        if not Path(value).is_absolute():
+            raise ValueError(f"{name} must be an absolute path")
+        return Path(value)
+    if name == "first_id":
+        if not value.isdecimal() or not IDS_PER_SERVER <= int(value) <= _HIGHEST_FIRST_ID:
+            raise ValueError(f"first_id must be from {IDS_PER_SERVER} to {_HIGHEST_FIRST_ID}")
+        return int(value)
+    if name == "oci_runtime":
+        return value
+    raise ValueError(f"{name} is not one of state_dir, run_dir, first_id and oci_runtime")

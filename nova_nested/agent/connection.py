@@ -1,0 +1,118 @@
+"""Staying connected to the gateway, for ever."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import time
+from collections.abc import Coroutine
+from concurrent import futures
+
+from websockets.asyncio import client
+from websockets.exceptions import ConnectionClosed, WebSocketException
+
+from nova_nested.agent import identity, service
+from nova_nested.agent.config import Config
+from nova_nested.agent.host import Host
+from nova_nested.protocol import messages, wire
+
+LOG = logging.getLogger(__name__)
+
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.5, 8.0
+_STABLE_SECONDS = 10
+_JOIN_POLL_SECONDS = 0.25
+_THREADS = 64
+
+
+class Connection:
+    def __init__(self, config: Config, host: Host) -> None:
+        self._config = config
+        self._host = host
+        self._threads = futures.ThreadPoolExecutor(_THREADS)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._may_announce: client.ClientConnection | None = None
+        self._state = ""
+
+    async def keep(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._host.servers.on_change = lambda: loop.call_soon_threadsafe(self._announce_change)
+        wait = _SHORTEST_WAIT
+        while True:
+            who = identity.load(self._config)
+            if who is None or who.credentials is None:
+                self._show("waiting to join")
+                wait = _SHORTEST_WAIT
+                await asyncio.sleep(_JOIN_POLL_SECONDS)
+                continue
+            started = time.monotonic()
+            self._show(f"disconnected: {await self._serve(who, who.credentials)}")
+            stable = time.monotonic() - started > _STABLE_SECONDS
+            wait = _SHORTEST_WAIT if stable else min(wait * 2, _LONGEST_WAIT)
+            # Hosts that lost the gateway together must not all return together.
+            await asyncio.sleep(wait * random.uniform(0.5, 1))
+
+    async def _serve(self, who: identity.Identity, credentials: messages.Credentials) -> str:
+        """Return why the connection ended."""
+        if credentials.expires_at < time.time():
+            return (
+                "the certificate has expired. Get a token with "
+                "'openstack nested host token issue HOST', and join again"
+            )
+        try:
+            async with client.connect(
+                who.gateway_url.rstrip("/") + wire.LINK_PATH,
+                ssl=identity.tls_context(
+                    credentials.authorities, who.key + credentials.certificate
+                ),
+                subprotocols=wire.VERSIONS,
+                compression=None,
+                max_size=wire.MAX_TO_HOST_BYTES,
+                open_timeout=30,
+                close_timeout=2,
+            ) as gateway:
+                with contextlib.suppress(ConnectionClosed):
+                    async for frame in gateway:
+                        self._show("connected")
+                        self._take(gateway, wire.CALLS.read(frame), who)
+        except (OSError, EOFError, WebSocketException, wire.ProtocolError) as error:
+            return f"no link to the gateway at {who.gateway_url} ({error or type(error).__name__})"
+        if gateway.close_code == wire.Close.NOT_DELEGATED:
+            return f"{gateway.close_reason}. Join again, or run 'nova-nested-agent leave'"
+        return gateway.close_reason or "the gateway closed the connection"
+
+    def _take(
+        self, gateway: client.ClientConnection, call: messages.Call, who: identity.Identity
+    ) -> None:
+        async def answer_in_time() -> None:
+            result = await asyncio.get_running_loop().run_in_executor(
+                self._threads, self._host.answer, call.request, who
+            )
+            await self._send(gateway, messages.Answer(call.id, result))
+
+        if isinstance(call.request, messages.Describe):
+            # At once, so that no change falls between the report and the leave to announce one.
+            self._may_announce = gateway
+            result = self._host.answer(call.request, who)
+            self._spawn(self._send(gateway, messages.Answer(call.id, result)))
+        else:
+            self._spawn(answer_in_time())
+
+    def _announce_change(self) -> None:
+        if gateway := self._may_announce:
+            self._may_announce = None
+            self._spawn(self._send(gateway, messages.Changed()))
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _send(self, gateway: client.ClientConnection, message: messages.Message) -> None:
+        with contextlib.suppress(ConnectionClosed):
+            await gateway.send(wire.encode(message))
+
+    def _show(self, state: str) -> None:
+        if state != self._state:
+            self._state = state
+            LOG.info("The agent is %s", state)
+            service.publish_state(self._config, state)

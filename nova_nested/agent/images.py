@@ -1,0 +1,83 @@
+"""The host's cache of images. Each is one file, which servers hold by a hard link."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from nova_nested import files
+from nova_nested.agent.errors import AgentError
+from nova_nested.protocol.messages import Cause, Image
+
+_KEEP_UNUSED_SECONDS = 24 * 3600
+
+
+class ImageCache:
+    def __init__(self, state_dir: Path) -> None:
+        self._ready = state_dir / "images"
+        self._incoming = state_dir / "incoming"
+        shutil.rmtree(self._incoming, ignore_errors=True)
+        for folder in (self._ready, self._incoming):
+            folder.mkdir(0o700, exist_ok=True)
+
+    def begin(self, image: Image) -> bool:
+        """True if the image has to be sent."""
+        try:
+            os.utime(self._ready / image.key)
+        except FileNotFoundError:
+            (self._incoming / image.key).write_bytes(b"")
+            return True
+        return False
+
+    def write(self, image: Image, offset: int, data: bytes) -> None:
+        with self._present(), (self._incoming / image.key).open("r+b") as file:
+            file.seek(offset)
+            file.write(data)
+
+    def commit(self, image: Image, sha256: str, convert: Callable[[Path, Path], None]) -> None:
+        """`convert` makes the file that servers will use out of the one that was sent."""
+        if (self._ready / image.key).exists():
+            return
+        sent, converted = self._incoming / image.key, self._incoming / f"{image.key}.converted"
+        try:
+            with self._present(), sent.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+                    raise AgentError("The image arrived damaged.", Cause.IMAGE_MISSING)
+            convert(sent, converted)
+            converted.chmod(0o444)
+            files.commit(converted, self._ready / image.key)
+        finally:
+            converted.unlink(missing_ok=True)
+            self.abort(image)
+
+    def abort(self, image: Image) -> None:
+        (self._incoming / image.key).unlink(missing_ok=True)
+
+    def hold(self, image: Image, link: Path) -> None:
+        with self._present():
+            link.hardlink_to(self._ready / image.key)
+
+    def drop_unused(self, images: Iterable[Image]) -> None:
+        for image in images:
+            self._drop(self._ready / image.key, 0)
+
+    def evict(self, unused_for: float = _KEEP_UNUSED_SECONDS) -> None:
+        for file in self._ready.iterdir():
+            self._drop(file, unused_for)
+
+    def _drop(self, file: Path, unused_for: float) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            status = file.stat()
+            # The change time moves whenever a server takes or gives up its link.
+            if status.st_nlink == 1 and time.time() - status.st_ctime >= unused_for:
+                file.unlink()
+
+    @contextlib.contextmanager
+    def _present(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise AgentError("The image is not on this host.", Cause.IMAGE_MISSING) from None

@@ -1,0 +1,131 @@
+"""Trading a join token for a certificate."""
+
+import contextlib
+import hashlib
+import re
+import ssl
+from collections.abc import Iterator
+
+import msgspec
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from websockets.exceptions import ConnectionClosed, WebSocketException
+from websockets.sync import client
+
+from nova_nested.agent import identity, stored
+from nova_nested.agent.config import Config
+from nova_nested.agent.errors import AgentError
+from nova_nested.protocol import messages, token, wire
+
+_TIMEOUT = 30
+_NEW_TOKEN = "Get a new one with 'openstack nested host token issue HOST'."
+_REFUSALS = {
+    messages.JoinProblem.USED: f"The join token has already been used. {_NEW_TOKEN}",
+    messages.JoinProblem.EXPIRED: f"The join token has expired. {_NEW_TOKEN}",
+    messages.JoinProblem.UNKNOWN: "The cloud does not know this join token: a newer one has "
+    f"replaced it, or its host was reclaimed. {_NEW_TOKEN}",
+}
+
+
+def join(config: Config, invitation: token.JoinToken) -> bool:
+    """False if this machine had already joined with this token."""
+    digest = token.digest(invitation.secret)
+    current = identity.load(config)
+    if current and current.token_digest == digest:
+        return False
+    if current and current.host_id != invitation.host_id:
+        raise AgentError(
+            f"This machine is already the host {current.host_id}. "
+            "Reclaim that host, or run 'nova-nested-agent leave', and join again."
+        )
+
+    # The key is saved before it is offered, so a join whose answer is lost can be repeated.
+    pending = stored.read(identity.pending_file(config), identity.Identity)
+    if pending is None or pending.token_digest != digest:
+        pending = identity.Identity(
+            host_id=invitation.host_id,
+            gateway_url=invitation.gateway_url,
+            token_digest=digest,
+            key=_new_key(),
+        )
+        stored.write(identity.pending_file(config), pending)
+
+    request = messages.Join(invitation.host_id, invitation.secret, _signing_request(pending.key))
+    tls = identity.tls_context(_authority(invitation))
+    with _connected(invitation.gateway_url, wire.JOIN_PATH, tls) as gateway:
+        gateway.send(wire.encode(request))
+        answer = wire.JOIN_ANSWERS.read(gateway.recv(_TIMEOUT))
+    if isinstance(answer, messages.Credentials):
+        joined = msgspec.structs.replace(pending, credentials=answer)
+        stored.write(identity.joined_file(config), joined)
+    identity.pending_file(config).unlink()
+    if isinstance(answer, messages.JoinRefused):
+        raise AgentError(_REFUSALS[answer.problem])
+    return True
+
+
+def _authority(invitation: token.JoinToken) -> str:
+    """Fetch the authority from an unverified peer, and trust it only if the token names it."""
+    anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    anyone.check_hostname = False
+    anyone.verify_mode = ssl.CERT_NONE
+    with _connected(invitation.gateway_url, wire.AUTHORITIES_PATH, anyone) as gateway:
+        offered = str(gateway.recv(_TIMEOUT))
+    for pem in re.findall(f"{ssl.PEM_HEADER}[^-]+{ssl.PEM_FOOTER}", offered):
+        with contextlib.suppress(ValueError):
+            der = ssl.PEM_cert_to_DER_cert(pem)
+            if hashlib.sha256(der).digest() == invitation.authority_sha256:
+                return ssl.DER_cert_to_PEM_cert(der)
+    raise AgentError(
+        f"{invitation.gateway_url} is not the gateway that the token is for, so the token was "
+        "not sent. Check this machine's DNS and proxy."
+    )
+
+
+@contextlib.contextmanager
+def _connected(url: str, path: str, tls: ssl.SSLContext) -> Iterator[client.ClientConnection]:
+    try:
+        with client.connect(
+            url.rstrip("/") + path,
+            ssl=tls,
+            subprotocols=wire.VERSIONS,
+            compression=None,
+            open_timeout=_TIMEOUT,
+            max_size=2 * wire.MAX_JOIN_BYTES,
+        ) as connection:
+            yield connection
+    except ssl.SSLCertVerificationError as error:
+        raise AgentError(
+            f"Cannot trust the gateway at {url}: {error.verify_message}. "
+            "Check this machine's clock, and that no proxy intercepts TLS."
+        ) from None
+    except (ConnectionClosed, wire.ProtocolError) as error:
+        raise AgentError(
+            f"The gateway at {url} gave no answer ({error}). Run the same command again."
+        ) from None
+    except (OSError, WebSocketException) as error:
+        raise AgentError(
+            f"Cannot reach the gateway at {url}: {error}. Check that this machine may connect "
+            "out to it, and run the same command again."
+        ) from None
+
+
+def _new_key() -> str:
+    return (
+        ec.generate_private_key(ec.SECP256R1())
+        .private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
+        )
+        .decode()
+    )
+
+
+def _signing_request(key_pem: str) -> str:
+    key = serialization.load_pem_private_key(key_pem.encode(), None)
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise AgentError("The saved key is damaged. Run 'nova-nested-agent leave' and join again.")
+    request = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([]))
+    return request.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()

@@ -1,0 +1,122 @@
+"""Mounts that only the servers see."""
+
+import contextlib
+import ctypes
+import os
+import subprocess
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from pathlib import Path
+from typing import TypeVar
+
+from nova_nested.agent import commands
+from nova_nested.agent.config import IDS_PER_SERVER
+from nova_nested.agent.errors import AgentError
+
+T = TypeVar("T")
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+_CLONE_NEWNS = 0x20000
+_MS_BIND = 0x1000
+_MS_PRIVATE_RECURSIVE = 0x40000 | 0x4000
+_AT_FDCWD = -100
+_AT_EMPTY_PATH = 0x1000
+_OPEN_TREE_CLONE = 1
+_MOVE_MOUNT_F_EMPTY_PATH = 4
+_MOUNT_ATTR_IDMAP = 0x100000
+# The same on every architecture.
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+
+
+def privately(stage: Path, work: Callable[[], T]) -> T:
+    """Run `work` in a new mount namespace, with an empty tmpfs at `stage`.
+
+    What it mounts lasts only while a process that it started uses it, so neither a failure nor a
+    crash can leave a mount or a loop device behind.
+    """
+
+    def enter_and_work() -> T:
+        _check(_libc.unshare(_CLONE_NEWNS), "make a mount namespace")
+        _mount("none", Path("/"), None, _MS_PRIVATE_RECURSIVE)
+        _mount("tmpfs", stage, "tmpfs", 0, "mode=0711")
+        return work()
+
+    stage.mkdir(exist_ok=True)
+    # The namespace belongs to this one thread.
+    with futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(enter_and_work).result()
+
+
+def loop(file: Path, target: Path, options: str) -> None:
+    target.mkdir()
+    commands.run("mount", "-n", "-t", "ext4", "-o", f"loop,nodev,{options}", file, target)
+
+
+def bind(source: Path, target: Path) -> None:
+    target.mkdir()
+    _mount(str(source), target, None, _MS_BIND)
+
+
+def overlay(lower: Path, upper: Path, work: Path, target: Path) -> None:
+    target.mkdir()
+    layers = f"lowerdir={lower},upperdir={upper},workdir={work},index=off,metacopy=off"
+    _mount("overlay", target, "overlay", 0, layers)
+
+
+def bind_shifted(source: Path, target: Path, first_id: int) -> None:
+    """Show `source` at `target` with every owner raised by `first_id`."""
+    target.mkdir()
+    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC
+    tree = _check(_syscall(_OPEN_TREE, _AT_FDCWD, bytes(source), flags), "clone a mount")
+    try:
+        with _user_namespace(first_id) as namespace:
+            wanted = (ctypes.c_uint64 * 4)(_MOUNT_ATTR_IDMAP, 0, 0, namespace)
+            result = _syscall(
+                _MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, wanted, ctypes.sizeof(wanted)
+            )
+            _check(result, "map the image's owners")
+        result = _syscall(
+            _MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(target), _MOVE_MOUNT_F_EMPTY_PATH
+        )
+        _check(result, "attach the image")
+    finally:
+        os.close(tree)
+
+
+@contextlib.contextmanager
+def _user_namespace(first_id: int) -> Iterator[int]:
+    with subprocess.Popen(
+        ["unshare", "--user", "sh", "-c", "echo && read -r _"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=commands.ENVIRONMENT,
+    ) as holder:
+        if not holder.stdout or not holder.stdout.readline():
+            raise AgentError("Cannot make a user namespace. Run 'nova-nested-agent check'.")
+        for kind in ("uid", "gid"):
+            Path(f"/proc/{holder.pid}/{kind}_map").write_text(f"0 {first_id} {IDS_PER_SERVER}")
+        with Path(f"/proc/{holder.pid}/ns/user").open("rb") as namespace:
+            yield namespace.fileno()
+
+
+def _syscall(*arguments: object) -> int:
+    return int(_libc.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)))
+
+
+def _mount(source: str, target: Path, kind: str | None, flags: int, options: str = "") -> None:
+    result = _libc.mount(
+        os.fsencode(source),
+        bytes(target),
+        kind and kind.encode(),
+        ctypes.c_ulong(flags),
+        os.fsencode(options),
+    )
+    _check(result, f"mount {source}")
+
+
+def _check(result: int, purpose: str) -> int:
+    if result < 0:
+        reason = os.strerror(ctypes.get_errno())
+        raise AgentError(f"Cannot {purpose}: {reason}. Run 'nova-nested-agent check'.")
+    return result

@@ -1,0 +1,49 @@
+"""What a runtime does."""
+
+import abc
+import dataclasses
+from pathlib import Path
+
+from nova_nested.agent.config import Config
+from nova_nested.agent.process import Process
+from nova_nested.agent.server import Places, ServerRecord
+from nova_nested.protocol import messages
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    process: Process
+    # A descriptor for the caller to read, and to close.
+    console: int
+
+
+class Runtime(abc.ABC):
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @abc.abstractmethod
+    def problems(self) -> list[str]:
+        """What keeps this runtime from working here, each with its remedy."""
+
+    @abc.abstractmethod
+    def import_image(self, request: messages.CommitImage, sent: Path, usable: Path) -> None:
+        """Turn the bytes from Glance into the file that servers share."""
+
+    @abc.abstractmethod
+    def create(self, server: ServerRecord, places: Places) -> None:
+        """Make the server's disk. Its images and its config drive folder are in place."""
+
+    @abc.abstractmethod
+    def prepare(self, server: ServerRecord, places: Places) -> Prepared:
+        """Make the process and its ports' devices, but let nothing of the guest run."""
+
+    @abc.abstractmethod
+    def run(self, places: Places) -> None:
+        """Let the prepared guest run."""
+
+    @abc.abstractmethod
+    def ask_to_shut_down(self, places: Places, process: Process) -> None: ...
+
+    @abc.abstractmethod
+    def clean_up(self, places: Places) -> None:
+        """Undo `prepare`, however far it got."""

@@ -1,0 +1,151 @@
+"""Containers, under crun or runc."""
+
+import contextlib
+import json
+import os
+import platform
+import re
+import shlex
+import signal
+import socket
+from pathlib import Path
+
+from nova_nested.agent import commands, mounts
+from nova_nested.agent.attachments.base import device_name
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.process import Process
+from nova_nested.agent.runtimes import base, oci, rootfs
+from nova_nested.agent.server import Places, ServerRecord
+from nova_nested.protocol import messages
+
+_PROGRAMS = {
+    "ip": "iproute2",
+    "mkfs.ext4": "e2fsprogs",
+    "mount": "mount",
+    "nsenter": "util-linux",
+    "tar": "tar",
+    "unshare": "util-linux",
+}
+# The first with overlays on ID-mapped layers.
+_OLDEST_KERNEL = (5, 19)
+_SYSTEMD_POWER_OFF = signal.SIGRTMIN + 4
+_NO_INIT = re.compile(r"executable file|open executable|exec: \"|Exec format error")
+
+
+class ContainerRuntime(base.Runtime):
+    def problems(self) -> list[str]:
+        program = self._program()
+        problems = commands.missing({program: Path(program).name, **_PROGRAMS})
+        if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < _OLDEST_KERNEL:
+            problems.append("The kernel is older than 5.19. Upgrade it.")
+        if not Path("/dev/loop-control").exists():
+            problems.append("There are no loop devices. Run 'modprobe loop'.")
+        limit = Path("/proc/sys/user/max_user_namespaces")
+        if not limit.exists() or not int(limit.read_text()):
+            problems.append("User namespaces are off. Raise the sysctl user.max_user_namespaces.")
+        return problems
+
+    def import_image(self, request: messages.CommitImage, sent: Path, usable: Path) -> None:
+        rootfs.unpack(sent, usable, request.max_unpacked_gb, self._stage)
+
+    def create(self, server: ServerRecord, places: Places) -> None:
+        rootfs.make_disk(places.disk, server.spec.size.disk_gb)
+        for path in (places.config_drive, *places.config_drive.rglob("*")):
+            os.chown(path, server.first_id, server.first_id)
+
+    def prepare(self, server: ServerRecord, places: Places) -> base.Prepared:
+        init = _init_command(server.spec)
+        pid_file, socket_file = places.run_folder / "pid", places.run_folder / "console"
+
+        def create_in_private() -> None:
+            root = rootfs.assemble(server, places, self._stage)
+            mounts.bind(places.config_drive, self._stage / "config-drive")
+            settings = oci.configuration(server, init, root, self._stage / "config-drive")
+            (self._stage / "config.json").write_text(json.dumps(settings))
+            self._oci(
+                *("create", "--bundle", self._stage, "--console-socket", socket_file),
+                *("--pid-file", pid_file, places.server_id),
+            )
+
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(socket_file))
+            listener.listen()
+            listener.settimeout(10)
+            try:
+                mounts.privately(self._stage, create_in_private)
+            except commands.CommandFailed as error:
+                if not _NO_INIT.search(error.output):
+                    raise
+                raise AgentError(
+                    f"it has no program {init[0]}. Upload a root filesystem with one, "
+                    "or set os_command_line on the image.",
+                    messages.Cause.IMAGE_UNUSABLE,
+                ) from None
+            process = Process(int(pid_file.read_text()))
+            for index, port in enumerate(server.spec.ports):
+                _add_interface(process, port, f"eth{index}")
+            with listener.accept()[0] as connection:
+                console = socket.recv_fds(connection, 4096, 1, socket.MSG_CMSG_CLOEXEC)[1][0]
+        return base.Prepared(process, console)
+
+    def run(self, places: Places) -> None:
+        self._oci("start", places.server_id)
+
+    def ask_to_shut_down(self, places: Places, process: Process) -> None:
+        """Inits differ in what they listen for. One ignores the signals that it does not."""
+        if process.handles(_SYSTEMD_POWER_OFF):
+            process.send(_SYSTEMD_POWER_OFF)
+        else:
+            process.send(signal.SIGPWR)
+            process.send(signal.SIGTERM)
+
+    def clean_up(self, places: Places) -> None:
+        if (self.config.run_dir / "oci" / places.server_id).exists():
+            self._oci("delete", "--force", places.server_id)
+
+    @property
+    def _stage(self) -> Path:
+        return self.config.run_dir / "stage"
+
+    def _program(self) -> str:
+        if self.config.oci_runtime:
+            return self.config.oci_runtime
+        usable = commands.find("crun") and not _has_hybrid_cgroups()
+        return "crun" if usable or not (commands.find("runc") or _has_hybrid_cgroups()) else "runc"
+
+    def _oci(self, *arguments: object) -> None:
+        commands.run(self._program(), "--root", self.config.run_dir / "oci", *arguments)
+
+
+def _has_hybrid_cgroups() -> bool:
+    """crun refuses a machine whose controllers are split between v1 and v2."""
+    with contextlib.suppress(OSError):
+        return bool(Path("/sys/fs/cgroup/unified/cgroup.controllers").read_text().strip())
+    return False
+
+
+def _init_command(spec: messages.ServerSpec) -> list[str]:
+    try:
+        return shlex.split(spec.command_line) or ["/sbin/init"]
+    except ValueError as error:
+        raise AgentError(
+            f"its os_command_line does not parse ({error}). Correct it.",
+            messages.Cause.IMAGE_UNUSABLE,
+        ) from None
+
+
+def _add_interface(container: Process, port: messages.Port, name: str) -> None:
+    commands.run(
+        *("ip", "link", "add", device_name(port), "type", "veth", "peer", "name", name),
+        *("address", port.mac, "mtu", port.mtu, "netns", container.pid),
+    )
+    # The protocol admits nothing but hex digits, dots, colons and a slash in these.
+    lines = [
+        *(f"address add {each} dev {name}{' nodad' * (':' in each)}" for each in port.addresses),
+        f"link set {name} up",
+        *(f"route replace {r.destination} via {r.via} dev {name} onlink" for r in port.routes),
+    ]
+    commands.run(
+        *("nsenter", "--net", "--target", container.pid, "ip", "-batch", "-"),
+        feed="\n".join(lines) + "\n",
+    )

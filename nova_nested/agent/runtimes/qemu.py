@@ -1,0 +1,73 @@
+"""QEMU's command line. Files come as descriptors, since QEMU may open no path of ours."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nova_nested.agent.server import ServerRecord
+
+PROGRAM = "qemu-system-x86_64"
+KVM = Path("/dev/kvm")
+_SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
+
+
+@dataclasses.dataclass(frozen=True)
+class Descriptors:
+    monitor: int
+    console: int
+    taps: list[int]
+    # By use: disk, config-drive, image, and perhaps kernel and ramdisk.
+    files: Mapping[str, int]
+
+    def all(self) -> list[int]:
+        return [self.monitor, self.console, *self.taps, *self.files.values()]
+
+
+def has_kvm() -> bool:
+    return os.access(KVM, os.R_OK | os.W_OK)
+
+
+def command(server: ServerRecord, given: Descriptors, kvm_group: int | None) -> list[str]:
+    spec = server.spec
+    paths = {use: f"/proc/self/fd/{descriptor}" for use, descriptor in given.files.items()}
+
+    def node(driver: str, use: str, **more: Any) -> dict[str, Any]:
+        return {"driver": driver, "file": {"driver": "file", "filename": paths[use]}, **more}
+
+    # Formats are stated, never probed, and the image may have no backing file of its own.
+    image = node(spec.image.format, "image", **{"read-only": True})
+    if spec.image.format == "qcow2":
+        image["backing"] = None
+    disk = node("qcow2", "disk", backing=image, discard="unmap", **{"node-name": "disk"})
+    drive = node("raw", "config-drive", **{"node-name": "drive", "read-only": True})
+
+    arguments = [
+        *("unshare", "--net", "--ipc", "setpriv", "--no-new-privs"),
+        *(f"--reuid={server.first_id}", f"--regid={server.first_id}"),
+        "--clear-groups" if kvm_group is None else f"--groups={kvm_group}",
+        *(PROGRAM, "-S", "-sandbox", _SANDBOX, "-nodefaults", "-no-user-config"),
+        *("-machine", "q35", "-display", "none", "-uuid", spec.id),
+        *(
+            ("-accel", "tcg,tb-size=128", "-cpu", "Nehalem")
+            if kvm_group is None
+            else ("-accel", "kvm", "-cpu", "host")
+        ),
+        *("-smp", str(spec.size.vcpus), "-m", f"{spec.size.memory_mb}M"),
+        *("-chardev", f"socket,id=monitor,fd={given.monitor},server=on,wait=off"),
+        *("-mon", "monitor,mode=control"),
+        *("-chardev", f"socket,id=console,fd={given.console}", "-serial", "chardev:console"),
+        *("-blockdev", json.dumps(disk), "-device", "virtio-blk-pci,drive=disk,bootindex=1"),
+        *("-blockdev", json.dumps(drive), "-device", "virtio-blk-pci,drive=drive"),
+        *("-device", "virtio-rng-pci"),
+    ]
+    for index, (port, tap) in enumerate(zip(spec.ports, given.taps, strict=True)):
+        nic = f"virtio-net-pci,netdev=net{index},mac={port.mac},host_mtu={port.mtu},romfile="
+        arguments += ["-netdev", f"tap,id=net{index},fd={tap}", "-device", nic]
+    if spec.kernel:
+        line = f"root=/dev/vda console=ttyS0 {spec.command_line}".strip()
+        arguments += ["-kernel", paths["kernel"], "-append", line]
+        arguments += ["-initrd", paths["ramdisk"]] if spec.ramdisk else []
+    return arguments

@@ -1,0 +1,171 @@
+"""VMs, under an unprivileged QEMU."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import platform
+import shutil
+import socket
+import struct
+import subprocess
+import threading
+from pathlib import Path
+
+from nova_nested.agent import commands
+from nova_nested.agent.attachments.base import device_name
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.process import Process
+from nova_nested.agent.runtimes import base, qemu
+from nova_nested.agent.server import Places, ServerRecord
+from nova_nested.protocol import messages
+
+_PROGRAMS = {
+    qemu.PROGRAM: "qemu-system-x86",
+    "qemu-img": "qemu-utils",
+    "genisoimage": "genisoimage",
+    "ip": "iproute2",
+    "setpriv": "util-linux",
+    "unshare": "util-linux",
+}
+_TUN = Path("/dev/net/tun")
+_TUNSETIFF = 0x400454CA
+_TAP_WITH_VIRTIO_HEADER = 0x0002 | 0x1000 | 0x4000
+_QCOW2_SIZE = struct.Struct(">24xQ")
+_GIB = 1024**3
+_SECTOR = 512
+_MONITOR_SECONDS = 30
+
+
+class _MonitorGone(AgentError):
+    pass
+
+
+class VmRuntime(base.Runtime):
+    def problems(self) -> list[str]:
+        if platform.machine() != "x86_64":
+            return ["VMs need an x86_64 host. Use containers on this one."]
+        problems = commands.missing(_PROGRAMS)
+        if not _TUN.exists():
+            problems.append(f"There is no {_TUN}. Run 'modprobe tun'.")
+        return problems
+
+    def import_image(self, request: messages.CommitImage, sent: Path, usable: Path) -> None:
+        usable.hardlink_to(sent)
+
+    def create(self, server: ServerRecord, places: Places) -> None:
+        spec = server.spec
+        needed = _virtual_size(places.image(spec.image), spec.image)
+        size = spec.size.disk_gb * _GIB or needed + -needed % _SECTOR
+        if needed > size:
+            raise AgentError(
+                f"its disk of {needed / _GIB:.1f} GiB is larger than the flavor's "
+                f"{spec.size.disk_gb} GiB. Use a larger flavor.",
+                messages.Cause.IMAGE_UNUSABLE,
+            )
+        # The image is named only at each start, so nothing running as root ever parses it.
+        commands.run("qemu-img", "create", "-q", "-f", "qcow2", places.disk, size)
+        commands.run(
+            *("genisoimage", "-quiet", "-r", "-J", "-V", "config-2"),
+            *("-o", _drive(places), places.config_drive),
+        )
+        shutil.rmtree(places.config_drive)
+        for file in (places.disk, _drive(places)):
+            os.chown(file, server.first_id, server.first_id)
+
+    def prepare(self, server: ServerRecord, places: Places) -> base.Prepared:
+        spec = server.spec
+        files = {"disk": places.disk, "config-drive": _drive(places)}
+        for use, image in (
+            ("image", spec.image),
+            ("kernel", spec.kernel),
+            ("ramdisk", spec.ramdisk),
+        ):
+            if image:
+                files[use] = places.image(image)
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs, socket.socket(socket.AF_UNIX) as monitor, contextlib.ExitStack() as opened:
+                monitor.bind(str(_monitor(places)))
+                monitor.listen()
+                given = qemu.Descriptors(
+                    monitor.fileno(),
+                    theirs.fileno(),
+                    [_open_tap(opened, port) for port in spec.ports],
+                    {use: opened.enter_context(f.open("rb")).fileno() for use, f in files.items()},
+                )
+                kvm_group = qemu.KVM.stat().st_gid if qemu.has_kvm() else None
+                child = subprocess.Popen(
+                    qemu.command(server, given, kvm_group),
+                    pass_fds=given.all(),
+                    stdin=subprocess.DEVNULL,
+                    stdout=theirs,
+                    stderr=theirs,
+                    env=commands.ENVIRONMENT,
+                    cwd="/",
+                    start_new_session=True,
+                )
+            process = Process(child.pid)
+            threading.Thread(target=child.wait, daemon=True).start()
+            try:
+                _execute(places, "query-status")
+            except _MonitorGone:
+                child.kill()
+                words = ours.recv(4096).decode(errors="replace").strip().rpartition("\n")[2]
+                raise AgentError(f"QEMU did not start: {words}") from None
+            return base.Prepared(process, ours.detach())
+
+    def run(self, places: Places) -> None:
+        _execute(places, "cont")
+
+    def ask_to_shut_down(self, places: Places, process: Process) -> None:
+        with contextlib.suppress(_MonitorGone):
+            _execute(places, "system_powerdown")
+
+    def clean_up(self, places: Places) -> None:
+        """An agent that died while starting a VM has left one that only its monitor reaches."""
+        if _monitor(places).exists():
+            with contextlib.suppress(_MonitorGone):
+                _execute(places, "quit")
+
+
+def _drive(places: Places) -> Path:
+    return places.folder / "config-drive.iso"
+
+
+def _monitor(places: Places) -> Path:
+    return places.run_folder / "monitor"
+
+
+def _virtual_size(file: Path, image: messages.Image) -> int:
+    if image.format != "qcow2":
+        return file.stat().st_size
+    with file.open("rb") as header:
+        return int(_QCOW2_SIZE.unpack(header.read(_QCOW2_SIZE.size))[0])
+
+
+def _open_tap(opened: contextlib.ExitStack, port: messages.Port) -> int:
+    """The device lasts for as long as QEMU holds the descriptor."""
+    tap = opened.enter_context(_TUN.open("r+b", buffering=0))
+    request = struct.pack("16sH22x", device_name(port).encode(), _TAP_WITH_VIRTIO_HEADER)
+    fcntl.ioctl(tap, _TUNSETIFF, request)
+    return tap.fileno()
+
+
+def _execute(places: Places, command: str) -> None:
+    # Hosts that run only containers never pay for this import.
+    from qemu import qmp
+
+    async def converse() -> None:
+        client = qmp.QMPClient(places.server_id)
+        try:
+            await client.connect(str(_monitor(places)))
+            await client.execute(command)
+        finally:
+            with contextlib.suppress(qmp.QMPError, EOFError, OSError):
+                await client.disconnect()
+
+    try:
+        asyncio.run(asyncio.wait_for(converse(), _MONITOR_SECONDS))
+    except (qmp.QMPError, OSError) as error:
+        raise _MonitorGone(f"QEMU did not take the command {command}: {error}") from None

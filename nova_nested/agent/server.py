@@ -1,0 +1,53 @@
+"""One server's place on the host."""
+
+import dataclasses
+from pathlib import Path
+
+from nova_nested.agent import stored
+from nova_nested.agent.config import Config
+from nova_nested.protocol import messages
+
+
+class ServerRecord(stored.Stored, frozen=True, kw_only=True):
+    spec: messages.ServerSpec
+    # The first of the user and group IDs that are this server's alone.
+    first_id: int
+    start_on_boot: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Places:
+    config: Config
+    server_id: str
+
+    @property
+    def folder(self) -> Path:
+        return self.config.state_dir / "servers" / self.server_id
+
+    @property
+    def run_folder(self) -> Path:
+        return self.config.run_dir / "servers" / self.server_id
+
+    @property
+    def record(self) -> Path:
+        """Written last, so a folder without it is a create that never finished."""
+        return self.folder / "server.json"
+
+    @property
+    def disk(self) -> Path:
+        return self.folder / "disk"
+
+    @property
+    def config_drive(self) -> Path:
+        return self.folder / "config-drive"
+
+    @property
+    def console_log(self) -> Path:
+        return self.folder / "console.log"
+
+    @property
+    def process(self) -> Path:
+        return self.run_folder / "process"
+
+    def image(self, image: messages.Image) -> Path:
+        return self.folder / f"image.{image.format}"

@@ -1,0 +1,1 @@
+"""The REST API, which records what tenants want."""

@@ -1,0 +1,60 @@
+"""Putting the API together."""
+
+from collections.abc import Callable
+from typing import Any
+
+import webob
+import webob.dec
+from keystonemiddleware import auth_token
+from oslo_config import cfg
+from oslo_middleware import http_proxy_to_wsgi, request_id
+from oslo_policy import policy
+
+from nova_nested import pki, wake
+from nova_nested.api import dispatch, errors, openapi, policies, routes
+from nova_nested.api.call import Backends
+from nova_nested.cloud import rest
+from nova_nested.conf import ConfigError
+from nova_nested.db import engine, migrate
+
+
+def from_config(conf: cfg.ConfigOpts) -> Any:
+    if not conf.join.gateway_url:
+        raise ConfigError("Set [join] gateway_url: join tokens carry it.")
+    pki.read_certificate(conf.pki.authority_file)
+    database = engine.Database(conf)
+    migrate.require_current(database)
+    backends = Backends(conf, database, rest.Cloud(conf), enforcer(conf), wake.Waker(conf))
+    # Deciding ourselves gives a 401 the same shape as every other error.
+    settings = {"oslo_config_config": conf, "delay_auth_decision": True}
+    return assemble(backends, lambda inner: auth_token.AuthProtocol(inner, settings))
+
+
+def enforcer(conf: cfg.ConfigOpts) -> policy.Enforcer:
+    rules = policy.Enforcer(conf)
+    rules.register_defaults(policies.list_rules())
+    return rules
+
+
+def assemble(backends: Backends, authenticate: Callable[[Any], Any]) -> Any:
+    resources = dispatch.Dispatcher(backends, routes.ROUTES)
+    discovery = dispatch.Dispatcher(backends, routes.DISCOVERY)
+    description = openapi.document()
+
+    @webob.dec.wsgify
+    def identified_only(request: webob.Request) -> Any:
+        if request.headers.get("X-Identity-Status") == "Confirmed":
+            return resources
+        error = errors.ApiError(401, "unauthorized", "Send a valid Keystone token as X-Auth-Token.")
+        return dispatch.error_response(request, error)
+
+    protected = authenticate(identified_only)
+
+    @webob.dec.wsgify
+    def front(request: webob.Request) -> Any:
+        path = dispatch.path_of(request)
+        if path == routes.OPENAPI_PATH:
+            return dispatch.json_response(200, description)
+        return discovery if any(path == each.path for each in routes.DISCOVERY) else protected
+
+    return request_id.RequestId(http_proxy_to_wsgi.HTTPProxyToWSGI(front, backends.conf))

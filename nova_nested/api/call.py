@@ -1,0 +1,67 @@
+"""What a handler is given: the caller, and the means to act."""
+
+import dataclasses
+import urllib.parse
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import webob
+from oslo_config import cfg
+from oslo_context import context
+from oslo_policy import policy
+
+from nova_nested.api import errors
+from nova_nested.api.schemas import common
+from nova_nested.cloud import rest
+from nova_nested.db import engine, paging
+
+
+@dataclasses.dataclass(frozen=True)
+class Backends:
+    conf: cfg.ConfigOpts
+    database: engine.Database
+    cloud: rest.Cloud
+    enforcer: policy.Enforcer
+    wake_controller: Callable[[], None]
+
+
+class _Identified(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Call(Backends):
+    request: webob.Request
+    caller: context.RequestContext
+
+    @property
+    def project_id(self) -> str:
+        if not self.caller.project_id:
+            raise errors.ApiError(403, "forbidden", "Use a token that is scoped to a project.")
+        return self.caller.project_id
+
+    def may(self, rule: str, project_id: str) -> bool:
+        return bool(self.enforcer.authorize(rule, {"project_id": project_id}, self.caller))
+
+    def authorize(self, rule: str, project_id: str) -> None:
+        if not self.may(rule, project_id):
+            raise errors.ApiError(
+                403, "forbidden", f"Policy does not allow you {rule}. Ask for a role that has it."
+            )
+
+    def listed_project(self, query: common.ListQuery, rule: str) -> str | None:
+        """Authorise a listing. None stands for every project."""
+        self.authorize(f"{rule}:all_projects" if query.all_projects else rule, self.project_id)
+        return None if query.all_projects else self.project_id
+
+    def page(self, query: common.ListQuery) -> paging.Page:
+        most = self.conf.api.max_limit
+        return paging.Page(min(query.limit or most, most), query.marker)
+
+    def links(self, page: paging.Page, items: Sequence[_Identified]) -> list[common.Link]:
+        links = [common.Link("self", self.request.url)]
+        if len(items) == page.limit:
+            query = urllib.parse.urlencode({**self.request.GET, "marker": items[-1].id})
+            links.append(common.Link("next", f"{self.request.path_url}?{query}"))
+        return links

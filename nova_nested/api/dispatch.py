@@ -1,0 +1,107 @@
+"""The WSGI application that takes a request to its handler."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import microversion_parse
+import msgspec
+import routes as routing
+import webob
+import webob.dec
+from oslo_context import context
+from oslo_log import log
+
+from nova_nested.api import errors, inputs, routes
+from nova_nested.api.call import Backends, Call
+from nova_nested.api.schemas.version import MICROVERSIONS
+from nova_nested.cloud import rest
+from nova_nested.db import paging
+
+LOG = log.getLogger(__name__)
+
+_VERSION_HEADER = "OpenStack-API-Version"
+
+
+class Dispatcher:
+    def __init__(self, backends: Backends, served: Sequence[routes.Route]) -> None:
+        self._backends = backends
+        self._methods: dict[str, dict[str, routes.Route]] = {}
+        self._mapper = routing.Mapper()
+        for route in served:
+            if route.path not in self._methods:
+                self._mapper.connect(route.path, template=route.path)
+            self._methods.setdefault(route.path, {})[route.method] = route
+
+    @webob.dec.wsgify
+    def __call__(self, request: webob.Request) -> webob.Response:
+        headers = {"Vary": _VERSION_HEADER, "Cache-Control": "no-store"}
+        try:
+            headers[_VERSION_HEADER] = f"{errors.SERVICE_TYPE} {_microversion(request)}"
+            response = self._dispatch(request, headers)
+        except Exception as error:
+            response = error_response(request, _as_api_error(error))
+        response.headers.update(headers)
+        return response
+
+    def _dispatch(self, request: webob.Request, headers: dict[str, str]) -> webob.Response:
+        arguments = self._mapper.match(path_of(request))
+        if not arguments:
+            raise errors.ApiError(404, "no_route", f"No such route. See {routes.OPENAPI_PATH}.")
+        methods = self._methods[arguments.pop("template")]
+        if request.method not in methods:
+            headers["Allow"] = ", ".join(methods)
+            raise errors.ApiError(405, "no_method", f"Use one of {headers['Allow']} here.")
+        route = methods[request.method]
+        if "query" in route.types:
+            arguments["query"] = inputs.read_query(request, route.types["query"])
+        if "body" in route.types:
+            arguments["body"] = inputs.read_body(request, route.types["body"])
+
+        caller = context.RequestContext.from_environ(request.environ)
+        call = Call(**vars(self._backends), request=request, caller=caller)
+        answer = route.handler(call, **arguments)
+        if request.method != "GET":
+            self._backends.wake_controller()
+        return json_response(route.status, answer)
+
+
+def path_of(request: webob.Request) -> str:
+    """Undecoded, since every route is ASCII and a client's bytes need not be UTF-8."""
+    return str(request.environ.get("PATH_INFO", "")).rstrip("/") or "/"
+
+
+def json_response(status: int, answer: object) -> webob.Response:
+    if answer is None:
+        return webob.Response(status=status, headerlist=[("Content-Length", "0")])
+    return webob.Response(msgspec.json.encode(answer), status, content_type="application/json")
+
+
+def error_response(request: webob.Request, error: errors.ApiError) -> webob.Response:
+    return json_response(error.status, error.view(request.environ))
+
+
+def _microversion(request: webob.Request) -> Any:
+    advice = f"Ask for a version from {MICROVERSIONS[0]} to {MICROVERSIONS[-1]}."
+    try:
+        return microversion_parse.extract_version(
+            request.headers, errors.SERVICE_TYPE, MICROVERSIONS
+        )
+    except ValueError:
+        raise errors.ApiError(406, "microversion", f"No such microversion. {advice}") from None
+    except TypeError:
+        raise errors.ApiError(400, "microversion", f"Malformed microversion. {advice}") from None
+
+
+def _as_api_error(error: Exception) -> errors.ApiError:
+    if isinstance(error, errors.ApiError):
+        return error
+    if isinstance(error, paging.MarkerNotFound):
+        return errors.ApiError(400, "marker", "The marker is gone. List again from the start.")
+    LOG.error("A request failed", exc_info=error)
+    if isinstance(error, rest.CloudError):
+        return errors.ApiError(
+            503, "cloud_unavailable", "Nova or Ironic did not answer. Try again later."
+        )
+    return errors.ApiError(
+        500, "internal", "An unexpected error. Tell the operator the request ID."
+    )

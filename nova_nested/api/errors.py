@@ -1,0 +1,56 @@
+"""Errors in the shape of the OpenStack API guidelines."""
+
+import http
+from typing import Any
+
+import msgspec
+from oslo_middleware import request_id
+
+SERVICE_TYPE = "nested-compute"
+
+
+class ErrorView(msgspec.Struct):
+    status: int
+    code: str
+    title: str
+    detail: str
+    request_id: str | None
+
+
+class Errors(msgspec.Struct):
+    errors: list[ErrorView]
+
+
+class ApiError(Exception):
+    """`detail` says what failed, why, and what to do. Programs match on `code`."""
+
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.code = code
+        self.detail = detail
+
+    def view(self, environ: dict[str, Any]) -> Errors:
+        error = ErrorView(
+            status=self.status,
+            code=f"{SERVICE_TYPE}.{self.code}",
+            title=http.HTTPStatus(self.status).phrase,
+            detail=self.detail,
+            request_id=environ.get(request_id.ENV_REQUEST_ID),
+        )
+        return Errors([error])
+
+
+def not_found(kind: str) -> ApiError:
+    return ApiError(
+        404, f"{kind}.not_found", f"No such {kind}. List the {kind}s to see which there are."
+    )
+
+
+def over_quota(things: str, limit: int) -> ApiError:
+    return ApiError(
+        403,
+        "over_quota",
+        f"The project has reached its quota of {limit} {things}. "
+        "Remove some, or ask the operator to raise it.",
+    )

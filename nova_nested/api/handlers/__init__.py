@@ -1,0 +1,1 @@
+"""One module a resource. A handler authorises, validates, acts and answers."""

@@ -1,0 +1,220 @@
+"""/v1/hosts"""
+
+import datetime
+import secrets
+import uuid
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from oslo_db import exception as db_errors
+
+from nova_nested import names, pki
+from nova_nested.api import errors
+from nova_nested.api.call import Call
+from nova_nested.api.handlers.zone import visible_zone
+from nova_nested.api.policies import host as policy
+from nova_nested.api.schemas import host as schema
+from nova_nested.cloud import servers
+from nova_nested.db import hosts, records, tokens
+from nova_nested.protocol import token
+from nova_nested.sandbox import claims
+
+_SECRET_BYTES = 24
+
+
+def list_hosts(call: Call, query: schema.HostQuery) -> schema.Hosts:
+    """List hosts, oldest first."""
+    project_id = call.listed_project(query, policy.LIST)
+    page = call.page(query)
+    with call.database.transaction() as connection:
+        found = hosts.find(
+            connection,
+            page,
+            project_id=project_id,
+            name=query.name,
+            status=query.status,
+            zone_id=query.zone_id,
+            parent_id=query.parent_id,
+        )
+    return schema.Hosts([schema.Host(**_fields(host)) for host in found], call.links(page, found))
+
+
+def show_host(call: Call, host_id: str) -> schema.Host:
+    """Show a host."""
+    with call.database.transaction() as connection:
+        return schema.Host(**_fields(_visible_host(call, connection, host_id)))
+
+
+def list_children(call: Call, host_id: str) -> schema.Children:
+    """List the servers on a host."""
+    with call.database.transaction() as connection:
+        _visible_host(call, connection, host_id)
+    return schema.Children(
+        [
+            schema.Child(each.id, each.name, each.tenant_id, each.status, each.flavor.size)
+            for each in servers.on_host(call.cloud, host_id)
+        ]
+    )
+
+
+def delegate_host(call: Call, body: schema.NewHost) -> schema.HostWithToken:
+    """Delegate a Nova server, or without `parent_id` an external machine, to a zone."""
+    with call.database.transaction() as connection:
+        zone = visible_zone(call, connection, body.zone_id)
+    call.authorize(policy.DELEGATE, zone.project_id)
+    fields = body.given()
+    if body.parent_id:
+        fields = {**_from_parent(call, zone, body.parent_id), **fields}
+    elif body.name is msgspec.UNSET:
+        raise errors.ApiError(
+            400, "invalid_input", "Give a parent_id, or a name for an external host."
+        )
+
+    now = records.now()
+    host = records.Host(
+        id=str(uuid.uuid4()), project_id=zone.project_id, created_at=now, updated_at=now, **fields
+    )
+    try:
+        with call.database.transaction() as connection:
+            if visible_zone(call, connection, zone.id, lock=True).deleting:
+                raise errors.ApiError(
+                    409, "zone.deleting", f"Zone {zone.name} is being deleted. Choose another."
+                )
+            if hosts.count(connection, project_id=zone.project_id) >= call.conf.quota.hosts:
+                raise errors.over_quota("hosts", call.conf.quota.hosts)
+            hosts.add(connection, host)
+            return _with_new_token(call, connection, host)
+    except db_errors.DBDuplicateEntry:
+        raise _duplicate(call, host.name, host.parent_id) from None
+
+
+def update_host(call: Call, host_id: str, body: schema.HostChange) -> schema.Host:
+    """Change a host's name, reserves or overcommit ratios."""
+    try:
+        with call.database.transaction() as connection:
+            call.authorize(policy.UPDATE, _visible_host(call, connection, host_id).project_id)
+            hosts.update(connection, host_id, **body.given())
+            return schema.Host(**_fields(_visible_host(call, connection, host_id)))
+    except db_errors.DBDuplicateEntry:
+        raise _duplicate(call, str(body.name), None) from None
+
+
+def issue_token(call: Call, host_id: str) -> schema.HostWithToken:
+    """Withdraw the host's join token and issue another."""
+    with call.database.transaction() as connection:
+        host = _visible_host(call, connection, host_id, lock=True)
+        call.authorize(policy.ISSUE_TOKEN, host.project_id)
+        if host.phase is not records.Phase.DELEGATED or host.parent_is_gone:
+            raise errors.ApiError(
+                409,
+                "host.not_joinable",
+                f"Host {host.name} is being reclaimed or has lost its parent. Delegate a new one.",
+            )
+        return _with_new_token(call, connection, host)
+
+
+def reclaim_host(call: Call, host_id: str) -> None:
+    """Start taking back a host that has no servers."""
+    with call.database.transaction() as connection:
+        host = _visible_host(call, connection, host_id)
+    call.authorize(policy.RECLAIM, host.project_id)
+    if children := servers.on_host(call.cloud, host_id):
+        raise errors.ApiError(
+            409,
+            "host.has_servers",
+            f"Host {host.name} still has {len(children)} server(s), {children[0].name} among "
+            "them. Delete them first.",
+        )
+    with call.database.transaction() as connection:
+        if _visible_host(call, connection, host_id, lock=True).phase is records.Phase.DELEGATED:
+            hosts.update(
+                connection,
+                host_id,
+                phase=records.Phase.RECLAIMING,
+                status=records.Status.RECLAIMING,
+            )
+
+
+def _visible_host(
+    call: Call, connection: sa.Connection, host_id: str, lock: bool = False
+) -> records.Host:
+    host = hosts.get(connection, host_id, lock)
+    if host is None or not call.may(policy.SHOW, host.project_id):
+        raise errors.not_found("host")
+    return host
+
+
+def _from_parent(call: Call, zone: records.Zone, server_id: str) -> dict[str, Any]:
+    server = servers.get(call.cloud, server_id)
+    if server is None or server.tenant_id != zone.project_id:
+        raise errors.ApiError(
+            400,
+            "parent.not_found",
+            f"The project that owns zone {zone.name} has no server {server_id}. "
+            "Delegate one of its own.",
+        )
+    if server.status not in ("ACTIVE", "SHUTOFF"):
+        raise errors.ApiError(
+            409,
+            "parent.not_ready",
+            f"Server {server.name} is {server.status}. Delegate it once it is ACTIVE or SHUTOFF.",
+        )
+    depth = 1
+    if below_id := names.host_id_of(server.host):
+        with call.database.transaction() as connection:
+            below = hosts.get(connection, below_id)
+        depth += below.depth if below else 0
+    if depth > call.conf.api.max_depth:
+        raise errors.ApiError(
+            409,
+            "parent.too_deep",
+            f"Server {server.name} would be a host at depth {depth}, and this cloud allows "
+            f"{call.conf.api.max_depth}. Delegate a server from a lower layer.",
+        )
+    return {"name": server.name, "parent": servers.as_parent(call.cloud, server), "depth": depth}
+
+
+def _duplicate(call: Call, name: str, parent_id: str | None) -> errors.ApiError:
+    with call.database.transaction() as connection:
+        twins = hosts.find(connection, parent_id=parent_id) if parent_id else []
+    if twins:
+        return errors.ApiError(
+            409,
+            "parent.already_delegated",
+            f"Server {parent_id} is already the host {twins[0].name}. "
+            "Issue a new token for that host, or reclaim it first.",
+        )
+    return errors.ApiError(
+        409,
+        "host.duplicate_name",
+        f"The project already has a host named {name}. "
+        "Choose another name, or issue a new token for that host.",
+    )
+
+
+def _with_new_token(
+    call: Call, connection: sa.Connection, host: records.Host
+) -> schema.HostWithToken:
+    secret = secrets.token_bytes(_SECRET_BYTES)
+    expires_at = records.now() + datetime.timedelta(seconds=call.conf.join.token_lifetime)
+    tokens.replace(connection, host.id, token.digest(secret), expires_at)
+    authority = pki.fingerprint(pki.read_certificate(call.conf.pki.authority_file))
+    return schema.HostWithToken(
+        **_fields(host),
+        join_token=token.JoinToken(call.conf.join.gateway_url, authority, host.id, secret).format(),
+        join_token_expires_at=expires_at,
+        agent_package=call.conf.join.agent_package,
+    )
+
+
+def _fields(host: records.Host) -> dict[str, Any]:
+    stored = msgspec.structs.asdict(host)
+    return {
+        **{name: stored[name] for name in schema.Host.__struct_fields__ if name in stored},
+        "compute_host": names.service_name(host.id),
+        "architecture": host.facts and host.facts.architecture,
+        "runtimes": host.facts.runtimes if host.facts else (),
+        "agent_version": host.facts and host.facts.agent_version,
+        "capacity": claims.capacity(host),
+    }

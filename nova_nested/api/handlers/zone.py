@@ -1,0 +1,116 @@
+"""/v1/zones"""
+
+import uuid
+
+import msgspec
+import sqlalchemy as sa
+from oslo_db import exception as db_errors
+
+from nova_nested.api import errors
+from nova_nested.api.call import Call
+from nova_nested.api.policies import zone as policy
+from nova_nested.api.schemas import common
+from nova_nested.api.schemas import zone as schema
+from nova_nested.cloud import servers
+from nova_nested.db import hosts, records, zones
+
+_PROJECT_PREFIX_LENGTH = 8
+
+
+def list_zones(call: Call, query: common.ListQuery) -> schema.Zones:
+    """List zones, oldest first."""
+    project_id = call.listed_project(query, policy.LIST)
+    page = call.page(query)
+    with call.database.transaction() as connection:
+        found = zones.find(
+            connection, page, project_id=project_id, name=query.name, status=query.status
+        )
+    return schema.Zones([_view(zone) for zone in found], call.links(page, found))
+
+
+def show_zone(call: Call, zone_id: str) -> schema.Zone:
+    """Show a zone."""
+    with call.database.transaction() as connection:
+        return _view(visible_zone(call, connection, zone_id))
+
+
+def create_zone(call: Call, body: schema.NewZone) -> schema.Zone:
+    """Create a zone."""
+    call.authorize(policy.CREATE, call.project_id)
+    if body.availability_zone is not msgspec.UNSET:
+        call.authorize(policy.NAME_EXACTLY, call.project_id)
+    if body.prepaid is True:
+        call.authorize(policy.PREPAY, call.project_id)
+
+    usual_name = f"{body.name}-{call.project_id[:_PROJECT_PREFIX_LENGTH]}"
+    now = records.now()
+    zone = records.Zone(
+        id=str(uuid.uuid4()),
+        project_id=call.project_id,
+        created_at=now,
+        updated_at=now,
+        **{"availability_zone": usual_name, **body.given()},
+    )
+    try:
+        with call.database.transaction() as connection:
+            if zones.count(connection, zone.project_id) >= call.conf.quota.zones:
+                raise errors.over_quota("zones", call.conf.quota.zones)
+            zones.add(connection, zone)
+    except db_errors.DBDuplicateEntry:
+        raise errors.ApiError(
+            409,
+            "zone.duplicate_name",
+            f"A zone named {zone.name}, or the availability zone {zone.availability_zone}, "
+            "already exists. Use that zone, or choose another name.",
+        ) from None
+    return _view(zone)
+
+
+def update_zone(call: Call, zone_id: str, body: schema.ZoneChange) -> schema.Zone:
+    """Change a zone."""
+    with call.database.transaction() as connection:
+        zone = visible_zone(call, connection, zone_id)
+        its_hosts = hosts.find(connection, zone_id=zone_id)
+    call.authorize(policy.UPDATE, zone.project_id)
+    if body.prepaid not in (msgspec.UNSET, zone.prepaid):
+        call.authorize(policy.PREPAY, zone.project_id)
+        if any(servers.on_host(call.cloud, host.id) for host in its_hosts):
+            raise errors.ApiError(
+                409,
+                "zone.has_servers",
+                f"Zone {zone.name} has servers, which hold the resource classes that its hosts "
+                "offer now. Delete them before changing whether it is prepaid.",
+            )
+
+    with call.database.transaction() as connection:
+        zones.update(connection, zone_id, **body.given())
+        hosts.touch_zone(connection, zone_id)
+        return _view(visible_zone(call, connection, zone_id))
+
+
+def delete_zone(call: Call, zone_id: str) -> None:
+    """Start deleting a zone that has no hosts, or only hosts being reclaimed."""
+    with call.database.transaction() as connection:
+        zone = visible_zone(call, connection, zone_id, lock=True)
+        call.authorize(policy.DELETE, zone.project_id)
+        remaining = hosts.count(connection, zone_id=zone_id, phase=records.Phase.DELEGATED)
+        if remaining:
+            raise errors.ApiError(
+                409,
+                "zone.has_hosts",
+                f"Zone {zone.name} still has {remaining} host(s). Reclaim them first.",
+            )
+        zones.update(connection, zone_id, deleting=True, status=records.Status.DELETING)
+
+
+def visible_zone(
+    call: Call, connection: sa.Connection, zone_id: str, lock: bool = False
+) -> records.Zone:
+    zone = zones.get(connection, zone_id, lock)
+    if zone is None or not call.may(policy.SHOW, zone.project_id):
+        raise errors.not_found("zone")
+    return zone
+
+
+def _view(zone: records.Zone) -> schema.Zone:
+    return msgspec.convert(zone, schema.Zone, from_attributes=True)

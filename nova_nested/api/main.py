@@ -1,0 +1,40 @@
+"""nova-nested-api: the API under gunicorn."""
+
+import sys
+from typing import Any
+
+from gunicorn import arbiter
+from gunicorn.app import base
+from oslo_config import cfg
+from oslo_utils import netutils
+
+from nova_nested import conf as options
+from nova_nested.api import app
+
+_THREADS = 8
+
+
+class _Server(base.BaseApplication):
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._conf = conf
+        super().__init__()
+
+    def load_config(self) -> None:
+        api = self._conf.api
+        self.cfg.set("bind", f"{netutils.escape_ipv6(api.bind_host)}:{api.bind_port}")
+        self.cfg.set("workers", api.workers)
+        self.cfg.set("threads", _THREADS)
+        if "control_socket_disable" in self.cfg.settings:
+            self.cfg.set("control_socket_disable", True)
+
+    def load(self) -> Any:
+        try:
+            return app.from_config(self._conf)
+        except options.ConfigError as error:
+            print(error, file=sys.stderr)
+            # This status stops gunicorn from starting the worker again.
+            sys.exit(arbiter.Arbiter.APP_LOAD_ERROR)
+
+
+def main() -> None:
+    _Server(options.load_with_logging(sys.argv[1:])).run()

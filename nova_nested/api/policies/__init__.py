@@ -1,0 +1,9 @@
+"""The default policy."""
+
+from oslo_policy import policy
+
+from nova_nested.api.policies import base, host, zone
+
+
+def list_rules() -> list[policy.RuleDefault]:
+    return [*base.RULES, *zone.RULES, *host.RULES]

@@ -1,0 +1,28 @@
+"""The roles that rules are made from."""
+
+from oslo_policy import policy
+
+ADMIN = "rule:context_is_admin"
+MEMBER = "rule:project_member_or_admin"
+READER = "rule:project_reader_or_admin"
+
+RULES = [
+    policy.RuleDefault("context_is_admin", "role:admin", "An administrator of the cloud."),
+    policy.RuleDefault(
+        "project_member_or_admin",
+        f"(role:member and project_id:%(project_id)s) or {ADMIN}",
+        "A member or manager of the project that owns the resource, or an administrator.",
+    ),
+    policy.RuleDefault(
+        "project_reader_or_admin",
+        f"(role:reader and project_id:%(project_id)s) or {ADMIN}",
+        "Anyone with a role in the project that owns the resource, or an administrator.",
+    ),
+]
+
+
+def rule(name: str, check: str, description: str, *routes: str) -> policy.DocumentedRuleDefault:
+    operations = [dict(zip(("method", "path"), route.split(), strict=True)) for route in routes]
+    return policy.DocumentedRuleDefault(
+        name, check, description, operations, scope_types=["project"]
+    )

@@ -1,0 +1,28 @@
+"""Who may do what with zones."""
+
+from nova_nested.api.policies.base import ADMIN, MEMBER, READER, rule
+
+LIST = "nested:zone:list"
+SHOW = "nested:zone:show"
+CREATE = "nested:zone:create"
+NAME_EXACTLY = "nested:zone:create:availability_zone"
+UPDATE = "nested:zone:update"
+PREPAY = "nested:zone:prepaid"
+DELETE = "nested:zone:delete"
+
+RULES = [
+    rule(LIST, READER, "List the project's zones.", "GET /v1/zones"),
+    rule(f"{LIST}:all_projects", ADMIN, "List every project's zones.", "GET /v1/zones"),
+    rule(SHOW, READER, "See a zone. To others it does not exist.", "GET /v1/zones/{zone_id}"),
+    rule(CREATE, MEMBER, "Create a zone.", "POST /v1/zones"),
+    rule(NAME_EXACTLY, ADMIN, "Choose a zone's exact name in Nova.", "POST /v1/zones"),
+    rule(UPDATE, MEMBER, "Change a zone.", "PATCH /v1/zones/{zone_id}"),
+    rule(
+        PREPAY,
+        ADMIN,
+        "Say whether a zone's servers count against core and memory quota.",
+        "POST /v1/zones",
+        "PATCH /v1/zones/{zone_id}",
+    ),
+    rule(DELETE, MEMBER, "Delete an empty zone.", "DELETE /v1/zones/{zone_id}"),
+]

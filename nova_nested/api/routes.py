@@ -1,0 +1,43 @@
+"""Every route. A handler's annotations name its `query`, its `body` and its answer."""
+
+import dataclasses
+import functools
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from nova_nested.api.handlers import host, version, zone
+
+
+@dataclasses.dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Callable[..., object]
+    status: int = 200
+
+    @functools.cached_property
+    def types(self) -> dict[str, Any]:
+        return typing.get_type_hints(self.handler)
+
+
+DISCOVERY = (
+    Route("GET", "/", version.list_versions),
+    Route("GET", "/v1", version.list_versions),
+)
+OPENAPI_PATH = "/openapi.json"
+
+ROUTES = (
+    Route("GET", "/v1/zones", zone.list_zones),
+    Route("POST", "/v1/zones", zone.create_zone, 201),
+    Route("GET", "/v1/zones/{zone_id}", zone.show_zone),
+    Route("PATCH", "/v1/zones/{zone_id}", zone.update_zone),
+    Route("DELETE", "/v1/zones/{zone_id}", zone.delete_zone, 202),
+    Route("GET", "/v1/hosts", host.list_hosts),
+    Route("POST", "/v1/hosts", host.delegate_host, 201),
+    Route("GET", "/v1/hosts/{host_id}", host.show_host),
+    Route("PATCH", "/v1/hosts/{host_id}", host.update_host),
+    Route("DELETE", "/v1/hosts/{host_id}", host.reclaim_host, 202),
+    Route("GET", "/v1/hosts/{host_id}/servers", host.list_children),
+    Route("POST", "/v1/hosts/{host_id}/token", host.issue_token, 201),
+)

@@ -1,0 +1,1 @@
+"""The bodies and queries of the API. OpenAPI is made from these."""

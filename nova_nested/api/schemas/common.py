@@ -1,0 +1,42 @@
+"""Shapes that the resources share. A description finishes the sentence "It must be ..."."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+# Python's "$" also matches before a last line break; this means the end in JSON Schema too.
+END = r"$(?!\n)"
+# Leaves out control characters, and those that reorder or break a line.
+PRINTABLE = r"[^\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+
+Id = Annotated[
+    str,
+    Meta(
+        pattern=rf"^[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}{END}",
+        description="a UUID in lower case",
+    ),
+]
+Filter = Annotated[
+    str,
+    Meta(pattern=rf"^{PRINTABLE}*{END}", max_length=255, description="up to 255 characters"),
+]
+
+
+class Input(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    def given(self) -> dict[str, Any]:
+        values = msgspec.structs.asdict(self)
+        return {name: value for name, value in values.items() if value is not msgspec.UNSET}
+
+
+class ListQuery(Input, frozen=True, kw_only=True):
+    limit: Annotated[int, Meta(ge=1, description="1 or more")] | None = None
+    marker: Id | None = None
+    all_projects: bool = False
+    name: Filter | None = None
+    status: Filter | None = None
+
+
+class Link(msgspec.Struct, frozen=True):
+    rel: str
+    href: str

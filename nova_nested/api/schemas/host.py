@@ -1,0 +1,89 @@
+"""Hosts, their join tokens and their servers."""
+
+import datetime
+from typing import Annotated
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType
+
+from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, Link, ListQuery
+from nova_nested.db.records import Condition, Status
+from nova_nested.protocol.messages import Size
+
+Name = Annotated[
+    str,
+    Meta(
+        pattern=rf"^(?!\s){PRINTABLE}+(?<!\s){END}",
+        max_length=255,
+        description="one line of 1 to 255 characters, with no space at either end",
+    ),
+]
+Reserve = Annotated[int, Meta(ge=0, lt=2**31, description="a whole number from 0 to 2147483647")]
+Ratio = Annotated[float, Meta(ge=0.1, le=100, description="a number from 0.1 to 100")]
+
+
+class HostChange(Input, frozen=True, kw_only=True):
+    name: Name | UnsetType = UNSET
+    reserved_vcpus: Reserve | UnsetType = UNSET
+    reserved_memory_mb: Reserve | UnsetType = UNSET
+    reserved_disk_gb: Reserve | UnsetType = UNSET
+    cpu_ratio: Ratio | UnsetType = UNSET
+    memory_ratio: Ratio | UnsetType = UNSET
+    disk_ratio: Ratio | UnsetType = UNSET
+
+
+class NewHost(HostChange, frozen=True, kw_only=True):
+    zone_id: Id
+    parent_id: Id | None = None
+
+
+class HostQuery(ListQuery, frozen=True, kw_only=True):
+    zone_id: Id | None = None
+    parent_id: Id | None = None
+
+
+class Host(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    zone_id: str
+    project_id: str
+    parent_id: str | None
+    depth: int
+    compute_host: str
+    status: Status
+    conditions: tuple[Condition, ...]
+    architecture: str | None
+    runtimes: tuple[str, ...]
+    agent_version: str | None
+    capacity: Size
+    reserved_vcpus: int
+    reserved_memory_mb: int
+    reserved_disk_gb: int
+    cpu_ratio: float
+    memory_ratio: float
+    disk_ratio: float
+    created_at: datetime.datetime
+    updated_at: datetime.datetime
+
+
+class HostWithToken(Host, frozen=True):
+    join_token: str
+    join_token_expires_at: datetime.datetime
+    agent_package: str | None
+
+
+class Hosts(msgspec.Struct, frozen=True):
+    hosts: list[Host]
+    links: list[Link]
+
+
+class Child(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    project_id: str
+    status: str
+    size: Size
+
+
+class Children(msgspec.Struct, frozen=True):
+    servers: list[Child]

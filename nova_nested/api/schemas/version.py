@@ -1,0 +1,20 @@
+"""Version discovery."""
+
+import msgspec
+
+from nova_nested.api.schemas.common import Link
+
+# Oldest first. Any change that a client can see adds one.
+MICROVERSIONS = ("1.0",)
+
+
+class Version(msgspec.Struct, frozen=True):
+    id: str
+    status: str
+    min_version: str
+    max_version: str
+    links: list[Link]
+
+
+class Versions(msgspec.Struct, frozen=True):
+    versions: list[Version]

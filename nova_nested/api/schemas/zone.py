@@ -1,0 +1,59 @@
+"""Zones."""
+
+import datetime
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType
+
+from nova_nested.api.schemas.common import END, PRINTABLE, Input, Link
+from nova_nested.db.records import Condition, Status
+
+Name = Annotated[
+    str,
+    Meta(
+        pattern=rf"^[a-z0-9][a-z0-9._-]*{END}",
+        max_length=63,
+        description="1 to 63 lower-case letters, digits, dots, dashes or underscores, "
+        "starting with a letter or a digit",
+    ),
+]
+Description = Annotated[
+    str,
+    Meta(
+        pattern=rf"^{PRINTABLE}*{END}",
+        max_length=255,
+        description="one line of up to 255 characters",
+    ),
+]
+Packing = Annotated[Literal["spread", "pack"], Meta(description="spread or pack")]
+
+
+class ZoneChange(Input, frozen=True, kw_only=True):
+    description: Description | UnsetType = UNSET
+    packing: Packing | UnsetType = UNSET
+    prepaid: bool | UnsetType = UNSET
+
+
+class NewZone(ZoneChange, frozen=True, kw_only=True):
+    name: Name
+    availability_zone: Name | UnsetType = UNSET
+
+
+class Zone(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    description: str
+    project_id: str
+    availability_zone: str
+    packing: str
+    prepaid: bool
+    status: Status
+    conditions: tuple[Condition, ...]
+    created_at: datetime.datetime
+    updated_at: datetime.datetime
+
+
+class Zones(msgspec.Struct, frozen=True):
+    zones: list[Zone]
+    links: list[Link]

@@ -1,0 +1,1 @@
+"""openstacksdk resources, and the openstack command's plugin."""

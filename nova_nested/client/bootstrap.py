@@ -1,0 +1,35 @@
+"""Getting a machine to join, by user data or over the user's own ssh."""
+
+import importlib.resources
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from osc_lib import exceptions
+
+from nova_nested.client.resources import Host
+
+_AS_ROOT = 'if [ "$(id -u)" = 0 ]; then sh -s; else sudo -n sh -s; fi'
+
+
+def script(host: Host) -> str:
+    template = importlib.resources.files(__package__).joinpath("join.sh").read_text()
+    values = {"@TOKEN@": host.join_token, "@PACKAGE@": host.agent_package or ""}
+    return re.sub("|".join(values), lambda slot: shlex.quote(values[slot[0]]), template)
+
+
+def run_over_ssh(host: Host, destination: str, options: Sequence[str]) -> None:
+    """The token travels on standard input, out of sight of `ps` at both ends."""
+    command = ["ssh", *(f"-o{option}" for option in options), "--", destination, _AS_ROOT]
+    try:
+        failed = subprocess.run(command, input=script(host).encode(), stdout=sys.stderr).returncode
+    except FileNotFoundError:
+        print("There is no ssh command here.", file=sys.stderr)
+        failed = True
+    if failed:
+        raise exceptions.CommandError(
+            f"Host {host.name} is delegated, but joining over ssh failed. Mend that, and run "
+            f"'openstack nested host token issue {host.id} --ssh {destination}'."
+        )

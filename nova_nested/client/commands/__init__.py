@@ -1,0 +1,1 @@
+"""The openstack nested commands."""

@@ -1,0 +1,109 @@
+"""What the commands share: the client, columns and waiting."""
+
+import argparse
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+from cliff import columns
+from openstack import exceptions as sdk_errors
+from osc_lib import exceptions
+from osc_lib.cli import format_columns
+from osc_lib.command import command
+
+from nova_nested.client import proxy
+
+Shown = tuple[Sequence[str], Sequence[Any]]
+Listed = tuple[Sequence[str], Iterable[Sequence[Any]]]
+
+_POLL_SECONDS = 0.5
+
+
+class _Conditions(columns.FormattableColumn[list[dict[str, Any]]]):
+    def human_readable(self) -> str:
+        return "\n".join(f"{c['type']}: {c['status']}. {c['message']}" for c in self._value)
+
+
+_FORMATS: dict[str, Any] = {
+    "conditions": _Conditions,
+    "capacity": format_columns.DictColumn,
+    "runtimes": format_columns.ListColumn,
+}
+
+
+class NestedCommand(command.Command):
+    @property
+    def client(self) -> proxy.Proxy:
+        found: proxy.Proxy = getattr(self.app.client_manager, "nested_compute")  # noqa: B009
+        return found
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        self.add_arguments(parser)
+        return parser
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        raise NotImplementedError
+
+    def wait(
+        self, fetch: Callable[[], Any], statuses: Collection[str], parsed: argparse.Namespace
+    ) -> Any:
+        """Until the resource has one of `statuses`, or with none of those until it is gone."""
+        deadline, told = time.monotonic() + parsed.wait_timeout, ""
+        while True:
+            try:
+                item = fetch()
+            except sdk_errors.NotFoundException:
+                if statuses:
+                    raise
+                return None
+            if item.status in statuses:
+                return item
+            progress = f"{item.name} is {item.status}. {why_not_ready(item)}".strip()
+            if item.status == "ERROR":
+                raise exceptions.CommandError(progress)
+            if time.monotonic() >= deadline:
+                raise exceptions.CommandError(f"Gave up waiting: {progress}")
+            if progress != told:
+                print(told := progress, file=self.app.stderr)
+            time.sleep(_POLL_SECONDS)
+
+
+def add_wait(parser: argparse.ArgumentParser, until: str) -> None:
+    parser.add_argument("--wait", action="store_true", help=f"Wait until {until}")
+    parser.add_argument(
+        "--wait-timeout",
+        type=int,
+        default=600,
+        metavar="<seconds>",
+        help="How long --wait waits (default: 600)",
+    )
+
+
+def add_listing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--status", type=str.upper, metavar="<status>", help="Only with this status"
+    )
+    parser.add_argument("--all-projects", action="store_true", help="Of every project (admin only)")
+    parser.add_argument("--long", action="store_true", help="Show more columns")
+
+
+def given(parsed: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(parsed, name)) is not None}
+
+
+def why_not_ready(item: Any) -> str:
+    return next((each["message"] for each in item.conditions if not each["status"]), "")
+
+
+def show(item: Any, fields: Sequence[str]) -> Shown:
+    values = (getattr(item, field) for field in fields)
+    return fields, [
+        _FORMATS[field](value) if field in _FORMATS else value
+        for field, value in zip(fields, values, strict=True)
+    ]
+
+
+def listing(items: Iterable[Any], fields: Sequence[str]) -> Listed:
+    titles = [field.replace("_", " ").title().replace("Id", "ID") for field in fields]
+    return titles, (show(item, fields)[1] for item in items)

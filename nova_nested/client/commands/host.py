@@ -1,0 +1,209 @@
+"""openstack nested host"""
+
+import argparse
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from osc_lib import exceptions
+from osc_lib.command import command
+
+from nova_nested.client import bootstrap
+from nova_nested.client.commands import base
+from nova_nested.client.commands.zone import add_zone
+from nova_nested.client.resources import Host
+
+_SETTINGS = {
+    "reserved_vcpus": (int, "vCPUs that the host keeps for itself (at first 0)"),
+    "reserved_memory_mb": (int, "MiB of memory that the host keeps for itself (at first 256)"),
+    "reserved_disk_gb": (int, "GiB of disk that the host keeps for itself (at first 1)"),
+    "cpu_ratio": (float, "How far vCPUs are overcommitted (at first 4)"),
+    "memory_ratio": (float, "How far memory is overcommitted (at first 1)"),
+    "disk_ratio": (float, "How far disk is overcommitted (at first 1)"),
+}
+_BRIEF = ("id", "name", "status", "runtimes")
+_LONG = (*_BRIEF, "zone_id", "parent_id", "depth", "capacity", "project_id")
+_ALL = (
+    *_LONG,
+    *("conditions", "compute_host", "architecture", "agent_version"),
+    *_SETTINGS,
+    *("created_at", "updated_at"),
+)
+_WITH_TOKEN = (
+    "id",
+    "name",
+    "status",
+    "zone_id",
+    "parent_id",
+    "join_token",
+    "join_token_expires_at",
+)
+_ITS_ADDRESS = object()
+
+
+def _add_host(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("host", metavar="<host>", help="The host's name or ID")
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    for name, (kind, summary) in _SETTINGS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="<n>", help=summary)
+
+
+class _Invitation(base.NestedCommand, command.ShowOne):
+    """A command that gets a join token, and can take it to the host."""
+
+    _script: str | None = None
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        way = parser.add_mutually_exclusive_group()
+        way.add_argument(
+            "--user-data",
+            action="store_true",
+            help="Print only a script that installs the agent and joins, as cloud-init user data",
+        )
+        way.add_argument(
+            "--ssh",
+            nargs="?",
+            const=_ITS_ADDRESS,
+            metavar="<[user@]address>",
+            help="Run that script with your own ssh, by default at the server's address",
+        )
+        parser.add_argument(
+            "--ssh-option",
+            action="append",
+            default=[],
+            metavar="<key=value>",
+            help="An option for ssh, as after its -o (may be repeated)",
+        )
+        base.add_wait(parser, "the host is READY (with --ssh)")
+
+    def invite(self, parsed: argparse.Namespace) -> Host:
+        raise NotImplementedError
+
+    def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
+        if parsed_args.wait and not parsed_args.ssh:
+            raise exceptions.CommandError(
+                "--wait needs --ssh: a host cannot join before you have its token. "
+                "Use 'openstack nested host show --wait' after joining."
+            )
+        host = self.invite(parsed_args)
+        if parsed_args.user_data:
+            self._script = bootstrap.script(host)
+        if not parsed_args.ssh:
+            return base.show(host, _WITH_TOKEN)
+        destination = self._address(host) if parsed_args.ssh is _ITS_ADDRESS else parsed_args.ssh
+        bootstrap.run_over_ssh(host, destination, parsed_args.ssh_option)
+        fetch = functools.partial(self.client.get_host, host.id)
+        return base.show(
+            self.wait(fetch, ["READY"], parsed_args) if parsed_args.wait else fetch(), _ALL
+        )
+
+    def produce_output(
+        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
+    ) -> int:
+        if self._script is None:
+            return super().produce_output(parsed_args, column_names, data)
+        self.app.stdout.write(self._script)
+        return 0
+
+    def _address(self, host: Host) -> str:
+        compute = self.app.client_manager.sdk_connection.compute
+        networks = compute.get_server(host.parent_id).addresses if host.parent_id else {}
+        addresses = [address for network in (networks or {}).values() for address in network]
+        addresses.sort(key=lambda each: each.get("OS-EXT-IPS:type") != "floating")
+        if not addresses:
+            raise exceptions.CommandError(
+                f"Host {host.name} is delegated, but has no known address. "
+                f"Run 'openstack nested host token issue {host.id} --ssh ADDRESS'."
+            )
+        return str(addresses[0]["addr"])
+
+
+class DelegateHost(_Invitation):
+    """Delegate a server or an external machine to a zone, and get its join token"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        add_zone(parser)
+        what = parser.add_mutually_exclusive_group(required=True)
+        what.add_argument("--server", metavar="<server>", help="A server of yours, by name or ID")
+        what.add_argument("--external", metavar="<name>", help="A machine that Nova did not boot")
+        parser.add_argument("--name", metavar="<name>", help="The host's name, if not the server's")
+        _add_settings(parser)
+        super().add_arguments(parser)
+
+    def invite(self, parsed: argparse.Namespace) -> Host:
+        fields = {"zone_id": self.client.find_zone(parsed.zone).id}
+        if parsed.server is None:
+            fields["name"] = parsed.external
+        else:
+            compute = self.app.client_manager.sdk_connection.compute
+            fields["parent_id"] = compute.find_server(parsed.server, ignore_missing=False).id
+        return self.client.delegate_host(**fields | base.given(parsed, "name", *_SETTINGS))
+
+
+class IssueToken(_Invitation):
+    """Get a new join token for a host, and withdraw the old one"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        _add_host(parser)
+        super().add_arguments(parser)
+
+    def invite(self, parsed: argparse.Namespace) -> Host:
+        return self.client.issue_token(self.client.find_host(parsed.host))
+
+
+class ListHosts(base.NestedCommand, command.Lister):
+    """List delegated hosts"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--zone", metavar="<zone>", help="Only in this zone, by name or ID")
+        base.add_listing(parser)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
+        query = base.given(parsed_args, "status", "all_projects")
+        if parsed_args.zone:
+            query["zone_id"] = self.client.find_zone(parsed_args.zone).id
+        return base.listing(self.client.hosts(**query), _LONG if parsed_args.long else _BRIEF)
+
+
+class ShowHost(base.NestedCommand, command.ShowOne):
+    """Show a delegated host, and why it is not ready if it is not"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        _add_host(parser)
+        base.add_wait(parser, "the host is READY")
+
+    def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
+        host = self.client.find_host(parsed_args.host)
+        if parsed_args.wait:
+            host = self.wait(lambda: self.client.get_host(host.id), ["READY"], parsed_args)
+        return base.show(host, _ALL)
+
+
+class SetHost(base.NestedCommand):
+    """Change a delegated host's name, reserves or overcommit ratios"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        _add_host(parser)
+        parser.add_argument("--name", metavar="<name>", help="The host's new name")
+        _add_settings(parser)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        host = self.client.find_host(parsed_args.host)
+        self.client.update_host(host, **base.given(parsed_args, "name", *_SETTINGS))
+
+
+class ReclaimHost(base.NestedCommand):
+    """Take back delegated hosts that have no servers"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("hosts", nargs="+", metavar="<host>", help="Names or IDs")
+        base.add_wait(parser, "the hosts are gone from Nova")
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        hosts = [self.client.find_host(name) for name in parsed_args.hosts]
+        for host in hosts:
+            self.client.reclaim_host(host)
+        for host in hosts if parsed_args.wait else []:
+            self.wait(functools.partial(self.client.get_host, host.id), (), parsed_args)

@@ -1,0 +1,97 @@
+"""openstack nested zone"""
+
+import argparse
+
+from osc_lib.command import command
+
+from nova_nested.client.commands import base
+
+_BRIEF = ("id", "name", "availability_zone", "status")
+_LONG = (*_BRIEF, "project_id", "packing", "prepaid", "description")
+_ALL = (*_LONG, "conditions", "created_at", "updated_at")
+_SETTINGS = ("description", "packing", "prepaid")
+_REGISTERED = ("EMPTY", "UNAVAILABLE", "READY")
+
+
+def add_zone(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("zone", metavar="<zone>", help="The zone's name or ID")
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--description", metavar="<text>", help="What the zone is for")
+    parser.add_argument(
+        "--packing",
+        choices=("spread", "pack"),
+        help="Whether new servers go to the emptiest host (the default) or the fullest",
+    )
+    parser.add_argument(
+        "--prepaid",
+        action=argparse.BooleanOptionalAction,
+        help="Take only nested flavors, which count against no core or memory quota (admin only)",
+    )
+
+
+class CreateZone(base.NestedCommand, command.ShowOne):
+    """Create a private availability zone for hosts of your own"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("name", metavar="<name>", help="The new zone's name")
+        parser.add_argument(
+            "--availability-zone", metavar="<name>", help="Its exact name in Nova (admin only)"
+        )
+        _add_settings(parser)
+        base.add_wait(parser, "Nova has the zone")
+
+    def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
+        fields = base.given(parsed_args, "name", "availability_zone", *_SETTINGS)
+        zone = self.client.create_zone(**fields)
+        if parsed_args.wait:
+            zone = self.wait(lambda: self.client.get_zone(zone.id), _REGISTERED, parsed_args)
+        return base.show(zone, _ALL)
+
+
+class ListZones(base.NestedCommand, command.Lister):
+    """List nested zones"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        base.add_listing(parser)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
+        zones = self.client.zones(**base.given(parsed_args, "status", "all_projects"))
+        return base.listing(zones, _LONG if parsed_args.long else _BRIEF)
+
+
+class ShowZone(base.NestedCommand, command.ShowOne):
+    """Show a nested zone"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        add_zone(parser)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
+        return base.show(self.client.find_zone(parsed_args.zone), _ALL)
+
+
+class SetZone(base.NestedCommand):
+    """Change a nested zone"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        add_zone(parser)
+        _add_settings(parser)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        zone = self.client.find_zone(parsed_args.zone)
+        self.client.update_zone(zone, **base.given(parsed_args, *_SETTINGS))
+
+
+class DeleteZone(base.NestedCommand):
+    """Delete a nested zone that has no hosts"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        add_zone(parser)
+        base.add_wait(parser, "the zone is gone")
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        zone = self.client.find_zone(parsed_args.zone)
+        self.client.delete_zone(zone)
+        if parsed_args.wait:
+            self.wait(lambda: self.client.get_zone(zone.id), (), parsed_args)

@@ -1,0 +1,1 @@
+"""What the API and the controller ask of the other OpenStack services."""

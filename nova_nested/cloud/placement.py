@@ -1,0 +1,63 @@
+"""The resource providers of delegated hosts. A provider's UUID is its host's ID."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from nova_nested import names
+from nova_nested.cloud import rest
+
+# Keeps a query under the 8 KiB that web servers allow a request line.
+_AGGREGATES_A_QUERY = 100
+_ATTEMPTS = 5
+
+
+def define_traits(cloud: rest.Cloud) -> None:
+    known = cloud.placement.get("/traits", dict[str, list[str]], name="startswith:CUSTOM_NESTED_")
+    for trait in names.TRAITS.difference(known["traits"]):
+        cloud.placement.send("PUT", f"/traits/{trait}")
+
+
+def providers(cloud: rest.Cloud, **query: str) -> frozenset[str]:
+    answer = cloud.placement.get("/resource_providers", dict[str, Any], **query)
+    return frozenset(provider["uuid"] for provider in answer["resource_providers"])
+
+
+def members(cloud: rest.Cloud, aggregates: Sequence[str]) -> frozenset[str]:
+    found: set[str] = set()
+    for start in range(0, len(aggregates), _AGGREGATES_A_QUERY):
+        some = aggregates[start : start + _AGGREGATES_A_QUERY]
+        found |= providers(cloud, member_of="in:" + ",".join(some))
+    return frozenset(found)
+
+
+def consumer_count(cloud: rest.Cloud, provider: str) -> int:
+    answer = cloud.placement.get(f"/resource_providers/{provider}/allocations", dict[str, Any])
+    return len(answer["allocations"])
+
+
+def set_closed(cloud: rest.Cloud, provider: str, closed: bool) -> None:
+    _set_presence(cloud, provider, "traits", names.CLOSED_TRAIT, closed)
+
+
+def add_to_aggregate(cloud: rest.Cloud, provider: str, aggregate: str) -> None:
+    _set_presence(cloud, provider, "aggregates", aggregate, True)
+
+
+def delete(cloud: rest.Cloud, provider: str) -> None:
+    with contextlib.suppress(rest.NotFound):
+        cloud.placement.send("DELETE", f"/resource_providers/{provider}")
+
+
+def _set_presence(cloud: rest.Cloud, provider: str, field: str, item: str, present: bool) -> None:
+    path = f"/resource_providers/{provider}/{field}"
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        document = cloud.placement.get(path, dict[str, Any])
+        if (item in document[field]) == present:
+            return None
+        document[field] = sorted({*document[field]} ^ {item})
+        try:
+            return cloud.placement.send("PUT", path, document)
+        except rest.Conflict:
+            if not attempts_left:
+                raise

@@ -1,0 +1,113 @@
+"""Nova's servers, as parents and as children."""
+
+import datetime
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from oslo_utils import uuidutils
+
+from nova_nested import names
+from nova_nested.cloud import rest
+from nova_nested.db.records import Parent, ParentState
+from nova_nested.protocol.messages import Size
+
+_OFF = {"SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED"}
+
+
+class Flavor(msgspec.Struct, frozen=True):
+    vcpus: int = 0
+    ram: int = 0
+    disk: int = 0
+    ephemeral: int = 0
+
+    @property
+    def size(self) -> Size:
+        return Size(self.vcpus, self.ram, self.disk + self.ephemeral)
+
+
+class Server(msgspec.Struct, frozen=True):
+    """Servers in a cell that is down come with little but their ID."""
+
+    id: str
+    status: str
+    tenant_id: str
+    name: str = ""
+    flavor: Flavor = Flavor()
+    # Empty for a server that boots from a volume.
+    image: dict[str, Any] | str = ""
+    host: str | None = msgspec.field(name="OS-EXT-SRV-ATTR:host", default=None)
+    node: str | None = msgspec.field(name="OS-EXT-SRV-ATTR:hypervisor_hostname", default=None)
+
+
+class _One(msgspec.Struct):
+    server: Server
+
+
+class _Page(msgspec.Struct):
+    servers: list[Server]
+    servers_links: list[dict[str, str]] = []
+
+
+def get(cloud: rest.Cloud, server_id: str) -> Server | None:
+    try:
+        return cloud.nova.get(f"/servers/{server_id}", _One).server
+    except rest.NotFound as error:
+        # A 404 from a proxy or a wrong endpoint must not be taken for a deleted server.
+        if error.response is not None and b'"itemNotFound"' in error.response.content:
+            return None
+        raise
+
+
+def on_host(cloud: rest.Cloud, host_id: str) -> list[Server]:
+    return list(_search(cloud, {"host": names.service_name(host_id)}))
+
+
+def changed_since(cloud: rest.Cloud, moment: datetime.datetime) -> Iterator[Server]:
+    """Deleted servers are among them."""
+    return _search(cloud, {"changes-since": moment.isoformat()})
+
+
+def as_parent(cloud: rest.Cloud, server: Server) -> Parent:
+    """A zero in the size is a limit that the cloud does not know."""
+    state = ParentState.STOPPED if server.status in _OFF else ParentState.RUNNING
+    size = server.flavor.size
+    if server.node and _is_bare_metal(cloud, server.node):
+        return Parent(state=state, size=_node_size(cloud, server.node, size), stands_on=server.node)
+    if not server.image:
+        size = msgspec.structs.replace(size, disk_gb=0)
+    return Parent(state=state, size=size, stands_on=server.host or server.id)
+
+
+def _search(cloud: rest.Cloud, query: dict[str, str]) -> Iterator[Server]:
+    while True:
+        page = cloud.nova.get("/servers/detail", _Page, all_tenants=True, **query)
+        yield from page.servers
+        if not page.servers or not page.servers_links:
+            return
+        query = {**query, "marker": page.servers[-1].id}
+
+
+def _is_bare_metal(cloud: rest.Cloud, node: str) -> bool:
+    if not uuidutils.is_uuid_like(node):
+        return False
+    try:
+        answer = cloud.nova.get(f"/os-hypervisors/{node}", dict[str, Any])
+    except rest.NotFound:
+        return False
+    return bool(answer["hypervisor"]["hypervisor_type"] == "ironic")
+
+
+def _node_size(cloud: rest.Cloud, node: str, flavor: Size) -> Size:
+    """A bare-metal flavor's numbers are only a label, so ask Ironic for the real ones."""
+    properties = cloud.ironic.get(f"/v1/nodes/{node}", dict[str, Any])["properties"]
+
+    def number(name: str, otherwise: int) -> int:
+        value = str(properties.get(name))
+        return int(value) if value.isdecimal() and int(value) else otherwise
+
+    return Size(
+        number("cpus", flavor.vcpus),
+        number("memory_mb", flavor.memory_mb),
+        number("local_gb", flavor.disk_gb),
+    )

@@ -1,0 +1,1 @@
+"""Runs one Nova compute service for each connected host."""

@@ -1,0 +1,103 @@
+"""Turning Nova's objects into the little that a host is told about a server."""
+
+import ipaddress
+from typing import Any
+
+import msgspec
+from nova import exception
+from nova.api.metadata import base as metadata
+from nova.api.metadata import vendordata
+
+from nova_nested.protocol import messages
+
+_DEFAULT_MTU = 1500
+_EVERYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
+
+
+class _NoVendorData(vendordata.VendorDataDriver):
+    def get(self) -> dict[str, Any]:
+        return {}
+
+
+def unsupported(instance: Any, runtime: str, has_volumes: bool) -> str | None:
+    flavor = instance.flavor
+    if has_volumes or not instance.image_ref:
+        return "Delegated hosts cannot attach volumes. Boot from an image."
+    if flavor.ephemeral_gb or flavor.swap:
+        return "Delegated hosts give a server one disk. Use a flavor without ephemeral or swap."
+    if runtime == "container" and not flavor.root_gb:
+        return "A container's disk needs a size. Use a flavor with a root disk."
+    return None
+
+
+def server_spec(
+    instance: Any, image_meta: Any, runtime: str, images: dict[str, messages.Image], vifs: Any
+) -> messages.ServerSpec:
+    flavor = instance.flavor
+    spec = messages.ServerSpec(
+        id=instance.uuid,
+        hostname=instance.hostname,
+        runtime=runtime,
+        size=messages.Size(flavor.vcpus, flavor.memory_mb, flavor.root_gb),
+        image=images["image"],
+        kernel=images.get("kernel"),
+        ramdisk=images.get("ramdisk"),
+        command_line=image_meta.properties.get("os_command_line") or "",
+        ports=ports(instance, vifs),
+    )
+    try:
+        # Fail here with a reason, since an agent drops the link on a message beyond the limits.
+        return msgspec.convert(msgspec.to_builtins(spec), messages.ServerSpec)
+    except msgspec.ValidationError as error:
+        raise exception.InvalidInput(reason=f"The server exceeds a limit: {error}") from None
+
+
+def ports(instance: Any, vifs: Any) -> tuple[messages.Port, ...]:
+    routed: set[int] = set()
+    return tuple(_port(instance, vif, routed) for vif in vifs or [])
+
+
+def config_drive(
+    instance: Any, vifs: Any, injected_files: Any, admin_password: str | None
+) -> dict[str, bytes]:
+    contents = metadata.InstanceMetadata(
+        instance,
+        content=injected_files,
+        extra_md={"admin_pass": admin_password} if admin_password else None,
+        network_info=vifs,
+    )
+    # The operator's vendordata often holds secrets, and the host's owner can read the drive.
+    contents.vendordata_providers = dict.fromkeys(contents.vendordata_providers, _NoVendorData())
+    return {
+        path: data.encode() if isinstance(data, str) else data
+        for path, data in contents.metadata_for_config_drive()
+    }
+
+
+def _port(instance: Any, vif: Any, routed: set[int]) -> messages.Port:
+    """`routed` holds the IP versions whose default route an earlier port has."""
+    details, network = vif["details"], vif["network"]
+    if "nested_attachment" not in details:
+        raise exception.BuildAbortException(
+            instance_uuid=instance.uuid,
+            reason=f"Network {network['id']} does not reach delegated hosts. "
+            "Use a provider network that the operator has allowed for them.",
+        )
+    addresses, routes = [], []
+    for subnet in network["subnets"]:
+        block = ipaddress.ip_network(subnet["cidr"])
+        addresses += [f"{ip['address']}/{block.prefixlen}" for ip in subnet["ips"]]
+        routes += [messages.Route(r["cidr"], r["gateway"]["address"]) for r in subnet["routes"]]
+        gateway = subnet["gateway"] and subnet["gateway"]["address"]
+        if gateway and block.version not in routed:
+            routed.add(block.version)
+            routes.insert(0, messages.Route(_EVERYWHERE[block.version], gateway))
+    return messages.Port(
+        id=vif["id"],
+        mac=vif["address"].lower(),
+        mtu=network.get_meta("mtu") or _DEFAULT_MTU,
+        attachment=details["nested_attachment"],
+        physical_network=details["nested_physical_network"],
+        addresses=tuple(addresses),
+        routes=tuple(routes),
+    )

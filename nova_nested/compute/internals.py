@@ -1,0 +1,184 @@
+"""Every use of something private in Nova. A test fails when Nova changes any of it.
+
+Nova expects one compute service a process. These classes let many share one.
+"""
+
+import contextlib
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import futurist
+from nova import exception, thread_pool_factory, utils
+from nova.compute import manager, resource_tracker, share_management
+from oslo_context import context as oslo_context
+
+# Nova loads drivers only from nova.virt, so it is given the abstract one until ours replaces it.
+PLACEHOLDER_DRIVER = "driver.ComputeDriver"
+
+
+class OwnLockTracker(resource_tracker.ResourceTracker):
+    """Nova's tracker calls the conductor under one lock a process. This has one a host."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        lock = threading.Lock()
+        for name, unlocked in locked_tracker_methods().items():
+            setattr(self, name, _under(lock, functools.partial(unlocked, self)))
+
+
+@functools.cache
+def locked_tracker_methods() -> dict[str, Callable[..., Any]]:
+    return {
+        name: method.__wrapped__
+        for name, method in vars(resource_tracker.ResourceTracker).items()
+        if inspect.isfunction(method)
+        and hasattr(method, "__wrapped__")
+        and inspect.getclosurevars(method).nonlocals.get("name")
+        == resource_tracker.COMPUTE_RESOURCE_SEMAPHORE
+    }
+
+
+def _under(lock: threading.Lock, function: Callable[..., Any]) -> Callable[..., Any]:
+    def locked(*args: Any, **kwargs: Any) -> Any:
+        with lock:
+            return function(*args, **kwargs)
+
+    return locked
+
+
+class Refused(Exception):
+    """The server may not come to this host. The text says why."""
+
+
+class SharedProcessManager(manager.ComputeManager):
+    """Every way onto the host goes through `_admit`."""
+
+    def __init__(self, driver: Any, long_tasks: int, host: str) -> None:
+        super().__init__(compute_driver=PLACEHOLDER_DRIVER, host=host)
+        driver.virtapi = self.virtapi
+        self.driver = driver
+        self.share_manager = share_management.ShareManager(self.manila_api, driver)
+        self.rt = OwnLockTracker(self.host, driver, reportclient=self.reportclient)
+        self._long_tasks = futurist.ThreadPoolExecutor(long_tasks)
+        # The proxy for RPC 5 would go round our overrides, and no supported Nova sends that.
+        self.additional_endpoints.clear()
+
+    def _admit(
+        self, instance: Any, request_spec: Any, image: Any
+    ) -> contextlib.AbstractContextManager[None]:
+        """Raise Refused, or return what to hold while the server arrives."""
+        raise NotImplementedError
+
+    def cleanup_host(self) -> None:
+        """Nova's own would shut down the executors of the whole process."""
+        self.instance_events.cancel_all_events()
+        self._long_tasks.shutdown(wait=False)
+
+    def _ensure_existing_node_identity(self, service_ref: Any) -> None:
+        """The node's UUID is in our records, not in a file of this process."""
+
+    def _start_recorded_task(
+        self,
+        executor_type: Any,
+        task_name: str,
+        instance: Any,
+        context: Any,
+        func: Callable[..., Any],
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """Builds get threads of their own, so a host that stalls them starves no other."""
+        if executor_type is not thread_pool_factory.ExecutorType.LONG_TASK:
+            return super()._start_recorded_task(
+                executor_type, task_name, instance, context, func, *args, **kwargs
+            )
+        logging_context = oslo_context.get_current() or context
+
+        def run() -> Any:
+            logging_context.update_store()
+            return func(*args, **kwargs)
+
+        key = self._record_task_start(task_name, instance.uuid, context.request_id)
+        future = self._long_tasks.submit(run)
+        future.add_done_callback(functools.partial(self._record_task_end, key))
+        return future
+
+    def _build_and_run_instance(self, *args: Any, **kwargs: Any) -> Any:
+        inherited = super()._build_and_run_instance
+        call = inspect.signature(inherited).bind(*args, **kwargs).arguments
+        instance = call["instance"]
+        try:
+            ticket = self._admit(instance, call.get("request_spec"), call["image"])
+        except Refused as refusal:
+            raise exception.RescheduledByPolicyException(
+                instance_uuid=instance.uuid, reason=str(refusal)
+            ) from None
+        with ticket:
+            return inherited(*args, **kwargs)
+
+    def _unshelve_instance(
+        self,
+        context: Any,
+        instance: Any,
+        image: Any,
+        filter_properties: Any,
+        node: str,
+        request_spec: Any,
+        accel_uuids: Any,
+    ) -> None:
+        try:
+            ticket = self._admit(instance, request_spec, image)
+        except Refused as refusal:
+            self.reportclient.delete_allocation_for_instance(context, instance.uuid, force=True)
+            raise _unacceptable(instance, str(refusal)) from None
+        with ticket:
+            super()._unshelve_instance(
+                context, instance, image, filter_properties, node, request_spec, accel_uuids
+            )
+
+    def rebuild_instance(self, context: Any, instance: Any, **call: Any) -> None:
+        """Judged out here, since Nova drops the allocation of a rebuild that fails further in."""
+        ticket: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if not call["recreate"]:
+            try:
+                ticket = self._admit(instance, call["request_spec"], None)
+            except Refused as refusal:
+                self._fail_action(context, instance, str(refusal))
+        with ticket:
+            super().rebuild_instance(context, instance, **call)
+
+    def _do_rebuild_instance_with_claim(self, *args: Any, **kwargs: Any) -> Any:
+        inherited = super()._do_rebuild_instance_with_claim
+        if inspect.signature(inherited).bind(*args, **kwargs).arguments["evacuate"]:
+            # Nova takes this error as a cue to leave the server as it was.
+            raise exception.ComputeResourcesUnavailable(
+                reason="Servers cannot be evacuated to delegated hosts"
+            )
+        return inherited(*args, **kwargs)
+
+    def _prep_resize(self, context: Any, image: Any, instance: Any, *args: Any) -> None:
+        raise exception.InstanceFaultRollback(
+            _unacceptable(instance, "Servers cannot be moved to delegated hosts.")
+        )
+
+    @manager.wrap_exception()
+    @manager.reverts_task_state
+    @manager.wrap_instance_fault
+    def _fail_action(self, context: Any, instance: Any, reason: str) -> None:
+        raise _unacceptable(instance, reason)
+
+
+def sync_power_state(compute: SharedProcessManager, context: Any, instance: Any) -> None:
+    utils.synchronized(instance.uuid)(compute._query_driver_power_state_and_sync)(context, instance)
+
+
+def reap_deleted_servers(compute: SharedProcessManager, context: Any) -> None:
+    compute._cleanup_running_deleted_instances(context)
+
+
+def _unacceptable(instance: Any, reason: str) -> Exception:
+    error: Exception = exception.InstanceUnacceptable(instance_id=instance.uuid, reason=reason)
+    return error

@@ -1,0 +1,88 @@
+"""The local socket on which the gateway hands over hosts' connections."""
+
+import asyncio
+import base64
+import contextlib
+import fcntl
+import logging
+import shutil
+import socket
+from pathlib import Path
+
+from oslo_log import log
+from websockets.asyncio import server
+from websockets.exceptions import ConnectionClosed
+
+from nova_nested import pki
+from nova_nested.compute import channel as channels
+from nova_nested.compute import worker as workers
+from nova_nested.conf import ConfigError
+from nova_nested.protocol import wire
+from nova_nested.sandbox import text
+
+LOG = log.getLogger(__name__)
+
+
+class Listener:
+    def __init__(self, path: Path, group: str | None) -> None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock_file = path.with_suffix(".lock").open("w")
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink(missing_ok=True)
+            self._socket = socket.socket(socket.AF_UNIX)
+            self._socket.bind(str(path))
+            path.chmod(0o660 if group else 0o600)
+            if group:
+                shutil.chown(path, group=group)
+        except BlockingIOError:
+            raise ConfigError(f"Another worker has {path}. Give each its own socket.") from None
+        except (OSError, LookupError) as error:
+            raise ConfigError(f"Cannot listen on {path}: {error}. Check [compute].") from None
+
+    async def serve(self, worker: workers.Worker) -> None:
+        async def handle(connection: server.ServerConnection) -> None:
+            is_join = connection.request and connection.request.path == wire.JOIN_PATH
+            with contextlib.suppress(ConnectionClosed):
+                await (_join if is_join else _link)(worker, connection)
+
+        chatter = logging.getLogger(f"{__name__}.connections")
+        chatter.setLevel(logging.WARNING)
+        async with server.unix_serve(
+            handle,
+            sock=self._socket,
+            subprotocols=wire.VERSIONS,
+            compression=None,
+            ping_interval=None,
+            max_size=wire.MAX_FROM_HOST_BYTES,
+            max_queue=2,
+            logger=chatter,
+            backlog=1024,
+        ) as listening:
+            LOG.info("The compute worker is listening")
+            await listening.serve_forever()
+
+
+async def _join(worker: workers.Worker, connection: server.ServerConnection) -> None:
+    try:
+        request = wire.JOINS.read(await connection.recv())
+        await connection.send(wire.encode(await asyncio.to_thread(worker.join, request)))
+    except (wire.ProtocolError, pki.BadSigningRequest) as error:
+        await connection.close(wire.Close.BROKEN_PROTOCOL, text.clean(error, 100))
+
+
+async def _link(worker: workers.Worker, connection: server.ServerConnection) -> None:
+    header = connection.request.headers[wire.CERTIFICATE_HEADER] if connection.request else ""
+    channel = channels.Channel(connection, pki.HostCertificate.from_der(base64.b64decode(header)))
+    try:
+        steward = await asyncio.to_thread(worker.attach, channel)
+    except workers.LinkRefused as refusal:
+        await connection.close(refusal.code, str(refusal))
+        return
+    try:
+        await channel.listen(steward.wake)
+    except wire.ProtocolError as error:
+        LOG.warning("%s broke the protocol: %s", steward.name, text.clean(error))
+        await connection.close(wire.Close.BROKEN_PROTOCOL, text.clean(error, 100))
+    finally:
+        steward.wake()

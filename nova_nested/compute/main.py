@@ -1,0 +1,78 @@
+"""nova-nested-compute"""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+import threading
+from pathlib import Path
+
+from oslo_config import cfg
+
+
+def _become_nova_compute(conf: cfg.ConfigOpts) -> None:
+    """Set this process up as nova-compute sets up its own, which has to precede most imports."""
+    os.environ["OS_NOVA_DISABLE_EVENTLET_PATCHING"] = "true"
+    from nova import monkey_patch
+
+    monkey_patch.patch(backend="threading")
+
+    import nova.conf
+    import nova.db.main.api
+    from nova import conductor, config, context, objects, utils
+    from nova.conductor import rpcapi
+    from nova.objects import base
+    from oslo_log import log
+    from oslo_service import opts
+
+    nova_conf = nova.conf.CONF
+    files = [f"--config-file={path}" for path in conf.compute.nova_config_files]
+    try:
+        config.parse_args([sys.argv[0], *files], configure_db=False)
+    except cfg.Error as error:
+        sys.exit(f"{error}. Check [compute] nova_config_files.")
+    log.setup(nova_conf, "nova")
+    opts.register_service_opts(nova_conf)
+    objects.register_all()
+
+    from nova_nested.compute import internals
+
+    nova_conf.set_override("compute_driver", internals.PLACEHOLDER_DRIVER)
+    # A few periodic tasks clean up by this name, so it must be no real compute node's.
+    nova_conf.set_override("host", f"nova-nested-worker.{socket.gethostname()}")
+    nova.db.main.api.DISABLE_DB_ACCESS = True
+    base.NovaObject.indirection_api = rpcapi.ConductorAPI()
+    objects.Service.enable_min_version_cache()
+    conductor.API().wait_until_ready(context.get_admin_context())
+    if not nova_conf.workarounds.disable_compute_service_check_for_ffu:
+        utils.raise_if_old_compute()
+
+
+def main() -> None:
+    from nova_nested import conf as options
+
+    conf = options.new()
+    options.parse(conf, sys.argv[1:])
+    _become_nova_compute(conf)
+
+    from nova_nested import pki, wake
+    from nova_nested.compute import listener, steward, worker
+    from nova_nested.db import engine, migrate
+
+    try:
+        database = engine.Database(conf)
+        migrate.require_current(database)
+        authority = pki.Authority.load(conf.pki.authority_file, conf.pki.authority_key_file)
+        entrance = listener.Listener(Path(conf.compute.socket), conf.compute.socket_group)
+    except options.ConfigError as error:
+        sys.exit(str(error))
+
+    shared = steward.Shared(conf, database, authority, wake.Waker(conf))
+    this = worker.Worker(shared, f"{socket.gethostname()}:{conf.compute.socket}")
+    this.start()
+    threading.Thread(target=asyncio.run, args=[entrance.serve(this)], daemon=True).start()
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    this.run(stop)

@@ -1,0 +1,75 @@
+"""Nova's compute manager for one delegated host."""
+
+import contextlib
+from typing import Any
+
+from nova import context as nova_context
+from nova import objects
+from nova.compute import power_state, vm_states
+
+from nova_nested import workloads
+from nova_nested.compute import driver as drivers
+from nova_nested.compute import internals
+from nova_nested.sandbox import admission
+
+_EXPECTED_POWER = {vm_states.ACTIVE: power_state.RUNNING, vm_states.STOPPED: power_state.SHUTDOWN}
+
+
+class NestedManager(internals.SharedProcessManager):
+    """Every public method of a manager is open to RPC, so ours are on HostUpkeep instead."""
+
+    driver: drivers.NestedDriver
+
+    def _admit(
+        self, instance: Any, request_spec: Any, image: Any
+    ) -> contextlib.AbstractContextManager[None]:
+        image_meta = objects.ImageMeta.from_dict(image) if image else instance.image_meta
+        named = request_spec is not None and "availability_zone" in request_spec
+        applicant = admission.Applicant(
+            server_id=instance.uuid,
+            project_id=instance.project_id,
+            requested_zone=request_spec.availability_zone if named else None,
+            workload=workloads.Workload.of_image(image_meta),
+        )
+        delegation = self.driver.delegation()
+        reason = admission.refusal(applicant, delegation.zone, delegation.host, delegation.parents)
+        if reason:
+            raise internals.Refused(reason)
+        return self.driver.admitting(instance)
+
+
+class HostUpkeep:
+    """What Nova does on slow timers, done as soon as a host's news calls for it."""
+
+    def __init__(self, manager: NestedManager) -> None:
+        self._manager = manager
+
+    def publish_resources(self) -> None:
+        self._manager.rt.update_available_resource(
+            nova_context.get_admin_context(), self._manager.host
+        )
+
+    def remove_deleted_servers(self) -> None:
+        self._manager.driver.settle_destroys()
+        internals.reap_deleted_servers(self._manager, nova_context.get_admin_context())
+
+    def sync_power_states(self) -> bool:
+        """False if a server that differs is busy, and needs looking at again."""
+        context = nova_context.get_admin_context()
+        report = self._manager.driver.link.report
+        reported = report.servers if report else {}
+        settled = True
+        for server in objects.InstanceList.get_by_host(
+            context, self._manager.host, expected_attrs=[]
+        ):
+            power = power_state.NOSTATE
+            if server.uuid in reported:
+                power = drivers.POWER_STATES[reported[server.uuid]]
+            expected = _EXPECTED_POWER.get(server.vm_state, power)
+            if power == server.power_state and power in (expected, power_state.NOSTATE):
+                continue
+            if server.task_state is None:
+                internals.sync_power_state(self._manager, context, server)
+            else:
+                settled = False
+        return settled

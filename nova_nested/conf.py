@@ -1,0 +1,169 @@
+"""The options of nova-nested.conf, which the API, the controller and compute share."""
+
+from collections.abc import Sequence
+
+from keystoneauth1 import loading
+from oslo_config import cfg
+from oslo_log import log
+
+import nova_nested
+from nova_nested import marks
+
+SERVICE_AUTH = "service_auth"
+
+_GROUPS: dict[str, list[cfg.Opt]] = {
+    "api": [
+        cfg.HostAddressOpt("bind_host", default="127.0.0.1", help="Where nova-nested-api listens."),
+        cfg.PortOpt("bind_port", default=8790, help="The port of nova-nested-api."),
+        cfg.IntOpt("workers", default=2, min=1, help="Processes of nova-nested-api."),
+        cfg.IntOpt("max_limit", default=1000, min=1, help="The most items in one page."),
+        cfg.IntOpt(
+            "max_depth",
+            default=3,
+            min=1,
+            max=marks.DEEPEST,
+            help="How many delegated hosts may stand on one another. 1 forbids delegating a child.",
+        ),
+    ],
+    "quota": [
+        cfg.IntOpt("zones", default=100, min=0, help="Zones that a project may have."),
+        cfg.IntOpt("hosts", default=1000, min=0, help="Hosts that a project may have."),
+        cfg.IntOpt("host_vcpus", default=4096, min=1, help="The most vCPUs believed of a host."),
+        cfg.IntOpt(
+            "host_memory_mb",
+            default=16 * 1024 * 1024,
+            min=1,
+            max=20_000_000,
+            help="The most memory believed of a host, in MiB.",
+        ),
+        cfg.IntOpt(
+            "host_disk_gb",
+            default=1024 * 1024,
+            min=1,
+            max=20_000_000,
+            help="The most disk believed of a host, in GiB.",
+        ),
+    ],
+    "join": [
+        cfg.URIOpt(
+            "gateway_url",
+            schemes=["wss"],
+            max_length=300,
+            sample_default="wss://nested.example.com:8791",
+            help="The gateway's address as hosts reach it. Every join token carries it.",
+        ),
+        cfg.IntOpt("token_lifetime", default=3600, min=1, help="Seconds that a join token lasts."),
+        cfg.StrOpt(
+            "agent_package",
+            sample_default="nova-nested[agent] @ https://example.com/nova_nested.whl",
+            help="The pip requirement from which generated join scripts install the agent. "
+            "When unset, they work only on machines that already have it.",
+        ),
+    ],
+    "pki": [
+        cfg.StrOpt(
+            "authority_file",
+            default="/etc/nova-nested/pki/ca.crt",
+            help="The certificate of the authority that signs for the gateway and the hosts.",
+        ),
+        cfg.StrOpt(
+            "authority_key_file",
+            default="/etc/nova-nested/pki/ca.key",
+            help="The authority's key. Of the services, only compute reads it.",
+        ),
+        cfg.IntOpt(
+            "certificate_lifetime",
+            default=7 * 24 * 3600,
+            min=10,
+            help="Seconds that a host's certificate lasts. It is renewed at half that.",
+        ),
+    ],
+    "controller": [
+        cfg.IntOpt(
+            "resync_interval",
+            default=15,
+            min=1,
+            help="Seconds between passes when nothing wakes the controller.",
+        ),
+    ],
+    "compute": [
+        cfg.ListOpt(
+            "nova_config_files",
+            default=["/etc/nova/nova-cpu.conf"],
+            help="Nova's configuration for a compute node of this cell: no database section.",
+        ),
+        cfg.StrOpt(
+            "socket",
+            default="/run/nova-nested/compute.sock",
+            help="Where this worker listens for its gateway. Whoever can open it can pose as any "
+            "host, so only the gateway's group should.",
+        ),
+        cfg.StrOpt("socket_group", help="The gateway's Unix group, which may open the socket."),
+        cfg.IntOpt(
+            "lease_lifetime",
+            default=30,
+            min=5,
+            help="Seconds after which a silent worker's hosts may go to another.",
+        ),
+        cfg.IntOpt("builds_per_host", default=4, min=1, help="Concurrent builds on one host."),
+        cfg.IntOpt(
+            "call_timeout",
+            default=60,
+            min=1,
+            help="Seconds that a host has to answer an ordinary request.",
+        ),
+        cfg.IntOpt(
+            "build_timeout",
+            default=900,
+            min=1,
+            help="Seconds that a host has to unpack an image, or to create a server.",
+        ),
+    ],
+}
+
+
+class ConfigError(Exception):
+    """The configuration cannot work. The text says what to set."""
+
+
+def new() -> cfg.ConfigOpts:
+    """Options of our own: in compute, the global ones are Nova's."""
+    conf = cfg.ConfigOpts()
+    for group, options in _GROUPS.items():
+        conf.register_opts(options, group)
+    loading.register_auth_conf_options(conf, SERVICE_AUTH)
+    loading.register_session_conf_options(conf, SERVICE_AUTH)
+    conf.register_opts(_endpoint_options(), SERVICE_AUTH)
+    return conf
+
+
+def parse(conf: cfg.ConfigOpts, arguments: Sequence[str]) -> None:
+    try:
+        conf(list(arguments), project="nova-nested", version=nova_nested.__version__)
+    except cfg.Error as error:
+        raise SystemExit(str(error)) from None
+
+
+def load_with_logging(arguments: Sequence[str]) -> cfg.ConfigOpts:
+    conf = new()
+    log.register_options(conf)
+    parse(conf, arguments)
+    log.setup(conf, "nova-nested")
+    return conf
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    credentials = [
+        *loading.get_auth_common_conf_options(),
+        *loading.get_auth_plugin_conf_options("v3password"),
+        *loading.get_session_conf_options(),
+        *_endpoint_options(),
+    ]
+    return [*_GROUPS.items(), (SERVICE_AUTH, credentials)]
+
+
+def _endpoint_options() -> list[cfg.Opt]:
+    return [
+        cfg.StrOpt("region_name", help="The region of the Nova that hosts are delegated to."),
+        cfg.StrOpt("interface", default="internal", help="Which of its endpoints to use."),
+    ]

@@ -1,0 +1,1 @@
+"""Makes Nova and Placement match the records."""

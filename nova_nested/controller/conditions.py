@@ -1,0 +1,140 @@
+"""The status and conditions of zones and hosts. No side effects."""
+
+import datetime
+from collections.abc import Mapping
+
+from nova_nested import marks, names
+from nova_nested.controller.reasons import Reason
+from nova_nested.controller.state import Observed, Wanted
+from nova_nested.db.records import Condition, Host, ParentState, Phase, Status, Zone
+from nova_nested.sandbox import claims
+
+Verdict = tuple[Status, tuple[Condition, ...]]
+
+_SCHEDULABLE = "Schedulable"
+_PARENT_REASONS = {
+    ParentState.RUNNING: Reason.ParentRunning,
+    ParentState.STOPPED: Reason.ParentStopped,
+    ParentState.GONE: Reason.ParentGone,
+}
+_HOST_ERRORS = {Reason.ParentGone, Reason.ServiceFailed, Reason.CloudRefused}
+_HOST_ON_ITS_WAY = {
+    Reason.AwaitingJoin,
+    Reason.TokenExpired,
+    Reason.Disconnected,
+    Reason.Registering,
+}
+
+
+def unfitness(host: Host, wanted: Wanted, observed: Observed) -> Reason | None:
+    """Why the host must be closed to new servers, if it must."""
+    if host.phase is not Phase.DELEGATED:
+        return Reason.StillInUse if observed.consumers.get(host.id) else Reason.Reclaiming
+    if host.problem and wanted.is_served(host):
+        return Reason.ServiceFailed
+    for reason in _prerequisites(host, wanted).values():
+        if not reason.holds:
+            return reason
+    if not host.facts or not host.facts.runtimes:
+        return Reason.NoRuntime
+    if not all(offer.capacity for offer in claims.offers(host).values()):
+        return Reason.NoCapacity
+    return None
+
+
+def of_host(host: Host, wanted: Wanted, observed: Observed, failure: str | None) -> Verdict:
+    reason = unfitness(host, wanted, observed) or _standing_in_nova(host, wanted, observed)
+    if failure and reason in (Reason.Registering, Reason.Reclaiming):
+        reason = Reason.CloudRefused
+    reasons = {**_prerequisites(host, wanted), _SCHEDULABLE: reason}
+    if host.phase is not Phase.DELEGATED:
+        status = Status.RECLAIMING
+    elif reason.holds:
+        status = Status.READY
+    elif reason in _HOST_ERRORS:
+        status = Status.ERROR
+    elif host.status is Status.PENDING and reason in _HOST_ON_ITS_WAY:
+        status = Status.PENDING
+    else:
+        status = Status.UNAVAILABLE
+    return status, _conditions(reasons, host.conditions, wanted.now, failure)
+
+
+def of_zone(
+    zone: Zone, host_statuses: list[Status], wanted: Wanted, observed: Observed, failure: str | None
+) -> Verdict:
+    aggregate = observed.aggregate_of(zone)
+    if observed.name_is_taken(zone):
+        registered = Reason.NameTaken
+    elif failure:
+        registered = Reason.CloudRefused
+    elif aggregate and marks.ZONE in aggregate.metadata:
+        registered = Reason.Registered
+    else:
+        registered = Reason.Registering
+    if Status.READY in host_statuses:
+        hosts, status = Reason.HostReady, Status.READY
+    elif host_statuses:
+        hosts, status = Reason.NoHostReady, Status.UNAVAILABLE
+    else:
+        hosts, status = Reason.NoHosts, Status.EMPTY
+    if zone.deleting:
+        status = Status.DELETING
+    elif not registered.holds:
+        status = Status.PENDING if registered is Reason.Registering else Status.ERROR
+    reasons = {"Registered": registered, "HasReadyHost": hosts}
+    return status, _conditions(reasons, zone.conditions, wanted.now, failure)
+
+
+def unschedulable_since(host: Host) -> datetime.datetime | None:
+    found = (each for each in host.conditions if each.type == _SCHEDULABLE and not each.status)
+    return next((each.since for each in found), None)
+
+
+def _prerequisites(host: Host, wanted: Wanted) -> dict[str, Reason]:
+    reasons = {"ParentRunning": _PARENT_REASONS[host.parent.state]} if host.parent else {}
+    if host.key_fingerprint:
+        reasons["Joined"] = Reason.Joined
+    elif wanted.token_expiries.get(host.id, wanted.now) > wanted.now:
+        reasons["Joined"] = Reason.AwaitingJoin
+    else:
+        reasons["Joined"] = Reason.TokenExpired
+    reasons["Connected"] = Reason.Connected if wanted.is_connected(host) else Reason.Disconnected
+    return reasons
+
+
+def _standing_in_nova(host: Host, wanted: Wanted, observed: Observed) -> Reason:
+    zone = wanted.zones[host.zone_id]
+    service, aggregate = observed.service_of(host), observed.aggregate_of(zone)
+    if observed.name_is_taken(zone):
+        return Reason.NameTaken
+    if (
+        not service
+        or not aggregate
+        or names.service_name(host.id) not in aggregate.hosts
+        or host.id not in observed.aggregated
+        or host.id in observed.closed
+    ):
+        return Reason.Registering
+    if service.status == "disabled":
+        return Reason.Disabled
+    return Reason.Schedulable if service.state == "up" else Reason.ServiceDown
+
+
+def _conditions(
+    reasons: Mapping[str, Reason],
+    before: tuple[Condition, ...],
+    now: datetime.datetime,
+    failure: str | None,
+) -> tuple[Condition, ...]:
+    since = {(each.type, each.status): each.since for each in before}
+    return tuple(
+        Condition(
+            type=kind,
+            status=reason.holds,
+            reason=reason.name,
+            message=failure if failure and reason is Reason.CloudRefused else reason.message,
+            since=since.get((kind, reason.holds), now),
+        )
+        for kind, reason in reasons.items()
+    )

@@ -1,0 +1,71 @@
+"""Carrying out the plan until nothing is left to do."""
+
+from oslo_log import log
+
+from nova_nested.cloud import rest
+from nova_nested.controller import conditions, observe, parents, plan, state, steps
+from nova_nested.controller.reasons import Reason
+from nova_nested.db import engine, hosts, records, zones
+
+LOG = log.getLogger(__name__)
+
+# Ends a pass in which steps keep succeeding without effect.
+_MOST_ROUNDS = 10
+
+
+class Controller:
+    def __init__(self, database: engine.Database, cloud: rest.Cloud) -> None:
+        self._database = database
+        self._cloud = cloud
+        self._parents = parents.ParentWatcher(database, cloud)
+
+    def converge(self) -> bool:
+        """Run one pass. True if something is waiting only for time to go by."""
+        try:
+            self._parents.refresh()
+        except rest.CloudError as error:
+            LOG.warning("Could not look up the parents: %s", error)
+        failures: dict[str, str] = {}
+        for _ in range(_MOST_ROUNDS):
+            wanted = observe.wanted(self._database)
+            observed = observe.observed(self._cloud, wanted)
+            planned = plan.next_steps(wanted, observed)
+            # Run every step, even after one has succeeded.
+            if not sum(self._run(step, failures) for step in planned):
+                break
+        self._publish(wanted, observed, failures)
+        return any(
+            host.phase is records.Phase.RECLAIMING and not observed.consumers.get(host.id)
+            for host in wanted.hosts.values()
+        )
+
+    def _run(self, step: steps.Step, failures: dict[str, str]) -> bool:
+        if step.subject in failures:
+            return False
+        try:
+            step.run(self._cloud, self._database)
+        except (steps.StepFailed, rest.CloudError) as error:
+            LOG.warning("%s failed: %s", step, error)
+            # The cloud's own words may name things that are not the owner's to see.
+            is_for_owner = isinstance(error, steps.StepFailed)
+            failures[step.subject] = str(error) if is_for_owner else Reason.CloudRefused.message
+            return False
+        LOG.info("Done: %s", step)
+        return True
+
+    def _publish(
+        self, wanted: state.Wanted, observed: state.Observed, failures: dict[str, str]
+    ) -> None:
+        with self._database.transaction() as connection:
+            for zone in wanted.zones.values():
+                statuses = []
+                for host in wanted.hosts_of(zone):
+                    verdict = conditions.of_host(host, wanted, observed, failures.get(host.id))
+                    statuses.append(verdict[0])
+                    if verdict != (host.status, host.conditions):
+                        hosts.set_status(connection, host, *verdict)
+                verdict = conditions.of_zone(
+                    zone, statuses, wanted, observed, failures.get(zone.id)
+                )
+                if verdict != (zone.status, zone.conditions):
+                    zones.set_status(connection, zone, *verdict)

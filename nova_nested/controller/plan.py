@@ -1,0 +1,101 @@
+"""From what is wanted and what is observed to the next steps. No side effects."""
+
+import datetime
+from collections.abc import Iterator
+
+from nova_nested import lineage, marks, names
+from nova_nested.controller import conditions, steps
+from nova_nested.controller.state import Aggregate, Observed, Wanted
+from nova_nested.db.records import Host, Phase, Zone
+
+# A scheduler may still claim a host that it picked just before the host was closed.
+SETTLING_TIME = datetime.timedelta(seconds=3)
+
+
+def next_steps(wanted: Wanted, observed: Observed) -> list[steps.Step]:
+    planned: list[steps.Step] = []
+    for zone in wanted.zones.values():
+        zone_steps = list(_for_zone(zone, wanted, observed))
+        planned += zone_steps
+        # A host may be entered and opened only in an aggregate that describes it truly.
+        unmarked = any(isinstance(step, steps.SetMetadata) for step in zone_steps)
+        usable = not unmarked and not observed.name_is_taken(zone)
+        aggregate = observed.aggregate_of(zone) if usable else None
+        for host in wanted.hosts_of(zone):
+            planned += _for_host(host, aggregate, wanted, observed)
+    return planned
+
+
+def zone_marks(zone: Zone, wanted: Wanted) -> marks.ZoneMarks:
+    hosts = wanted.hosts_of(zone)
+    return marks.ZoneMarks(
+        zone_id=zone.id,
+        availability_zone=zone.availability_zone,
+        owner=zone.project_id,
+        packing=zone.packing,
+        prepaid=zone.prepaid,
+        runs=frozenset(each for host in hosts if host.facts for each in host.facts.runs),
+        lineages={host.id: lineage.trace(host, wanted.hosts.get) for host in hosts if host.parent},
+    )
+
+
+def _for_zone(zone: Zone, wanted: Wanted, observed: Observed) -> Iterator[steps.Step]:
+    aggregate = observed.aggregate_of(zone)
+    hosts = wanted.hosts_of(zone)
+    if aggregate:
+        strangers = aggregate.hosts - {names.service_name(host.id) for host in hosts}
+        for stranger in sorted(strangers):
+            yield steps.Expel(zone.id, aggregate.id, stranger)
+    if zone.deleting and not hosts:
+        yield (
+            steps.DeleteAggregate(zone.id, aggregate.id) if aggregate else steps.ForgetZone(zone.id)
+        )
+    elif observed.name_is_taken(zone):
+        return
+    elif not aggregate:
+        yield steps.CreateAggregate(zone.id)
+    elif changes := _metadata_changes(zone_marks(zone, wanted).to_metadata(), aggregate):
+        yield steps.SetMetadata(zone.id, aggregate.id, changes)
+
+
+def _metadata_changes(metadata: dict[str, str], aggregate: Aggregate) -> dict[str, str | None]:
+    """Keys that are not ours stay: an operator may have added weights or filter settings."""
+    present = aggregate.metadata
+    stale = (key for key in present if key.startswith(marks.PREFIX) and key not in metadata)
+    changed = {key: value for key, value in metadata.items() if present.get(key) != value}
+    return {**dict.fromkeys(stale), **changed}
+
+
+def _for_host(
+    host: Host, aggregate: Aggregate | None, wanted: Wanted, observed: Observed
+) -> Iterator[steps.Step]:
+    service = observed.service_of(host)
+    has_provider = host.id in observed.providers
+    is_open = has_provider and host.id not in observed.closed
+    fit = conditions.unfitness(host, wanted, observed) is None
+    if is_open and not fit:
+        yield steps.Close(host.id)
+    if service and not service.id:
+        return
+    if host.phase is Phase.RETIRED:
+        if not wanted.is_served(host):
+            yield steps.DeleteService(host.id, service.id) if service else steps.ForgetHost(host.id)
+        return
+    if host.parent_is_gone and service and not service.forced_down:
+        yield steps.DeclareLost(host.id, service.id)
+    if host.phase is Phase.RECLAIMING:
+        if not has_provider or (not is_open and _is_surely_empty(host, wanted, observed)):
+            yield steps.Retire(host.id)
+    elif service and has_provider and aggregate:
+        if service.host not in aggregate.hosts:
+            yield steps.Enrol(host.id, aggregate.id, aggregate.uuid)
+        elif host.id not in observed.aggregated:
+            yield steps.Mirror(host.id, aggregate.id, aggregate.uuid)
+        elif fit and not is_open:
+            yield steps.Open(host.id, aggregate.id, aggregate.uuid)
+
+
+def _is_surely_empty(host: Host, wanted: Wanted, observed: Observed) -> bool:
+    closed_since = conditions.unschedulable_since(host)
+    settled = closed_since is not None and wanted.now - closed_since >= SETTLING_TIME
+    return settled and not observed.consumers.get(host.id)

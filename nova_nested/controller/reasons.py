@@ -1,0 +1,47 @@
+"""Every reason that a condition can give, with its sentence."""
+
+import enum
+
+
+class Reason(enum.Enum):
+    def __init__(self, holds: bool, message: str) -> None:
+        self.holds = holds
+        self.message = message
+
+    # A zone's Registered.
+    Registered = True, "Nova has the zone's aggregate."
+    Registering = False, "The controller is setting this up in Nova."
+    NameTaken = (
+        False,
+        "The cloud has an availability zone by this name. Delete the zone and choose another.",
+    )
+    CloudRefused = False, "Nova or Placement refused a change. The controller's log says why."
+
+    # A zone's HasReadyHost.
+    HostReady = True, "A host is ready."
+    NoHosts = False, "Delegate a host with 'openstack nested host delegate'."
+    NoHostReady = False, "No host is ready. Their conditions say why."
+
+    # A host's Joined.
+    Joined = True, "The host has its certificate."
+    AwaitingJoin = False, "Run 'nova-nested-agent join TOKEN' on the host."
+    TokenExpired = False, "Get a new token with 'openstack nested host token issue'."
+
+    # A host's ParentRunning.
+    ParentRunning = True, "The parent server is running."
+    ParentStopped = False, "Start the parent server, and its children will start with it."
+    ParentGone = False, "The parent server was deleted. Delete its children and reclaim the host."
+
+    # A host's Connected.
+    Connected = True, "The agent is connected."
+    Disconnected = False, "The agent is not connected. Run 'nova-nested-agent status' on the host."
+
+    # A host's Schedulable. It also gives Registering, CloudRefused and the reasons above.
+    Schedulable = True, "New servers can land here."
+    Reclaiming = False, "The host is being taken out of Nova."
+    StillInUse = False, "Servers hold resources on the host. It is reclaimed once they are gone."
+    ServiceFailed = False, "The host's compute service failed. The worker's log says why."
+    NoRuntime = False, "The host can run nothing. Run 'nova-nested-agent check' on it."
+    NoCapacity = False, "The reserves leave nothing. Lower them with 'openstack nested host set'."
+    Disabled = False, "An administrator has disabled the host's compute service."
+    ServiceDown = False, "Nova takes the host's compute service to be down."

@@ -1,0 +1,101 @@
+"""What the records want, and what the cloud has."""
+
+import dataclasses
+import datetime
+import functools
+from collections.abc import Mapping
+
+import msgspec
+
+from nova_nested import marks, names
+from nova_nested.db import records
+
+
+class Aggregate(msgspec.Struct, frozen=True):
+    id: int
+    uuid: str
+    name: str
+    hosts: frozenset[str] = frozenset()
+    metadata: dict[str, str] = {}
+
+
+class Service(msgspec.Struct, frozen=True):
+    """Services in a cell that is down come with only a host and a status."""
+
+    host: str
+    status: str
+    id: str = ""
+    zone: str = ""
+    state: str = "down"
+    forced_down: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    zones: Mapping[str, records.Zone]
+    hosts: Mapping[str, records.Host]
+    live_workers: frozenset[str]
+    token_expiries: Mapping[str, datetime.datetime]
+    now: datetime.datetime
+
+    def hosts_of(self, zone: records.Zone) -> list[records.Host]:
+        return self._by_zone.get(zone.id, [])
+
+    def is_served(self, host: records.Host) -> bool:
+        return host.worker_id in self.live_workers
+
+    def is_connected(self, host: records.Host) -> bool:
+        return host.connected and self.is_served(host)
+
+    @functools.cached_property
+    def _by_zone(self) -> dict[str, list[records.Host]]:
+        grouped: dict[str, list[records.Host]] = {}
+        for host in self.hosts.values():
+            grouped.setdefault(host.zone_id, []).append(host)
+        return grouped
+
+
+@dataclasses.dataclass(frozen=True)
+class Observed:
+    aggregates: tuple[Aggregate, ...] = ()
+    # Compute services, by their name in Nova.
+    services: Mapping[str, Service] = dataclasses.field(default_factory=dict)
+    # Host IDs: those with a resource provider, those closed, and those in a zone's aggregate.
+    providers: frozenset[str] = frozenset()
+    closed: frozenset[str] = frozenset()
+    aggregated: frozenset[str] = frozenset()
+    # How many servers hold resources on each host that is being reclaimed.
+    consumers: Mapping[str, int] = dataclasses.field(default_factory=dict)
+
+    def aggregate_of(self, zone: records.Zone) -> Aggregate | None:
+        """By either of its two marks, so that one edited by hand is still found."""
+        return self._by_mark.get(zone.id) or self._by_mark.get(names.aggregate_name(zone.id))
+
+    def service_of(self, host: records.Host) -> Service | None:
+        return self.services.get(names.service_name(host.id))
+
+    def name_is_taken(self, zone: records.Zone) -> bool:
+        """Whether the operator has an availability zone by this zone's name."""
+        return zone.availability_zone.lower() in self._operators_zones
+
+    @functools.cached_property
+    def _by_mark(self) -> dict[str, Aggregate]:
+        by_name = {each.name: each for each in self.aggregates}
+        marked = (each for each in self.aggregates if marks.ZONE in each.metadata)
+        return by_name | {each.metadata[marks.ZONE]: each for each in marked}
+
+    @functools.cached_property
+    def _operators_zones(self) -> set[str]:
+        zones = {
+            each.metadata.get(marks.AVAILABILITY_ZONE, "")
+            for each in self.aggregates
+            if not is_ours(each)
+        }
+        # Nova's default zone has no aggregate, and shows only on the services outside all.
+        in_ours = {host for each in self.aggregates if is_ours(each) for host in each.hosts}
+        zones |= {each.zone for each in self.services.values() if each.host not in in_ours}
+        return {zone.lower() for zone in zones}
+
+
+def is_ours(aggregate: Aggregate) -> bool:
+    return marks.ZONE in aggregate.metadata or aggregate.name.startswith(names.aggregate_name(""))

@@ -1,0 +1,154 @@
+"""The single things that the controller can do. Each is safe to repeat."""
+
+import abc
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from nova_nested import names
+from nova_nested.cloud import placement, rest, servers
+from nova_nested.db import engine, hosts, records, zones
+
+
+class StepFailed(Exception):
+    """The text is for the owner, and goes into a condition."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Step(abc.ABC):
+    # The ID of the zone or host that a failure is shown on.
+    subject: str
+
+    @abc.abstractmethod
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class CreateAggregate(Step):
+    """Without an availability zone: that comes together with the marks that hide it."""
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        body = {"aggregate": {"name": names.aggregate_name(self.subject)}}
+        cloud.nova.send("POST", "/os-aggregates", body)
+
+
+@dataclasses.dataclass(frozen=True)
+class SetMetadata(Step):
+    aggregate_id: int
+    changes: Mapping[str, str | None]
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        _act(cloud, self.aggregate_id, "set_metadata", metadata=dict(self.changes))
+
+
+@dataclasses.dataclass(frozen=True)
+class Expel(Step):
+    """Take a host that was added by hand out of a zone's aggregate."""
+
+    aggregate_id: int
+    nova_host: str
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        _act(cloud, self.aggregate_id, "remove_host", host=self.nova_host)
+
+
+@dataclasses.dataclass(frozen=True)
+class DeleteAggregate(Step):
+    aggregate_id: int
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        cloud.nova.send("DELETE", f"/os-aggregates/{self.aggregate_id}")
+
+
+class ForgetZone(Step):
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        with database.transaction() as connection:
+            zones.remove(connection, self.subject)
+
+
+@dataclasses.dataclass(frozen=True)
+class Enrol(Step):
+    """Put a host in its zone's aggregate. Our middleware maps it to its cell on the way."""
+
+    aggregate_id: int
+    aggregate_uuid: str
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        _act(cloud, self.aggregate_id, "add_host", host=names.service_name(self.subject))
+
+
+class Mirror(Enrol):
+    """Nova only logs it when it fails to copy a membership to Placement."""
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        placement.add_to_aggregate(cloud, self.subject, self.aggregate_uuid)
+
+
+class Open(Enrol):
+    """Let servers land on a host, once it is sure to be mapped to its cell."""
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        if not self._is_mapped(cloud):
+            with contextlib.suppress(rest.Conflict):
+                super().run(cloud, database)
+            if not self._is_mapped(cloud):
+                raise StepFailed(
+                    "Nova has not mapped the host to a cell. "
+                    "Ask the operator to enable nova-nested's middleware in nova-api."
+                )
+        placement.set_closed(cloud, self.subject, False)
+
+    def _is_mapped(self, cloud: rest.Cloud) -> bool:
+        """Nova shows a hypervisor only when its host is mapped."""
+        try:
+            cloud.nova.send("GET", f"/os-hypervisors/{self.subject}")
+        except rest.NotFound:
+            return False
+        return True
+
+
+class Close(Step):
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        placement.set_closed(cloud, self.subject, True)
+
+
+@dataclasses.dataclass(frozen=True)
+class DeclareLost(Step):
+    """The parent is gone: show that on its children, and let Nova delete them unaided."""
+
+    service_id: str
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        for child in servers.on_host(cloud, self.subject):
+            reset = {"os-resetState": {"state": "error"}}
+            cloud.nova.send("POST", f"/servers/{child.id}/action", reset)
+        cloud.nova.send("PUT", f"/os-services/{self.service_id}", {"forced_down": True})
+
+
+class Retire(Step):
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        with database.transaction() as connection:
+            hosts.update(connection, self.subject, phase=records.Phase.RETIRED)
+
+
+@dataclasses.dataclass(frozen=True)
+class DeleteService(Step):
+    """Nova takes the node, the provider, the mapping and the membership with it."""
+
+    service_id: str
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        cloud.nova.send("DELETE", f"/os-services/{self.service_id}")
+
+
+class ForgetHost(Step):
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        # Nova deletes a service even when it fails to delete the provider.
+        placement.delete(cloud, self.subject)
+        with database.transaction() as connection:
+            hosts.remove(connection, self.subject)
+
+
+def _act(cloud: rest.Cloud, aggregate_id: int, action: str, **arguments: Any) -> None:
+    cloud.nova.send("POST", f"/os-aggregates/{aggregate_id}/action", {action: arguments})

@@ -1,0 +1,1 @@
+"""Zones, hosts, join tokens and leases, as frozen records over SQL."""

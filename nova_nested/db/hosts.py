@@ -1,0 +1,57 @@
+"""Reading and writing hosts."""
+
+import msgspec
+import sqlalchemy as sa
+
+from nova_nested.db import engine, paging, records
+from nova_nested.db.tables import hosts, join_tokens
+
+
+def add(connection: sa.Connection, host: records.Host) -> None:
+    connection.execute(hosts.insert().values(msgspec.structs.asdict(host)))
+
+
+def get(connection: sa.Connection, host_id: str, lock: bool = False) -> records.Host | None:
+    query = sa.select(hosts).filter_by(id=host_id)
+    found = engine.read(connection, query.with_for_update() if lock else query, records.Host)
+    return found[0] if found else None
+
+
+def find(
+    connection: sa.Connection, page: paging.Page | None = None, **equal: object
+) -> list[records.Host]:
+    return engine.read(connection, paging.select(connection, hosts, equal, page), records.Host)
+
+
+def count(connection: sa.Connection, **equal: object) -> int:
+    query = sa.select(sa.func.count()).select_from(hosts).filter_by(**equal)
+    return connection.execute(query).scalar_one()
+
+
+def update(connection: sa.Connection, host_id: str, **values: object) -> None:
+    """Change a host, and have its worker act on the change."""
+    _update(connection, {"id": host_id}, revision=hosts.c.revision + 1, **values)
+
+
+def touch_zone(connection: sa.Connection, zone_id: str) -> None:
+    """Have the workers read a zone again."""
+    _update(connection, {"zone_id": zone_id}, revision=hosts.c.revision + 1)
+
+
+def set_status(
+    connection: sa.Connection,
+    host: records.Host,
+    status: records.Status,
+    conditions: tuple[records.Condition, ...],
+) -> None:
+    """Does nothing if the host has changed phase since it was read."""
+    _update(connection, {"id": host.id, "phase": host.phase}, status=status, conditions=conditions)
+
+
+def remove(connection: sa.Connection, host_id: str) -> None:
+    connection.execute(join_tokens.delete().filter_by(host_id=host_id))
+    connection.execute(hosts.delete().filter_by(id=host_id))
+
+
+def _update(connection: sa.Connection, equal: dict[str, str], **values: object) -> None:
+    connection.execute(hosts.update().filter_by(**equal).values(updated_at=records.now(), **values))

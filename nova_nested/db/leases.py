@@ -1,0 +1,63 @@
+"""Which worker serves which host.
+
+A worker keeps one row alive, and with it the leases of all its hosts. Each grant raises the
+host's epoch, and writes under an older epoch change nothing.
+"""
+
+import dataclasses
+import datetime
+
+import sqlalchemy as sa
+
+from nova_nested.db import records
+from nova_nested.db.tables import hosts, workers
+
+_FREE = {"worker_id": None, "connected": False, "contested": False}
+
+
+@dataclasses.dataclass(frozen=True)
+class Lease:
+    host_id: str
+    epoch: int
+
+
+def keep_alive(connection: sa.Connection, worker_id: str, seconds: int) -> None:
+    expires_at = records.now() + datetime.timedelta(seconds=seconds)
+    renewal = workers.update().filter_by(id=worker_id).values(expires_at=expires_at)
+    if not connection.execute(renewal).rowcount:
+        connection.execute(workers.insert().values(id=worker_id, expires_at=expires_at))
+
+
+def live_workers(connection: sa.Connection) -> frozenset[str]:
+    query = sa.select(workers.c.id).where(workers.c.expires_at > records.now())
+    return frozenset(connection.scalars(query))
+
+
+def acquire(connection: sa.Connection, host: records.Host, worker_id: str) -> Lease | None:
+    """Take a locked host's lease, or ask the live worker that has it to let go."""
+    change = hosts.update().filter_by(id=host.id)
+    if host.worker_id != worker_id and host.worker_id in live_workers(connection):
+        connection.execute(change.values(contested=True, revision=hosts.c.revision + 1))
+        return None
+    connection.execute(change.values({**_FREE, "worker_id": worker_id, "epoch": host.epoch + 1}))
+    return Lease(host.id, host.epoch + 1)
+
+
+def revisions(connection: sa.Connection, worker_id: str) -> dict[Lease, int]:
+    query = sa.select(hosts.c.id, hosts.c.epoch, hosts.c.revision).filter_by(worker_id=worker_id)
+    return {Lease(row.id, row.epoch): row.revision for row in connection.execute(query)}
+
+
+def write(connection: sa.Connection, lease: Lease, **values: object) -> None:
+    connection.execute(
+        hosts.update().filter_by(id=lease.host_id, epoch=lease.epoch).values(**values)
+    )
+
+
+def release(connection: sa.Connection, lease: Lease) -> None:
+    write(connection, lease, **_FREE)
+
+
+def forget_worker(connection: sa.Connection, worker_id: str) -> None:
+    connection.execute(hosts.update().filter_by(worker_id=worker_id).values(_FREE))
+    connection.execute(workers.delete().filter_by(id=worker_id))

@@ -1,0 +1,132 @@
+"""What the database holds, as the rest of the code sees it."""
+
+import datetime
+import enum
+
+import msgspec
+
+from nova_nested.protocol.messages import Size
+from nova_nested.workloads import Workload
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Condition(Record, frozen=True):
+    type: str
+    status: bool
+    reason: str
+    message: str
+    since: datetime.datetime
+
+
+class Status(enum.StrEnum):
+    PENDING = "PENDING"
+    READY = "READY"
+    UNAVAILABLE = "UNAVAILABLE"
+    ERROR = "ERROR"
+    EMPTY = "EMPTY"
+    DELETING = "DELETING"
+    RECLAIMING = "RECLAIMING"
+
+
+class Zone(Record, frozen=True, kw_only=True):
+    id: str
+    project_id: str
+    name: str
+    availability_zone: str
+    created_at: datetime.datetime
+    updated_at: datetime.datetime
+    description: str = ""
+    packing: str = "spread"
+    prepaid: bool = False
+    deleting: bool = False
+    status: Status = Status.PENDING
+    conditions: tuple[Condition, ...] = ()
+
+
+class Phase(enum.StrEnum):
+    """A host's record only moves down this list."""
+
+    DELEGATED = "delegated"
+    # Its owner wants it back. It takes no new server, but its service still runs.
+    RECLAIMING = "reclaiming"
+    # It is empty, and no worker may serve it.
+    RETIRED = "retired"
+
+
+class ParentState(enum.StrEnum):
+    RUNNING = "running"
+    STOPPED = "stopped"
+    GONE = "gone"
+
+
+class Parent(Record, frozen=True, kw_only=True):
+    """The Nova server that a host is, as last seen."""
+
+    state: ParentState
+    size: Size
+    # The host that it runs on, or for bare metal its node.
+    stands_on: str
+
+
+class Facts(Record, frozen=True, kw_only=True):
+    """What is believed of a host's own report."""
+
+    agent_version: str
+    architecture: str
+    size: Size
+    runtimes: tuple[str, ...]
+    kvm: bool
+
+    @property
+    def runs(self) -> frozenset[Workload]:
+        return frozenset(Workload(runtime, self.architecture) for runtime in self.runtimes)
+
+
+class Host(Record, frozen=True, kw_only=True):
+    id: str
+    zone_id: str
+    project_id: str
+    name: str
+    created_at: datetime.datetime
+    updated_at: datetime.datetime
+    phase: Phase = Phase.DELEGATED
+    # Rises with each change that the host's worker must act on.
+    revision: int = 0
+
+    parent_id: str | None = None
+    parent: Parent | None = None
+    depth: int = 1
+
+    reserved_vcpus: int = 0
+    reserved_memory_mb: int = 256
+    reserved_disk_gb: int = 1
+    cpu_ratio: float = 4.0
+    memory_ratio: float = 1.0
+    disk_ratio: float = 1.0
+
+    key_fingerprint: str | None = None
+    worker_id: str | None = None
+    epoch: int = 0
+    contested: bool = False
+    connected: bool = False
+    facts: Facts | None = None
+    problem: str | None = None
+
+    status: Status = Status.PENDING
+    conditions: tuple[Condition, ...] = ()
+
+    @property
+    def parent_is_gone(self) -> bool:
+        return self.parent is not None and self.parent.state is ParentState.GONE
+
+    @property
+    def may_be_served(self) -> bool:
+        return self.phase is not Phase.RETIRED and not self.parent_is_gone
+
+
+def now() -> datetime.datetime:
+    """UTC in whole seconds, which is what every database keeps."""
+    return datetime.datetime.now(datetime.UTC).replace(microsecond=0)

@@ -1,0 +1,115 @@
+"""The tables. A change here needs a migration."""
+
+import datetime
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+
+class UtcTime(sa.TypeDecorator[datetime.datetime]):
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime.datetime | None, dialect: sa.Dialect) -> Any:
+        return value and value.astimezone(datetime.UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> datetime.datetime | None:
+        return value.replace(tzinfo=datetime.UTC) if value else None
+
+
+class Structure(sa.TypeDecorator[Any]):
+    """Records as JSON text."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
+        return None if value is None else msgspec.json.encode(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return None if value is None else msgspec.json.decode(value)
+
+
+def _required(name: str, kind: Any, *constraints: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, *constraints, nullable=False)
+
+
+metadata = sa.MetaData()
+
+zones = sa.Table(
+    "zones",
+    metadata,
+    sa.Column("id", sa.String(36), primary_key=True),
+    _required("project_id", sa.String(64)),
+    _required("name", sa.String(63)),
+    _required("availability_zone", sa.String(72)),
+    _required("created_at", UtcTime),
+    _required("updated_at", UtcTime),
+    _required("description", sa.String(255)),
+    _required("packing", sa.String(16)),
+    _required("prepaid", sa.Boolean),
+    _required("deleting", sa.Boolean),
+    _required("status", sa.String(16)),
+    _required("conditions", Structure),
+    sa.UniqueConstraint("project_id", "name", name="uniq_zones0project_id0name"),
+    sa.UniqueConstraint("availability_zone", name="uniq_zones0availability_zone"),
+)
+
+hosts = sa.Table(
+    "hosts",
+    metadata,
+    sa.Column("id", sa.String(36), primary_key=True),
+    _required("zone_id", sa.String(36), sa.ForeignKey("zones.id", name="fk_hosts_zone_id")),
+    _required("project_id", sa.String(64)),
+    _required("name", sa.String(255)),
+    _required("created_at", UtcTime),
+    _required("updated_at", UtcTime),
+    _required("phase", sa.String(16)),
+    _required("revision", sa.Integer),
+    sa.Column("parent_id", sa.String(36)),
+    sa.Column("parent", Structure),
+    _required("depth", sa.Integer),
+    _required("reserved_vcpus", sa.Integer),
+    _required("reserved_memory_mb", sa.Integer),
+    _required("reserved_disk_gb", sa.Integer),
+    _required("cpu_ratio", sa.Double),
+    _required("memory_ratio", sa.Double),
+    _required("disk_ratio", sa.Double),
+    sa.Column("key_fingerprint", sa.String(64)),
+    sa.Column("worker_id", sa.String(36)),
+    _required("epoch", sa.Integer),
+    _required("contested", sa.Boolean),
+    _required("connected", sa.Boolean),
+    sa.Column("facts", Structure),
+    sa.Column("problem", sa.String(255)),
+    _required("status", sa.String(16)),
+    _required("conditions", Structure),
+    sa.UniqueConstraint("project_id", "name", name="uniq_hosts0project_id0name"),
+    sa.UniqueConstraint("parent_id", name="uniq_hosts0parent_id"),
+    sa.Index("ix_hosts_zone_id", "zone_id"),
+    sa.Index("ix_hosts_worker_id", "worker_id"),
+)
+
+# A host has one token at most: issuing another withdraws it.
+join_tokens = sa.Table(
+    "join_tokens",
+    metadata,
+    sa.Column(
+        "host_id",
+        sa.String(36),
+        sa.ForeignKey("hosts.id", name="fk_join_tokens_host_id"),
+        primary_key=True,
+    ),
+    _required("digest", sa.String(64)),
+    _required("expires_at", UtcTime),
+    sa.Column("redeemed_by", sa.String(64)),
+    _required("spent", sa.Boolean),
+)
+
+workers = sa.Table(
+    "workers",
+    metadata,
+    sa.Column("id", sa.String(36), primary_key=True),
+    _required("expires_at", UtcTime),
+)

@@ -1,0 +1,51 @@
+"""Reading and writing zones."""
+
+import msgspec
+import sqlalchemy as sa
+
+from nova_nested.db import engine, paging, records
+from nova_nested.db.tables import zones
+
+
+def add(connection: sa.Connection, zone: records.Zone) -> None:
+    connection.execute(zones.insert().values(msgspec.structs.asdict(zone)))
+
+
+def get(connection: sa.Connection, zone_id: str, lock: bool = False) -> records.Zone | None:
+    query = sa.select(zones).filter_by(id=zone_id)
+    found = engine.read(connection, query.with_for_update() if lock else query, records.Zone)
+    return found[0] if found else None
+
+
+def find(
+    connection: sa.Connection, page: paging.Page | None = None, **equal: object
+) -> list[records.Zone]:
+    return engine.read(connection, paging.select(connection, zones, equal, page), records.Zone)
+
+
+def count(connection: sa.Connection, project_id: str) -> int:
+    query = sa.select(sa.func.count()).where(zones.c.project_id == project_id)
+    return connection.execute(query).scalar_one()
+
+
+def update(connection: sa.Connection, zone_id: str, **values: object) -> None:
+    connection.execute(
+        zones.update().filter_by(id=zone_id).values(updated_at=records.now(), **values)
+    )
+
+
+def set_status(
+    connection: sa.Connection,
+    zone: records.Zone,
+    status: records.Status,
+    conditions: tuple[records.Condition, ...],
+) -> None:
+    """Does nothing if the zone's deletion has begun since it was read."""
+    change = zones.update().filter_by(id=zone.id, deleting=zone.deleting)
+    connection.execute(
+        change.values(status=status, conditions=conditions, updated_at=records.now())
+    )
+
+
+def remove(connection: sa.Connection, zone_id: str) -> None:
+    connection.execute(zones.delete().filter_by(id=zone_id))

@@ -1,0 +1,1 @@
+"""Faces the hosts. Holds no cloud credential."""

@@ -1,0 +1,39 @@
+"""The gateway's options. Its file is its own, since it must hold no cloud credential."""
+
+from oslo_config import cfg
+
+GROUP = "gateway"
+OPTIONS: list[cfg.Opt] = [
+    cfg.HostAddressOpt("bind_host", default="0.0.0.0", help="Where hosts connect."),
+    cfg.PortOpt("bind_port", default=8791, help="The port that hosts connect to."),
+    cfg.StrOpt(
+        "certificate_file",
+        default="/etc/nova-nested/pki/gateway.pem",
+        help="The key and certificate from 'nova-nested-manage pki gateway'.",
+    ),
+    cfg.StrOpt(
+        "authority_file",
+        default="/etc/nova-nested/pki/ca.crt",
+        help="The certificate of the authority that signs for the hosts.",
+    ),
+    cfg.StrOpt(
+        "compute_socket",
+        default="/run/nova-nested/compute.sock",
+        help="The socket of the compute worker on this machine.",
+    ),
+    cfg.StrOpt(
+        "user",
+        help="A Unix user to become once the port is bound and the key is read. "
+        "The gateway refuses to serve as root.",
+    ),
+    cfg.IntOpt(
+        "ping_interval",
+        default=5,
+        min=1,
+        help="Seconds between pings. A host that takes three times as long to answer is cut off.",
+    ),
+]
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    return [(GROUP, OPTIONS)]

@@ -1,0 +1,1 @@
+"""A real small cloud on one machine, for the demo and the tests."""

@@ -1,0 +1,177 @@
+"""nova-nested-lab"""
+
+import argparse
+import os
+import sys
+from typing import Any
+
+from nova_nested.lab import daemons, layout, lifecycle, machines, namespaces, services
+from nova_nested.lab.layout import Lab, LabError
+from nova_nested.lab.settings import Settings
+
+_ROLES = {layout.FAKE_COMPUTE: "  (Nova's fake driver: stands for the cloud's own hosts)"}
+
+
+def up(lab: Lab, arguments: argparse.Namespace) -> None:
+    """start a cloud with nova-nested, and test hosts that are not yet delegated"""
+    if not 0 <= arguments.hosts <= layout.MOST_HOSTS:
+        raise LabError(f"Ask for 0 to {layout.MOST_HOSTS} hosts.")
+    lifecycle.up(lab, Settings(arguments.hosts, arguments.nested))
+
+
+def down(lab: Lab, arguments: argparse.Namespace) -> None:
+    """stop everything, and keep only the logs and the cache"""
+    lifecycle.down(lab)
+
+
+def exec_(lab: Lab, arguments: argparse.Namespace) -> int:
+    """run a command in the lab, with a project's credentials"""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("OS_") and not name.lower().endswith("_proxy")
+    }
+    environment = {
+        **kept,
+        "PATH": f"{layout.PROGRAMS}:{os.environ.get('PATH', os.defpath)}",
+        "XDG_CACHE_HOME": str(lab.cache),
+        "OS_CLIENT_CONFIG_FILE": str(lab.etc / "clouds.yaml"),
+        "OS_CLOUD": arguments.project,
+    }
+    command = _command(arguments)
+    return namespaces.in_lab(lab, lambda: namespaces.become(command, environment))
+
+
+def on(lab: Lab, arguments: argparse.Namespace) -> int:
+    """run a command on a test host, whose agent starts serving once it is joined"""
+    _require(arguments.host, layout.host_names(Settings.load(lab).hosts))
+    command = _command(arguments)
+    return namespaces.in_lab(lab, lambda: machines.run_on(lab, arguments.host, command))
+
+
+def status(lab: Lab, arguments: argparse.Namespace) -> int:
+    """list the services and test hosts; exit 1 unless all run"""
+
+    def report() -> int:
+        running = {name: daemons.find(lab, name) for name in _names(lab)}
+        for name, process in running.items():
+            print(f"{name:18} {'running' if process else 'stopped'}{_ROLES.get(name, '')}")
+        return 0 if all(running.values()) else 1
+
+    return namespaces.in_lab(lab, report)
+
+
+def logs(lab: Lab, arguments: argparse.Namespace) -> None:
+    """show the end of the logs"""
+    known = sorted(file.stem for file in lab.logs.glob("*.log"))
+    if not known:
+        raise LabError("There are no logs yet. Run 'nova-nested-lab up'.")
+    for name in arguments.names or known:
+        _require(name, known)
+        lines = lab.log(name).read_text(errors="replace").splitlines()
+        print(f"==> {lab.log(name)} <==", *lines[max(len(lines) - arguments.lines, 0) :], sep="\n")
+
+
+def stop(lab: Lab, arguments: argparse.Namespace) -> int:
+    """stop a service, or cut a test host's power"""
+    name = _require(arguments.name, _names(lab))
+    if name.startswith("host-"):
+        return namespaces.in_lab(lab, lambda: machines.stop(lab, name))
+    return namespaces.in_lab(lab, lambda: daemons.stop(lab, name, arguments.kill))
+
+
+def start(lab: Lab, arguments: argparse.Namespace) -> int:
+    """start a stopped service or test host"""
+    name = _require(arguments.name, _names(lab))
+
+    def start_unless_running() -> None:
+        if daemons.find(lab, name):
+            return
+        if name.startswith("host-"):
+            machines.start(lab, name)
+        else:
+            daemons.start(lab, services.by_name(lab, Settings.load(lab))[name]).wait()
+
+    return namespaces.in_lab(lab, start_unless_running)
+
+
+def restart(lab: Lab, arguments: argparse.Namespace) -> int:
+    """stop a service or a test host, and start it again"""
+    return stop(lab, arguments) or start(lab, arguments)
+
+
+def demo(lab: Lab, arguments: argparse.Namespace) -> None:
+    """show the product at work, in a lab that is started and stopped unless one is up"""
+    from nova_nested.lab.demo import containers, layers, stage
+
+    is_ours = not namespaces.holder(lab)
+    if is_ours:
+        lifecycle.up(lab, Settings(hosts=2, nested=arguments.nested))
+    try:
+        settings = Settings.load(lab)
+        if settings.hosts < 2 or (arguments.nested and not settings.nested):
+            raise LabError("The running lab is too small for this. Run 'nova-nested-lab down'.")
+        (layers if arguments.nested else containers).play(stage.Stage(lab))
+    finally:
+        if is_ours and not arguments.keep:
+            lifecycle.down(lab)
+
+
+def _names(lab: Lab) -> list[str]:
+    settings = Settings.load(lab)
+    return [*services.by_name(lab, settings), *layout.host_names(settings.hosts)]
+
+
+def _require(name: str, known: list[str]) -> str:
+    if name not in known:
+        raise LabError(f"The lab has no {name}. Choose from: {', '.join(known)}.")
+    return name
+
+
+def _command(arguments: argparse.Namespace) -> list[str]:
+    words: list[str] = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not words:
+        raise LabError("Give a command after --.")
+    return words
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nova-nested-lab",
+        description="A real small cloud on this machine, in namespaces of its own. Its files are "
+        f"in ${layout.FOLDER_VARIABLE}, by default {layout.DEFAULT_FOLDER}.",
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    of: dict[Any, argparse.ArgumentParser] = {}
+    for command in (up, demo, exec_, on, status, logs, stop, start, restart, down):
+        of[command] = subparsers.add_parser(command.__name__.rstrip("_"), help=command.__doc__)
+        of[command].set_defaults(command=command)
+    of[up].add_argument("--hosts", type=int, default=2, help="how many test hosts (default: 2)")
+    of[up].add_argument("--nested", action="store_true", help="add Ironic and a VM image")
+    of[demo].add_argument(
+        "--nested", action="store_true", help="metal, a VM on it, a container in that"
+    )
+    of[demo].add_argument("--keep", action="store_true", help="leave the lab up")
+    of[exec_].add_argument("--as", dest="project", choices=layout.PROJECTS, default="owner")
+    of[on].add_argument("host", metavar="HOST")
+    for command in (exec_, on):
+        of[command].add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    of[logs].add_argument("names", nargs="*", metavar="NAME")
+    of[logs].add_argument("-n", "--lines", type=int, default=20)
+    for command in (stop, start, restart):
+        of[command].add_argument("name", metavar="NAME")
+    for command in (stop, restart):
+        of[command].add_argument("--kill", action="store_true", help="as a crash would")
+    return parser
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    if os.geteuid() != 0:
+        sys.exit("The lab makes namespaces and cgroups, so it needs root. Use sudo.")
+    try:
+        sys.exit(arguments.command(Lab.from_environment(), arguments))
+    except LabError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

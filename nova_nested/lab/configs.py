@@ -1,0 +1,268 @@
+"""The configuration of every service."""
+
+import grp
+import json
+import pwd
+import sys
+import urllib.parse
+from collections.abc import Mapping
+from pathlib import Path
+
+from nova_nested.lab import layout, settings
+from nova_nested.lab.layout import Lab
+
+Sections = Mapping[str, Mapping[str, object]]
+
+_STOCK = Path(sys.prefix, "etc")
+_GATEWAY_USER = "nobody"
+_FILTERS = (
+    # Nova's defaults, less ImagePropertiesFilter: the fake compute node is to take any image.
+    "ComputeFilter,ComputeCapabilitiesFilter,ServerGroupAntiAffinityFilter,"
+    "ServerGroupAffinityFilter,"
+    "NestedZoneFilter,NestedRuntimeFilter,NestedDepthFilter,NestedAntiAffinityFilter"
+)
+
+
+def database_url(lab: Lab, name: str) -> str:
+    path = urllib.parse.quote(str(lab.data / f"{name}.sqlite"))
+    return f"sqlite:///{path}?plugin=nested_lab_sqlite&timeout=60"
+
+
+def write_all(lab: Lab) -> None:
+    writer = _Writer(lab)
+    files = {
+        **writer.broker(),
+        **writer.clients(),
+        "api-paste.ini": _nova_paste(),
+        "glance-api-paste.ini": (_STOCK / "glance" / "glance-api-paste.ini").read_text(),
+        "vendordata.json": json.dumps({"operator_secret": writer.passwords["vendordata"]}),
+    }
+    for name, sections in {**writer.stock(), **writer.nova(), **writer.ours()}.items():
+        files[name] = _ini(sections)
+    for name, content in files.items():
+        (lab.etc / name).parent.mkdir(parents=True, exist_ok=True)
+        (lab.etc / name).write_text(content)
+
+
+class _Writer:
+    def __init__(self, lab: Lab) -> None:
+        self.lab = lab
+        self.passwords = settings.passwords(lab)
+        self.transport = f"rabbit://lab:{self.passwords['broker']}@127.0.0.1:{layout.BROKER_PORT}/"
+        self.user = {"auth_type": "password", **self._credentials("service", "service")}
+        self.client = {**self.user, "region_name": layout.REGION}
+        self.base: Sections = {
+            "keystone_authtoken": {**self.user, "www_authenticate_uri": layout.url("identity")},
+            "oslo_concurrency": {"lock_path": lab.run / "locks"},
+        }
+
+    def broker(self) -> dict[str, str]:
+        return {
+            "rabbitmq.plugins": "[].\n",
+            "rabbitmq.conf": f"listeners.tcp.1 = 127.0.0.1:{layout.BROKER_PORT}\n"
+            "distribution.listener.interface = 127.0.0.1\n"
+            f"default_user = lab\ndefault_pass = {self.passwords['broker']}\n",
+        }
+
+    def clients(self) -> dict[str, str]:
+        clouds = {
+            name: {"auth": self._credentials(name, name), "region_name": layout.REGION}
+            for name in layout.PROJECTS
+        }
+        return {"clouds.yaml": json.dumps({"clouds": clouds}, indent=2)}
+
+    def stock(self) -> dict[str, Sections]:
+        lab = self.lab
+        return {
+            "keystone.conf": {
+                "database": self._database("keystone"),
+                "cache": {"enabled": True, "backend": "oslo_cache.dict"},
+                "identity": {"password_hash_rounds": 4},
+                "token": {"expiration": 86400},
+                **{
+                    section: {"key_repository": lab.data / "keys"}
+                    for section in ("fernet_tokens", "fernet_receipts")
+                },
+                "credential": {"key_repository": lab.data / "credential-keys"},
+            },
+            "placement.conf": {**self.base, "placement_database": self._database("placement")},
+            "glance-api.conf": {
+                **self.base,
+                "DEFAULT": {"enabled_backends": "file:file", "enabled_import_methods": "[]"},
+                "database": self._database("glance"),
+                "glance_store": {"default_backend": "file"},
+                "file": {"filesystem_store_datadir": lab.run / "glance" / "images"},
+                **{
+                    f"os_glance_{use}_store": {"filesystem_store_datadir": lab.run / "glance" / use}
+                    for use in ("staging", "tasks")
+                },
+                # The tests upload broken images, to see what becomes of them further on.
+                "image_format": {"require_image_format_match": False},
+                "paste_deploy": {
+                    "flavor": "keystone",
+                    "config_file": lab.etc / "glance-api-paste.ini",
+                },
+            },
+            "neutron.conf": {
+                **self.base,
+                "DEFAULT": {
+                    "core_plugin": "ml2",
+                    "api_paste_config": _STOCK / "neutron" / "api-paste.ini",
+                    "transport_url": self.transport,
+                    "state_path": lab.run,
+                    "dhcp_agent_notification": False,
+                    "notify_nova_on_port_status_changes": False,
+                    "notify_nova_on_port_data_changes": False,
+                    "rpc_workers": 0,
+                },
+                "database": self._database("neutron"),
+                "quotas": {"quota_driver": "neutron.db.quota.driver_null.DbQuotaDriverNull"},
+            },
+            "plugins/ml2/ml2_conf.ini": {
+                "ml2": {
+                    "type_drivers": "flat,local",
+                    "project_network_types": "local",
+                    "mechanism_drivers": "nested,nested_lab_fake",
+                    "extension_drivers": "port_security",
+                },
+                "ml2_nested": {"physical_networks": layout.PHYSICAL_NETWORK},
+            },
+            "ironic.conf": {
+                **self.base,
+                "DEFAULT": {
+                    "enabled_hardware_types": "fake-hardware",
+                    **{
+                        f"enabled_{interface}_interfaces": "fake"
+                        for interface in ("boot", "deploy", "management", "power")
+                    },
+                    "enabled_network_interfaces": "noop",
+                    "rpc_transport": "none",
+                    "my_ip": "127.0.0.1",
+                    "state_path": lab.run,
+                },
+                "api": {"host_ip": "127.0.0.1", "api_workers": 1},
+                "conductor": {"automated_clean": False},
+                "database": self._database("ironic"),
+                "dhcp": {"dhcp_provider": "none"},
+                "glance": self.client,
+                "nova": {"send_power_notifications": False},
+                "service_catalog": self.client,
+            },
+        }
+
+    def nova(self) -> dict[str, Sections]:
+        lab = self.lab
+        compute: Sections = {
+            **self.base,
+            "DEFAULT": {
+                "transport_url": self.transport,
+                "my_ip": "127.0.0.1",
+                "state_path": lab.run,
+                "instances_path": lab.run,
+                "reserved_host_memory_mb": 0,
+            },
+            "api": {"vendordata_jsonfile_path": lab.etc / "vendordata.json"},
+            "neutron": self.client,
+            "placement": self.client,
+            "service_user": {**self.user, "send_service_user_token": True},
+            "vnc": {"enabled": False},
+        }
+        system_reader = {k: v for k, v in self.user.items() if not k.startswith("project")}
+        return {
+            "nova-cpu.conf": compute,
+            "nova.conf": {
+                **compute,
+                "api_database": self._database("nova-api"),
+                "database": self._database("nova-cell0"),
+                "conductor": {"workers": 1},
+                "scheduler": {"workers": 1},
+                "filter_scheduler": {
+                    "available_filters": [
+                        "nova.scheduler.filters.all_filters",
+                        "nova_nested.scheduler.all_filters",
+                    ],
+                    "enabled_filters": _FILTERS,
+                    "weight_classes": "nova.scheduler.weights.all_weighers,"
+                    "nova_nested.scheduler.all_weighers",
+                },
+                "quota": {"driver": "nova.quota.UnifiedLimitsDriver"},
+                "oslo_limit": {
+                    **system_reader,
+                    "system_scope": "all",
+                    "endpoint_service_type": "compute",
+                    "endpoint_region_name": layout.REGION,
+                },
+                "wsgi": {"api_paste_config": lab.etc / "api-paste.ini"},
+            },
+            f"{layout.FAKE_COMPUTE}.conf": {
+                "DEFAULT": {"host": layout.FAKE_COMPUTE, "compute_driver": "fake.MediumFakeDriver"},
+            },
+            f"{layout.METAL_COMPUTE}.conf": {
+                "DEFAULT": {
+                    "host": layout.METAL_COMPUTE,
+                    "compute_driver": "ironic.IronicDriver",
+                    "update_resources_interval": 10,
+                    "periodic_fuzzy_delay": 0,
+                },
+                "ironic": {**self.client, "api_retry_interval": 1},
+            },
+        }
+
+    def ours(self) -> dict[str, Sections]:
+        pki = self.lab.data / "pki"
+        group = grp.getgrgid(pwd.getpwnam(_GATEWAY_USER).pw_gid).gr_name
+        return {
+            "nova-nested.conf": {
+                **self.base,
+                "DEFAULT": {"transport_url": self.transport},
+                "api": {"workers": 1},
+                "compute": {
+                    "nova_config_files": self.lab.etc / "nova-cpu.conf",
+                    "socket_group": group,
+                },
+                "controller": {"resync_interval": 5},
+                "database": self._database("nova-nested"),
+                "join": {"gateway_url": f"wss://{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"},
+                "pki": {"authority_file": pki / "ca.crt", "authority_key_file": pki / "ca.key"},
+                "service_auth": self.client,
+            },
+            "gateway.conf": {
+                "gateway": {
+                    "bind_host": layout.GATEWAY_ADDRESS,
+                    "bind_port": layout.GATEWAY_PORT,
+                    "certificate_file": pki / "gateway.pem",
+                    "authority_file": pki / "ca.crt",
+                    "user": _GATEWAY_USER,
+                },
+            },
+        }
+
+    def _credentials(self, user: str, project: str) -> dict[str, str]:
+        return {
+            "auth_url": f"{layout.url('identity')}/v3",
+            "username": user,
+            "password": self.passwords[user],
+            "project_name": project,
+            "user_domain_id": "default",
+            "project_domain_id": "default",
+        }
+
+    def _database(self, name: str) -> dict[str, str]:
+        return {"connection": database_url(self.lab, name)}
+
+
+def _nova_paste() -> str:
+    stock = (_STOCK / "nova" / "api-paste.ini").read_text()
+    piped = stock.replace(" osapi_compute_app_v21\n", " nested osapi_compute_app_v21\n")
+    return f"{piped}\n[filter:nested]\nuse = egg:nova-nested#nova\n"
+
+
+def _ini(sections: Sections) -> str:
+    lines = []
+    for section, options in sections.items():
+        lines.append(f"[{section}]")
+        for name, value in options.items():
+            lines += [
+                f"{name} = {each}" for each in (value if isinstance(value, list) else [value])
+            ]
+    return "\n".join(lines) + "\n"

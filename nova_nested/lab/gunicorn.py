@@ -1,0 +1,16 @@
+"""gunicorn's settings for the stock APIs."""
+
+import sys
+
+worker_class = "gthread"
+threads = 16
+timeout = 300
+graceful_timeout = 5
+# A connection closed for idling races with its next request.
+keepalive = 0
+control_socket_disable = True
+
+
+def post_fork(server: object, worker: object) -> None:
+    """The services would parse gunicorn's arguments as their own."""
+    del sys.argv[1:]

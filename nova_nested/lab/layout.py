@@ -1,0 +1,99 @@
+"""Where everything in a lab is: its files, addresses and ports."""
+
+import dataclasses
+import os
+import sys
+from pathlib import Path
+from typing import Self
+
+FOLDER_VARIABLE = "NOVA_NESTED_LAB"
+DEFAULT_FOLDER = "/var/lib/nova-nested-lab"
+PROGRAMS = Path(sys.executable).parent
+GUEST_FILES = Path(__file__).parent / "guest"
+
+PORTS = {
+    "identity": 5000,
+    "placement": 8778,
+    "image": 9292,
+    "network": 9696,
+    "compute": 8774,
+    "baremetal": 6385,
+    "nested-compute": 8790,
+}
+BROKER_PORT = 5672
+REGION = "RegionOne"
+PROJECTS = ("owner", "other", "admin")
+
+# Both networks are from the ranges for documentation, and exist only in the lab's namespaces.
+UPLINK_PREFIX = "192.0.2"
+DATA_PREFIX = "198.51.100"
+GATEWAY_ADDRESS, GATEWAY_PORT = f"{UPLINK_PREFIX}.1", 8791
+PHYSICAL_NETWORK = "provider"
+MOST_HOSTS = 50
+
+FAKE_COMPUTE = "fake-compute"
+METAL_COMPUTE = "ironic-compute"
+
+
+class LabError(Exception):
+    """The text says what failed, why, and what to do."""
+
+
+def url(service_type: str) -> str:
+    return f"http://127.0.0.1:{PORTS[service_type]}"
+
+
+def host_names(count: int) -> list[str]:
+    return [f"host-{number}" for number in range(1, count + 1)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Lab:
+    folder: Path
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        return cls(Path(os.environ.get(FOLDER_VARIABLE) or DEFAULT_FOLDER).resolve())
+
+    @property
+    def cache(self) -> Path:
+        """Kept from one run to the next."""
+        return self.folder / "cache"
+
+    @property
+    def logs(self) -> Path:
+        """Kept until the next `up`."""
+        return self.folder / "logs"
+
+    @property
+    def run(self) -> Path:
+        """Removed by `down`."""
+        return self.folder / "run"
+
+    @property
+    def etc(self) -> Path:
+        return self.run / "etc"
+
+    @property
+    def data(self) -> Path:
+        return self.run / "data"
+
+    @property
+    def pids(self) -> Path:
+        return self.run / "pids"
+
+    def machine(self, name: str) -> Path:
+        return self.run / "hosts" / name
+
+    def log(self, name: str) -> Path:
+        return self.logs / f"{name}.log"
+
+    def environment(self) -> dict[str, str]:
+        """For the lab's own processes: nothing of the caller's clouds, proxies or home."""
+        return {
+            "PATH": f"{PROGRAMS}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+            "HOME": str(self.run),
+            "XDG_CACHE_HOME": str(self.cache),
+            "LANG": "C.UTF-8",
+            "PYTHONUNBUFFERED": "1",
+        }

@@ -1,0 +1,130 @@
+"""Bringing the lab up, and taking it down without a trace."""
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from nova_nested.lab import (
+    configs,
+    container_image,
+    daemons,
+    databases,
+    layout,
+    machines,
+    namespaces,
+    services,
+    vm_image,
+)
+from nova_nested.lab.cgroups import Cgroup
+from nova_nested.lab.layout import Lab, LabError
+from nova_nested.lab.settings import Settings
+
+_MARKER = "nova-nested-lab"
+
+
+def up(lab: Lab, settings: Settings) -> None:
+    started = time.monotonic()
+    with _claimed(lab):
+        if namespaces.holder(lab):
+            raise LabError("The lab is already up. Run 'nova-nested-lab down' first.")
+        down(lab)
+        shutil.rmtree(lab.logs, ignore_errors=True)
+        try:
+            _build(lab, settings)
+        except BaseException:
+            down(lab)
+            raise
+    hosts = ", ".join(layout.host_names(settings.hosts)) or "none"
+    print(f"The lab is up after {time.monotonic() - started:.0f} s. Test hosts: {hosts}.")
+
+
+def down(lab: Lab) -> None:
+    """Mounts, interfaces and loop devices are in namespaces, which end with their processes."""
+    Cgroup.of(lab).destroy()
+    if (lab.folder / _MARKER).exists() and lab.run.exists():
+        shutil.rmtree(lab.run)
+
+
+@contextlib.contextmanager
+def _claimed(lab: Lab) -> Iterator[None]:
+    """Never take over a folder with something else in it: `down` deletes."""
+    if not re.fullmatch(r"[\w./+@=~-]+", str(lab.folder), re.ASCII):
+        raise LabError(
+            f"The services cannot all be told the path {lab.folder}. Set {layout.FOLDER_VARIABLE} "
+            "to one of plain letters, digits and . / + @ = ~ _ -"
+        )
+    lab.folder.mkdir(parents=True, exist_ok=True)
+    marker = lab.folder / _MARKER
+    if not marker.exists() and any(lab.folder.iterdir()):
+        raise LabError(f"{lab.folder} is in use. Set {layout.FOLDER_VARIABLE} to an empty folder.")
+    lab.folder.chmod(0o700)
+    with marker.open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise LabError(
+                "The lab is on its way up. Wait, or run 'nova-nested-lab down'."
+            ) from None
+        yield
+
+
+def _build(lab: Lab, settings: Settings) -> None:
+    os.umask(0o022)
+    for folder in (lab.cache, lab.logs, lab.etc, lab.pids):
+        folder.mkdir(parents=True, exist_ok=True)
+    settings.save(lab)
+    configs.write_all(lab)
+    images = {"busybox": container_image.build(lab)}
+    images |= vm_image.build(lab) if settings.nested else {}
+
+    cgroup = Cgroup.of(lab)
+    cgroup.record(lab)
+    cgroup.create()
+    (cgroup / "services").create()
+    namespaces.create(
+        "lab-init",
+        [layout.UPLINK_PREFIX, layout.DATA_PREFIX],
+        cgroup / "services",
+        lab.log("lab"),
+        lab.environment(),
+    ).remember(namespaces.holder_file(lab))
+    if namespaces.in_lab(lab, lambda: _start_cloud(lab, settings, images)):
+        raise LabError(f"The lab did not come up. Its logs are in {lab.logs}.")
+
+
+def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
+    os.environ.clear()
+    os.environ.update(lab.environment())
+    from nova_nested.lab import seed
+
+    def start(wanted: Iterable[daemons.Daemon]) -> list[daemons.Starting]:
+        return [daemons.start(lab, daemon) for daemon in wanted]
+
+    def wait(starting: Iterable[daemons.Starting]) -> None:
+        for each in starting:
+            each.wait()
+
+    print("Making the databases", flush=True)
+    broker = start(services.broker(lab))
+    databases.create(lab)
+    print("Starting the APIs", flush=True)
+    keystone, *others = start(services.apis(lab, settings))
+    wait([*broker, keystone])
+    seed.identities(lab, settings.nested)
+    wait(others)
+    print("Starting Nova and nova-nested", flush=True)
+    control_plane = start(services.control_plane(lab))
+    seed.resources(lab, images, settings.nested)
+    if settings.nested:
+        seed.bare_metal_node(lab)
+    wait(control_plane)
+    computes = start(services.computes(lab, settings))
+    for name in layout.host_names(settings.hosts):
+        machines.start(lab, name)
+    wait(computes)
+    seed.map_computes(lab, settings.nested)

@@ -1,0 +1,173 @@
+"""What the lab's cloud starts with: projects, the catalog, flavors, a network, images, a node."""
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import openstack
+
+from nova_nested.client import proxy
+from nova_nested.lab import layout, programs, settings
+from nova_nested.lab.layout import Lab, LabError
+
+_SERVICE_NAMES = {
+    "placement": "placement",
+    "image": "glance",
+    "network": "neutron",
+    "compute": "nova",
+    "baremetal": "ironic",
+    "nested-compute": "nova-nested",
+}
+_LIMITS = {
+    "servers": 1000,
+    "class:VCPU": 1000,
+    "class:MEMORY_MB": 1_000_000,
+    "class:DISK_GB": 100_000,
+    "server_groups": 100,
+    "server_group_members": 100,
+    "server_key_pairs": 100,
+    "server_metadata_items": 128,
+    "server_injected_files": 5,
+    "server_injected_file_content_bytes": 10240,
+    "server_injected_file_path_bytes": 255,
+}
+# vCPUs, MiB and GiB. "huge" fills the fake compute node.
+_FLAVORS = {"tiny": (1, 128, 1), "small": (1, 768, 4), "huge": (1, 8192, 1), "metal": (1, 1, 1)}
+_NODE_SIZE = {"cpus": 2, "memory_mb": 4096, "local_gb": 40, "cpu_arch": "x86_64"}
+_WAIT_SECONDS = 120
+
+
+def connect(lab: Lab, project: str) -> Any:
+    cloud = json.loads((lab.etc / "clouds.yaml").read_text())["clouds"][project]
+    connection = openstack.connect(load_yaml_config=False, load_envvars=False, **cloud)
+    proxy.register(connection)
+    return connection
+
+
+def identities(lab: Lab, nested: bool) -> None:
+    keystone = connect(lab, "admin").identity
+    roles = {role.name: role for role in keystone.roles()}
+    for name, granted in (
+        ("owner", ["member"]),
+        ("other", ["member"]),
+        ("service", ["admin", "service"]),
+    ):
+        project = keystone.create_project(name=name, domain_id="default")
+        user = keystone.create_user(
+            name=name, domain_id="default", password=settings.passwords(lab)[name]
+        )
+        for role in granted:
+            keystone.assign_project_role_to_user(project, user, roles[role])
+        if name == "service":
+            keystone.assign_system_role_to_user(user, roles["reader"], "all")
+    for service_type, name in _SERVICE_NAMES.items():
+        if service_type == "baremetal" and not nested:
+            continue
+        service = keystone.create_service(name=name, type=service_type)
+        url = layout.url(service_type) + ("/v2.1" if service_type == "compute" else "")
+        for interface in ("public", "internal"):
+            keystone.create_endpoint(
+                service_id=service.id, interface=interface, url=url, region_id=layout.REGION
+            )
+        for resource, limit in _LIMITS.items() if service_type == "compute" else ():
+            keystone.create_registered_limit(
+                service_id=service.id,
+                region_id=layout.REGION,
+                resource_name=resource,
+                default_limit=limit,
+            )
+
+
+def resources(lab: Lab, images: dict[str, Path], nested: bool) -> None:
+    cloud = connect(lab, "admin")
+    for name, (vcpus, memory, disk) in _FLAVORS.items():
+        if name != "metal" or nested:
+            cloud.compute.create_flavor(name=name, vcpus=vcpus, ram=memory, disk=disk)
+    network = cloud.network.create_network(
+        name="lab",
+        is_shared=True,
+        # Delegated hosts do not enforce security groups on a bridge, so the network claims none.
+        is_port_security_enabled=False,
+        provider_network_type="flat",
+        provider_physical_network=layout.PHYSICAL_NETWORK,
+    )
+    cloud.network.create_subnet(
+        name="lab",
+        network_id=network.id,
+        ip_version=4,
+        cidr=f"{layout.DATA_PREFIX}.0/24",
+        is_dhcp_enabled=False,
+    )
+    upload(cloud, "busybox", images["busybox"], "raw", hw_vm_mode="exe")
+    if nested:
+        upload(
+            cloud,
+            "debian-vm",
+            images["disk"],
+            "qcow2",
+            kernel_id=upload(cloud, "debian-vm-kernel", images["kernel"], "aki"),
+            ramdisk_id=upload(cloud, "debian-vm-ramdisk", images["ramdisk"], "ari"),
+            hw_architecture="x86_64",
+            os_command_line="rw quiet",
+        )
+
+
+def upload(cloud: Any, name: str, file: Path, disk_format: str, **properties: str) -> str:
+    fields = {"name": name, "disk_format": disk_format, "container_format": "bare"}
+    image = cloud.image.post(
+        "/images", json={**fields, "visibility": "public", **properties}, raise_exc=True
+    ).json()
+    with file.open("rb") as data:
+        cloud.image.put(
+            f"/images/{image['id']}/file",
+            data=data,
+            headers={"Content-Type": "application/octet-stream"},
+            raise_exc=True,
+        )
+    return str(image["id"])
+
+
+def bare_metal_node(lab: Lab) -> None:
+    """Ironic's fake hardware deploys nothing: a test host plays the machine."""
+    cloud = connect(lab, "admin")
+    _until("Ironic's conductor", lambda: list(cloud.baremetal.drivers()))
+    node = cloud.baremetal.create_node(
+        name="metal-1", driver="fake-hardware", resource_class="metal", properties=_NODE_SIZE
+    )
+    for verb, state in (("manage", "manageable"), ("provide", "available")):
+        cloud.baremetal.set_node_provision_state(node, verb)
+        _until(f"a {state} node", lambda s=state: _is_idle_in(cloud, node.id, s))  # type: ignore[misc]
+    cloud.baremetal.set_node_power_state(node, "power off", wait=True)
+    specs = {f"resources:{name}": "0" for name in ("VCPU", "MEMORY_MB", "DISK_GB")}
+    cloud.compute.create_flavor_extra_specs(
+        cloud.compute.find_flavor("metal"), {**specs, "resources:CUSTOM_METAL": "1"}
+    )
+
+
+def map_computes(lab: Lab, nested: bool) -> None:
+    cloud = connect(lab, "admin")
+    for wanted in ["VCPU:1", *(["CUSTOM_METAL:1"] if nested else [])]:
+        _until(f"a compute node with {wanted}", lambda w=wanted: _is_offered(cloud, w))  # type: ignore[misc]
+    programs.run(
+        lab, "nova-manage", "--config-file", lab.etc / "nova.conf", "cell_v2", "discover_hosts"
+    )
+
+
+def _is_idle_in(cloud: Any, node_id: str, state: str) -> bool:
+    node = cloud.baremetal.get_node(node_id)
+    return bool(node.provision_state == state and not node.reservation)
+
+
+def _is_offered(cloud: Any, resources: str) -> bool:
+    answer = cloud.placement.get(f"/resource_providers?resources={resources}", microversion="1.4")
+    return bool(answer.ok and answer.json()["resource_providers"])
+
+
+def _until(what: str, check: Callable[[], object]) -> None:
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while not check():
+        if time.monotonic() > deadline:
+            raise LabError(f"Gave up waiting for {what}. See 'nova-nested-lab logs'.")
+        time.sleep(0.25)

@@ -1,0 +1,82 @@
+"""Every service of the lab."""
+
+from nova_nested.lab import layout
+from nova_nested.lab.daemons import Daemon
+from nova_nested.lab.layout import Lab
+from nova_nested.lab.settings import Settings
+
+_RABBITMQ = "/usr/lib/rabbitmq/bin/rabbitmq-server"
+
+
+def broker(lab: Lab) -> list[Daemon]:
+    folder = lab.run / "rabbitmq"
+    environment = {
+        "ERL_EPMD_ADDRESS": "127.0.0.1",
+        "RABBITMQ_CONF_ENV_FILE": "/dev/null",
+        "RABBITMQ_CONFIG_FILE": str(lab.etc / "rabbitmq.conf"),
+        "RABBITMQ_ENABLED_PLUGINS_FILE": str(lab.etc / "rabbitmq.plugins"),
+        "RABBITMQ_LOG_BASE": str(folder),
+        "RABBITMQ_LOGS": "-",
+        "RABBITMQ_MNESIA_BASE": str(folder),
+        "RABBITMQ_NODENAME": "rabbit@localhost",
+        # Erlang otherwise spins while it waits for work.
+        "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+sbwt none +sbwtdcpu none +sbwtdio none",
+    }
+    return [Daemon("rabbitmq", [_RABBITMQ], "Server startup complete", environment)]
+
+
+def apis(lab: Lab, settings: Settings) -> list[Daemon]:
+    """These start without one another."""
+
+    def wsgi(name: str, service_type: str, module: str) -> Daemon:
+        port = layout.PORTS[service_type]
+        command = ["gunicorn", "-c", "python:nova_nested.lab.gunicorn", "-b", f"127.0.0.1:{port}"]
+        folder = {f"OS_{module.partition('.')[0].upper()}_CONFIG_DIR": str(lab.etc)}
+        return Daemon(name, [*command, module], port, folder)
+
+    found = [
+        wsgi("keystone", "identity", "keystone.wsgi.api"),
+        wsgi("placement", "placement", "placement.wsgi.api"),
+        wsgi("glance", "image", "glance.wsgi.api"),
+        wsgi("neutron", "network", "neutron.wsgi.api"),
+        wsgi("nova-api", "compute", "nova.wsgi.osapi_compute"),
+        _ours(lab, "api", layout.PORTS["nested-compute"]),
+        _ours(lab, "gateway", "is listening", "gateway.conf"),
+    ]
+    if settings.nested:
+        command = ["ironic", "--config-file", lab.etc / "ironic.conf"]
+        found.append(Daemon("ironic", command, layout.PORTS["baremetal"]))
+    return found
+
+
+def control_plane(lab: Lab) -> list[Daemon]:
+    """These need the catalog."""
+    return [
+        _nova(lab, "nova-conductor", "conductor", "nova.conf"),
+        _nova(lab, "nova-scheduler", "scheduler", "nova.conf"),
+        _ours(lab, "controller", "is running"),
+    ]
+
+
+def computes(lab: Lab, settings: Settings) -> list[Daemon]:
+    """These need the conductor."""
+    hosts = [layout.FAKE_COMPUTE, *([layout.METAL_COMPUTE] if settings.nested else [])]
+    return [
+        *(_nova(lab, host, "compute", "nova-cpu.conf", f"{host}.conf") for host in hosts),
+        _ours(lab, "compute", "is listening"),
+    ]
+
+
+def by_name(lab: Lab, settings: Settings) -> dict[str, Daemon]:
+    every = [*broker(lab), *apis(lab, settings), *control_plane(lab), *computes(lab, settings)]
+    return {daemon.name: daemon for daemon in every}
+
+
+def _nova(lab: Lab, name: str, kind: str, *files: str) -> Daemon:
+    command = [f"nova-{kind}", *(f"--config-file={lab.etc / file}" for file in files)]
+    threads = {"OS_NOVA_DISABLE_EVENTLET_PATCHING": "true"}
+    return Daemon(name, command, f"Starting {kind} node", threads)
+
+
+def _ours(lab: Lab, part: str, ready: int | str, file: str = "nova-nested.conf") -> Daemon:
+    return Daemon(f"nested-{part}", [f"nova-nested-{part}", "--config-file", lab.etc / file], ready)

@@ -1,0 +1,36 @@
+"""How a lab was asked to be."""
+
+import dataclasses
+import json
+import secrets
+from typing import Self
+
+from nova_nested import files
+from nova_nested.lab.layout import Lab, LabError
+
+_SECRETS = ("admin", "owner", "other", "service", "broker", "vendordata")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    hosts: int
+    # Adds Ironic, a bare-metal node and the VM image.
+    nested: bool
+
+    def save(self, lab: Lab) -> None:
+        files.write_atomically(lab.run / "settings.json", json.dumps(dataclasses.asdict(self)))
+
+    @classmethod
+    def load(cls, lab: Lab) -> Self:
+        try:
+            return cls(**json.loads((lab.run / "settings.json").read_text()))
+        except FileNotFoundError:
+            raise LabError("The lab is not up. Run 'nova-nested-lab up'.") from None
+
+
+def passwords(lab: Lab) -> dict[str, str]:
+    """Made once for a folder, since the cached databases hold them."""
+    file = lab.cache / "passwords.json"
+    if not file.exists():
+        files.write_atomically(file, json.dumps({each: secrets.token_hex(12) for each in _SECRETS}))
+    return dict(json.loads(file.read_text()))

@@ -1,0 +1,161 @@
+"""The VM image: Debian's kernel and packages, with the agent from this installation."""
+
+import hashlib
+import importlib.metadata
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import nova_nested
+from nova_nested.lab import layout, programs
+from nova_nested.lab.layout import Lab, LabError
+
+_PACKAGES = (
+    *("linux-image-cloud-amd64", "kmod", "busybox-static", "base-files", "dash", "coreutils"),
+    *("sed", "python3", "crun", "e2fsprogs", "gzip", "iproute2", "mount", "tar", "util-linux"),
+)
+_DISK_DRIVERS = ("virtio_pci", "virtio_blk", "ext4")
+_AGENT_PARTS = ("__init__.py", "files.py", "agent", "protocol")
+_SITE = "usr/lib/python3/dist-packages"
+_FILES = {
+    "etc/inittab": "::sysinit:/bin/sh /etc/boot\n::shutdown:/usr/bin/mount -o remount,ro /\n",
+    "etc/acpi/PWRF/00000080": "#!/bin/sh\necho 'init: shutting down' >/dev/console\nbusybox poweroff\n",
+    "etc/passwd": "root:x:0:0:root:/root:/bin/sh\n",
+    "usr/local/bin/nova-nested-agent": '#!/bin/sh\nexec python3 -m nova_nested.agent "$@"\n',
+}
+
+
+def build(lab: Lab) -> dict[str, Path]:
+    """Needs the network for the first build, so it runs outside the lab's namespaces."""
+    if not shutil.which("apt-get") or os.uname().machine != "x86_64":
+        raise LabError("The VM image is made of Debian's packages for x86_64. Use such a machine.")
+    base = _cached(lab, "vm-base", repr((_PACKAGES, _agent_requirements())).encode(), _make_base)
+    source = Path(nova_nested.__file__).parent
+    inputs = [Path(__file__), *layout.GUEST_FILES.glob("vm-*"), *_python_files(source)]
+    recipe = bytes(base) + b"".join(file.read_bytes() for file in sorted(inputs))
+    made = _cached(lab, "vm-image", recipe, lambda lab, folder: _make_image(lab, base, folder))
+    return {part: made / part for part in ("disk", "kernel", "ramdisk")}
+
+
+def _cached(lab: Lab, name: str, recipe: bytes, make: Callable[[Lab, Path], None]) -> Path:
+    folder = lab.cache / f"{name}-{hashlib.sha256(recipe).hexdigest()[:12]}"
+    if not folder.exists():
+        print(f"Building {name}, which is then cached")
+        for stale in lab.cache.glob(f"{name}-*"):
+            shutil.rmtree(stale)
+        draft = lab.cache / f"{name}-draft"
+        draft.mkdir()
+        make(lab, draft)
+        draft.rename(folder)
+    return folder
+
+
+def _make_base(lab: Lab, root: Path) -> None:
+    """Unpack the packages without running their scripts, which the guest does not need."""
+    debs = lab.run / "debs"
+    (debs / "partial").mkdir(parents=True)
+    outside = {**os.environ, "PATH": lab.environment()["PATH"]}
+    options = [f"Dir::Cache={debs}", "Dir::Cache::archives=.", "Dir::State::status=/dev/null"]
+    programs.run(
+        lab,
+        *("apt-get", "install", "--yes", "--download-only", "--no-install-recommends"),
+        *(f"--option={each}" for each in (*options, "APT::Sandbox::User=root")),
+        *_PACKAGES,
+        environment=outside,
+    )
+    for name in ("bin", "sbin", "lib", "lib64"):
+        (root / "usr" / name).mkdir(parents=True)
+        (root / name).symlink_to(f"usr/{name}")
+    unpack = 'dpkg-deb --fsys-tarfile "$1" | tar -x --keep-directory-symlink -C "$2"'
+    for package in debs.glob("*.deb"):
+        programs.run(lab, "sh", "-c", unpack, "sh", package, root)
+    shutil.rmtree(debs)
+    for unneeded in ("doc", "info", "locale", "man", "perl", "perl5"):
+        shutil.rmtree(root / "usr/share" / unneeded, ignore_errors=True)
+
+    version = (root / "usr/bin/python3").readlink().name.removeprefix("python")
+    programs.run(
+        lab,
+        *(sys.executable, "-m", "pip", "install", "--no-compile", "--only-binary=:all:"),
+        *("--no-cache-dir", "--python-version", version, "--target", root / _SITE),
+        *_agent_requirements(),
+        environment=outside,
+    )
+    programs.run(lab, "chroot", root, "depmod", _kernel_release(root))
+    _compile(lab, root, f"/usr/lib/python{version}", f"/{_SITE}")
+
+
+def _make_image(lab: Lab, base: Path, folder: Path) -> None:
+    root = folder / "root"
+    programs.run(lab, "cp", "--archive", "--link", base, root)
+    source = Path(nova_nested.__file__).parent
+    for file in _python_files(source):
+        _put(root / _SITE / "nova_nested" / file.relative_to(source), file.read_text())
+    distribution = importlib.metadata.distribution("nova-nested")
+    record = root / _SITE / f"nova_nested-{distribution.version}.dist-info"
+    _put(record / "METADATA", f"Name: nova-nested\nVersion: {distribution.version}\n")
+    _put(record / "entry_points.txt", distribution.read_text("entry_points.txt") or "")
+    _compile(lab, root, f"/{_SITE}/nova_nested")
+    for name, content in _FILES.items():
+        _put(root / name, content)
+    _put(root / "etc/boot", (layout.GUEST_FILES / "vm-init").read_text())
+    (root / "usr/sbin/init").unlink(missing_ok=True)
+    (root / "usr/sbin/init").symlink_to("../bin/busybox")
+
+    release = _kernel_release(root)
+    (root / "boot" / f"vmlinuz-{release}").rename(folder / "kernel")
+    _make_ramdisk(lab, root, release, folder / "ramdisk")
+    programs.run(lab, "mkfs.ext4", "-q", "-b", "4096", "-d", root, folder / "raw", "1G")
+    programs.run(
+        lab, "qemu-img", "convert", "-f", "raw", "-O", "qcow2", folder / "raw", folder / "disk"
+    )
+    (folder / "raw").unlink()
+    shutil.rmtree(root)
+
+
+def _make_ramdisk(lab: Lab, root: Path, release: str, ramdisk: Path) -> None:
+    tree = root.with_name("initramfs")
+    for name in ("bin", "dev", "modules", "root"):
+        (tree / name).mkdir(parents=True)
+    shutil.copy(root / "usr/bin/busybox", tree / "bin")
+    _put(tree / "init", (layout.GUEST_FILES / "vm-initramfs-init").read_text())
+    needed = programs.run(
+        lab, "chroot", root, "modprobe", "-S", release, "--show-depends", "--all", *_DISK_DRIVERS
+    )
+    modules = dict.fromkeys(re.findall(r"^insmod /(\S+)", needed, re.MULTILINE))
+    for module in modules:
+        shutil.copy(root / module, tree / "modules")
+    _put(tree / "modules/order", "".join(f"/modules/{Path(each).name}\n" for each in modules))
+    pack = 'find . | busybox cpio -o -H newc >"$1"'
+    programs.run(lab, "sh", "-c", pack, "sh", ramdisk, folder=tree)
+    shutil.rmtree(tree)
+
+
+def _python_files(source: Path) -> Iterable[Path]:
+    for part in _AGENT_PARTS:
+        yield from [source / part] if part.endswith(".py") else (source / part).rglob("*.py")
+
+
+def _agent_requirements() -> list[str]:
+    declared = (each.partition(";") for each in importlib.metadata.requires("nova-nested") or [])
+    return [requirement for requirement, _, marker in declared if '"agent"' in marker]
+
+
+def _kernel_release(root: Path) -> str:
+    return next((root / "usr/lib/modules").iterdir()).name
+
+
+def _compile(lab: Lab, root: Path, *folders: str) -> None:
+    """An emulated guest would take minutes to do it."""
+    programs.run(lab, "chroot", root, "python3", "-m", "compileall", "-q", *folders)
+
+
+def _put(path: Path, content: str) -> None:
+    """Replaces, since the file may be a hard link into the cached base."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.write_text(content)
+    path.chmod(0o755 if content.startswith("#!") else 0o644)

@@ -1,0 +1,18 @@
+"""Following a host down through its parents to the metal."""
+
+from collections.abc import Callable
+
+from nova_nested import marks, names
+from nova_nested.db import records
+
+
+def trace(host: records.Host, find: Callable[[str], records.Host | None]) -> marks.Lineage:
+    parents: list[str] = []
+    machine = names.service_name(host.id)
+    layer: records.Host | None = host
+    while layer and layer.parent_id and layer.parent and len(parents) < marks.DEEPEST:
+        parents.append(layer.parent_id)
+        machine = layer.parent.stands_on
+        below_id = names.host_id_of(machine)
+        layer = find(below_id) if below_id else None
+    return marks.Lineage(marks.machine_id(machine), tuple(parents))

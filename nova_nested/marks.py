@@ -1,0 +1,108 @@
+"""What the controller writes on a zone's aggregate.
+
+The scheduler and the middleware read nothing else, so they work while nova-nested is down.
+"""
+
+import dataclasses
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from nova_nested import names
+from nova_nested.workloads import Workload
+
+PREFIX = "nested:"
+AVAILABILITY_ZONE = "availability_zone"
+ZONE = PREFIX + "zone"
+_OWNER = PREFIX + "owner"
+_PACKING = PREFIX + "packing"
+_PREPAID = PREFIX + "prepaid"
+_RUNS = PREFIX + "runs"
+_LINEAGE = PREFIX + "lineage:"
+_PARENT = PREFIX + "parent:"
+
+# A lineage has to fit the 255 characters of a metadata value.
+DEEPEST = 5
+
+
+def machine_id(nova_name: str) -> str:
+    """Name a physical machine in a fixed length."""
+    return str(uuid.uuid5(uuid.NAMESPACE_DNS, nova_name))
+
+
+def parent_key(server_id: str) -> str:
+    """The key whose value is the ID of the host that this server is."""
+    return _PARENT + server_id
+
+
+@dataclasses.dataclass(frozen=True)
+class Lineage:
+    """What a host stands on: its parent, that one's host's parent and so on, then metal."""
+
+    machine: str
+    parents: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class ZoneMarks:
+    zone_id: str
+    availability_zone: str
+    owner: str
+    packing: str = "spread"
+    prepaid: bool = False
+    runs: frozenset[Workload] = frozenset()
+    # By host ID, for the hosts that have a parent.
+    lineages: Mapping[str, Lineage] = dataclasses.field(default_factory=dict)
+
+    def admits(self, project_id: str | None) -> bool:
+        return project_id == self.owner
+
+    def to_metadata(self) -> dict[str, str]:
+        metadata = {
+            AVAILABILITY_ZONE: self.availability_zone,
+            ZONE: self.zone_id,
+            _OWNER: self.owner,
+            _PACKING: self.packing,
+            _PREPAID: str(self.prepaid).lower(),
+            _RUNS: ",".join(f"{each.runtime}/{each.architecture}" for each in sorted(self.runs)),
+        }
+        for host_id, lineage in self.lineages.items():
+            metadata[_LINEAGE + host_id] = ",".join((lineage.machine, *lineage.parents))
+            metadata[parent_key(lineage.parents[0])] = host_id
+        return metadata
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str]) -> Self | None:
+        """Never fails on hand-edited metadata: a zone that lost its owner admits nobody."""
+        if ZONE not in metadata:
+            return None
+        runs = (each.partition("/") for each in metadata.get(_RUNS, "").split(",") if each)
+        lineages = {}
+        for key, value in metadata.items():
+            if key.startswith(_LINEAGE):
+                machine, *parents = value.split(",")
+                lineages[key.removeprefix(_LINEAGE)] = Lineage(machine, tuple(parents))
+        return cls(
+            zone_id=metadata[ZONE],
+            availability_zone=metadata.get(AVAILABILITY_ZONE, ""),
+            owner=metadata.get(_OWNER, ""),
+            packing=metadata.get(_PACKING, "spread"),
+            prepaid=metadata.get(_PREPAID) == "true",
+            runs=frozenset(Workload(runtime, architecture) for runtime, _, architecture in runs),
+            lineages=lineages,
+        )
+
+    @classmethod
+    def among(cls, aggregates: Iterable[Any]) -> Self | None:
+        """The marks of the nested zone among Nova's aggregates, if there is one."""
+        found = (cls.from_metadata(aggregate.metadata) for aggregate in aggregates)
+        return next(filter(None, found), None)
+
+
+def lineage_of(nova_host: str, aggregates: Iterable[Any]) -> Lineage:
+    """What any host in Nova stands on. Without a parent it is a machine by itself."""
+    host_id = names.host_id_of(nova_host)
+    zone = ZoneMarks.among(aggregates) if host_id else None
+    if host_id and zone and host_id in zone.lineages:
+        return zone.lineages[host_id]
+    return Lineage(machine_id(nova_host))

@@ -1,0 +1,1 @@
+"""Runs in nova-api: hides private zones and protects parents."""

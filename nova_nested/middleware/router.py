@@ -1,0 +1,61 @@
+"""The paste filter. It belongs just before the application, in both of Nova's pipelines."""
+
+from collections.abc import Callable
+from typing import Any
+
+import routes.middleware
+import webob.dec
+from nova.api import openstack
+from nova.api.openstack import wsgi
+
+from nova_nested.middleware import cells, children, parents, privacy
+from nova_nested.middleware.exchange import Exchange
+
+Guard = Callable[[Exchange], Any]
+
+# Each guard in turn may answer. If none does, Nova gets the request untouched.
+_GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
+    ("GET", "/os-availability-zone"): (privacy.list_zones,),
+    ("GET", "/os-availability-zone/detail"): (privacy.list_zones,),
+    ("POST", "/servers"): (children.refuse_forcing_from_outside, privacy.create_server),
+    ("PUT", "/servers/{id}"): (children.refuse_unpinning,),
+    ("DELETE", "/servers/{id}"): (parents.refuse_delete,),
+    ("POST", "/servers/{id}/action"): (
+        parents.refuse_action,
+        children.refuse_unsupported_action,
+        privacy.unshelve_server,
+    ),
+    ("DELETE", "/servers/{id}/os-interface/{port_id}"): (parents.refuse_detach,),
+    ("POST", "/os-aggregates/{id}/action"): (cells.map_added_host,),
+}
+
+
+class NestedMiddleware:
+    """Matches with Nova's own mapper, so that no spelling of a request gets by it."""
+
+    def __init__(self, nova: Any) -> None:
+        self._nova = nova
+        self._mapper = openstack.ProjectMapper()
+        for index, (method, path) in enumerate(_GUARDS):
+            self._mapper.create_route(path, method, "guards", str(index))
+        self._guards = list(_GUARDS.values())
+        self._router = routes.middleware.RoutesMiddleware(
+            self._guard, self._mapper, singleton=False
+        )
+
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Any:
+        return self._router(environ, start_response)
+
+    @webob.dec.wsgify(RequestClass=wsgi.Request)
+    def _guard(self, request: Any) -> Any:
+        match = request.environ["wsgiorg.routing_args"][1]
+        if match:
+            exchange = Exchange(request, self._nova, match)
+            for guard in self._guards[int(match["action"])]:
+                if (answer := guard(exchange)) is not None:
+                    return answer
+        return self._nova
+
+
+def filter_factory(global_config: object, **local_config: str) -> Callable[[Any], Any]:
+    return NestedMiddleware

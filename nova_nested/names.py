@@ -1,0 +1,40 @@
+"""The names by which Nova, Placement and Neutron know delegated hosts."""
+
+import re
+
+HYPERVISOR_TYPE = "nested"
+
+# On every delegated host. Scheduling forbids it unless the request names a nested zone.
+HOST_TRAIT = "CUSTOM_NESTED_HOST"
+# On a host that must take no server now. Once set at birth, the controller alone changes it.
+CLOSED_TRAIT = "CUSTOM_NESTED_CLOSED"
+KVM_TRAIT = "CUSTOM_NESTED_KVM"
+RUNTIME_TRAITS = {
+    "container": "CUSTOM_NESTED_RUNTIME_CONTAINER",
+    "vm": "CUSTOM_NESTED_RUNTIME_VM",
+}
+TRAITS = frozenset({HOST_TRAIT, CLOSED_TRAIT, KVM_TRAIT, *RUNTIME_TRAITS.values()})
+
+# What the hosts of a prepaid zone offer in place of each standard resource class.
+PREPAID_CLASSES = {
+    "VCPU": "CUSTOM_NESTED_VCPU",
+    "MEMORY_MB": "CUSTOM_NESTED_MEMORY_MB",
+    "DISK_GB": "CUSTOM_NESTED_DISK_GB",
+}
+
+_SERVICE = re.compile(r"nested-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+
+
+def service_name(host_id: str) -> str:
+    """The name of a host's compute service, node and resource provider."""
+    return f"nested-{host_id}"
+
+
+def host_id_of(nova_host: str | None) -> str | None:
+    """The ID of the delegated host that has this name in Nova, if it is one."""
+    match = _SERVICE.fullmatch(nova_host or "")
+    return match[1] if match else None
+
+
+def aggregate_name(zone_id: str) -> str:
+    return f"nested-zone-{zone_id}"

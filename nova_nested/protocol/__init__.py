@@ -1,0 +1,1 @@
+"""All that the agent and the operator's side share."""

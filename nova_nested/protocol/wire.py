@@ -1,0 +1,65 @@
+"""How messages travel: WebSocket paths, limits and MessagePack framing."""
+
+import enum
+from typing import Generic, TypeVar
+
+import msgspec
+from websockets.typing import Subprotocol
+
+from nova_nested.protocol import messages
+
+# The WebSocket handshake picks the newest version that both ends list.
+VERSIONS = (Subprotocol("nova-nested.v1"),)
+
+AUTHORITIES_PATH = "/authorities"
+JOIN_PATH = "/join"
+LINK_PATH = "/link"
+
+# Set by the gateway on its local connection to compute: the verified certificate, base64 DER.
+CERTIFICATE_HEADER = "Client-Certificate"
+
+MAX_JOIN_BYTES = 32 * 1024
+MAX_FROM_HOST_BYTES = 512 * 1024
+MAX_TO_HOST_BYTES = 8 * 1024 * 1024
+IMAGE_CHUNK_BYTES = 512 * 1024
+
+
+class Close(enum.IntEnum):
+    """WebSocket close codes."""
+
+    TRY_AGAIN = 1013
+    BROKEN_PROTOCOL = 4000
+    NOT_DELEGATED = 4001
+    REPLACED = 4002
+
+
+class ProtocolError(Exception):
+    """A frame is not a message that may come here. The text may quote the frame."""
+
+
+T = TypeVar("T")
+
+
+class Reader(Generic[T]):
+    def __init__(self, expected: object) -> None:
+        self._decoder: msgspec.msgpack.Decoder[T] = msgspec.msgpack.Decoder(expected)
+
+    def read(self, frame: bytes | str) -> T:
+        if isinstance(frame, str):
+            raise ProtocolError("expected a binary frame")
+        try:
+            return self._decoder.decode(frame)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise ProtocolError(str(error)) from None
+
+
+def encode(message: messages.Message) -> bytes:
+    return msgspec.msgpack.encode(message)
+
+
+CALLS = Reader[messages.Call](messages.Call)
+FROM_HOST = Reader[messages.Answer | messages.Changed](messages.Answer | messages.Changed)
+JOINS = Reader[messages.Join](messages.Join)
+JOIN_ANSWERS = Reader[messages.Credentials | messages.JoinRefused](
+    messages.Credentials | messages.JoinRefused
+)

@@ -1,0 +1,79 @@
+"""What is believed of the things that a host says about itself."""
+
+import dataclasses
+from collections.abc import Collection
+
+from nova_nested import names
+from nova_nested.db import records
+from nova_nested.protocol import messages
+from nova_nested.protocol.messages import Size
+
+_ARCHITECTURES = frozenset({"aarch64", "armv7l", "i686", "ppc64le", "s390x", "x86_64"})
+
+
+@dataclasses.dataclass(frozen=True)
+class Offer:
+    """How much of one resource a host has, in Placement's terms."""
+
+    total: int
+    reserved: int
+    ratio: float
+
+    @property
+    def largest(self) -> int:
+        """The most that one server may take."""
+        return self.total - self.reserved
+
+    @property
+    def capacity(self) -> int:
+        return int(self.largest * self.ratio)
+
+
+def facts(report: messages.Report, largest_host: Size) -> records.Facts:
+    known = report.architecture in _ARCHITECTURES
+    return records.Facts(
+        agent_version=report.agent_version,
+        architecture=report.architecture if known else "unknown",
+        size=_capped(report.size, largest_host),
+        runtimes=tuple(sorted(names.RUNTIME_TRAITS.keys() & report.runtimes)) if known else (),
+        kvm=report.kvm,
+    )
+
+
+def traits(host: records.Facts) -> frozenset[str]:
+    runtimes = {names.RUNTIME_TRAITS[runtime] for runtime in host.runtimes}
+    return frozenset({names.HOST_TRAIT, *runtimes, *([names.KVM_TRAIT] if host.kvm else [])})
+
+
+def offers(host: records.Host) -> dict[str, Offer]:
+    """By standard resource class."""
+    size = host.facts.size if host.facts else Size(0, 0, 0)
+    if host.parent:
+        size = _capped(size, host.parent.size)
+
+    def offer(total: int, reserved: int, ratio: float) -> Offer:
+        return Offer(total, min(reserved, total), ratio)
+
+    return {
+        "VCPU": offer(size.vcpus, host.reserved_vcpus, host.cpu_ratio),
+        "MEMORY_MB": offer(size.memory_mb, host.reserved_memory_mb, host.memory_ratio),
+        "DISK_GB": offer(size.disk_gb, host.reserved_disk_gb, host.disk_ratio),
+    }
+
+
+def capacity(host: records.Host) -> Size:
+    return Size(*(offer.capacity for offer in offers(host).values()))
+
+
+def servers(report: messages.Report, placed: Collection[str]) -> dict[str, messages.Power]:
+    """A host is believed only about the servers that Nova has placed on it."""
+    return {server: power for server, power in report.servers.items() if server in placed}
+
+
+def _capped(size: Size, limit: Size) -> Size:
+    """A limit of zero is no limit."""
+    return Size(
+        min(size.vcpus, limit.vcpus or size.vcpus),
+        min(size.memory_mb, limit.memory_mb or size.memory_mb),
+        min(size.disk_gb, limit.disk_gb or size.disk_gb),
+    )

@@ -1,0 +1,67 @@
+"""Judging an image as it streams to a host, before the host may open it.
+
+One project's image may be opened on another project's host, so images are hostile too.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from oslo_utils.imageutils import format_inspector
+
+_HEAD_BYTES = 512
+_COMPRESSED = (b"\x1f\x8b", b"\xfd7zXZ\x00", b"\x28\xb5\x2f\xfd", b"BZh")
+_TAR_MAGIC_OFFSET = 257
+# oslo.utils calls a raw disk with a partition table "gpt".
+_RAW = ("raw", "gpt")
+
+
+class Unusable(Exception):
+    """The text says what was found, and what to upload."""
+
+
+def inspected(chunks: Iterable[bytes], declared: str) -> Iterator[bytes]:
+    """Pass the chunks on, and raise, at the latest in place of ending, if they are unsafe."""
+    if declared in ("kernel", "ramdisk"):
+        yield from chunks
+        return
+    source: Any = _checked_head(iter(chunks), declared)
+    if declared == "tar":
+        yield from source
+        return
+    inspector = format_inspector.InspectWrapper(source)
+    yield from inspector
+    try:
+        found = inspector.format
+        name = "raw" if found is None or found.NAME in _RAW else found.NAME
+        if name != declared:
+            raise Unusable(f"it holds {name} but its disk format says {declared}. Upload it again")
+        if found is not None and name != "raw":
+            found.safety_check()
+    except format_inspector.SafetyCheckFailed as error:
+        raise Unusable(
+            f"it fails the checks {', '.join(sorted(error.failures))}. "
+            "Flatten it with qemu-img convert"
+        ) from None
+    except format_inspector.ImageFormatError:
+        raise Unusable(f"it is not a whole {declared} disk. Upload it again") from None
+
+
+def _checked_head(chunks: Iterator[bytes], declared: str) -> Iterator[bytes]:
+    head = b""
+    for chunk in chunks:
+        head += chunk
+        if len(head) >= _HEAD_BYTES:
+            break
+    is_archive = head.startswith(_COMPRESSED) or head.startswith(b"ustar", _TAR_MAGIC_OFFSET)
+    if declared == "tar" and not is_archive:
+        raise Unusable(
+            "it is not a tar archive. Upload a root filesystem as tar, "
+            "plain or under gzip, bzip2, xz or zstd"
+        )
+    if declared != "tar" and is_archive:
+        raise Unusable(
+            "it is an archive, not a disk. Set hw_vm_mode=exe on it to run it as a container, "
+            "or unpack it"
+        )
+    yield head
+    yield from chunks

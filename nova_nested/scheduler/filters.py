@@ -1,0 +1,80 @@
+"""The second fence: host filters."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from nova import context, objects
+from nova.scheduler import filters
+
+from nova_nested import marks, names, workloads
+
+
+class NestedZoneFilter(filters.BaseHostFilter):
+    """A delegated host takes only servers that name its zone, from projects that may use it."""
+
+    RUN_ON_REBUILD = True
+    run_filter_once_per_request = True
+
+    def host_passes(self, host_state: Any, spec: Any) -> bool:
+        zone = marks.ZoneMarks.among(host_state.aggregates)
+        if not names.host_id_of(host_state.host):
+            # One of the cloud's own hosts is in a nested zone only by mistake.
+            return zone is None or spec.availability_zone != zone.availability_zone
+        return (
+            zone is not None
+            and spec.availability_zone == zone.availability_zone
+            and zone.admits(spec.project_id)
+        )
+
+
+class NestedRuntimeFilter(filters.BaseHostFilter):
+    """A delegated host takes only images whose runtime and architecture it has."""
+
+    RUN_ON_REBUILD = True
+    run_filter_once_per_request = True
+
+    def host_passes(self, host_state: Any, spec: Any) -> bool:
+        if not names.host_id_of(host_state.host):
+            return True
+        offered = frozenset(
+            workloads.Workload(runtime, architecture)
+            for architecture, hypervisor, mode in host_state.supported_instances
+            for runtime, known_as in workloads.HYPERVISORS.items()
+            if (hypervisor, mode) in known_as
+        )
+        return not workloads.mismatch(workloads.Workload.of_image(spec.image), offered, "the host")
+
+
+class NestedDepthFilter(filters.BaseHostFilter):
+    """A server never moves onto a host that stands on it."""
+
+    RUN_ON_REBUILD = True
+    run_filter_once_per_request = True
+
+    def host_passes(self, host_state: Any, spec: Any) -> bool:
+        lineage = marks.lineage_of(host_state.host, host_state.aggregates)
+        return spec.instance_uuid not in lineage.parents
+
+
+class NestedAntiAffinityFilter(filters.BaseHostFilter):
+    """Hosts that stand on one physical machine are one failure domain.
+
+    A group may use only one host of each, and Nova's own filter limits its servers there.
+    """
+
+    def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
+        group = spec.instance_group
+        is_rebuild = bool(spec.get_scheduler_hint("_nova_check_type"))
+        used = set(group.hosts or []) if group and group.policy == "anti-affinity" else set()
+        machines = {} if is_rebuild else {host: self._machine_of(host) for host in used}
+        for state in host_states:
+            others = {machine for host, machine in machines.items() if host != state.host}
+            if not others or marks.lineage_of(state.host, state.aggregates).machine not in others:
+                yield state
+
+    def _machine_of(self, host: str) -> str:
+        """A member's host need not be a candidate, so the scheduler may not have its state."""
+        aggregates = []
+        if names.host_id_of(host):
+            aggregates = objects.AggregateList.get_by_host(context.get_admin_context(), host)
+        return marks.lineage_of(host, aggregates).machine
