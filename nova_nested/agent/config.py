@@ -37,9 +37,11 @@ def load() -> Config:
         parser.read_string(path.read_text(encoding="utf-8-sig"), str(path))
         if unknown := set(parser.sections()) - {"agent", "bridges"}:
             raise ValueError(f"[{unknown.pop()}] is neither [agent] nor [bridges]")
-        settings = parser["agent"] if "agent" in parser else {}
-        bridges = dict(parser["bridges"]) if "bridges" in parser else {}
-        return Config(bridges=bridges, **{k: _setting(k, v) for k, v in settings.items()})
+        sections = {name: dict(section) for name, section in parser.items()}
+        settings = {
+            name: _setting(name, value) for name, value in sections.get("agent", {}).items()
+        }
+        return Config(bridges=sections.get("bridges", {}), **settings)
     except (OSError, ValueError, configparser.Error) as error:
         raise AgentError(f"Cannot use {path}: {error}. Correct the file.") from None
 

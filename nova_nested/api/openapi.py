@@ -40,7 +40,7 @@ def _operation(route: routes.Route, schemas: dict[str, Any]) -> dict[str, Any]:
             # A query has no null: an absent parameter stands for it.
             parameters.append({"name": name, "in": "query", "schema": _not_null(schema)})
     answer = route.types["return"]
-    operation = {
+    operation: dict[str, Any] = {
         "operationId": route.handler.__name__,
         "summary": route.handler.__doc__,
         "parameters": parameters,

@@ -54,10 +54,11 @@ def _set_presence(cloud: rest.Cloud, provider: str, field: str, item: str, prese
     for attempts_left in reversed(range(_ATTEMPTS)):
         document = cloud.placement.get(path, dict[str, Any])
         if (item in document[field]) == present:
-            return None
+            return
         document[field] = sorted({*document[field]} ^ {item})
         try:
-            return cloud.placement.send("PUT", path, document)
+            cloud.placement.send("PUT", path, document)
+            return
         except rest.Conflict:
             if not attempts_left:
                 raise

@@ -95,8 +95,9 @@ class Steward(threading.Thread):
 
         self._believe(self.link.refresh())
         running = self._service or self._start_service()
-        offer = (claims.offers(self.delegation.host), self.delegation.host.facts)
-        if self._published != (offer := (*offer, self.delegation.zone.prepaid)):
+        host = self.delegation.host
+        offer = (claims.offers(host), host.facts, self.delegation.zone.prepaid)
+        if self._published != offer:
             running.upkeep.publish_resources()
             self._published = offer
         if channel is not self._greeted:

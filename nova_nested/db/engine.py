@@ -49,4 +49,6 @@ def share_sqlite(engine: sa.Engine) -> None:
 
 
 def read(connection: sa.Connection, query: sa.Select[Any], kind: type[R]) -> list[R]:
-    return [msgspec.convert(row._asdict(), kind) for row in connection.execute(query)]
+    rows = connection.execute(query)
+    columns = [str(name) for name in rows.keys()]  # noqa: SIM118
+    return [msgspec.convert(dict(zip(columns, row, strict=True)), kind) for row in rows]

@@ -7,6 +7,7 @@ import pwd
 import signal
 import ssl
 import sys
+from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ LOG = logging.getLogger(__name__)
 _HANDSHAKE_SECONDS = 10
 
 
-async def listen(settings: Any) -> server.Server:
+def listen(settings: Any) -> Awaitable[server.Server]:
     authorities = Path(settings.authority_file).read_text()
     # Not the default context: that would also trust the machine's own authorities.
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -38,7 +39,7 @@ async def listen(settings: Any) -> server.Server:
     quiet = logging.getLogger(f"{__name__}.connections")
     quiet.disabled = True
     handler = relay.Relay(settings.compute_socket, authorities)
-    return await server.serve(
+    return server.serve(
         handler.serve,
         settings.bind_host,
         settings.bind_port,

@@ -33,9 +33,9 @@ def hierarchies() -> dict[str, Path]:
     found = {}
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        for options, root, point in mounted:
+        for options, root, folder in mounted:
             if options.issuperset(controllers.split(",")):
-                found[controllers] = point / os.path.relpath(path, root)
+                found[controllers] = folder / os.path.relpath(path, root)
     return found
 
 

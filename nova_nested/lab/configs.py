@@ -15,6 +15,10 @@ Sections = Mapping[str, Mapping[str, object]]
 
 _STOCK = Path(sys.prefix, "etc")
 _GATEWAY_USER = "nobody"
+_IRONIC_INTERFACES = (
+    *("bios", "boot", "console", "deploy", "firmware", "inspect", "management", "power"),
+    *("raid", "rescue", "vendor"),
+)
 _FILTERS = (
     # Nova's defaults, less ImagePropertiesFilter: the fake compute node is to take any image.
     "ComputeFilter,ComputeCapabilitiesFilter,ServerGroupAntiAffinityFilter,"
@@ -133,9 +137,10 @@ class _Writer:
                     "enabled_hardware_types": "fake-hardware",
                     **{
                         f"enabled_{interface}_interfaces": "fake"
-                        for interface in ("boot", "deploy", "management", "power")
+                        for interface in _IRONIC_INTERFACES
                     },
                     "enabled_network_interfaces": "noop",
+                    "enabled_storage_interfaces": "noop",
                     "rpc_transport": "none",
                     "my_ip": "127.0.0.1",
                     "state_path": lab.run,
@@ -173,7 +178,7 @@ class _Writer:
             "nova.conf": {
                 **compute,
                 "api_database": self._database("nova-api"),
-                "database": self._database("nova-cell0"),
+                "database": self._database("nova-cell1"),
                 "conductor": {"workers": 1},
                 "scheduler": {"workers": 1},
                 "filter_scheduler": {

@@ -12,7 +12,7 @@ from nova_nested.agent.process import Process
 from nova_nested.lab import programs
 from nova_nested.lab.layout import Lab, LabError
 
-_START_SECONDS = 180
+_START_SECONDS = 120
 _STOP_SECONDS = 60
 
 

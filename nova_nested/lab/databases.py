@@ -66,8 +66,8 @@ def _stock_commands(lab: Lab) -> list[list[list[object]]]:
                 "--database_connection",
                 configs.database_url(lab, "nova-cell0"),
             ),
-            nova("db", "sync"),
-            ["cp", lab.data / "nova-cell0.sqlite", lab.data / "nova-cell1.sqlite"],
+            nova("db", "sync", "--local_cell"),
+            ["cp", lab.data / "nova-cell1.sqlite", lab.data / "nova-cell0.sqlite"],
             nova(
                 "cell_v2",
                 "create_cell",

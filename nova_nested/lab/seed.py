@@ -132,7 +132,6 @@ def upload(cloud: Any, name: str, file: Path, disk_format: str, **properties: st
 def bare_metal_node(lab: Lab) -> None:
     """Ironic's fake hardware deploys nothing: a test host plays the machine."""
     cloud = connect(lab, "admin")
-    _until("Ironic's conductor", lambda: list(cloud.baremetal.drivers()))
     node = cloud.baremetal.create_node(
         name="metal-1", driver="fake-hardware", resource_class="metal", properties=_NODE_SIZE
     )

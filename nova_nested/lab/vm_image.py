@@ -22,7 +22,8 @@ _AGENT_PARTS = ("__init__.py", "files.py", "agent", "protocol")
 _SITE = "usr/lib/python3/dist-packages"
 _FILES = {
     "etc/inittab": "::sysinit:/bin/sh /etc/boot\n::shutdown:/usr/bin/mount -o remount,ro /\n",
-    "etc/acpi/PWRF/00000080": "#!/bin/sh\necho 'init: shutting down' >/dev/console\nbusybox poweroff\n",
+    "etc/acpi/PWRF/00000080": "#!/bin/sh\necho 'init: shutting down' >/dev/console\n"
+    "busybox poweroff\n",
     "etc/passwd": "root:x:0:0:root:/root:/bin/sh\n",
     "usr/local/bin/nova-nested-agent": '#!/bin/sh\nexec python3 -m nova_nested.agent "$@"\n',
 }

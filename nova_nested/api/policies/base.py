@@ -1,5 +1,7 @@
 """The roles that rules are made from."""
 
+from typing import Any
+
 from oslo_policy import policy
 
 ADMIN = "rule:context_is_admin"
@@ -22,7 +24,7 @@ RULES = [
 
 
 def rule(name: str, check: str, description: str, *routes: str) -> policy.DocumentedRuleDefault:
-    operations = [dict(zip(("method", "path"), route.split(), strict=True)) for route in routes]
+    operations: Any = [{"method": method, "path": path} for method, path in map(str.split, routes)]
     return policy.DocumentedRuleDefault(
         name, check, description, operations, scope_types=["project"]
     )

@@ -93,7 +93,11 @@ def given(parsed: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def why_not_ready(item: Any) -> str:
-    return next((each["message"] for each in item.conditions if not each["status"]), "")
+    if item.status == "DELETING":
+        return ""
+    # The last condition of a host that is being reclaimed says what that waits for.
+    conditions = item.conditions[-1:] if item.status == "RECLAIMING" else item.conditions
+    return next((each["message"] for each in conditions if not each["status"]), "")
 
 
 def show(item: Any, fields: Sequence[str]) -> Shown:

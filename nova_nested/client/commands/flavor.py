@@ -52,7 +52,7 @@ def _nested_copy(compute: Any, name: str, model: Any) -> Any:
         raise exceptions.CommandError(
             f"A flavor {name} of another size exists. Use another --prefix."
         )
-    specs = {}
+    specs: dict[str, str] = {}
     for (standard, nested), amount in zip(
         names.PREPAID_CLASSES.items(), size.values(), strict=True
     ):

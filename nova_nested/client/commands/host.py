@@ -2,7 +2,7 @@
 
 import argparse
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from osc_lib import exceptions
@@ -100,7 +100,7 @@ class _Invitation(base.NestedCommand, command.ShowOne):
         )
 
     def produce_output(
-        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
+        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Sequence[Any]
     ) -> int:
         if self._script is None:
             return super().produce_output(parsed_args, column_names, data)
