@@ -106,6 +106,12 @@ class SharedProcessManager(manager.ComputeManager):
         future.add_done_callback(functools.partial(self._record_task_end, key))
         return future
 
+    def build_and_run_instance(self, context: Any, instance: Any, **call: Any) -> None:
+        """With no other host to try, fail here: the conductor's fault would not say why."""
+        if not call.get("host_list"):
+            call["filter_properties"].pop("retry", None)
+        super().build_and_run_instance(context, instance, **call)
+
     def _build_and_run_instance(self, *args: Any, **kwargs: Any) -> Any:
         inherited = super()._build_and_run_instance
         call = inspect.signature(inherited).bind(*args, **kwargs).arguments
@@ -113,6 +119,10 @@ class SharedProcessManager(manager.ComputeManager):
         try:
             ticket = self._admit(instance, call.get("request_spec"), call["image"])
         except Refused as refusal:
+            # Nova keeps the allocation of a build that fails by policy and is not tried again.
+            self.reportclient.delete_allocation_for_instance(
+                call["context"], instance.uuid, force=True
+            )
             raise exception.RescheduledByPolicyException(
                 instance_uuid=instance.uuid, reason=str(refusal)
             ) from None

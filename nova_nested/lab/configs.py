@@ -141,6 +141,7 @@ class _Writer:
                     },
                     "enabled_network_interfaces": "noop",
                     "enabled_storage_interfaces": "noop",
+                    "rbac_service_role_elevated_access": True,
                     "rpc_transport": "none",
                     "my_ip": "127.0.0.1",
                     "state_path": lab.run,

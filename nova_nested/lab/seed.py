@@ -85,8 +85,11 @@ def resources(lab: Lab, images: dict[str, Path], nested: bool) -> None:
     for name, (vcpus, memory, disk) in _FLAVORS.items():
         if name != "metal" or nested:
             cloud.compute.create_flavor(name=name, vcpus=vcpus, ram=memory, disk=disk)
+    # Only a network's owner may choose addresses on it.
+    owner = cloud.identity.find_project("owner").id
     network = cloud.network.create_network(
         name="lab",
+        project_id=owner,
         is_shared=True,
         # Delegated hosts do not enforce security groups on a bridge, so the network claims none.
         is_port_security_enabled=False,
@@ -95,6 +98,7 @@ def resources(lab: Lab, images: dict[str, Path], nested: bool) -> None:
     )
     cloud.network.create_subnet(
         name="lab",
+        project_id=owner,
         network_id=network.id,
         ip_version=4,
         cidr=f"{layout.DATA_PREFIX}.0/24",

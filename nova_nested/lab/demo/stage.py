@@ -56,7 +56,7 @@ class Stage:
         """All that nova-nested could leave behind in Nova and Placement."""
         listings = (
             "aggregate list -c Name",
-            "compute service list -c Host",
+            "compute service list --service nova-compute -c Host",
             "resource provider list -c name",
         )
         return [self.openstack("admin", f"{each} -f value") for each in listings]

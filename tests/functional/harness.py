@@ -1,0 +1,265 @@
+"""A running lab, and things made in it that clean up after themselves."""
+
+import base64
+import contextlib
+import dataclasses
+import os
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import openstack.exceptions
+
+from nova_nested.lab import layout, seed
+
+HERE = Path(__file__).parent
+
+
+def until(check, seconds=60):
+    """Return the first true result. The limit only keeps a broken run from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
+        time.sleep(0.2)
+    return result
+
+
+def unique(prefix):
+    return f"{prefix}-{uuid.uuid4().hex[:6]}"
+
+
+def lab_command(folder, *words):
+    environment = {**os.environ, layout.FOLDER_VARIABLE: str(folder)}
+    return {"args": [layout.PROGRAMS / "nova-nested-lab", *map(str, words)], "env": environment}
+
+
+def footprint():
+    """What a lab must not leave on the machine."""
+    return {
+        "cgroups": sorted(str(each) for each in Path("/sys/fs/cgroup").rglob("nova-nested*")),
+        "mounts": Path("/proc/self/mountinfo").read_text(),
+        "interfaces": sorted(each.name for each in Path("/sys/class/net").iterdir()),
+        "loops": sorted(str(each) for each in Path("/sys/block").glob("loop*/loop")),
+    }
+
+
+def processes_of(folder):
+    """By what every process of a lab inherits, not by the cgroup that `down` itself goes by."""
+    found = []
+    for environ in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if f"XDG_CACHE_HOME={folder}/".encode() in environ.read_bytes():
+                found.append(environ.parent.name)
+    return found
+
+
+class Cloud:
+    def __init__(self, lab):
+        self.lab = lab
+        self.owner, self.other, self.admin = (seed.connect(lab, who) for who in layout.PROJECTS)
+        self.network = self.admin.network.find_network("lab")
+
+    def run(self, *words, ok=True, feed=""):
+        """`ok` is whether the command must succeed or must fail. None allows either."""
+        done = subprocess.run(
+            **lab_command(self.lab.folder, *words), input=feed, capture_output=True, text=True
+        )
+        output = done.stdout + done.stderr
+        assert ok is None or (done.returncode == 0) == ok, output
+        return done.stdout if ok else output
+
+    def openstack(self, who, *words, ok=True):
+        return self.run("exec", "--as", who, "--", "openstack", *words, ok=ok)
+
+    def on(self, machine, *words, **options):
+        return self.run("on", machine, "--", *words, **options)
+
+    def agent(self, machine, *words, **options):
+        return self.on(machine, "nova-nested-agent", *words, **options)
+
+    def agent_status(self, machine):
+        lines = self.agent(machine, "status", ok=None).splitlines()
+        return dict(line.split(": ", 1) for line in lines)
+
+    def kill_agent(self, machine):
+        if (pid := self.agent_status(machine)["pid"]) != "none":
+            self.on(machine, "kill", "-KILL", pid)
+
+    @contextlib.contextmanager
+    def agent_down(self, machine):
+        flag = self.lab.machine(machine) / "no-agent"
+        flag.touch()
+        try:
+            self.kill_agent(machine)
+            yield
+        finally:
+            flag.unlink()
+
+    @contextlib.contextmanager
+    def stopped(self, name):
+        self.run("stop", name, "--kill")
+        try:
+            yield
+        finally:
+            self.run("start", name)
+
+    @contextlib.contextmanager
+    def replaced(self, name, command, ready):
+        """Run another command in place of one of the lab's services."""
+        log = self.lab.log(unique(name))
+        with self.stopped(name), log.open("w") as output:
+            process = subprocess.Popen(
+                **lab_command(self.lab.folder, "exec", "--", *command), stdout=output, stderr=output
+            )
+            try:
+                until(lambda: ready in log.read_text() or process.poll() is not None)
+                assert process.poll() is None, log.read_text()
+                yield log
+            finally:
+                process.terminate()
+                process.wait()
+
+    def host_contents(self, machine):
+        """What servers could leave on a test host."""
+        script = (
+            "find /run/host/state -type f ! -name identity.json; ls /run/host/state/servers; "
+            "ls /sys/class/net | grep ^nn; find /sys/fs/cgroup -name 'nova-nested-*'; "
+            "grep nova-nested-agent/stage /proc/mounts; pgrep -a -f 'console_[k]eeper|qemu-[s]ystem'"
+        )
+        return self.on(machine, "sh", "-c", f"{script}; true").splitlines()
+
+    def contents(self):
+        """What zones and hosts could leave in Nova and Placement."""
+        compute = self.admin.compute
+        return {
+            "aggregates": sorted(each.name for each in compute.aggregates()),
+            "services": sorted(each.host for each in compute.services()),
+            "hypervisors": sorted(each.name for each in compute.hypervisors()),
+            "zones": sorted(each.name for each in compute.availability_zones()),
+            "providers": sorted(each.name for each in self.admin.placement.resource_providers()),
+        }
+
+    def placement(self, path):
+        return self.admin.placement.get(path, microversion="1.39", raise_exc=True).json()
+
+    def server(self, server):
+        """As an admin sees it."""
+        return self.admin.compute.get_server(server.id)
+
+    def settled(self, server, status=None):
+        def look():
+            seen = self.server(server)
+            at_rest = seen.status != "BUILD" and not seen.task_state
+            return seen if at_rest and status in (None, seen.status) else None
+
+        return until(look, 180)
+
+    def console(self, server):
+        return self.admin.compute.get_server_console_output(server.id)["output"].replace("\r", "")
+
+    def console_with(self, server, text, seconds=60):
+        return until(lambda: (log := self.console(server)) and text in log and log, seconds)
+
+    def host(self, host):
+        return self.admin.nested_compute.get_host(host.id)
+
+    def host_with(self, host, status=None, reason=None, seconds=60):
+        def look():
+            seen = self.host(host)
+            reasons = [None, *(each["reason"] for each in seen.conditions)]
+            return seen if status in (None, seen.status) and reason in reasons else None
+
+        return until(look, seconds)
+
+
+@dataclasses.dataclass
+class Maker:
+    cloud: Cloud
+    cleanup: contextlib.ExitStack
+
+    def zone(self, **fields):
+        client = self.cloud.owner.nested_compute
+        zone = client.create_zone(name=unique("zone"), **fields)
+        self.cleanup.callback(_remove, client.delete_zone, client.get_zone, zone.id)
+        return zone
+
+    def host(self, zone, machine=None, **fields):
+        """Delegate a host. With a machine, also join it and wait until it is READY."""
+        client = self.cloud.owner.nested_compute
+        host = client.delegate_host(zone_id=zone.id, **{"name": unique("host"), **fields})
+        self.adopt_host(host, machine)
+        if machine:
+            self.cloud.agent(machine, "join", host.join_token)
+            self.cloud.host_with(host, "READY")
+        return host
+
+    def adopt_host(self, host, machine=None):
+        client = self.cloud.admin.nested_compute
+        if machine:
+            self.cleanup.callback(self._reset, machine)
+        self.cleanup.callback(_remove, client.reclaim_host, client.get_host, host.id)
+
+    def server(self, zone=None, who="owner", image="busybox", flavor="tiny", script=None, **fields):
+        """Return it once it is built, or has failed to be."""
+        connection = getattr(self.cloud, who)
+        if zone:
+            fields["availability_zone"] = getattr(zone, "availability_zone", zone)
+        if script:
+            fields["user_data"] = base64.b64encode(f"#!/bin/sh\n{script}\n".encode()).decode()
+        server = connection.compute.create_server(
+            image_id=connection.image.find_image(image).id,
+            flavor_id=connection.compute.find_flavor(flavor).id,
+            **{"name": unique("server"), "networks": [{"uuid": self.cloud.network.id}], **fields},
+        )
+        self.cleanup.callback(self.delete_server, server)
+        return self.cloud.settled(server)
+
+    def running(self, *arguments, **fields):
+        server = self.server(*arguments, **fields)
+        assert server.status == "ACTIVE", server.fault
+        return server
+
+    def delete_server(self, server):
+        compute = self.cloud.admin.compute
+        _remove(compute.delete_server, compute.get_server, server.id)
+
+    def image(self, file, disk_format="raw", **properties):
+        name = unique("image")
+        image_id = seed.upload(self.cloud.admin, name, file, disk_format, **properties)
+        self.cleanup.callback(self.cloud.admin.image.delete_image, image_id)
+        return name
+
+    def flavor(self, extra_specs=None, **size):
+        compute = self.cloud.admin.compute
+        flavor = compute.create_flavor(
+            name=unique("flavor"), **{"vcpus": 1, "ram": 64, "disk": 1, **size}
+        )
+        self.cleanup.callback(compute.delete_flavor, flavor)
+        if extra_specs:
+            compute.create_flavor_extra_specs(flavor, extra_specs)
+        return flavor.name
+
+    def group(self, policy):
+        compute = self.cloud.owner.compute
+        group = compute.create_server_group(name=unique("group"), policy=policy)
+        self.cleanup.callback(compute.delete_server_group, group)
+        return {"scheduler_hints": {"group": group.id}}
+
+    def _reset(self, machine):
+        if (self.cloud.lab.machine(machine) / "state" / "identity.json").exists():
+            self.cloud.agent(machine, "leave", "--force")
+
+
+def is_gone(fetch, item_id):
+    try:
+        fetch(item_id)
+    except openstack.exceptions.NotFoundException:
+        return True
+    return False
+
+
+def _remove(delete, fetch, item_id):
+    with contextlib.suppress(openstack.exceptions.NotFoundException):
+        delete(item_id)
+    until(lambda: is_gone(fetch, item_id), 120)

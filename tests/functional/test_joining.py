@@ -1,0 +1,157 @@
+import json
+import sqlite3
+import subprocess
+import textwrap
+
+import pytest
+
+from nova_nested.lab import layout, machines
+from tests.functional.harness import unique
+
+
+@pytest.fixture
+def invited(make, zone):
+    host = make.host(zone)
+    make.adopt_host(host, "host-2")
+    return host
+
+
+def test_a_token_pasted_with_spaces_and_line_breaks_works_once(cloud, invited):
+    lines = textwrap.wrap(invited.join_token, 30, break_on_hyphens=False)
+
+    assert "Joined as host" in cloud.agent(
+        "host-2", "join", f" {lines[0]}\r\n {lines[1]}", *lines[2:]
+    )
+    assert cloud.host_with(invited, "READY").runtimes == ["container", "vm"]
+    assert "Already joined" in cloud.agent("host-2", "join", "-", feed=invited.join_token)
+    refused = cloud.agent("host-3", "join", invited.join_token, ok=False)
+    assert "has already been used. Get a new one with 'openstack nested host token issue" in refused
+    assert cloud.agent_status("host-3")["host"] == "not joined"
+
+
+def test_a_mistyped_an_expired_and_a_replaced_token_each_say_so(cloud, invited):
+    token = invited.join_token
+    typo = token[:50] + ("A" if token[50] != "A" else "B") + token[51:]
+    assert "mistyped or cut short. Copy it again" in cloud.agent("host-2", "join", typo, ok=False)
+
+    with sqlite3.connect(cloud.lab.data / "nova-nested.sqlite", timeout=30) as database:
+        database.execute(
+            "UPDATE join_tokens SET expires_at = '2020-01-01 00:00:00' WHERE host_id = ?",
+            [invited.id],
+        )
+    assert "has expired. Get a new one" in cloud.agent("host-2", "join", token, ok=False)
+    assert cloud.host_with(invited, reason="TokenExpired").status == "PENDING"
+
+    fresh = cloud.openstack(
+        "owner", "nested", "host", "token", "issue", invited.name, "-f", "value", "-c", "join_token"
+    )
+    assert "a newer one has replaced it" in cloud.agent("host-2", "join", token, ok=False)
+    cloud.agent("host-2", "join", fresh)
+    cloud.host_with(invited, "READY")
+
+
+def test_an_unreachable_gateway_or_a_missing_runtime_does_not_use_up_the_token(cloud, invited):
+    with cloud.stopped("nested-gateway"):
+        refused = cloud.agent("host-2", "join", invited.join_token, ok=False)
+    assert f"Cannot reach the gateway at wss://{layout.GATEWAY_ADDRESS}" in refused
+    assert "run the same command again" in refused
+
+    hide = (
+        "for each in crun runc qemu-system-x86_64; do mount --bind /dev/null $(which $each); done"
+    )
+    join = f'{hide}; nova-nested-agent join "$0"'
+    refused = cloud.on(
+        "host-2", "unshare", "--mount", "sh", "-c", join, invited.join_token, ok=False
+    )
+    assert "can run no server, so the token was not used" in refused
+    assert "crun is missing. Install the package crun." in refused
+
+    cloud.agent("host-2", "join", invited.join_token)
+    cloud.host_with(invited, "READY")
+
+
+def test_a_join_whose_answer_was_lost_can_be_repeated_and_makes_one_host(cloud, zone, invited):
+    lose_the_answer = """if True:
+        import sys
+        from nova_nested.agent import cli
+        from nova_nested.protocol import wire
+        wire.JOIN_ANSWERS.read = lambda frame: sys.exit("the answer was lost")
+        cli.main()
+    """
+    lost = cloud.on("host-2", "python", "-c", lose_the_answer, "join", invited.join_token, ok=False)
+    assert "the answer was lost" in lost
+    cloud.host_with(invited, reason="Joined")
+    assert "already been used" in cloud.agent("host-3", "join", invited.join_token, ok=False)
+
+    cloud.agent("host-2", "join", invited.join_token)
+
+    cloud.host_with(invited, "READY")
+    services = [each.host for each in cloud.admin.compute.services() if "nested" in each.host]
+    assert services == [invited.compute_host]
+
+
+def test_a_machine_is_one_host_at_a_time(cloud, make, zone):
+    make.host(zone, "host-2")
+    second = make.host(zone)
+
+    refused = cloud.agent("host-2", "join", second.join_token, ok=False)
+
+    assert "This machine is already the host" in refused
+    assert cloud.host_with(second, reason="AwaitingJoin").status == "PENDING"
+
+
+def test_duplicate_names_are_refused_with_the_remedy(cloud, zone, invited):
+    refused = cloud.openstack("owner", "nested", "zone", "create", zone.name, ok=False)
+    assert f"A zone named {zone.name}" in refused
+    assert "choose another name" in refused
+
+    delegate = ("nested", "host", "delegate", zone.name, "--external", invited.name)
+    refused = cloud.openstack("owner", *delegate, ok=False)
+    assert f"already has a host named {invited.name}. Choose another name" in refused
+
+
+def test_delegating_over_ssh_joins_in_one_step(cloud, make, zone):
+    folder = cloud.lab.machine("host-2")
+    for name in ("user_key", "host_key"):
+        (folder / name).unlink(missing_ok=True)
+        subprocess.run(
+            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True
+        )
+    settings = {
+        "ListenAddress": machines.address("host-2"),
+        "HostKey": "/run/host/host_key",
+        "AuthorizedKeysFile": "/run/host/user_key.pub",
+        "StrictModes": "no",
+        "UsePAM": "yes",
+        "SetEnv": f"PATH={cloud.lab.environment()['PATH']} XDG_CACHE_HOME=/run/tmp "
+        "NOVA_NESTED_AGENT_CONFIG=/run/host/agent.conf",
+    }
+    (folder / "sshd_config").write_text("".join(f"{k} {v}\n" for k, v in settings.items()))
+    cloud.on("host-2", "sh", "-c", "mkdir -p /run/sshd && /usr/sbin/sshd -f /run/host/sshd_config")
+    make.cleanup.callback(cloud.on, "host-2", "sh", "-c", "kill $(cat /run/sshd.pid)")
+    options = (
+        f"IdentityFile={folder}/user_key",
+        "StrictHostKeyChecking=no",
+        "UserKnownHostsFile=/dev/null",
+    )
+    name = unique("it's a host")
+
+    shown = cloud.openstack(
+        *(
+            "owner",
+            "nested",
+            "host",
+            "delegate",
+            zone.name,
+            "--external",
+            name,
+            "--wait",
+            "-f",
+            "json",
+        ),
+        *("--ssh", f"root@{machines.address('host-2')}", *(f"--ssh-option={o}" for o in options)),
+    )
+
+    make.adopt_host(cloud.owner.nested_compute.find_host(name), "host-2")
+    assert json.loads(shown)["status"] == "READY"
+    assert "nn1_" not in shown

@@ -1,0 +1,119 @@
+import re
+import subprocess
+
+import pytest
+
+from tests.functional.harness import until
+
+pytestmark = pytest.mark.usefixtures("host")
+
+BOOT_SECONDS = 240
+
+# A boot sector that writes the text after it to the first serial port, and halts.
+BOOT_SECTOR = bytes.fromhex(
+    "31c0"  # xor ax, ax
+    "8ed8"  # mov ds, ax
+    "be157c"  # mov si, text
+    "baf803"  # mov dx, 0x3f8
+    "ac"  # next: lodsb
+    "84c0"  # test al, al
+    "7403"  # jz done
+    "ee"  # out dx, al
+    "ebf8"  # jmp next
+    "f4"  # done: hlt
+    "ebfd"  # jmp done
+)
+
+
+@pytest.fixture
+def raw_disk(tmp_path):
+    sector = (BOOT_SECTOR + b"booted from the disk\n").ljust(510, b"\0") + b"\x55\xaa"
+    (tmp_path / "raw").write_bytes(sector.ljust(1024 * 1024, b"\0"))
+    return tmp_path / "raw"
+
+
+def qemu_img(*words):
+    subprocess.run(["qemu-img", *map(str, words)], check=True)
+
+
+def test_a_vm_boots_a_kernel_outlives_the_agent_and_shuts_down_cleanly(cloud, make, zone, host):
+    script = "echo x >>/boots; echo boot $(wc -l </boots); nproc; grep MemTotal /proc/meminfo"
+    server = make.running(zone, image="debian-vm", flavor="small", script=script)
+    container = make.running(zone)
+    address = server.addresses["lab"][0]["addr"]
+
+    log = cloud.console_with(server, "MemTotal", BOOT_SECONDS)
+    assert re.search(rf"init: {server.name} is up on Linux .*, at {address}, with 4G of disk", log)
+    assert 650_000 < int(re.search(r"\n1\nMemTotal: +(\d+)", log)[1]) <= 768 * 1024
+    cloud.run("exec", "--", "busybox", "ping", "-c1", "-W10", address)
+    assert container.compute_host == server.compute_host
+
+    pid = cloud.on("host-1", "pgrep", "qemu-system").strip()
+    status = cloud.on("host-1", "cat", f"/proc/{pid}/status")
+    assert int(re.search(r"Uid:\t(\d+)", status)[1]) >= 2**30
+    assert all(
+        each in status for each in ("CapEff:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2")
+    )
+
+    cloud.kill_agent("host-1")
+    until(lambda: cloud.agent_status("host-1")["agent"] == "connected")
+    assert cloud.on("host-1", "pgrep", "qemu-system").strip() == pid
+
+    cloud.owner.compute.stop_server(server)
+    cloud.settled(server, "SHUTOFF")
+    assert "reboot: Power down" in cloud.console(server)
+    cloud.owner.compute.start_server(server)
+    cloud.console_with(server, "boot 2", BOOT_SECONDS)
+
+
+@pytest.mark.parametrize("disk_format", ["raw", "qcow2"])
+def test_a_whole_disk_image_boots(cloud, make, zone, raw_disk, disk_format):
+    file = raw_disk.with_name("disk")
+    qemu_img("convert", "-f", "raw", "-O", disk_format, raw_disk, file)
+
+    server = make.running(zone, image=make.image(file, disk_format))
+
+    assert "booted from the disk" in cloud.console_with(server, "disk")
+
+
+def test_a_disk_larger_than_the_flavor_is_refused(make, zone, tmp_path):
+    qemu_img("create", "-q", "-f", "qcow2", tmp_path / "disk", "2G")
+
+    server = make.server(zone, image=make.image(tmp_path / "disk", "qcow2"))
+
+    assert "2.0 GiB is larger than the flavor's 1 GiB" in server.fault["message"]
+
+
+def test_a_container_image_without_its_property_is_told_to_get_it(cloud, make, zone):
+    server = make.server(zone, image=make.image(cloud.lab.run / "busybox.tar.gz"))
+
+    assert "Set hw_vm_mode=exe on it to run it as a container" in server.fault["message"]
+
+
+def test_an_image_for_another_architecture_is_refused_with_the_reason(make, zone, raw_disk):
+    server = make.server(zone, image=make.image(raw_disk, hw_architecture="aarch64"))
+
+    assert (
+        "The image is for aarch64 VMs, but the zone runs x86_64 containers and x86_64 VMs"
+        in server.fault["message"]
+    )
+
+
+def test_the_image_chooses_among_hosts_by_their_runtime(cloud, make, raw_disk):
+    zone = make.zone()
+    conf = cloud.lab.machine("host-2") / "agent.conf"
+    usual = conf.read_text()
+    conf.write_text(f"{usual}oci_runtime = not-installed\n")
+    cloud.kill_agent("host-2")
+    make.cleanup.callback(cloud.kill_agent, "host-2")
+    make.cleanup.callback(conf.write_text, usual)
+    vms_only = make.host(zone, "host-2")
+
+    traits = cloud.placement(f"/resource_providers/{vms_only.id}/traits")["traits"]
+    assert [each for each in traits if "RUNTIME" in each] == ["CUSTOM_NESTED_RUNTIME_VM"]
+    refused = make.server(zone).fault["message"]
+    assert "The image is for containers, but the zone runs x86_64 VMs" in refused
+
+    both = make.host(zone, "host-3")
+    assert {make.running(zone).compute_host for _ in range(2)} == {both.compute_host}
+    assert make.running(zone, image=make.image(raw_disk)).compute_host == vms_only.compute_host
