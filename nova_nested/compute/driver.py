@@ -53,6 +53,9 @@ class NestedDriver(driver.ComputeDriver):
     def init_host(self, host: str) -> None:
         """The link is already up."""
 
+    def get_host_uptime(self) -> None:
+        """Nova asks whenever a hypervisor is shown, and would log each refusal as an error."""
+
     def get_available_nodes(self, refresh: bool = False) -> list[str]:
         return [self._name]
 

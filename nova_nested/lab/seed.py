@@ -25,6 +25,7 @@ _LIMITS = {
     "class:VCPU": 1000,
     "class:MEMORY_MB": 1_000_000,
     "class:DISK_GB": 100_000,
+    "class:CUSTOM_METAL": 10,
     "server_groups": 100,
     "server_group_members": 100,
     "server_key_pairs": 100,
@@ -142,7 +143,8 @@ def bare_metal_node(lab: Lab) -> None:
     for verb, state in (("manage", "manageable"), ("provide", "available")):
         cloud.baremetal.set_node_provision_state(node, verb)
         _until(f"a {state} node", lambda s=state: _is_idle_in(cloud, node.id, s))  # type: ignore[misc]
-    cloud.baremetal.set_node_power_state(node, "power off", wait=True)
+    # A fake deployment leaves the power as it is, and Nova stops a server whose node is off.
+    cloud.baremetal.set_node_power_state(node, "power on", wait=True)
     specs = {f"resources:{name}": "0" for name in ("VCPU", "MEMORY_MB", "DISK_GB")}
     cloud.compute.create_flavor_extra_specs(
         cloud.compute.find_flavor("metal"), {**specs, "resources:CUSTOM_METAL": "1"}

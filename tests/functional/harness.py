@@ -125,13 +125,16 @@ class Cloud:
         script = (
             "find /run/host/state -type f ! -name identity.json; ls /run/host/state/servers; "
             "ls /sys/class/net | grep ^nn; find /sys/fs/cgroup -name 'nova-nested-*'; "
-            "grep nova-nested-agent/stage /proc/mounts; pgrep -a -f 'console_[k]eeper|qemu-[s]ystem'"
+            "grep nova-nested-agent/stage /proc/mounts; "
+            "pgrep -a -f 'console_[k]eeper|qemu-[s]ystem'"
         )
         return self.on(machine, "sh", "-c", f"{script}; true").splitlines()
 
     def contents(self):
         """What zones and hosts could leave in Nova and Placement."""
-        compute = self.admin.compute
+        compute, ours = self.admin.compute, self.admin.nested_compute
+        until(lambda: not list(ours.hosts(all_projects=True, status="RECLAIMING")))
+        until(lambda: not list(ours.zones(all_projects=True, status="DELETING")))
         return {
             "aggregates": sorted(each.name for each in compute.aggregates()),
             "services": sorted(each.host for each in compute.services()),
@@ -181,7 +184,7 @@ class Maker:
     def zone(self, **fields):
         client = self.cloud.owner.nested_compute
         zone = client.create_zone(name=unique("zone"), **fields)
-        self.cleanup.callback(_remove, client.delete_zone, client.get_zone, zone.id)
+        self.cleanup.callback(_start_removing, client.delete_zone, zone.id)
         return zone
 
     def host(self, zone, machine=None, **fields):
@@ -198,7 +201,7 @@ class Maker:
         client = self.cloud.admin.nested_compute
         if machine:
             self.cleanup.callback(self._reset, machine)
-        self.cleanup.callback(_remove, client.reclaim_host, client.get_host, host.id)
+        self.cleanup.callback(_start_removing, client.reclaim_host, host.id)
 
     def server(self, zone=None, who="owner", image="busybox", flavor="tiny", script=None, **fields):
         """Return it once it is built, or has failed to be."""
@@ -222,7 +225,8 @@ class Maker:
 
     def delete_server(self, server):
         compute = self.cloud.admin.compute
-        _remove(compute.delete_server, compute.get_server, server.id)
+        _start_removing(compute.delete_server, server.id)
+        until(lambda: is_gone(compute.get_server, server.id), 120)
 
     def image(self, file, disk_format="raw", **properties):
         name = unique("image")
@@ -259,7 +263,6 @@ def is_gone(fetch, item_id):
     return False
 
 
-def _remove(delete, fetch, item_id):
+def _start_removing(delete, item_id):
     with contextlib.suppress(openstack.exceptions.NotFoundException):
         delete(item_id)
-    until(lambda: is_gone(fetch, item_id), 120)

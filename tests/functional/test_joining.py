@@ -86,7 +86,7 @@ def test_a_join_whose_answer_was_lost_can_be_repeated_and_makes_one_host(cloud, 
     cloud.agent("host-2", "join", invited.join_token)
 
     cloud.host_with(invited, "READY")
-    services = [each.host for each in cloud.admin.compute.services() if "nested" in each.host]
+    services = [each for each in cloud.contents()["services"] if "nested" in each]
     assert services == [invited.compute_host]
 
 

@@ -11,6 +11,7 @@ from nova_nested.agent.server import ServerRecord
 
 PROGRAM = "qemu-system-x86_64"
 KVM = Path("/dev/kvm")
+_GROUP_MAY_USE = 0o060
 _SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 
 
@@ -27,7 +28,12 @@ class Descriptors:
 
 
 def has_kvm() -> bool:
-    return os.access(KVM, os.R_OK | os.W_OK)
+    """QEMU is unprivileged, and reaches the device only through its group."""
+    try:
+        os.close(os.open(KVM, os.O_RDWR))
+    except OSError:
+        return False
+    return KVM.stat().st_mode & _GROUP_MAY_USE == _GROUP_MAY_USE
 
 
 def command(server: ServerRecord, given: Descriptors, kvm_group: int | None) -> list[str]:

@@ -1,0 +1,79 @@
+"""The real API on a real database, behind a fake Keystone and in front of a fake Nova."""
+
+import json
+import types
+from pathlib import Path
+
+import msgspec
+import webob
+
+from nova_nested import manage
+from nova_nested.api import app
+from nova_nested.api.call import Backends
+from nova_nested.cloud import rest
+from tests.unit import samples
+
+
+class FakeNova:
+    def __init__(self):
+        self.servers = {}
+
+    def add(self, number, **fields):
+        usual = {"status": "ACTIVE", "tenant_id": samples.OWNER, "name": f"server-{number}"}
+        size = {"flavor": {"vcpus": 2, "ram": 2048, "disk": 20}, "image": {"id": "image"}}
+        place = {"OS-EXT-SRV-ATTR:host": fields.pop("host", "compute-1")}
+        server = {"id": samples.an_id(number), **usual, **size, **place, **fields}
+        self.servers[server["id"]] = server
+        return server["id"]
+
+    def get(self, path, kind, host=None, **query):
+        if path == "/servers/detail":
+            found = [s for s in self.servers.values() if s["OS-EXT-SRV-ATTR:host"] == host]
+            return msgspec.convert({"servers": found}, kind)
+        if server := self.servers.get(path.removeprefix("/servers/")):
+            return msgspec.convert({"server": server}, kind)
+        raise rest.NotFound(response=types.SimpleNamespace(content=b'{"itemNotFound": {}}'))
+
+
+class Api:
+    def __init__(self, conf, database):
+        if not Path(conf.pki.authority_file).exists():
+            manage.create_authority(conf)
+        self.nova = FakeNova()
+        self.wakes = []
+        backends = Backends(
+            conf,
+            database,
+            types.SimpleNamespace(nova=self.nova),
+            app.enforcer(conf),
+            lambda: self.wakes.append(None),
+        )
+        self.application = app.assemble(backends, lambda inner: inner)
+
+    def __call__(self, line, body=None, project=samples.OWNER, roles="member,reader", **headers):
+        method, path = line.split(" ", 1)
+        identity = {"X-Identity-Status": "Confirmed", "X-User-Id": "someone", "X-Roles": roles}
+        request = webob.Request.blank(
+            path, method=method, headers={**identity, "X-Project-Id": project}
+        )
+        if body is not None:
+            request.content_type = "application/json"
+            request.body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        request.headers.update({name.replace("_", "-"): value for name, value in headers.items()})
+        return request.get_response(self.application)
+
+    def ok(self, *arguments, **options):
+        response = self(*arguments, **options)
+        assert response.status_int < 300, response.text
+        return response.json if response.body else None
+
+    def refused(self, status, *arguments, **options):
+        response = self(*arguments, **options)
+        assert response.status_int == status, response.text
+        return response.json["errors"][0]["detail"]
+
+    def zone(self, name="edge", **options):
+        return self.ok("POST /v1/zones", {"name": name}, **options)["id"]
+
+    def host(self, zone_id, **fields):
+        return self.ok("POST /v1/hosts", {"zone_id": zone_id, **(fields or {"name": "web"})})

@@ -1,0 +1,101 @@
+import hashlib
+import os
+from pathlib import Path
+
+import pytest
+
+from nova_nested.agent import config, console, identity, images, server, service, stored
+from nova_nested.agent.errors import AgentError
+from nova_nested.protocol import messages
+
+STATE = Path(__file__).parent / "data" / "agent-state-1"
+IMAGE = messages.Image("key", "raw")
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    def from_bytes(content):
+        (tmp_path / "agent.conf").write_bytes(content)
+        monkeypatch.setenv(config.FILE_VARIABLE, str(tmp_path / "agent.conf"))
+        return config.load()
+
+    return from_bytes
+
+
+def test_settings_saved_on_windows_are_read(load):
+    loaded = load(b"\xef\xbb\xbf[agent]\r\nstate_dir = /srv/100% # big\r\n[bridges]\r\nPhys = br0")
+
+    assert (loaded.state_dir, loaded.bridges) == (Path("/srv/100%"), {"Phys": "br0"})
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [
+        (b"[agent]\nstate_dir = here", "must be an absolute path"),
+        (b"[agent]\nfirst_id = 0", "first_id must be from 65536"),
+        (b"[agent]\nstatedir = /x", "statedir is not one of"),
+        (b"[agnet]", r"\[agnet\] is neither"),
+        (b"state_dir = /x", "no section headers"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(load, content, says):
+    with pytest.raises(AgentError, match=says):
+        load(content)
+
+
+def test_state_in_the_first_format_opens_whole():
+    who = stored.read(STATE / "identity.json", identity.Identity)
+    record = stored.read(STATE / "server.json", server.ServerRecord)
+
+    assert (who.gateway_url, who.credentials.expires_at) == ("wss://gateway.example:8791", 99)
+    assert (record.first_id, record.start_on_boot, record.spec.size.memory_mb) == (2**30, True, 128)
+    assert record.spec.ports[0].routes[0].via == "198.51.100.1"
+
+
+def test_state_of_a_newer_agent_is_refused_and_kept(tmp_path):
+    newer = (STATE / "server.json").read_text().replace('"format": 1', '"format": 99')
+    (tmp_path / "server.json").write_text(newer)
+
+    with pytest.raises(AgentError, match="if a newer agent wrote it, use that one"):
+        stored.read(tmp_path / "server.json", server.ServerRecord)
+    assert (tmp_path / "server.json").read_text() == newer
+
+
+def send(cache, data, claimed):
+    assert cache.begin(IMAGE)
+    cache.write(IMAGE, 0, data)
+    cache.commit(IMAGE, hashlib.sha256(claimed).hexdigest(), os.link)
+
+
+def test_a_damaged_image_is_not_kept(tmp_path):
+    with pytest.raises(AgentError, match="arrived damaged"):
+        send(images.ImageCache(tmp_path), b"flipped", b"original")
+
+    assert list(tmp_path.glob("*/*")) == []
+
+
+def test_an_image_is_sent_once_and_stays_while_a_server_holds_it(tmp_path):
+    cache = images.ImageCache(tmp_path)
+    send(cache, b"data", b"data")
+    cache.hold(IMAGE, tmp_path / "held")
+
+    cache.evict(unused_for=-1)
+    assert not cache.begin(IMAGE)
+
+    (tmp_path / "held").unlink()
+    cache.evict(unused_for=-1)
+    assert cache.begin(IMAGE)
+
+
+def test_the_console_log_is_the_end_of_both_its_files(tmp_path):
+    (tmp_path / "log.old").write_bytes(b"a" * messages.MAX_CONSOLE_BYTES)
+    (tmp_path / "log").write_bytes(b"end")
+
+    assert console.read(tmp_path / "log") == b"a" * (messages.MAX_CONSOLE_BYTES - 3) + b"end"
+
+
+def test_the_unit_quotes_its_settings_and_spares_the_servers(monkeypatch):
+    monkeypatch.setenv(config.FILE_VARIABLE, '/etc/100% "odd"')
+
+    assert f'Environment="{config.FILE_VARIABLE}=/etc/100%% \\"odd\\""\n' in service.unit()
+    assert "KillMode=process" in service.unit()

@@ -1,0 +1,106 @@
+import dataclasses
+import re
+import struct
+
+import pytest
+from hypothesis import given, strategies
+
+from nova_nested import names
+from nova_nested.db.records import Phase
+from nova_nested.protocol.messages import Power, Size
+from nova_nested.sandbox import admission, claims, images, text
+from nova_nested.workloads import Workload
+from tests.unit import samples
+
+WELCOME = admission.Applicant("server", samples.OWNER, "edge-a", Workload("container", None))
+
+
+@pytest.mark.parametrize(
+    ("changes", "says"),
+    [
+        ({"requested_zone": None}, "only servers that name its availability zone"),
+        ({"requested_zone": "nova"}, "only servers that name its availability zone"),
+        ({"project_id": "other"}, "belong to a project that may use it"),
+        ({"server_id": "parent"}, "stands on that same server"),
+        ({"workload": Workload("vm", None)}, "is for VMs, but the host runs x86_64 containers"),
+        ({"workload": Workload("container", "aarch64")}, "is for aarch64 containers"),
+    ],
+)
+def test_admission_gives_its_reason(changes, says):
+    place = (samples.zone(), samples.served_host(), ["parent"])
+
+    assert admission.refusal(WELCOME, *place) is None
+    assert says in admission.refusal(dataclasses.replace(WELCOME, **changes), *place)
+
+
+def test_a_host_that_is_being_reclaimed_admits_nothing():
+    host = samples.served_host(phase=Phase.RECLAIMING)
+
+    assert "being reclaimed" in admission.refusal(WELCOME, samples.zone(), host, [])
+
+
+AMOUNTS = strategies.integers(0, 2**31 - 1)
+
+
+@given(strategies.builds(Size, AMOUNTS, AMOUNTS, AMOUNTS))
+def test_no_claim_gets_past_the_parent_or_the_quota(size):
+    facts = claims.facts(samples.report(size=size), Size(4, 10**6, 50))
+    host = samples.host(facts=facts, parent=samples.parent(size=Size(8, 1024, 0)))
+
+    totals = [offer.total for offer in claims.offers(host).values()]
+
+    assert totals == [min(size.vcpus, 4), min(size.memory_mb, 1024), min(size.disk_gb, 50)]
+    assert min(claims.capacity(host).memory_mb, claims.capacity(host).disk_gb) >= 0
+
+
+def test_a_host_cannot_invent_a_trait():
+    report = samples.report(runtimes=("container", "HW_CPU_X86_SGX"))
+
+    believed = claims.traits(claims.facts(report, samples.SIZE))
+
+    assert believed == {names.HOST_TRAIT, names.RUNTIME_TRAITS["container"]}
+
+
+def test_a_host_is_believed_only_about_its_own_servers():
+    report = samples.report(servers={"mine": Power.RUNNING, "theirs": Power.STOPPED})
+
+    assert claims.servers(report, {"mine"}) == {"mine": Power.RUNNING}
+
+
+@given(strategies.text() | strategies.text("\x1b\n\r<>&%{}$`\u202ea "))
+def test_cleaned_text_is_one_short_plain_line(words):
+    cleaned = text.clean(words * 30)
+
+    assert len(cleaned) <= 200
+    assert not re.search(r"[^ -~]|[<>&%{}$`\\\"]", cleaned)
+
+
+def qcow2(backing_offset=0, features=0):
+    header = struct.pack(
+        ">4sIQII Q 40x Q 16x II", b"QFI\xfb", 3, backing_offset, 0, 16, 2**20, features, 4, 104
+    )
+    return header.ljust(2**16, b"\0")
+
+
+@pytest.mark.parametrize(
+    ("content", "declared", "says"),
+    [
+        (qcow2(backing_offset=512), "qcow2", "fails the checks backing_file"),
+        (qcow2(features=4), "qcow2", "fails the checks data_file"),
+        (qcow2(), "raw", "holds qcow2 but its disk format says raw"),
+        (bytes(2**16), "qcow2", "holds raw but its disk format says qcow2"),
+        (b"\x1f\x8b" + bytes(600), "raw", "Set hw_vm_mode=exe"),
+        (b"", "tar", "not a tar archive"),
+    ],
+    ids=range(6),
+)
+def test_an_unsafe_or_mislabelled_image_never_streams_to_its_end(content, declared, says):
+    with pytest.raises(images.Unusable, match=says):
+        list(images.inspected([content[:100], content[100:]], declared))
+
+
+@pytest.mark.parametrize(
+    ("content", "declared"), [(qcow2(), "qcow2"), (b"x" * 9999, "raw")], ids=range(2)
+)
+def test_a_safe_image_passes_unchanged(content, declared):
+    assert b"".join(images.inspected([content[:3], content[3:]], declared)) == content
