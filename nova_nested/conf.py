@@ -28,21 +28,15 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
     "quota": [
         cfg.IntOpt("zones", default=100, min=0, help="Zones that a project may have."),
         cfg.IntOpt("hosts", default=1000, min=0, help="Hosts that a project may have."),
-        cfg.IntOpt("host_vcpus", default=4096, min=1, help="The most vCPUs believed of a host."),
+        cfg.IntOpt("tokens", default=200, min=0, help="Unused join tokens that it may have."),
         cfg.IntOpt(
-            "host_memory_mb",
-            default=16 * 1024 * 1024,
-            min=1,
-            max=20_000_000,
-            help="The most memory believed of a host, in MiB.",
+            "zone_vcpus",
+            default=1_000_000,
+            min=0,
+            help="The most vCPUs that are believed of one zone's hosts together.",
         ),
-        cfg.IntOpt(
-            "host_disk_gb",
-            default=1024 * 1024,
-            min=1,
-            max=20_000_000,
-            help="The most disk believed of a host, in GiB.",
-        ),
+        cfg.IntOpt("zone_memory_mb", default=2**31 - 1, min=0, help="The same for MiB of memory."),
+        cfg.IntOpt("zone_disk_gb", default=100_000_000, min=0, help="The same for GiB of disk."),
     ],
     "join": [
         cfg.URIOpt(
@@ -64,7 +58,8 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt(
             "authority_file",
             default="/etc/nova-nested/pki/ca.crt",
-            help="The certificate of the authority that signs for the gateway and the hosts.",
+            help="The certificate of the authority that signs for the gateway and the hosts. "
+            "During a rotation it holds two.",
         ),
         cfg.StrOpt(
             "authority_key_file",
@@ -117,6 +112,30 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             default=900,
             min=1,
             help="Seconds that a host has to unpack an image, or to create a server.",
+        ),
+        cfg.IntOpt(
+            "transfers_per_project",
+            default=4,
+            min=1,
+            help="Images that a worker sends to one project's hosts at a time. Each waits whole "
+            "in Nova's tempdir meanwhile.",
+        ),
+        cfg.ListOpt(
+            "barred_image_properties",
+            default=["nested_barred=true"],
+            help="An image with any of these NAME=VALUE is never sent to a delegated host.",
+        ),
+        cfg.IntOpt(
+            "quarantine_offences",
+            default=5,
+            min=1,
+            help="Breaches of the protocol that put a host in quarantine.",
+        ),
+        cfg.IntOpt(
+            "quarantine_window",
+            default=3600,
+            min=1,
+            help="Seconds within which they have to fall.",
         ),
     ],
 }

@@ -1,6 +1,7 @@
 """nova-nested-manage: what an operator runs when installing or upgrading."""
 
 import argparse
+import os
 import sys
 import urllib.parse
 from pathlib import Path
@@ -10,7 +11,7 @@ from oslo_config import cfg
 
 from nova_nested import conf as options
 from nova_nested import files, pki
-from nova_nested.db import engine, migrate
+from nova_nested.db import engine, hosts, migrate, records
 
 
 def sync_database(conf: cfg.ConfigOpts) -> None:
@@ -19,21 +20,44 @@ def sync_database(conf: cfg.ConfigOpts) -> None:
 
 
 def create_authority(conf: cfg.ConfigOpts) -> None:
-    certificate_file, key_file = Path(conf.pki.authority_file), Path(conf.pki.authority_key_file)
-    if certificate_file.exists():
-        print(f"Kept the authority in {certificate_file}.")
+    if Path(conf.pki.authority_file).exists():
+        print(f"Kept the authority in {conf.pki.authority_file}.")
         return
-    authority = pki.Authority.create()
-    _write(key_file, pki.key_pem(authority.key), 0o600)
-    _write(certificate_file, pki.certificate_pem(authority.certificate), 0o644)
-    print(f"Made an authority in {certificate_file}.")
+    _save_keys_first(conf, pki.Trust((pki.Authority.create(),)))
+    print(f"Made an authority in {conf.pki.authority_file}.")
+
+
+def add_authority(conf: cfg.ConfigOpts) -> None:
+    trust = _trust(conf)
+    if len(trust.authorities) > 1:
+        raise options.ConfigError("A rotation is under way. Finish it with 'pki retire'.")
+    _save_keys_first(conf, pki.Trust((*trust.authorities, pki.Authority.create())))
+    print("Added an authority. Restart the gateways, then compute, and then run 'pki retire'.")
+
+
+def retire_authority(conf: cfg.ConfigOpts) -> None:
+    trust = _trust(conf)
+    if len(trust.authorities) == 1:
+        raise options.ConfigError("There is only one authority. Add another with 'pki rotate'.")
+    with engine.Database(conf).transaction() as connection:
+        delegated = hosts.find(connection, phase=records.Phase.DELEGATED)
+    behind = [h.id for h in delegated if h.key_fingerprint and h.trust_digest != trust.digest]
+    if behind and not conf.command.force:
+        raise options.ConfigError(
+            f"{len(behind)} host(s) lack the new authority: {', '.join(behind[:20])}. "
+            "Wait for them to connect, or pass --force and have them join again."
+        )
+    kept = pki.Trust(trust.authorities[1:])
+    _write(Path(conf.pki.authority_file), kept.certificates_pem, 0o644)
+    _write(Path(conf.pki.authority_key_file), kept.keys_pem, 0o600)
+    print("Retired the old authority. Run 'pki gateway', and restart the gateways and compute.")
 
 
 def certify_gateway(conf: cfg.ConfigOpts) -> None:
     address = urllib.parse.urlsplit(conf.join.gateway_url or "").hostname
     if not address:
         raise options.ConfigError("Set [join] gateway_url: the certificate is for that address.")
-    authority = pki.Authority.load(conf.pki.authority_file, conf.pki.authority_key_file)
+    authority = _trust(conf).authorities[0]
     key = pki.new_key()
     certificate = authority.certify_gateway([address], key.public_key())
     _write(conf.command.file, pki.key_pem(key) + pki.certificate_pem(certificate), 0o600)
@@ -43,9 +67,23 @@ def certify_gateway(conf: cfg.ConfigOpts) -> None:
     )
 
 
+def _trust(conf: cfg.ConfigOpts) -> pki.Trust:
+    return pki.Trust.load(conf.pki.authority_file, conf.pki.authority_key_file)
+
+
+def _save_keys_first(conf: cfg.ConfigOpts, trust: pki.Trust) -> None:
+    """A crash in between leaves a spare key, which does no harm."""
+    _write(Path(conf.pki.authority_key_file), trust.keys_pem, 0o600)
+    _write(Path(conf.pki.authority_file), trust.certificates_pem, 0o644)
+
+
 def _write(path: Path, content: str, mode: int) -> None:
+    """A file that is replaced keeps its owner, who is the service that reads it."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    before = path.stat() if path.exists() else None
     files.write_atomically(path, content, mode)
+    if before:
+        os.chown(path, before.st_uid, before.st_gid)
 
 
 def _add_commands(subparsers: Any) -> None:
@@ -59,6 +97,10 @@ def _add_commands(subparsers: Any) -> None:
     keys.add_parser("init", help="make the authority, unless there is one").set_defaults(
         run=create_authority
     )
+    keys.add_parser("rotate", help="add a second authority").set_defaults(run=add_authority)
+    retire = keys.add_parser("retire", help="drop the older authority, once no host needs it")
+    retire.add_argument("--force", action="store_true", help="even if some do")
+    retire.set_defaults(run=retire_authority)
     gateway = keys.add_parser("gateway", help="make a key and a certificate for a gateway")
     gateway.add_argument("file", type=Path, help="where to write both")
     gateway.set_defaults(run=certify_gateway)

@@ -2,8 +2,10 @@
 
 import dataclasses
 import datetime
+import functools
 import hashlib
 import ipaddress
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -54,7 +56,7 @@ class Authority:
     @classmethod
     def create(cls) -> Self:
         key = new_key()
-        name = _name("nova-nested authority")
+        name = _name(f"nova-nested authority {key_fingerprint(key.public_key())[:16]}")
         builder = (
             _builder(name, key.public_key(), _AUTHORITY_LIFETIME, is_authority=True)
             .issuer_name(name)
@@ -62,29 +64,11 @@ class Authority:
         )
         return cls(builder.sign(key, hashes.SHA256()), key)
 
-    @classmethod
-    def load(cls, certificate_file: str, key_file: str) -> Self:
-        certificate = read_certificate(certificate_file)
-        try:
-            key = serialization.load_pem_private_key(Path(key_file).read_bytes(), None)
-        except (OSError, ValueError, TypeError) as error:
-            raise ConfigError(f"Cannot read the authority's key: {error}. {_REMEDY}") from None
-        if not isinstance(key, ec.EllipticCurvePrivateKey) or (
-            key.public_key() != certificate.public_key()
-        ):
-            raise ConfigError(f"{key_file} is not the key of {certificate_file}. {_REMEDY}")
-        return cls(certificate, key)
-
     def certify_host(
         self, host_id: str, key: ec.EllipticCurvePublicKey, lifetime: int
-    ) -> messages.Credentials:
+    ) -> x509.Certificate:
         builder = _builder(_name(host_id), key, datetime.timedelta(seconds=lifetime))
-        certificate = self._sign(builder, ExtendedKeyUsageOID.CLIENT_AUTH)
-        return messages.Credentials(
-            certificate=certificate_pem(certificate),
-            authorities=certificate_pem(self.certificate),
-            expires_at=int(certificate.not_valid_after_utc.timestamp()),
-        )
+        return self._sign(builder, ExtendedKeyUsageOID.CLIENT_AUTH)
 
     def certify_gateway(
         self, addresses: Sequence[str], key: ec.EllipticCurvePublicKey
@@ -106,13 +90,64 @@ class Authority:
         )
 
 
+@dataclasses.dataclass(frozen=True)
+class Trust:
+    """The authorities in force, oldest first: one, or two during a rotation.
+
+    The newest signs for hosts. The oldest signs for the gateway, since every host knows it.
+    """
+
+    authorities: tuple[Authority, ...]
+
+    @classmethod
+    def load(cls, certificate_file: str, key_file: str) -> Self:
+        certificates = read_certificates(certificate_file)
+        try:
+            blocks = re.findall(rb"-----BEGIN.*?-----END[^\n]*", Path(key_file).read_bytes(), re.S)
+            keys = [serialization.load_pem_private_key(block, None) for block in blocks]
+        except (OSError, ValueError, TypeError) as error:
+            raise ConfigError(f"Cannot read the authority's key: {error}. {_REMEDY}") from None
+        authorities = tuple(
+            Authority(certificate, key)
+            for certificate in certificates
+            for key in keys
+            if isinstance(key, ec.EllipticCurvePrivateKey)
+            and key.public_key() == certificate.public_key()
+        )
+        if len(authorities) != len(certificates):
+            raise ConfigError(f"{key_file} lacks a key of {certificate_file}. {_REMEDY}")
+        return cls(authorities)
+
+    @functools.cached_property
+    def certificates_pem(self) -> str:
+        return "".join(certificate_pem(each.certificate) for each in self.authorities)
+
+    @property
+    def keys_pem(self) -> str:
+        return "".join(key_pem(each.key) for each in self.authorities)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.certificates_pem.encode()).hexdigest()
+
+    def credentials(
+        self, host_id: str, key: ec.EllipticCurvePublicKey, lifetime: int
+    ) -> messages.Credentials:
+        certificate = self.authorities[-1].certify_host(host_id, key, lifetime)
+        return messages.Credentials(
+            certificate=certificate_pem(certificate),
+            authorities=self.certificates_pem,
+            expires_at=int(certificate.not_valid_after_utc.timestamp()),
+        )
+
+
 def new_key() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP256R1())
 
 
-def read_certificate(path: str) -> x509.Certificate:
+def read_certificates(path: str) -> list[x509.Certificate]:
     try:
-        return x509.load_pem_x509_certificate(Path(path).read_bytes())
+        return x509.load_pem_x509_certificates(Path(path).read_bytes())
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read the authority's certificate: {error}. {_REMEDY}") from None
 

@@ -1,9 +1,9 @@
 """Running the host's programs. Arguments are lists, never shell text."""
 
+import fcntl
 import os
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Mapping
 
 from nova_nested.agent.errors import AgentError
@@ -11,6 +11,7 @@ from nova_nested.agent.errors import AgentError
 # Services and ssh sessions often lack the sbin folders.
 _PATH = f"{os.environ.get('PATH', '/usr/bin:/bin')}:/usr/local/sbin:/usr/sbin:/sbin"
 ENVIRONMENT = {"PATH": _PATH, "LC_ALL": "C"}
+_OUTPUT_BYTES = 1024 * 1024
 _TAIL_BYTES = 2000
 
 
@@ -36,8 +37,13 @@ def missing(packages: Mapping[str, str]) -> list[str]:
 
 def run(*arguments: object, feed: str = "", timeout: float = 120) -> None:
     program = str(arguments[0])
-    # A file, since a pipe would stay open in whatever the program leaves running.
-    with tempfile.TemporaryFile() as output:
+    # A file, since a pipe would stay open in whatever the program leaves running. It is in memory,
+    # and cannot grow, so that an archive full of errors fills nothing.
+    with os.fdopen(
+        os.memfd_create("output", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "w+b"
+    ) as output:
+        output.truncate(_OUTPUT_BYTES)
+        fcntl.fcntl(output, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
         try:
             status = subprocess.run(
                 [str(each) for each in arguments],
@@ -53,5 +59,6 @@ def run(*arguments: object, feed: str = "", timeout: float = 120) -> None:
         except subprocess.TimeoutExpired:
             raise AgentError(f"{program} took more than {timeout:g} seconds.") from None
         if status:
-            output.seek(max(0, output.tell() - _TAIL_BYTES))
-            raise CommandFailed(program, output.read().decode(errors="replace"))
+            output.seek(0)
+            tail = output.read().rstrip(b"\0")[-_TAIL_BYTES:]
+            raise CommandFailed(program, tail.decode(errors="replace"))

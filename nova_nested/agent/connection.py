@@ -20,6 +20,8 @@ LOG = logging.getLogger(__name__)
 
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.5, 8.0
 _STABLE_SECONDS = 10
+# Keeps a refused agent within the connections that the gateway allows its host.
+_REFUSED_WAIT = 15
 _JOIN_POLL_SECONDS = 0.25
 _THREADS = 64
 
@@ -78,6 +80,9 @@ class Connection:
             return f"no link to the gateway at {who.gateway_url} ({error or type(error).__name__})"
         if gateway.close_code == wire.Close.NOT_DELEGATED:
             return f"{gateway.close_reason}. Join again, or run 'nova-nested-agent leave'"
+        if gateway.close_code in (wire.Close.CLONED, wire.Close.QUARANTINED):
+            self._show(f"disconnected: {gateway.close_reason}")
+            await asyncio.sleep(_REFUSED_WAIT)
         return gateway.close_reason or "the gateway closed the connection"
 
     def _take(

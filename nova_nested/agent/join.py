@@ -47,11 +47,11 @@ def join(config: Config, invitation: token.JoinToken) -> bool:
             host_id=invitation.host_id,
             gateway_url=invitation.gateway_url,
             token_digest=digest,
-            key=_new_key(),
+            key=new_key(),
         )
         stored.write(identity.pending_file(config), pending)
 
-    request = messages.Join(invitation.host_id, invitation.secret, _signing_request(pending.key))
+    request = messages.Join(invitation.host_id, invitation.secret, signing_request(pending.key))
     tls = identity.tls_context(_authority(invitation))
     with _connected(invitation.gateway_url, wire.JOIN_PATH, tls) as gateway:
         gateway.send(wire.encode(request))
@@ -111,7 +111,7 @@ def _connected(url: str, path: str, tls: ssl.SSLContext) -> Iterator[client.Clie
         ) from None
 
 
-def _new_key() -> str:
+def new_key() -> str:
     return (
         ec.generate_private_key(ec.SECP256R1())
         .private_bytes(
@@ -123,7 +123,7 @@ def _new_key() -> str:
     )
 
 
-def _signing_request(key_pem: str) -> str:
+def signing_request(key_pem: str) -> str:
     key = serialization.load_pem_private_key(key_pem.encode(), None)
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise AgentError("The saved key is damaged. Run 'nova-nested-agent leave' and join again.")

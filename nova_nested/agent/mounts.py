@@ -18,12 +18,15 @@ T = TypeVar("T")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _CLONE_NEWNS = 0x20000
+_MS_NODEV = 4
 _MS_BIND = 0x1000
 _MS_PRIVATE_RECURSIVE = 0x40000 | 0x4000
 _AT_FDCWD = -100
 _AT_EMPTY_PATH = 0x1000
 _OPEN_TREE_CLONE = 1
 _MOVE_MOUNT_F_EMPTY_PATH = 4
+_AT_RECURSIVE = 0x8000
+_MOUNT_ATTR_RDONLY = 1
 _MOUNT_ATTR_IDMAP = 0x100000
 # The same on every architecture.
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
@@ -48,6 +51,19 @@ def privately(stage: Path, work: Callable[[], T]) -> T:
         return thread.submit(enter_and_work).result()
 
 
+def seal_all_but(writable: Path) -> None:
+    """Within `privately`: make every other mount read-only to what this thread starts."""
+    # A mount with a file open for writing cannot be sealed, and a new namespace has no such file.
+    _check(_libc.unshare(_CLONE_NEWNS), "make a mount namespace")
+    for path, flags, change in (
+        (Path("/"), _AT_RECURSIVE, (_MOUNT_ATTR_RDONLY, 0)),
+        (writable, 0, (0, _MOUNT_ATTR_RDONLY)),
+    ):
+        wanted = (ctypes.c_uint64 * 4)(*change)
+        size = ctypes.sizeof(wanted)
+        _check(_syscall(_MOUNT_SETATTR, _AT_FDCWD, bytes(path), flags, wanted, size), "seal mounts")
+
+
 def loop(file: Path, target: Path, options: str) -> None:
     target.mkdir()
     commands.run("mount", "-n", "-t", "ext4", "-o", f"loop,nodev,{options}", file, target)
@@ -61,7 +77,8 @@ def bind(source: Path, target: Path) -> None:
 def overlay(lower: Path, upper: Path, work: Path, target: Path) -> None:
     target.mkdir()
     layers = f"lowerdir={lower},upperdir={upper},workdir={work},index=off,metacopy=off"
-    _mount("overlay", target, "overlay", 0, layers)
+    # A device node opens by the flags of the overlay, whatever those of its layer.
+    _mount("overlay", target, "overlay", _MS_NODEV, layers)
 
 
 def bind_shifted(source: Path, target: Path, first_id: int) -> None:

@@ -10,7 +10,7 @@ from oslo_config import cfg
 from oslo_middleware import http_proxy_to_wsgi, request_id
 from oslo_policy import policy
 
-from nova_nested import pki, wake
+from nova_nested import notify, pki, wake
 from nova_nested.api import dispatch, errors, openapi, policies, routes
 from nova_nested.api.call import Backends
 from nova_nested.cloud import rest
@@ -21,10 +21,13 @@ from nova_nested.db import engine, migrate
 def from_config(conf: cfg.ConfigOpts) -> Any:
     if not conf.join.gateway_url:
         raise ConfigError("Set [join] gateway_url: join tokens carry it.")
-    pki.read_certificate(conf.pki.authority_file)
+    pki.read_certificates(conf.pki.authority_file)
     database = engine.Database(conf)
     migrate.require_current(database)
-    backends = Backends(conf, database, rest.Cloud(conf), enforcer(conf), wake.Waker(conf))
+    notifier = notify.Notifier(conf, "nova-nested-api")
+    backends = Backends(
+        conf, database, rest.Cloud(conf), enforcer(conf), wake.Waker(conf), notifier
+    )
     # Deciding ourselves gives a 401 the same shape as every other error.
     settings = {"oslo_config_config": conf, "delay_auth_decision": True}
     return assemble(backends, lambda inner: auth_token.AuthProtocol(inner, settings))

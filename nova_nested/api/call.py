@@ -1,19 +1,22 @@
 """What a handler is given: the caller, and the means to act."""
 
+import contextlib
 import dataclasses
 import urllib.parse
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+import sqlalchemy as sa
 import webob
 from oslo_config import cfg
 from oslo_context import context
 from oslo_policy import policy
 
+from nova_nested import notify
 from nova_nested.api import errors
 from nova_nested.api.schemas import common
 from nova_nested.cloud import rest
-from nova_nested.db import engine, paging
+from nova_nested.db import engine, paging, quotas, records
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Backends:
     cloud: rest.Cloud
     enforcer: policy.Enforcer
     wake_controller: Callable[[], None]
+    notify: notify.Notify
 
 
 class _Identified(Protocol):
@@ -49,6 +53,20 @@ class Call(Backends):
             raise errors.ApiError(
                 403, "forbidden", f"Policy does not allow you {rule}. Ask for a role that has it."
             )
+
+    def holding_quota(
+        self, project_id: str
+    ) -> contextlib.AbstractContextManager[tuple[sa.Connection, records.Quota]]:
+        return quotas.held(self.database, self.conf, project_id)
+
+    def announce(self, event: str, record: records.Record, **more: object) -> None:
+        caller = self.caller
+        initiator = {
+            "user_id": caller.user_id,
+            "project_id": caller.project_id,
+            "request_id": caller.request_id,
+        }
+        self.notify(event, notify.payload(record, initiator=initiator, **more))
 
     def listed_project(self, query: common.ListQuery, rule: str) -> str | None:
         """Authorise a listing. None stands for every project."""

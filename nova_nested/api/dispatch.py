@@ -52,6 +52,8 @@ class Dispatcher:
             headers["Allow"] = ", ".join(methods)
             raise errors.ApiError(405, "no_method", f"Use one of {headers['Allow']} here.")
         route = methods[request.method]
+        for name, value in arguments.items():
+            inputs.check_segment(name, value, route.types[name])
         if "query" in route.types:
             arguments["query"] = inputs.read_query(request, route.types["query"])
         if "body" in route.types:

@@ -34,6 +34,14 @@ def read_query(request: webob.Request, kind: Any) -> Any:
         raise errors.ApiError(400, "invalid_input", "Encode the query in UTF-8.") from None
 
 
+def check_segment(name: str, value: str, kind: Any) -> None:
+    try:
+        msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        rule = msgspec.json.schema(kind)["description"]
+        raise errors.ApiError(404, "no_route", f"No such {name}. It must be {rule}.") from None
+
+
 def _invalid(error: msgspec.ValidationError, kind: Any) -> errors.ApiError:
     _, definitions = msgspec.json.schema_components([kind])
     fields = definitions[kind.__name__]["properties"]

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from nova_nested.api import errors, routes
-from nova_nested.api.schemas import common, version
+from nova_nested.api.schemas import version
 
 _REFERENCE = "#/components/schemas/{name}"
 
@@ -32,7 +32,12 @@ def document() -> dict[str, Any]:
 
 def _operation(route: routes.Route, schemas: dict[str, Any]) -> dict[str, Any]:
     parameters = [
-        {"name": name, "in": "path", "required": True, "schema": msgspec.json.schema(common.Id)}
+        {
+            "name": name,
+            "in": "path",
+            "required": True,
+            "schema": msgspec.json.schema(route.types[name]),
+        }
         for name in re.findall(r"{(\w+)}", route.path)
     ]
     if query := route.types.get("query"):

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from nova_nested.api.handlers import host, version, zone
+from nova_nested.api.handlers import host, quota, version, zone
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Route:
 
     @functools.cached_property
     def types(self) -> dict[str, Any]:
-        return typing.get_type_hints(self.handler)
+        return typing.get_type_hints(self.handler, include_extras=True)
 
 
 DISCOVERY = (
@@ -40,4 +40,6 @@ ROUTES = (
     Route("DELETE", "/v1/hosts/{host_id}", host.reclaim_host, 202),
     Route("GET", "/v1/hosts/{host_id}/servers", host.list_children),
     Route("POST", "/v1/hosts/{host_id}/token", host.issue_token, 201),
+    Route("GET", "/v1/quotas/{project_id}", quota.show_quota),
+    Route("PATCH", "/v1/quotas/{project_id}", quota.update_quota),
 )

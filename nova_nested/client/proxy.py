@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from openstack import connection, exceptions, proxy, service_description
 
-from nova_nested.client.resources import Child, Host, Zone
+from nova_nested.client.resources import Child, Host, Quota, Zone
 
 SERVICE_TYPE = "nested-compute"
 
@@ -60,6 +60,13 @@ class Proxy(proxy.Proxy):
 
     def children(self, host: Host) -> Iterator[Child]:
         return self._list(Child, host_id=host.id)
+
+    def get_quota(self, project_id: str) -> Quota:
+        return self._get(Quota, project_id)
+
+    def update_quota(self, project_id: str, **limits: Any) -> Quota:
+        """None goes back to the cloud's default."""
+        return self._update(Quota, Quota.existing(id=project_id), **limits)
 
     def _by_name_or_id(self, kind: type[R], name_or_id: str) -> R:
         """Unlike the SDK's own search, this never puts a name into a path."""

@@ -5,7 +5,7 @@ from openstack import resource
 
 class _Resource(resource.Resource):
     allow_create = allow_fetch = allow_commit = allow_delete = allow_list = True
-    commit_method = "PATCH"
+    commit_opts = resource.CommitOpts(method="PATCH")
     _max_microversion = "1.0"
 
     project_id = resource.Body("project_id")
@@ -37,6 +37,7 @@ class Host(_Resource):
     parent_id = resource.Body("parent_id")
     depth = resource.Body("depth", type=int)
     compute_host = resource.Body("compute_host")
+    quarantined = resource.Body("quarantined", type=bool)
     architecture = resource.Body("architecture")
     runtimes = resource.Body("runtimes", type=list)
     agent_version = resource.Body("agent_version")
@@ -63,3 +64,18 @@ class Child(resource.Resource):
     project_id = resource.Body("project_id")
     status = resource.Body("status")
     size = resource.Body("size", type=dict)
+
+
+class Quota(resource.Resource):
+    base_path = "/quotas"
+    allow_fetch = allow_commit = True
+    commit_opts = resource.CommitOpts(method="PATCH")
+    _max_microversion = "1.0"
+
+    project_id = resource.Body("project_id", alternate_id=True)
+    zones = resource.Body("zones")
+    hosts = resource.Body("hosts")
+    tokens = resource.Body("tokens")
+    zone_vcpus = resource.Body("zone_vcpus")
+    zone_memory_mb = resource.Body("zone_memory_mb")
+    zone_disk_gb = resource.Body("zone_disk_gb")

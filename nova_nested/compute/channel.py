@@ -12,8 +12,12 @@ from websockets.exceptions import ConnectionClosed
 
 from nova_nested import pki
 from nova_nested.protocol import messages, wire
+from nova_nested.sandbox import text
 
 _MOST_UNANSWERED = 256
+_PROBE_SECONDS = 3
+# A close frame has room for 123 bytes.
+_REASON_LENGTH = 100
 
 
 class ChannelClosed(Exception):
@@ -27,11 +31,12 @@ class Channel:
         self.certificate = certificate
         self._socket = socket
         self._loop = asyncio.get_running_loop()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._ids = itertools.count()
         self._unanswered: dict[int, futures.Future[messages.Result]] = {}
         self._changes_allowed = 0
         self.is_open = True
+        self.offence: str | None = None
 
     def call(self, request: messages.Request) -> futures.Future[messages.Result]:
         answer: futures.Future[messages.Result] = futures.Future()
@@ -49,34 +54,62 @@ class Channel:
             asyncio.run_coroutine_threadsafe(self._send(wire.encode(call)), self._loop)
         return answer
 
+    async def responds(self) -> bool:
+        """Whether an agent is still at the other end."""
+        answer = asyncio.wrap_future(self.call(messages.Describe()))
+        answer.add_done_callback(lambda done: done.exception())
+        await asyncio.wait([answer], timeout=_PROBE_SECONDS)
+        return answer.done() and not answer.exception()
+
+    def wait_for_response(self) -> bool:
+        return asyncio.run_coroutine_threadsafe(self.responds(), self._loop).result()
+
     def close(self, code: wire.Close, reason: str) -> None:
-        self.is_open = False
-        asyncio.run_coroutine_threadsafe(self._socket.close(code, reason), self._loop)
+        self._end()
+        asyncio.run_coroutine_threadsafe(wire.hang_up(self._socket, code, reason), self._loop)
+
+    def reject(self, offence: object) -> None:
+        self.offence = text.clean(offence, _REASON_LENGTH)
+        self.close(wire.Close.BROKEN_PROTOCOL, self.offence)
 
     async def listen(self, on_change: Callable[[], None]) -> None:
-        """Return when the connection ends. Raise ProtocolError if the host misbehaves."""
+        """Return when the connection has ended."""
         try:
-            with contextlib.suppress(ConnectionClosed):
-                async for frame in self._socket:
-                    message = wire.FROM_HOST.read(frame)
-                    if isinstance(message, messages.Answer):
-                        self._deliver(message)
-                    else:
-                        self._count_change()
-                        on_change()
+            async for frame in self._socket:
+                if not self.is_open:
+                    continue
+                try:
+                    self._take(wire.FROM_HOST.read(frame), on_change)
+                except wire.ProtocolError as error:
+                    self.reject(error)
+        except ConnectionClosed as closed:
+            # Only the gateway speaks on this socket: a host's own close code never gets here.
+            if self.is_open and closed.rcvd and closed.rcvd.code == wire.Close.BROKEN_PROTOCOL:
+                self.offence = text.clean(closed.rcvd.reason, _REASON_LENGTH)
         finally:
-            with self._lock:
-                self.is_open = False
-                for answer in self._unanswered.values():
-                    answer.set_exception(ChannelClosed())
-                self._unanswered.clear()
+            self._end()
+
+    def _take(self, message: messages.Message, on_change: Callable[[], None]) -> None:
+        if isinstance(message, messages.Answer):
+            self._deliver(message)
+        else:
+            self._count_change()
+            on_change()
+
+    def _end(self) -> None:
+        with self._lock:
+            self.is_open = False
+            for answer in self._unanswered.values():
+                answer.set_exception(ChannelClosed())
+            self._unanswered.clear()
 
     def _deliver(self, message: messages.Answer) -> None:
         with self._lock:
             answer = self._unanswered.pop(message.id, None)
-        if answer is None:
-            raise wire.ProtocolError("an answer to no call")
-        answer.set_result(message.result)
+            if answer:
+                answer.set_result(message.result)
+            elif self.is_open:
+                raise wire.ProtocolError("an answer to no call")
 
     def _count_change(self) -> None:
         with self._lock:

@@ -37,13 +37,13 @@ class NestedDriver(driver.ComputeDriver):
     }
 
     def __init__(
-        self, link: links.Link, delegation: Callable[[], Delegation], build_timeout: float
+        self, link: links.Link, delegation: Callable[[], Delegation], options: Any
     ) -> None:
         super().__init__(virtapi=None)
         self.link = link
         self.delegation = delegation
-        self._build_timeout = build_timeout
-        self._images = images.ImageSender(link, build_timeout)
+        self._build_timeout = options.build_timeout
+        self._images = images.ImageSender(link, options, delegation().host.project_id)
         self._name = names.service_name(delegation().host.id)
         self._admitted: set[str] = set()
         self._owed_destroys: set[str] = set()
@@ -197,7 +197,8 @@ class NestedDriver(driver.ComputeDriver):
 
     def get_console_output(self, context: Any, instance: Any) -> bytes:
         try:
-            return self.link.ask(messages.ReadConsole(instance.uuid), messages.ConsoleOutput).data
+            request = messages.ReadConsole(instance.uuid)
+            return self.link.ask_briefly(request, messages.ConsoleOutput).data
         except (links.HostUnreachable, links.HostFailed) as error:
             raise exception.ConsoleNotAvailable(error.format_message()) from None
 

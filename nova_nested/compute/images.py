@@ -1,14 +1,15 @@
-"""Streaming images from Glance to a host, which so needs no token of its own."""
+"""Sending images from Glance to a host, which so needs no token of its own."""
 
 import collections
 import contextlib
+import functools
 import hashlib
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent import futures
-from typing import Any
+from typing import IO, Any
 
 import nova.conf
 from nova import exception, objects
@@ -18,6 +19,7 @@ from oslo_utils import units
 from nova_nested.compute import channel as channels
 from nova_nested.compute import link as links
 from nova_nested.protocol import messages, wire
+from nova_nested.sandbox import exports
 from nova_nested.sandbox import images as inspection
 
 CONF = nova.conf.CONF
@@ -27,9 +29,10 @@ _DISK_FORMATS: dict[str, Any] = {"raw": "raw", "ami": "raw", "qcow2": "qcow2"}
 
 
 class ImageSender:
-    def __init__(self, link: links.Link, unpack_timeout: float) -> None:
+    def __init__(self, link: links.Link, options: Any, host_project: str) -> None:
         self._link = link
-        self._unpack_timeout = unpack_timeout
+        self._options = options
+        self._turn = _turns(host_project, options.transfers_per_project)
         self._glance = glance.API()
         self._guard = threading.Lock()
         self._locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
@@ -71,10 +74,10 @@ class ImageSender:
         if isinstance(answer, messages.Done):
             return
         try:
-            chunks = self._download(context, image_id, instance.trusted_certs)
-            digest = self._stream(image, inspection.inspected(chunks, image.format))
+            with self._turn, self._fetched(context, instance, image_id, image) as file:
+                digest = self._stream(image, file)
             commit = messages.CommitImage(image, digest, runtime, instance.flavor.root_gb)
-            self._link.tell(commit, self._unpack_timeout)
+            self._link.tell(commit, self._options.build_timeout)
         except Exception as error:
             if self._link.channel:
                 with contextlib.suppress(links.HostUnreachable, links.HostFailed):
@@ -83,27 +86,32 @@ class ImageSender:
                 raise exception.ImageUnacceptable(image_id=image_id, reason=f"{error}.") from None
             raise
 
-    def _download(self, context: Any, image_id: str, trusted_certs: Any) -> Iterator[bytes]:
-        """With the user's own token, so Glance decides what the project may download."""
-        signed = (
-            trusted_certs
-            or CONF.glance.verify_glance_signatures
-            or CONF.glance.enable_certificate_validation
-        )
-        if not signed:
-            yield from self._glance.download(context, image_id)
-            return
-        # Nova checks a signature only by reading the image to its end.
-        with tempfile.TemporaryFile() as spool:
-            self._glance.download(context, image_id, data=spool, trusted_certs=trusted_certs)
-            spool.seek(0)
-            yield from iter(lambda: spool.read(wire.IMAGE_CHUNK_BYTES), b"")
+    @contextlib.contextmanager
+    def _fetched(
+        self, context: Any, instance: Any, image_id: str, image: messages.Image
+    ) -> Iterator[IO[bytes]]:
+        """Whole and at Glance's pace, so that a slow host ties up nothing of Glance's.
 
-    def _stream(self, image: messages.Image, chunks: Iterable[bytes]) -> str:
+        The token is the user's own, so Glance decides what they may download.
+        """
+        if reason := exports.refusal(
+            self._glance.get(context, image_id),
+            self._options.barred_image_properties,
+            instance.project_id,
+            context.project_id,
+        ):
+            raise inspection.Unusable(reason)
+        with tempfile.TemporaryFile(dir=CONF.tempdir) as file:
+            self._glance.download(context, image_id, file, trusted_certs=instance.trusted_certs)
+            inspection.check(file, image.format)
+            file.seek(0)
+            yield file
+
+    def _stream(self, image: messages.Image, file: IO[bytes]) -> str:
         digest, offset = hashlib.sha256(), 0
         in_flight: collections.deque[futures.Future[messages.Result]] = collections.deque()
         try:
-            for data in _regrouped(chunks):
+            while data := file.read(wire.IMAGE_CHUNK_BYTES):
                 in_flight.append(self._link.submit(messages.ImageChunk(image, offset, data)))
                 digest.update(data)
                 offset += len(data)
@@ -116,6 +124,12 @@ class ImageSender:
         return digest.hexdigest()
 
 
+@functools.cache
+def _turns(project_id: str, at_once: int) -> threading.Semaphore:
+    """Bounds the disk that one project's hosts can tie up by taking their time."""
+    return threading.Semaphore(at_once)
+
+
 def _format(image_meta: Any, runtime: str) -> Any:
     if runtime == "container":
         return "tar"
@@ -125,14 +139,3 @@ def _format(image_meta: Any, runtime: str) -> Any:
             reason=f"delegated hosts do not boot {image_meta.disk_format}. Upload qcow2 or raw.",
         )
     return _DISK_FORMATS[image_meta.disk_format]
-
-
-def _regrouped(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    pending = bytearray()
-    for chunk in chunks:
-        pending += chunk
-        while len(pending) >= wire.IMAGE_CHUNK_BYTES:
-            yield bytes(pending[: wire.IMAGE_CHUNK_BYTES])
-            del pending[: wire.IMAGE_CHUNK_BYTES]
-    if pending:
-        yield bytes(pending)

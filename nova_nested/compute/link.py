@@ -15,6 +15,7 @@ T = TypeVar("T", bound=messages.Message)
 # How long a request waits for an agent that is restarting or reconnecting.
 _PATIENCE = 10
 _ATTEMPTS = 3
+_BRIEF_QUEUE_SECONDS, _BRIEF_SECONDS = 2, 5
 
 
 class HostUnreachable(exception.NovaException):
@@ -36,6 +37,8 @@ class Link:
         self._attached = threading.Condition()
         self._channel: channels.Channel | None = None
         self._describing = threading.Lock()
+        self._brief_turn = threading.Lock()
+        self._is_barred = False
         self.report: messages.Report | None = None
 
     @property
@@ -46,12 +49,19 @@ class Link:
     def attach(self, channel: channels.Channel) -> None:
         with self._attached:
             self.close(wire.Close.REPLACED, "another connection has this host's identity")
-            self._channel = channel
+            self._channel, self._is_barred = channel, False
             self._attached.notify_all()
 
     def close(self, code: wire.Close, reason: str) -> None:
         if channel := self.channel:
             channel.close(code, reason)
+
+    def bar(self, code: wire.Close, reason: str) -> None:
+        """Close, and let no request wait for the host's return."""
+        with self._attached:
+            self._is_barred = True
+            self.close(code, reason)
+            self._attached.notify_all()
 
     def refresh(self) -> messages.Report:
         """One at a time, so that an older report never overwrites a newer."""
@@ -71,9 +81,24 @@ class Link:
                 continue
         raise HostUnreachable(why="keeps losing its connection")
 
-    def submit(self, request: messages.Request) -> futures.Future[messages.Result]:
+    def ask_briefly(self, request: messages.Request, expected: type[T]) -> T:
+        """For what a thread of nova-api waits on, so that a slow host can hold few of them."""
+        if not self._brief_turn.acquire(timeout=_BRIEF_QUEUE_SECONDS):
+            raise HostUnreachable(why="is busy with an earlier request")
+        try:
+            answer = self.submit(request, patience=0)
+            return self.collect(answer, expected, extra_time=_BRIEF_SECONDS - self._timeout)
+        except channels.ChannelClosed:
+            raise HostUnreachable(why="lost its connection") from None
+        finally:
+            self._brief_turn.release()
+
+    def submit(
+        self, request: messages.Request, patience: float = _PATIENCE
+    ) -> futures.Future[messages.Result]:
         with self._attached:
-            channel = self._attached.wait_for(lambda: self.channel, _PATIENCE)
+            self._attached.wait_for(lambda: self.channel or self._is_barred, patience)
+            channel = self.channel
         if channel is None:
             raise HostUnreachable(why="is not connected")
         return channel.call(request)
@@ -88,6 +113,7 @@ class Link:
         if isinstance(result, messages.Failure):
             raise HostFailed(result)
         if not isinstance(result, expected):
-            self.close(wire.Close.BROKEN_PROTOCOL, "an answer of the wrong kind")
+            if channel := self.channel:
+                channel.reject("an answer of the wrong kind")
             raise HostUnreachable(why="gave an answer of the wrong kind")
         return result

@@ -15,6 +15,7 @@ from websockets.exceptions import ConnectionClosed
 
 from nova_nested import pki
 from nova_nested.compute import channel as channels
+from nova_nested.compute import verdicts
 from nova_nested.compute import worker as workers
 from nova_nested.conf import ConfigError
 from nova_nested.protocol import wire
@@ -75,14 +76,24 @@ async def _link(worker: workers.Worker, connection: server.ServerConnection) -> 
     header = connection.request.headers[wire.CERTIFICATE_HEADER] if connection.request else ""
     channel = channels.Channel(connection, pki.HostCertificate.from_der(base64.b64decode(header)))
     try:
+        await _refuse_clone(worker, channel)
         steward = await asyncio.to_thread(worker.attach, channel)
-    except workers.LinkRefused as refusal:
-        await connection.close(refusal.code, str(refusal))
+    except verdicts.LinkRefused as refusal:
+        await wire.hang_up(connection, refusal.code, str(refusal))
         return
     try:
         await channel.listen(steward.wake)
-    except wire.ProtocolError as error:
-        LOG.warning("%s broke the protocol: %s", steward.name, text.clean(error))
-        await connection.close(wire.Close.BROKEN_PROTOCOL, text.clean(error, 100))
     finally:
         steward.wake()
+    if channel.offence:
+        await asyncio.to_thread(worker.record_offence, steward.lease.host_id, channel.offence)
+
+
+async def _refuse_clone(worker: workers.Worker, newcomer: channels.Channel) -> None:
+    """An agent holds one connection, so two that live are two machines. The first one stays."""
+    steward = worker.steward_of(newcomer.certificate.host_id)
+    incumbent = steward.link.channel if steward else None
+    is_same_key = incumbent and incumbent.certificate.key == newcomer.certificate.key
+    if steward and incumbent and is_same_key and await incumbent.responds():
+        await asyncio.to_thread(steward.note_clone)
+        raise verdicts.LinkRefused(wire.Close.CLONED, "another machine is connected as this host")

@@ -35,6 +35,8 @@ def _become_nova_compute(conf: cfg.ConfigOpts) -> None:
     log.setup(nova_conf, "nova")
     opts.register_service_opts(nova_conf)
     objects.register_all()
+    # Nova's own check runs on a few threads that all hosts would share. Each steward does it.
+    nova_conf.set_override("sync_power_state_interval", -1)
 
     from nova_nested.compute import internals
 
@@ -56,19 +58,20 @@ def main() -> None:
     options.parse(conf, sys.argv[1:])
     _become_nova_compute(conf)
 
-    from nova_nested import pki, wake
+    from nova_nested import notify, pki, wake
     from nova_nested.compute import listener, steward, worker
     from nova_nested.db import engine, migrate
 
     try:
         database = engine.Database(conf)
         migrate.require_current(database)
-        authority = pki.Authority.load(conf.pki.authority_file, conf.pki.authority_key_file)
+        trust = pki.Trust.load(conf.pki.authority_file, conf.pki.authority_key_file)
         entrance = listener.Listener(Path(conf.compute.socket), conf.compute.socket_group)
     except options.ConfigError as error:
         sys.exit(str(error))
 
-    shared = steward.Shared(conf, database, authority, wake.Waker(conf))
+    notifier = notify.Notifier(conf, "nova-nested-compute")
+    shared = steward.Shared(conf, database, trust, wake.Waker(conf), notifier)
     this = worker.Worker(shared, f"{socket.gethostname()}:{conf.compute.socket}")
     this.start()
     threading.Thread(target=asyncio.run, args=[entrance.serve(this)], daemon=True).start()

@@ -10,12 +10,13 @@ import nova.conf
 from oslo_config import cfg
 from oslo_log import log
 
-from nova_nested import names, pki
+from nova_nested import names, notify, pki
+from nova_nested.budget import Budget
 from nova_nested.compute import channel as channels
-from nova_nested.compute import driver, service
+from nova_nested.compute import driver, service, verdicts
 from nova_nested.compute import link as links
 from nova_nested.compute.delegation import Delegation
-from nova_nested.db import engine, leases, records
+from nova_nested.db import engine, hosts, leases, quotas, records
 from nova_nested.protocol import messages, wire
 from nova_nested.sandbox import claims, text
 
@@ -26,6 +27,12 @@ NOVA = nova.conf.CONF
 _REST = 0.5
 _RECHECK = 2
 _RETRY = 5
+# How often Nova's view of the servers' power is checked without cause.
+_ROUTINE = 600
+# What a host says makes work for the conductor, Placement and the controller, which all hosts
+# share. A look at its servers is cheap. A new connection or a new size is not.
+_ATTENTION_PER_SECOND, _ATTENTION_BURST = 0.5, 240
+_LOOK_COST, _NEWS_COST = 1, 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +41,9 @@ class Shared:
 
     conf: cfg.ConfigOpts
     database: engine.Database
-    authority: pki.Authority
+    trust: pki.Trust
     wake_controller: Callable[[], None]
+    notify: notify.Notify
 
 
 class Steward(threading.Thread):
@@ -50,11 +58,24 @@ class Steward(threading.Thread):
         self._service: service.HostService | None = None
         self._greeted: channels.Channel | None = None
         self._published: object = None
+        self._weighed: tuple[messages.Report | None, int] = (None, 0)
+        self._attention = Budget(_ATTENTION_PER_SECOND, _ATTENTION_BURST)
         self._lost_at = time.monotonic()
         self._renew_at = 0.0
 
     def wake(self) -> None:
         self._woken.set()
+
+    def review(self) -> None:
+        """The records have changed. Cut the link from here: this thread may be stalled on it."""
+        with self._shared.database.transaction() as connection:
+            host = hosts.get(connection, self.lease.host_id)
+        self._cut_if_refused(host)
+        self.wake()
+
+    def note_clone(self) -> None:
+        LOG.warning("A second machine has the key of %s", self.name)
+        self._note(clone_seen_at=records.now())
 
     def leave(self) -> None:
         self.is_leaving = True
@@ -84,16 +105,19 @@ class Steward(threading.Thread):
         """Do what is due. Return how long nothing will be."""
         self._reload()
         host, channel = self.delegation.host, self.link.channel
-        if self.is_leaving or host.contested or not host.may_be_served:
+        if host.contested and channel and channel.wait_for_response():
+            self.note_clone()
+            self._note(contested=False)
+        elif self.is_leaving or host.contested or not host.may_be_served:
             self.leave()
             return 0
-        if channel and pki.key_fingerprint(channel.certificate.key) != host.key_fingerprint:
-            channel.close(wire.Close.NOT_DELEGATED, "another key has joined as this host")
-            channel = None
-        if channel is None:
+        if channel is None or self._cut_if_refused(host):
             return self._outlast_silence()
+        if wait := self._pay(_LOOK_COST if channel is self._greeted else _NEWS_COST):
+            return wait
 
-        self._believe(self.link.refresh())
+        if wait := self._believe(self.link.refresh(), is_paid=channel is not self._greeted):
+            return wait
         running = self._service or self._start_service()
         host = self.delegation.host
         offer = (claims.offers(host), host.facts, self.delegation.zone.prepaid)
@@ -102,10 +126,26 @@ class Steward(threading.Thread):
             self._published = offer
         if channel is not self._greeted:
             self._greet(channel, running)
-        if time.time() >= self._renew_at:
+        if time.time() >= self._renew_at or host.trust_digest != self._shared.trust.digest:
             self._renew_certificate(channel)
         settled = running.upkeep.sync_power_states()
-        return self._renew_at - time.time() if settled else _RECHECK
+        return min(self._renew_at - time.time(), _ROUTINE) if settled else _RECHECK
+
+    def _pay(self, cost: int) -> float:
+        """Return how long the host has to wait, if it cannot afford this now."""
+        return 0 if self._attention.spend(cost) else self._attention.seconds_until(cost) + _REST
+
+    def _cut_if_refused(self, host: records.Host | None) -> bool:
+        channel, report = self.link.channel, self.link.report
+        refusal = verdicts.refusal(host, channel.certificate) if channel else None
+        if channel is None or refusal is None:
+            return False
+        is_reclaimed = host is None or host.phase is not records.Phase.DELEGATED
+        if is_reclaimed and report and not report.servers:
+            # Not waited for: an honest agent wipes itself whether or not the link lasts.
+            channel.call(messages.Release())
+        self.link.bar(refusal.code, str(refusal))
+        return True
 
     def _reload(self) -> None:
         with self._shared.database.transaction() as connection:
@@ -115,18 +155,28 @@ class Steward(threading.Thread):
         else:
             self.delegation = fresh
 
-    def _believe(self, report: messages.Report) -> None:
-        quota = self._shared.conf.quota
-        largest = messages.Size(quota.host_vcpus, quota.host_memory_mb, quota.host_disk_gb)
-        facts = claims.facts(report, largest)
-        if facts != self.delegation.host.facts:
-            self._note(facts=facts)
-            host = msgspec.structs.replace(self.delegation.host, facts=facts)
+    def _believe(self, report: messages.Report, is_paid: bool) -> float:
+        """Record what the host says it is. Return how long it has to wait, if it has to."""
+        host, shared = self.delegation.host, self._shared
+        claim = msgspec.structs.replace(report, servers={})
+        if (claim, host.revision) == self._weighed:
+            return 0
+        if not is_paid and claim != self._weighed[0] and (wait := self._pay(_NEWS_COST)):
+            return wait
+        with quotas.held(shared.database, shared.conf, host.project_id) as (connection, quota):
+            others = (h for h in hosts.find(connection, zone_id=host.zone_id) if h.id != host.id)
+            facts = claims.facts(report, claims.room(quota, others))
+            leases.write(connection, self.lease, facts=facts)
+        self._weighed = (claim, host.revision)
+        if facts != host.facts:
+            shared.wake_controller()
+            host = msgspec.structs.replace(host, facts=facts)
             self.delegation = dataclasses.replace(self.delegation, host=host)
+        return 0
 
     def _start_service(self) -> service.HostService:
         options = self._shared.conf.compute
-        virt = driver.NestedDriver(self.link, lambda: self.delegation, options.build_timeout)
+        virt = driver.NestedDriver(self.link, lambda: self.delegation, options)
         started = service.HostService(self.name, virt, options.builds_per_host)
         try:
             started.start()
@@ -147,11 +197,12 @@ class Steward(threading.Thread):
 
     def _renew_certificate(self, channel: channels.Channel) -> None:
         lifetime = self._shared.conf.pki.certificate_lifetime
-        credentials = self._shared.authority.certify_host(
+        credentials = self._shared.trust.credentials(
             self.lease.host_id, channel.certificate.key, lifetime
         )
         self.link.tell(credentials)
         self._renew_at = credentials.expires_at - lifetime / 2
+        self._note(trust_digest=self._shared.trust.digest)
 
     def _outlast_silence(self) -> float:
         """Serve on until Nova takes the host for down, and so sends it nothing more."""
@@ -178,12 +229,9 @@ class Steward(threading.Thread):
         self.is_leaving = True
         try:
             self._note(connected=False)
-            if self.delegation.host.phase is records.Phase.RETIRED and self.link.channel:
-                self.link.tell(messages.Release())
         except Exception as error:
             LOG.warning("Could not take leave of %s: %s", self.name, error)
-        if not self.delegation.host.may_be_served:
-            self.link.close(wire.Close.NOT_DELEGATED, "this host is no longer delegated")
+        self._cut_if_refused(self.delegation.host)
         if self._service:
             self._service.stop()
         self.link.close(wire.Close.TRY_AGAIN, "this worker no longer serves the host")

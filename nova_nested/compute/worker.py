@@ -6,22 +6,17 @@ import uuid
 
 from oslo_log import log
 
-from nova_nested import pki
+from nova_nested import notify, pki
 from nova_nested.compute import channel as channels
 from nova_nested.compute import steward as stewards
+from nova_nested.compute import verdicts
 from nova_nested.compute.delegation import Delegation
-from nova_nested.db import hosts, leases, tokens
+from nova_nested.db import hosts, leases, offences, tokens
 from nova_nested.protocol import messages, token, wire
 
 LOG = log.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
-
-
-class LinkRefused(Exception):
-    def __init__(self, code: wire.Close, reason: str) -> None:
-        super().__init__(reason)
-        self.code = code
 
 
 class Worker:
@@ -48,13 +43,31 @@ class Worker:
             problem = tokens.redeem(
                 connection, request.host_id, token.digest(request.secret), pki.key_fingerprint(key)
             )
-        if problem:
+            host = hosts.get(connection, request.host_id)
+        if problem or host is None:
+            problem = problem or messages.JoinProblem.UNKNOWN
             LOG.info("Refused a join as host %s: the token is %s", request.host_id, problem)
             return messages.JoinRefused(problem)
         LOG.info("Host %s has joined", request.host_id)
         self._shared.wake_controller()
+        self._shared.notify("host.join", notify.payload(host))
         lifetime = self._shared.conf.pki.certificate_lifetime
-        return self._shared.authority.certify_host(request.host_id, key, lifetime)
+        return self._shared.trust.credentials(request.host_id, key, lifetime)
+
+    def steward_of(self, host_id: str) -> stewards.Steward | None:
+        return self._stewards.get(host_id)
+
+    def record_offence(self, host_id: str, offence: str) -> None:
+        LOG.warning("Host %s broke the protocol: %s", host_id, offence)
+        options = self._shared.conf.compute
+        with self._shared.database.transaction() as connection:
+            quarantined = offences.record(
+                connection, host_id, offence, options.quarantine_offences, options.quarantine_window
+            )
+        if quarantined:
+            LOG.warning("Host %s is in quarantine", host_id)
+            self._shared.notify("host.quarantine", notify.payload(quarantined))
+            self._shared.wake_controller()
 
     def attach(self, channel: channels.Channel) -> stewards.Steward:
         host_id = channel.certificate.host_id
@@ -62,17 +75,17 @@ class Worker:
         with self._lock:
             with self._shared.database.transaction() as connection:
                 host = hosts.get(connection, host_id, lock=True)
-                if not host or not host.may_be_served or host.key_fingerprint != key:
-                    raise LinkRefused(wire.Close.NOT_DELEGATED, "this host is no longer delegated")
+                if refusal := verdicts.refusal(host, channel.certificate):
+                    raise refusal
                 tokens.spend(connection, host_id, key)
                 steward = self._stewards.get(host_id)
-                if steward is None and not self._is_stopping:
+                if host and steward is None and not self._is_stopping:
                     lease = leases.acquire(connection, host, self.id)
                     delegation = Delegation.read(connection, host_id)
                     if lease and delegation:
                         steward = stewards.Steward(self._shared, lease, delegation)
             if steward is None or steward.is_leaving:
-                raise LinkRefused(wire.Close.TRY_AGAIN, "the host is changing workers")
+                raise verdicts.LinkRefused(wire.Close.TRY_AGAIN, "the host is changing workers")
             steward.link.attach(channel)
             if host_id not in self._stewards:
                 self._stewards[host_id] = steward
@@ -114,7 +127,7 @@ class Worker:
                 leases.release(connection, steward.lease)
         for steward in everyone:
             if revisions.get(steward.lease) != self._revisions.get(steward.lease, -1):
-                steward.wake()
+                steward.review()
         self._revisions = revisions
         if finished:
             with self._lock:

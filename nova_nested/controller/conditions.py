@@ -17,7 +17,15 @@ _PARENT_REASONS = {
     ParentState.STOPPED: Reason.ParentStopped,
     ParentState.GONE: Reason.ParentGone,
 }
-_HOST_ERRORS = {Reason.ParentGone, Reason.ServiceFailed, Reason.CloudRefused}
+# A refused agent tries again well within this.
+_CLONE_MEMORY = datetime.timedelta(minutes=2)
+_HOST_ERRORS = {
+    Reason.ParentGone,
+    Reason.ServiceFailed,
+    Reason.CloudRefused,
+    Reason.Quarantined,
+    Reason.Cloned,
+}
 _HOST_ON_ITS_WAY = {
     Reason.AwaitingJoin,
     Reason.TokenExpired,
@@ -57,7 +65,11 @@ def of_host(host: Host, wanted: Wanted, observed: Observed, failure: str | None)
         status = Status.PENDING
     else:
         status = Status.UNAVAILABLE
-    return status, _conditions(reasons, host.conditions, wanted.now, failure)
+    messages = {
+        Reason.CloudRefused: failure,
+        Reason.Quarantined: f"{Reason.Quarantined.message} {host.quarantine}",
+    }
+    return status, _conditions(reasons, host.conditions, wanted.now, messages)
 
 
 def of_zone(
@@ -83,7 +95,7 @@ def of_zone(
     elif not registered.holds:
         status = Status.PENDING if registered is Reason.Registering else Status.ERROR
     reasons = {"Registered": registered, "HasReadyHost": hosts}
-    return status, _conditions(reasons, zone.conditions, wanted.now, failure)
+    return status, _conditions(reasons, zone.conditions, wanted.now, {Reason.CloudRefused: failure})
 
 
 def unschedulable_since(host: Host) -> datetime.datetime | None:
@@ -99,6 +111,12 @@ def _prerequisites(host: Host, wanted: Wanted) -> dict[str, Reason]:
         reasons["Joined"] = Reason.AwaitingJoin
     else:
         reasons["Joined"] = Reason.TokenExpired
+    if host.quarantine:
+        reasons["InGoodStanding"] = Reason.Quarantined
+    elif host.clone_seen_at and wanted.now - host.clone_seen_at < _CLONE_MEMORY:
+        reasons["InGoodStanding"] = Reason.Cloned
+    else:
+        reasons["InGoodStanding"] = Reason.InGoodStanding
     reasons["Connected"] = Reason.Connected if wanted.is_connected(host) else Reason.Disconnected
     return reasons
 
@@ -125,7 +143,7 @@ def _conditions(
     reasons: Mapping[str, Reason],
     before: tuple[Condition, ...],
     now: datetime.datetime,
-    failure: str | None,
+    messages: Mapping[Reason, str | None],
 ) -> tuple[Condition, ...]:
     since = {(each.type, each.status): each.since for each in before}
     return tuple(
@@ -133,7 +151,7 @@ def _conditions(
             type=kind,
             status=reason.holds,
             reason=reason.name,
-            message=failure if failure and reason is Reason.CloudRefused else reason.message,
+            message=messages.get(reason) or reason.message,
             since=since.get((kind, reason.holds), now),
         )
         for kind, reason in reasons.items()

@@ -1,7 +1,9 @@
 """Carrying out the plan until nothing is left to do."""
 
+import msgspec
 from oslo_log import log
 
+from nova_nested import notify
 from nova_nested.cloud import rest
 from nova_nested.controller import conditions, observe, parents, plan, state, steps
 from nova_nested.controller.reasons import Reason
@@ -14,7 +16,10 @@ _MOST_ROUNDS = 10
 
 
 class Controller:
-    def __init__(self, database: engine.Database, cloud: rest.Cloud) -> None:
+    def __init__(
+        self, database: engine.Database, cloud: rest.Cloud, notifier: notify.Notify
+    ) -> None:
+        self._notify = notifier
         self._database = database
         self._cloud = cloud
         self._parents = parents.ParentWatcher(database, cloud)
@@ -31,7 +36,7 @@ class Controller:
             observed = observe.observed(self._cloud, wanted)
             planned = plan.next_steps(wanted, observed)
             # Run every step, even after one has succeeded.
-            if not sum(self._run(step, failures) for step in planned):
+            if not sum(self._run(step, wanted, failures) for step in planned):
                 break
         self._publish(wanted, observed, failures)
         return any(
@@ -39,7 +44,7 @@ class Controller:
             for host in wanted.hosts.values()
         )
 
-    def _run(self, step: steps.Step, failures: dict[str, str]) -> bool:
+    def _run(self, step: steps.Step, wanted: state.Wanted, failures: dict[str, str]) -> bool:
         if step.subject in failures:
             return False
         try:
@@ -51,6 +56,10 @@ class Controller:
             failures[step.subject] = str(error) if is_for_owner else Reason.CloudRefused.message
             return False
         LOG.info("Done: %s", step)
+        if isinstance(step, steps.ForgetHost):
+            self._notify("host.gone", notify.payload(wanted.hosts[step.subject]))
+        elif isinstance(step, steps.ForgetZone):
+            self._notify("zone.gone", notify.payload(wanted.zones[step.subject]))
         return True
 
     def _publish(
@@ -64,8 +73,16 @@ class Controller:
                     statuses.append(verdict[0])
                     if verdict != (host.status, host.conditions):
                         hosts.set_status(connection, host, *verdict)
+                        self._announce("host.status", host, verdict)
                 verdict = conditions.of_zone(
                     zone, statuses, wanted, observed, failures.get(zone.id)
                 )
                 if verdict != (zone.status, zone.conditions):
                     zones.set_status(connection, zone, *verdict)
+                    self._announce("zone.status", zone, verdict)
+
+    def _announce(
+        self, event: str, record: records.Zone | records.Host, verdict: conditions.Verdict
+    ) -> None:
+        changed = msgspec.structs.replace(record, status=verdict[0], conditions=verdict[1])
+        self._notify(event, notify.payload(changed))

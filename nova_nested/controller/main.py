@@ -8,7 +8,7 @@ import threading
 from oslo_log import log
 
 from nova_nested import conf as options
-from nova_nested import wake
+from nova_nested import notify, wake
 from nova_nested.cloud import rest
 from nova_nested.controller import loop
 from nova_nested.db import engine, migrate
@@ -23,7 +23,8 @@ def main() -> None:
     try:
         database = engine.Database(conf)
         migrate.require_current(database)
-        controller = loop.Controller(database, rest.Cloud(conf))
+        notifier = notify.Notifier(conf, "nova-nested-controller")
+        controller = loop.Controller(database, rest.Cloud(conf), notifier)
     except options.ConfigError as error:
         sys.exit(str(error))
 

@@ -32,6 +32,15 @@ class Reason(enum.Enum):
     ParentStopped = False, "Start the parent server, and its children will start with it."
     ParentGone = False, "The parent server was deleted. Delete its children and reclaim the host."
 
+    # A host's InGoodStanding.
+    InGoodStanding = True, "Nothing is held against the host."
+    Quarantined = False, "The host is in quarantine, which an administrator can lift."
+    Cloned = (
+        False,
+        "Two machines have this host's key. Run 'nova-nested-agent leave --force' on the copy, "
+        "or join the real one with a new token.",
+    )
+
     # A host's Connected.
     Connected = True, "The agent is connected."
     Disconnected = False, "The agent is not connected. Run 'nova-nested-agent status' on the host."

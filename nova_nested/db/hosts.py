@@ -33,9 +33,9 @@ def update(connection: sa.Connection, host_id: str, **values: object) -> None:
     _update(connection, {"id": host_id}, revision=hosts.c.revision + 1, **values)
 
 
-def touch_zone(connection: sa.Connection, zone_id: str) -> None:
-    """Have the workers read a zone again."""
-    _update(connection, {"zone_id": zone_id}, revision=hosts.c.revision + 1)
+def touch(connection: sa.Connection, **equal: str) -> None:
+    """Have the workers read these hosts' zones and quotas again."""
+    _update(connection, equal, revision=hosts.c.revision + 1)
 
 
 def set_status(

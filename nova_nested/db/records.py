@@ -114,6 +114,16 @@ class Host(Record, frozen=True, kw_only=True):
     connected: bool = False
     facts: Facts | None = None
     problem: str | None = None
+    # The digest of the authorities that the host was last given.
+    trust_digest: str | None = None
+
+    # Breaches of the protocol, counted from the first of a run.
+    offences: int = 0
+    offending_since: datetime.datetime | None = None
+    # Why it is quarantined, if it is.
+    quarantine: str | None = None
+    # When a second machine last showed this host's key.
+    clone_seen_at: datetime.datetime | None = None
 
     status: Status = Status.PENDING
     conditions: tuple[Condition, ...] = ()
@@ -125,6 +135,17 @@ class Host(Record, frozen=True, kw_only=True):
     @property
     def may_be_served(self) -> bool:
         return self.phase is not Phase.RETIRED and not self.parent_is_gone
+
+
+class Quota(Record, frozen=True, kw_only=True):
+    """What one project may have."""
+
+    zones: int
+    hosts: int
+    tokens: int
+    zone_vcpus: int
+    zone_memory_mb: int
+    zone_disk_gb: int
 
 
 def now() -> datetime.datetime:

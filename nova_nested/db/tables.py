@@ -83,6 +83,11 @@ hosts = sa.Table(
     _required("connected", sa.Boolean),
     sa.Column("facts", Structure),
     sa.Column("problem", sa.String(255)),
+    sa.Column("trust_digest", sa.String(64)),
+    _required("offences", sa.Integer),
+    sa.Column("offending_since", UtcTime),
+    sa.Column("quarantine", sa.String(255)),
+    sa.Column("clone_seen_at", UtcTime),
     _required("status", sa.String(16)),
     _required("conditions", Structure),
     sa.UniqueConstraint("project_id", "name", name="uniq_hosts0project_id0name"),
@@ -112,4 +117,12 @@ workers = sa.Table(
     metadata,
     sa.Column("id", sa.String(36), primary_key=True),
     _required("expires_at", UtcTime),
+)
+
+quotas = sa.Table(
+    "quotas",
+    metadata,
+    sa.Column("project_id", sa.String(64), primary_key=True),
+    # Only what differs from the configuration.
+    _required("overrides", Structure),
 )

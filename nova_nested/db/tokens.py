@@ -5,7 +5,7 @@ import hmac
 
 import sqlalchemy as sa
 
-from nova_nested.db import hosts, records
+from nova_nested.db import hosts, records, tables
 from nova_nested.db.tables import join_tokens
 from nova_nested.protocol.messages import JoinProblem
 
@@ -32,14 +32,14 @@ def redeem(connection: sa.Connection, host_id: str, digest: str, key: str) -> Jo
     ).first()
     if not host or not token or not hmac.compare_digest(token.digest, digest):
         return JoinProblem.UNKNOWN
-    if not host.may_be_served:
+    if host.phase is not records.Phase.DELEGATED or host.parent_is_gone:
         return JoinProblem.UNKNOWN
     if token.spent or token.redeemed_by not in (None, key):
         return JoinProblem.USED
     if token.expires_at <= records.now():
         return JoinProblem.EXPIRED
     connection.execute(join_tokens.update().filter_by(host_id=host_id).values(redeemed_by=key))
-    hosts.update(connection, host_id, key_fingerprint=key)
+    hosts.update(connection, host_id, key_fingerprint=key, trust_digest=None, clone_seen_at=None)
     return None
 
 
@@ -53,3 +53,17 @@ def spend(connection: sa.Connection, host_id: str, key: str) -> None:
 def unused_expiries(connection: sa.Connection) -> dict[str, datetime.datetime]:
     query = sa.select(join_tokens).where(join_tokens.c.redeemed_by.is_(None))
     return {token.host_id: token.expires_at for token in connection.execute(query)}
+
+
+def count_unused(connection: sa.Connection, project_id: str, except_for: str) -> int:
+    query = (
+        sa.select(sa.func.count())
+        .select_from(join_tokens.join(tables.hosts))
+        .where(
+            tables.hosts.c.project_id == project_id,
+            join_tokens.c.host_id != except_for,
+            join_tokens.c.redeemed_by.is_(None),
+            join_tokens.c.expires_at > records.now(),
+        )
+    )
+    return connection.execute(query).scalar_one()

@@ -32,6 +32,20 @@ OPTIONS: list[cfg.Opt] = [
         min=1,
         help="Seconds between pings. A host that takes three times as long to answer is cut off.",
     ),
+    cfg.IntOpt(
+        "strangers_at_once",
+        default=200,
+        min=2,
+        help="Connections that one address, or one IPv6 /64, may make in a burst. One that turns "
+        "out to be a delegated host's is not counted. A join takes two.",
+    ),
+    cfg.IntOpt(
+        "strangers_per_minute", default=60, min=1, help="How many more it may make each minute."
+    ),
+    cfg.IntOpt(
+        "links_at_once", default=20, min=1, help="Connections that one host may make in a burst."
+    ),
+    cfg.IntOpt("links_per_minute", default=6, min=1, help="How many more it may make each minute."),
 ]
 
 

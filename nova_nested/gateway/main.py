@@ -1,9 +1,11 @@
 """nova-nested-gateway"""
 
 import asyncio
+import functools
 import logging
 import os
 import pwd
+import resource
 import signal
 import ssl
 import sys
@@ -16,8 +18,9 @@ from oslo_log import log
 from websockets.asyncio import server
 
 import nova_nested
+from nova_nested.budget import Budgets
 from nova_nested.gateway import conf as options
-from nova_nested.gateway import relay
+from nova_nested.gateway import door, peer, relay
 from nova_nested.protocol import wire
 
 LOG = logging.getLogger(__name__)
@@ -38,11 +41,15 @@ def listen(settings: Any) -> Awaitable[server.Server]:
     # The library logs a traceback for every stranger who fails a handshake.
     quiet = logging.getLogger(f"{__name__}.connections")
     quiet.disabled = True
-    handler = relay.Relay(settings.compute_socket, authorities)
+    links = Budgets(settings.links_per_minute / 60, settings.links_at_once)
+    strangers = Budgets(settings.strangers_per_minute / 60, settings.strangers_at_once)
+    handler = relay.Relay(settings.compute_socket, authorities, links)
+    entrance = door.Door(settings.bind_host, settings.bind_port, strangers)
+    new_peer: Any = functools.partial(peer.Peer, entrance=entrance)
     return server.serve(
         handler.serve,
-        settings.bind_host,
-        settings.bind_port,
+        sock=entrance,
+        create_connection=new_peer,
         ssl=tls,
         process_request=handler.screen,
         subprotocols=wire.VERSIONS,
@@ -96,4 +103,6 @@ def main() -> None:
     except cfg.Error as error:
         sys.exit(str(error))
     log.setup(conf, "nova-nested-gateway")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     asyncio.run(_run(conf[options.GROUP]))

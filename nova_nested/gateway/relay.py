@@ -5,60 +5,99 @@ import base64
 import contextlib
 import http
 import logging
+from collections.abc import Callable
+from typing import Any
 
-from websockets.asyncio import client, server
+from websockets.asyncio import client
 from websockets.asyncio.connection import Connection
 from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
+from nova_nested.budget import Budgets
+from nova_nested.gateway.peer import Peer
 from nova_nested.protocol import wire
 
 LOG = logging.getLogger(__name__)
 
-_JOIN_SECONDS = 30
+_JOIN_SECONDS = 10
+# For one frame, of which an image's chunks are the largest.
+_SEND_SECONDS = 60
 
 
 class Relay:
-    def __init__(self, compute_socket: str, authorities: str) -> None:
+    def __init__(self, compute_socket: str, authorities: str, links: Budgets) -> None:
         self._compute_socket = compute_socket
         self._authorities = authorities
+        self._links = links
 
-    def screen(self, host: server.ServerConnection, request: Request) -> Response | None:
+    def screen(self, host: Any, request: Request) -> Any:
+        refusal: Response | None = None
         if request.path not in (wire.AUTHORITIES_PATH, wire.JOIN_PATH, wire.LINK_PATH):
-            return host.respond(http.HTTPStatus.NOT_FOUND, "This is a nova-nested gateway.\n")
-        if request.path == wire.LINK_PATH and not _certificate(host):
-            return host.respond(http.HTTPStatus.UNAUTHORIZED, "Join first.\n")
-        return None
+            refusal = host.respond(http.HTTPStatus.NOT_FOUND, "This is a nova-nested gateway.\n")
+        elif request.path == wire.LINK_PATH and not host.certificate:
+            refusal = host.respond(http.HTTPStatus.UNAUTHORIZED, "Join first.\n")
+        elif request.path == wire.LINK_PATH and not self._links[host.identity].spend():
+            refusal = host.respond(http.HTTPStatus.TOO_MANY_REQUESTS, "Connect less often.\n")
+        return refusal
 
-    async def serve(self, host: server.ServerConnection) -> None:
-        path = host.request.path if host.request else None
+    async def serve(self, host: Any) -> None:
         with contextlib.suppress(ConnectionClosed, TimeoutError):
-            if path == wire.AUTHORITIES_PATH:
+            if host.request.path == wire.AUTHORITIES_PATH:
                 await host.send(self._authorities)
-            elif path == wire.JOIN_PATH:
-                await asyncio.wait_for(self._join(host), _JOIN_SECONDS)
+            elif host.request.path == wire.JOIN_PATH:
+                await self._join(host)
             else:
                 await self._link(host)
+        await wire.hang_up(host)
 
-    async def _join(self, host: server.ServerConnection) -> None:
+    async def _join(self, host: Peer) -> None:
         """Compute hears of a stranger only once its one small message is in."""
-        frame = await host.recv()
+        frame = await asyncio.wait_for(host.recv(), _JOIN_SECONDS)
         if len(frame) > wire.MAX_JOIN_BYTES:
-            await host.close(CloseCode.MESSAGE_TOO_BIG)
+            await wire.hang_up(host, CloseCode.MESSAGE_TOO_BIG)
         elif compute := await self._dial(host, wire.JOIN_PATH, {}):
             async with compute:
                 await compute.send(frame)
-                await _pump(compute, host)
+                await asyncio.wait_for(_pump(compute, host), _SEND_SECONDS)
+                await _pass_on_verdict(compute, host)
 
-    async def _link(self, host: server.ServerConnection) -> None:
-        headers = {wire.CERTIFICATE_HEADER: base64.b64encode(_certificate(host)).decode()}
-        if compute := await self._dial(host, wire.LINK_PATH, headers):
-            async with compute:
-                await asyncio.gather(_pump(host, compute), _pump(compute, host))
+    async def _link(self, host: Peer) -> None:
+        identity = host.identity
+        headers = {wire.CERTIFICATE_HEADER: base64.b64encode(host.certificate).decode()}
+        host.meter.recognise()
+        compute = await self._dial(host, wire.LINK_PATH, headers)
+        if compute is None:
+            # Hosts must not have used up their connections by the time compute is back.
+            self._links[identity].earn()
+            host.meter.source.earn()
+            return
+        is_welcome = False
+
+        def before_call() -> None:
+            nonlocal is_welcome
+            if not is_welcome:
+                # So a thousand hosts behind one address can all return at once.
+                is_welcome = True
+                host.meter.source.earn()
+            host.expect_answer()
+
+        pumps = [
+            asyncio.create_task(_pump(host, compute)),
+            asyncio.create_task(_pump(compute, host, before_call)),
+        ]
+        try:
+            await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for pump in pumps:
+                pump.cancel()
+            if host.offence:
+                await wire.hang_up(compute, wire.Close.BROKEN_PROTOCOL, host.offence)
+            await wire.hang_up(compute)
+        await _pass_on_verdict(compute, host)
 
     async def _dial(
-        self, host: server.ServerConnection, path: str, headers: dict[str, str]
+        self, host: Peer, path: str, headers: dict[str, str]
     ) -> client.ClientConnection | None:
         try:
             return await client.unix_connect(
@@ -73,21 +112,23 @@ class Relay:
             )
         except (OSError, WebSocketException) as error:
             LOG.warning("Cannot reach the compute worker at %s: %s", self._compute_socket, error)
-            await host.close(wire.Close.TRY_AGAIN, "the cloud's compute worker is down")
+            await wire.hang_up(host, wire.Close.TRY_AGAIN, "the cloud's compute worker is down")
             return None
 
 
-def _certificate(host: server.ServerConnection) -> bytes:
-    """Empty unless the TLS handshake has verified one."""
-    return host.transport.get_extra_info("ssl_object").getpeercert(binary_form=True) or b""
-
-
-async def _pump(source: Connection, sink: Connection) -> None:
-    with contextlib.suppress(ConnectionClosed):
+async def _pump(
+    source: Connection, sink: Connection, before_each: Callable[[], None] = lambda: None
+) -> None:
+    """Until the source has no more, or the sink has stopped reading."""
+    with contextlib.suppress(ConnectionClosed, TimeoutError):
         async for frame in source:
-            await sink.send(frame)
-    # Only compute's reasons are passed on, for the agent to log.
-    if isinstance(source, client.ClientConnection) and source.close_code in tuple(wire.Close):
-        await sink.close(source.close_code, source.close_reason or "")
-    else:
-        await sink.close()
+            before_each()
+            with contextlib.suppress(ConnectionClosed):
+                async with asyncio.timeout(_SEND_SECONDS):
+                    await sink.send(frame)
+
+
+async def _pass_on_verdict(compute: Connection, host: Peer) -> None:
+    """Compute's reasons go to the agent's log. A host's go nowhere."""
+    if compute.close_code in tuple(wire.Close):
+        await wire.hang_up(host, compute.close_code, compute.close_reason or "")

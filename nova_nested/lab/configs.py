@@ -39,6 +39,7 @@ def write_all(lab: Lab) -> None:
         **writer.clients(),
         "api-paste.ini": _nova_paste(),
         "glance-api-paste.ini": (_STOCK / "glance" / "glance-api-paste.ini").read_text(),
+        "glance-policy.yaml": "{}\n",
         "vendordata.json": json.dumps({"operator_secret": writer.passwords["vendordata"]}),
     }
     for name, sections in {**writer.stock(), **writer.nova(), **writer.ours()}.items():
@@ -102,6 +103,7 @@ class _Writer:
                 },
                 # The tests upload broken images, to see what becomes of them further on.
                 "image_format": {"require_image_format_match": False},
+                "oslo_policy": {"policy_file": lab.etc / "glance-policy.yaml"},
                 "paste_deploy": {
                     "flavor": "keystone",
                     "config_file": lab.etc / "glance-api-paste.ini",
@@ -229,6 +231,7 @@ class _Writer:
                 "controller": {"resync_interval": 5},
                 "database": self._database("nova-nested"),
                 "join": {"gateway_url": f"wss://{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"},
+                "oslo_messaging_notifications": {"driver": "messagingv2", "topics": "nested"},
                 "pki": {"authority_file": pki / "ca.crt", "authority_key_file": pki / "ca.key"},
                 "service_auth": self.client,
             },

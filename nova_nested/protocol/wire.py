@@ -1,9 +1,12 @@
 """How messages travel: WebSocket paths, limits and MessagePack framing."""
 
+import asyncio
+import contextlib
 import enum
 from typing import Generic, TypeVar
 
 import msgspec
+from websockets.asyncio.connection import Connection
 from websockets.typing import Subprotocol
 
 from nova_nested.protocol import messages
@@ -23,6 +26,8 @@ MAX_FROM_HOST_BYTES = 512 * 1024
 MAX_TO_HOST_BYTES = 8 * 1024 * 1024
 IMAGE_CHUNK_BYTES = 512 * 1024
 
+_CLOSE_SECONDS = 2
+
 
 class Close(enum.IntEnum):
     """WebSocket close codes."""
@@ -31,6 +36,8 @@ class Close(enum.IntEnum):
     BROKEN_PROTOCOL = 4000
     NOT_DELEGATED = 4001
     REPLACED = 4002
+    CLONED = 4003
+    QUARANTINED = 4004
 
 
 class ProtocolError(Exception):
@@ -51,6 +58,15 @@ class Reader(Generic[T]):
             return self._decoder.decode(frame)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise ProtocolError(str(error)) from None
+
+
+async def hang_up(connection: Connection, code: int = 1000, reason: str = "") -> None:
+    """Close, even if the other end has stopped reading."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_CLOSE_SECONDS):
+            await connection.close(code, reason)
+    if not connection.transport.is_closing():
+        connection.transport.abort()
 
 
 def encode(message: messages.Message) -> bytes:

@@ -1,7 +1,9 @@
 """What is believed of the things that a host says about itself."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import astuple
 
 from nova_nested import names
 from nova_nested.db import records
@@ -9,6 +11,8 @@ from nova_nested.protocol import messages
 from nova_nested.protocol.messages import Size
 
 _ARCHITECTURES = frozenset({"aarch64", "armv7l", "i686", "ppc64le", "s390x", "x86_64"})
+# Times the highest overcommit ratio, this still fits Placement's integers.
+_MOST_OF_ANYTHING = 20_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,12 +33,20 @@ class Offer:
         return int(self.largest * self.ratio)
 
 
-def facts(report: messages.Report, largest_host: Size) -> records.Facts:
+def room(quota: records.Quota, neighbours: Iterable[records.Host]) -> Size:
+    """What the zone's quota leaves for one host, beside the zone's others."""
+    left = [quota.zone_vcpus, quota.zone_memory_mb, quota.zone_disk_gb]
+    for host in neighbours:
+        left = [rest - offer.total for rest, offer in zip(left, offers(host).values(), strict=True)]
+    return Size(*(min(max(rest, 0), _MOST_OF_ANYTHING) for rest in left))
+
+
+def facts(report: messages.Report, room: Size) -> records.Facts:
     known = report.architecture in _ARCHITECTURES
     return records.Facts(
         agent_version=report.agent_version,
         architecture=report.architecture if known else "unknown",
-        size=_capped(report.size, largest_host),
+        size=Size(*map(min, astuple(report.size), astuple(room))),
         runtimes=tuple(sorted(names.RUNTIME_TRAITS.keys() & report.runtimes)) if known else (),
         kvm=report.kvm,
     )

@@ -1,14 +1,14 @@
-"""Judging an image as it streams to a host, before the host may open it.
+"""Judging an image before any of it goes to a host.
 
 One project's image may be opened on another project's host, so images are hostile too.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
 from oslo_utils.imageutils import format_inspector
 
 _HEAD_BYTES = 512
+_READ_BYTES = 64 * 1024
 _COMPRESSED = (b"\x1f\x8b", b"\xfd7zXZ\x00", b"\x28\xb5\x2f\xfd", b"BZh")
 _TAR_MAGIC_OFFSET = 257
 # oslo.utils calls a raw disk with a partition table "gpt".
@@ -19,18 +19,34 @@ class Unusable(Exception):
     """The text says what was found, and what to upload."""
 
 
-def inspected(chunks: Iterable[bytes], declared: str) -> Iterator[bytes]:
-    """Pass the chunks on, and raise, at the latest in place of ending, if they are unsafe."""
+def check(file: IO[bytes], declared: str) -> None:
     if declared in ("kernel", "ramdisk"):
-        yield from chunks
         return
-    source: Any = _checked_head(iter(chunks), declared)
-    if declared == "tar":
-        yield from source
-        return
-    inspector = format_inspector.InspectWrapper(source)
-    yield from inspector
+    file.seek(0)
+    head = file.read(_HEAD_BYTES)
+    is_archive = head.startswith(_COMPRESSED) or head.startswith(b"ustar", _TAR_MAGIC_OFFSET)
+    if declared == "tar" and not is_archive:
+        raise Unusable(
+            "it is not a tar archive. Upload a root filesystem as tar, "
+            "plain or under gzip, bzip2, xz or zstd"
+        )
+    if declared != "tar" and is_archive:
+        raise Unusable(
+            "it is an archive, not a disk. Set hw_vm_mode=exe on it to run it as a container, "
+            "or unpack it"
+        )
+    if declared != "tar":
+        _check_disk(file, declared)
+
+
+def _check_disk(file: IO[bytes], declared: str) -> None:
+    file.seek(0)
+    chunks: Any = iter(lambda: file.read(_READ_BYTES), b"")
+    inspector = format_inspector.InspectWrapper(chunks)
     try:
+        for _ in inspector:
+            if inspector.formats:
+                break
         found = inspector.format
         name = "raw" if found is None or found.NAME in _RAW else found.NAME
         if name != declared:
@@ -44,24 +60,3 @@ def inspected(chunks: Iterable[bytes], declared: str) -> Iterator[bytes]:
         ) from None
     except format_inspector.ImageFormatError:
         raise Unusable(f"it is not a whole {declared} disk. Upload it again") from None
-
-
-def _checked_head(chunks: Iterator[bytes], declared: str) -> Iterator[bytes]:
-    head = b""
-    for chunk in chunks:
-        head += chunk
-        if len(head) >= _HEAD_BYTES:
-            break
-    is_archive = head.startswith(_COMPRESSED) or head.startswith(b"ustar", _TAR_MAGIC_OFFSET)
-    if declared == "tar" and not is_archive:
-        raise Unusable(
-            "it is not a tar archive. Upload a root filesystem as tar, "
-            "plain or under gzip, bzip2, xz or zstd"
-        )
-    if declared != "tar" and is_archive:
-        raise Unusable(
-            "it is an archive, not a disk. Set hw_vm_mode=exe on it to run it as a container, "
-            "or unpack it"
-        )
-    yield head
-    yield from chunks

@@ -3,15 +3,17 @@
 import base64
 import contextlib
 import dataclasses
+import json
 import os
 import subprocess
 import time
 import uuid
 from pathlib import Path
 
+import amqp
 import openstack.exceptions
 
-from nova_nested.lab import layout, seed
+from nova_nested.lab import layout, seed, settings
 
 HERE = Path(__file__).parent
 
@@ -120,6 +122,14 @@ class Cloud:
                 process.terminate()
                 process.wait()
 
+    def notifications(self):
+        """All that were sent since this was last called."""
+        password = settings.passwords(self.lab)["broker"]
+        with amqp.Connection(f"127.0.0.1:{layout.BROKER_PORT}", "lab", password) as broker:
+            channel = broker.channel()
+            waiting = iter(lambda: channel.basic_get("nested.info", no_ack=True), None)
+            return [json.loads(json.loads(each.body)["oslo.message"]) for each in waiting]
+
     def host_contents(self, machine):
         """What servers could leave on a test host."""
         script = (
@@ -150,19 +160,23 @@ class Cloud:
         """As an admin sees it."""
         return self.admin.compute.get_server(server.id)
 
-    def settled(self, server, status=None):
+    def settled(self, server, status=None, seconds=120):
         def look():
             seen = self.server(server)
             at_rest = seen.status != "BUILD" and not seen.task_state
             return seen if at_rest and status in (None, seen.status) else None
 
-        return until(look, 180)
+        return until(look, seconds)
 
     def console(self, server):
         return self.admin.compute.get_server_console_output(server.id)["output"].replace("\r", "")
 
-    def console_with(self, server, text, seconds=60):
-        return until(lambda: (log := self.console(server)) and text in log and log, seconds)
+    def console_with(self, server, text, seconds=30):
+        with contextlib.suppress(AssertionError):
+            until(lambda: text in self.console(server), seconds)
+        log = self.console(server)
+        assert text in log
+        return log
 
     def host(self, host):
         return self.admin.nested_compute.get_host(host.id)
@@ -203,8 +217,13 @@ class Maker:
             self.cleanup.callback(self._reset, machine)
         self.cleanup.callback(_start_removing, client.reclaim_host, host.id)
 
-    def server(self, zone=None, who="owner", image="busybox", flavor="tiny", script=None, **fields):
+    def server(self, *arguments, **fields):
         """Return it once it is built, or has failed to be."""
+        return self.cloud.settled(self.request_server(*arguments, **fields))
+
+    def request_server(
+        self, zone=None, who="owner", image="busybox", flavor="tiny", script=None, **fields
+    ):
         connection = getattr(self.cloud, who)
         if zone:
             fields["availability_zone"] = getattr(zone, "availability_zone", zone)
@@ -216,7 +235,7 @@ class Maker:
             **{"name": unique("server"), "networks": [{"uuid": self.cloud.network.id}], **fields},
         )
         self.cleanup.callback(self.delete_server, server)
-        return self.cloud.settled(server)
+        return server
 
     def running(self, *arguments, **fields):
         server = self.server(*arguments, **fields)

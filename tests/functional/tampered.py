@@ -11,23 +11,28 @@ import importlib.machinery
 import sys
 
 
+def apply(module, change, assign=setattr):
+    dotted, expression = change.split("=", 1)
+    *owners, attribute = dotted.split(".")
+    owner = functools.reduce(getattr, owners, module)
+    assert hasattr(owner, attribute), dotted
+    assign(owner, attribute, eval(expression, vars(module)))
+
+
 class Tamperer(importlib.abc.MetaPathFinder):
     def __init__(self, changes):
         self.changes = [change.split(":", 1) for change in changes]
 
     def find_spec(self, name, path, target=None):
-        own = [change.split("=", 1) for module, change in self.changes if module == name]
+        own = [change for module, change in self.changes if module == name]
         spec = importlib.machinery.PathFinder.find_spec(name, path) if own else None
         if spec:
             execute = spec.loader.exec_module
 
             def execute_and_change(module):
                 execute(module)
-                for dotted, expression in own:
-                    *owners, attribute = dotted.split(".")
-                    owner = functools.reduce(getattr, owners, module)
-                    assert hasattr(owner, attribute), dotted
-                    setattr(owner, attribute, eval(expression, vars(module)))
+                for change in own:
+                    apply(module, change)
 
             spec.loader.exec_module = execute_and_change
         return spec

@@ -15,6 +15,9 @@ pytestmark = pytest.mark.usefixtures("host")
 COUNT_BOOTS = "echo x >>/root/boots; echo boot $(wc -l </root/boots)"
 
 
+@pytest.mark.guard(
+    "agent", "nova_nested.agent.servers:Servers._allocate_ids=lambda self, _: self._config.first_id"
+)
 def test_a_container_is_confined_and_limited_by_its_flavor(cloud, make, zone):
     script = """
         cd /sys/fs/cgroup

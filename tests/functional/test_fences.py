@@ -1,36 +1,16 @@
 """Each of the three fences keeps servers off a delegated host with the other two off."""
 
-import contextlib
-import re
-import sys
 
 import pytest
 from openstack import exceptions
 
-from tests.functional.harness import HERE, until
-
-NO_ADMISSION = "nova_nested.sandbox.admission:refusal=lambda *arguments: None"
-# Nova's own default, so that these tests also show that it takes what our hosts report.
-STOCK_FILTERS = "ComputeFilter,ImagePropertiesFilter"
+from tests.functional import guards
+from tests.functional.fences import NO_ADMISSION, scheduler
 
 
 @pytest.fixture(scope="module", autouse=True)
 def full_cloud(make_for_module, host):
     make_for_module.running(flavor="huge", networks="none")
-
-
-@contextlib.contextmanager
-def scheduler(cloud, request_filter, host_filter):
-    loader = "all_filters" if request_filter else "host_filters"
-    enabled = STOCK_FILTERS + (",NestedZoneFilter" if host_filter else "")
-    conf = (cloud.lab.etc / "nova.conf").read_text()
-    conf = conf.replace("nova_nested.scheduler.all_filters", f"nova_nested.scheduler.{loader}")
-    file = cloud.lab.etc / "fences.conf"
-    file.write_text(re.sub(r"enabled_filters = .*", f"enabled_filters = {enabled}", conf))
-    with cloud.replaced(
-        "nova-scheduler", ["nova-scheduler", "--config-file", file], "Starting scheduler"
-    ):
-        yield
 
 
 def strays(make, zone):
@@ -52,15 +32,8 @@ class TestWithoutAdmission:
     @pytest.fixture(scope="class", autouse=True)
     @staticmethod
     def no_admission(cloud, host):
-        command = [sys.executable, HERE / "tampered.py", "nova_nested.compute.main", NO_ADMISSION]
-        conf = ["--", "--config-file", cloud.lab.etc / "nova-nested.conf"]
-        with cloud.replaced(
-            "nested-compute", [*command, *conf], f"{host.compute_host} is connected"
-        ):
-            cloud.host_with(host, "READY")
+        with guards.switched_off(cloud, "compute", NO_ADMISSION):
             yield
-        until(lambda: cloud.agent_status("host-1")["agent"] == "connected")
-        cloud.host_with(host, "READY")
 
     def test_with_no_fence_at_all_they_do_land(self, cloud, make, zone, host):
         with scheduler(cloud, request_filter=False, host_filter=False):

@@ -7,7 +7,7 @@ from tests.functional.harness import until
 
 pytestmark = pytest.mark.usefixtures("host")
 
-BOOT_SECONDS = 240
+BOOT_SECONDS = 90
 
 # A boot sector that writes the text after it to the first serial port, and halts.
 BOOT_SECTOR = bytes.fromhex(
@@ -27,7 +27,9 @@ BOOT_SECTOR = bytes.fromhex(
 
 @pytest.fixture
 def raw_disk(tmp_path):
-    sector = (BOOT_SECTOR + b"booted from the disk\n").ljust(510, b"\0") + b"\x55\xaa"
+    # Glance wants a partition in the table.
+    table = bytes.fromhex("80 000200 83 ffffff 01000000 ff070000").ljust(64, b"\0")
+    sector = (BOOT_SECTOR + b"booted from the disk\n").ljust(446, b"\0") + table + b"\x55\xaa"
     (tmp_path / "raw").write_bytes(sector.ljust(1024 * 1024, b"\0"))
     return tmp_path / "raw"
 

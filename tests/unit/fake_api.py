@@ -40,13 +40,14 @@ class Api:
         if not Path(conf.pki.authority_file).exists():
             manage.create_authority(conf)
         self.nova = FakeNova()
-        self.wakes = []
+        self.wakes, self.events = [], []
         backends = Backends(
             conf,
             database,
             types.SimpleNamespace(nova=self.nova),
             app.enforcer(conf),
             lambda: self.wakes.append(None),
+            lambda event, payload: self.events.append(event),
         )
         self.application = app.assemble(backends, lambda inner: inner)
 
@@ -77,3 +78,8 @@ class Api:
 
     def host(self, zone_id, **fields):
         return self.ok("POST /v1/hosts", {"zone_id": zone_id, **(fields or {"name": "web"})})
+
+    def one_of_each(self, name):
+        """IDs for a route's path. The zone is empty, so that it can be deleted."""
+        host = self.host(self.zone(f"full-{name}"), name=name)
+        return {"project_id": samples.OWNER, "zone_id": self.zone(name), "host_id": host["id"]}

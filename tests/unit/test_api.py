@@ -143,6 +143,19 @@ def test_quotas_hold_for_each_project(api, conf):
     assert api.zone(project="b" * 32)
 
 
+def test_an_admin_sets_one_projects_quota_and_takes_it_back(api):
+    zone, quota = api.zone(), f"/v1/quotas/{samples.OWNER}"
+    api.ok(f"PATCH {quota}", {"tokens": 1}, **ADMIN)
+    host = api.host(zone)
+
+    more = {"zone_id": zone, "name": "more"}
+    assert "quota of 1 unused join tokens" in api.refused(403, "POST /v1/hosts", more)
+    assert len(api.ok("GET /v1/hosts")["hosts"]) == 1
+    assert api.ok(f"POST /v1/hosts/{host['id']}/token")
+    assert api.ok("GET /v1/quotas/other", **ADMIN)["tokens"] == 200
+    assert api.ok(f"PATCH {quota}", {"tokens": None}, **ADMIN)["tokens"] == 200
+
+
 def test_a_zone_that_is_being_deleted_takes_no_host(api):
     zone = api.zone()
     api.ok(f"DELETE /v1/zones/{zone}")

@@ -1,4 +1,5 @@
 import dataclasses
+import io
 import re
 import struct
 
@@ -94,13 +95,13 @@ def qcow2(backing_offset=0, features=0):
     ],
     ids=range(6),
 )
-def test_an_unsafe_or_mislabelled_image_never_streams_to_its_end(content, declared, says):
+def test_an_unsafe_or_mislabelled_image_is_refused(content, declared, says):
     with pytest.raises(images.Unusable, match=says):
-        list(images.inspected([content[:100], content[100:]], declared))
+        images.check(io.BytesIO(content), declared)
 
 
 @pytest.mark.parametrize(
     ("content", "declared"), [(qcow2(), "qcow2"), (b"x" * 9999, "raw")], ids=range(2)
 )
-def test_a_safe_image_passes_unchanged(content, declared):
-    assert b"".join(images.inspected([content[:3], content[3:]], declared)) == content
+def test_a_safe_image_passes(content, declared):
+    assert images.check(io.BytesIO(content), declared) is None

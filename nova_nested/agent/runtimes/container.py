@@ -23,6 +23,7 @@ _PROGRAMS = {
     "mkfs.ext4": "e2fsprogs",
     "mount": "mount",
     "nsenter": "util-linux",
+    "prlimit": "util-linux",
     "tar": "tar",
     "unshare": "util-linux",
 }

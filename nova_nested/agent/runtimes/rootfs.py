@@ -10,6 +10,13 @@ from nova_nested.protocol.messages import Cause
 
 _GIB = 1024**3
 _UNPACK_SECONDS = 840
+_TAR = (
+    # An xz header may ask for a dictionary of several GiB.
+    *("prlimit", f"--as={_GIB}", "tar", "--extract", "--force-local"),
+    *("--numeric-owner", "--same-owner", "--same-permissions"),
+    *("--xattrs", "--xattrs-include=security.capability"),
+    *("--anchored", "--exclude=dev/*", "--exclude=./dev/*"),
+)
 
 
 def make_disk(file: Path, size_gb: int, journal: bool = True) -> None:
@@ -25,21 +32,17 @@ def make_disk(file: Path, size_gb: int, journal: bool = True) -> None:
 def unpack(archive: Path, image: Path, limit_gb: int, stage: Path) -> None:
     """Into a filesystem of its own, which bounds what a decompression bomb can fill.
 
-    GNU tar refuses members that climb out with "..", and makes links only after all files.
+    GNU tar refuses members that climb out, and makes links only after all files. Should an archive
+    trick it all the same, there is nothing else that it can write to.
     """
 
     def extract() -> None:
         mounts.loop(image, stage / "image", "nosuid,noexec,noinit_itable")
         root = stage / "image" / "root"
         root.mkdir()
+        mounts.seal_all_but(stage / "image")
         try:
-            commands.run(
-                *("tar", "--extract", "--force-local", "--file", archive, "--directory", root),
-                *("--numeric-owner", "--same-owner", "--same-permissions"),
-                *("--xattrs", "--xattrs-include=security.capability"),
-                *("--anchored", "--exclude=dev/*", "--exclude=./dev/*"),
-                timeout=_UNPACK_SECONDS,
-            )
+            commands.run(*_TAR, "--file", archive, "--directory", root, timeout=_UNPACK_SECONDS)
         except commands.CommandFailed as error:
             raise _explained(error.output, root, limit_gb) from None
         commands.run("umount", "-n", stage / "image")

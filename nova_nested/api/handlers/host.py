@@ -15,8 +15,9 @@ from nova_nested.api.call import Call
 from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import host as policy
 from nova_nested.api.schemas import host as schema
+from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
-from nova_nested.db import hosts, records, tokens
+from nova_nested.db import hosts, offences, records, tokens
 from nova_nested.protocol import token
 from nova_nested.sandbox import claims
 
@@ -40,13 +41,13 @@ def list_hosts(call: Call, query: schema.HostQuery) -> schema.Hosts:
     return schema.Hosts([schema.Host(**_fields(host)) for host in found], call.links(page, found))
 
 
-def show_host(call: Call, host_id: str) -> schema.Host:
+def show_host(call: Call, host_id: Id) -> schema.Host:
     """Show a host."""
     with call.database.transaction() as connection:
         return schema.Host(**_fields(_visible_host(call, connection, host_id)))
 
 
-def list_children(call: Call, host_id: str) -> schema.Children:
+def list_children(call: Call, host_id: Id) -> schema.Children:
     """List the servers on a host."""
     with call.database.transaction() as connection:
         _visible_host(call, connection, host_id)
@@ -76,45 +77,59 @@ def delegate_host(call: Call, body: schema.NewHost) -> schema.HostWithToken:
         id=str(uuid.uuid4()), project_id=zone.project_id, created_at=now, updated_at=now, **fields
     )
     try:
-        with call.database.transaction() as connection:
+        with call.holding_quota(zone.project_id) as (connection, quota):
             if visible_zone(call, connection, zone.id, lock=True).deleting:
                 raise errors.ApiError(
                     409, "zone.deleting", f"Zone {zone.name} is being deleted. Choose another."
                 )
-            if hosts.count(connection, project_id=zone.project_id) >= call.conf.quota.hosts:
-                raise errors.over_quota("hosts", call.conf.quota.hosts)
+            if hosts.count(connection, project_id=zone.project_id) >= quota.hosts:
+                raise errors.over_quota("hosts", quota.hosts)
             hosts.add(connection, host)
-            return _with_new_token(call, connection, host)
+            invited = _with_new_token(call, connection, host, quota)
     except db_errors.DBDuplicateEntry:
         raise _duplicate(call, host.name, host.parent_id) from None
+    call.announce("host.delegate", host)
+    return invited
 
 
-def update_host(call: Call, host_id: str, body: schema.HostChange) -> schema.Host:
-    """Change a host's name, reserves or overcommit ratios."""
+def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host:
+    """Change a host's name, reserves, overcommit ratios or quarantine."""
+    changes = body.given()
     try:
         with call.database.transaction() as connection:
-            call.authorize(policy.UPDATE, _visible_host(call, connection, host_id).project_id)
-            hosts.update(connection, host_id, **body.given())
-            return schema.Host(**_fields(_visible_host(call, connection, host_id)))
+            host = _visible_host(call, connection, host_id, lock=True)
+            call.authorize(policy.UPDATE, host.project_id)
+            if "quarantined" in changes:
+                call.authorize(policy.QUARANTINE, host.project_id)
+                imposed = {"quarantine": host.quarantine or "An administrator put it there."}
+                changes |= imposed if changes.pop("quarantined") else offences.CLEAN_RECORD
+            hosts.update(connection, host_id, **changes)
+            host = _visible_host(call, connection, host_id)
     except db_errors.DBDuplicateEntry:
         raise _duplicate(call, str(body.name), None) from None
+    call.announce("host.update", host)
+    return schema.Host(**_fields(host))
 
 
-def issue_token(call: Call, host_id: str) -> schema.HostWithToken:
+def issue_token(call: Call, host_id: Id) -> schema.HostWithToken:
     """Withdraw the host's join token and issue another."""
     with call.database.transaction() as connection:
+        project_id = _visible_host(call, connection, host_id).project_id
+    call.authorize(policy.ISSUE_TOKEN, project_id)
+    with call.holding_quota(project_id) as (connection, quota):
         host = _visible_host(call, connection, host_id, lock=True)
-        call.authorize(policy.ISSUE_TOKEN, host.project_id)
         if host.phase is not records.Phase.DELEGATED or host.parent_is_gone:
             raise errors.ApiError(
                 409,
                 "host.not_joinable",
                 f"Host {host.name} is being reclaimed or has lost its parent. Delegate a new one.",
             )
-        return _with_new_token(call, connection, host)
+        invited = _with_new_token(call, connection, host, quota)
+    call.announce("host.token", host)
+    return invited
 
 
-def reclaim_host(call: Call, host_id: str) -> None:
+def reclaim_host(call: Call, host_id: Id) -> None:
     """Start taking back a host that has no servers."""
     with call.database.transaction() as connection:
         host = _visible_host(call, connection, host_id)
@@ -134,6 +149,7 @@ def reclaim_host(call: Call, host_id: str) -> None:
                 phase=records.Phase.RECLAIMING,
                 status=records.Status.RECLAIMING,
             )
+    call.announce("host.reclaim", host)
 
 
 def _visible_host(
@@ -194,12 +210,14 @@ def _duplicate(call: Call, name: str, parent_id: str | None) -> errors.ApiError:
 
 
 def _with_new_token(
-    call: Call, connection: sa.Connection, host: records.Host
+    call: Call, connection: sa.Connection, host: records.Host, quota: records.Quota
 ) -> schema.HostWithToken:
+    if tokens.count_unused(connection, host.project_id, except_for=host.id) >= quota.tokens:
+        raise errors.over_quota("unused join tokens", quota.tokens)
     secret = secrets.token_bytes(_SECRET_BYTES)
     expires_at = records.now() + datetime.timedelta(seconds=call.conf.join.token_lifetime)
     tokens.replace(connection, host.id, token.digest(secret), expires_at)
-    authority = pki.fingerprint(pki.read_certificate(call.conf.pki.authority_file))
+    authority = pki.fingerprint(pki.read_certificates(call.conf.pki.authority_file)[0])
     return schema.HostWithToken(
         **_fields(host),
         join_token=token.JoinToken(call.conf.join.gateway_url, authority, host.id, secret).format(),
@@ -216,5 +234,6 @@ def _fields(host: records.Host) -> dict[str, Any]:
         "architecture": host.facts and host.facts.architecture,
         "runtimes": host.facts.runtimes if host.facts else (),
         "agent_version": host.facts and host.facts.agent_version,
+        "quarantined": bool(host.quarantine),
         "capacity": claims.capacity(host),
     }

@@ -11,6 +11,7 @@ from nova_nested.api.call import Call
 from nova_nested.api.policies import zone as policy
 from nova_nested.api.schemas import common
 from nova_nested.api.schemas import zone as schema
+from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
 from nova_nested.db import hosts, records, zones
 
@@ -28,7 +29,7 @@ def list_zones(call: Call, query: common.ListQuery) -> schema.Zones:
     return schema.Zones([_view(zone) for zone in found], call.links(page, found))
 
 
-def show_zone(call: Call, zone_id: str) -> schema.Zone:
+def show_zone(call: Call, zone_id: Id) -> schema.Zone:
     """Show a zone."""
     with call.database.transaction() as connection:
         return _view(visible_zone(call, connection, zone_id))
@@ -52,9 +53,9 @@ def create_zone(call: Call, body: schema.NewZone) -> schema.Zone:
         **{"availability_zone": usual_name, **body.given()},
     )
     try:
-        with call.database.transaction() as connection:
-            if zones.count(connection, zone.project_id) >= call.conf.quota.zones:
-                raise errors.over_quota("zones", call.conf.quota.zones)
+        with call.holding_quota(zone.project_id) as (connection, quota):
+            if zones.count(connection, zone.project_id) >= quota.zones:
+                raise errors.over_quota("zones", quota.zones)
             zones.add(connection, zone)
     except db_errors.DBDuplicateEntry:
         raise errors.ApiError(
@@ -63,10 +64,11 @@ def create_zone(call: Call, body: schema.NewZone) -> schema.Zone:
             f"A zone named {zone.name}, or the availability zone {zone.availability_zone}, "
             "already exists. Use that zone, or choose another name.",
         ) from None
+    call.announce("zone.create", zone)
     return _view(zone)
 
 
-def update_zone(call: Call, zone_id: str, body: schema.ZoneChange) -> schema.Zone:
+def update_zone(call: Call, zone_id: Id, body: schema.ZoneChange) -> schema.Zone:
     """Change a zone."""
     with call.database.transaction() as connection:
         zone = visible_zone(call, connection, zone_id)
@@ -84,11 +86,13 @@ def update_zone(call: Call, zone_id: str, body: schema.ZoneChange) -> schema.Zon
 
     with call.database.transaction() as connection:
         zones.update(connection, zone_id, **body.given())
-        hosts.touch_zone(connection, zone_id)
-        return _view(visible_zone(call, connection, zone_id))
+        hosts.touch(connection, zone_id=zone_id)
+        zone = visible_zone(call, connection, zone_id)
+    call.announce("zone.update", zone)
+    return _view(zone)
 
 
-def delete_zone(call: Call, zone_id: str) -> None:
+def delete_zone(call: Call, zone_id: Id) -> None:
     """Start deleting a zone that has no hosts, or only hosts being reclaimed."""
     with call.database.transaction() as connection:
         zone = visible_zone(call, connection, zone_id, lock=True)
@@ -101,6 +105,7 @@ def delete_zone(call: Call, zone_id: str) -> None:
                 f"Zone {zone.name} still has {remaining} host(s). Reclaim them first.",
             )
         zones.update(connection, zone_id, deleting=True, status=records.Status.DELETING)
+    call.announce("zone.delete", zone)
 
 
 def visible_zone(

@@ -5,11 +5,17 @@ from typing import Any
 from oslo_policy import policy
 
 ADMIN = "rule:context_is_admin"
+OVERSEER = "rule:service_or_admin"
 MEMBER = "rule:project_member_or_admin"
 READER = "rule:project_reader_or_admin"
 
 RULES = [
     policy.RuleDefault("context_is_admin", "role:admin", "An administrator of the cloud."),
+    policy.RuleDefault(
+        "service_or_admin",
+        f"role:service or {ADMIN}",
+        "An administrator, or another service such as billing, which only reads.",
+    ),
     policy.RuleDefault(
         "project_member_or_admin",
         f"(role:member and project_id:%(project_id)s) or {ADMIN}",
@@ -17,8 +23,8 @@ RULES = [
     ),
     policy.RuleDefault(
         "project_reader_or_admin",
-        f"(role:reader and project_id:%(project_id)s) or {ADMIN}",
-        "Anyone with a role in the project that owns the resource, or an administrator.",
+        f"(role:reader and project_id:%(project_id)s) or {OVERSEER}",
+        "A reader of the project that owns the resource, a service, or an administrator.",
     ),
 ]
 

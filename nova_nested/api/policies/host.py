@@ -1,17 +1,18 @@
 """Who may do what with hosts."""
 
-from nova_nested.api.policies.base import ADMIN, MEMBER, READER, rule
+from nova_nested.api.policies.base import ADMIN, MEMBER, OVERSEER, READER, rule
 
 LIST = "nested:host:list"
 SHOW = "nested:host:show"
 DELEGATE = "nested:host:delegate"
 UPDATE = "nested:host:update"
+QUARANTINE = "nested:host:quarantine"
 ISSUE_TOKEN = "nested:host:issue_token"
 RECLAIM = "nested:host:reclaim"
 
 RULES = [
     rule(LIST, READER, "List the project's hosts.", "GET /v1/hosts"),
-    rule(f"{LIST}:all_projects", ADMIN, "List every project's hosts.", "GET /v1/hosts"),
+    rule(f"{LIST}:all_projects", OVERSEER, "List every project's hosts.", "GET /v1/hosts"),
     rule(
         SHOW,
         READER,
@@ -21,6 +22,7 @@ RULES = [
     ),
     rule(DELEGATE, MEMBER, "Delegate a host to a zone.", "POST /v1/hosts"),
     rule(UPDATE, MEMBER, "Change a host.", "PATCH /v1/hosts/{host_id}"),
+    rule(QUARANTINE, ADMIN, "Impose or lift a quarantine.", "PATCH /v1/hosts/{host_id}"),
     rule(ISSUE_TOKEN, MEMBER, "Get a new join token.", "POST /v1/hosts/{host_id}/token"),
     rule(RECLAIM, MEMBER, "Take an empty host back.", "DELETE /v1/hosts/{host_id}"),
 ]

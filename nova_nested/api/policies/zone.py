@@ -1,6 +1,6 @@
 """Who may do what with zones."""
 
-from nova_nested.api.policies.base import ADMIN, MEMBER, READER, rule
+from nova_nested.api.policies.base import ADMIN, MEMBER, OVERSEER, READER, rule
 
 LIST = "nested:zone:list"
 SHOW = "nested:zone:show"
@@ -12,7 +12,7 @@ DELETE = "nested:zone:delete"
 
 RULES = [
     rule(LIST, READER, "List the project's zones.", "GET /v1/zones"),
-    rule(f"{LIST}:all_projects", ADMIN, "List every project's zones.", "GET /v1/zones"),
+    rule(f"{LIST}:all_projects", OVERSEER, "List every project's zones.", "GET /v1/zones"),
     rule(SHOW, READER, "See a zone. To others it does not exist.", "GET /v1/zones/{zone_id}"),
     rule(CREATE, MEMBER, "Create a zone.", "POST /v1/zones"),
     rule(NAME_EXACTLY, ADMIN, "Choose a zone's exact name in Nova.", "POST /v1/zones"),

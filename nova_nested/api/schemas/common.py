@@ -17,6 +17,9 @@ Id = Annotated[
         description="a UUID in lower case",
     ),
 ]
+ProjectId = Annotated[
+    str, Meta(pattern=rf"^[0-9A-Za-z_-]{{1,64}}{END}", description="a project's ID, not its name")
+]
 Filter = Annotated[
     str,
     Meta(pattern=rf"^{PRINTABLE}*{END}", max_length=255, description="up to 255 characters"),

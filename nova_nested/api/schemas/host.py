@@ -22,7 +22,7 @@ Reserve = Annotated[int, Meta(ge=0, lt=2**31, description="a whole number from 0
 Ratio = Annotated[float, Meta(ge=0.1, le=100, description="a number from 0.1 to 100")]
 
 
-class HostChange(Input, frozen=True, kw_only=True):
+class _Settings(Input, frozen=True, kw_only=True):
     name: Name | UnsetType = UNSET
     reserved_vcpus: Reserve | UnsetType = UNSET
     reserved_memory_mb: Reserve | UnsetType = UNSET
@@ -32,7 +32,11 @@ class HostChange(Input, frozen=True, kw_only=True):
     disk_ratio: Ratio | UnsetType = UNSET
 
 
-class NewHost(HostChange, frozen=True, kw_only=True):
+class HostChange(_Settings, frozen=True, kw_only=True):
+    quarantined: bool | UnsetType = UNSET
+
+
+class NewHost(_Settings, frozen=True, kw_only=True):
     zone_id: Id
     parent_id: Id | None = None
 
@@ -52,6 +56,7 @@ class Host(msgspec.Struct, frozen=True):
     compute_host: str
     status: Status
     conditions: tuple[Condition, ...]
+    quarantined: bool
     architecture: str | None
     runtimes: tuple[str, ...]
     agent_version: str | None

@@ -1,6 +1,7 @@
 """What the commands share: the client, columns and waiting."""
 
 import argparse
+import re
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
@@ -36,6 +37,18 @@ class NestedCommand(command.Command):
     def client(self) -> proxy.Proxy:
         found: proxy.Proxy = getattr(self.app.client_manager, "nested_compute")  # noqa: B009
         return found
+
+    def project_id(self, name_or_id: str | None) -> str:
+        """Most users may not look projects up, so an ID is taken as it is."""
+        cloud: Any = self.app.client_manager.sdk_connection
+        if name_or_id is None or re.fullmatch(r"[0-9a-f]{32}", name_or_id):
+            return str(name_or_id or cloud.current_project_id)
+        try:
+            return str(cloud.identity.find_project(name_or_id, ignore_missing=False).id)
+        except (sdk_errors.ForbiddenException, sdk_errors.NotFoundException):
+            raise exceptions.CommandError(
+                f"You can see no project named {name_or_id}. Give its ID."
+            ) from None
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)

@@ -25,7 +25,7 @@ _BRIEF = ("id", "name", "status", "runtimes")
 _LONG = (*_BRIEF, "zone_id", "parent_id", "depth", "capacity", "project_id")
 _ALL = (
     *_LONG,
-    *("conditions", "compute_host", "architecture", "agent_version"),
+    *("conditions", "quarantined", "compute_host", "architecture", "agent_version"),
     *_SETTINGS,
     *("created_at", "updated_at"),
 )
@@ -187,11 +187,17 @@ class SetHost(base.NestedCommand):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_host(parser)
         parser.add_argument("--name", metavar="<name>", help="The host's new name")
+        parser.add_argument(
+            "--quarantine",
+            dest="quarantined",
+            action=argparse.BooleanOptionalAction,
+            help="Refuse the host's connections, or accept them again (admin only)",
+        )
         _add_settings(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         host = self.client.find_host(parsed_args.host)
-        self.client.update_host(host, **base.given(parsed_args, "name", *_SETTINGS))
+        self.client.update_host(host, **base.given(parsed_args, "name", "quarantined", *_SETTINGS))
 
 
 class ReclaimHost(base.NestedCommand):

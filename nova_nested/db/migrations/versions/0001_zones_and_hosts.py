@@ -1,4 +1,4 @@
-"""Zones, hosts, join tokens and workers."""
+"""Zones, hosts, join tokens, workers and quotas."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -52,6 +52,11 @@ def upgrade() -> None:
         sa.Column("connected", sa.Boolean, nullable=False),
         sa.Column("facts", sa.Text),
         sa.Column("problem", sa.String(255)),
+        sa.Column("trust_digest", sa.String(64)),
+        sa.Column("offences", sa.Integer, nullable=False),
+        sa.Column("offending_since", sa.DateTime),
+        sa.Column("quarantine", sa.String(255)),
+        sa.Column("clone_seen_at", sa.DateTime),
         sa.Column("status", sa.String(16), nullable=False),
         sa.Column("conditions", sa.Text, nullable=False),
         sa.ForeignKeyConstraint(["zone_id"], ["zones.id"], name="fk_hosts_zone_id"),
@@ -75,5 +80,11 @@ def upgrade() -> None:
         "workers",
         sa.Column("id", sa.String(36), primary_key=True),
         sa.Column("expires_at", sa.DateTime, nullable=False),
+        mysql_charset="utf8mb4",
+    )
+    op.create_table(
+        "quotas",
+        sa.Column("project_id", sa.String(64), primary_key=True),
+        sa.Column("overrides", sa.Text, nullable=False),
         mysql_charset="utf8mb4",
     )

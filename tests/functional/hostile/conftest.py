@@ -1,0 +1,25 @@
+import pytest
+
+from tests.functional.hostile import rogue as rogues
+
+
+@pytest.fixture
+def make_rogue(cloud, make):
+    def made(zone=None, connect=True, **fields):
+        zone = zone or make.zone()
+        rogue = rogues.Rogue(cloud, make.host(zone, **fields))
+        rogue.zone = zone
+        make.cleanup.callback(rogue.disconnect)
+        rogues.run(rogue.join())
+        if connect:
+            rogue.connect()
+            cloud.host_with(rogue.host, "READY")
+        return rogue
+
+    return made
+
+
+@pytest.fixture
+def rogue(make_rogue):
+    """READY, and alone in a zone."""
+    return make_rogue()

@@ -1,0 +1,76 @@
+"""A host whose owner is hostile: a valid certificate, and any behaviour that a test gives it."""
+
+import asyncio
+import functools
+import random
+import threading
+
+from nova_nested.lab.pretender import Pretender
+from nova_nested.protocol import messages, wire
+
+
+@functools.cache
+def _loop():
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def start(work):
+    return asyncio.run_coroutine_threadsafe(work, _loop())
+
+
+def run(work, seconds=30):
+    try:
+        return start(asyncio.wait_for(work, seconds)).result()
+    except TimeoutError:
+        raise AssertionError(f"{work.__qualname__} did not end") from None
+
+
+def an_address():
+    """On the lab's loopback, and of its own, since the gateway limits each address."""
+    return "127." + ".".join(str(random.randint(1, 254)) for _ in range(3))
+
+
+class Rogue(Pretender):
+    def __init__(self, cloud, host):
+        authorities = (cloud.lab.data / "pki" / "ca.crt").read_text()
+        super().__init__(host.join_token, authorities, an_address())
+        self.host = host
+        self.received = bytearray()
+        self.requests = []
+        # By type of request: a coroutine function whose result, if any, is the answer.
+        self.tricks = {}
+        self.gateway = None
+
+    def connect(self):
+        self.gateway = run(self.dial(wire.LINK_PATH))
+        start(self.serve(self.gateway))
+
+    def disconnect(self):
+        if self.gateway:
+            run(wire.hang_up(self.gateway))
+
+    def closed_with(self, seconds=10):
+        run(self.gateway.wait_closed(), seconds)
+        return self.gateway.close_code
+
+    def announce_change(self):
+        run(self.gateway.send(wire.encode(messages.Changed())))
+
+    def asked(self, kind):
+        return [each for each in self.requests if isinstance(each, kind)]
+
+    def read(self, frame):
+        self.received += frame
+        call = super().read(frame)
+        self.requests.append(call.request)
+        return call
+
+    async def answer(self, request):
+        trick = self.tricks.get(type(request))
+        return (trick and await trick(request)) or await super().answer(request)
+
+
+async def stall(request):
+    await asyncio.Event().wait()

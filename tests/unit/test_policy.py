@@ -1,0 +1,80 @@
+"""Every route, by every role, of the owning project and of another."""
+
+import pytest
+
+from nova_nested.api import routes
+from tests.unit import fake_api, samples
+
+# As Keystone implies them.
+ROLES = {
+    "none": "unrelated",
+    "reader": "reader",
+    "member": "member,reader",
+    "manager": "manager,member,reader",
+    "admin": "admin,manager,member,reader",
+    "service": "service",
+}
+ADMINS = {"own admin", "other admin"}
+OVERSEERS = {*ADMINS, "own service", "other service"}
+MEMBERS = {*ADMINS, "own member", "own manager"}
+READERS = {*MEMBERS, *OVERSEERS, "own reader"}
+
+
+def anywhere(callers):
+    """For a route that acts on the caller's own project, whichever that is."""
+    return callers | {each.replace("own", "other") for each in callers}
+
+
+TABLE = [
+    ("GET /v1/zones", None, anywhere(READERS)),
+    ("GET /v1/zones?all_projects=true", None, OVERSEERS),
+    ("POST /v1/zones", {"name": "new"}, anywhere(MEMBERS)),
+    ("POST /v1/zones", {"name": "new", "availability_zone": "exact"}, ADMINS),
+    ("POST /v1/zones", {"name": "new", "prepaid": True}, ADMINS),
+    ("GET /v1/zones/{zone_id}", None, READERS),
+    ("PATCH /v1/zones/{zone_id}", {"description": "new"}, MEMBERS),
+    ("PATCH /v1/zones/{zone_id}", {"prepaid": True}, ADMINS),
+    ("DELETE /v1/zones/{zone_id}", None, MEMBERS),
+    ("GET /v1/hosts", None, anywhere(READERS)),
+    ("GET /v1/hosts?all_projects=true", None, OVERSEERS),
+    ("POST /v1/hosts", {"name": "new", "zone_id": "{zone_id}"}, MEMBERS),
+    ("GET /v1/hosts/{host_id}", None, READERS),
+    ("PATCH /v1/hosts/{host_id}", {"cpu_ratio": 1}, MEMBERS),
+    ("PATCH /v1/hosts/{host_id}", {"quarantined": False}, ADMINS),
+    ("DELETE /v1/hosts/{host_id}", None, MEMBERS),
+    ("GET /v1/hosts/{host_id}/servers", None, READERS),
+    ("POST /v1/hosts/{host_id}/token", None, MEMBERS),
+    ("GET /v1/quotas/{project_id}", None, READERS),
+    ("PATCH /v1/quotas/{project_id}", {"zones": 99}, ADMINS),
+]
+
+
+@pytest.mark.guard("here", "nova_nested.api.call:Call.may=lambda *_: True")
+@pytest.mark.parametrize(("line", "body", "allowed"), TABLE, ids=[f"{r[0]} {r[1]}" for r in TABLE])
+def test_a_route_is_open_to_just_these(conf, database, line, body, allowed):
+    api = fake_api.Api(conf, database)
+    admitted = set()
+    for whose, project in (("own", samples.OWNER), ("other", "b" * 32)):
+        for role, roles in ROLES.items():
+            name = f"{whose}-{role}"
+            ids = api.one_of_each(name)
+            fill = {"new": f"new-{name}", "exact": name, **{f"{{{k}}}": v for k, v in ids.items()}}
+            sent = body and {key: fill.get(str(value), value) for key, value in body.items()}
+            api.events.clear()
+
+            response = api(line.format(**ids), sent, project=project, roles=roles)
+
+            is_admitted = response.status_int < 300
+            admitted |= {f"{whose} {role}"} if is_admitted else set()
+            assert is_admitted or response.status_int in (403, 404), response.text
+            assert bool(api.events) == (is_admitted and not line.startswith("GET"))
+            if "{zone_id}" in line or "{host_id}" in line:
+                assert (response.status_int == 404) == (f"{whose} {role}" not in READERS)
+
+    assert admitted == allowed
+
+
+def test_the_table_has_every_route():
+    assert {line.partition("?")[0] for line, *_ in TABLE} == {
+        f"{route.method} {route.path}" for route in routes.ROUTES
+    }
