@@ -1,6 +1,7 @@
 """Nova's compute manager for one delegated host."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from nova import context as nova_context
@@ -53,8 +54,11 @@ class HostUpkeep:
         self._manager.driver.settle_destroys()
         internals.reap_deleted_servers(self._manager, nova_context.get_admin_context())
 
-    def sync_power_states(self) -> bool:
-        """False if a server that differs is busy, and needs looking at again."""
+    def sync_power_states(self, may_stop_again: Callable[[], bool]) -> bool:
+        """False if a server that differs is busy, and needs looking at again.
+
+        Nova stops a stopped server again whenever its host says that it runs.
+        """
         context = nova_context.get_admin_context()
         report = self._manager.driver.link.report
         reported = report.servers if report else {}
@@ -68,7 +72,8 @@ class HostUpkeep:
             expected = _EXPECTED_POWER.get(server.vm_state, power)
             if power == server.power_state and power in (expected, power_state.NOSTATE):
                 continue
-            if server.task_state is None:
+            is_defiant = expected == power_state.SHUTDOWN and power != expected
+            if server.task_state is None and (not is_defiant or may_stop_again()):
                 internals.sync_power_state(self._manager, context, server)
             else:
                 settled = False

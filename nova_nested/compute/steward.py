@@ -128,7 +128,7 @@ class Steward(threading.Thread):
             self._greet(channel, running)
         if time.time() >= self._renew_at or host.trust_digest != self._shared.trust.digest:
             self._renew_certificate(channel)
-        settled = running.upkeep.sync_power_states()
+        settled = running.upkeep.sync_power_states(lambda: not self._pay(_NEWS_COST))
         return min(self._renew_at - time.time(), _ROUTINE) if settled else _RECHECK
 
     def _pay(self, cost: int) -> float:
