@@ -195,15 +195,15 @@ class Maker:
     cloud: Cloud
     cleanup: contextlib.ExitStack
 
-    def zone(self, **fields):
-        client = self.cloud.owner.nested_compute
+    def zone(self, who="owner", **fields):
+        client = getattr(self.cloud, who).nested_compute
         zone = client.create_zone(name=unique("zone"), **fields)
         self.cleanup.callback(_start_removing, client.delete_zone, zone.id)
         return zone
 
-    def host(self, zone, machine=None, **fields):
+    def host(self, zone, machine=None, who="owner", **fields):
         """Delegate a host. With a machine, also join it and wait until it is READY."""
-        client = self.cloud.owner.nested_compute
+        client = getattr(self.cloud, who).nested_compute
         host = client.delegate_host(zone_id=zone.id, **{"name": unique("host"), **fields})
         self.adopt_host(host, machine)
         if machine:

@@ -1,6 +1,5 @@
 """Each of the three fences keeps servers off a delegated host with the other two off."""
 
-
 import pytest
 from openstack import exceptions
 

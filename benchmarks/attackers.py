@@ -1,0 +1,103 @@
+"""Ten hostile hosts, for a bounded time. Arguments: the authority's file; tokens come on stdin.
+
+They run at idle priority: real ones would have processors of their own.
+"""
+
+import asyncio
+import collections
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+from websockets.exceptions import WebSocketException
+
+from nova_nested.lab import layout
+from nova_nested.lab.pretender import Pretender
+from nova_nested.protocol import messages, wire
+
+_LONGEST_SECONDS = 600
+_PAUSE = 0.01
+_FAILURES = (OSError, EOFError, WebSocketException)
+tally: collections.Counter[str] = collections.Counter()
+
+
+class Attacker(Pretender):
+    async def attack(self) -> None:
+        while True:
+            with contextlib.suppress(*_FAILURES):
+                await self.once()
+            tally[type(self).__name__] += 1
+            await asyncio.sleep(_PAUSE)
+
+    async def once(self) -> None:
+        self.gateway = await self.dial(wire.LINK_PATH)
+        await self.serve(self.gateway)
+
+
+class Staller(Attacker):
+    """Takes servers, and never finishes a build."""
+
+    async def answer(self, request: messages.Request) -> messages.Result:
+        if isinstance(request, messages.ImageChunk):
+            tally["stalled calls"] += 1
+            await asyncio.Event().wait()
+        return await super().answer(request)
+
+
+class Fidget(Attacker):
+    """Stays within the protocol, and always has a new size to report."""
+
+    async def answer(self, request: messages.Request) -> messages.Result:
+        if isinstance(request, messages.Describe):
+            tally["new sizes"] += 1
+            self.size = messages.Size(self.size.vcpus + 1, 4096, 100)
+            await self.gateway.send(wire.encode(messages.Changed()))
+        return await super().answer(request)
+
+
+class Reconnector(Attacker):
+    async def once(self) -> None:
+        await asyncio.wait_for(super().once(), 1)
+
+
+class Flooder(Attacker):
+    async def once(self) -> None:
+        gateway = await self.dial(wire.LINK_PATH)
+        gateway.transport.write(b"\x89\x80\0\0\0\0" * 50_000)
+        await wire.hang_up(gateway)
+
+
+class Stranger(Attacker):
+    """Sends huge and deeply nested joins, and leaves handshakes hanging."""
+
+    async def once(self) -> None:
+        address = (layout.GATEWAY_ADDRESS, layout.GATEWAY_PORT)
+        _, hanging = await asyncio.open_connection(*address, local_addr=(self.source, 0))
+        hanging.write(b"\x16\x03\x01\x3f\xff")
+        asyncio.get_running_loop().call_later(1, hanging.close)
+        async with await self.dial(wire.JOIN_PATH) as gateway:
+            await gateway.send(b"\x91" * (30_000 if tally["Stranger"] % 2 else 500_000))
+
+
+KINDS = [Staller, Staller, *[Fidget, Reconnector, Flooder, Stranger] * 2]
+
+
+async def main() -> None:
+    authorities = Path(sys.argv[1]).read_text()
+    attackers = [
+        kind(input(), authorities, f"127.66.0.{number}") for number, kind in enumerate(KINDS, 1)
+    ]
+    for attacker in attackers:
+        await attacker.join()
+    tasks = [asyncio.create_task(each.attack()) for each in attackers]
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.to_thread(sys.stdin.read), _LONGEST_SECONDS)
+    for task in tasks:
+        task.cancel()
+    print(dict(tally))
+
+
+if __name__ == "__main__":
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    asyncio.run(main())
