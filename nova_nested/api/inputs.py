@@ -27,7 +27,12 @@ def read_body(request: webob.Request, kind: Any) -> Any:
 
 def read_query(request: webob.Request, kind: Any) -> Any:
     try:
-        return msgspec.convert(request.GET.mixed(), kind, strict=False)
+        # msgspec would read "null" as an absent number.
+        given = {
+            name: each if each != "null" or name != "limit" else ""
+            for name, each in request.GET.mixed().items()
+        }
+        return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
         raise _invalid(error, kind) from None
     except UnicodeDecodeError:

@@ -40,7 +40,10 @@ def test_a_disk_that_names_another_file_never_reaches_the_host(
     create = ["qemu-img", "create", "-q", "-f", "qcow2", "-o", options.format(tmp_path / "other")]
     subprocess.run([*create, tmp_path / "disk", "1M"], check=True)
 
-    server = make.server(rogue.zone, image=make.image(tmp_path / "disk", "qcow2"))
+    # Glance would refuse it too, but inspects only bare images.
+    image = make.image(tmp_path / "disk", "qcow2", container_format="ovf")
+
+    server = make.server(rogue.zone, image=image)
 
     assert rogue.asked(messages.ImageChunk) == []
     assert f"it fails the checks {check}" in server.fault["message"]

@@ -142,18 +142,17 @@ def test_a_host_that_keeps_breaking_the_protocol_is_quarantined(cloud, make, rog
 
 
 @pytest.mark.guard("compute", "nova_nested.compute.steward:Steward._pay=lambda *_: 0")
-def test_a_host_that_keeps_changing_its_size_has_to_wait(rogue):
+def test_a_host_that_keeps_changing_its_size_has_to_wait(cloud, rogue):
     async def grow(request):
         rogue.size = messages.Size(rogue.size.vcpus + 1, 4096, 100)
-        rogue.asked_at = time.monotonic()
         await rogue.gateway.send(wire.encode(messages.Changed()))
 
-    rogue.asked_at = time.monotonic()
     rogue.tricks[messages.Describe] = grow
     rogue.announce_change()
 
-    until(lambda: time.monotonic() - rogue.asked_at > 4, 30)
-    assert 64 < rogue.size.vcpus < 80
+    until(lambda: rogue.size.vcpus >= 64 + 16)
+
+    assert 64 < cloud.host(rogue.host).capacity["vcpus"] / 4 <= 64 + 10
     assert rogue.gateway.close_code is None
 
 

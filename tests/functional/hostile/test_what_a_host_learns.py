@@ -64,7 +64,7 @@ def test_an_image_that_glance_would_not_give_the_user_is_not_sent(cloud, make, r
     (tmp_path / "licensed").write_bytes(b"licensed code " * 100)
     image = make.image(tmp_path / "licensed")
     policy = cloud.lab.etc / "glance-policy.yaml"
-    make.cleanup.callback(policy.write_text, policy.read_text())
+    make.cleanup.callback(policy.write_text, "download_image: role:member\n")
     policy.write_text("download_image: role:admin\n")
 
     server = make.server(rogue.zone, image=image)
