@@ -10,6 +10,8 @@ STOCK_FILTERS = "ComputeFilter,ImagePropertiesFilter"
 
 @contextlib.contextmanager
 def scheduler(cloud, request_filter, host_filter):
+    # Without the fences, a host that an earlier test is still reclaiming would be chosen.
+    cloud.contents()
     loader = "all_filters" if request_filter else "host_filters"
     enabled = STOCK_FILTERS + (",NestedZoneFilter" if host_filter else "")
     conf = (cloud.lab.etc / "nova.conf").read_text()
