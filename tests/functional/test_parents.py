@@ -7,6 +7,8 @@ from openstack import exceptions
 
 from tests.functional.harness import is_gone, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stack(make):

@@ -6,6 +6,8 @@ from openstack import exceptions
 
 from tests.functional.harness import until
 
+pytestmark = pytest.mark.slow
+
 
 def marks_of(cloud, zone):
     (found,) = (a for a in cloud.admin.compute.aggregates() if zone.id in a.name)
