@@ -83,10 +83,10 @@ class Stranger(Attacker):
 KINDS = [Staller, Staller, *[Fidget, Reconnector, Flooder, Stranger] * 2]
 
 
-async def main() -> None:
-    authorities = Path(sys.argv[1]).read_text()
+async def main(authorities: str, tokens: list[str]) -> None:
     attackers = [
-        kind(input(), authorities, f"127.66.0.{number}") for number, kind in enumerate(KINDS, 1)
+        kind(tokens.pop(0), authorities, f"127.66.0.{number}")
+        for number, kind in enumerate(KINDS, 1)
     ]
     for attacker in attackers:
         await attacker.join()
@@ -100,4 +100,4 @@ async def main() -> None:
 
 if __name__ == "__main__":
     os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-    asyncio.run(main())
+    asyncio.run(main(Path(sys.argv[1]).read_text(), [input() for _ in KINDS]))

@@ -39,7 +39,7 @@ def qemu_img(*words):
 
 
 def test_a_vm_boots_a_kernel_outlives_the_agent_and_shuts_down_cleanly(cloud, make, zone, host):
-    script = "echo x >>/boots; echo boot $(wc -l </boots); nproc; grep MemTotal /proc/meminfo"
+    script = "echo x >>/boots; echo boot $(wc -l </boots); nproc; head -1 /proc/meminfo"
     server = make.running(zone, image="debian-vm", flavor="small", script=script)
     container = make.running(zone)
     address = server.addresses["lab"][0]["addr"]

@@ -87,7 +87,7 @@ def test_an_admins_rebuild_does_not_carry_a_private_image_over(cloud, make, rogu
 
 
 @pytest.mark.guard("compute", fences.NO_ADMISSION)
-def test_no_way_of_placing_a_server_brings_a_strangers_to_the_host(cloud, make, rogue):
+def test_no_way_of_placing_a_server_brings_a_strangers_to_the_host(cloud, make, rogue, tmp_path):
     """With both of the scheduler's fences off, so that Nova does choose the host each time."""
     compute, target = cloud.admin.compute, rogue.host.compute_host
     fake = next(compute.services(host=layout.FAKE_COMPUTE))
@@ -98,7 +98,8 @@ def test_no_way_of_placing_a_server_brings_a_strangers_to_the_host(cloud, make, 
         return cloud.settled(server)
 
     with fences.scheduler(cloud, request_filter=False, host_filter=False):
-        server = make.running(who="other", networks="none")
+        (tmp_path / "disk").write_bytes(bytes(1024))
+        server = make.running(who="other", image=make.image(tmp_path / "disk"), networks="none")
         assert server.compute_host == layout.FAKE_COMPUTE
         assert server.id in log.read_text(), "Nova did not try the emptier, delegated host first"
 
