@@ -73,6 +73,27 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             help="Seconds that a host's certificate lasts. It is renewed at half that.",
         ),
     ],
+    "network": [
+        cfg.ListOpt(
+            "open_physical_networks",
+            default=[],
+            help="Physical networks whose flat networks the hosts of every zone may put servers "
+            "on. A host's owner can send anything there. To allow one zone only, use "
+            "'openstack nested zone set --network'.",
+        ),
+        cfg.IntOpt(
+            "max_address_pairs",
+            default=10,
+            min=0,
+            help="Neutron's max_allowed_address_pair, which its API does not tell.",
+        ),
+        cfg.FloatOpt(
+            "poll_interval",
+            default=5,
+            min=0.5,
+            help="Seconds between a worker's looks at its servers' ports and security groups.",
+        ),
+    ],
     "controller": [
         cfg.IntOpt(
             "resync_interval",

@@ -5,7 +5,7 @@ The scheduler and the middleware read nothing else, so they work while nova-nest
 
 import dataclasses
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 from nova_nested import names
@@ -20,9 +20,12 @@ _PREPAID = PREFIX + "prepaid"
 _RUNS = PREFIX + "runs"
 _LINEAGE = PREFIX + "lineage:"
 _PARENT = PREFIX + "parent:"
+_REACH = PREFIX + "reach:"
 
 # A lineage has to fit the 255 characters of a metadata value.
 DEEPEST = 5
+_NETWORK_PREFIX_LENGTH, _MOST_NETWORKS = 8, 28
+_EVERY_NETWORK = "*"
 
 
 def machine_id(nova_name: str) -> str:
@@ -44,6 +47,30 @@ class Lineage:
 
 
 @dataclasses.dataclass(frozen=True)
+class Reach:
+    """The networks that a host can take a server on, by the starts of their IDs.
+
+    It only steers the scheduler. The worker checks whole IDs.
+    """
+
+    text: str = _EVERY_NETWORK
+
+    @classmethod
+    def of(cls, network_ids: Collection[str] | None) -> Self:
+        if network_ids is None or len(network_ids) > _MOST_NETWORKS:
+            return cls()
+        return cls(",".join(sorted(each[:_NETWORK_PREFIX_LENGTH] for each in network_ids)))
+
+    @property
+    def is_everything(self) -> bool:
+        return self.text == _EVERY_NETWORK
+
+    def covers(self, network_ids: Iterable[str]) -> bool:
+        starts = {each[:_NETWORK_PREFIX_LENGTH] for each in network_ids}
+        return self.is_everything or starts.issubset(self.text.split(","))
+
+
+@dataclasses.dataclass(frozen=True)
 class ZoneMarks:
     zone_id: str
     availability_zone: str
@@ -53,6 +80,9 @@ class ZoneMarks:
     runs: frozenset[Workload] = frozenset()
     # By host ID, for the hosts that have a parent.
     lineages: Mapping[str, Lineage] = dataclasses.field(default_factory=dict)
+
+    # By host ID.
+    reaches: Mapping[str, Reach] = dataclasses.field(default_factory=dict)
 
     def admits(self, project_id: str | None) -> bool:
         return project_id == self.owner
@@ -69,7 +99,7 @@ class ZoneMarks:
         for host_id, lineage in self.lineages.items():
             metadata[_LINEAGE + host_id] = ",".join((lineage.machine, *lineage.parents))
             metadata[parent_key(lineage.parents[0])] = host_id
-        return metadata
+        return metadata | {_REACH + host: reach.text for host, reach in self.reaches.items()}
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> Self | None:
@@ -90,6 +120,11 @@ class ZoneMarks:
             prepaid=metadata.get(_PREPAID) == "true",
             runs=frozenset(Workload(runtime, architecture) for runtime, _, architecture in runs),
             lineages=lineages,
+            reaches={
+                key.removeprefix(_REACH): Reach(value)
+                for key, value in metadata.items()
+                if key.startswith(_REACH)
+            },
         )
 
     @classmethod
@@ -106,3 +141,8 @@ def lineage_of(nova_host: str, aggregates: Iterable[Any]) -> Lineage:
     if host_id and zone and host_id in zone.lineages:
         return zone.lineages[host_id]
     return Lineage(machine_id(nova_host))
+
+
+def reach_of(nova_host: str, aggregates: Iterable[Any]) -> Reach:
+    key = f"{_REACH}{names.host_id_of(nova_host)}"
+    return next((Reach(a.metadata[key]) for a in aggregates if key in a.metadata), Reach())

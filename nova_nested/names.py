@@ -38,3 +38,12 @@ def host_id_of(nova_host: str | None) -> str | None:
 
 def aggregate_name(zone_id: str) -> str:
     return f"nested-zone-{zone_id}"
+
+
+def trunk_name(host_id: str) -> str:
+    return service_name(host_id)
+
+
+BRIDGE, TRUNK, ADDRESS_PAIR = "bridge", "trunk", "address-pair"
+# In a port's binding profile: the host on which it is up, a slash, and something unique.
+UP_ON = "nested_up_on"

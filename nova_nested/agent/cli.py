@@ -9,7 +9,7 @@ import sys
 
 import nova_nested
 from nova_nested.agent import config as configuration
-from nova_nested.agent import identity, plugins, service
+from nova_nested.agent import identity, plugins, ports, service
 from nova_nested.agent.config import Config
 from nova_nested.agent.connection import Connection
 from nova_nested.agent.errors import AgentError
@@ -48,6 +48,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
         service.announce(config)
         host = Host(config)
         host.servers.recover()
+        ports.watch_bridges(config, lambda: host.servers.on_change())
         asyncio.run(Connection(config, host).keep())
 
 

@@ -35,7 +35,8 @@ def missing(packages: Mapping[str, str]) -> list[str]:
     ]
 
 
-def run(*arguments: object, feed: str = "", timeout: float = 120) -> None:
+def run(*arguments: object, feed: str = "", timeout: float = 120) -> str:
+    """Return what it printed."""
     program = str(arguments[0])
     # A file, since a pipe would stay open in whatever the program leaves running. It is in memory,
     # and cannot grow, so that an archive full of errors fills nothing.
@@ -58,7 +59,7 @@ def run(*arguments: object, feed: str = "", timeout: float = 120) -> None:
             raise AgentError(f"{program} is missing. Run 'nova-nested-agent check'.") from None
         except subprocess.TimeoutExpired:
             raise AgentError(f"{program} took more than {timeout:g} seconds.") from None
-        if status:
-            output.seek(0)
-            tail = output.read().rstrip(b"\0")[-_TAIL_BYTES:]
-            raise CommandFailed(program, tail.decode(errors="replace"))
+        printed = os.pread(output.fileno(), os.lseek(output.fileno(), 0, os.SEEK_CUR), 0)
+    if status:
+        raise CommandFailed(program, printed[-_TAIL_BYTES:].decode(errors="replace"))
+    return printed.decode(errors="replace")

@@ -11,9 +11,11 @@ import msgspec
 
 import nova_nested
 from nova_nested.agent import identity, plugins, stored
+from nova_nested.agent.attachments import bridge, firewall
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.images import ImageCache
+from nova_nested.agent.ports import Ports
 from nova_nested.agent.runtimes import qemu
 from nova_nested.agent.servers import Servers
 from nova_nested.protocol import messages
@@ -27,7 +29,7 @@ class Host:
         self._runtimes = plugins.load("runtimes", config)
         self._images = ImageCache(config.state_dir)
         self.servers = Servers(
-            config, self._runtimes, plugins.load("attachments", config), self._images
+            config, self._runtimes, Ports(plugins.load("attachments", config)), self._images
         )
 
     def answer(self, request: messages.Request, asked_as: identity.Identity) -> messages.Result:
@@ -45,6 +47,7 @@ class Host:
         for server_id in self.servers.states():
             self.servers.destroy(server_id)
         self._images.evict(unused_for=float("-inf"))
+        firewall.remove_tables()
         identity.forget(self._config)
 
     def _carry_out(
@@ -66,6 +69,8 @@ class Host:
                 self.servers.create(request)
             case messages.StartServer(server_id, ports):
                 self.servers.start(server_id, ports)
+            case messages.SetPorts(server_id, ports):
+                self.servers.set_ports(server_id, ports)
             case messages.StopServer(server_id, grace_seconds):
                 self.servers.stop(server_id, grace_seconds)
             case messages.DestroyServer(server_id):
@@ -101,4 +106,5 @@ class Host:
             runtimes=usable,
             kvm="vm" in usable and qemu.has_kvm(),
             servers=self.servers.states(),
+            physical_networks=bridge.physical_networks(self._config),
         )

@@ -6,7 +6,6 @@ import logging
 import os
 import shutil
 import signal
-import socket
 import threading
 import time
 import weakref
@@ -15,11 +14,11 @@ from collections.abc import Callable, Iterator, Mapping
 import msgspec
 
 from nova_nested import files
-from nova_nested.agent import commands, console, stored
-from nova_nested.agent.attachments.base import Attachment, device_name
+from nova_nested.agent import console, devices, stored
 from nova_nested.agent.config import IDS_PER_SERVER, Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.images import ImageCache
+from nova_nested.agent.ports import Ports
 from nova_nested.agent.process import Process
 from nova_nested.agent.runtimes.base import Runtime
 from nova_nested.agent.server import Places, ServerRecord
@@ -37,13 +36,13 @@ class Servers:
         self,
         config: Config,
         runtimes: Mapping[str, Runtime],
-        attachments: Mapping[str, Attachment],
+        ports: Ports,
         images: ImageCache,
     ) -> None:
         self.on_change: Callable[[], object] = lambda: None
         self._config = config
         self._runtimes = runtimes
-        self._attachments = attachments
+        self._ports = ports
         self._images = images
         self._guard = threading.Lock()
         self._locks: weakref.WeakValueDictionary[str, threading.Lock] = (
@@ -123,6 +122,25 @@ class Servers:
                 spec = msgspec.structs.replace(record.spec, ports=ports)
                 self._start(msgspec.structs.replace(record, spec=spec))
 
+    def set_ports(self, server_id: str, ports: tuple[messages.Port, ...]) -> None:
+        with self._locked(server_id):
+            record, places = self._record(server_id), self._places(server_id)
+            runtime, process = self.runtime(record.spec.runtime), self._running(server_id)
+            staying = {port.id for port in ports}
+            for port in record.spec.ports:
+                if port.id not in staying:
+                    if process:
+                        runtime.remove_port(places, port)
+                    self._ports.unplug(port)
+            spec = msgspec.structs.replace(record.spec, ports=ports)
+            if spec != record.spec:
+                self._save(msgspec.structs.replace(record, spec=spec))
+            for port in ports:
+                if process and devices.name_of(port) not in devices.present():
+                    runtime.add_port(places, process, port)
+                if process:
+                    self._ports.plug(port)
+
     def stop(self, server_id: str, grace_seconds: int) -> None:
         with self._locked(server_id):
             record = self._record(server_id)
@@ -157,9 +175,7 @@ class Servers:
             finally:
                 os.close(prepared.console)
             for port in spec.ports:
-                if port.attachment not in self._attachments:
-                    raise AgentError(f"No attachment {port.attachment} here. Upgrade the agent.")
-                self._attachments[port.attachment].plug(port)
+                self._ports.plug(port)
             runtime.run(places)
         except BaseException:
             self._halt(record)
@@ -177,11 +193,8 @@ class Servers:
                 raise AgentError(f"Process {process.pid} does not die. Check the kernel's log.")
         self._processes.pop(spec.id, None)
         self._runtimes[spec.runtime].clean_up(places)
-        present = {name for _, name in socket.if_nameindex()}
-        for device in present.intersection(map(device_name, spec.ports)):
-            # The kernel removes it too, but in its own time.
-            with contextlib.suppress(commands.CommandFailed):
-                commands.run("ip", "link", "delete", device)
+        for port in spec.ports:
+            self._ports.unplug(port)
         shutil.rmtree(places.run_folder, ignore_errors=True)
 
     def _destroy(self, server_id: str) -> None:

@@ -24,6 +24,7 @@ class Zone(_Resource):
     availability_zone = resource.Body("availability_zone")
     packing = resource.Body("packing")
     prepaid = resource.Body("prepaid", type=bool)
+    networks = resource.Body("networks", type=list)
 
 
 class Host(_Resource):
@@ -42,6 +43,11 @@ class Host(_Resource):
     runtimes = resource.Body("runtimes", type=list)
     agent_version = resource.Body("agent_version")
     capacity = resource.Body("capacity", type=dict)
+    wanted_attachment = resource.Body("wanted_attachment")
+    attachment = resource.Body("attachment")
+    attachment_reason = resource.Body("attachment_reason")
+    networks = resource.Body("networks")
+    free_addresses = resource.Body("free_addresses")
     reserved_vcpus = resource.Body("reserved_vcpus")
     reserved_memory_mb = resource.Body("reserved_memory_mb")
     reserved_disk_gb = resource.Body("reserved_disk_gb")

@@ -13,6 +13,8 @@ T = TypeVar("T")
 CloudError = exceptions.ClientException
 NotFound = exceptions.NotFound
 Conflict = exceptions.Conflict
+BadRequest = exceptions.BadRequest
+ChangedMeanwhile = exceptions.PreconditionFailed
 
 _DEFAULT_TIMEOUT = 60
 
@@ -24,8 +26,10 @@ class Service:
     def get(self, path: str, kind: type[T], **query: object) -> T:
         return msgspec.json.decode(self._client.get(path, params=query).content, type=kind)
 
-    def send(self, method: str, path: str, body: dict[str, Any] | None = None) -> None:
-        self._client.request(path, method, json=body)
+    def send(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
+        """Return the answer's JSON, if it has any."""
+        content = self._client.request(path, method, json=body, **options).content
+        return msgspec.json.decode(content) if content.startswith(b"{") else None
 
 
 class Cloud:
@@ -38,7 +42,7 @@ class Cloud:
             conf, SERVICE_AUTH, auth=auth, timeout=options.timeout or _DEFAULT_TIMEOUT
         )
 
-        def service(service_type: str, microversion: str) -> Service:
+        def service(service_type: str, microversion: str | None = None) -> Service:
             return Service(
                 adapter.Adapter(
                     session,
@@ -52,3 +56,10 @@ class Cloud:
         self.nova = service("compute", "2.88")
         self.placement = service("placement", "1.39")
         self.ironic = service("baremetal", "1.46")
+        self.neutron = service("network")
+        self._session = session
+
+    @property
+    def project_id(self) -> str:
+        """The service project's."""
+        return str(self._session.get_project_id())

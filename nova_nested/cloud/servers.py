@@ -73,7 +73,8 @@ def as_parent(cloud: rest.Cloud, server: Server) -> Parent:
     state = ParentState.STOPPED if server.status in _OFF else ParentState.RUNNING
     size = server.flavor.size
     if server.node and _is_bare_metal(cloud, server.node):
-        return Parent(state=state, size=_node_size(cloud, server.node, size), stands_on=server.node)
+        size = _node_size(cloud, server.node, size)
+        return Parent(state=state, size=size, stands_on=server.node, is_metal=True)
     if not server.image:
         size = msgspec.structs.replace(size, disk_gb=0)
     return Parent(state=state, size=size, stands_on=server.host or server.id)

@@ -1,6 +1,5 @@
 """Turning Nova's objects into the little that a host is told about a server."""
 
-import ipaddress
 from typing import Any
 
 import msgspec
@@ -9,9 +8,6 @@ from nova.api.metadata import base as metadata
 from nova.api.metadata import vendordata
 
 from nova_nested.protocol import messages
-
-_DEFAULT_MTU = 1500
-_EVERYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
 
 
 class _NoVendorData(vendordata.VendorDataDriver):
@@ -31,7 +27,11 @@ def unsupported(instance: Any, runtime: str, has_volumes: bool) -> str | None:
 
 
 def server_spec(
-    instance: Any, image_meta: Any, runtime: str, images: dict[str, messages.Image], vifs: Any
+    instance: Any,
+    image_meta: Any,
+    runtime: str,
+    images: dict[str, messages.Image],
+    ports: tuple[messages.Port, ...],
 ) -> messages.ServerSpec:
     flavor = instance.flavor
     spec = messages.ServerSpec(
@@ -43,18 +43,13 @@ def server_spec(
         kernel=images.get("kernel"),
         ramdisk=images.get("ramdisk"),
         command_line=image_meta.properties.get("os_command_line") or "",
-        ports=ports(instance, vifs),
+        ports=ports,
     )
     try:
         # Fail here with a reason, since an agent drops the link on a message beyond the limits.
         return msgspec.convert(msgspec.to_builtins(spec), messages.ServerSpec)
     except msgspec.ValidationError as error:
         raise exception.InvalidInput(reason=f"The server exceeds a limit: {error}") from None
-
-
-def ports(instance: Any, vifs: Any) -> tuple[messages.Port, ...]:
-    routed: set[int] = set()
-    return tuple(_port(instance, vif, routed) for vif in vifs or [])
 
 
 def config_drive(
@@ -72,32 +67,3 @@ def config_drive(
         path: data.encode() if isinstance(data, str) else data
         for path, data in contents.metadata_for_config_drive()
     }
-
-
-def _port(instance: Any, vif: Any, routed: set[int]) -> messages.Port:
-    """`routed` holds the IP versions whose default route an earlier port has."""
-    details, network = vif["details"], vif["network"]
-    if "nested_attachment" not in details:
-        raise exception.BuildAbortException(
-            instance_uuid=instance.uuid,
-            reason=f"Network {network['id']} does not reach delegated hosts. "
-            "Use a provider network that the operator has allowed for them.",
-        )
-    addresses, routes = [], []
-    for subnet in network["subnets"]:
-        block = ipaddress.ip_network(subnet["cidr"])
-        addresses += [f"{ip['address']}/{block.prefixlen}" for ip in subnet["ips"]]
-        routes += [messages.Route(r["cidr"], r["gateway"]["address"]) for r in subnet["routes"]]
-        gateway = subnet["gateway"] and subnet["gateway"]["address"]
-        if gateway and block.version not in routed:
-            routed.add(block.version)
-            routes.insert(0, messages.Route(_EVERYWHERE[block.version], gateway))
-    return messages.Port(
-        id=vif["id"],
-        mac=vif["address"].lower(),
-        mtu=network.get_meta("mtu") or _DEFAULT_MTU,
-        attachment=details["nested_attachment"],
-        physical_network=details["nested_physical_network"],
-        addresses=tuple(addresses),
-        routes=tuple(routes),
-    )

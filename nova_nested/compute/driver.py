@@ -11,9 +11,11 @@ from nova.virt import driver, hardware
 from oslo_log import log
 
 from nova_nested import names, workloads
-from nova_nested.compute import blueprint, images, inventory
+from nova_nested.compute import addressing, blueprint, images, inventory
 from nova_nested.compute import link as links
 from nova_nested.compute.delegation import Delegation
+from nova_nested.compute.ports import HostPorts
+from nova_nested.compute.shared import Shared
 from nova_nested.protocol import messages
 from nova_nested.sandbox import claims
 
@@ -31,16 +33,23 @@ class NestedDriver(driver.ComputeDriver):
 
     capabilities = {  # noqa: RUF012
         **driver.ComputeDriver.capabilities,
+        "supports_attach_interface": True,
         "supports_image_type_ami": True,
         "supports_image_type_qcow2": True,
         "supports_image_type_raw": True,
     }
 
     def __init__(
-        self, link: links.Link, delegation: Callable[[], Delegation], options: Any
+        self,
+        shared: Shared,
+        link: links.Link,
+        ports: HostPorts,
+        delegation: Callable[[], Delegation],
     ) -> None:
         super().__init__(virtapi=None)
+        options = shared.conf.compute
         self.link = link
+        self.ports = ports
         self.delegation = delegation
         self._build_timeout = options.build_timeout
         self._images = images.ImageSender(link, options, delegation().host.project_id)
@@ -125,16 +134,21 @@ class NestedDriver(driver.ComputeDriver):
         if reason:
             raise exception.BuildAbortException(instance_uuid=instance.uuid, reason=reason)
 
+        self.ports.check_reach(network_info)
         self._owed_destroys.discard(instance.uuid)
         for is_last_try in (False, True):
             try:
                 provided = self._images.provide(context, instance, image_meta, runtime)
-                request = messages.CreateServer(
-                    blueprint.server_spec(instance, image_meta, runtime, provided, network_info),
-                    blueprint.config_drive(instance, network_info, injected_files, admin_password),
-                    start=power_on,
-                )
-                self._change(request, self._build_timeout)
+                with self.ports.lock(instance.uuid):
+                    told = self.ports.connect(instance, network_info, power_on)
+                    vifs = addressing.for_config_drive(network_info, told)
+                    request = messages.CreateServer(
+                        blueprint.server_spec(instance, image_meta, runtime, provided, told),
+                        blueprint.config_drive(instance, vifs, injected_files, admin_password),
+                        start=power_on,
+                    )
+                    self._change(request, self._build_timeout)
+                    self.ports.settle(instance.uuid)
                 break
             except links.HostFailed as error:
                 if error.cause is messages.Cause.IMAGE_UNUSABLE:
@@ -157,6 +171,8 @@ class NestedDriver(driver.ComputeDriver):
     ) -> None:
         """An absent or unwilling host cannot keep a server in Nova and on its project's quota."""
         self._owed_destroys.add(instance.uuid)
+        with self.ports.lock(instance.uuid):
+            self.ports.disconnect(instance.uuid)
         try:
             self.settle_destroys()
         except (links.HostUnreachable, links.HostFailed) as error:
@@ -168,7 +184,9 @@ class NestedDriver(driver.ComputeDriver):
             self._owed_destroys.discard(server_id)
 
     def power_off(self, instance: Any, timeout: int = 0, retry_interval: int = 0) -> None:
-        self._change(messages.StopServer(instance.uuid, timeout), timeout)
+        with self.ports.lock(instance.uuid):
+            self._change(messages.StopServer(instance.uuid, timeout), timeout)
+            self.ports.settle(instance.uuid)
 
     def power_on(
         self,
@@ -179,7 +197,10 @@ class NestedDriver(driver.ComputeDriver):
         accel_info: Any = None,
         share_info: Any = None,
     ) -> None:
-        self._change(messages.StartServer(instance.uuid, blueprint.ports(instance, network_info)))
+        with self.ports.lock(instance.uuid):
+            told = self.ports.connect(instance, network_info, running=True)
+            self._change(messages.StartServer(instance.uuid, told))
+            self.ports.settle(instance.uuid)
 
     def reboot(
         self,
@@ -194,6 +215,20 @@ class NestedDriver(driver.ComputeDriver):
     ) -> None:
         self.power_off(instance, _SOFT_REBOOT_GRACE if reboot_type == "SOFT" else 0)
         self.power_on(context, instance, network_info)
+
+    def attach_interface(self, context: Any, instance: Any, image_meta: Any, vif: Any) -> None:
+        with self.ports.lock(instance.uuid):
+            self.ports.add(instance, vif)
+            try:
+                self.ports.sync(instance.uuid)
+            except Exception:
+                self.ports.disconnect(instance.uuid, vif["id"])
+                raise
+
+    def detach_interface(self, context: Any, instance: Any, vif: Any) -> None:
+        with self.ports.lock(instance.uuid):
+            self.ports.sync(instance.uuid, without=vif["id"])
+            self.ports.disconnect(instance.uuid, vif["id"])
 
     def get_console_output(self, context: Any, instance: Any) -> bytes:
         try:

@@ -13,6 +13,7 @@ from typing import Any
 import futurist
 from nova import exception, thread_pool_factory, utils
 from nova.compute import manager, resource_tracker, share_management
+from oslo_concurrency import lockutils
 from oslo_context import context as oslo_context
 
 # Nova loads drivers only from nova.virt, so it is given the abstract one until ours replaces it.
@@ -179,6 +180,11 @@ class SharedProcessManager(manager.ComputeManager):
     @manager.wrap_instance_fault
     def _fail_action(self, context: Any, instance: Any, reason: str) -> None:
         raise _unacceptable(instance, reason)
+
+
+def network_cache_held(server_id: str) -> contextlib.AbstractContextManager[object]:
+    """Keep Nova from refreshing its list of a server's ports, which would drop one in transit."""
+    return lockutils.lock(f"refresh_cache-{server_id}")
 
 
 def sync_power_state(compute: SharedProcessManager, context: Any, instance: Any) -> None:

@@ -59,22 +59,29 @@ def main() -> None:
     _become_nova_compute(conf)
 
     from nova_nested import notify, pki, wake
-    from nova_nested.compute import listener, steward, worker
+    from nova_nested.cloud import rest
+    from nova_nested.compute import listener, port_watch, worker
+    from nova_nested.compute.shared import Shared
     from nova_nested.db import engine, migrate
+    from nova_nested.wiring.base import Wirings
 
     try:
         database = engine.Database(conf)
         migrate.require_current(database)
+        cloud = rest.Cloud(conf)
         trust = pki.Trust.load(conf.pki.authority_file, conf.pki.authority_key_file)
         entrance = listener.Listener(Path(conf.compute.socket), conf.compute.socket_group)
     except options.ConfigError as error:
         sys.exit(str(error))
 
     notifier = notify.Notifier(conf, "nova-nested-compute")
-    shared = steward.Shared(conf, database, trust, wake.Waker(conf), notifier)
+    shared = Shared(
+        conf, database, cloud, Wirings(cloud, database), trust, wake.Waker(conf), notifier
+    )
     this = worker.Worker(shared, f"{socket.gethostname()}:{conf.compute.socket}")
     this.start()
     threading.Thread(target=asyncio.run, args=[entrance.serve(this)], daemon=True).start()
+    threading.Thread(target=port_watch.watch_forever, args=[shared, this], daemon=True).start()
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())

@@ -7,11 +7,16 @@ from typing import Any
 from nova import context as nova_context
 from nova import objects
 from nova.compute import power_state, vm_states
+from oslo_log import log
 
 from nova_nested import workloads
+from nova_nested.cloud import rest
 from nova_nested.compute import driver as drivers
-from nova_nested.compute import internals
+from nova_nested.compute import internals, ports
+from nova_nested.compute import link as links
 from nova_nested.sandbox import admission
+
+LOG = log.getLogger(__name__)
 
 _EXPECTED_POWER = {vm_states.ACTIVE: power_state.RUNNING, vm_states.STOPPED: power_state.SHUTDOWN}
 
@@ -53,6 +58,16 @@ class HostUpkeep:
     def remove_deleted_servers(self) -> None:
         self._manager.driver.settle_destroys()
         internals.reap_deleted_servers(self._manager, nova_context.get_admin_context())
+        self._manager.driver.ports.doubt(self._manager.driver.list_instance_uuids())
+
+    def sync_ports(self) -> bool:
+        """False if some need looking at again."""
+        driver = self._manager.driver
+        try:
+            return not driver.ports.stale or driver.ports.sync_stale(driver.list_instance_uuids())
+        except (rest.CloudError, ports.NetworkUnusable, links.HostFailed) as error:
+            LOG.warning("Cannot bring the ports of %s up to date: %s", self._manager.host, error)
+            return False
 
     def sync_power_states(self, may_stop_again: Callable[[], bool]) -> bool:
         """False if a server that differs is busy, and needs looking at again.

@@ -3,20 +3,19 @@
 import dataclasses
 import threading
 import time
-from collections.abc import Callable
 
 import msgspec
 import nova.conf
-from oslo_config import cfg
 from oslo_log import log
 
-from nova_nested import names, notify, pki
+from nova_nested import names
 from nova_nested.budget import Budget
 from nova_nested.compute import channel as channels
-from nova_nested.compute import driver, service, verdicts
+from nova_nested.compute import driver, ports, service, verdicts
 from nova_nested.compute import link as links
 from nova_nested.compute.delegation import Delegation
-from nova_nested.db import engine, hosts, leases, quotas, records
+from nova_nested.compute.shared import Shared
+from nova_nested.db import hosts, leases, quotas, records
 from nova_nested.protocol import messages, wire
 from nova_nested.sandbox import claims, text
 
@@ -35,22 +34,12 @@ _ATTENTION_PER_SECOND, _ATTENTION_BURST = 0.5, 240
 _LOOK_COST, _NEWS_COST = 1, 30
 
 
-@dataclasses.dataclass(frozen=True)
-class Shared:
-    """What all the stewards of a worker use."""
-
-    conf: cfg.ConfigOpts
-    database: engine.Database
-    trust: pki.Trust
-    wake_controller: Callable[[], None]
-    notify: notify.Notify
-
-
 class Steward(threading.Thread):
     def __init__(self, shared: Shared, lease: leases.Lease, delegation: Delegation) -> None:
         super().__init__(name=names.service_name(lease.host_id), daemon=True)
         self.lease = lease
         self.link = links.Link(shared.conf.compute.call_timeout)
+        self.ports = ports.HostPorts(shared, self.link, lease.host_id)
         self.delegation = delegation
         self.is_leaving = False
         self._shared = shared
@@ -129,6 +118,7 @@ class Steward(threading.Thread):
         if time.time() >= self._renew_at or host.trust_digest != self._shared.trust.digest:
             self._renew_certificate(channel)
         settled = running.upkeep.sync_power_states(lambda: not self._pay(_NEWS_COST))
+        settled &= running.upkeep.sync_ports()
         return min(self._renew_at - time.time(), _ROUTINE) if settled else _RECHECK
 
     def _pay(self, cost: int) -> float:
@@ -176,7 +166,7 @@ class Steward(threading.Thread):
 
     def _start_service(self) -> service.HostService:
         options = self._shared.conf.compute
-        virt = driver.NestedDriver(self.link, lambda: self.delegation, options)
+        virt = driver.NestedDriver(self._shared, self.link, self.ports, lambda: self.delegation)
         started = service.HostService(self.name, virt, options.builds_per_host)
         try:
             started.start()

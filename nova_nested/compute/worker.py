@@ -11,6 +11,7 @@ from nova_nested.compute import channel as channels
 from nova_nested.compute import steward as stewards
 from nova_nested.compute import verdicts
 from nova_nested.compute.delegation import Delegation
+from nova_nested.compute.shared import Shared
 from nova_nested.db import hosts, leases, offences, tokens
 from nova_nested.protocol import messages, token, wire
 
@@ -20,7 +21,7 @@ _POLL_SECONDS = 0.5
 
 
 class Worker:
-    def __init__(self, shared: stewards.Shared, name: str) -> None:
+    def __init__(self, shared: Shared, name: str) -> None:
         # The same after a restart, so that a worker need not wait for its own leases to run out.
         self.id = str(uuid.uuid5(uuid.NAMESPACE_URL, name))
         self._shared = shared

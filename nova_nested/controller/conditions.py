@@ -47,7 +47,7 @@ def unfitness(host: Host, wanted: Wanted, observed: Observed) -> Reason | None:
         return Reason.NoRuntime
     if not all(offer.capacity for offer in claims.offers(host).values()):
         return Reason.NoCapacity
-    return None
+    return None if host.networking else Reason.Registering
 
 
 def of_host(host: Host, wanted: Wanted, observed: Observed, failure: str | None) -> Verdict:

@@ -1,11 +1,15 @@
 """Carrying out the plan until nothing is left to do."""
 
+import time
+from collections.abc import Callable
+
 import msgspec
+from oslo_config import cfg
 from oslo_log import log
 
 from nova_nested import notify
 from nova_nested.cloud import rest
-from nova_nested.controller import conditions, observe, parents, plan, state, steps
+from nova_nested.controller import conditions, observe, parents, plan, state, steps, sweep, uplinks
 from nova_nested.controller.reasons import Reason
 from nova_nested.db import engine, hosts, records, zones
 
@@ -17,19 +21,28 @@ _MOST_ROUNDS = 10
 
 class Controller:
     def __init__(
-        self, database: engine.Database, cloud: rest.Cloud, notifier: notify.Notify
+        self,
+        conf: cfg.ConfigOpts,
+        database: engine.Database,
+        cloud: rest.Cloud,
+        notifier: notify.Notify,
     ) -> None:
         self._notify = notifier
         self._database = database
         self._cloud = cloud
         self._parents = parents.ParentWatcher(database, cloud)
+        self._uplinks = uplinks.UplinkWatcher(database, cloud, conf.network)
+        self._sweeper = sweep.PortSweeper(database, cloud)
+        self._resync_interval: int = conf.controller.resync_interval
+        self._swept_at = float("-inf")
 
     def converge(self) -> bool:
         """Run one pass. True if something is waiting only for time to go by."""
-        try:
-            self._parents.refresh()
-        except rest.CloudError as error:
-            LOG.warning("Could not look up the parents: %s", error)
+        self._attempt("look up the parents", self._parents.refresh)
+        if time.monotonic() - self._swept_at >= self._resync_interval:
+            self._swept_at = time.monotonic()
+            self._attempt("sweep the ports", self._sweeper.refresh)
+        self._attempt("look up the uplinks", self._uplinks.refresh)
         failures: dict[str, str] = {}
         for _ in range(_MOST_ROUNDS):
             wanted = observe.wanted(self._database)
@@ -43,6 +56,13 @@ class Controller:
             host.phase is records.Phase.RECLAIMING and not observed.consumers.get(host.id)
             for host in wanted.hosts.values()
         )
+
+    def _attempt(self, purpose: str, work: Callable[[], object]) -> None:
+        """One service that is down must not stop the work on the others."""
+        try:
+            work()
+        except rest.CloudError as error:
+            LOG.warning("Could not %s: %s", purpose, error)
 
     def _run(self, step: steps.Step, wanted: state.Wanted, failures: dict[str, str]) -> bool:
         if step.subject in failures:

@@ -24,7 +24,7 @@ def main() -> None:
         database = engine.Database(conf)
         migrate.require_current(database)
         notifier = notify.Notifier(conf, "nova-nested-controller")
-        controller = loop.Controller(database, rest.Cloud(conf), notifier)
+        controller = loop.Controller(conf, database, rest.Cloud(conf), notifier)
     except options.ConfigError as error:
         sys.exit(str(error))
 

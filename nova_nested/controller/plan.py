@@ -7,6 +7,7 @@ from nova_nested import lineage, marks, names
 from nova_nested.controller import conditions, steps
 from nova_nested.controller.state import Aggregate, Observed, Wanted
 from nova_nested.db.records import Host, Phase, Zone
+from nova_nested.wiring import reach
 
 # A scheduler may still claim a host that it picked just before the host was closed.
 SETTLING_TIME = datetime.timedelta(seconds=3)
@@ -36,6 +37,7 @@ def zone_marks(zone: Zone, wanted: Wanted) -> marks.ZoneMarks:
         prepaid=zone.prepaid,
         runs=frozenset(each for host in hosts if host.facts for each in host.facts.runs),
         lineages={host.id: lineage.trace(host, wanted.hosts.get) for host in hosts if host.parent},
+        reaches={host.id: marks.Reach.of(reach.networks(host)) for host in hosts},
     )
 
 

@@ -5,7 +5,7 @@ import enum
 
 import msgspec
 
-from nova_nested.protocol.messages import Size
+from nova_nested.protocol.messages import Port, Size
 from nova_nested.workloads import Workload
 
 
@@ -41,6 +41,8 @@ class Zone(Record, frozen=True, kw_only=True):
     description: str = ""
     packing: str = "spread"
     prepaid: bool = False
+    # IDs of networks that the operator lets its hosts put servers on by themselves.
+    networks: tuple[str, ...] = ()
     deleting: bool = False
     status: Status = Status.PENDING
     conditions: tuple[Condition, ...] = ()
@@ -69,6 +71,7 @@ class Parent(Record, frozen=True, kw_only=True):
     size: Size
     # The host that it runs on, or for bare metal its node.
     stands_on: str
+    is_metal: bool = False
 
 
 class Facts(Record, frozen=True, kw_only=True):
@@ -79,10 +82,33 @@ class Facts(Record, frozen=True, kw_only=True):
     size: Size
     runtimes: tuple[str, ...]
     kvm: bool
+    physical_networks: tuple[str, ...] = ()
 
     @property
     def runs(self) -> frozenset[Workload]:
         return frozenset(Workload(runtime, self.architecture) for runtime in self.runtimes)
+
+
+class Uplink(Record, frozen=True, kw_only=True):
+    """A port of the parent that can carry children."""
+
+    port_id: str
+    network_id: str
+    mac: str
+    addresses: tuple[str, ...] = ()
+    trunk_id: str | None = None
+    # How many more addresses it, and every port below it, can allow. None is no limit.
+    free_pairs: int | None = None
+
+
+class Networking(Record, frozen=True, kw_only=True):
+    """How a host's servers get onto their networks."""
+
+    attachment: str
+    reason: str
+    uplinks: tuple[Uplink, ...] = ()
+    # The physical network of each network that the host may bridge onto.
+    bridged: dict[str, str] = {}
 
 
 class Host(Record, frozen=True, kw_only=True):
@@ -106,6 +132,8 @@ class Host(Record, frozen=True, kw_only=True):
     cpu_ratio: float = 4.0
     memory_ratio: float = 1.0
     disk_ratio: float = 1.0
+    wanted_attachment: str = "auto"
+    networking: Networking | None = None
 
     key_fingerprint: str | None = None
     worker_id: str | None = None
@@ -129,12 +157,38 @@ class Host(Record, frozen=True, kw_only=True):
     conditions: tuple[Condition, ...] = ()
 
     @property
+    def uplinks(self) -> tuple[Uplink, ...]:
+        return self.networking.uplinks if self.networking else ()
+
+    @property
     def parent_is_gone(self) -> bool:
         return self.parent is not None and self.parent.state is ParentState.GONE
 
     @property
     def may_be_served(self) -> bool:
         return self.phase is not Phase.RETIRED and not self.parent_is_gone
+
+
+class Plug(Record, frozen=True, kw_only=True):
+    """A child's port on a host. Written before Neutron is changed, and removed after."""
+
+    port_id: str
+    host_id: str
+    server_id: str
+    # What the host is told, less what changes while the server runs.
+    port: Port
+    device_owner: str
+    # Whether the port was made beforehand, and so outlives the server.
+    preserve: bool
+    uplink_id: str | None = None
+    trunk_id: str | None = None
+    vlan: int | None = None
+    # The ports below that allow this one's addresses, nearest first, and those addresses.
+    carriers: tuple[str, ...] = ()
+    paired: tuple[str, ...] = ()
+    # Set while the port is without its server's ID, which joining a trunk needs.
+    in_transit_since: datetime.datetime | None = None
+    revision: int = 0
 
 
 class Quota(Record, frozen=True, kw_only=True):

@@ -49,6 +49,7 @@ zones = sa.Table(
     _required("description", sa.String(255)),
     _required("packing", sa.String(16)),
     _required("prepaid", sa.Boolean),
+    _required("networks", Structure),
     _required("deleting", sa.Boolean),
     _required("status", sa.String(16)),
     _required("conditions", Structure),
@@ -76,6 +77,8 @@ hosts = sa.Table(
     _required("cpu_ratio", sa.Double),
     _required("memory_ratio", sa.Double),
     _required("disk_ratio", sa.Double),
+    _required("wanted_attachment", sa.String(32)),
+    sa.Column("networking", Structure),
     sa.Column("key_fingerprint", sa.String(64)),
     sa.Column("worker_id", sa.String(36)),
     _required("epoch", sa.Integer),
@@ -110,6 +113,27 @@ join_tokens = sa.Table(
     _required("expires_at", UtcTime),
     sa.Column("redeemed_by", sa.String(64)),
     _required("spent", sa.Boolean),
+)
+
+plugs = sa.Table(
+    "plugs",
+    metadata,
+    sa.Column("port_id", sa.String(36), primary_key=True),
+    _required("host_id", sa.String(36)),
+    _required("server_id", sa.String(36)),
+    _required("port", Structure),
+    _required("device_owner", sa.String(255)),
+    _required("preserve", sa.Boolean),
+    sa.Column("uplink_id", sa.String(36)),
+    sa.Column("trunk_id", sa.String(36)),
+    sa.Column("vlan", sa.Integer),
+    _required("carriers", Structure),
+    _required("paired", Structure),
+    sa.Column("in_transit_since", UtcTime),
+    _required("revision", sa.Integer),
+    sa.UniqueConstraint("host_id", "vlan", name="uniq_plugs0host_id0vlan"),
+    sa.Index("ix_plugs_server_id", "server_id"),
+    sa.Index("ix_plugs_uplink_id", "uplink_id"),
 )
 
 workers = sa.Table(

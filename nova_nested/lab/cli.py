@@ -49,6 +49,23 @@ def on(lab: Lab, arguments: argparse.Namespace) -> int:
     return namespaces.in_lab(lab, lambda: machines.run_on(lab, arguments.host, command))
 
 
+def plug(lab: Lab, arguments: argparse.Namespace) -> int:
+    """give a test host a Neutron port, so that it can play that port's server"""
+    from nova_nested.lab import cables
+
+    os.environ["no_proxy"] = "*"
+    host = _require(arguments.host, layout.host_names(Settings.load(lab).hosts))
+    return namespaces.in_lab(lab, lambda: cables.plug(lab, host, arguments.port, arguments.vlans))
+
+
+def unplug(lab: Lab, arguments: argparse.Namespace) -> int:
+    """take a port, by its ID, from a test host"""
+    from nova_nested.lab import cables
+
+    host = _require(arguments.host, layout.host_names(Settings.load(lab).hosts))
+    return namespaces.in_lab(lab, lambda: cables.unplug(lab, host, arguments.port))
+
+
 def status(lab: Lab, arguments: argparse.Namespace) -> int:
     """list the services and test hosts; exit 1 unless all run"""
 
@@ -143,7 +160,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     of: dict[Any, argparse.ArgumentParser] = {}
-    for command in (up, demo, exec_, on, status, logs, stop, start, restart, down):
+    for command in (up, demo, exec_, on, plug, unplug, status, logs, stop, start, restart, down):
         of[command] = subparsers.add_parser(command.__name__.rstrip("_"), help=command.__doc__)
         of[command].set_defaults(command=command)
     of[up].add_argument("--hosts", type=int, default=2, help="how many test hosts (default: 2)")
@@ -153,7 +170,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     of[demo].add_argument("--keep", action="store_true", help="leave the lab up")
     of[exec_].add_argument("--as", dest="project", choices=layout.PROJECTS, default="owner")
-    of[on].add_argument("host", metavar="HOST")
+    for command in (on, plug, unplug):
+        of[command].add_argument("host", metavar="HOST")
+    for command in (plug, unplug):
+        of[command].add_argument("port", metavar="PORT")
+    of[plug].add_argument("--vlans", action="store_true", help="so that it can be a trunk")
     for command in (exec_, on):
         of[command].add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     of[logs].add_argument("names", nargs="*", metavar="NAME")

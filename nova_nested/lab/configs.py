@@ -8,7 +8,7 @@ import urllib.parse
 from collections.abc import Mapping
 from pathlib import Path
 
-from nova_nested.lab import layout, settings
+from nova_nested.lab import layout, ovn, settings
 from nova_nested.lab.layout import Lab
 
 Sections = Mapping[str, Mapping[str, object]]
@@ -22,8 +22,9 @@ _IRONIC_INTERFACES = (
 _FILTERS = (
     # Nova's defaults, less ImagePropertiesFilter: the fake compute node is to take any image.
     "ComputeFilter,ComputeCapabilitiesFilter,ServerGroupAntiAffinityFilter,"
-    "ServerGroupAffinityFilter,"
-    "NestedZoneFilter,NestedRuntimeFilter,NestedDepthFilter,NestedAntiAffinityFilter"
+    "ServerGroupAffinityFilter,SameHostFilter,DifferentHostFilter,"
+    "NestedZoneFilter,NestedRuntimeFilter,NestedNetworkFilter,NestedDepthFilter,"
+    "NestedAntiAffinityFilter"
 )
 
 
@@ -117,21 +118,27 @@ class _Writer:
                     "transport_url": self.transport,
                     "state_path": lab.run,
                     "dhcp_agent_notification": False,
+                    "service_plugins": "ovn-router,trunk",
                     "notify_nova_on_port_status_changes": False,
-                    "notify_nova_on_port_data_changes": False,
                     "rpc_workers": 0,
                 },
                 "database": self._database("neutron"),
+                "nova": {**self.client, "endpoint_type": "internal"},
                 "quotas": {"quota_driver": "neutron.db.quota.driver_null.DbQuotaDriverNull"},
             },
             "plugins/ml2/ml2_conf.ini": {
                 "ml2": {
-                    "type_drivers": "flat,local",
-                    "project_network_types": "local",
-                    "mechanism_drivers": "nested,nested_lab_fake",
+                    "type_drivers": "flat,geneve",
+                    "project_network_types": "geneve",
+                    "mechanism_drivers": "nested,ovn",
                     "extension_drivers": "port_security",
                 },
-                "ml2_nested": {"physical_networks": layout.PHYSICAL_NETWORK},
+                "ml2_type_geneve": {"vni_ranges": "1:500", "max_header_size": 38},
+                "ovn": {
+                    "ovn_nb_connection": ovn.NORTH,
+                    "ovn_sb_connection": ovn.SOUTH,
+                    "ovn_metadata_enabled": False,
+                },
             },
             "ironic.conf": {
                 **self.base,
@@ -231,6 +238,7 @@ class _Writer:
                 "controller": {"resync_interval": 5},
                 "database": self._database("nova-nested"),
                 "join": {"gateway_url": f"wss://{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"},
+                "network": {"open_physical_networks": layout.PHYSICAL_NETWORK, "poll_interval": 2},
                 "oslo_messaging_notifications": {"driver": "messagingv2", "topics": "nested"},
                 "pki": {"authority_file": pki / "ca.crt", "authority_key_file": pki / "ca.key"},
                 "service_auth": self.client,

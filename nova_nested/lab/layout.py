@@ -24,11 +24,13 @@ BROKER_PORT = 5672
 REGION = "RegionOne"
 PROJECTS = ("owner", "other", "admin")
 
-# Both networks are from the ranges for documentation, and exist only in the lab's namespaces.
+# These networks are from the ranges for documentation, and exist only in the lab's namespaces.
 UPLINK_PREFIX = "192.0.2"
 DATA_PREFIX = "198.51.100"
 GATEWAY_ADDRESS, GATEWAY_PORT = f"{UPLINK_PREFIX}.1", 8791
-PHYSICAL_NETWORK = "provider"
+PUBLIC_PREFIX = "203.0.113"
+# Test hosts are wired to the first two, and only the first is open to every zone.
+PHYSICAL_NETWORK, RACK_NETWORK, PUBLIC_NETWORK = "provider", "rack", "public"
 MOST_HOSTS = 50
 
 FAKE_COMPUTE = "fake-compute"

@@ -17,6 +17,7 @@ from nova_nested.lab import (
     layout,
     machines,
     namespaces,
+    ovn,
     services,
     vm_image,
 )
@@ -111,6 +112,11 @@ def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
 
     print("Making the databases", flush=True)
     broker = start(services.broker(lab))
+    ovn.create_databases(lab)
+    wait(start(ovn.databases(lab)))
+    ovn.describe_chassis(lab)
+    wait(start(ovn.daemons()))
+    ovn.wire(lab)
     databases.create(lab)
     print("Starting the APIs", flush=True)
     keystone, *others = start(services.apis(lab, settings))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nova_nested.agent import config as agent_config
 from nova_nested.agent.process import Process
-from nova_nested.lab import cgroups, layout, namespaces, programs
+from nova_nested.lab import cgroups, layout, namespaces, ovn, programs
 from nova_nested.lab.layout import Lab, LabError
 from nova_nested.protocol import messages
 
@@ -49,12 +49,16 @@ def address(name: str) -> str:
     return f"{layout.UPLINK_PREFIX}.{10 + int(name.removeprefix('host-'))}"
 
 
-def run_on(lab: Lab, name: str, command: Sequence[str]) -> int:
-    holder = Process.recall(lab.pids / name)
-    if holder is None:
+def holder(lab: Lab, name: str) -> Process:
+    found = Process.recall(lab.pids / name)
+    if found is None:
         raise LabError(f"{name} is not running. See 'nova-nested-lab status'.")
+    return found
+
+
+def run_on(lab: Lab, name: str, command: Sequence[str]) -> int:
     return namespaces.inside(
-        holder,
+        holder(lab, name),
         cgroups.Cgroup.of(lab) / name / "init",
         lambda: namespaces.become(command, _environment(lab)),
     )
@@ -72,21 +76,25 @@ def _environment(lab: Lab) -> dict[str, str]:
 
 def _wire(lab: Lab, name: str, number: int, holder: Process) -> None:
     # After a restart, the devices of the old namespace may not be gone yet.
-    uplink, data = f"up{number}-{holder.pid}", f"data{number}-{holder.pid}"
-    bridge = f"br-{layout.PHYSICAL_NETWORK}"
+    uplink = f"up{number}-{holder.pid}"
     outside = f"""
         link add {uplink} type veth peer eth0 address 02:00:00:00:01:{number:02x} netns {holder.pid}
-        link add {data} type veth peer eth1 netns {holder.pid}
         link set {uplink} master uplink up
         link set {uplink} type bridge_slave isolated on
-        link set {data} master data up
     """
     inside = f"""
         address add {address(name)}/24 dev eth0
         link set eth0 up
-        link add {bridge} type bridge
-        link set eth1 master {bridge} up
-        link set {bridge} up
     """
+    for index, (network, wire) in enumerate(ovn.WIRES.items(), 1):
+        outside += f"""
+            link add {wire}{number}-{holder.pid} type veth peer eth{index} netns {holder.pid}
+            link set {wire}{number}-{holder.pid} master {wire} up
+        """
+        inside += f"""
+            link add br-{network} type bridge
+            link set eth{index} master br-{network} up
+            link set br-{network} up
+        """
     programs.run(lab, "ip", "-batch", "-", feed=outside)
     programs.run(lab, "nsenter", "--net", "--target", holder.pid, "ip", "-batch", "-", feed=inside)

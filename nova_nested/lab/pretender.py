@@ -11,6 +11,7 @@ from websockets.exceptions import ConnectionClosed, WebSocketException
 
 from nova_nested.agent import identity
 from nova_nested.agent import join as joining
+from nova_nested.lab import layout
 from nova_nested.protocol import messages, token, wire
 
 _RETRY_SECONDS = 1
@@ -85,7 +86,15 @@ class Pretender:
         match request:
             case messages.Describe():
                 servers = dict(self.servers)
-                return messages.Report("fake", "x86_64", self.size, self.runtimes, False, servers)
+                return messages.Report(
+                    "fake",
+                    "x86_64",
+                    self.size,
+                    self.runtimes,
+                    False,
+                    servers,
+                    (layout.PHYSICAL_NETWORK,),
+                )
             case messages.BeginImage(image) if image.key not in self._images:
                 return messages.ImageWanted()
             case messages.CommitImage(image):

@@ -92,8 +92,6 @@ def resources(lab: Lab, images: dict[str, Path], nested: bool) -> None:
         name="lab",
         project_id=owner,
         is_shared=True,
-        # Delegated hosts do not enforce security groups on a bridge, so the network claims none.
-        is_port_security_enabled=False,
         provider_network_type="flat",
         provider_physical_network=layout.PHYSICAL_NETWORK,
     )
@@ -104,6 +102,24 @@ def resources(lab: Lab, images: dict[str, Path], nested: bool) -> None:
         ip_version=4,
         cidr=f"{layout.DATA_PREFIX}.0/24",
         is_dhcp_enabled=False,
+    )
+    public = cloud.network.create_network(
+        name="public",
+        is_router_external=True,
+        provider_network_type="flat",
+        provider_physical_network=layout.PUBLIC_NETWORK,
+    )
+    cloud.network.create_subnet(
+        name="public",
+        network_id=public.id,
+        ip_version=4,
+        cidr=f"{layout.PUBLIC_PREFIX}.0/24",
+        is_dhcp_enabled=False,
+    )
+    # The owner's servers answer pings.
+    (group,) = connect(lab, "owner").network.security_groups(name="default")
+    cloud.network.create_security_group_rule(
+        security_group_id=group.id, project_id=owner, direction="ingress", protocol="icmp"
     )
     upload(cloud, "busybox", images["busybox"], "raw", hw_vm_mode="exe")
     if nested:

@@ -1,6 +1,6 @@
 """Every service of the lab."""
 
-from nova_nested.lab import layout
+from nova_nested.lab import layout, ovn
 from nova_nested.lab.daemons import Daemon
 from nova_nested.lab.layout import Lab
 from nova_nested.lab.settings import Settings
@@ -31,8 +31,13 @@ def apis(lab: Lab, settings: Settings) -> list[Daemon]:
     def wsgi(name: str, service_type: str, module: str) -> Daemon:
         port = layout.PORTS[service_type]
         command = ["gunicorn", "-c", "python:nova_nested.lab.gunicorn", "-b", f"127.0.0.1:{port}"]
-        folder = {f"OS_{module.partition('.')[0].upper()}_CONFIG_DIR": str(lab.etc)}
-        return Daemon(name, [*command, module], port, folder)
+        environment = {
+            f"OS_{module.partition('.')[0].upper()}_CONFIG_DIR": str(lab.etc),
+            # Neutron's OVN driver counts its workers by this, and keeps notes on them there.
+            "ASGI_WORKERS": "1",
+            "TMPDIR": "/run/tmp",
+        }
+        return Daemon(name, [*command, module], port, environment)
 
     found = [
         wsgi("keystone", "identity", "keystone.wsgi.api"),
@@ -68,7 +73,8 @@ def computes(lab: Lab, settings: Settings) -> list[Daemon]:
 
 
 def by_name(lab: Lab, settings: Settings) -> dict[str, Daemon]:
-    every = [*broker(lab), *apis(lab, settings), *control_plane(lab), *computes(lab, settings)]
+    every = [*broker(lab), *ovn.databases(lab), *ovn.daemons(), *apis(lab, settings)]
+    every += [*control_plane(lab), *computes(lab, settings)]
     return {daemon.name: daemon for daemon in every}
 
 

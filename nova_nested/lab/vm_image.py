@@ -15,7 +15,18 @@ from nova_nested.lab.layout import Lab, LabError
 
 _PACKAGES = (
     *("linux-image-cloud-amd64", "kmod", "busybox-static", "base-files", "dash", "coreutils"),
-    *("sed", "python3", "crun", "e2fsprogs", "gzip", "iproute2", "mount", "tar", "util-linux"),
+    *(
+        "sed",
+        "python3",
+        "crun",
+        "e2fsprogs",
+        "gzip",
+        "iproute2",
+        "mount",
+        "nftables",
+        "tar",
+        "util-linux",
+    ),
 )
 _DISK_DRIVERS = ("virtio_pci", "virtio_blk", "ext4")
 _AGENT_PARTS = ("__init__.py", "files.py", "agent", "protocol")

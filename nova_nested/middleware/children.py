@@ -40,6 +40,22 @@ def refuse_unpinning(exchange: Exchange) -> Any:
     return None
 
 
+def refuse_unreachable_network(exchange: Exchange) -> Any:
+    """The worker would refuse too, but Nova does not pass its reason on."""
+    network = exchange.section("interfaceAttachment").get("net_id")
+    if not isinstance(network, str) or not _is_child(exchange):
+        return None
+    host = exchange.server.host
+    if marks.reach_of(host, objects.AggregateList.get_by_host(exchange.context, host)).covers(
+        [network]
+    ):
+        return None
+    return conflict(
+        f"The server's host does not reach network {network}, or has no address free there. "
+        "'openstack nested host show' lists its networks."
+    )
+
+
 def refuse_forcing_from_outside(exchange: Exchange) -> Any:
     """Given ZONE:HOST, Nova silently swaps ZONE for the host's own, which nobody named."""
     requested = exchange.section("server").get("availability_zone")

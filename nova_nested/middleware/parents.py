@@ -4,6 +4,7 @@ from typing import Any
 
 from nova import context as nova_context
 from nova import exception, objects
+from nova.network import neutron
 
 from nova_nested import marks, names
 from nova_nested.middleware.exchange import Exchange, conflict
@@ -31,7 +32,7 @@ def refuse_action(exchange: Exchange) -> Any:
 
 
 def refuse_detach(exchange: Exchange) -> Any:
-    """A port carries the children that are on its network."""
+    """A trunk carries all the children. Another port carries those that are on its network."""
     children = _children(exchange)
     if not children:
         return None
@@ -39,6 +40,9 @@ def refuse_detach(exchange: Exchange) -> Any:
     network = next(
         (p["network"]["id"] for p in ports if p["id"] == exchange.match["port_id"]), None
     )
+    port = neutron.API().show_port(exchange.context, exchange.match["port_id"]) if network else {}
+    if port and port["port"].get("trunk_details"):
+        return _refusal(exchange, "detach that port from", children)
     carried = [
         child
         for child in children

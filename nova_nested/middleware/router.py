@@ -25,6 +25,7 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
         children.refuse_unsupported_action,
         privacy.unshelve_server,
     ),
+    ("POST", "/servers/{id}/os-interface"): (children.refuse_unreachable_network,),
     ("DELETE", "/servers/{id}/os-interface/{port_id}"): (parents.refuse_detach,),
     ("POST", "/os-aggregates/{id}/action"): (cells.map_added_host,),
 }

@@ -12,6 +12,9 @@ from msgspec import Meta
 MAX_SERVERS = 4096
 MAX_CONSOLE_BYTES = 100 * 1024
 MAX_TEXT = 1024
+MAX_PORTS = 24
+# Where the guest of a host that routes sends all its IPv6.
+LINK_GATEWAY = "fe80::1"
 
 Uuid = Annotated[str, Meta(pattern=r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
 Word = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_.+-]{0,127}\Z")]
@@ -45,7 +48,44 @@ class Image(Value, frozen=True):
 
 class Route(Value, frozen=True):
     destination: Address
-    via: Address
+    # None for a subnet that is on the link itself.
+    via: Address | None = None
+
+
+class Sender(Value, frozen=True):
+    mac: Mac
+    address: Address
+
+
+class Rule(Value, frozen=True):
+    """Traffic that a security group lets through. None stands for any."""
+
+    direction: Literal["ingress", "egress"]
+    ip_version: Literal[4, 6]
+    protocol: Amount | None = None
+    # The range of ports, or for ICMP the type and the code.
+    low: Amount | None = None
+    high: Amount | None = None
+    peers: tuple[Address, ...] | None = None
+
+
+class Firewall(Value, frozen=True):
+    """With no senders, the port is shut."""
+
+    senders: tuple[Sender, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    stateful: bool = True
+
+
+class Uplink(Value, frozen=True):
+    """The parent's port that carries a child's."""
+
+    mac: Mac
+    vlan: Amount = 0
+    addresses: tuple[Address, ...] = ()
+    # For a host that routes: the way to the network, and what to take from it for the child.
+    routes: tuple[Route, ...] = ()
+    carried: tuple[Address, ...] = ()
 
 
 class Port(Value, frozen=True):
@@ -53,9 +93,16 @@ class Port(Value, frozen=True):
     mac: Mac
     mtu: Amount
     attachment: Word
-    physical_network: Text
+    # Fixes the interface's name or PCI address, for as long as the port is attached.
+    slot: Annotated[int, Meta(ge=0, lt=MAX_PORTS)] = 0
+    physical_network: Text = ""
+    uplink: Uplink | None = None
+    # As the guest has them.
     addresses: tuple[Address, ...] = ()
     routes: tuple[Route, ...] = ()
+    name_servers: tuple[Address, ...] = ()
+    # None where the cloud filters outside the host, or port security is off.
+    firewall: Firewall | None = None
 
 
 class ServerSpec(Value, frozen=True):
@@ -144,6 +191,13 @@ class StartServer(Message, frozen=True):
     ports: tuple[Port, ...]
 
 
+class SetPorts(Message, frozen=True):
+    """Attach, detach and change ports, so that the server has just these."""
+
+    server_id: Uuid
+    ports: tuple[Port, ...]
+
+
 class StopServer(Message, frozen=True):
     server_id: Uuid
     grace_seconds: Amount
@@ -171,6 +225,7 @@ Request = (
     | AbortImage
     | CreateServer
     | StartServer
+    | SetPorts
     | StopServer
     | DestroyServer
     | ReadConsole
@@ -206,6 +261,7 @@ class Report(Message, frozen=True):
     runtimes: Annotated[tuple[Word, ...], Meta(max_length=16)]
     kvm: bool
     servers: Annotated[dict[Uuid, Power], Meta(max_length=MAX_SERVERS)]
+    physical_networks: Annotated[tuple[Word, ...], Meta(max_length=64)] = ()
 
 
 class Cause(enum.StrEnum):

@@ -49,6 +49,7 @@ def facts(report: messages.Report, room: Size) -> records.Facts:
         size=Size(*map(min, astuple(report.size), astuple(room))),
         runtimes=tuple(sorted(names.RUNTIME_TRAITS.keys() & report.runtimes)) if known else (),
         kvm=report.kvm,
+        physical_networks=tuple(sorted(set(report.physical_networks))),
     )
 
 

@@ -1,5 +1,6 @@
 """The second fence: host filters."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ from nova import context, objects
 from nova.scheduler import filters
 
 from nova_nested import marks, names, workloads
+from nova_nested.scheduler import lookup
 
 
 class NestedZoneFilter(filters.BaseHostFilter):
@@ -43,6 +45,20 @@ class NestedRuntimeFilter(filters.BaseHostFilter):
             if (hypervisor, mode) in known_as
         )
         return not workloads.mismatch(workloads.Workload.of_image(spec.image), offered, "the host")
+
+
+class NestedNetworkFilter(filters.BaseHostFilter):
+    """A delegated host takes only servers whose networks it reaches, and has room on."""
+
+    run_filter_once_per_request = True
+
+    def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
+        wanted = functools.cache(lambda: lookup.networks_of(spec))
+        is_rebuild = bool(spec.get_scheduler_hint("_nova_check_type"))
+        for state in host_states:
+            reach = marks.reach_of(state.host, state.aggregates)
+            if is_rebuild or reach.is_everything or reach.covers(wanted()):
+                yield state
 
 
 class NestedDepthFilter(filters.BaseHostFilter):

@@ -1,7 +1,8 @@
-"""Finding nested zones in Nova's API database."""
+"""Finding nested zones, and a request's networks, in Nova's databases."""
 
 from typing import Any
 
+from nova import context as nova_context
 from nova import exception, objects
 
 from nova_nested import marks
@@ -26,3 +27,20 @@ def zone_named(context: Any, availability_zone: str) -> marks.ZoneMarks | None:
 def all_zones(context: Any) -> list[marks.ZoneMarks]:
     aggregates = objects.AggregateList.get_all(context)
     return list(filter(None, (marks.ZoneMarks.from_metadata(a.metadata) for a in aggregates)))
+
+
+def networks_of(spec: Any) -> set[str]:
+    """Nova puts them in the request only for a new server, so a move has them looked up."""
+    if "requested_networks" in spec and spec.requested_networks is not None:
+        asked = (each.network_id for each in spec.requested_networks)
+        return {each for each in asked if each not in (None, "auto", "none")}
+    admin = nova_context.get_admin_context()
+    try:
+        cell = objects.InstanceMapping.get_by_instance_uuid(admin, spec.instance_uuid).cell_mapping
+        if cell is None:
+            return set()
+        with nova_context.target_cell(admin, cell) as in_cell:
+            cache = objects.InstanceInfoCache.get_by_instance_uuid(in_cell, spec.instance_uuid)
+    except exception.NotFound:
+        return set()
+    return {vif["network"]["id"] for vif in cache.network_info or ()}

@@ -40,7 +40,21 @@ def _refusal(zone: marks.ZoneMarks, spec: Any) -> str | None:
         if zone.prepaid:
             return "The zone is prepaid, and takes only nested flavors. Choose one of those."
         return "The flavor is for prepaid zones, and this zone is not one. Choose another flavor."
-    return workloads.mismatch(workloads.Workload.of_image(spec.image), zone.runs, "the zone")
+    wanted = workloads.Workload.of_image(spec.image)
+    return workloads.mismatch(wanted, zone.runs, "the zone") or _out_of_reach(zone, spec)
+
+
+def _out_of_reach(zone: marks.ZoneMarks, spec: Any) -> str | None:
+    reaches = zone.reaches.values()
+    if spec.get_scheduler_hint("_nova_check_type") or any(r.is_everything for r in reaches):
+        return None
+    networks = lookup.networks_of(spec)
+    if not networks or any(reach.covers(networks) for reach in reaches):
+        return None
+    return (
+        f"No host of the zone reaches network {', '.join(sorted(networks))} and has an address "
+        "free there. 'openstack nested host show' lists each host's networks."
+    )
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nova_nested.lab import layout, namespaces
-from tests.functional import harness
+from tests.functional import harness, networks
 
 HOSTS = 4
 
@@ -51,6 +51,11 @@ def cloud(lab):
 def make(cloud):
     with contextlib.ExitStack() as cleanup:
         yield harness.Maker(cloud, cleanup)
+
+
+@pytest.fixture
+def nets(make):
+    return networks.Networks(make)
 
 
 @pytest.fixture(scope="module")

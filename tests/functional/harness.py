@@ -77,6 +77,17 @@ class Cloud:
     def on(self, machine, *words, **options):
         return self.run("on", machine, "--", *words, **options)
 
+    def inside(self, server, script, **options):
+        """Run a script in a container's network, with the programs of its host."""
+        machine = self.machine_of(server)
+        process = f"/run/nova-nested-agent/servers/{server.id}/process"
+        enter = f'nsenter --net --target $(cut -d " " -f 1 {process}) sh -ec "$0"'
+        return self.on(machine, "sh", "-c", enter, script, **options)
+
+    def machine_of(self, server):
+        (folder,) = self.lab.run.glob(f"hosts/*/state/servers/{server.id}/server.json")
+        return folder.parents[3].name
+
     def agent(self, machine, *words, **options):
         return self.on(machine, "nova-nested-agent", *words, **options)
 
@@ -134,7 +145,9 @@ class Cloud:
         """What servers could leave on a test host."""
         script = (
             "find /run/host/state -type f ! -name identity.json; ls /run/host/state/servers; "
-            "ls /sys/class/net | grep ^nn; find /sys/fs/cgroup -name 'nova-nested-*'; "
+            "ls /sys/class/net | grep '^n[nv]'; nft list ruleset | grep 'chain nn'; "
+            "for v in -4 -6; do ip $v rule | grep ^1000; ip $v neighbour show proxy; done; "
+            "find /sys/fs/cgroup -name 'nova-nested-*'; "
             "grep nova-nested-agent/stage /proc/mounts; "
             "pgrep -a -f 'console_[k]eeper|qemu-[s]ystem'"
         )
@@ -152,6 +165,10 @@ class Cloud:
             "zones": sorted(each.name for each in compute.availability_zones()),
             "providers": sorted(each.name for each in self.admin.placement.resource_providers()),
         }
+
+    def marks(self, zone):
+        (found,) = (each for each in self.admin.compute.aggregates() if zone.id in each.name)
+        return found.metadata
 
     def placement(self, path):
         return self.admin.placement.get(path, microversion="1.39", raise_exc=True).json()
@@ -204,7 +221,9 @@ class Maker:
     def host(self, zone, machine=None, who="owner", **fields):
         """Delegate a host. With a machine, also join it and wait until it is READY."""
         client = getattr(self.cloud, who).nested_compute
-        host = client.delegate_host(zone_id=zone.id, **{"name": unique("host"), **fields})
+        # A test host that plays a parent lacks that parent's port, unless it is plugged in.
+        usual = {"name": unique("host"), "wanted_attachment": "bridge"}
+        host = client.delegate_host(zone_id=zone.id, **usual | fields)
         self.adopt_host(host, machine)
         if machine:
             self.cloud.agent(machine, "join", host.join_token)

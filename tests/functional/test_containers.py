@@ -142,14 +142,17 @@ def test_an_unusable_image_is_explained_and_leaves_nothing(
 
 def test_a_create_that_fails_at_the_last_step_leaves_nothing(cloud, make, zone):
     make.delete_server(make.running(zone))
-    rename = "ip link set {0} down; ip link set {0} name {1}; ip link set {1} up"
-    cloud.on("host-1", "sh", "-ec", rename.format("br-provider", "br-away"))
-    make.cleanup.callback(cloud.on, "host-1", "sh", "-ec", rename.format("br-away", "br-provider"))
+    swap = "ip link set br-provider down name away; ip link add br-provider type veth peer other"
+    cloud.on("host-1", "sh", "-ec", swap)
+    back = (
+        "ip link delete br-provider; ip link set away name br-provider; ip link set br-provider up"
+    )
+    make.cleanup.callback(cloud.on, "host-1", "sh", "-ec", back)
 
     server = make.server(zone)
 
     assert server.status == "ERROR"
-    assert "There is no bridge br-provider" in server.fault["message"]
+    assert "The delegated host says: ip failed" in server.fault["message"]
     until(lambda: [each for each in cloud.host_contents("host-1") if "/images/" not in each] == [])
 
 

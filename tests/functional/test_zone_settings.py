@@ -9,11 +9,6 @@ from tests.functional.harness import until
 pytestmark = pytest.mark.slow
 
 
-def marks_of(cloud, zone):
-    (found,) = (a for a in cloud.admin.compute.aggregates() if zone.id in a.name)
-    return found.metadata
-
-
 def test_a_zone_spreads_or_packs(cloud, make):
     zone = make.zone()
     for machine in ("host-1", "host-2"):
@@ -26,7 +21,7 @@ def test_a_zone_spreads_or_packs(cloud, make):
     assert counts() == [1, 2]
 
     cloud.openstack("owner", "nested", "zone", "set", "--packing", "pack", zone.name)
-    until(lambda: marks_of(cloud, zone)["nested:packing"] == "pack")
+    until(lambda: cloud.marks(zone)["nested:packing"] == "pack")
     servers += [make.running(zone, networks="none") for _ in range(2)]
     assert counts() == [1, 4]
 
@@ -54,7 +49,7 @@ def test_a_project_at_its_core_quota_fills_its_parent_in_a_prepaid_zone(cloud, m
     refused = cloud.openstack("owner", "nested", "zone", "set", "--prepaid", prepaid.name, ok=False)
     assert "Policy does not allow you nested:zone:prepaid" in refused
     cloud.openstack("admin", "nested", "zone", "set", "--prepaid", prepaid.id)
-    until(lambda: marks_of(cloud, prepaid)["nested:prepaid"] == "true")
+    until(lambda: cloud.marks(prepaid)["nested:prepaid"] == "true")
     until(lambda: "VCPU" not in cloud.placement(f"/resource_providers/{host.id}/usages")["usages"])
 
     for _ in range(4):

@@ -1,26 +1,59 @@
 """A provider network that the host has on a Linux bridge."""
 
-import socket
+import contextlib
+import re
+from pathlib import Path
 
-from nova_nested.agent import commands
-from nova_nested.agent.attachments import base
+from nova_nested.agent import commands, devices
+from nova_nested.agent.attachments import base, firewall
+from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.protocol.messages import Port
+
+_PREFIX = "br-"
+_MOST_REPORTED = 64
 
 
 class BridgeAttachment(base.Attachment):
     def plug(self, port: Port) -> None:
-        network = port.physical_network
-        bridge = self.config.bridges.get(network, f"br-{network}")
-        if bridge not in (name for _, name in socket.if_nameindex()):
+        network, device = port.physical_network, devices.name_of(port)
+        bridge = self.config.bridges.get(network, _PREFIX + network)
+        if bridge not in devices.present():
             raise AgentError(
                 f"There is no bridge {bridge} for the physical network {network}. "
                 "Create it, or name another under 'bridges' in agent.conf."
             )
-        # A bridge takes the lowest address among its ports, so keep ours high.
-        address = "fe" + port.mac[2:]
-        device = base.device_name(port)
+        if port.firewall:
+            _track_connections(bridge)
+        firewall.apply(port, "bridge")
+        devices.sysctl(f"ipv6/conf/{device}/disable_ipv6", 1)
         commands.run(
-            *("ip", "link", "set", "dev", device, "address", address, "mtu", port.mtu),
-            *("master", bridge, "up"),
+            *("ip", "link", "set", "dev", device, "address", devices.host_mac(port)),
+            *("mtu", port.mtu, "master", bridge, "up"),
         )
+
+    def unplug(self, port: Port) -> None:
+        firewall.remove(port, "bridge")
+
+
+def physical_networks(config: Config) -> tuple[str, ...]:
+    """Those that this host has a bridge for."""
+    present = devices.present()
+    found = {name.removeprefix(_PREFIX) for name in present if name.startswith(_PREFIX)}
+    found -= config.bridges.keys()
+    found |= {network for network, bridge in config.bridges.items() if bridge in present}
+    plain = (each for each in found if re.fullmatch(r"[A-Za-z0-9][\w.+-]{0,127}", each, re.ASCII))
+    return tuple(sorted(plain)[:_MOST_REPORTED])
+
+
+def _track_connections(bridge: str) -> None:
+    """Without this no reply is recognised, and so none gets through."""
+    if not Path("/proc/sys/net/bridge").exists():
+        with contextlib.suppress(AgentError):
+            commands.run("modprobe", "br_netfilter")
+    if not Path("/proc/sys/net/bridge").exists():
+        raise AgentError("Security groups on a bridge need the kernel module br_netfilter.")
+    commands.run(
+        *("ip", "link", "set", "dev", bridge, "type", "bridge"),
+        *("nf_call_iptables", 1, "nf_call_ip6tables", 1),
+    )

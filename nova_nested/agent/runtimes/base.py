@@ -42,6 +42,14 @@ class Runtime(abc.ABC):
         """Let the prepared guest run."""
 
     @abc.abstractmethod
+    def add_port(self, places: Places, process: Process, port: messages.Port) -> None:
+        """Give a running guest the port's interface, and make its device on the host."""
+
+    @abc.abstractmethod
+    def remove_port(self, places: Places, port: messages.Port) -> None:
+        """The caller deletes the device afterwards."""
+
+    @abc.abstractmethod
     def ask_to_shut_down(self, places: Places, process: Process) -> None: ...
 
     @abc.abstractmethod

@@ -10,8 +10,7 @@ import signal
 import socket
 from pathlib import Path
 
-from nova_nested.agent import commands, mounts
-from nova_nested.agent.attachments.base import device_name
+from nova_nested.agent import commands, devices, mounts
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
 from nova_nested.agent.runtimes import base, oci, rootfs
@@ -22,6 +21,7 @@ _PROGRAMS = {
     "ip": "iproute2",
     "mkfs.ext4": "e2fsprogs",
     "mount": "mount",
+    "nft": "nftables",
     "nsenter": "util-linux",
     "prlimit": "util-linux",
     "tar": "tar",
@@ -60,6 +60,7 @@ class ContainerRuntime(base.Runtime):
 
         def create_in_private() -> None:
             root = rootfs.assemble(server, places, self._stage)
+            rootfs.set_name_servers(server, self._stage)
             mounts.bind(places.config_drive, self._stage / "config-drive")
             settings = oci.configuration(server, init, root, self._stage / "config-drive")
             (self._stage / "config.json").write_text(json.dumps(settings))
@@ -83,14 +84,20 @@ class ContainerRuntime(base.Runtime):
                     messages.Cause.IMAGE_UNUSABLE,
                 ) from None
             process = Process(int(pid_file.read_text()))
-            for index, port in enumerate(server.spec.ports):
-                _add_interface(process, port, f"eth{index}")
+            for port in server.spec.ports:
+                _add_interface(process, port)
             with listener.accept()[0] as connection:
                 console = socket.recv_fds(connection, 4096, 1, socket.MSG_CMSG_CLOEXEC)[1][0]
         return base.Prepared(process, console)
 
     def run(self, places: Places) -> None:
         self._oci("start", places.server_id)
+
+    def add_port(self, places: Places, process: Process, port: messages.Port) -> None:
+        _add_interface(process, port)
+
+    def remove_port(self, places: Places, port: messages.Port) -> None:
+        """The guest's end goes with the host's."""
 
     def ask_to_shut_down(self, places: Places, process: Process) -> None:
         """Inits differ in what they listen for. One ignores the signals that it does not."""
@@ -135,9 +142,10 @@ def _init_command(spec: messages.ServerSpec) -> list[str]:
         ) from None
 
 
-def _add_interface(container: Process, port: messages.Port, name: str) -> None:
+def _add_interface(container: Process, port: messages.Port) -> None:
+    name = f"eth{port.slot}"
     commands.run(
-        *("ip", "link", "add", device_name(port), "type", "veth", "peer", "name", name),
+        *("ip", "link", "add", devices.name_of(port), "type", "veth", "peer", "name", name),
         *("address", port.mac, "mtu", port.mtu, "netns", container.pid),
     )
     # The protocol admits nothing but hex digits, dots, colons and a slash in these.

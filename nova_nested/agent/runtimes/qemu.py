@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from nova_nested.agent.server import ServerRecord
+from nova_nested.protocol.messages import Port
 
 PROGRAM = "qemu-system-x86_64"
 KVM = Path("/dev/kvm")
 _GROUP_MAY_USE = 0o060
+_FIRST_INTERFACE_SLOT = 8
 _SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 
 
@@ -36,6 +38,18 @@ def has_kvm() -> bool:
     return KVM.stat().st_mode & _GROUP_MAY_USE == _GROUP_MAY_USE
 
 
+def interface(port: Port) -> dict[str, Any]:
+    return {
+        "driver": "virtio-net-pci",
+        "id": f"nic{port.slot}",
+        "netdev": f"net{port.slot}",
+        "addr": f"{_FIRST_INTERFACE_SLOT + port.slot:x}",
+        "mac": port.mac,
+        "host_mtu": port.mtu,
+        "romfile": "",
+    }
+
+
 def command(server: ServerRecord, given: Descriptors, kvm_group: int | None) -> list[str]:
     spec = server.spec
     paths = {use: f"/proc/self/fd/{descriptor}" for use, descriptor in given.files.items()}
@@ -55,7 +69,7 @@ def command(server: ServerRecord, given: Descriptors, kvm_group: int | None) -> 
         *(f"--reuid={server.first_id}", f"--regid={server.first_id}"),
         "--clear-groups" if kvm_group is None else f"--groups={kvm_group}",
         *(PROGRAM, "-S", "-sandbox", _SANDBOX, "-nodefaults", "-no-user-config"),
-        *("-machine", "q35", "-display", "none", "-uuid", spec.id),
+        *("-machine", "pc", "-display", "none", "-uuid", spec.id),
         *(
             ("-accel", "tcg,tb-size=128", "-cpu", "Nehalem")
             if kvm_group is None
@@ -69,9 +83,9 @@ def command(server: ServerRecord, given: Descriptors, kvm_group: int | None) -> 
         *("-blockdev", json.dumps(drive), "-device", "virtio-blk-pci,drive=drive"),
         *("-device", "virtio-rng-pci"),
     ]
-    for index, (port, tap) in enumerate(zip(spec.ports, given.taps, strict=True)):
-        nic = f"virtio-net-pci,netdev=net{index},mac={port.mac},host_mtu={port.mtu},romfile="
-        arguments += ["-netdev", f"tap,id=net{index},fd={tap}", "-device", nic]
+    for port, tap in zip(spec.ports, given.taps, strict=True):
+        arguments += ["-netdev", f"tap,id=net{port.slot},fd={tap}"]
+        arguments += ["-device", json.dumps(interface(port))]
     if spec.kernel:
         line = f"root=/dev/vda console=ttyS0 {spec.command_line}".strip()
         arguments += ["-kernel", paths["kernel"], "-append", line]

@@ -1,5 +1,6 @@
 """A container's files: a shared, read-only image under a disk of its own."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from nova_nested.protocol.messages import Cause
 
 _GIB = 1024**3
 _UNPACK_SECONDS = 840
+_RESOLVER_MARK = "# Written at each start, from the subnets. Remove this line to keep your own.\n"
 _TAR = (
     # An xz header may ask for a dictionary of several GiB.
     *("prlimit", f"--as={_GIB}", "tar", "--extract", "--force-local"),
@@ -63,6 +65,24 @@ def assemble(server: ServerRecord, places: Places, stage: Path) -> Path:
     os.chown(upper, server.first_id, server.first_id)
     mounts.overlay(stage / "lower", upper, work, stage / "root")
     return stage / "root"
+
+
+def set_name_servers(server: ServerRecord, stage: Path) -> None:
+    """After `assemble`. Spares a file that the guest has made its own, and follows no link."""
+    addresses = dict.fromkeys(each for port in server.spec.ports for each in port.name_servers)
+    file, changed = stage / "root/etc/resolv.conf", stage / "disk/upper/etc/resolv.conf"
+    if not addresses or file.parent.is_symlink() or not file.parent.is_dir() or file.is_symlink():
+        return
+    if file.exists() and not file.is_file():
+        return
+    if changed.is_file():
+        with file.open("rb") as present:
+            if present.read(len(_RESOLVER_MARK)) != _RESOLVER_MARK.encode():
+                return
+    # A full disk must not keep the server from starting.
+    with contextlib.suppress(OSError):
+        file.write_text(_RESOLVER_MARK + "".join(f"nameserver {each}\n" for each in addresses))
+        os.chown(file, server.first_id, server.first_id)
 
 
 def _explained(output: str, root: Path, limit_gb: int) -> AgentError:

@@ -1,6 +1,5 @@
 """VMs, under an unprivileged QEMU."""
 
-import asyncio
 import contextlib
 import fcntl
 import os
@@ -10,13 +9,13 @@ import socket
 import struct
 import subprocess
 import threading
+import time
 from pathlib import Path
 
-from nova_nested.agent import commands
-from nova_nested.agent.attachments.base import device_name
+from nova_nested.agent import commands, devices
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
-from nova_nested.agent.runtimes import base, qemu
+from nova_nested.agent.runtimes import base, monitor, qemu
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.protocol import messages
 
@@ -25,6 +24,7 @@ _PROGRAMS = {
     "qemu-img": "qemu-utils",
     "genisoimage": "genisoimage",
     "ip": "iproute2",
+    "nft": "nftables",
     "setpriv": "util-linux",
     "unshare": "util-linux",
 }
@@ -34,11 +34,7 @@ _TAP_WITH_VIRTIO_HEADER = 0x0002 | 0x1000 | 0x4000
 _QCOW2_SIZE = struct.Struct(">24xQ")
 _GIB = 1024**3
 _SECTOR = 512
-_MONITOR_SECONDS = 30
-
-
-class _MonitorGone(AgentError):
-    pass
+_EJECT_SECONDS = 30
 
 
 class VmRuntime(base.Runtime):
@@ -85,11 +81,11 @@ class VmRuntime(base.Runtime):
                 files[use] = places.image(image)
         ours, theirs = socket.socketpair()
         with ours:
-            with theirs, socket.socket(socket.AF_UNIX) as monitor, contextlib.ExitStack() as opened:
-                monitor.bind(str(_monitor(places)))
-                monitor.listen()
+            with theirs, socket.socket(socket.AF_UNIX) as control, contextlib.ExitStack() as opened:
+                control.bind(str(monitor.socket_file(places)))
+                control.listen()
                 given = qemu.Descriptors(
-                    monitor.fileno(),
+                    control.fileno(),
                     theirs.fileno(),
                     [_open_tap(opened, port) for port in spec.ports],
                     {use: opened.enter_context(f.open("rb")).fileno() for use, f in files.items()},
@@ -108,33 +104,52 @@ class VmRuntime(base.Runtime):
             process = Process(child.pid)
             threading.Thread(target=child.wait, daemon=True).start()
             try:
-                _execute(places, "query-status")
-            except _MonitorGone:
+                monitor.execute(places, "query-status")
+            except monitor.MonitorFailed:
                 child.kill()
                 words = ours.recv(4096).decode(errors="replace").strip().rpartition("\n")[2]
                 raise AgentError(f"QEMU did not start: {words}") from None
             return base.Prepared(process, ours.detach())
 
     def run(self, places: Places) -> None:
-        _execute(places, "cont")
+        monitor.execute(places, "cont")
+
+    def add_port(self, places: Places, process: Process, port: messages.Port) -> None:
+        name = f"net{port.slot}"
+        with contextlib.ExitStack() as opened:
+            monitor.execute(places, "getfd", {"fdname": name}, _open_tap(opened, port))
+        monitor.execute(places, "netdev_add", {"type": "tap", "id": name, "fd": name})
+        monitor.execute(places, "device_add", qemu.interface(port))
+
+    def remove_port(self, places: Places, port: messages.Port) -> None:
+        """The guest has to let go of the card, or its slot could not be used again."""
+        card = qemu.interface(port)
+        deadline = time.monotonic() + _EJECT_SECONDS
+        while any(
+            each["name"] == card["id"]
+            for each in monitor.execute(places, "qom-list", {"path": "/machine/peripheral"})
+        ):
+            if time.monotonic() > deadline:
+                raise AgentError("The guest does not let go of the interface. Stop it first.")
+            with contextlib.suppress(monitor.MonitorFailed):
+                monitor.execute(places, "device_del", {"id": card["id"]})
+            time.sleep(0.5)
+        with contextlib.suppress(monitor.MonitorFailed):
+            monitor.execute(places, "netdev_del", {"id": card["netdev"]})
 
     def ask_to_shut_down(self, places: Places, process: Process) -> None:
-        with contextlib.suppress(_MonitorGone):
-            _execute(places, "system_powerdown")
+        with contextlib.suppress(monitor.MonitorFailed):
+            monitor.execute(places, "system_powerdown")
 
     def clean_up(self, places: Places) -> None:
         """An agent that died while starting a VM has left one that only its monitor reaches."""
-        if _monitor(places).exists():
-            with contextlib.suppress(_MonitorGone):
-                _execute(places, "quit")
+        if monitor.socket_file(places).exists():
+            with contextlib.suppress(monitor.MonitorFailed):
+                monitor.execute(places, "quit")
 
 
 def _drive(places: Places) -> Path:
     return places.folder / "config-drive.iso"
-
-
-def _monitor(places: Places) -> Path:
-    return places.run_folder / "monitor"
 
 
 def _virtual_size(file: Path, image: messages.Image) -> int:
@@ -147,25 +162,6 @@ def _virtual_size(file: Path, image: messages.Image) -> int:
 def _open_tap(opened: contextlib.ExitStack, port: messages.Port) -> int:
     """The device lasts for as long as QEMU holds the descriptor."""
     tap = opened.enter_context(_TUN.open("r+b", buffering=0))
-    request = struct.pack("16sH22x", device_name(port).encode(), _TAP_WITH_VIRTIO_HEADER)
+    request = struct.pack("16sH22x", devices.name_of(port).encode(), _TAP_WITH_VIRTIO_HEADER)
     fcntl.ioctl(tap, _TUNSETIFF, request)
     return tap.fileno()
-
-
-def _execute(places: Places, command: str) -> None:
-    # Hosts that run only containers never pay for this import.
-    from qemu import qmp
-
-    async def converse() -> None:
-        client = qmp.QMPClient(places.server_id)
-        try:
-            await client.connect(str(_monitor(places)))
-            await client.execute(command)
-        finally:
-            with contextlib.suppress(qmp.QMPError, EOFError, OSError):
-                await client.disconnect()
-
-    try:
-        asyncio.run(asyncio.wait_for(converse(), _MONITOR_SECONDS))
-    except (qmp.QMPError, OSError) as error:
-        raise _MonitorGone(f"QEMU did not take the command {command}: {error}") from None

@@ -17,9 +17,10 @@ from nova_nested.api.policies import host as policy
 from nova_nested.api.schemas import host as schema
 from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
-from nova_nested.db import hosts, offences, records, tokens
+from nova_nested.db import hosts, offences, plugs, records, tokens
 from nova_nested.protocol import token
 from nova_nested.sandbox import claims
+from nova_nested.wiring import reach
 
 _SECRET_BYTES = 24
 
@@ -93,12 +94,19 @@ def delegate_host(call: Call, body: schema.NewHost) -> schema.HostWithToken:
 
 
 def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host:
-    """Change a host's name, reserves, overcommit ratios or quarantine."""
+    """Change a host's settings."""
     changes = body.given()
     try:
         with call.database.transaction() as connection:
             host = _visible_host(call, connection, host_id, lock=True)
             call.authorize(policy.UPDATE, host.project_id)
+            is_rewired = body.wanted_attachment not in (msgspec.UNSET, host.wanted_attachment)
+            if is_rewired and plugs.find(connection, host_id=host.id):
+                raise errors.ApiError(
+                    409,
+                    "host.has_servers",
+                    f"Servers on host {host.name} use its attachment. Drain it first.",
+                )
             if "quarantined" in changes:
                 call.authorize(policy.QUARANTINE, host.project_id)
                 imposed = {"quarantine": host.quarantine or "An administrator put it there."}
@@ -227,7 +235,7 @@ def _with_new_token(
 
 
 def _fields(host: records.Host) -> dict[str, Any]:
-    stored = msgspec.structs.asdict(host)
+    stored, reached = msgspec.structs.asdict(host), reach.networks(host)
     return {
         **{name: stored[name] for name in schema.Host.__struct_fields__ if name in stored},
         "compute_host": names.service_name(host.id),
@@ -236,4 +244,8 @@ def _fields(host: records.Host) -> dict[str, Any]:
         "agent_version": host.facts and host.facts.agent_version,
         "quarantined": bool(host.quarantine),
         "capacity": claims.capacity(host),
+        "attachment": host.networking and host.networking.attachment,
+        "attachment_reason": host.networking and host.networking.reason,
+        "networks": None if reached is None else sorted(reached),
+        "free_addresses": reach.free_addresses(host),
     }

@@ -1,6 +1,7 @@
 """/v1/zones"""
 
 import uuid
+from collections.abc import Mapping
 
 import msgspec
 import sqlalchemy as sa
@@ -16,6 +17,7 @@ from nova_nested.cloud import servers
 from nova_nested.db import hosts, records, zones
 
 _PROJECT_PREFIX_LENGTH = 8
+_GUARDED = {"prepaid": policy.PREPAY, "networks": policy.ALLOW_NETWORKS}
 
 
 def list_zones(call: Call, query: common.ListQuery) -> schema.Zones:
@@ -40,8 +42,6 @@ def create_zone(call: Call, body: schema.NewZone) -> schema.Zone:
     call.authorize(policy.CREATE, call.project_id)
     if body.availability_zone is not msgspec.UNSET:
         call.authorize(policy.NAME_EXACTLY, call.project_id)
-    if body.prepaid is True:
-        call.authorize(policy.PREPAY, call.project_id)
 
     usual_name = f"{body.name}-{call.project_id[:_PROJECT_PREFIX_LENGTH]}"
     now = records.now()
@@ -52,6 +52,8 @@ def create_zone(call: Call, body: schema.NewZone) -> schema.Zone:
         updated_at=now,
         **{"availability_zone": usual_name, **body.given()},
     )
+    usual = {each.name: each.default for each in msgspec.structs.fields(zone)}
+    _authorize_settings(call, zone.project_id, usual, body)
     try:
         with call.holding_quota(zone.project_id) as (connection, quota):
             if zones.count(connection, zone.project_id) >= quota.zones:
@@ -74,15 +76,15 @@ def update_zone(call: Call, zone_id: Id, body: schema.ZoneChange) -> schema.Zone
         zone = visible_zone(call, connection, zone_id)
         its_hosts = hosts.find(connection, zone_id=zone_id)
     call.authorize(policy.UPDATE, zone.project_id)
-    if body.prepaid not in (msgspec.UNSET, zone.prepaid):
-        call.authorize(policy.PREPAY, zone.project_id)
-        if any(servers.on_host(call.cloud, host.id) for host in its_hosts):
-            raise errors.ApiError(
-                409,
-                "zone.has_servers",
-                f"Zone {zone.name} has servers, which hold the resource classes that its hosts "
-                "offer now. Delete them before changing whether it is prepaid.",
-            )
+    _authorize_settings(call, zone.project_id, msgspec.structs.asdict(zone), body)
+    is_repriced = body.prepaid not in (msgspec.UNSET, zone.prepaid)
+    if is_repriced and any(servers.on_host(call.cloud, host.id) for host in its_hosts):
+        raise errors.ApiError(
+            409,
+            "zone.has_servers",
+            f"Zone {zone.name} has servers, which hold the resource classes that its hosts "
+            "offer now. Delete them before changing whether it is prepaid.",
+        )
 
     with call.database.transaction() as connection:
         zones.update(connection, zone_id, **body.given())
@@ -115,6 +117,15 @@ def visible_zone(
     if zone is None or not call.may(policy.SHOW, zone.project_id):
         raise errors.not_found("zone")
     return zone
+
+
+def _authorize_settings(
+    call: Call, project_id: str, present: Mapping[str, object], body: schema.ZoneChange
+) -> None:
+    """Repeating a value that only an administrator may set needs no right."""
+    for name, value in body.given().items():
+        if name in _GUARDED and value != present[name]:
+            call.authorize(_GUARDED[name], project_id)
 
 
 def _view(zone: records.Zone) -> schema.Zone:

@@ -8,6 +8,7 @@ CREATE = "nested:zone:create"
 NAME_EXACTLY = "nested:zone:create:availability_zone"
 UPDATE = "nested:zone:update"
 PREPAY = "nested:zone:prepaid"
+ALLOW_NETWORKS = "nested:zone:networks"
 DELETE = "nested:zone:delete"
 
 RULES = [
@@ -21,6 +22,13 @@ RULES = [
         PREPAY,
         ADMIN,
         "Say whether a zone's servers count against core and memory quota.",
+        "POST /v1/zones",
+        "PATCH /v1/zones/{zone_id}",
+    ),
+    rule(
+        ALLOW_NETWORKS,
+        ADMIN,
+        "Let a zone's hosts bridge onto, or route for, networks that its project does not own.",
         "POST /v1/zones",
         "PATCH /v1/zones/{zone_id}",
     ),

@@ -1,7 +1,7 @@
 """Hosts, their join tokens and their servers."""
 
 import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
@@ -22,6 +22,12 @@ Reserve = Annotated[int, Meta(ge=0, lt=2**31, description="a whole number from 0
 Ratio = Annotated[float, Meta(ge=0.1, le=100, description="a number from 0.1 to 100")]
 
 
+Attachment = Annotated[
+    Literal["auto", "trunk", "address-pair", "bridge"],
+    Meta(description="auto, trunk, address-pair or bridge"),
+]
+
+
 class _Settings(Input, frozen=True, kw_only=True):
     name: Name | UnsetType = UNSET
     reserved_vcpus: Reserve | UnsetType = UNSET
@@ -30,6 +36,7 @@ class _Settings(Input, frozen=True, kw_only=True):
     cpu_ratio: Ratio | UnsetType = UNSET
     memory_ratio: Ratio | UnsetType = UNSET
     disk_ratio: Ratio | UnsetType = UNSET
+    wanted_attachment: Attachment | UnsetType = UNSET
 
 
 class HostChange(_Settings, frozen=True, kw_only=True):
@@ -61,6 +68,13 @@ class Host(msgspec.Struct, frozen=True):
     runtimes: tuple[str, ...]
     agent_version: str | None
     capacity: Size
+    wanted_attachment: str
+    attachment: str | None
+    attachment_reason: str | None
+    # The networks that it can take a server on. Null stands for all.
+    networks: list[str] | None
+    # How many more addresses its parent's ports can allow. Null is no limit.
+    free_addresses: int | None
     reserved_vcpus: int
     reserved_memory_mb: int
     reserved_disk_gb: int

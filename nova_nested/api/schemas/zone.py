@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
-from nova_nested.api.schemas.common import END, PRINTABLE, Input, Link
+from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, Link
 from nova_nested.db.records import Condition, Status
 
 Name = Annotated[
@@ -29,10 +29,14 @@ Description = Annotated[
 Packing = Annotated[Literal["spread", "pack"], Meta(description="spread or pack")]
 
 
+Networks = Annotated[tuple[Id, ...], Meta(max_length=256, description="up to 256 network IDs")]
+
+
 class ZoneChange(Input, frozen=True, kw_only=True):
     description: Description | UnsetType = UNSET
     packing: Packing | UnsetType = UNSET
     prepaid: bool | UnsetType = UNSET
+    networks: Networks | UnsetType = UNSET
 
 
 class NewZone(ZoneChange, frozen=True, kw_only=True):
@@ -48,6 +52,7 @@ class Zone(msgspec.Struct, frozen=True):
     availability_zone: str
     packing: str
     prepaid: bool
+    networks: tuple[str, ...]
     status: Status
     conditions: tuple[Condition, ...]
     created_at: datetime.datetime

@@ -21,11 +21,13 @@ _SETTINGS = {
     "memory_ratio": (float, "How far memory is overcommitted (at first 1)"),
     "disk_ratio": (float, "How far disk is overcommitted (at first 1)"),
 }
+_CHANGEABLE = ("name", "wanted_attachment", *_SETTINGS)
 _BRIEF = ("id", "name", "status", "runtimes")
-_LONG = (*_BRIEF, "zone_id", "parent_id", "depth", "capacity", "project_id")
+_LONG = (*_BRIEF, "zone_id", "parent_id", "depth", "capacity", "attachment", "project_id")
 _ALL = (
     *_LONG,
     *("conditions", "quarantined", "compute_host", "architecture", "agent_version"),
+    *("attachment_reason", "networks", "free_addresses"),
     *_SETTINGS,
     *("created_at", "updated_at"),
 )
@@ -48,6 +50,12 @@ def _add_host(parser: argparse.ArgumentParser) -> None:
 def _add_settings(parser: argparse.ArgumentParser) -> None:
     for name, (kind, summary) in _SETTINGS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="<n>", help=summary)
+    parser.add_argument(
+        "--attachment",
+        dest="wanted_attachment",
+        choices=("auto", "trunk", "address-pair", "bridge"),
+        help="How its servers get onto their networks (at first auto)",
+    )
 
 
 class _Invitation(base.NestedCommand, command.ShowOne):
@@ -139,7 +147,7 @@ class DelegateHost(_Invitation):
         else:
             compute = self.app.client_manager.sdk_connection.compute
             fields["parent_id"] = compute.find_server(parsed.server, ignore_missing=False).id
-        return self.client.delegate_host(**fields | base.given(parsed, "name", *_SETTINGS))
+        return self.client.delegate_host(**fields | base.given(parsed, *_CHANGEABLE))
 
 
 class IssueToken(_Invitation):
@@ -182,7 +190,7 @@ class ShowHost(base.NestedCommand, command.ShowOne):
 
 
 class SetHost(base.NestedCommand):
-    """Change a delegated host's name, reserves or overcommit ratios"""
+    """Change a delegated host's settings"""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_host(parser)
@@ -197,7 +205,7 @@ class SetHost(base.NestedCommand):
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         host = self.client.find_host(parsed_args.host)
-        self.client.update_host(host, **base.given(parsed_args, "name", "quarantined", *_SETTINGS))
+        self.client.update_host(host, **base.given(parsed_args, "quarantined", *_CHANGEABLE))
 
 
 class ReclaimHost(base.NestedCommand):

@@ -8,7 +8,7 @@ from nova_nested.client.commands import base
 
 _BRIEF = ("id", "name", "availability_zone", "status")
 _LONG = (*_BRIEF, "project_id", "packing", "prepaid", "description")
-_ALL = (*_LONG, "conditions", "created_at", "updated_at")
+_ALL = (*_LONG, "networks", "conditions", "created_at", "updated_at")
 _SETTINGS = ("description", "packing", "prepaid")
 _REGISTERED = ("EMPTY", "UNAVAILABLE", "READY")
 
@@ -77,10 +77,25 @@ class SetZone(base.NestedCommand):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_zone(parser)
         _add_settings(parser)
+        networks = parser.add_mutually_exclusive_group()
+        networks.add_argument(
+            "--network",
+            action="append",
+            metavar="<network>",
+            help="Let its hosts put servers on just these networks by themselves, beside their "
+            "project's own (may be repeated; admin only)",
+        )
+        networks.add_argument(
+            "--no-network", dest="network", action="store_const", const=[], help="Allow none"
+        )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         zone = self.client.find_zone(parsed_args.zone)
-        self.client.update_zone(zone, **base.given(parsed_args, *_SETTINGS))
+        changes = base.given(parsed_args, *_SETTINGS)
+        if parsed_args.network is not None:
+            find = self.app.client_manager.sdk_connection.network.find_network
+            changes["networks"] = [find(n, ignore_missing=False).id for n in parsed_args.network]
+        self.client.update_zone(zone, **changes)
 
 
 class DeleteZone(base.NestedCommand):

@@ -1,4 +1,4 @@
-"""Zones, hosts, join tokens, workers and quotas."""
+"""The first schema."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -19,6 +19,7 @@ def upgrade() -> None:
         sa.Column("description", sa.String(255), nullable=False),
         sa.Column("packing", sa.String(16), nullable=False),
         sa.Column("prepaid", sa.Boolean, nullable=False),
+        sa.Column("networks", sa.Text, nullable=False),
         sa.Column("deleting", sa.Boolean, nullable=False),
         sa.Column("status", sa.String(16), nullable=False),
         sa.Column("conditions", sa.Text, nullable=False),
@@ -45,6 +46,8 @@ def upgrade() -> None:
         sa.Column("cpu_ratio", sa.Double, nullable=False),
         sa.Column("memory_ratio", sa.Double, nullable=False),
         sa.Column("disk_ratio", sa.Double, nullable=False),
+        sa.Column("wanted_attachment", sa.String(32), nullable=False),
+        sa.Column("networking", sa.Text),
         sa.Column("key_fingerprint", sa.String(64)),
         sa.Column("worker_id", sa.String(36)),
         sa.Column("epoch", sa.Integer, nullable=False),
@@ -86,5 +89,25 @@ def upgrade() -> None:
         "quotas",
         sa.Column("project_id", sa.String(64), primary_key=True),
         sa.Column("overrides", sa.Text, nullable=False),
+        mysql_charset="utf8mb4",
+    )
+    op.create_table(
+        "plugs",
+        sa.Column("port_id", sa.String(36), primary_key=True),
+        sa.Column("host_id", sa.String(36), nullable=False),
+        sa.Column("server_id", sa.String(36), nullable=False),
+        sa.Column("port", sa.Text, nullable=False),
+        sa.Column("device_owner", sa.String(255), nullable=False),
+        sa.Column("preserve", sa.Boolean, nullable=False),
+        sa.Column("uplink_id", sa.String(36)),
+        sa.Column("trunk_id", sa.String(36)),
+        sa.Column("vlan", sa.Integer),
+        sa.Column("carriers", sa.Text, nullable=False),
+        sa.Column("paired", sa.Text, nullable=False),
+        sa.Column("in_transit_since", sa.DateTime),
+        sa.Column("revision", sa.Integer, nullable=False),
+        sa.UniqueConstraint("host_id", "vlan", name="uniq_plugs0host_id0vlan"),
+        sa.Index("ix_plugs_server_id", "server_id"),
+        sa.Index("ix_plugs_uplink_id", "uplink_id"),
         mysql_charset="utf8mb4",
     )

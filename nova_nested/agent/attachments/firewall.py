@@ -1,0 +1,143 @@
+"""Security groups and port security, in nftables. Each change is one transaction.
+
+Only replies pass without a rule, so removing a rule also ends the connections that it let in.
+"""
+
+import contextlib
+import ipaddress
+from collections.abc import Iterator
+
+from nova_nested.agent import commands, devices
+from nova_nested.agent.errors import AgentError
+from nova_nested.protocol import messages
+
+TABLE = "nova_nested"
+_FAMILIES = ("inet", "bridge")
+# The bridge family has no connection tracking on many kernels, so replies are marked in inet.
+_REPLY = "0x08000000"
+_MARK_REPLIES = [
+    f"ct state established ct direction reply meta mark set meta mark | {_REPLY}",
+    f"ct state related meta mark set meta mark | {_REPLY}",
+]
+_KINDS = ("sources", "egress", "ingress")
+_HOOKS = {
+    "prerouting": ["iifname vmap @sources"],
+    "input": ["iifname vmap @egress"],
+    "forward": ["iifname vmap @egress", "oifname vmap @ingress"],
+    "output": ["oifname vmap @ingress"],
+}
+_DISCOVERY = "icmpv6 type { 130-137, 143 }"
+_WITH_PORTS = (6, 17, 33, 132, 136)
+_ICMP = {1: "icmp", 58: "icmpv6"}
+
+
+def apply(port: messages.Port, family: str) -> None:
+    if port.firewall or family == "inet":
+        commands.run("nft", "-f", "-", feed=script(port, family))
+    else:
+        remove(port, family)
+
+
+def remove(port: messages.Port, family: str) -> None:
+    device, table = devices.name_of(port), f"{family} {TABLE}"
+    lines = [f'delete element {table} {kind} {{ "{device}" }}' for kind in _KINDS]
+    lines += [f"{do} chain {table} {device}_{k}" for k in _KINDS for do in ("flush", "delete")]
+    # All of it is there, or none.
+    with contextlib.suppress(AgentError):
+        commands.run("nft", "-f", "-", feed="\n".join(lines) + "\n")
+
+
+def remove_tables() -> None:
+    for family in _FAMILIES:
+        with contextlib.suppress(AgentError):
+            commands.run("nft", "delete", "table", family, TABLE)
+
+
+def script(port: messages.Port, family: str) -> str:
+    device, table = devices.name_of(port), f"{family} {TABLE}"
+    lines = [f"add table {each} {TABLE}" for each in {"inet", family}]
+    lines += [f"add map {table} {kind} {{ type ifname : verdict; }}" for kind in _KINDS]
+    for hook in ("prerouting", "output"):
+        lines += _chain(f"inet {TABLE}", f"mark_{hook}", _MARK_REPLIES, f"{hook} priority -150")
+    for hook, rules in _HOOKS.items():
+        lines += _chain(table, hook, rules, f"{hook} priority {-300 * (hook == 'prerouting')}")
+    for kind in _KINDS:
+        rules = list(_sources(port, family) if kind == "sources" else _passing(port, family, kind))
+        lines += _chain(table, f"{device}_{kind}", rules)
+        lines.append(f'add element {table} {kind} {{ "{device}" : jump {device}_{kind} }}')
+    return "\n".join(lines) + "\n"
+
+
+def _chain(table: str, name: str, rules: list[str], hook: str | None = None) -> list[str]:
+    return [
+        f"add chain {table} {name}" + (f" {{ type filter hook {hook}; }}" if hook else ""),
+        f"flush chain {table} {name}",
+        *(f"add rule {table} {name} {rule}" for rule in rules),
+    ]
+
+
+def _sources(port: messages.Port, family: str) -> Iterator[str]:
+    if family == "inet":
+        # Linux would answer on any of the host's addresses, whichever network they are on.
+        own = (*(port.uplink.addresses if port.uplink else ()), messages.LINK_GATEWAY)
+        for name, is_v6 in (("ip", False), ("ip6", True)):
+            spared = "".join(f" {name} daddr != {each}" for each in own if (":" in each) == is_v6)
+            yield f"meta nfproto ipv{6 if is_v6 else 4} fib daddr type local{spared} drop"
+    if port.firewall is None:
+        return
+    senders = port.firewall.senders
+    if family == "bridge":
+        yield "ether type { 0x8100, 0x88a8 } drop"
+    yield "udp sport { 67, 547 } udp dport { 68, 546 } drop"
+    yield "icmpv6 type { nd-router-advert, nd-redirect } drop"
+    blocks = (ipaddress.ip_network(each.address) for each in senders if ":" in each.address)
+    foreign = (f"@th,64,128 & {int(b.netmask):#x} != {int(b.network_address):#x}" for b in blocks)
+    yield f"icmpv6 type nd-neighbor-advert {' '.join(foreign)} drop"
+    unset = (messages.Sender(mac, "0.0.0.0") for mac in dict.fromkeys(s.mac for s in senders))
+    for sender in (*senders, *unset):
+        source = f"ether saddr {sender.mac}"
+        if ":" in sender.address:
+            yield f"{source} ip6 saddr {sender.address} return"
+            continue
+        if family == "bridge":
+            yield f"{source} arp saddr ether {sender.mac} arp saddr ip {sender.address} return"
+        if sender.address == "0.0.0.0":
+            yield f"{source} ip saddr 0.0.0.0 udp sport 68 udp dport 67 return"
+            yield f"{source} ip6 saddr :: {_DISCOVERY} return"
+        else:
+            yield f"{source} ip saddr {sender.address} return"
+    yield "drop"
+
+
+def _passing(port: messages.Port, family: str, direction: str) -> Iterator[str]:
+    if port.firewall is None:
+        return
+    if port.firewall.senders:
+        if family == "bridge":
+            yield "ether type arp return"
+        yield f"{_DISCOVERY} return"
+        client, server = "{ 68, 546 }", "{ 67, 547 }"
+        source, sink = (client, server) if direction == "egress" else (server, client)
+        yield f"udp sport {source} udp dport {sink} return"
+        if port.firewall.stateful:
+            yield f"meta mark & {_REPLY} != 0 return"
+        for rule in port.firewall.rules:
+            if rule.direction == direction:
+                yield f"{' '.join(_matches(rule))} return"
+    yield "drop"
+
+
+def _matches(rule: messages.Rule) -> Iterator[str]:
+    ip = "ip" if rule.ip_version == 4 else "ip6"
+    if rule.peers is None:
+        yield f"{ip} version {rule.ip_version}"
+    else:
+        yield f"{ip} {'saddr' if rule.direction == 'ingress' else 'daddr'}"
+        yield f"{{ {', '.join(rule.peers)} }}"
+    if rule.protocol is not None:
+        yield f"meta l4proto {rule.protocol}"
+    if rule.protocol in _WITH_PORTS and (rule.low, rule.high) != (None, None):
+        yield f"th dport >= {rule.low or 0} th dport <= {rule.high or rule.low}"
+    elif rule.protocol in _ICMP:
+        for field, value in (("type", rule.low), ("code", rule.high)):
+            yield "" if value is None else f"{_ICMP[rule.protocol]} {field} {value}"

@@ -1,0 +1,140 @@
+"""The host routes for a child, behind the MAC of the parent's port.
+
+Each uplink has a routing table of its own, so a child gets to none of the host's other networks.
+"""
+
+import contextlib
+import json
+import socket
+import threading
+from pathlib import Path
+from typing import Any
+
+from nova_nested.agent import commands, devices
+from nova_nested.agent.attachments import announce, base, firewall
+from nova_nested.agent.config import Config
+from nova_nested.agent.errors import AgentError
+from nova_nested.protocol import messages
+
+_FIRST_TABLE = 2**24
+_PRIORITY = 1000
+_FAMILIES = {"-4": 32, "-6": 128}
+
+
+class RoutedAttachment(base.Attachment):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._lock = threading.Lock()
+
+    def plug(self, port: messages.Port) -> None:
+        uplink, device = devices.find_uplink(port.uplink), devices.name_of(port)
+        told = port.uplink or messages.Uplink(port.mac)
+        table = _table(uplink)
+        firewall.apply(port, "inet")
+        has_v6 = any(":" in each for each in told.carried)
+        _forward(uplink, device, has_v6)
+        devices.ip(
+            [
+                f"link set dev {uplink} up",
+                f"link set dev {device} address {devices.host_mac(port)} mtu {port.mtu} up",
+                *[f"address replace {messages.LINK_GATEWAY}/64 dev {device} nodad"] * has_v6,
+            ]
+        )
+        with self._lock:
+            for family, length in _FAMILIES.items():
+                if family == "-6" and not has_v6:
+                    continue
+                carried = [each for each in told.carried if _family(each) == family]
+                lines = [f"route replace unreachable default metric 9999 table {table}"]
+                for route in told.routes:
+                    way = f"via {route.via} dev {uplink} onlink" if route.via else f"dev {uplink}"
+                    if _family(route.destination) == family:
+                        lines.append(f"route replace {route.destination} {way} table {table}")
+                for address in _routed_to(family, table).get(device, set()).difference(carried):
+                    lines.append(f"route delete {address} table {table}")
+                    _stop_answering(address, uplink)
+                for address in carried:
+                    lines.append(f"route replace {address} dev {device} table {table}")
+                    lines.append(f"neighbour replace proxy {address} dev {uplink}")
+                ruled = {rule.get("iif") for rule in _rules(family, table)}
+                for source in {device, uplink, "lo"} - ruled:
+                    # The host's own traffic takes only the routes to children.
+                    only = "" if source == device else f"suppress_prefixlength {length - 1}"
+                    lines.append(f"rule add priority {_PRIORITY} iif {source} table {table} {only}")
+                devices.ip(lines, family)
+        announce.repeatedly(uplink, told.mac, told.carried)
+
+    def unplug(self, port: messages.Port) -> None:
+        firewall.remove(port, "inet")
+        try:
+            uplink = devices.find_uplink(port.uplink)
+        except AgentError:
+            return
+        table = _table(uplink)
+        with self._lock:
+            for family in _FAMILIES:
+                ruled = {rule["iif"] for rule in _rules(family, table)}
+                leaving = ruled & {devices.name_of(port)}
+                is_last = ruled and ruled - leaving <= {uplink, "lo"}
+                lines = [f"rule delete iif {each} table {table}" for each in leaving]
+                if is_last:
+                    lines = [f"rule delete iif {each} table {table}" for each in ruled]
+                    lines.append(f"route flush table {table}")
+                devices.ip(lines, family)
+            for address in port.uplink.carried if port.uplink else ():
+                _stop_answering(address, uplink)
+
+
+def _forward(uplink: str, device: str, has_v6: bool) -> None:
+    devices.sysctl(f"ipv4/conf/{device}/proxy_arp", 1)
+    devices.sysctl(f"ipv6/conf/{device}/disable_ipv6", int(not has_v6))
+    for each in (uplink, device):
+        devices.sysctl(f"ipv4/conf/{each}/forwarding", 1)
+        for version in ("ipv4", "ipv6"):
+            devices.sysctl(f"{version}/neigh/{each}/proxy_delay", 0)
+    if not has_v6:
+        return
+    devices.sysctl(f"ipv6/conf/{device}/accept_ra", 0)
+    devices.sysctl(f"ipv6/conf/{device}/accept_dad", 0)
+    devices.sysctl(f"ipv6/conf/{uplink}/proxy_ndp", 1)
+    settings = Path("/proc/sys/net/ipv6/conf")
+    if (settings / "all" / "forwarding").read_text().strip() == "0":
+        # IPv6 forwards on all interfaces or none, and a router ignores advertisements unless told.
+        for setting in settings.glob("*/accept_ra"):
+            if setting.read_text().strip() == "1":
+                setting.write_text("2")
+        devices.sysctl("ipv6/conf/all/forwarding", 1)
+    # Linux reads this one, not the uplink's, for a solicitation sent to the child's own address.
+    devices.sysctl("ipv6/conf/all/proxy_ndp", 1)
+
+
+def _table(uplink: str) -> int:
+    return _FIRST_TABLE + socket.if_nametoindex(uplink)
+
+
+def _family(address: str) -> str:
+    return "-6" if ":" in address else "-4"
+
+
+def _listed(family: str, *what: object) -> list[dict[str, Any]]:
+    """A table that has never had a route is an error to `ip`."""
+    try:
+        return list(json.loads(commands.run("ip", family, "-json", *what) or "[]"))
+    except commands.CommandFailed:
+        return []
+
+
+def _rules(family: str, table: int) -> list[dict[str, Any]]:
+    return _listed(family, "rule", "show", "table", table)
+
+
+def _routed_to(family: str, table: int) -> dict[str, set[str]]:
+    by_device: dict[str, set[str]] = {}
+    for route in _listed(family, "route", "show", "table", table):
+        by_device.setdefault(route.get("dev", ""), set()).add(route["dst"])
+    return by_device
+
+
+def _stop_answering(address: str, uplink: str) -> None:
+    with contextlib.suppress(commands.CommandFailed):
+        commands.run("ip", "neighbour", "delete", "proxy", address, "dev", uplink)

@@ -1,0 +1,56 @@
+"""A VLAN on the parent's port, spliced to the child's device. The cloud does the filtering."""
+
+import contextlib
+from pathlib import Path
+
+from nova_nested.agent import commands, devices
+from nova_nested.agent.attachments import base
+from nova_nested.protocol.messages import Port
+
+_SWITCH_SOCKET = Path("/run/openvswitch/db.sock")
+
+
+class TrunkAttachment(base.Attachment):
+    def plug(self, port: Port) -> None:
+        uplink = devices.find_uplink(port.uplink)
+        device, vlan = devices.name_of(port), devices.vlan_name_of(port)
+        tag = port.uplink and port.uplink.vlan
+        if vlan not in devices.present() and _is_switch(uplink):
+            _switch(
+                *("--may-exist", "add-port", uplink, vlan, f"tag={tag}"),
+                *("--", "set", "interface", vlan, "type=internal"),
+            )
+        elif vlan not in devices.present():
+            commands.run("ip", "link", "add", vlan, "link", uplink, "type", "vlan", "id", tag)
+        # Every frame is redirected, so the host's own stack is not on the child's network.
+        for source, sink in ((device, vlan), (vlan, device)):
+            devices.sysctl(f"ipv6/conf/{source}/disable_ipv6", 1)
+            if "mirred" not in commands.run("tc", "filter", "show", "dev", source, "ingress"):
+                commands.run("tc", "qdisc", "replace", "dev", source, "ingress")
+                commands.run(
+                    *("tc", "filter", "add", "dev", source, "ingress", "protocol", "all"),
+                    *("u32", "match", "u32", 0, 0, "action", "mirred", "egress", "redirect"),
+                    *("dev", sink),
+                )
+        devices.ip(
+            [
+                f"link set dev {uplink} up",
+                f"link set dev {vlan} mtu {port.mtu} arp off promisc on up",
+                f"link set dev {device} mtu {port.mtu} arp off up",
+            ]
+        )
+
+    def unplug(self, port: Port) -> None:
+        if _SWITCH_SOCKET.exists():
+            with contextlib.suppress(commands.CommandFailed):
+                _switch("--if-exists", "del-port", devices.vlan_name_of(port))
+        devices.delete(devices.vlan_name_of(port))
+
+
+def _is_switch(device: str) -> bool:
+    """A port that is on Open vSwitch gets its VLANs from there, and not from the kernel."""
+    return _SWITCH_SOCKET.exists() and device in _switch("list-br").split()
+
+
+def _switch(*arguments: object) -> str:
+    return commands.run("ovs-vsctl", "--timeout=20", *arguments)

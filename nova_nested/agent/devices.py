@@ -1,0 +1,61 @@
+"""The host's network devices."""
+
+import contextlib
+import socket
+from collections.abc import Iterable
+from pathlib import Path
+
+from nova_nested.agent import commands
+from nova_nested.agent.errors import AgentError
+from nova_nested.protocol.messages import Port, Uplink
+
+_PREFIX, _VLAN_PREFIX = "nn", "nv"
+
+
+def name_of(port: Port) -> str:
+    """The host's end of a port, in the 15 characters that Linux allows."""
+    return _PREFIX + port.id.replace("-", "")[:13]
+
+
+def vlan_name_of(port: Port) -> str:
+    return _VLAN_PREFIX + name_of(port).removeprefix(_PREFIX)
+
+
+def host_mac(port: Port) -> str:
+    """A bridge takes the lowest address among its ports, so ours are high."""
+    return "fe" + port.mac[2:]
+
+
+def present() -> set[str]:
+    return {name for _, name in socket.if_nameindex()}
+
+
+def find_uplink(uplink: Uplink | None) -> str:
+    """By the parent port's MAC. Where a bridge or a bond has it too, that one."""
+    for folder in sorted(Path("/sys/class/net").iterdir()):
+        with contextlib.suppress(OSError):
+            is_match = uplink and (folder / "address").read_text().strip() == uplink.mac
+            if is_match and not (folder / "master").exists():
+                return folder.name
+    raise AgentError(
+        f"No interface has the address {uplink and uplink.mac} of the parent's port. "
+        "Bring that interface up on the host."
+    )
+
+
+def delete(name: str) -> None:
+    if name in present():
+        # The kernel may be removing it too.
+        with contextlib.suppress(commands.CommandFailed):
+            commands.run("ip", "link", "delete", name)
+
+
+def ip(lines: Iterable[str], *options: str) -> None:
+    """The protocol admits nothing but hex digits, dots, colons and a slash in addresses."""
+    commands.run("ip", *options, "-batch", "-", feed="".join(f"{line}\n" for line in lines))
+
+
+def sysctl(path: str, value: int) -> None:
+    """`path` is below /proc/sys/net. A kernel without IPv6 has none of its settings."""
+    with contextlib.suppress(FileNotFoundError):
+        Path("/proc/sys/net", path).write_text(str(value))

@@ -1,0 +1,41 @@
+"""Talking to a VM's QEMU."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.server import Places
+
+_SECONDS = 30
+
+
+class MonitorFailed(AgentError):
+    pass
+
+
+def socket_file(places: Places) -> Path:
+    return places.run_folder / "monitor"
+
+
+def execute(places: Places, command: str, arguments: Any = None, file: int | None = None) -> Any:
+    """`file` is a descriptor to send along."""
+    # Hosts that run only containers never pay for this import.
+    from qemu import qmp
+
+    async def converse() -> Any:
+        client = qmp.QMPClient(places.server_id)
+        try:
+            await client.connect(str(socket_file(places)))
+            if file is not None:
+                client.send_fd_scm(file)
+            return await client.execute(command, arguments)
+        finally:
+            with contextlib.suppress(qmp.QMPError, EOFError, OSError):
+                await client.disconnect()
+
+    try:
+        return asyncio.run(asyncio.wait_for(converse(), _SECONDS))
+    except (qmp.QMPError, OSError) as error:
+        raise MonitorFailed(f"QEMU did not take the command {command}: {error}") from None

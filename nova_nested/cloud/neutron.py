@@ -1,0 +1,138 @@
+"""Neutron's ports, networks, trunks and security groups, read in bulk."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+
+from nova_nested.cloud import rest
+
+T = TypeVar("T", bound="Resource")
+
+# Keeps a query under the 4 KiB that some web servers allow a request line.
+_VALUES_A_QUERY = 60
+
+
+class Resource(msgspec.Struct, frozen=True):
+    id: str
+
+
+class Address(msgspec.Struct, frozen=True):
+    ip_address: str
+    mac_address: str = ""
+
+
+class Port(Resource, frozen=True):
+    network_id: str
+    mac_address: str
+    device_id: str = ""
+    device_owner: str = ""
+    status: str = "DOWN"
+    admin_state_up: bool = True
+    revision_number: int = 0
+    fixed_ips: tuple[Address, ...] = ()
+    allowed_address_pairs: tuple[Address, ...] = ()
+    security_groups: tuple[str, ...] = ()
+    port_security_enabled: bool = True
+    created_at: str = ""
+    host: str | None = msgspec.field(name="binding:host_id", default=None)
+    profile: dict[str, Any] | None = msgspec.field(name="binding:profile", default=None)
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return tuple(each.ip_address for each in self.fixed_ips)
+
+
+class Network(Resource, frozen=True):
+    project_id: str
+    kind: str | None = msgspec.field(name="provider:network_type", default=None)
+    physical_network: str | None = msgspec.field(name="provider:physical_network", default=None)
+
+
+class Subport(msgspec.Struct, frozen=True):
+    port_id: str
+    segmentation_id: int
+
+
+class Trunk(Resource, frozen=True):
+    name: str
+    port_id: str
+    sub_ports: tuple[Subport, ...] = ()
+
+
+class GroupRule(msgspec.Struct, frozen=True):
+    direction: str
+    ethertype: str
+    protocol: str | None = None
+    port_range_min: int | None = None
+    port_range_max: int | None = None
+    remote_ip_prefix: str | None = None
+    remote_group_id: str | None = None
+    remote_address_group_id: str | None = None
+
+
+class SecurityGroup(Resource, frozen=True):
+    security_group_rules: tuple[GroupRule, ...] = ()
+    stateful: bool = True
+
+
+class AddressGroup(Resource, frozen=True):
+    addresses: tuple[str, ...] = ()
+
+
+_COLLECTIONS: dict[type, str] = {
+    Port: "ports",
+    Network: "networks",
+    Trunk: "trunks",
+    SecurityGroup: "security-groups",
+    AddressGroup: "address-groups",
+}
+
+
+def search(cloud: rest.Cloud, kind: type[T], query: dict[str, Any]) -> dict[str, T]:
+    """By ID."""
+    path = _COLLECTIONS[kind]
+    key = path.replace("-", "_")
+    found: dict[str, T] = {}
+    while True:
+        answer = cloud.neutron.get(f"/v2.0/{path}", dict[str, Any], **query)
+        page = [msgspec.convert(each, kind) for each in answer[key]]
+        found |= {each.id: each for each in page}
+        if not page or all(link["rel"] != "next" for link in answer.get(f"{key}_links", ())):
+            return found
+        query = {**query, "marker": page[-1].id}
+
+
+def among(cloud: rest.Cloud, kind: type[T], values: Iterable[str], by: str = "id") -> dict[str, T]:
+    """Those whose field `by` has one of the values."""
+    wanted = sorted(set(values))
+    found: dict[str, T] = {}
+    for start in range(0, len(wanted), _VALUES_A_QUERY):
+        found |= search(cloud, kind, {by: wanted[start : start + _VALUES_A_QUERY]})
+    return found
+
+
+def port(cloud: rest.Cloud, port_id: str) -> Port | None:
+    return among(cloud, Port, [port_id]).get(port_id)
+
+
+def change_port(
+    cloud: rest.Cloud, port_id: str, fields: dict[str, Any], if_revision: int | None = None
+) -> None:
+    """A port that is gone needs no change."""
+    headers = {} if if_revision is None else {"If-Match": f"revision_number={if_revision}"}
+    with contextlib.suppress(rest.NotFound):
+        cloud.neutron.send("PUT", f"/v2.0/ports/{port_id}", {"port": fields}, headers=headers)
+
+
+def delete(cloud: rest.Cloud, kind: type[Resource], resource_id: str) -> None:
+    with contextlib.suppress(rest.NotFound):
+        cloud.neutron.send("DELETE", f"/v2.0/{_COLLECTIONS[kind]}/{resource_id}")
+
+
+def explanation(error: Any) -> str:
+    try:
+        return str(error.response.json()["NeutronError"]["message"])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return str(error)

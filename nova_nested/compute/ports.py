@@ -1,0 +1,184 @@
+"""The ports of one host's servers: in the journal, in Neutron and on the host."""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+from nova import exception
+
+from nova_nested.cloud import neutron
+from nova_nested.compute import addressing, internals
+from nova_nested.compute import link as links
+from nova_nested.compute.shared import Shared
+from nova_nested.db import hosts, plugs, records
+from nova_nested.protocol import messages
+from nova_nested.wiring import base, reach, snapshot
+
+
+class NetworkUnusable(exception.NovaException):
+    msg_fmt = "%(reason)s"
+
+
+class HostPorts:
+    def __init__(self, shared: Shared, link: links.Link, host_id: str) -> None:
+        self._shared = shared
+        self._link = link
+        self._host_id = host_id
+        self._guard = threading.Lock()
+        self._locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self._told: dict[str, tuple[messages.Port, ...]] = {}
+        # Servers whose ports have changed in Neutron.
+        self.stale: set[str] = set()
+
+    def lock(self, server_id: str) -> Any:
+        """Hold it from `connect` until `settle`, so that nothing else acts in between."""
+        with self._guard:
+            return self._locks.setdefault(server_id, threading.RLock())
+
+    def check_reach(self, vifs: Any) -> None:
+        with self._shared.database.transaction() as connection:
+            host = hosts.get(connection, self._host_id)
+        if host and (reason := reach.refusal(host, (v["network"]["id"] for v in vifs or ()))):
+            raise NetworkUnusable(reason=reason)
+
+    def connect(self, instance: Any, vifs: Any, running: bool) -> tuple[messages.Port, ...]:
+        """Make these the server's ports. Return what its host is to be told."""
+        wanted = {vif["id"] for vif in vifs or ()}
+        for plug in self._plugs(instance.uuid):
+            if plug.port_id not in wanted:
+                self._shared.wirings.unplug(plug)
+        for vif in vifs or ():
+            self.add(instance, vif)
+        self._told[instance.uuid] = told = tuple(
+            s.told for s in self._carry(instance.uuid, running)
+        )
+        return told
+
+    def add(self, instance: Any, vif: Any) -> None:
+        with self._shared.database.transaction() as connection:
+            former = plugs.get(connection, vif["id"])
+        if former and (former.host_id, former.server_id) != (self._host_id, instance.uuid):
+            self._shared.wirings.unplug(former)
+            former = None
+        with _explained(), self._shared.database.transaction() as connection:
+            host = hosts.get(connection, self._host_id, lock=True)
+            if host is None or host.networking is None:
+                raise base.CannotWire("The host's networking is not set up yet.")
+            refusal = reach.refusal(host, [vif["network"]["id"]])
+            if former and (refusal or former.port.attachment != host.networking.attachment):
+                # A change to the zone or the host does not cut off those who are there.
+                return
+            if refusal:
+                raise base.CannotWire(refusal)
+            others = [p.port for p in plugs.find(connection, server_id=instance.uuid)]
+            slot = former.port.slot if former else _free_slot(others)
+            others = [each for each in others if each.id != vif["id"]]
+            draft = records.Plug(
+                port_id=vif["id"],
+                host_id=host.id,
+                server_id=instance.uuid,
+                port=addressing.port_of(vif, host.networking.attachment, slot, others),
+                device_owner=f"compute:{instance.availability_zone}",
+                preserve=bool(vif.get("preserve_on_delete")),
+            )
+            wiring = self._shared.wirings.of(draft)
+            planned = wiring.plan(connection, host, vif["network"]["id"], draft)
+            if former is None:
+                plugs.add(connection, planned)
+            elif (planned.uplink_id, planned.trunk_id) == (former.uplink_id, former.trunk_id):
+                uplink = former.port.uplink if former.vlan else planned.port.uplink
+                plugs.update(connection, former, port=replace(planned.port, uplink=uplink))
+
+    def settle(self, server_id: str) -> None:
+        """Make Neutron show whether the server runs."""
+        running = self._is_running(server_id)
+        own = self._plugs(server_id)
+        ports = neutron.among(self._shared.cloud, neutron.Port, (each.port_id for each in own))
+        for plug in own:
+            if snapshot.is_held(plug, ports.get(plug.port_id)):
+                wiring = self._shared.wirings.of(plug)
+                if not running:
+                    wiring.carry(plug, ports[plug.port_id], running)
+                wiring.show_status(plug, ports[plug.port_id], running)
+
+    def sync(self, server_id: str, without: str | None = None) -> None:
+        """Bring the host and Neutron up to date with one another."""
+        running = self._is_running(server_id)
+        seen = [each for each in self._carry(server_id, running) if each.port.id != without]
+        told = tuple(each.told for each in seen)
+        if told != self._told.pop(server_id, None):
+            self._link.tell(messages.SetPorts(server_id, told))
+        self._told[server_id] = told
+        for each in seen:
+            self._shared.wirings.of(each.plug).show_status(each.plug, each.port, running)
+
+    def sync_stale(self, present: Collection[str]) -> bool:
+        """False if a server is busy, and needs looking at again."""
+        for server_id in list(self.stale):
+            lock = self.lock(server_id)
+            if not lock.acquire(blocking=False):
+                continue
+            try:
+                self.stale.discard(server_id)
+                if server_id in present:
+                    self.sync(server_id)
+            except Exception:
+                self.stale.add(server_id)
+                raise
+            finally:
+                lock.release()
+        return not self.stale
+
+    def doubt(self, server_ids: Collection[str]) -> None:
+        """The agent may have died in the middle of anything."""
+        self._told.clear()
+        self.stale.update(server_ids)
+
+    def disconnect(self, server_id: str, port_id: str | None = None) -> None:
+        self._told.pop(server_id, None)
+        for plug in self._plugs(server_id):
+            if port_id in (None, plug.port_id):
+                if plug.in_transit_since:
+                    neutron.change_port(self._shared.cloud, plug.port_id, {"device_id": server_id})
+                self._shared.wirings.unplug(plug)
+                if plug.carriers:
+                    self._shared.wake_controller()
+
+    def _carry(self, server_id: str, running: bool) -> Sequence[snapshot.Seen]:
+        shared = self._shared
+        taken = snapshot.Snapshot.take(
+            shared.cloud, shared.database, shared.wirings, self._plugs(server_id)
+        )
+        seen = taken.servers.get(server_id, ())
+        with _explained(), internals.network_cache_held(server_id):
+            for each in seen:
+                shared.wirings.of(each.plug).carry(each.plug, each.port, running)
+        if any(each.plug.carriers and not each.plug.paired for each in seen):
+            shared.wake_controller()
+        return seen
+
+    def _plugs(self, server_id: str) -> list[records.Plug]:
+        with self._shared.database.transaction() as connection:
+            return plugs.find(connection, host_id=self._host_id, server_id=server_id)
+
+    def _is_running(self, server_id: str) -> bool:
+        reported = self._link.report.servers if self._link.report else {}
+        return reported.get(server_id, messages.Power.STOPPED) is not messages.Power.STOPPED
+
+
+def _free_slot(ports: Sequence[messages.Port]) -> int:
+    free = set(range(messages.MAX_PORTS)) - {port.slot for port in ports}
+    if not free:
+        raise base.CannotWire(f"A server takes {messages.MAX_PORTS} ports. Detach one.")
+    return min(free)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except base.CannotWire as error:
+        raise NetworkUnusable(reason=str(error)) from None

@@ -1,0 +1,105 @@
+"""Keeping the records of hosts' networking, and their trunks, up to date with Neutron."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from oslo_log import log
+
+from nova_nested import names
+from nova_nested.cloud import neutron, rest
+from nova_nested.controller import attachments
+from nova_nested.db import engine, hosts, plugs, records, zones
+
+LOG = log.getLogger(__name__)
+
+# On every trunk of ours.
+_MARK = "Carries the servers of a host that is delegated through nova-nested."
+
+
+class UplinkWatcher:
+    def __init__(self, database: engine.Database, cloud: rest.Cloud, options: Any) -> None:
+        self._database = database
+        self._cloud = cloud
+        self._options = options
+        self._untrunkable: set[str] = set()
+
+    def refresh(self) -> None:
+        with self._database.transaction() as connection:
+            by_id = {zone.id: zone for zone in zones.find(connection)}
+            served = [host for host in hosts.find(connection) if host.may_be_served]
+        survey = self._survey(served)
+        if survey.trunks is not None:
+            survey = dataclasses.replace(survey, trunks=self._match_trunks(served, survey))
+        for host in served:
+            networking = attachments.networking(host, by_id[host.zone_id], survey)
+            if networking != host.networking:
+                with self._database.transaction() as connection:
+                    hosts.update(connection, host.id, networking=networking)
+
+    def _survey(self, served: Sequence[records.Host]) -> attachments.Survey:
+        cloud = self._cloud
+        parents = (host.parent_id for host in served if host.parent_id)
+        ports = neutron.among(cloud, neutron.Port, parents, by="device_id")
+        with self._database.transaction() as connection:
+            journal = plugs.find(connection) if ports else []
+        # A parent that is a child loses its port's device ID for a moment as it starts.
+        moving = {p.port_id: p.server_id for p in journal if p.in_transit_since}
+        ports |= neutron.among(cloud, neutron.Port, moving)
+        by_parent: dict[str, list[neutron.Port]] = {}
+        for port in sorted(ports.values(), key=lambda each: (each.created_at, each.id)):
+            by_parent.setdefault(moving.get(port.id, port.device_id), []).append(port)
+        networks = neutron.among(cloud, neutron.Network, (p.network_id for p in ports.values()))
+        if served:
+            networks |= neutron.search(cloud, neutron.Network, {"provider:network_type": "flat"})
+        return attachments.Survey(
+            ports=by_parent,
+            networks=networks,
+            trunks=self._our_trunks(),
+            untrunkable=self._untrunkable,
+            carriers={p.port_id: [ports[c] for c in p.carriers if c in ports] for p in journal},
+            open_physical_networks=self._options.open_physical_networks,
+            max_pairs=self._options.max_address_pairs,
+        )
+
+    def _our_trunks(self) -> dict[str, neutron.Trunk] | None:
+        query = {"project_id": self._cloud.project_id, "description": _MARK}
+        try:
+            return {t.name: t for t in neutron.search(self._cloud, neutron.Trunk, query).values()}
+        except rest.NotFound:
+            return None
+
+    def _match_trunks(
+        self, served: Sequence[records.Host], survey: attachments.Survey
+    ) -> dict[str, neutron.Trunk]:
+        wanted = {
+            names.trunk_name(host.id): [port.id for port in survey.ports.get(host.parent_id, ())]
+            for host in served
+            if host.parent_id and attachments.choose(host, survey)[0] == names.TRUNK
+        }
+        kept = {}
+        for name, trunk in (survey.trunks or {}).items():
+            if trunk.port_id in wanted.get(name, ()):
+                kept[name] = trunk
+                continue
+            try:
+                neutron.delete(self._cloud, neutron.Trunk, trunk.id)
+            except rest.Conflict as error:
+                LOG.warning("Cannot delete trunk %s: %s", trunk.id, neutron.explanation(error))
+        for name, port_ids in wanted.items():
+            for port_id in port_ids:
+                if name not in kept and (made := self._make_trunk(name, port_id)):
+                    kept[name] = made
+        return kept
+
+    def _make_trunk(self, name: str, port_id: str) -> neutron.Trunk | None:
+        if port_id in self._untrunkable:
+            return None
+        body = {"trunk": {"name": name, "port_id": port_id, "description": _MARK}}
+        try:
+            made = self._cloud.neutron.send("POST", "/v2.0/trunks", body)
+        except (rest.Conflict, rest.BadRequest, rest.NotFound) as error:
+            LOG.info("Port %s cannot be a trunk: %s", port_id, neutron.explanation(error))
+            self._untrunkable.add(port_id)
+            return None
+        return neutron.Trunk(made["trunk"]["id"], name, port_id)

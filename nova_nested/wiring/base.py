@@ -1,0 +1,76 @@
+"""What the cloud's half of an attachment does. Every method is safe to repeat."""
+
+import abc
+import uuid
+from typing import Any
+
+import sqlalchemy as sa
+from stevedore import extension
+
+from nova_nested import names
+from nova_nested.cloud import neutron, rest
+from nova_nested.db import engine, plugs, records
+
+
+class CannotWire(Exception):
+    """The text is for the server's owner."""
+
+
+class Wiring(abc.ABC):
+    # Whether the host has to enforce security groups.
+    filters_on_host = True
+
+    def __init__(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        self.cloud = cloud
+        self.database = database
+
+    @abc.abstractmethod
+    def plan(
+        self, connection: sa.Connection, host: records.Host, network_id: str, draft: records.Plug
+    ) -> records.Plug:
+        """Complete a plug for a network that the host reaches. The host's record is locked."""
+
+    @abc.abstractmethod
+    def carry(self, plug: records.Plug, port: neutron.Port, running: bool) -> None:
+        """Have the cloud deliver the port's traffic to the host."""
+
+    @abc.abstractmethod
+    def release(self, plug: records.Plug) -> None:
+        """Undo `carry`, however far it got."""
+
+    def show_status(self, plug: records.Plug, port: neutron.Port, running: bool) -> None:
+        """Neutron has no call for this, so our ML2 driver reads it from the binding profile."""
+        host, profile = names.service_name(plug.host_id), dict(port.profile or {})
+        is_up = running and port.admin_state_up
+        was_marked = profile.pop(names.UP_ON, None) is not None
+        if port.host == host and (port.status == "ACTIVE" if is_up else not was_marked):
+            return
+        if is_up:
+            profile[names.UP_ON] = f"{host}/{uuid.uuid4().hex[:8]}"
+        binding = {"binding:host_id": host, "binding:profile": profile}
+        try:
+            neutron.change_port(self.cloud, port.id, binding, port.revision_number)
+        except rest.ChangedMeanwhile:
+            fresh = neutron.port(self.cloud, port.id)
+            if fresh and fresh.device_id == plug.server_id:
+                self.show_status(plug, fresh, running)
+
+
+class Wirings:
+    """All the installed ones."""
+
+    def __init__(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        found: extension.ExtensionManager[Any] = extension.ExtensionManager(
+            "nova_nested.wirings", invoke_on_load=True, invoke_args=(cloud, database)
+        )
+        self._by_name: dict[str, Any] = {each.name: each.obj for each in found}
+        self._database = database
+
+    def of(self, plug: records.Plug) -> Wiring:
+        wiring: Wiring = self._by_name[plug.port.attachment]
+        return wiring
+
+    def unplug(self, plug: records.Plug) -> None:
+        self.of(plug).release(plug)
+        with self._database.transaction() as connection:
+            plugs.remove(connection, plug)

@@ -1,0 +1,95 @@
+"""From Neutron's security groups to what a host is to enforce."""
+
+import dataclasses
+import ipaddress
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Self
+
+from oslo_utils import netutils
+
+from nova_nested.cloud import neutron, rest
+from nova_nested.protocol import messages
+
+_ICMP, _ICMP_V6 = 1, 58
+PROTOCOLS = {
+    **{"ah": 51, "dccp": 33, "egp": 8, "esp": 50, "gre": 47, "hopopt": 0, "icmp": _ICMP},
+    **{"icmpv6": _ICMP_V6, "igmp": 2, "ip": 0, "ipip": 4, "ipv6-encap": 41, "ipv6-frag": 44},
+    **{"ipv6-icmp": _ICMP_V6, "ipv6-nonxt": 59, "ipv6-opts": 60, "ipv6-route": 43, "ospf": 89},
+    **{"pgm": 113, "rsvp": 46, "sctp": 132, "tcp": 6, "udp": 17, "udplite": 136, "vrrp": 112},
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Groups:
+    by_id: Mapping[str, neutron.SecurityGroup]
+    # The addresses in each security group or address group that a rule names.
+    members: Mapping[str, Collection[str]]
+
+    @classmethod
+    def read(cls, cloud: rest.Cloud, ports: Iterable[neutron.Port]) -> Self:
+        wanted = (group for port in ports for group in port.security_groups)
+        groups = neutron.among(cloud, neutron.SecurityGroup, wanted)
+        rules = [rule for group in groups.values() for rule in group.security_group_rules]
+        listed = (rule.remote_address_group_id for rule in rules if rule.remote_address_group_id)
+        members = {
+            each.id: set(each.addresses)
+            for each in neutron.among(cloud, neutron.AddressGroup, listed).values()
+        }
+        remote = (rule.remote_group_id for rule in rules if rule.remote_group_id)
+        for port in neutron.among(cloud, neutron.Port, remote, by="security_groups").values():
+            paired = (each.ip_address for each in port.allowed_address_pairs)
+            addresses = {*port.addresses, *paired}
+            for group in port.security_groups:
+                members.setdefault(group, set()).update(addresses)
+        return cls(groups, members)
+
+    def firewall(self, port: neutron.Port) -> messages.Firewall | None:
+        if not port.admin_state_up:
+            return messages.Firewall()
+        if not port.port_security_enabled:
+            return None
+        own = [self.by_id[each] for each in port.security_groups if each in self.by_id]
+        rules = (self._rule(rule) for group in own for rule in group.security_group_rules)
+        return messages.Firewall(
+            senders=_senders(port),
+            rules=tuple(sorted(set(filter(None, rules)), key=repr)),
+            stateful=all(group.stateful for group in own),
+        )
+
+    def _rule(self, rule: neutron.GroupRule) -> messages.Rule | None:
+        """None for one that can match nothing."""
+        version: Any = 6 if rule.ethertype == "IPv6" else 4
+        direction: Any = rule.direction
+        named = str(rule.protocol).lower()
+        protocol = int(named) if named.isdecimal() else PROTOCOLS.get(named)
+        if rule.protocol and protocol is None:
+            return None
+        if (version, protocol) == (6, _ICMP):
+            protocol = _ICMP_V6
+        peers = None
+        if group := rule.remote_group_id or rule.remote_address_group_id:
+            peers = _blocks(self.members.get(group, ()), version)
+        elif rule.remote_ip_prefix:
+            peers = _blocks([rule.remote_ip_prefix], version)
+        if peers == ():
+            return None
+        return messages.Rule(
+            direction, version, protocol, rule.port_range_min, rule.port_range_max, peers
+        )
+
+
+def _blocks(addresses: Iterable[str], version: int) -> tuple[str, ...]:
+    """Merged, since nftables takes no set whose members overlap."""
+    parsed: Any = (ipaddress.ip_network(each, strict=False) for each in addresses)
+    return tuple(map(str, ipaddress.collapse_addresses(n for n in parsed if n.version == version)))
+
+
+def _senders(port: neutron.Port) -> tuple[messages.Sender, ...]:
+    pairs = {(port.mac_address, each) for each in port.addresses}
+    pairs |= {(each.mac_address, each.ip_address) for each in port.allowed_address_pairs}
+    for mac in {port.mac_address, *(mac for mac, _ in pairs)}:
+        pairs.add((mac, str(netutils.get_ipv6_addr_by_EUI64("fe80::/64", mac))))
+    return tuple(
+        messages.Sender(mac.lower(), str(ipaddress.ip_network(address, strict=False)))
+        for mac, address in sorted(pairs)
+    )

@@ -1,0 +1,158 @@
+"""Real packets over each attachment. Test hosts play the parents, with those parents' ports."""
+
+import contextlib
+import types
+
+import pytest
+
+from tests.functional import harness, networks
+from tests.functional.harness import until
+from tests.functional.networks import address
+
+SUBNET = {
+    "dns_nameservers": ["10.1.0.53"],
+    "host_routes": [{"destination": "10.9.0.0/24", "nexthop": "10.1.0.9"}],
+}
+
+
+@pytest.fixture(scope="module", params=["trunk", "address-pair", "bridge"])
+def site(request, cloud):
+    """Two hosts with a child each, and an ordinary server on host-4, on one routed network."""
+    with contextlib.ExitStack() as cleanup:
+        nets, attachment = networks.Networks(harness.Maker(cloud, cleanup)), request.param
+        new = nets.rack if attachment == "bridge" else nets.network
+        network = new("10.1.0.0/24", "fd00:1::/64", subnet=SUBNET, mtu=1400)
+        nets.router(network)
+        anyone, group = (
+            nets.open_group(),
+            nets.group({"port": 80}, {"port": 80, "ether_type": "IPv6"}),
+        )
+        zone = nets.make.zone(packing="spread")
+        if attachment == "bridge":
+            cloud.admin.nested_compute.update_zone(zone, networks=[network.id])
+        below = nets.network("10.2.0.0/24") if attachment == "trunk" else network
+        hosts = [nets.host(zone, m, attachment, below, anyone) for m in ("host-1", "host-2")]
+        ordinary = nets.plugged("host-4", network, anyone)
+        cleanup.callback(lambda: assert_nothing_left(cloud, hosts))
+        first, second = (nets.web(zone, network, group) for _ in hosts)
+        assert first.compute_host != second.compute_host
+        yield types.SimpleNamespace(**locals())
+
+
+def assert_nothing_left(cloud, hosts):
+    for machine, host in zip(("host-1", "host-2"), hosts, strict=True):
+        assert [each for each in cloud.host_contents(machine) if "/images/" not in each] == []
+        for port in cloud.admin.network.ports(device_id=host.parent_id or "none"):
+            assert port.allowed_address_pairs == []
+            assert not (port.trunk_details or {}).get("sub_ports")
+
+
+def beside_first(site, nets, group):
+    pinned = {"scheduler_hints": {"same_host": [site.first.id]}}
+    server = nets.web(site.zone, site.network, group, **pinned)
+    assert server.compute_host == site.first.compute_host
+    return server
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_children_reach_each_other_and_an_ordinary_port(cloud, site, nets, version):
+    nets.reaches(site.first, site.second, address(site.second, version))
+    nets.reaches("host-4", site.first, address(site.first, version))
+    cloud.inside(site.second, f"busybox ping -c 1 -W 5 {address(site.ordinary, version)}")
+
+
+def test_a_floating_ip_reaches_a_child_through_a_router(cloud, site, nets):
+    floating = nets.create(
+        "ip",
+        floating_network_id=cloud.owner.network.find_network("public").id,
+        port_id=nets.port_of(site.first).id,
+    )
+
+    nets.reaches(None, site.first, floating.floating_ip_address)
+    until(
+        lambda: (
+            "1 packets rec"
+            in cloud.inside(site.second, "busybox ping -c1 -W1 203.0.113.1", ok=None)
+        )
+    )
+
+
+def test_a_child_has_its_networks_mtu_routes_and_name_servers(cloud, site):
+    shown = cloud.inside(site.first, "ip link show eth0; ip route")
+    upper = f"/proc/$(cut -d ' ' -f 1 /run/nova-nested-agent/servers/{site.first.id}/process)/root"
+    resolver = cloud.on(cloud.machine_of(site.first), "sh", "-c", f"cat {upper}/etc/resolv.conf")
+
+    assert "mtu 1400" in shown
+    assert "10.9.0.0/24 via 10.1.0.9" in shown
+    assert "nameserver 10.1.0.53" in resolver
+
+
+def test_a_closed_port_opens_to_just_the_group_that_a_new_rule_names(cloud, site, nets):
+    friends = nets.group()
+    friend = beside_first(site, nets, friends)
+    nets.reaches(friend, site.first)
+    assert nets.fetch(friend, address(site.first), 81) == ""
+
+    rule = nets.allow(site.group, 81, remote_group_id=friends.id)
+    nets.reaches(friend, site.first, port=81)
+    assert nets.fetch(site.second, address(site.first), 81) == ""
+
+    cloud.owner.network.delete_security_group_rule(rule)
+    until(lambda: nets.fetch(friend, address(site.first), 81) == "", 30)
+
+
+@pytest.mark.parametrize(
+    "forgery",
+    [
+        "ip link set eth0 address 02:00:00:00:00:99",
+        "ip address add 10.1.0.99/24 dev eth0; ip route add {target} dev eth0 src 10.1.0.99",
+    ],
+    ids=["mac", "ip"],
+)
+def test_a_forged_source_is_dropped(cloud, site, nets, forgery):
+    """Counted at the receiver, since no answer would find its way back in any case."""
+    target, port = address(site.ordinary), nets.port_of(site.second)
+    rule = "add table inet t; add chain inet t c { type filter hook input priority 0; };"
+    cloud.on("host-4", "nft", f"{rule} add rule inet t c udp dport 999 counter")
+    nets.make.cleanup.callback(cloud.on, "host-4", "nft", "delete table inet t")
+    cloud.inside(site.second, f"busybox ping -c 1 -W 5 {target}")
+    neighbour = cloud.inside(site.second, f"ip neighbour show {target}").split()[4]
+    pin = f"ip neighbour replace {target} lladdr {neighbour} dev eth0"
+    send = f"{pin}; bash -c 'echo x >/dev/udp/{target}/999'"
+    undo = (
+        f"ip link set eth0 address {port.mac_address}; ip route delete {target} || true; "
+        "ip address delete 10.1.0.99/24 dev eth0 || true"
+    )
+
+    cloud.inside(site.second, f"{forgery.format(target=target)}; {send}; {undo}; {send}")
+
+    nets.reaches("host-4", site.second)
+    assert "packets 1 " in cloud.on("host-4", "nft", "list table inet t")
+
+
+def test_a_port_is_active_just_while_its_server_runs(cloud, site, nets):
+    nets.port_with(site.second, "ACTIVE")
+
+    cloud.owner.compute.stop_server(site.second)
+    cloud.settled(site.second, "SHUTOFF")
+    nets.port_with(site.second, "DOWN")
+    cloud.owner.compute.start_server(site.second)
+
+    nets.port_with(site.second, "ACTIVE")
+    nets.reaches("host-4", site.second)
+    assert len(list(cloud.owner.compute.server_interfaces(site.second))) == 1
+
+
+@pytest.mark.slow
+def test_a_port_made_beforehand_is_attached_and_detached_while_running(cloud, site, nets):
+    compute = cloud.owner.compute
+    port = nets.create("port", network_id=site.network.id, security_group_ids=[site.group.id])
+    server = nets.make.running(site.zone, script=networks.SERVE, networks="none")
+
+    compute.create_server_interface(server, port_id=port.id)
+    nets.reaches(site.first, server, port.fixed_ips[0]["ip_address"])
+    compute.delete_server_interface(port.id, server=server)
+
+    until(lambda: not cloud.owner.network.get_port(port.id).device_id)
+    assert "eth0" not in cloud.inside(server, "ip link")
+    assert "parent_name" not in cloud.admin.network.get_port(port.id).binding_profile

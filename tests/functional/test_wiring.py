@@ -1,0 +1,214 @@
+"""Who gets onto which network, and what is left behind in Neutron."""
+
+import base64
+import sqlite3
+from concurrent import futures
+
+import pytest
+from openstack import exceptions
+
+from nova_nested.client import bootstrap
+from tests.functional import networks
+from tests.functional.harness import until
+from tests.functional.networks import address
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def trunked(nets):
+    zone = nets.make.zone()
+    host = nets.host(zone, "host-1", "trunk", nets.network("10.2.0.0/24"), nets.open_group())
+    return zone, host
+
+
+def trunk_of(cloud, host):
+    (trunk,) = cloud.admin.network.trunks(name=host.compute_host)
+    return trunk
+
+
+def test_two_projects_with_one_subnet_on_one_host_do_not_see_each_other(cloud, make, nets, trunked):
+    zone, _ = trunked
+    make.member(zone)
+    pairs = {}
+    for who in ("owner", "other"):
+        network, group = nets.network("10.5.0.0/24", who=who), nets.open_group(who)
+        pairs[who] = [
+            make.running(
+                zone,
+                who=who,
+                script=networks.SERVE,
+                security_groups=[{"name": group.id}],
+                networks=[{"uuid": network.id, "fixed_ip": f"10.5.0.{last}"}],
+            )
+            for last in (10, 11 if who == "owner" else 12)
+        ]
+
+    for target, source in pairs.values():
+        nets.reaches(source, target)
+    assert nets.fetch(pairs["owner"][0], "10.5.0.12") == ""
+    assert nets.fetch(pairs["other"][0], "10.5.0.11") == ""
+
+
+def test_the_trunk_is_the_services_and_hands_out_each_vlan_once(cloud, make, nets, trunked):
+    zone, host = trunked
+    network, group = nets.network("10.5.0.0/24"), nets.group()
+    asked = [make.request_server(zone, **networks.on(network, group)) for _ in range(4)]
+    servers = [cloud.settled(each, "ACTIVE") for each in asked]
+    trunk = trunk_of(cloud, host)
+
+    assert trunk.project_id == cloud.admin.identity.find_project("service").id
+    assert sorted(each["segmentation_id"] for each in trunk.sub_ports) == [2, 3, 4, 5]
+    assert all(address(cloud.server(each)) for each in servers)
+    with pytest.raises((exceptions.ForbiddenException, exceptions.NotFoundException)):
+        cloud.owner.network.delete_trunk_subports(trunk.id, trunk.sub_ports[:1])
+    make.delete_server(servers[0])
+    make.running(zone, **networks.on(network, group))
+    assert sorted(s["segmentation_id"] for s in trunk_of(cloud, host).sub_ports) == [2, 3, 4, 5]
+
+
+def test_ports_leave_the_trunk_with_their_servers_while_nothing_of_ours_runs(
+    cloud, make, nets, trunked
+):
+    zone, host = trunked
+    network = nets.network("10.5.0.0/24")
+    kept = nets.create("port", network_id=network.id)
+    servers = [make.running(zone, networks=[n]) for n in ({"port": kept.id}, {"uuid": network.id})]
+    service = next(cloud.admin.compute.services(host=host.compute_host))
+
+    with cloud.stopped("nested-compute"), cloud.stopped("nested-controller"):
+        cloud.admin.compute.update_service_forced_down(service, forced=True)
+        for server in servers:
+            make.delete_server(server)
+        assert trunk_of(cloud, host).sub_ports == []
+        (left,) = (p for p in cloud.admin.network.ports(network_id=network.id) if p.id == kept.id)
+        assert "parent_name" not in left.binding_profile
+        find = ("ovn-nbctl", "--db=unix:/run/ovn/nb.sock", "lsp-get-parent", kept.id)
+        assert cloud.run("exec", "--", *find).strip() == ""
+        cloud.admin.compute.update_service_forced_down(service, forced=False)
+
+    until(lambda: all("/images/" in each for each in cloud.host_contents("host-1")))
+    cloud.owner.nested_compute.reclaim_host(host)
+    until(lambda: not list(cloud.admin.network.trunks(name=host.compute_host)))
+
+
+def test_a_port_that_a_crash_left_between_server_and_trunk_is_given_back(
+    cloud, make, nets, trunked
+):
+    zone, _ = trunked
+    server = nets.web(zone, nets.network("10.5.0.0/24"), nets.group())
+    port = nets.port_of(server)
+
+    with cloud.stopped("nested-compute"):
+        with sqlite3.connect(cloud.lab.data / "nova-nested.sqlite", timeout=30) as database:
+            database.execute("UPDATE plugs SET in_transit_since = datetime('now')")
+        cloud.admin.network.update_port(port, device_id="")
+
+    until(lambda: cloud.admin.network.get_port(port.id).device_id == server.id)
+    nets.port_with(server, "ACTIVE")
+
+
+def test_pairs_are_exact_keep_the_tenants_own_and_count_as_capacity(cloud, make, nets):
+    zone, network, group = make.zone(), nets.network("10.1.0.0/24"), nets.open_group()
+    host = nets.host(zone, "host-1", "address-pair", network, group)
+    (parent_port,) = cloud.owner.network.ports(device_id=host.parent_id)
+    own = [f"10.7.0.{number}" for number in range(7)]
+    cloud.owner.network.update_port(
+        parent_port, allowed_address_pairs=[{"ip_address": a} for a in own]
+    )
+
+    def paired():
+        return {
+            p["ip_address"]
+            for p in cloud.owner.network.get_port(parent_port.id).allowed_address_pairs
+        }
+
+    until(lambda: cloud.host(host).free_addresses == 3)
+    with futures.ThreadPoolExecutor(3) as pool:
+        servers = list(
+            pool.map(lambda _: make.running(zone, **networks.on(network, group)), range(3))
+        )
+    assert paired() == {*own, *map(address, servers)}
+    until(
+        lambda: (
+            cloud.host(host).free_addresses == 0
+            and cloud.marks(zone)[f"nested:reach:{host.id}"] == ""
+        )
+    )
+    assert (
+        "has an address free" in make.server(zone, **networks.on(network, group)).fault["message"]
+    )
+
+    service = next(cloud.admin.compute.services(host=host.compute_host))
+    with cloud.stopped("nested-compute"):
+        cloud.admin.compute.update_service_forced_down(service, forced=True)
+        make.delete_server(servers[0])
+        cloud.admin.compute.update_service_forced_down(service, forced=False)
+        until(lambda: paired() == {*own, *map(address, servers[1:])})
+    cloud.host_with(host, "READY")
+
+
+def test_a_host_gets_onto_no_network_by_asking(cloud, make, nets):
+    """It reports a bridge for the rack's network, and its parent is on a network of another's."""
+    rack = nets.rack("10.3.0.0/24", who="other", is_shared=True)
+    bridging, routing = make.zone(), make.zone()
+    make.host(bridging, "host-1")
+    parent = make.running(flavor="small", networks=[{"uuid": rack.id}])
+    make.host(routing, "host-2", parent_id=parent.id, wanted_attachment="address-pair")
+    inside = make.running(bridging)
+
+    for zone in (bridging, routing):
+        refused = make.server(zone, networks=[{"uuid": rack.id}]).fault["message"]
+        assert f"No host of the zone reaches network {rack.id}" in refused
+    with pytest.raises(exceptions.ConflictException, match="does not reach network"):
+        cloud.owner.compute.create_server_interface(inside, net_id=rack.id)
+    port = nets.create("port", network_id=rack.id)
+    with pytest.raises(exceptions.HttpException):
+        cloud.owner.compute.create_server_interface(inside, port_id=port.id)
+    assert "eth1" not in cloud.inside(inside, "ip link")
+    allow = ("nested", "zone", "set", "--network", rack.id, bridging.id)
+    assert "nested:zone:networks" in cloud.openstack("owner", *allow, ok=False)
+
+
+def test_a_server_goes_to_the_host_that_reaches_its_networks(cloud, make, nets):
+    rack, zone = nets.rack("10.3.0.0/24"), make.zone()
+    cloud.openstack("admin", "nested", "zone", "set", "--network", rack.id, zone.id)
+    rename = "ip link set {} down; ip link set {} name {}; ip link set {} up"
+    cloud.on("host-1", "sh", "-ec", rename.format("br-rack", "br-rack", "away", "away"))
+    make.cleanup.callback(
+        cloud.on, "host-1", "sh", "-ec", rename.format("away", "away", "br-rack", "br-rack")
+    )
+    make.host(zone, "host-1")
+    wired = make.host(zone, "host-2")
+
+    both = [{"uuid": cloud.network.id}, {"uuid": rack.id}]
+    servers = [make.running(zone, networks=both, script=networks.SERVE) for _ in range(2)]
+
+    assert {each.compute_host for each in servers} == {wired.compute_host}
+    for network in servers[1].addresses.values():
+        nets.reaches(servers[0], servers[1], network[0]["addr"])
+
+
+def test_a_container_in_a_nested_vm_reaches_the_tenant_network(cloud, make, nets):
+    lower, upper = make.zone(), make.zone()
+    network, group = nets.network("10.1.0.0/24"), nets.open_group()
+    below = nets.host(lower, "host-1", "address-pair", network, group)
+    nets.plugged("host-4", network, group)
+    nets.router(network)
+    flavor = make.flavor(ram=700, disk=4)
+    vm = make.running(lower, image="debian-vm", flavor=flavor, **networks.on(network, group))
+    host = make.host(upper, parent_id=vm.id, wanted_attachment="auto")
+    script = base64.b64encode(bootstrap.script(host).encode()).decode()
+    cloud.owner.compute.rebuild_server(vm.id, vm.image.id, user_data=script)
+    cloud.host_with(host, "READY", seconds=300)
+
+    container = nets.web(upper, network, nets.group({"port": 80}))
+
+    assert "itself a child" in cloud.host(host).attachment_reason
+    nets.reaches("host-4", container)
+    assert nets.fetch("host-4", address(container), 81) == ""
+    (lowest,) = cloud.owner.network.ports(device_id=below.parent_id)
+    assert {p["ip_address"] for p in lowest.allowed_address_pairs} == {
+        address(vm),
+        address(container),
+    }
