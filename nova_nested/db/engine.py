@@ -24,7 +24,7 @@ class Database:
             raise ConfigError("Set [database] connection in nova-nested.conf.")
         self._facade = enginefacade.transaction_context()
         self._facade.configure(sqlite_fk=True, **conf.database)
-        self._facade.append_on_engine_create(share_sqlite)
+        self._facade.append_on_engine_create(_share_sqlite)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
@@ -32,7 +32,7 @@ class Database:
             yield connection
 
 
-def share_sqlite(engine: sa.Engine) -> None:
+def _share_sqlite(engine: sa.Engine) -> None:
     """Let several processes use one SQLite file.
 
     A transaction that starts as a reader fails at once when it cannot become the writer.

@@ -30,7 +30,8 @@ _FILTERS = (
 
 def database_url(lab: Lab, name: str) -> str:
     path = urllib.parse.quote(str(lab.data / f"{name}.sqlite"))
-    return f"sqlite:///{path}?plugin=nested_lab_sqlite&timeout=60"
+    plugin = "" if name == "nova-nested" else "&plugin=nested_lab_sqlite"
+    return f"sqlite:///{path}?timeout=60{plugin}"
 
 
 def write_all(lab: Lab) -> None:
@@ -236,7 +237,7 @@ class _Writer:
                     "socket_group": group,
                 },
                 "controller": {"resync_interval": 5},
-                "database": self._database("nova-nested"),
+                "database": {**self._database("nova-nested"), "sqlite_synchronous": False},
                 "join": {"gateway_url": f"wss://{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"},
                 "network": {"open_physical_networks": layout.PHYSICAL_NETWORK, "poll_interval": 2},
                 "oslo_messaging_notifications": {"driver": "messagingv2", "topics": "nested"},

@@ -16,7 +16,12 @@ _DISTRIBUTIONS = ("keystone", "openstack-placement", "glance", "neutron", "nova"
 _NEUTRON_SCHEMA = """
 import sys, sqlalchemy
 from neutron.db.migration.models import head
-head.get_metadata().create_all(sqlalchemy.create_engine(sys.argv[1]))
+with sqlalchemy.create_engine(sys.argv[1]).begin() as database:
+    head.get_metadata().create_all(database)
+    database.exec_driver_sql(
+        "CREATE TRIGGER lasting_heartbeat AFTER INSERT ON ovn_hash_ring BEGIN "
+        "UPDATE ovn_hash_ring SET updated_at = '2999-01-01 00:00:00.000000'; END"
+    )
 """
 
 
