@@ -28,6 +28,7 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
     "quota": [
         cfg.IntOpt("zones", default=100, min=0, help="Zones that a project may have."),
         cfg.IntOpt("hosts", default=1000, min=0, help="Hosts that a project may have."),
+        cfg.IntOpt("pools", default=100, min=0, help="Pools that a project may have."),
         cfg.IntOpt("tokens", default=200, min=0, help="Unused join tokens that it may have."),
         cfg.IntOpt(
             "zone_vcpus",
@@ -94,6 +95,28 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             help="Seconds between a worker's looks at its servers' ports and security groups.",
         ),
     ],
+    "pool": [
+        cfg.ListOpt(
+            "roles",
+            default=["member"],
+            help="The roles that a pool's trust passes on. They must allow creating a server.",
+        ),
+        cfg.IntOpt(
+            "boot_timeout", default=1800, min=1, help="Seconds that a new parent has to join."
+        ),
+        cfg.IntOpt(
+            "heal_after",
+            default=180,
+            min=1,
+            help="Seconds of silence after which a pool that heals replaces a host.",
+        ),
+        cfg.IntOpt(
+            "scale_interval",
+            default=120,
+            min=1,
+            help="Seconds between two changes of size, for a pool that follows its free capacity.",
+        ),
+    ],
     "controller": [
         cfg.IntOpt(
             "resync_interval",
@@ -120,6 +143,12 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             default=30,
             min=5,
             help="Seconds after which a silent worker's hosts may go to another.",
+        ),
+        cfg.PortOpt(
+            "console_port",
+            default=0,
+            help="Where Nova's serial proxy reaches this worker, on Nova's [serial_console] "
+            "proxyclient_address. 0 takes any free port.",
         ),
         cfg.IntOpt("builds_per_host", default=4, min=1, help="Concurrent builds on one host."),
         cfg.IntOpt(

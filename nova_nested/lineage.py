@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
+import sqlalchemy as sa
+
 from nova_nested import marks, names
-from nova_nested.db import records
+from nova_nested.db import hosts, records
 
 
 def trace(host: records.Host, find: Callable[[str], records.Host | None]) -> marks.Lineage:
@@ -16,3 +18,10 @@ def trace(host: records.Host, find: Callable[[str], records.Host | None]) -> mar
         below_id = names.host_id_of(machine)
         layer = find(below_id) if below_id else None
     return marks.Lineage(marks.machine_id(machine), tuple(parents))
+
+
+def depth_on(connection: sa.Connection, nova_host: str | None) -> int:
+    """The depth of a host whose parent runs there."""
+    below_id = names.host_id_of(nova_host)
+    below = hosts.get(connection, below_id) if below_id else None
+    return below.depth + 1 if below else 1

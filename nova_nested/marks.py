@@ -17,6 +17,9 @@ ZONE = PREFIX + "zone"
 _OWNER = PREFIX + "owner"
 _PACKING = PREFIX + "packing"
 _PREPAID = PREFIX + "prepaid"
+_PUBLIC = PREFIX + "public"
+_TRUSTED = PREFIX + "trusted"
+_MEMBER = PREFIX + "member:"
 _RUNS = PREFIX + "runs"
 _LINEAGE = PREFIX + "lineage:"
 _PARENT = PREFIX + "parent:"
@@ -83,9 +86,13 @@ class ZoneMarks:
 
     # By host ID.
     reaches: Mapping[str, Reach] = dataclasses.field(default_factory=dict)
+    public: bool = False
+    trusted: bool = False
+    members: frozenset[str] = frozenset()
 
     def admits(self, project_id: str | None) -> bool:
-        return project_id == self.owner
+        """A zone without an owner admits nobody."""
+        return bool(self.owner) and (self.public or project_id in (self.owner, *self.members))
 
     def to_metadata(self) -> dict[str, str]:
         metadata = {
@@ -94,6 +101,9 @@ class ZoneMarks:
             _OWNER: self.owner,
             _PACKING: self.packing,
             _PREPAID: str(self.prepaid).lower(),
+            _PUBLIC: str(self.public).lower(),
+            _TRUSTED: str(self.trusted).lower(),
+            **{_MEMBER + each: "accepted" for each in self.members},
             _RUNS: ",".join(f"{each.runtime}/{each.architecture}" for each in sorted(self.runs)),
         }
         for host_id, lineage in self.lineages.items():
@@ -120,6 +130,9 @@ class ZoneMarks:
             prepaid=metadata.get(_PREPAID) == "true",
             runs=frozenset(Workload(runtime, architecture) for runtime, _, architecture in runs),
             lineages=lineages,
+            public=metadata.get(_PUBLIC) == "true",
+            trusted=metadata.get(_TRUSTED) == "true",
+            members=frozenset(k.removeprefix(_MEMBER) for k in metadata if k.startswith(_MEMBER)),
             reaches={
                 key.removeprefix(_REACH): Reach(value)
                 for key, value in metadata.items()

@@ -8,12 +8,15 @@ HYPERVISOR_TYPE = "nested"
 HOST_TRAIT = "CUSTOM_NESTED_HOST"
 # On a host that must take no server now. Once set at birth, the controller alone changes it.
 CLOSED_TRAIT = "CUSTOM_NESTED_CLOSED"
+# On every delegated host but the approved ones of trusted zones. The controller's too.
+UNTRUSTED_TRAIT = "CUSTOM_NESTED_UNTRUSTED"
+CONTROLLERS_TRAITS = frozenset({CLOSED_TRAIT, UNTRUSTED_TRAIT})
 KVM_TRAIT = "CUSTOM_NESTED_KVM"
 RUNTIME_TRAITS = {
     "container": "CUSTOM_NESTED_RUNTIME_CONTAINER",
     "vm": "CUSTOM_NESTED_RUNTIME_VM",
 }
-TRAITS = frozenset({HOST_TRAIT, CLOSED_TRAIT, KVM_TRAIT, *RUNTIME_TRAITS.values()})
+TRAITS = frozenset({HOST_TRAIT, *CONTROLLERS_TRAITS, KVM_TRAIT, *RUNTIME_TRAITS.values()})
 
 # What the hosts of a prepaid zone offer in place of each standard resource class.
 PREPAID_CLASSES = {

@@ -21,12 +21,33 @@ Notify = Callable[[str, dict[str, Any]], None]
 _MOST_WAITING = 10_000
 _COMMON = ("id", "name", "project_id", "status", "conditions")
 _FIELDS: dict[type, tuple[str, ...]] = {
-    records.Zone: (*_COMMON, "availability_zone", "description", "packing", "prepaid", "networks"),
+    records.Zone: (
+        *_COMMON,
+        "availability_zone",
+        "description",
+        "packing",
+        "prepaid",
+        "networks",
+        "public",
+        "trusted",
+    ),
     records.Host: (
         *_COMMON,
         *("zone_id", "parent_id", "depth", "quarantine"),
         *("reserved_vcpus", "reserved_memory_mb", "reserved_disk_gb"),
         *("cpu_ratio", "memory_ratio", "disk_ratio", "wanted_attachment"),
+        *("disabled", "is_approved", "pool_id"),
+    ),
+    records.Member: records.Member.__struct_fields__,
+    records.Pool: (
+        *_COMMON,
+        "zone_id",
+        "flavor_id",
+        "image_id",
+        "size",
+        "min_size",
+        "max_size",
+        "heal",
     ),
     records.Quota: records.Quota.__struct_fields__,
 }

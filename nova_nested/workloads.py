@@ -8,6 +8,8 @@ HYPERVISORS = {
     "container": (("lxc", "exe"), ("lxd", "exe"), ("docker", "exe")),
     "vm": (("qemu", "hvm"), ("kvm", "hvm")),
 }
+NO_VOLUMES = "Servers on delegated hosts cannot have volumes. Boot from an image, and use its disk."
+_PASSTHROUGH = ("pci_passthrough:", "accel:", "resources:VGPU")
 _PLURALS = {"container": "containers", "vm": "VMs"}
 
 
@@ -42,3 +44,16 @@ def mismatch(wanted: Workload, offered: frozenset[Workload], where: str) -> str 
         f"The image is for {wanted}, but {where} runs {runs}. "
         "Use another image or zone; a container image needs hw_vm_mode=exe."
     )
+
+
+def unsupported(flavor: Any, runtime: str, has_volumes: bool) -> str | None:
+    """Why no delegated host can take a server, if none can."""
+    if has_volumes:
+        return NO_VOLUMES
+    if any(key.startswith(_PASSTHROUGH) for key in flavor.extra_specs):
+        return "Delegated hosts cannot pass devices through. Use a flavor without them."
+    if flavor.ephemeral_gb or flavor.swap:
+        return "Delegated hosts give a server one disk. Use a flavor without ephemeral or swap."
+    if runtime == "container" and not flavor.root_gb:
+        return "A container's disk needs a size. Use a flavor with a root disk."
+    return None

@@ -47,8 +47,8 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
     with service.exclusively(config):
         service.announce(config)
         host = Host(config)
-        host.servers.recover()
-        ports.watch_bridges(config, lambda: host.servers.on_change())
+        host.servers.start_after_boot()
+        ports.watch_bridges(config, lambda: host.registry.on_change())
         asyncio.run(Connection(config, host).keep())
 
 
@@ -82,9 +82,7 @@ def leave(config: Config, arguments: argparse.Namespace) -> None:
         )
     service.remove_unit()
     with service.exclusively(config, displace=True):
-        host = Host(config)
-        host.servers.recover(start=False)
-        host.wipe()
+        Host(config).wipe()
     print("This machine has left. If its host is still listed, reclaim it.")
 
 

@@ -4,7 +4,8 @@ import fcntl
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import IO
 
 from nova_nested.agent.errors import AgentError
 
@@ -35,8 +36,14 @@ def missing(packages: Mapping[str, str]) -> list[str]:
     ]
 
 
-def run(*arguments: object, feed: str = "", timeout: float = 120) -> str:
-    """Return what it printed."""
+def run(
+    *arguments: object,
+    feed: str = "",
+    timeout: float = 120,
+    files: Sequence[int] = (),
+    into: IO[bytes] | None = None,
+) -> str:
+    """Return what it printed. It inherits the descriptors `files`, and `into` as its output."""
     program = str(arguments[0])
     # A file, since a pipe would stay open in whatever the program leaves running. It is in memory,
     # and cannot grow, so that an archive full of errors fills nothing.
@@ -49,9 +56,10 @@ def run(*arguments: object, feed: str = "", timeout: float = 120) -> str:
             status = subprocess.run(
                 [str(each) for each in arguments],
                 input=feed.encode(),
-                stdout=output,
+                stdout=into or output,
                 stderr=output,
                 env=ENVIRONMENT,
+                pass_fds=files,
                 timeout=timeout,
                 start_new_session=True,
             ).returncode

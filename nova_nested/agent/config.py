@@ -23,6 +23,8 @@ class Config:
     run_dir: Path = Path("/run/nova-nested-agent")
     first_id: int = 2**30
     oci_runtime: str | None = None
+    # Images that no server uses are dropped, oldest first, while all together take more.
+    image_cache_gb: int = 20
     bridges: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
@@ -55,6 +57,11 @@ def _setting(name: str, value: str) -> Any:
         if not value.isdecimal() or not IDS_PER_SERVER <= int(value) <= _HIGHEST_FIRST_ID:
             raise ValueError(f"first_id must be from {IDS_PER_SERVER} to {_HIGHEST_FIRST_ID}")
         return int(value)
+    if name == "image_cache_gb":
+        if not value.isdecimal():
+            raise ValueError("image_cache_gb must be a whole number")
+        return int(value)
     if name == "oci_runtime":
         return value
-    raise ValueError(f"{name} is not one of state_dir, run_dir, first_id and oci_runtime")
+    known = "state_dir, run_dir, first_id, image_cache_gb and oci_runtime"
+    raise ValueError(f"{name} is not one of {known}")

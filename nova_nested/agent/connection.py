@@ -37,7 +37,7 @@ class Connection:
 
     async def keep(self) -> None:
         loop = asyncio.get_running_loop()
-        self._host.servers.on_change = lambda: loop.call_soon_threadsafe(self._announce_change)
+        self._host.registry.on_change = lambda: loop.call_soon_threadsafe(self._announce_change)
         wait = _SHORTEST_WAIT
         while True:
             who = identity.load(self._config)

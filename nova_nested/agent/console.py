@@ -1,18 +1,25 @@
-"""A server's console log."""
+"""A server's console: its log, and its keyboard."""
 
 import contextlib
+import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from nova_nested.agent import console_keeper
 from nova_nested.agent.process import Process
-from nova_nested.protocol.messages import MAX_CONSOLE_BYTES
+from nova_nested.agent.server import Places
+from nova_nested.protocol.messages import MAX_CONSOLE_BYTES, ConsoleNews, Cursor
+
+_FOLLOW_SECONDS, _POLL_SECONDS = 3, 0.03
 
 
-def start_keeping(console: int, process: Process, log: Path) -> None:
-    log.touch(0o600)
-    arguments = map(str, (console, process.descriptor, log, MAX_CONSOLE_BYTES))
+def start_keeping(console: int, process: Process, places: Places) -> None:
+    places.console_log.touch(0o600)
+    os.mkfifo(places.keyboard, 0o600)
+    files = (places.console_log, places.keyboard)
+    arguments = map(str, (console, process.descriptor, *files, MAX_CONSOLE_BYTES))
     subprocess.run(
         [sys.executable, "-I", "-S", console_keeper.__file__, *arguments],
         pass_fds=(console, process.descriptor),
@@ -27,7 +34,41 @@ def start_keeping(console: int, process: Process, log: Path) -> None:
 
 def read(log: Path) -> bytes:
     data = b""
-    for part in (log.with_name(f"{log.name}.old"), log):
+    for part in _parts(log):
         with contextlib.suppress(FileNotFoundError):
             data += part.read_bytes()
     return data[-MAX_CONSOLE_BYTES:]
+
+
+def follow(log: Path, after: Cursor | None) -> ConsoleNews:
+    """A cursor names a file by its inode, and so survives the log's rotation."""
+    deadline = time.monotonic() + _FOLLOW_SECONDS
+    cursor = after or Cursor(0, 0)
+    while True:
+        for part in _parts(log):
+            with contextlib.suppress(FileNotFoundError), part.open("rb") as file:
+                status = os.fstat(file.fileno())
+                if part == log and after is None:
+                    return ConsoleNews(b"", Cursor(status.st_ino, status.st_size))
+                if part == log and (status.st_ino != cursor.file or status.st_size < cursor.offset):
+                    cursor = Cursor(status.st_ino, 0)
+                if status.st_ino == cursor.file and status.st_size > cursor.offset:
+                    data = os.pread(file.fileno(), MAX_CONSOLE_BYTES, cursor.offset)
+                    return ConsoleNews(data, Cursor(cursor.file, cursor.offset + len(data)))
+        if time.monotonic() > deadline:
+            return ConsoleNews(b"", cursor)
+        time.sleep(_POLL_SECONDS)
+
+
+def type_in(places: Places, data: bytes) -> None:
+    """What a stopped or busy guest does not take is lost, as on a wire."""
+    with contextlib.suppress(OSError):
+        keyboard = os.open(places.keyboard, os.O_WRONLY | os.O_NONBLOCK)
+        try:
+            os.write(keyboard, data)
+        finally:
+            os.close(keyboard)
+
+
+def _parts(log: Path) -> tuple[Path, Path]:
+    return log.with_name(f"{log.name}.old"), log

@@ -10,13 +10,16 @@ from typing import assert_never
 import msgspec
 
 import nova_nested
-from nova_nested.agent import identity, plugins, stored
+from nova_nested.agent import console, identity, plugins, stored, usage
 from nova_nested.agent.attachments import bridge, firewall
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
+from nova_nested.agent.exports import Exports
 from nova_nested.agent.images import ImageCache
 from nova_nested.agent.ports import Ports
+from nova_nested.agent.registry import Registry
 from nova_nested.agent.runtimes import qemu
+from nova_nested.agent.server import Places
 from nova_nested.agent.servers import Servers
 from nova_nested.protocol import messages
 
@@ -27,10 +30,12 @@ class Host:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._runtimes = plugins.load("runtimes", config)
-        self._images = ImageCache(config.state_dir)
-        self.servers = Servers(
-            config, self._runtimes, Ports(plugins.load("attachments", config)), self._images
-        )
+        self._images = ImageCache(config.state_dir, config.image_cache_gb)
+        self.registry = Registry(config)
+        self.registry.load()
+        ports = Ports(plugins.load("attachments", config))
+        self.servers = Servers(self.registry, self._runtimes, ports, self._images)
+        self._exports = Exports(config.state_dir, self.registry, self.servers)
 
     def answer(self, request: messages.Request, asked_as: identity.Identity) -> messages.Result:
         try:
@@ -44,8 +49,9 @@ class Host:
 
     def wipe(self) -> None:
         """Leave the machine as it was before it joined."""
-        for server_id in self.servers.states():
+        for server_id in {*self.registry.records, *self.registry.aside}:
             self.servers.destroy(server_id)
+            self.servers.drop_aside(server_id)
         self._images.evict(unused_for=float("-inf"))
         firewall.remove_tables()
         identity.forget(self._config)
@@ -75,8 +81,34 @@ class Host:
                 self.servers.stop(server_id, grace_seconds)
             case messages.DestroyServer(server_id):
                 self.servers.destroy(server_id)
+            case messages.PauseServer(server_id, suspend):
+                self.servers.pause(server_id, suspend)
+            case messages.RescueServer():
+                self.servers.rescue(request)
+            case messages.EndRescue(server_id):
+                self.servers.end_rescue(server_id)
+            case messages.SetAside(server_id):
+                self.servers.set_aside(server_id)
+            case messages.BringBack(server_id):
+                self.servers.bring_back(server_id)
+            case messages.DropAside(server_id):
+                self.servers.drop_aside(server_id)
+            case messages.BeginExport(server_id):
+                return self._exports.begin(server_id)
+            case messages.ReadExport(server_id, offset):
+                return self._exports.read(server_id, offset)
+            case messages.EndExport(server_id):
+                self._exports.end(server_id)
             case messages.ReadConsole(server_id):
-                return messages.ConsoleOutput(self.servers.console_output(server_id))
+                return messages.ConsoleOutput(console.read(self._places(server_id).console_log))
+            case messages.FollowConsole(server_id, after):
+                return console.follow(self._places(server_id).console_log, after)
+            case messages.TypeOnConsole(server_id, data):
+                console.type_in(self._places(server_id), data)
+            case messages.Measure(server_id):
+                record, process = self.registry.record(server_id), self.registry.running(server_id)
+                runtime = self._runtimes[record.spec.runtime]
+                return usage.measure(record, self._places(server_id), runtime, process)
             case messages.Credentials():
                 self._renew(request, asked_as)
             case messages.Release():
@@ -85,6 +117,9 @@ class Host:
             case _:
                 assert_never(request)
         return None
+
+    def _places(self, server_id: str) -> Places:
+        return self.registry.places(self.registry.record(server_id).spec.id)
 
     def _renew(self, credentials: messages.Credentials, asked_as: identity.Identity) -> None:
         # A join may have replaced the key since this connection was made.
@@ -105,6 +140,7 @@ class Host:
             ),
             runtimes=usable,
             kvm="vm" in usable and qemu.has_kvm(),
-            servers=self.servers.states(),
+            servers=self.registry.states(),
+            aside=tuple(self.registry.aside),
             physical_networks=bridge.physical_networks(self._config),
         )

@@ -16,7 +16,8 @@ _KEEP_UNUSED_SECONDS = 24 * 3600
 
 
 class ImageCache:
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, limit_gb: float = 20) -> None:
+        self._limit = limit_gb * 1024**3
         self._ready = state_dir / "images"
         self._incoming = state_dir / "incoming"
         shutil.rmtree(self._incoming, ignore_errors=True)
@@ -65,8 +66,18 @@ class ImageCache:
             self._drop(self._ready / image.key, 0)
 
     def evict(self, unused_for: float = _KEEP_UNUSED_SECONDS) -> None:
+        statuses = {}
         for file in self._ready.iterdir():
-            self._drop(file, unused_for)
+            with contextlib.suppress(FileNotFoundError):
+                statuses[file] = file.stat()
+        taken = sum(each.st_blocks * 512 for each in statuses.values())
+        for file in sorted(statuses, key=lambda each: statuses[each].st_ctime_ns):
+            self._drop(file, float("-inf") if taken > self._limit else unused_for)
+            taken -= 0 if file.exists() else statuses[file].st_blocks * 512
+
+    def forget(self, images: Iterable[Image]) -> None:
+        for image in images:
+            (self._ready / image.key).unlink(missing_ok=True)
 
     def _drop(self, file: Path, unused_for: float) -> None:
         with contextlib.suppress(FileNotFoundError):

@@ -51,13 +51,13 @@ def privately(stage: Path, work: Callable[[], T]) -> T:
         return thread.submit(enter_and_work).result()
 
 
-def seal_all_but(writable: Path) -> None:
+def seal_all_but(*writable: Path) -> None:
     """Within `privately`: make every other mount read-only to what this thread starts."""
     # A mount with a file open for writing cannot be sealed, and a new namespace has no such file.
     _check(_libc.unshare(_CLONE_NEWNS), "make a mount namespace")
     for path, flags, change in (
         (Path("/"), _AT_RECURSIVE, (_MOUNT_ATTR_RDONLY, 0)),
-        (writable, 0, (0, _MOUNT_ATTR_RDONLY)),
+        *((each, 0, (0, _MOUNT_ATTR_RDONLY)) for each in writable),
     ):
         wanted = (ctypes.c_uint64 * 4)(*change)
         size = ctypes.sizeof(wanted)
@@ -87,7 +87,7 @@ def bind_shifted(source: Path, target: Path, first_id: int) -> None:
     flags = _OPEN_TREE_CLONE | os.O_CLOEXEC
     tree = _check(_syscall(_OPEN_TREE, _AT_FDCWD, bytes(source), flags), "clone a mount")
     try:
-        with _user_namespace(first_id) as namespace:
+        with user_namespace(first_id) as namespace:
             wanted = (ctypes.c_uint64 * 4)(_MOUNT_ATTR_IDMAP, 0, 0, namespace)
             result = _syscall(
                 _MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, wanted, ctypes.sizeof(wanted)
@@ -102,7 +102,7 @@ def bind_shifted(source: Path, target: Path, first_id: int) -> None:
 
 
 @contextlib.contextmanager
-def _user_namespace(first_id: int) -> Iterator[int]:
+def user_namespace(first_id: int) -> Iterator[int]:
     with subprocess.Popen(
         ["unshare", "--user", "sh", "-c", "echo && read -r _"],
         stdin=subprocess.PIPE,

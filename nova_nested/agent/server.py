@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Self
 
 from nova_nested.agent import stored
 from nova_nested.agent.config import Config
@@ -13,16 +14,33 @@ class ServerRecord(stored.Stored, frozen=True, kw_only=True):
     # The first of the user and group IDs that are this server's alone.
     first_id: int
     start_on_boot: bool = False
+    # What a server is whose process does not run the guest just now.
+    resting: messages.Power | None = None
+    rescue: messages.ServerSpec | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Places:
     config: Config
     server_id: str
+    is_rescue: bool = False
 
     @property
     def folder(self) -> Path:
-        return self.config.state_dir / "servers" / self.server_id
+        own = self.config.state_dir / "servers" / self.server_id
+        return own / "rescue" if self.is_rescue else own
+
+    @property
+    def original(self) -> Self:
+        return dataclasses.replace(self, is_rescue=False)
+
+    @property
+    def rescue(self) -> Self:
+        return dataclasses.replace(self, is_rescue=True)
+
+    @property
+    def aside(self) -> Path:
+        return self.config.state_dir / "aside" / self.server_id
 
     @property
     def run_folder(self) -> Path:
@@ -43,7 +61,20 @@ class Places:
 
     @property
     def console_log(self) -> Path:
-        return self.folder / "console.log"
+        return self.original.folder / "console.log"
+
+    @property
+    def keyboard(self) -> Path:
+        return self.run_folder / "keyboard"
+
+    @property
+    def memory(self) -> Path:
+        """Of a suspended VM."""
+        return self.folder / "memory"
+
+    @property
+    def export(self) -> Path:
+        return self.config.state_dir / "outgoing" / self.server_id
 
     @property
     def process(self) -> Path:

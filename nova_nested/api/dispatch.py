@@ -102,7 +102,7 @@ def _as_api_error(error: Exception) -> errors.ApiError:
     LOG.error("A request failed", exc_info=error)
     if isinstance(error, rest.CloudError):
         return errors.ApiError(
-            503, "cloud_unavailable", "Nova or Ironic did not answer. Try again later."
+            503, "cloud_unavailable", "Another service did not answer. Try again later."
         )
     return errors.ApiError(
         500, "internal", "An unexpected error. Tell the operator the request ID."

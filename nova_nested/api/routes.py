@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from nova_nested.api.handlers import host, quota, version, zone
+from nova_nested.api.handlers import host, member, pool, quota, version, zone
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +33,10 @@ ROUTES = (
     Route("GET", "/v1/zones/{zone_id}", zone.show_zone),
     Route("PATCH", "/v1/zones/{zone_id}", zone.update_zone),
     Route("DELETE", "/v1/zones/{zone_id}", zone.delete_zone, 202),
+    Route("GET", "/v1/zones/{zone_id}/members", member.list_members),
+    Route("POST", "/v1/zones/{zone_id}/members", member.invite_member, 201),
+    Route("PATCH", "/v1/zones/{zone_id}/members/{project_id}", member.update_member),
+    Route("DELETE", "/v1/zones/{zone_id}/members/{project_id}", member.remove_member, 204),
     Route("GET", "/v1/hosts", host.list_hosts),
     Route("POST", "/v1/hosts", host.delegate_host, 201),
     Route("GET", "/v1/hosts/{host_id}", host.show_host),
@@ -40,6 +44,13 @@ ROUTES = (
     Route("DELETE", "/v1/hosts/{host_id}", host.reclaim_host, 202),
     Route("GET", "/v1/hosts/{host_id}/servers", host.list_children),
     Route("POST", "/v1/hosts/{host_id}/token", host.issue_token, 201),
+    Route("POST", "/v1/hosts/{host_id}/drain", host.drain_host, 202),
+    Route("POST", "/v1/hosts/{host_id}/evacuate", host.evacuate_host, 202),
+    Route("GET", "/v1/pools", pool.list_pools),
+    Route("POST", "/v1/pools", pool.create_pool, 201),
+    Route("GET", "/v1/pools/{pool_id}", pool.show_pool),
+    Route("PATCH", "/v1/pools/{pool_id}", pool.update_pool),
+    Route("DELETE", "/v1/pools/{pool_id}", pool.delete_pool, 202),
     Route("GET", "/v1/quotas/{project_id}", quota.show_quota),
     Route("PATCH", "/v1/quotas/{project_id}", quota.update_quota),
 )

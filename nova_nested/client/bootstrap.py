@@ -1,23 +1,19 @@
 """Getting a machine to join, by user data or over the user's own ssh."""
 
-import importlib.resources
-import re
-import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
 
 from osc_lib import exceptions
 
+from nova_nested import join_script
 from nova_nested.client.resources import Host
 
 _AS_ROOT = 'if [ "$(id -u)" = 0 ]; then sh -s; else sudo -n sh -s; fi'
 
 
 def script(host: Host) -> str:
-    template = importlib.resources.files(__package__).joinpath("join.sh").read_text()
-    values = {"@TOKEN@": host.join_token, "@PACKAGE@": host.agent_package or ""}
-    return re.sub("|".join(values), lambda slot: shlex.quote(values[slot[0]]), template)
+    return join_script.render(host.join_token, host.agent_package)
 
 
 def run_over_ssh(host: Host, destination: str, options: Sequence[str]) -> None:

@@ -2,16 +2,17 @@
 
 import contextlib
 import re
+import urllib.parse
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from openstack import connection, exceptions, proxy, service_description
 
-from nova_nested.client.resources import Child, Host, Quota, Zone
+from nova_nested.client.resources import Child, Host, Member, Pool, Quota, Zone
 
 SERVICE_TYPE = "nested-compute"
 
-R = TypeVar("R", Zone, Host)
+R = TypeVar("R", Zone, Host, Pool)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -23,16 +24,30 @@ class Proxy(proxy.Proxy):
         return self._get(Zone, zone)
 
     def find_zone(self, name_or_id: str) -> Zone:
-        return self._by_name_or_id(Zone, name_or_id)
+        """The project's own goes before any that others share with it."""
+        return self._by_name_or_id(Zone, name_or_id, member_status="all")
 
     def create_zone(self, **attributes: Any) -> Zone:
         return self._create(Zone, **attributes)
 
     def update_zone(self, zone: Zone, **attributes: Any) -> Zone:
-        return self._update(Zone, zone, **attributes)
+        return self._update(Zone, Zone.existing(id=zone.id), **attributes)
 
     def delete_zone(self, zone: str | Zone) -> None:
         self._delete(Zone, zone, ignore_missing=False)
+
+    def members(self, zone: Zone) -> Iterator[Member]:
+        return self._list(Member, zone_id=zone.id)
+
+    def invite_member(self, zone: Zone, project_id: str, **share: Any) -> Member:
+        return self._create(Member, zone_id=zone.id, project_id=project_id, **share)
+
+    def update_member(self, zone: Zone, project_id: str, **attributes: Any) -> Member:
+        member = Member.existing(id=project_id, zone_id=zone.id)
+        return self._update(Member, member, **attributes)
+
+    def remove_member(self, zone: Zone, project_id: str) -> None:
+        self._delete(Member, project_id, zone_id=zone.id, ignore_missing=False)
 
     def hosts(self, **query: Any) -> Iterator[Host]:
         return self._list(Host, **query)
@@ -48,18 +63,42 @@ class Proxy(proxy.Proxy):
         return self._create(Host, **attributes)
 
     def update_host(self, host: Host, **attributes: Any) -> Host:
-        return self._update(Host, host, **attributes)
+        return self._update(Host, Host.existing(id=host.id), **attributes)
 
     def issue_token(self, host: Host) -> Host:
-        response = self.post(f"/hosts/{host.id}/token", microversion=Host._max_microversion)
-        exceptions.raise_from_response(response)
-        return Host.existing(connection=self._get_connection(), **response.json())
+        return self._act(host, "token")
 
-    def reclaim_host(self, host: str | Host) -> None:
-        self._delete(Host, host, ignore_missing=False)
+    def drain_host(self, host: Host) -> Host:
+        return self._act(host, "drain")
+
+    def evacuate_host(self, host: Host) -> Host:
+        return self._act(host, "evacuate")
+
+    def reclaim_host(self, host: str | Host, force: bool = False) -> None:
+        """`force` deletes the servers of a host that is not connected."""
+        host_id = urllib.parse.quote(host if isinstance(host, str) else host.id, safe="")
+        self._call("DELETE", f"/hosts/{host_id}?force={str(force).lower()}")
 
     def children(self, host: Host) -> Iterator[Child]:
         return self._list(Child, host_id=host.id)
+
+    def pools(self, **query: Any) -> Iterator[Pool]:
+        return self._list(Pool, **query)
+
+    def get_pool(self, pool: str | Pool) -> Pool:
+        return self._get(Pool, pool)
+
+    def find_pool(self, name_or_id: str) -> Pool:
+        return self._by_name_or_id(Pool, name_or_id)
+
+    def create_pool(self, **attributes: Any) -> Pool:
+        return self._create(Pool, **attributes)
+
+    def update_pool(self, pool: Pool, **attributes: Any) -> Pool:
+        return self._update(Pool, Pool.existing(id=pool.id), **attributes)
+
+    def delete_pool(self, pool: str | Pool) -> None:
+        self._delete(Pool, pool, ignore_missing=False)
 
     def get_quota(self, project_id: str) -> Quota:
         return self._get(Quota, project_id)
@@ -68,14 +107,30 @@ class Proxy(proxy.Proxy):
         """None goes back to the cloud's default."""
         return self._update(Quota, Quota.existing(id=project_id), **limits)
 
-    def _by_name_or_id(self, kind: type[R], name_or_id: str) -> R:
+    def _act(self, host: Host, action: str) -> Host:
+        answer = self._call("POST", f"/hosts/{host.id}/{action}").json()
+        return Host.existing(connection=self._get_connection(), **answer)
+
+    def _call(self, method: str, path: str) -> Any:
+        response = self.request(path, method, microversion=Host._max_microversion)
+        exceptions.raise_from_response(response)
+        return response
+
+    def _by_name_or_id(self, kind: type[R], name_or_id: str, **query: Any) -> R:
         """Unlike the SDK's own search, this never puts a name into a path."""
         if _UUID.fullmatch(name_or_id):
             with contextlib.suppress(exceptions.NotFoundException):
                 return self._get(kind, name_or_id)
-        for found in self._list(kind, name=name_or_id):
-            return found
+        named = list(self._list(kind, name=name_or_id, **query))
+        found = [each for each in named if each.project_id == self.get_project_id()] or named
         noun = kind.__name__.lower()
+        if len(found) > 1:
+            raise exceptions.DuplicateResource(
+                f"Several {noun}s are named {name_or_id}. Give the ID of one: "
+                + ", ".join(f"{each.id} of project {each.project_id}" for each in found)
+            )
+        if found:
+            return found[0]
         raise exceptions.NotFoundException(
             f"The project has no {noun} named {name_or_id}. See 'openstack nested {noun} list'."
         )

@@ -18,20 +18,22 @@ class _Resource(resource.Resource):
 class Zone(_Resource):
     base_path = "/zones"
     resources_key = "zones"
-    _query_mapping = resource.QueryParameters("name", "status", "all_projects")
+    _query_mapping = resource.QueryParameters("name", "status", "all_projects", "member_status")
 
     description = resource.Body("description")
     availability_zone = resource.Body("availability_zone")
     packing = resource.Body("packing")
     prepaid = resource.Body("prepaid", type=bool)
     networks = resource.Body("networks", type=list)
+    public = resource.Body("public", type=bool)
+    trusted = resource.Body("trusted", type=bool)
 
 
 class Host(_Resource):
     base_path = "/hosts"
     resources_key = "hosts"
     _query_mapping = resource.QueryParameters(
-        "name", "status", "all_projects", "zone_id", "parent_id"
+        "name", "status", "all_projects", "zone_id", "parent_id", "pool_id"
     )
 
     zone_id = resource.Body("zone_id")
@@ -39,6 +41,9 @@ class Host(_Resource):
     depth = resource.Body("depth", type=int)
     compute_host = resource.Body("compute_host")
     quarantined = resource.Body("quarantined", type=bool)
+    disabled = resource.Body("disabled", type=bool)
+    approved = resource.Body("approved", type=bool)
+    pool_id = resource.Body("pool_id")
     architecture = resource.Body("architecture")
     runtimes = resource.Body("runtimes", type=list)
     agent_version = resource.Body("agent_version")
@@ -58,6 +63,46 @@ class Host(_Resource):
     join_token = resource.Body("join_token")
     join_token_expires_at = resource.Body("join_token_expires_at")
     agent_package = resource.Body("agent_package")
+
+
+class Member(resource.Resource):
+    base_path = "/zones/%(zone_id)s/members"
+    resources_key = "members"
+    allow_create = allow_commit = allow_delete = allow_list = True
+    commit_opts = resource.CommitOpts(method="PATCH")
+    _max_microversion = "1.0"
+
+    zone_id = resource.URI("zone_id")
+    project_id = resource.Body("project_id", alternate_id=True)
+    status = resource.Body("status")
+    max_servers = resource.Body("max_servers")
+    max_vcpus = resource.Body("max_vcpus")
+    max_memory_mb = resource.Body("max_memory_mb")
+    servers = resource.Body("servers")
+    vcpus = resource.Body("vcpus")
+    memory_mb = resource.Body("memory_mb")
+
+
+class Pool(_Resource):
+    base_path = "/pools"
+    resources_key = "pools"
+    _query_mapping = resource.QueryParameters("name", "status", "all_projects", "zone_id")
+
+    zone_id = resource.Body("zone_id")
+    flavor_id = resource.Body("flavor_id")
+    image_id = resource.Body("image_id")
+    network_id = resource.Body("network_id")
+    availability_zone = resource.Body("availability_zone")
+    key_name = resource.Body("key_name")
+    security_groups = resource.Body("security_groups")
+    wanted_attachment = resource.Body("wanted_attachment")
+    size = resource.Body("size")
+    min_size = resource.Body("min_size")
+    max_size = resource.Body("max_size")
+    heal = resource.Body("heal")
+    trust_id = resource.Body("trust_id")
+    # Only in a change.
+    renew_trust = resource.Body("renew_trust")
 
 
 class Child(resource.Resource):
@@ -82,6 +127,7 @@ class Quota(resource.Resource):
     zones = resource.Body("zones")
     hosts = resource.Body("hosts")
     tokens = resource.Body("tokens")
+    pools = resource.Body("pools")
     zone_vcpus = resource.Body("zone_vcpus")
     zone_memory_mb = resource.Body("zone_memory_mb")
     zone_disk_gb = resource.Body("zone_disk_gb")

@@ -129,10 +129,3 @@ def change_port(
 def delete(cloud: rest.Cloud, kind: type[Resource], resource_id: str) -> None:
     with contextlib.suppress(rest.NotFound):
         cloud.neutron.send("DELETE", f"/v2.0/{_COLLECTIONS[kind]}/{resource_id}")
-
-
-def explanation(error: Any) -> str:
-    try:
-        return str(error.response.json()["NeutronError"]["message"])
-    except (AttributeError, KeyError, TypeError, ValueError):
-        return str(error)

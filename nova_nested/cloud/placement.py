@@ -36,8 +36,24 @@ def consumer_count(cloud: rest.Cloud, provider: str) -> int:
     return len(answer["allocations"])
 
 
-def set_closed(cloud: rest.Cloud, provider: str, closed: bool) -> None:
-    _set_presence(cloud, provider, "traits", names.CLOSED_TRAIT, closed)
+def usage(cloud: rest.Cloud, provider: str) -> dict[str, int]:
+    """By standard resource class, also in a prepaid zone."""
+    used = cloud.placement.get(f"/resource_providers/{provider}/usages", dict[str, Any])["usages"]
+    return {name: used.get(name, 0) + used.get(n, 0) for name, n in names.PREPAID_CLASSES.items()}
+
+
+def drop_allocations(cloud: rest.Cloud, provider: str) -> None:
+    """An evacuated server holds both its hosts until the old one returns, which it may never."""
+    with contextlib.suppress(rest.NotFound):
+        held = cloud.placement.get(f"/resource_providers/{provider}/allocations", dict[str, Any])
+        for consumer in held["allocations"]:
+            document = cloud.placement.get(f"/allocations/{consumer}", dict[str, Any])
+            if document["allocations"].pop(provider, None):
+                cloud.placement.send("PUT", f"/allocations/{consumer}", document)
+
+
+def set_trait(cloud: rest.Cloud, provider: str, trait: str, present: bool) -> None:
+    _set_presence(cloud, provider, "traits", trait, present)
 
 
 def add_to_aggregate(cloud: rest.Cloud, provider: str, aggregate: str) -> None:

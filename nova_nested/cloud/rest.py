@@ -1,9 +1,10 @@
 """Calls to other services, with the service user's credentials and typed answers."""
 
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 from keystoneauth1 import adapter, exceptions, loading
+from keystoneauth1.identity import v3
 from oslo_config import cfg
 
 from nova_nested.conf import SERVICE_AUTH, ConfigError
@@ -14,9 +15,13 @@ CloudError = exceptions.ClientException
 NotFound = exceptions.NotFound
 Conflict = exceptions.Conflict
 BadRequest = exceptions.BadRequest
+Forbidden = exceptions.Forbidden
+Unauthorized = exceptions.Unauthorized
+Refused = exceptions.HTTPClientError
 ChangedMeanwhile = exceptions.PreconditionFailed
 
 _DEFAULT_TIMEOUT = 60
+_NOVA_VERSION = "2.88"
 
 
 class Service:
@@ -25,6 +30,11 @@ class Service:
 
     def get(self, path: str, kind: type[T], **query: object) -> T:
         return msgspec.json.decode(self._client.get(path, params=query).content, type=kind)
+
+    def download(self, path: str, file: IO[bytes]) -> None:
+        with self._client.get(path, stream=True, log=False) as response:
+            for chunk in response.iter_content(1024 * 1024):
+                file.write(chunk)
 
     def send(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
         """Return the answer's JSON, if it has any."""
@@ -42,24 +52,54 @@ class Cloud:
             conf, SERVICE_AUTH, auth=auth, timeout=options.timeout or _DEFAULT_TIMEOUT
         )
 
-        def service(service_type: str, microversion: str | None = None) -> Service:
-            return Service(
-                adapter.Adapter(
-                    session,
-                    service_type=service_type,
-                    interface=options.interface,
-                    region_name=options.region_name,
-                    default_microversion=microversion,
-                )
-            )
+        self._conf, self._session = conf, session
+        self.nova = self._service(session, "compute", _NOVA_VERSION)
+        self.placement = self._service(session, "placement", "1.39")
+        self.ironic = self._service(session, "baremetal", "1.46")
+        self.neutron = self._service(session, "network")
+        self.glance = self._service(session, "image")
+        self.keystone = self._service(session, "identity", version="3")
 
-        self.nova = service("compute", "2.88")
-        self.placement = service("placement", "1.39")
-        self.ironic = service("baremetal", "1.46")
-        self.neutron = service("network")
-        self._session = session
+    def nova_by_trust(self, trust_id: str) -> Service:
+        """Acts as the user who gave the trust."""
+        url = self._session.get_endpoint(
+            service_type="identity", version="3", interface=self._conf[SERVICE_AUTH].interface
+        )
+        auth = v3.Token(str(url), str(self._session.get_token()), trust_id=trust_id)
+        session = loading.load_session_from_conf_options(
+            self._conf, SERVICE_AUTH, auth=auth, timeout=self._session.timeout
+        )
+        return self._service(session, "compute", _NOVA_VERSION)
+
+    def _service(
+        self, session: Any, service_type: str, microversion: str | None = None, **more: Any
+    ) -> Service:
+        options = self._conf[SERVICE_AUTH]
+        return Service(
+            adapter.Adapter(
+                session,
+                service_type=service_type,
+                interface=options.interface,
+                region_name=options.region_name,
+                default_microversion=microversion,
+                **more,
+            )
+        )
+
+    @property
+    def user_id(self) -> str:
+        return str(self._session.get_user_id())
 
     @property
     def project_id(self) -> str:
         """The service project's."""
         return str(self._session.get_project_id())
+
+
+def explanation(error: Any) -> str:
+    """A service's own words. Each wraps them in a key of its own."""
+    try:
+        (wrapped,) = error.response.json().values()
+        return str(wrapped["message"])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return str(error)

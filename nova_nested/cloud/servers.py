@@ -1,5 +1,6 @@
 """Nova's servers, as parents and as children."""
 
+import contextlib
 import datetime
 from collections.abc import Iterator
 from typing import Any
@@ -37,7 +38,19 @@ class Server(msgspec.Struct, frozen=True):
     # Empty for a server that boots from a volume.
     image: dict[str, Any] | str = ""
     host: str | None = msgspec.field(name="OS-EXT-SRV-ATTR:host", default=None)
+    task: str | None = msgspec.field(name="OS-EXT-STS:task_state", default=None)
+    metadata: dict[str, str] = {}
+    fault: dict[str, Any] = {}
     node: str | None = msgspec.field(name="OS-EXT-SRV-ATTR:hypervisor_hostname", default=None)
+
+
+class Move(msgspec.Struct, frozen=True):
+    instance_uuid: str
+    status: str
+    migration_type: str
+    # In UTC, though it does not say so.
+    created_at: datetime.datetime
+    dest_compute: str | None = None
 
 
 class _One(msgspec.Struct):
@@ -61,6 +74,31 @@ def get(cloud: rest.Cloud, server_id: str) -> Server | None:
 
 def on_host(cloud: rest.Cloud, host_id: str) -> list[Server]:
     return list(_search(cloud, {"host": names.service_name(host_id)}))
+
+
+def in_zone(cloud: rest.Cloud, availability_zone: str) -> Iterator[Server]:
+    """Nova matches by pattern, so a few others may be among them."""
+    return _search(cloud, {"availability_zone": f"^{availability_zone}$"})
+
+
+def tagged(cloud: rest.Cloud, project_id: str, tag: str) -> list[Server]:
+    return list(_search(cloud, {"project_id": project_id, "tags": tag}))
+
+
+def moves_from(cloud: rest.Cloud, host_id: str, since: datetime.datetime) -> list[Move]:
+    """Newest first."""
+    query = {"source_compute": names.service_name(host_id), "changes-since": since.isoformat()}
+    answer = cloud.nova.get("/os-migrations", dict[str, Any], **query)
+    return msgspec.convert(answer["migrations"], list[Move])
+
+
+def act(cloud: rest.Cloud, server_id: str, action: str, arguments: object = None) -> None:
+    cloud.nova.send("POST", f"/servers/{server_id}/action", {action: arguments})
+
+
+def delete(cloud: rest.Cloud, server_id: str) -> None:
+    with contextlib.suppress(rest.NotFound):
+        cloud.nova.send("DELETE", f"/servers/{server_id}")
 
 
 def changed_since(cloud: rest.Cloud, moment: datetime.datetime) -> Iterator[Server]:

@@ -6,6 +6,7 @@ import msgspec
 from nova import exception
 from nova.api.metadata import base as metadata
 from nova.api.metadata import vendordata
+from oslo_utils import strutils
 
 from nova_nested.protocol import messages
 
@@ -13,17 +14,6 @@ from nova_nested.protocol import messages
 class _NoVendorData(vendordata.VendorDataDriver):
     def get(self) -> dict[str, Any]:
         return {}
-
-
-def unsupported(instance: Any, runtime: str, has_volumes: bool) -> str | None:
-    flavor = instance.flavor
-    if has_volumes or not instance.image_ref:
-        return "Delegated hosts cannot attach volumes. Boot from an image."
-    if flavor.ephemeral_gb or flavor.swap:
-        return "Delegated hosts give a server one disk. Use a flavor without ephemeral or swap."
-    if runtime == "container" and not flavor.root_gb:
-        return "A container's disk needs a size. Use a flavor with a root disk."
-    return None
 
 
 def server_spec(
@@ -34,6 +24,11 @@ def server_spec(
     ports: tuple[messages.Port, ...],
 ) -> messages.ServerSpec:
     flavor = instance.flavor
+    # Nova drops unknown properties from ImageMeta, but keeps them here.
+    opt_ins = (
+        flavor.extra_specs.get("nested:containers"),
+        instance.system_metadata.get("image_nested_containers"),
+    )
     spec = messages.ServerSpec(
         id=instance.uuid,
         hostname=instance.hostname,
@@ -44,6 +39,7 @@ def server_spec(
         ramdisk=images.get("ramdisk"),
         command_line=image_meta.properties.get("os_command_line") or "",
         ports=ports,
+        nesting=any(map(strutils.bool_from_string, opt_ins)),
     )
     try:
         # Fail here with a reason, since an agent drops the link on a message beyond the limits.
@@ -53,7 +49,7 @@ def server_spec(
 
 
 def config_drive(
-    instance: Any, vifs: Any, injected_files: Any, admin_password: str | None
+    instance: Any, vifs: Any, injected_files: Any, admin_password: str | None, is_trusted: bool
 ) -> dict[str, bytes]:
     contents = metadata.InstanceMetadata(
         instance,
@@ -62,7 +58,10 @@ def config_drive(
         network_info=vifs,
     )
     # The operator's vendordata often holds secrets, and the host's owner can read the drive.
-    contents.vendordata_providers = dict.fromkeys(contents.vendordata_providers, _NoVendorData())
+    if not is_trusted:
+        contents.vendordata_providers = dict.fromkeys(
+            contents.vendordata_providers, _NoVendorData()
+        )
     return {
         path: data.encode() if isinstance(data, str) else data
         for path, data in contents.metadata_for_config_drive()

@@ -16,6 +16,10 @@ class Delegation:
     # The servers that the host stands on.
     parents: tuple[str, ...]
 
+    @property
+    def is_trusted(self) -> bool:
+        return self.zone.trusted and self.host.is_approved
+
     @classmethod
     def read(cls, connection: sa.Connection, host_id: str) -> Self | None:
         host = hosts.get(connection, host_id)

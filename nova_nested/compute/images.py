@@ -1,99 +1,119 @@
-"""Sending images from Glance to a host, which so needs no token of its own."""
+"""Sending images to a host, which so needs no token of its own."""
 
 import collections
 import contextlib
 import functools
 import hashlib
-import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent import futures
 from typing import IO, Any
 
-import nova.conf
 from nova import exception, objects
 from nova.image import glance
 from oslo_utils import units
 
+from nova_nested.cloud import parcels
 from nova_nested.compute import channel as channels
 from nova_nested.compute import link as links
+from nova_nested.compute import spool
+from nova_nested.compute.shared import Shared
 from nova_nested.protocol import messages, wire
 from nova_nested.sandbox import exports
 from nova_nested.sandbox import images as inspection
-
-CONF = nova.conf.CONF
 
 _CHUNKS_IN_FLIGHT = 4
 _DISK_FORMATS: dict[str, Any] = {"raw": "raw", "ami": "raw", "qcow2": "qcow2"}
 
 
 class ImageSender:
-    def __init__(self, link: links.Link, options: Any, host_project: str) -> None:
+    def __init__(self, shared: Shared, link: links.Link, host_project: str) -> None:
+        self._shared = shared
         self._link = link
-        self._options = options
-        self._turn = _turns(host_project, options.transfers_per_project)
+        self._options = shared.conf.compute
+        self._host_project = host_project
         self._glance = glance.API()
         self._guard = threading.Lock()
         self._locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
-    def provide(
-        self, context: Any, instance: Any, image_meta: Any, runtime: str
+    def root(self, context: Any, instance: Any, meta: Any, runtime: str) -> messages.Image:
+        """Make sure that the host has the image of a server's disk."""
+        is_shelved = instance.system_metadata.get("shelved_image_id") == meta.id
+        limit_gb = spool.largest_copy_gb(instance) if is_shelved else instance.flavor.root_gb
+        if limit_gb and meta.size > limit_gb * units.Gi:
+            raise exception.FlavorDiskSmallerThanImage(
+                flavor_size=limit_gb * units.Gi, image_size=meta.size
+            )
+        image = _named(f"{meta.id} {meta.checksum}", _format(meta, runtime), keep=not is_shelved)
+        fetch = functools.partial(self._download, context, instance, meta.id)
+        return self._send(image, meta.id, runtime, limit_gb, fetch)
+
+    def moved_root(self, instance: Any, parcel_id: str, runtime: str) -> messages.Image:
+        image = _named(parcel_id, spool.FORMATS[runtime], keep=False)
+        fetch = functools.partial(parcels.fetch, self._shared.cloud, parcel_id)
+        return self._send(image, parcel_id, runtime, spool.largest_copy_gb(instance), fetch)
+
+    def boot_files(
+        self, context: Any, instance: Any, rescue_image_id: str | None = None
     ) -> dict[str, messages.Image]:
-        """Make sure that the host has all the server's images. Return them by their use."""
-        wanted = {"image": (image_meta, _format(image_meta, runtime))}
-        if runtime == "vm":
-            for use, image_id in (("kernel", instance.kernel_id), ("ramdisk", instance.ramdisk_id)):
-                if image_id:
-                    part = objects.ImageMeta.from_image_ref(context, self._glance, image_id)
-                    wanted[use] = (part, use)
+        """A VM's kernel and ramdisk, by those names, where it has them."""
+        ids = {"kernel": instance.kernel_id, "ramdisk": instance.ramdisk_id}
+        if rescue_image_id:
+            properties = self._glance.get(context, rescue_image_id)["properties"]
+            ids = {use: properties.get(f"{use}_id") for use in ids}
         provided = {}
-        for use, (meta, image_format) in wanted.items():
-            if instance.flavor.root_gb and meta.size > instance.flavor.root_gb * units.Gi:
-                raise exception.FlavorDiskSmallerThanImage(
-                    flavor_size=instance.flavor.root_gb * units.Gi, image_size=meta.size
-                )
-            identity = f"{meta.id} {meta.checksum} {image_format}"
-            image = messages.Image(hashlib.sha256(identity.encode()).hexdigest(), image_format)
-            with self._lock_for(image):
-                self._send_if_wanted(context, instance, meta.id, image, runtime)
-            provided[use] = image
+        for use, image_id in ids.items():
+            if image_id and image_id != "nokernel":
+                meta = objects.ImageMeta.from_image_ref(context, self._glance, image_id)
+                if meta.size > units.Gi:
+                    raise exception.ImageUnacceptable(
+                        image_id=image_id, reason=f"a {use} may have 1 GiB. Use a smaller one."
+                    )
+                fetch = functools.partial(self._download, context, instance, image_id)
+                image = _named(f"{image_id} {meta.checksum}", use)
+                provided[use] = self._send(image, image_id, "vm", 1, fetch)
         return provided
 
-    def _lock_for(self, image: messages.Image) -> Any:
-        """Concurrent creates fetch an image once."""
+    def _send(
+        self,
+        image: messages.Image,
+        image_id: str,
+        runtime: str,
+        limit_gb: int,
+        fetch: Callable[[IO[bytes]], None],
+    ) -> messages.Image:
         with self._guard:
-            return self._locks.setdefault(image.key, threading.Lock())
+            # Concurrent creates fetch an image once.
+            lock = self._locks.setdefault(image.key, threading.Lock())
+        with lock:
+            answer: messages.Message = self._link.ask(
+                messages.BeginImage(image), messages.ImageWanted, messages.Done
+            )
+            if isinstance(answer, messages.Done):
+                return image
+            try:
+                # Whole and at Glance's pace, so that a slow host ties up nothing of Glance's.
+                with spool.file(self._host_project, self._options) as file:
+                    fetch(file)
+                    inspection.check(file, image.format)
+                    file.seek(0)
+                    digest = self._stream(image, file)
+                commit = messages.CommitImage(image, digest, runtime, limit_gb)
+                self._link.tell(commit, self._options.build_timeout)
+            except Exception as error:
+                if self._link.channel:
+                    with contextlib.suppress(links.HostUnreachable, links.HostFailed):
+                        self._link.tell(messages.AbortImage(image))
+                if isinstance(error, inspection.Unusable):
+                    raise exception.ImageUnacceptable(
+                        image_id=image_id, reason=f"{error}."
+                    ) from None
+                raise
+        return image
 
-    def _send_if_wanted(
-        self, context: Any, instance: Any, image_id: str, image: messages.Image, runtime: str
-    ) -> None:
-        answer: messages.Message = self._link.ask(
-            messages.BeginImage(image), messages.ImageWanted, messages.Done
-        )
-        if isinstance(answer, messages.Done):
-            return
-        try:
-            with self._turn, self._fetched(context, instance, image_id, image) as file:
-                digest = self._stream(image, file)
-            commit = messages.CommitImage(image, digest, runtime, instance.flavor.root_gb)
-            self._link.tell(commit, self._options.build_timeout)
-        except Exception as error:
-            if self._link.channel:
-                with contextlib.suppress(links.HostUnreachable, links.HostFailed):
-                    self._link.tell(messages.AbortImage(image))
-            if isinstance(error, inspection.Unusable):
-                raise exception.ImageUnacceptable(image_id=image_id, reason=f"{error}.") from None
-            raise
-
-    @contextlib.contextmanager
-    def _fetched(
-        self, context: Any, instance: Any, image_id: str, image: messages.Image
-    ) -> Iterator[IO[bytes]]:
-        """Whole and at Glance's pace, so that a slow host ties up nothing of Glance's.
-
-        The token is the user's own, so Glance decides what they may download.
-        """
+    def _download(self, context: Any, instance: Any, image_id: str, file: IO[bytes]) -> None:
+        """The token is the user's own, so Glance decides what they may download."""
         if reason := exports.refusal(
             self._glance.get(context, image_id),
             self._options.barred_image_properties,
@@ -101,11 +121,7 @@ class ImageSender:
             context.project_id,
         ):
             raise inspection.Unusable(reason)
-        with tempfile.TemporaryFile(dir=CONF.tempdir) as file:
-            self._glance.download(context, image_id, file, trusted_certs=instance.trusted_certs)
-            inspection.check(file, image.format)
-            file.seek(0)
-            yield file
+        self._glance.download(context, image_id, file, trusted_certs=instance.trusted_certs)
 
     def _stream(self, image: messages.Image, file: IO[bytes]) -> str:
         digest, offset = hashlib.sha256(), 0
@@ -124,15 +140,14 @@ class ImageSender:
         return digest.hexdigest()
 
 
-@functools.cache
-def _turns(project_id: str, at_once: int) -> threading.Semaphore:
-    """Bounds the disk that one project's hosts can tie up by taking their time."""
-    return threading.Semaphore(at_once)
+def _named(identity: str, image_format: Any, keep: bool = True) -> messages.Image:
+    key = hashlib.sha256(f"{identity} {image_format}".encode()).hexdigest()
+    return messages.Image(key, image_format, keep)
 
 
 def _format(image_meta: Any, runtime: str) -> Any:
     if runtime == "container":
-        return "tar"
+        return "rootfs"
     if image_meta.disk_format not in _DISK_FORMATS:
         raise exception.ImageUnacceptable(
             image_id=image_meta.id,

@@ -6,15 +6,20 @@ Nova expects one compute service a process. These classes let many share one.
 import contextlib
 import functools
 import inspect
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import futurist
-from nova import exception, thread_pool_factory, utils
-from nova.compute import manager, resource_tracker, share_management
+from nova import exception, objects, thread_pool_factory, utils
+from nova.compute import manager, resource_tracker, share_management, task_states
+from nova.compute import utils as compute_utils
 from oslo_concurrency import lockutils
 from oslo_context import context as oslo_context
+from oslo_log import log
+
+LOG = log.getLogger(__name__)
 
 # Nova loads drivers only from nova.virt, so it is given the abstract one until ours replaces it.
 PLACEHOLDER_DRIVER = "driver.ComputeDriver"
@@ -68,9 +73,12 @@ class SharedProcessManager(manager.ComputeManager):
         self.additional_endpoints.clear()
 
     def _admit(
-        self, instance: Any, request_spec: Any, image: Any
+        self, instance: Any, request_spec: Any, image: Any, source: str | None = None
     ) -> contextlib.AbstractContextManager[None]:
-        """Raise Refused, or return what to hold while the server arrives."""
+        """Raise Refused, or return what to hold while the server arrives.
+
+        `source` is the host that it is on, for a server that has one.
+        """
         raise NotImplementedError
 
     def cleanup_host(self) -> None:
@@ -155,7 +163,7 @@ class SharedProcessManager(manager.ComputeManager):
         ticket: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
         if not call["recreate"]:
             try:
-                ticket = self._admit(instance, call["request_spec"], None)
+                ticket = self._admit(instance, call["request_spec"], None, self.host)
             except Refused as refusal:
                 self._fail_action(context, instance, str(refusal))
         with ticket:
@@ -163,17 +171,59 @@ class SharedProcessManager(manager.ComputeManager):
 
     def _do_rebuild_instance_with_claim(self, *args: Any, **kwargs: Any) -> Any:
         inherited = super()._do_rebuild_instance_with_claim
-        if inspect.signature(inherited).bind(*args, **kwargs).arguments["evacuate"]:
+        call = inspect.signature(inherited).bind(*args, **kwargs).arguments
+        instance = call["instance"]
+        if not call["evacuate"]:
+            return inherited(*args, **kwargs)
+        try:
+            ticket = self._admit(instance, call["request_spec"], None, instance.host)
+        except Refused as refusal:
             # Nova takes this error as a cue to leave the server as it was.
-            raise exception.ComputeResourcesUnavailable(
-                reason="Servers cannot be evacuated to delegated hosts"
-            )
+            raise exception.ComputeResourcesUnavailable(reason=str(refusal)) from None
+        with ticket:
+            return inherited(*args, **kwargs)
+
+    def _prep_resize(self, *args: Any, **kwargs: Any) -> Any:
+        inherited = super()._prep_resize
+        call = inspect.signature(inherited).bind(*args, **kwargs).arguments
+        instance = call["instance"]
+        try:
+            self._admit(instance, call["request_spec"], None, instance.host)
+        except Refused as refusal:
+            raise exception.InstanceFaultRollback(_unacceptable(instance, str(refusal))) from None
         return inherited(*args, **kwargs)
 
-    def _prep_resize(self, context: Any, image: Any, instance: Any, *args: Any) -> None:
-        raise exception.InstanceFaultRollback(
-            _unacceptable(instance, "Servers cannot be moved to delegated hosts.")
-        )
+    def _finish_resize(
+        self,
+        context: Any,
+        instance: Any,
+        migration: Any,
+        disk_info: Any,
+        image_meta: Any,
+        bdms: Any,
+        request_spec: Any,
+    ) -> Any:
+        """Nova would strand a server that fails to arrive. Mark it for going back instead."""
+        try:
+            with self._admit(instance, request_spec, None, migration.source_compute):
+                return super()._finish_resize(
+                    context, instance, migration, disk_info, image_meta, bdms, request_spec
+                )
+        except (exception.InstanceNotFound, exception.UnexpectedDeletingTaskStateError):
+            raise
+        except Exception as error:
+            LOG.exception("The server did not arrive, and is going back", instance=instance)
+            compute_utils.add_instance_fault_from_exc(context, instance, error, sys.exc_info())
+        migration.status = "reverting"
+        migration.save()
+        instance.task_state = task_states.RESIZE_REVERTING
+        instance.save()
+        return instance.get_network_info()
+
+    def finish_resize(self, context: Any, instance: Any, **call: Any) -> None:
+        super().finish_resize(context, instance=instance, **call)
+        if instance.task_state == task_states.RESIZE_REVERTING:
+            self.revert_resize(context, instance, call["migration"], call["request_spec"])
 
     @manager.wrap_exception()
     @manager.reverts_task_state
@@ -193,6 +243,11 @@ def sync_power_state(compute: SharedProcessManager, context: Any, instance: Any)
 
 def reap_deleted_servers(compute: SharedProcessManager, context: Any) -> None:
     compute._cleanup_running_deleted_instances(context)
+
+
+def destroy_evacuated_servers(compute: SharedProcessManager, context: Any) -> None:
+    nodes = objects.ComputeNodeList.get_all_by_host(context, compute.host)
+    compute._destroy_evacuated_instances(context, {node.uuid: node for node in nodes})
 
 
 def _unacceptable(instance: Any, reason: str) -> Exception:

@@ -39,9 +39,9 @@ def update_provider(tree: Any, delegation: Delegation) -> None:
     if names.HOST_TRAIT not in present:
         # Nova writes inventory before traits. Offering both at once would leave a moment in
         # which Placement takes the host for one of the cloud's own.
-        tree.add_traits(host.id, names.HOST_TRAIT, names.CLOSED_TRAIT)
+        tree.add_traits(host.id, names.HOST_TRAIT, *names.CONTROLLERS_TRAITS)
         return
-    not_ours = present - (names.TRAITS - {names.CLOSED_TRAIT})
+    not_ours = present - (names.TRAITS - names.CONTROLLERS_TRAITS)
     believed = claims.traits(host.facts) if host.facts else {names.HOST_TRAIT}
     tree.update_traits(host.id, not_ours | believed)
     tree.update_inventory(

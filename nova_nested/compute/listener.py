@@ -18,10 +18,13 @@ from nova_nested.compute import channel as channels
 from nova_nested.compute import verdicts
 from nova_nested.compute import worker as workers
 from nova_nested.conf import ConfigError
+from nova_nested.db import records
 from nova_nested.protocol import wire
 from nova_nested.sandbox import text
 
 LOG = log.getLogger(__name__)
+
+_PRESENCE_SECONDS = 10
 
 
 class Listener:
@@ -43,9 +46,10 @@ class Listener:
 
     async def serve(self, worker: workers.Worker) -> None:
         async def handle(connection: server.ServerConnection) -> None:
-            is_join = connection.request and connection.request.path == wire.JOIN_PATH
+            path = connection.request.path if connection.request else ""
+            serve = {wire.JOIN_PATH: _join, wire.PRESENCE_PATH: _presence}.get(path, _link)
             with contextlib.suppress(ConnectionClosed):
-                await (_join if is_join else _link)(worker, connection)
+                await serve(worker, connection)
 
         chatter = logging.getLogger(f"{__name__}.connections")
         chatter.setLevel(logging.WARNING)
@@ -62,6 +66,18 @@ class Listener:
         ) as listening:
             LOG.info("The compute worker is listening")
             await listening.serve_forever()
+
+
+async def _presence(worker: workers.Worker, connection: server.ServerConnection) -> None:
+    worker.gateways[connection] = records.now()
+    try:
+        # A frozen gateway keeps its socket open.
+        with contextlib.suppress(TimeoutError):
+            while True:
+                await asyncio.wait_for(await connection.ping(), _PRESENCE_SECONDS)
+                await asyncio.sleep(1)
+    finally:
+        del worker.gateways[connection]
 
 
 async def _join(worker: workers.Worker, connection: server.ServerConnection) -> None:

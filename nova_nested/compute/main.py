@@ -58,9 +58,11 @@ def main() -> None:
     options.parse(conf, sys.argv[1:])
     _become_nova_compute(conf)
 
+    import nova.conf
+
     from nova_nested import notify, pki, wake
     from nova_nested.cloud import rest
-    from nova_nested.compute import listener, port_watch, worker
+    from nova_nested.compute import listener, port_watch, serial, worker
     from nova_nested.compute.shared import Shared
     from nova_nested.db import engine, migrate
     from nova_nested.wiring.base import Wirings
@@ -71,12 +73,15 @@ def main() -> None:
         cloud = rest.Cloud(conf)
         trust = pki.Trust.load(conf.pki.authority_file, conf.pki.authority_key_file)
         entrance = listener.Listener(Path(conf.compute.socket), conf.compute.socket_group)
+        wanted = nova.conf.CONF.serial_console
+        address = (wanted.proxyclient_address, conf.compute.console_port)
+        consoles = serial.SerialListener(*address) if wanted.enabled else None
     except options.ConfigError as error:
         sys.exit(str(error))
 
     notifier = notify.Notifier(conf, "nova-nested-compute")
     shared = Shared(
-        conf, database, cloud, Wirings(cloud, database), trust, wake.Waker(conf), notifier
+        conf, database, cloud, Wirings(cloud, database), trust, wake.Waker(conf), notifier, consoles
     )
     this = worker.Worker(shared, f"{socket.gethostname()}:{conf.compute.socket}")
     this.start()

@@ -9,11 +9,14 @@ from nova import objects
 from nova.compute import power_state, vm_states
 from oslo_log import log
 
-from nova_nested import workloads
+from nova_nested import names, workloads
 from nova_nested.cloud import rest
 from nova_nested.compute import driver as drivers
-from nova_nested.compute import internals, ports
+from nova_nested.compute import internals, ports, shares
 from nova_nested.compute import link as links
+from nova_nested.compute.delegation import Delegation
+from nova_nested.db import hosts, members, records
+from nova_nested.protocol import messages
 from nova_nested.sandbox import admission
 
 LOG = log.getLogger(__name__)
@@ -27,21 +30,36 @@ class NestedManager(internals.SharedProcessManager):
     driver: drivers.NestedDriver
 
     def _admit(
-        self, instance: Any, request_spec: Any, image: Any
+        self, instance: Any, request_spec: Any, image: Any, source: str | None = None
     ) -> contextlib.AbstractContextManager[None]:
         image_meta = objects.ImageMeta.from_dict(image) if image else instance.image_meta
         named = request_spec is not None and "availability_zone" in request_spec
+        with self.driver.shared.database.transaction() as connection:
+            delegation = Delegation.read(connection, self.driver.delegation().host.id)
+            source_id = names.host_id_of(source)
+            left = hosts.get(connection, source_id) if source_id else None
+            zone_id = self.driver.delegation().zone.id
+            member = members.get(connection, zone_id, instance.project_id)
+        if delegation is None:
+            raise internals.Refused("The chosen host is no longer delegated.")
         applicant = admission.Applicant(
             server_id=instance.uuid,
             project_id=instance.project_id,
             requested_zone=request_spec.availability_zone if named else None,
             workload=workloads.Workload.of_image(image_meta),
+            is_member=bool(member and member.status is records.MemberStatus.ACCEPTED),
+            source_zone_id=left.zone_id if left else source and "",
+            is_staying=source == self.host,
         )
-        delegation = self.driver.delegation()
         reason = admission.refusal(applicant, delegation.zone, delegation.host, delegation.parents)
         if reason:
             raise internals.Refused(reason)
-        return self.driver.admitting(instance)
+        # On a resize only the request has the new flavor.
+        flavor = request_spec.flavor if source and request_spec else instance.flavor
+        database = self.driver.shared.database
+        if member and (reason := shares.claim(database, member, instance.uuid, flavor)):
+            raise internals.Refused(reason)
+        return self.driver.guests.admitting(instance)
 
 
 class HostUpkeep:
@@ -56,9 +74,23 @@ class HostUpkeep:
         )
 
     def remove_deleted_servers(self) -> None:
-        self._manager.driver.settle_destroys()
-        internals.reap_deleted_servers(self._manager, nova_context.get_admin_context())
+        context = nova_context.get_admin_context()
+        self._manager.driver.guests.destroy_owed()
+        internals.destroy_evacuated_servers(self._manager, context)
+        internals.reap_deleted_servers(self._manager, context)
+        self._drop_copies_left_by_moves(context)
         self._manager.driver.ports.doubt(self._manager.driver.list_instance_uuids())
+
+    def _drop_copies_left_by_moves(self, context: Any) -> None:
+        driver = self._manager.driver
+        if not driver.link.report or not driver.link.report.aside:
+            return
+        moves = objects.MigrationList.get_by_filters(
+            context, {"source_compute": self._manager.host}
+        )
+        wanted = {each.instance_uuid for each in moves if each.status != "confirmed"}
+        for server_id in set(driver.link.report.aside) - wanted:
+            driver.link.tell(messages.DropAside(server_id))
 
     def sync_ports(self) -> bool:
         """False if some need looking at again."""

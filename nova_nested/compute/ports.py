@@ -51,13 +51,13 @@ class HostPorts:
             if plug.port_id not in wanted:
                 self._shared.wirings.unplug(plug)
         for vif in vifs or ():
-            self.add(instance, vif)
+            self._add(instance, vif)
         self._told[instance.uuid] = told = tuple(
             s.told for s in self._carry(instance.uuid, running)
         )
         return told
 
-    def add(self, instance: Any, vif: Any) -> None:
+    def _add(self, instance: Any, vif: Any) -> None:
         with self._shared.database.transaction() as connection:
             former = plugs.get(connection, vif["id"])
         if former and (former.host_id, former.server_id) != (self._host_id, instance.uuid):
@@ -92,6 +92,21 @@ class HostPorts:
                 uplink = former.port.uplink if former.vlan else planned.port.uplink
                 plugs.update(connection, former, port=replace(planned.port, uplink=uplink))
 
+    def attach(self, instance: Any, vif: Any) -> None:
+        with self.lock(instance.uuid):
+            self._add(instance, vif)
+            try:
+                self._sync(instance.uuid)
+            except Exception:
+                self.disconnect(instance.uuid, vif["id"])
+                self.stale.add(instance.uuid)
+                raise
+
+    def detach(self, server_id: str, port_id: str) -> None:
+        with self.lock(server_id):
+            self._sync(server_id, without=port_id)
+            self.disconnect(server_id, port_id)
+
     def settle(self, server_id: str) -> None:
         """Make Neutron show whether the server runs."""
         running = self._is_running(server_id)
@@ -104,7 +119,7 @@ class HostPorts:
                     wiring.carry(plug, ports[plug.port_id], running)
                 wiring.show_status(plug, ports[plug.port_id], running)
 
-    def sync(self, server_id: str, without: str | None = None) -> None:
+    def _sync(self, server_id: str, without: str | None = None) -> None:
         """Bring the host and Neutron up to date with one another."""
         running = self._is_running(server_id)
         seen = [each for each in self._carry(server_id, running) if each.port.id != without]
@@ -124,7 +139,7 @@ class HostPorts:
             try:
                 self.stale.discard(server_id)
                 if server_id in present:
-                    self.sync(server_id)
+                    self._sync(server_id)
             except Exception:
                 self.stale.add(server_id)
                 raise
@@ -166,7 +181,7 @@ class HostPorts:
 
     def _is_running(self, server_id: str) -> bool:
         reported = self._link.report.servers if self._link.report else {}
-        return reported.get(server_id, messages.Power.STOPPED) is not messages.Power.STOPPED
+        return reported.get(server_id) in (messages.Power.RUNNING, messages.Power.PAUSED)
 
 
 def _free_slot(ports: Sequence[messages.Port]) -> int:

@@ -1,5 +1,6 @@
 """The hosts that this process serves, and its leases on them."""
 
+import datetime
 import threading
 import time
 import uuid
@@ -31,6 +32,8 @@ class Worker:
         self._revisions: dict[leases.Lease, int] = {}
         self._renewed_at = 0.0
         self._is_stopping = False
+        # When each gateway that is up came.
+        self.gateways: dict[object, datetime.datetime] = {}
 
     def start(self) -> None:
         with self._shared.database.transaction() as connection:
@@ -139,5 +142,6 @@ class Worker:
     def _renew(self) -> None:
         started = time.monotonic()
         with self._shared.database.transaction() as connection:
-            leases.keep_alive(connection, self.id, self._lifetime)
+            since = min(list(self.gateways.values()), default=None)
+            leases.keep_alive(connection, self.id, self._lifetime, since)
         self._renewed_at = started

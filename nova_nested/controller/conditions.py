@@ -38,6 +38,8 @@ def unfitness(host: Host, wanted: Wanted, observed: Observed) -> Reason | None:
     """Why the host must be closed to new servers, if it must."""
     if host.phase is not Phase.DELEGATED:
         return Reason.StillInUse if observed.consumers.get(host.id) else Reason.Reclaiming
+    if host.disabled:
+        return Reason.DisabledByOwner
     if host.problem and wanted.is_served(host):
         return Reason.ServiceFailed
     for reason in _prerequisites(host, wanted).values():
@@ -47,7 +49,10 @@ def unfitness(host: Host, wanted: Wanted, observed: Observed) -> Reason | None:
         return Reason.NoRuntime
     if not all(offer.capacity for offer in claims.offers(host).values()):
         return Reason.NoCapacity
-    return None if host.networking else Reason.Registering
+    if wanted.zones[host.zone_id].trusted and not host.is_approved:
+        return Reason.AwaitingApproval
+    is_known = host.networking and (host.parent or not host.pool_id)
+    return None if is_known else Reason.Registering
 
 
 def of_host(host: Host, wanted: Wanted, observed: Observed, failure: str | None) -> Verdict:
@@ -55,10 +60,15 @@ def of_host(host: Host, wanted: Wanted, observed: Observed, failure: str | None)
     if failure and reason in (Reason.Registering, Reason.Reclaiming):
         reason = Reason.CloudRefused
     reasons = {**_prerequisites(host, wanted), _SCHEDULABLE: reason}
+    if emptying := host.emptying:
+        unfinished = Reason.Stuck if emptying.is_stuck else Reason.Emptying
+        reasons["Emptied"] = Reason.Emptied if emptying.is_done else unfinished
     if host.phase is not Phase.DELEGATED:
         status = Status.RECLAIMING
     elif reason.holds:
         status = Status.READY
+    elif host.disabled:
+        status = Status.DRAINING if emptying and not emptying.is_done else Status.DISABLED
     elif reason in _HOST_ERRORS:
         status = Status.ERROR
     elif host.status is Status.PENDING and reason in _HOST_ON_ITS_WAY:
@@ -67,16 +77,19 @@ def of_host(host: Host, wanted: Wanted, observed: Observed, failure: str | None)
         status = Status.UNAVAILABLE
     messages = {
         Reason.CloudRefused: failure,
+        **dict.fromkeys((Reason.Emptying, Reason.Stuck), emptying.progress if emptying else None),
         Reason.Quarantined: f"{Reason.Quarantined.message} {host.quarantine}",
     }
-    return status, _conditions(reasons, host.conditions, wanted.now, messages)
+    return status, from_reasons(reasons, host.conditions, wanted.now, messages)
 
 
 def of_zone(
     zone: Zone, host_statuses: list[Status], wanted: Wanted, observed: Observed, failure: str | None
 ) -> Verdict:
     aggregate = observed.aggregate_of(zone)
-    if observed.name_is_taken(zone):
+    if zone.orphaned:
+        registered = Reason.Orphaned
+    elif observed.name_is_taken(zone):
         registered = Reason.NameTaken
     elif failure:
         registered = Reason.CloudRefused
@@ -95,12 +108,15 @@ def of_zone(
     elif not registered.holds:
         status = Status.PENDING if registered is Reason.Registering else Status.ERROR
     reasons = {"Registered": registered, "HasReadyHost": hosts}
-    return status, _conditions(reasons, zone.conditions, wanted.now, {Reason.CloudRefused: failure})
+    return status, from_reasons(
+        reasons, zone.conditions, wanted.now, {Reason.CloudRefused: failure}
+    )
 
 
-def unschedulable_since(host: Host) -> datetime.datetime | None:
-    found = (each for each in host.conditions if each.type == _SCHEDULABLE and not each.status)
-    return next((each.since for each in found), None)
+def failing_since(host: Host, kind: str = _SCHEDULABLE) -> datetime.datetime | None:
+    return next(
+        (each.since for each in host.conditions if each.type == kind and not each.status), None
+    )
 
 
 def _prerequisites(host: Host, wanted: Wanted) -> dict[str, Reason]:
@@ -132,6 +148,7 @@ def _standing_in_nova(host: Host, wanted: Wanted, observed: Observed) -> Reason:
         or names.service_name(host.id) not in aggregate.hosts
         or host.id not in observed.aggregated
         or host.id in observed.closed
+        or (host.id in observed.trusted) != zone.trusted
     ):
         return Reason.Registering
     if service.status == "disabled":
@@ -139,7 +156,7 @@ def _standing_in_nova(host: Host, wanted: Wanted, observed: Observed) -> Reason:
     return Reason.Schedulable if service.state == "up" else Reason.ServiceDown
 
 
-def _conditions(
+def from_reasons(
     reasons: Mapping[str, Reason],
     before: tuple[Condition, ...],
     now: datetime.datetime,

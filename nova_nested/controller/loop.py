@@ -8,8 +8,19 @@ from oslo_config import cfg
 from oslo_log import log
 
 from nova_nested import notify
-from nova_nested.cloud import rest
-from nova_nested.controller import conditions, observe, parents, plan, state, steps, sweep, uplinks
+from nova_nested.cloud import keystone, parcels, rest
+from nova_nested.controller import (
+    conditions,
+    emptying,
+    observe,
+    parents,
+    plan,
+    pool_keeper,
+    state,
+    steps,
+    sweep,
+    uplinks,
+)
 from nova_nested.controller.reasons import Reason
 from nova_nested.db import engine, hosts, records, zones
 
@@ -33,6 +44,8 @@ class Controller:
         self._parents = parents.ParentWatcher(database, cloud)
         self._uplinks = uplinks.UplinkWatcher(database, cloud, conf.network)
         self._sweeper = sweep.PortSweeper(database, cloud)
+        self._emptier = emptying.Emptier(database, cloud)
+        self._pools = pool_keeper.PoolKeeper(conf, database, cloud, notifier)
         self._resync_interval: int = conf.controller.resync_interval
         self._swept_at = float("-inf")
 
@@ -42,6 +55,8 @@ class Controller:
         if time.monotonic() - self._swept_at >= self._resync_interval:
             self._swept_at = time.monotonic()
             self._attempt("sweep the ports", self._sweeper.refresh)
+            self._attempt("sweep the moved disks", lambda: parcels.sweep(self._cloud))
+            self._attempt("look up the projects", self._mark_orphans)
         self._attempt("look up the uplinks", self._uplinks.refresh)
         failures: dict[str, str] = {}
         for _ in range(_MOST_ROUNDS):
@@ -52,10 +67,27 @@ class Controller:
             if not sum(self._run(step, wanted, failures) for step in planned):
                 break
         self._publish(wanted, observed, failures)
-        return any(
-            host.phase is records.Phase.RECLAIMING and not observed.consumers.get(host.id)
-            for host in wanted.hosts.values()
+        is_emptying, are_pools_changing = (
+            self._emptier.advance(wanted, observed),
+            self._pools.advance(),
         )
+        return (
+            is_emptying
+            or are_pools_changing
+            or any(
+                host.phase is records.Phase.RECLAIMING and not observed.consumers.get(host.id)
+                for host in wanted.hosts.values()
+            )
+        )
+
+    def _mark_orphans(self) -> None:
+        with self._database.transaction() as connection:
+            owned = zones.find(connection, orphaned=False)
+        deleted = keystone.deleted_among(self._cloud, {zone.project_id for zone in owned})
+        with self._database.transaction() as connection:
+            for zone in owned:
+                if zone.project_id in deleted:
+                    zones.update(connection, zone.id, orphaned=True)
 
     def _attempt(self, purpose: str, work: Callable[[], object]) -> None:
         """One service that is down must not stop the work on the others."""

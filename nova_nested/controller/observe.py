@@ -3,17 +3,21 @@
 from nova_nested import names
 from nova_nested.cloud import placement, rest
 from nova_nested.controller import state
-from nova_nested.db import engine, hosts, leases, records, tokens, zones
+from nova_nested.db import engine, hosts, leases, members, records, tokens, zones
 
 
 def wanted(database: engine.Database) -> state.Wanted:
     with database.transaction() as connection:
+        accepted: dict[str, set[str]] = {}
+        for member in members.find(connection, status=records.MemberStatus.ACCEPTED):
+            accepted.setdefault(member.zone_id, set()).add(member.project_id)
         return state.Wanted(
             zones={zone.id: zone for zone in zones.find(connection)},
             hosts={host.id: host for host in hosts.find(connection)},
             live_workers=leases.live_workers(connection),
             token_expiries=tokens.unused_expiries(connection),
             now=records.now(),
+            members={zone_id: frozenset(each) for zone_id, each in accepted.items()},
         )
 
 
@@ -29,6 +33,7 @@ def observed(cloud: rest.Cloud, records_now: state.Wanted) -> state.Observed:
         services={service.host: service for service in services},
         providers=providers,
         closed=placement.providers(cloud, required=names.CLOSED_TRAIT),
+        trusted=placement.providers(cloud, required=f"{names.HOST_TRAIT},!{names.UNTRUSTED_TRAIT}"),
         aggregated=placement.members(
             cloud, [each.uuid for each in aggregates if state.is_ours(each)]
         ),

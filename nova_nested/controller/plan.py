@@ -32,7 +32,10 @@ def zone_marks(zone: Zone, wanted: Wanted) -> marks.ZoneMarks:
     return marks.ZoneMarks(
         zone_id=zone.id,
         availability_zone=zone.availability_zone,
-        owner=zone.project_id,
+        owner="" if zone.orphaned else zone.project_id,
+        public=zone.public,
+        trusted=zone.trusted,
+        members=wanted.members.get(zone.id, frozenset()),
         packing=zone.packing,
         prepaid=zone.prepaid,
         runs=frozenset(each for host in hosts if host.facts for each in host.facts.runs),
@@ -77,6 +80,9 @@ def _for_host(
     fit = conditions.unfitness(host, wanted, observed) is None
     if is_open and not fit:
         yield steps.Close(host.id)
+    trusted = wanted.zones[host.zone_id].trusted and host.is_approved
+    if has_provider and trusted != (host.id in observed.trusted) and (aggregate or not trusted):
+        yield steps.SetTrust(host.id, trusted)
     if service and not service.id:
         return
     if host.phase is Phase.RETIRED:
@@ -85,6 +91,8 @@ def _for_host(
         return
     if host.parent_is_gone and service and not service.forced_down:
         yield steps.DeclareLost(host.id, service.id)
+    if host.fenced and service and wanted.is_connected(host):
+        yield steps.LiftFence(host.id, service.id)
     if host.phase is Phase.RECLAIMING:
         if not has_provider or (not is_open and _is_surely_empty(host, wanted, observed)):
             yield steps.Retire(host.id)
@@ -98,6 +106,6 @@ def _for_host(
 
 
 def _is_surely_empty(host: Host, wanted: Wanted, observed: Observed) -> bool:
-    closed_since = conditions.unschedulable_since(host)
+    closed_since = conditions.failing_since(host)
     settled = closed_since is not None and wanted.now - closed_since >= SETTLING_TIME
     return settled and not observed.consumers.get(host.id)

@@ -17,6 +17,8 @@ class Reason(enum.Enum):
     )
     CloudRefused = False, "Nova or Placement refused a change. The controller's log says why."
 
+    Orphaned = False, "The zone's project was deleted. An administrator can empty and delete it."
+
     # A zone's HasReadyHost.
     HostReady = True, "A host is ready."
     NoHosts = False, "Delegate a host with 'openstack nested host delegate'."
@@ -45,6 +47,11 @@ class Reason(enum.Enum):
     Connected = True, "The agent is connected."
     Disconnected = False, "The agent is not connected. Run 'nova-nested-agent status' on the host."
 
+    # A host's Emptied, once it has been asked to be. The messages say how far it has got.
+    Emptied = True, "No server is left on the host."
+    Emptying = False, "Servers are leaving the host."
+    Stuck = False, "A server cannot leave the host."
+
     # A host's Schedulable. It also gives Registering, CloudRefused and the reasons above.
     Schedulable = True, "New servers can land here."
     Reclaiming = False, "The host is being taken out of Nova."
@@ -52,5 +59,21 @@ class Reason(enum.Enum):
     ServiceFailed = False, "The host's compute service failed. The worker's log says why."
     NoRuntime = False, "The host can run nothing. Run 'nova-nested-agent check' on it."
     NoCapacity = False, "The reserves leave nothing. Lower them with 'openstack nested host set'."
+    DisabledByOwner = False, "Enable the host with 'openstack nested host set --enable'."
+    AwaitingApproval = False, "The zone is trusted, so an administrator has to approve the host."
     Disabled = False, "An administrator has disabled the host's compute service."
     ServiceDown = False, "Nova takes the host's compute service to be down."
+
+    # A pool's AtSize.
+    AtSize = True, "All its hosts are ready."
+    Changing = False, "Hosts are being booted, replaced or removed."
+    HostsUnready = False, "Some of its hosts are not ready. Their conditions say why."
+
+    # A pool's CanBoot.
+    CanBoot = True, "No boot has failed."
+    BackingOff = False, "A boot failed, and will be tried again."
+
+    # A pool's CanHeal, if its owner asked for healing.
+    CanHeal = True, "A host that stays silent will be replaced."
+    GatewayDown = False, "The cloud's own gateway is down, so silence says nothing about a host."
+    ManySilent = False, "Many of the zone's hosts are silent at once. Check their network."

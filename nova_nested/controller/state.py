@@ -37,6 +37,8 @@ class Wanted:
     live_workers: frozenset[str]
     token_expiries: Mapping[str, datetime.datetime]
     now: datetime.datetime
+    # Those that have accepted, by zone ID.
+    members: Mapping[str, frozenset[str]] = dataclasses.field(default_factory=dict)
 
     def hosts_of(self, zone: records.Zone) -> list[records.Host]:
         return self._by_zone.get(zone.id, [])
@@ -60,10 +62,12 @@ class Observed:
     aggregates: tuple[Aggregate, ...] = ()
     # Compute services, by their name in Nova.
     services: Mapping[str, Service] = dataclasses.field(default_factory=dict)
-    # Host IDs: those with a resource provider, those closed, and those in a zone's aggregate.
+    # Host IDs: those with a resource provider, those closed, those in a zone's aggregate, and
+    # those that take default scheduling.
     providers: frozenset[str] = frozenset()
     closed: frozenset[str] = frozenset()
     aggregated: frozenset[str] = frozenset()
+    trusted: frozenset[str] = frozenset()
     # How many servers hold resources on each host that is being reclaimed.
     consumers: Mapping[str, int] = dataclasses.field(default_factory=dict)
 

@@ -97,7 +97,7 @@ class Open(Enrol):
                     "Nova has not mapped the host to a cell. "
                     "Ask the operator to enable nova-nested's middleware in nova-api."
                 )
-        placement.set_closed(cloud, self.subject, False)
+        placement.set_trait(cloud, self.subject, names.CLOSED_TRAIT, False)
 
     def _is_mapped(self, cloud: rest.Cloud) -> bool:
         """Nova shows a hypervisor only when its host is mapped."""
@@ -110,7 +110,27 @@ class Open(Enrol):
 
 class Close(Step):
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
-        placement.set_closed(cloud, self.subject, True)
+        placement.set_trait(cloud, self.subject, names.CLOSED_TRAIT, True)
+
+
+@dataclasses.dataclass(frozen=True)
+class SetTrust(Step):
+    trusted: bool
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        placement.set_trait(cloud, self.subject, names.UNTRUSTED_TRAIT, not self.trusted)
+
+
+@dataclasses.dataclass(frozen=True)
+class LiftFence(Step):
+    """Nova refuses until the host has removed its copies of the servers that were evacuated."""
+
+    service_id: str
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        cloud.nova.send("PUT", f"/os-services/{self.service_id}", {"forced_down": False})
+        with database.transaction() as connection:
+            hosts.update(connection, self.subject, fenced=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,8 +141,7 @@ class DeclareLost(Step):
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
         for child in servers.on_host(cloud, self.subject):
-            reset = {"os-resetState": {"state": "error"}}
-            cloud.nova.send("POST", f"/servers/{child.id}/action", reset)
+            servers.act(cloud, child.id, "os-resetState", {"state": "error"})
         cloud.nova.send("PUT", f"/os-services/{self.service_id}", {"forced_down": True})
 
 
@@ -146,6 +165,11 @@ class ForgetHost(Step):
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
         # Nova deletes a service even when it fails to delete the provider.
         placement.delete(cloud, self.subject)
+        with database.transaction() as connection:
+            host = hosts.get(connection, self.subject)
+        if host and host.pool_id:
+            for parent in servers.tagged(cloud, host.project_id, names.service_name(host.id)):
+                servers.delete(cloud, parent.id)
         with database.transaction() as connection:
             hosts.remove(connection, self.subject)
 

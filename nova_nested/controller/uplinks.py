@@ -85,7 +85,7 @@ class UplinkWatcher:
             try:
                 neutron.delete(self._cloud, neutron.Trunk, trunk.id)
             except rest.Conflict as error:
-                LOG.warning("Cannot delete trunk %s: %s", trunk.id, neutron.explanation(error))
+                LOG.warning("Cannot delete trunk %s: %s", trunk.id, rest.explanation(error))
         for name, port_ids in wanted.items():
             for port_id in port_ids:
                 if name not in kept and (made := self._make_trunk(name, port_id)):
@@ -99,7 +99,7 @@ class UplinkWatcher:
         try:
             made = self._cloud.neutron.send("POST", "/v2.0/trunks", body)
         except (rest.Conflict, rest.BadRequest, rest.NotFound) as error:
-            LOG.info("Port %s cannot be a trunk: %s", port_id, neutron.explanation(error))
+            LOG.info("Port %s cannot be a trunk: %s", port_id, rest.explanation(error))
             self._untrunkable.add(port_id)
             return None
         return neutron.Trunk(made["trunk"]["id"], name, port_id)

@@ -1,10 +1,12 @@
 """Reading and writing hosts."""
 
+from collections.abc import Mapping
+
 import msgspec
 import sqlalchemy as sa
 
 from nova_nested.db import engine, paging, records
-from nova_nested.db.tables import hosts, join_tokens
+from nova_nested.db.tables import debts, hosts, join_tokens
 
 
 def add(connection: sa.Connection, host: records.Host) -> None:
@@ -44,14 +46,17 @@ def set_status(
     status: records.Status,
     conditions: tuple[records.Condition, ...],
 ) -> None:
-    """Does nothing if the host has changed phase since it was read."""
-    _update(connection, {"id": host.id, "phase": host.phase}, status=status, conditions=conditions)
+    """Does nothing if the host has changed since it was read."""
+    _update(
+        connection, {"id": host.id, "revision": host.revision}, status=status, conditions=conditions
+    )
 
 
 def remove(connection: sa.Connection, host_id: str) -> None:
+    connection.execute(debts.delete().filter_by(host_id=host_id))
     connection.execute(join_tokens.delete().filter_by(host_id=host_id))
     connection.execute(hosts.delete().filter_by(id=host_id))
 
 
-def _update(connection: sa.Connection, equal: dict[str, str], **values: object) -> None:
+def _update(connection: sa.Connection, equal: Mapping[str, object], **values: object) -> None:
     connection.execute(hosts.update().filter_by(**equal).values(updated_at=records.now(), **values))

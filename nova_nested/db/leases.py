@@ -21,11 +21,23 @@ class Lease:
     epoch: int
 
 
-def keep_alive(connection: sa.Connection, worker_id: str, seconds: int) -> None:
+def keep_alive(
+    connection: sa.Connection,
+    worker_id: str,
+    seconds: int,
+    gateway_since: datetime.datetime | None = None,
+) -> None:
     expires_at = records.now() + datetime.timedelta(seconds=seconds)
-    renewal = workers.update().filter_by(id=worker_id).values(expires_at=expires_at)
-    if not connection.execute(renewal).rowcount:
-        connection.execute(workers.insert().values(id=worker_id, expires_at=expires_at))
+    values = {"expires_at": expires_at, "gateway_since": gateway_since}
+    if not connection.execute(workers.update().filter_by(id=worker_id).values(values)).rowcount:
+        connection.execute(workers.insert().values(id=worker_id, **values))
+
+
+def reachable_since(connection: sa.Connection) -> datetime.datetime | None:
+    """Since when every live worker has had its gateway. None if one has none, or none lives."""
+    query = sa.select(workers.c.gateway_since).where(workers.c.expires_at > records.now())
+    moments = list(connection.scalars(query))
+    return max(moments) if moments and None not in moments else None
 
 
 def live_workers(connection: sa.Connection) -> frozenset[str]:

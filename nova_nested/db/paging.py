@@ -18,18 +18,24 @@ class Page:
 
 
 def select(
-    connection: sa.Connection, table: sa.Table, equal: Mapping[str, object], page: Page | None
+    connection: sa.Connection,
+    table: sa.Table,
+    equal: Mapping[str, object],
+    page: Page | None,
+    visible: sa.ColumnElement[bool] | None = None,
 ) -> sa.Select[Any]:
     """The rows that match each value of `equal` that is not None."""
     wanted = {name: value for name, value in equal.items() if value is not None}
     query = sa.select(table).filter_by(**wanted).order_by(table.c.created_at, table.c.id)
+    visible = sa.true() if visible is None else visible
+    query = query.where(visible)
     if page is None:
         return query
     if page.marker is not None:
         # The marker may have stopped matching a filter since its page, but not its project.
         scope = {"project_id": wanted["project_id"]} if "project_id" in wanted else {}
         created_at = connection.scalar(
-            sa.select(table.c.created_at).filter_by(id=page.marker, **scope)
+            sa.select(table.c.created_at).filter_by(id=page.marker, **scope).where(visible)
         )
         if created_at is None:
             raise MarkerNotFound

@@ -29,6 +29,9 @@ class Status(enum.StrEnum):
     EMPTY = "EMPTY"
     DELETING = "DELETING"
     RECLAIMING = "RECLAIMING"
+    DISABLED = "DISABLED"
+    DRAINING = "DRAINING"
+    CHANGING = "CHANGING"
 
 
 class Zone(Record, frozen=True, kw_only=True):
@@ -43,9 +46,81 @@ class Zone(Record, frozen=True, kw_only=True):
     prepaid: bool = False
     # IDs of networks that the operator lets its hosts put servers on by themselves.
     networks: tuple[str, ...] = ()
+    public: bool = False
+    trusted: bool = False
+    # Its project is gone from Keystone.
+    orphaned: bool = False
     deleting: bool = False
     status: Status = Status.PENDING
     conditions: tuple[Condition, ...] = ()
+
+
+class MemberStatus(enum.StrEnum):
+    PENDING = "pending"
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+
+
+class Member(Record, frozen=True, kw_only=True):
+    zone_id: str
+    project_id: str
+    status: MemberStatus = MemberStatus.PENDING
+    # Its share of the zone. None is no limit.
+    max_servers: int | None = None
+    max_vcpus: int | None = None
+    max_memory_mb: int | None = None
+
+
+class Pool(Record, frozen=True, kw_only=True):
+    id: str
+    zone_id: str
+    project_id: str
+    name: str
+    created_at: datetime.datetime
+    updated_at: datetime.datetime
+    trust_id: str
+    flavor_id: str
+    image_id: str
+    network_id: str
+    availability_zone: str | None = None
+    key_name: str | None = None
+    security_groups: tuple[str, ...] = ()
+    wanted_attachment: str = "auto"
+    size: int = 1
+    # With these, the controller changes `size`.
+    min_size: int | None = None
+    max_size: int | None = None
+    heal: bool = False
+    deleting: bool = False
+    # Boots that have failed in a row, the last one's reason, and when to try again.
+    failures: int = 0
+    failure: str | None = None
+    retry_at: datetime.datetime | None = None
+    status: Status = Status.PENDING
+    conditions: tuple[Condition, ...] = ()
+
+    @property
+    def template(self) -> str:
+        """What a parent has to be replaced for, when it changes."""
+        return f"{self.flavor_id} {self.image_id} {self.network_id}"
+
+
+class Task(enum.StrEnum):
+    """The ways to empty a host."""
+
+    DRAIN = "drain"
+    # Only the first step of evacuating.
+    FENCE = "fence"
+    EVACUATE = "evacuate"
+    DELETE_SERVERS = "delete-servers"
+
+
+class Emptying(Record, frozen=True, kw_only=True):
+    task: Task
+    started_at: datetime.datetime
+    progress: str = "Starting."
+    is_stuck: bool = False
+    is_done: bool = False
 
 
 class Phase(enum.StrEnum):
@@ -134,6 +209,16 @@ class Host(Record, frozen=True, kw_only=True):
     disk_ratio: float = 1.0
     wanted_attachment: str = "auto"
     networking: Networking | None = None
+    disabled: bool = False
+    emptying: Emptying | None = None
+    # The controller has forced its service down, and lifts that when it returns.
+    fenced: bool = False
+    # The key that an administrator has approved for a trusted zone.
+    approved_key: str | None = None
+    pool_id: str | None = None
+    template: str | None = None
+    # Its pool no longer counts it, and reclaims it once it is empty.
+    surplus: bool = False
 
     key_fingerprint: str | None = None
     worker_id: str | None = None
@@ -155,6 +240,10 @@ class Host(Record, frozen=True, kw_only=True):
 
     status: Status = Status.PENDING
     conditions: tuple[Condition, ...] = ()
+
+    @property
+    def is_approved(self) -> bool:
+        return self.approved_key is not None and self.approved_key == self.key_fingerprint
 
     @property
     def uplinks(self) -> tuple[Uplink, ...]:
@@ -197,6 +286,7 @@ class Quota(Record, frozen=True, kw_only=True):
     zones: int
     hosts: int
     tokens: int
+    pools: int
     zone_vcpus: int
     zone_memory_mb: int
     zone_disk_gb: int

@@ -50,6 +50,9 @@ zones = sa.Table(
     _required("packing", sa.String(16)),
     _required("prepaid", sa.Boolean),
     _required("networks", Structure),
+    _required("public", sa.Boolean),
+    _required("trusted", sa.Boolean),
+    _required("orphaned", sa.Boolean),
     _required("deleting", sa.Boolean),
     _required("status", sa.String(16)),
     _required("conditions", Structure),
@@ -79,6 +82,13 @@ hosts = sa.Table(
     _required("disk_ratio", sa.Double),
     _required("wanted_attachment", sa.String(32)),
     sa.Column("networking", Structure),
+    _required("disabled", sa.Boolean),
+    sa.Column("emptying", Structure),
+    _required("fenced", sa.Boolean),
+    sa.Column("approved_key", sa.String(64)),
+    sa.Column("pool_id", sa.String(36)),
+    sa.Column("template", sa.String(400)),
+    _required("surplus", sa.Boolean),
     sa.Column("key_fingerprint", sa.String(64)),
     sa.Column("worker_id", sa.String(36)),
     _required("epoch", sa.Integer),
@@ -136,11 +146,20 @@ plugs = sa.Table(
     sa.Index("ix_plugs_uplink_id", "uplink_id"),
 )
 
+debts = sa.Table(
+    "debts",
+    metadata,
+    sa.Column("host_id", sa.String(36), primary_key=True),
+    sa.Column("server_id", sa.String(36), primary_key=True),
+)
+
 workers = sa.Table(
     "workers",
     metadata,
     sa.Column("id", sa.String(36), primary_key=True),
     _required("expires_at", UtcTime),
+    # Since when its gateway has been up, if it is.
+    sa.Column("gateway_since", UtcTime),
 )
 
 quotas = sa.Table(
@@ -149,4 +168,57 @@ quotas = sa.Table(
     sa.Column("project_id", sa.String(64), primary_key=True),
     # Only what differs from the configuration.
     _required("overrides", Structure),
+)
+
+members = sa.Table(
+    "members",
+    metadata,
+    sa.Column("zone_id", sa.String(36), primary_key=True),
+    sa.Column("project_id", sa.String(64), primary_key=True),
+    _required("status", sa.String(16)),
+    sa.Column("max_servers", sa.Integer),
+    sa.Column("max_vcpus", sa.Integer),
+    sa.Column("max_memory_mb", sa.Integer),
+    sa.Index("ix_members_project_id", "project_id"),
+)
+
+# Servers that count against a share, and that Nova may not show on their host yet.
+arrivals = sa.Table(
+    "arrivals",
+    metadata,
+    sa.Column("zone_id", sa.String(36), primary_key=True),
+    sa.Column("project_id", sa.String(64), primary_key=True),
+    sa.Column("server_id", sa.String(36), primary_key=True),
+    _required("vcpus", sa.Integer),
+    _required("memory_mb", sa.Integer),
+)
+
+pools = sa.Table(
+    "pools",
+    metadata,
+    sa.Column("id", sa.String(36), primary_key=True),
+    _required("zone_id", sa.String(36)),
+    _required("project_id", sa.String(64)),
+    _required("name", sa.String(63)),
+    _required("created_at", UtcTime),
+    _required("updated_at", UtcTime),
+    _required("trust_id", sa.String(64)),
+    _required("flavor_id", sa.String(255)),
+    _required("image_id", sa.String(36)),
+    _required("network_id", sa.String(36)),
+    sa.Column("availability_zone", sa.String(255)),
+    sa.Column("key_name", sa.String(255)),
+    _required("security_groups", Structure),
+    _required("wanted_attachment", sa.String(32)),
+    _required("size", sa.Integer),
+    sa.Column("min_size", sa.Integer),
+    sa.Column("max_size", sa.Integer),
+    _required("heal", sa.Boolean),
+    _required("deleting", sa.Boolean),
+    _required("failures", sa.Integer),
+    sa.Column("failure", sa.Text),
+    sa.Column("retry_at", UtcTime),
+    _required("status", sa.String(16)),
+    _required("conditions", Structure),
+    sa.UniqueConstraint("project_id", "name", name="uniq_pools0project_id0name"),
 )

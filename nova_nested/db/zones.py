@@ -3,7 +3,7 @@
 import msgspec
 import sqlalchemy as sa
 
-from nova_nested.db import engine, paging, records
+from nova_nested.db import engine, members, paging, records, tables
 from nova_nested.db.tables import zones
 
 
@@ -21,6 +21,28 @@ def find(
     connection: sa.Connection, page: paging.Page | None = None, **equal: object
 ) -> list[records.Zone]:
     return engine.read(connection, paging.select(connection, zones, equal, page), records.Zone)
+
+
+def find_for(
+    connection: sa.Connection,
+    page: paging.Page,
+    project_id: str,
+    member_status: records.MemberStatus | None,
+    **equal: object,
+) -> list[records.Zone]:
+    """Those that a project is invited to with this status, or with None with any.
+
+    Its own and the public ones count as accepted.
+    """
+    invited = sa.select(tables.members.c.zone_id).filter_by(project_id=project_id)
+    visible: sa.ColumnElement[bool] = zones.c.id.in_(
+        invited.filter_by(status=member_status) if member_status else invited
+    )
+    if member_status in (None, records.MemberStatus.ACCEPTED):
+        visible = visible | zones.c.public | (zones.c.project_id == project_id)
+    return engine.read(
+        connection, paging.select(connection, zones, equal, page, visible), records.Zone
+    )
 
 
 def count(connection: sa.Connection, project_id: str) -> int:
@@ -48,4 +70,5 @@ def set_status(
 
 
 def remove(connection: sa.Connection, zone_id: str) -> None:
+    members.remove(connection, zone_id=zone_id)
     connection.execute(zones.delete().filter_by(id=zone_id))

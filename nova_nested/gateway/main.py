@@ -28,7 +28,7 @@ LOG = logging.getLogger(__name__)
 _HANDSHAKE_SECONDS = 10
 
 
-def listen(settings: Any) -> Awaitable[server.Server]:
+def listen(settings: Any) -> tuple[Awaitable[server.Server], relay.Relay]:
     authorities = Path(settings.authority_file).read_text()
     # Not the default context: that would also trust the machine's own authorities.
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -64,7 +64,7 @@ def listen(settings: Any) -> Awaitable[server.Server]:
         logger=quiet,
         backlog=1024,
         start_serving=False,
-    )
+    ), handler
 
 
 def _leave_root(user: str | None) -> None:
@@ -83,7 +83,8 @@ def _leave_root(user: str | None) -> None:
 
 async def _run(settings: Any) -> None:
     try:
-        listener = await listen(settings)
+        opening, handler = listen(settings)
+        listener = await opening
     except OSError as error:
         sys.exit(f"Cannot start: {error}. Check the [gateway] address and certificate files.")
     _leave_root(settings.user)
@@ -91,7 +92,9 @@ async def _run(settings: Any) -> None:
         asyncio.get_running_loop().add_signal_handler(stop, listener.close)
     await listener.start_serving()
     LOG.info("The gateway is listening on %s port %d", settings.bind_host, settings.bind_port)
+    presence = asyncio.create_task(handler.stay_present())
     await listener.wait_closed()
+    presence.cancel()
 
 
 def main() -> None:

@@ -51,6 +51,14 @@ class Relay:
                 await self._link(host)
         await wire.hang_up(host)
 
+    async def stay_present(self) -> None:
+        while True:
+            with contextlib.suppress(OSError, WebSocketException):
+                address = (self._compute_socket, f"ws://compute{wire.PRESENCE_PATH}")
+                async with client.unix_connect(*address, subprotocols=wire.VERSIONS) as compute:
+                    await compute.wait_closed()
+            await asyncio.sleep(1)
+
     async def _join(self, host: Peer) -> None:
         """Compute hears of a stranger only once its one small message is in."""
         frame = await asyncio.wait_for(host.recv(), _JOIN_SECONDS)

@@ -176,12 +176,14 @@ class _Writer:
                 "state_path": lab.run,
                 "instances_path": lab.run,
                 "reserved_host_memory_mb": 0,
+                "allow_resize_to_same_host": True,
             },
             "api": {"vendordata_jsonfile_path": lab.etc / "vendordata.json"},
             "neutron": self.client,
             "placement": self.client,
             "service_user": {**self.user, "send_service_user_token": True},
             "vnc": {"enabled": False},
+            "serial_console": {"enabled": True, "serialproxy_host": "127.0.0.1"},
         }
         system_reader = {k: v for k, v in self.user.items() if not k.startswith("project")}
         return {
@@ -242,6 +244,7 @@ class _Writer:
                 "network": {"open_physical_networks": layout.PHYSICAL_NETWORK, "poll_interval": 2},
                 "oslo_messaging_notifications": {"driver": "messagingv2", "topics": "nested"},
                 "pki": {"authority_file": pki / "ca.crt", "authority_key_file": pki / "ca.key"},
+                "pool": {"heal_after": 10, "scale_interval": 5},
                 "service_auth": self.client,
             },
             "gateway.conf": {

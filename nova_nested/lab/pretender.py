@@ -107,6 +107,10 @@ class Pretender:
                 self.servers[server_id] = messages.Power.STOPPED
             case messages.DestroyServer(server_id):
                 self.servers.pop(server_id, None)
+            case messages.SetAside(server_id):
+                self.servers.pop(server_id, None)
+            case messages.BringBack(server_id):
+                self.servers.setdefault(server_id, messages.Power.STOPPED)
             case messages.ReadConsole():
                 return messages.ConsoleOutput(b"This server is a fake.\n")
             case messages.Credentials():

@@ -1,5 +1,6 @@
 """What the lab's cloud starts with: projects, the catalog, flavors, a network, images, a node."""
 
+import functools
 import json
 import time
 from collections.abc import Callable
@@ -86,6 +87,15 @@ def resources(lab: Lab, images: dict[str, Path], nested: bool) -> None:
     for name, (vcpus, memory, disk) in _FLAVORS.items():
         if name != "metal" or nested:
             cloud.compute.create_flavor(name=name, vcpus=vcpus, ram=memory, disk=disk)
+    # Neutron's migrations, which the lab does not run, would have added these.
+    for ether_type in ("IPv4", "IPv6"):
+        usual = functools.partial(
+            cloud.network.create_default_security_group_rule,
+            ether_type=ether_type,
+            used_in_default_sg=True,
+        )
+        usual(direction="egress", used_in_non_default_sg=True)
+        usual(direction="ingress", used_in_non_default_sg=False, remote_group_id="PARENT")
     # Only a network's owner may choose addresses on it.
     owner = cloud.identity.find_project("owner").id
     network = cloud.network.create_network(

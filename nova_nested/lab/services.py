@@ -1,5 +1,7 @@
 """Every service of the lab."""
 
+import dataclasses
+
 from nova_nested.lab import layout, ovn
 from nova_nested.lab.daemons import Daemon
 from nova_nested.lab.layout import Lab
@@ -60,6 +62,9 @@ def control_plane(lab: Lab) -> list[Daemon]:
         _nova(lab, "nova-conductor", "conductor", "nova.conf"),
         _nova(lab, "nova-scheduler", "scheduler", "nova.conf"),
         _ours(lab, "controller", "is running"),
+        dataclasses.replace(
+            _nova(lab, "nova-serialproxy", "", "nova.conf"), ready="WebSocket server"
+        ),
     ]
 
 
@@ -79,7 +84,10 @@ def by_name(lab: Lab, settings: Settings) -> dict[str, Daemon]:
 
 
 def _nova(lab: Lab, name: str, kind: str, *files: str) -> Daemon:
-    command = [f"nova-{kind}", *(f"--config-file={lab.etc / file}" for file in files)]
+    command = [
+        f"nova-{kind}" if kind else name,
+        *(f"--config-file={lab.etc / file}" for file in files),
+    ]
     threads = {"OS_NOVA_DISABLE_EVENTLET_PATCHING": "true"}
     return Daemon(name, command, f"Starting {kind} node", threads)
 

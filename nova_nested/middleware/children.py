@@ -5,31 +5,39 @@ from typing import Any
 from nova import objects
 from nova.policies import servers as server_policies
 
-from nova_nested import marks, names
+from nova_nested import marks, names, workloads
 from nova_nested.middleware.exchange import Exchange, conflict
-
-_UNSUPPORTED = {
-    "createBackup": "Backup",
-    "createImage": "Taking a snapshot",
-    "evacuate": "Evacuation",
-    "migrate": "Migration",
-    "os-migrateLive": "Live migration",
-    "pause": "Pausing",
-    "rescue": "Rescue",
-    "resize": "Resizing",
-    "shelve": "Shelving",
-    "suspend": "Suspending",
-}
+from nova_nested.scheduler import lookup
 
 
-def refuse_unsupported_action(exchange: Exchange) -> Any:
-    action = next((name for name in exchange.document if name in _UNSUPPORTED), None)
-    if action and _is_child(exchange):
+def refuse_live_migration(exchange: Exchange) -> Any:
+    if "os-migrateLive" in exchange.document and _is_child(exchange):
         return conflict(
-            f"{_UNSUPPORTED[action]} is not supported for servers on delegated hosts. "
-            "Nothing was changed."
+            "Live migration is not supported for servers on delegated hosts. Nothing was changed. "
+            "Use cold migration."
         )
     return None
+
+
+def refuse_attaching_volume(exchange: Exchange) -> Any:
+    return conflict(workloads.NO_VOLUMES) if _is_child(exchange) else None
+
+
+def refuse_creating_with_volumes(exchange: Exchange) -> Any:
+    server = exchange.section("server")
+    name, mappings = server.get("availability_zone"), server.get("block_device_mapping_v2")
+    listed = (
+        [each for each in mappings if isinstance(each, dict)] if isinstance(mappings, list) else []
+    )
+    has_volumes = any(each.get("destination_type") == "volume" for each in listed)
+    if not has_volumes or not isinstance(name, str) or not name.isascii():
+        return None
+    zone = lookup.zone_named(exchange.context, name)
+    return (
+        conflict(workloads.NO_VOLUMES)
+        if zone and zone.admits(exchange.context.project_id)
+        else None
+    )
 
 
 def refuse_unpinning(exchange: Exchange) -> Any:

@@ -17,14 +17,19 @@ Guard = Callable[[Exchange], Any]
 _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
     ("GET", "/os-availability-zone"): (privacy.list_zones,),
     ("GET", "/os-availability-zone/detail"): (privacy.list_zones,),
-    ("POST", "/servers"): (children.refuse_forcing_from_outside, privacy.create_server),
+    ("POST", "/servers"): (
+        children.refuse_forcing_from_outside,
+        children.refuse_creating_with_volumes,
+        privacy.create_server,
+    ),
     ("PUT", "/servers/{id}"): (children.refuse_unpinning,),
     ("DELETE", "/servers/{id}"): (parents.refuse_delete,),
     ("POST", "/servers/{id}/action"): (
         parents.refuse_action,
-        children.refuse_unsupported_action,
+        children.refuse_live_migration,
         privacy.unshelve_server,
     ),
+    ("POST", "/servers/{id}/os-volume_attachments"): (children.refuse_attaching_volume,),
     ("POST", "/servers/{id}/os-interface"): (children.refuse_unreachable_network,),
     ("DELETE", "/servers/{id}/os-interface/{port_id}"): (parents.refuse_detach,),
     ("POST", "/os-aggregates/{id}/action"): (cells.map_added_host,),

@@ -13,6 +13,7 @@ MAX_SERVERS = 4096
 MAX_CONSOLE_BYTES = 100 * 1024
 MAX_TEXT = 1024
 MAX_PORTS = 24
+EXPORT_CHUNK_BYTES = 128 * 1024
 # Where the guest of a host that routes sends all its IPv6.
 LINK_GATEWAY = "fe80::1"
 
@@ -25,6 +26,9 @@ Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 Pem = Annotated[str, Meta(max_length=16384)]
 # Placement stores amounts as signed 32-bit integers.
 Amount = Annotated[int, Meta(ge=0, lt=2**31)]
+
+
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class Value(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -43,7 +47,9 @@ class Size(Value, frozen=True):
 
 class Image(Value, frozen=True):
     key: Word
-    format: Literal["tar", "qcow2", "raw", "kernel", "ramdisk"]
+    format: Literal["rootfs", "qcow2", "raw", "kernel", "ramdisk"]
+    # False for the copy of a server's disk, which no second server will use.
+    keep: bool = True
 
 
 class Route(Value, frozen=True):
@@ -115,6 +121,8 @@ class ServerSpec(Value, frozen=True):
     ramdisk: Image | None = None
     command_line: Text = ""
     ports: tuple[Port, ...] = ()
+    # Whether a container may run containers of its own.
+    nesting: bool = False
 
     @property
     def images(self) -> list[Image]:
@@ -187,6 +195,8 @@ class CreateServer(Message, frozen=True):
 
 
 class StartServer(Message, frozen=True):
+    """Also wakes one that is paused or suspended."""
+
     server_id: Uuid
     ports: tuple[Port, ...]
 
@@ -204,6 +214,77 @@ class StopServer(Message, frozen=True):
 
 
 class DestroyServer(Message, frozen=True):
+    server_id: Uuid
+
+
+class PauseServer(Message, frozen=True):
+    server_id: Uuid
+    # Also free the server's memory, where the runtime can.
+    suspend: bool = False
+
+
+class RescueServer(Message, frozen=True):
+    """Start a stopped server from another image, with its own disk beside that."""
+
+    spec: ServerSpec
+    config_drive: dict[RelativePath, bytes]
+
+
+class EndRescue(Message, frozen=True):
+    server_id: Uuid
+
+
+class SetAside(Message, frozen=True):
+    """Keep a stopped server's files, but free its ID, until its move is confirmed or reverted."""
+
+    server_id: Uuid
+
+
+class BringBack(Message, frozen=True):
+    server_id: Uuid
+
+
+class DropAside(Message, frozen=True):
+    server_id: Uuid
+
+
+class BeginExport(Message, frozen=True):
+    """Make an image of the server's disk. Answered by Exported."""
+
+    server_id: Uuid
+
+
+class ReadExport(Message, frozen=True):
+    """Answered by ExportChunk."""
+
+    server_id: Uuid
+    offset: Count
+
+
+class EndExport(Message, frozen=True):
+    server_id: Uuid
+
+
+class Cursor(Value, frozen=True):
+    file: Count
+    offset: Count
+
+
+class FollowConsole(Message, frozen=True):
+    """Answered by ConsoleNews, once there is some or after a few seconds."""
+
+    server_id: Uuid
+    after: Cursor | None = None
+
+
+class TypeOnConsole(Message, frozen=True):
+    server_id: Uuid
+    data: bytes
+
+
+class Measure(Message, frozen=True):
+    """Answered by Usage."""
+
     server_id: Uuid
 
 
@@ -228,6 +309,18 @@ Request = (
     | SetPorts
     | StopServer
     | DestroyServer
+    | PauseServer
+    | RescueServer
+    | EndRescue
+    | SetAside
+    | BringBack
+    | DropAside
+    | BeginExport
+    | ReadExport
+    | EndExport
+    | FollowConsole
+    | TypeOnConsole
+    | Measure
     | ReadConsole
     | Credentials
     | Release
@@ -249,9 +342,40 @@ class ConsoleOutput(Message, frozen=True):
     data: Annotated[bytes, Meta(max_length=MAX_CONSOLE_BYTES)]
 
 
+class ConsoleNews(Message, frozen=True):
+    data: Annotated[bytes, Meta(max_length=MAX_CONSOLE_BYTES)]
+    cursor: Cursor
+
+
+class Exported(Message, frozen=True):
+    size: Count
+
+
+class ExportChunk(Message, frozen=True):
+    data: Annotated[bytes, Meta(max_length=EXPORT_CHUNK_BYTES)]
+
+
+class Traffic(Value, frozen=True):
+    """As the guest sees it."""
+
+    rx_octets: Count
+    rx_packets: Count
+    tx_octets: Count
+    tx_packets: Count
+
+
+class Usage(Message, frozen=True):
+    uptime_seconds: Count
+    cpu_nanoseconds: Count
+    memory_mb: Amount
+    traffic: Annotated[dict[Mac, Traffic], Meta(max_length=MAX_PORTS)]
+
+
 class Power(enum.StrEnum):
     RUNNING = "running"
     STOPPED = "stopped"
+    PAUSED = "paused"
+    SUSPENDED = "suspended"
 
 
 class Report(Message, frozen=True):
@@ -262,6 +386,7 @@ class Report(Message, frozen=True):
     kvm: bool
     servers: Annotated[dict[Uuid, Power], Meta(max_length=MAX_SERVERS)]
     physical_networks: Annotated[tuple[Word, ...], Meta(max_length=64)] = ()
+    aside: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
 
 
 class Cause(enum.StrEnum):
@@ -276,7 +401,17 @@ class Failure(Message, frozen=True):
     message: Text
 
 
-Result = Done | ImageWanted | ConsoleOutput | Report | Failure
+Result = (
+    Done
+    | ImageWanted
+    | ConsoleOutput
+    | ConsoleNews
+    | Exported
+    | ExportChunk
+    | Usage
+    | Report
+    | Failure
+)
 
 
 # The frames of a link.

@@ -17,6 +17,8 @@ VERSIONS = (Subprotocol("nova-nested.v1"),)
 AUTHORITIES_PATH = "/authorities"
 JOIN_PATH = "/join"
 LINK_PATH = "/link"
+# Only between the gateway and compute, which so knows that hosts can get in.
+PRESENCE_PATH = "/presence"
 
 # Set by the gateway on its local connection to compute: the verified certificate, base64 DER.
 CERTIFICATE_HEADER = "Client-Certificate"

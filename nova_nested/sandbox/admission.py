@@ -17,22 +17,37 @@ class Applicant:
     # From the request spec. Nova overwrites the instance's own with the chosen host's.
     requested_zone: str | None
     workload: workloads.Workload
+    is_member: bool = False
+    # The zone that the server is in now: None for a new one, and empty on the cloud's own hosts.
+    source_zone_id: str | None = None
+    # It is on this very host.
+    is_staying: bool = False
 
 
 def refusal(
     applicant: Applicant, zone: records.Zone, host: records.Host, parents: Collection[str]
 ) -> str | None:
     """Why the server may not come. `parents` are the servers that the host stands on."""
-    if applicant.requested_zone != zone.availability_zone or (
-        applicant.project_id != zone.project_id
-    ):
+    if not _belongs(applicant, zone):
         return (
             "The chosen host is delegated, and takes only servers that name its "
             "availability zone and belong to a project that may use it."
         )
-    if host.phase is not records.Phase.DELEGATED:
+    if zone.trusted and not host.is_approved:
+        return "The chosen host awaits an administrator's approval."
+    if host.phase is not records.Phase.DELEGATED and not applicant.is_staying:
         return "The chosen host is being reclaimed."
     if applicant.server_id in parents:
         return "A server cannot run on a host that stands on that same server."
     runs = host.facts.runs if host.facts else frozenset()
     return workloads.mismatch(applicant.workload, runs, "the host")
+
+
+def _belongs(applicant: Applicant, zone: records.Zone) -> bool:
+    if applicant.source_zone_id is not None:
+        # The zone's owner has the server already, so a former member's can be drained.
+        return applicant.source_zone_id == zone.id
+    is_asked_for = applicant.requested_zone == zone.availability_zone
+    is_by_default = zone.trusted and not applicant.requested_zone
+    may_use = zone.public or applicant.is_member or applicant.project_id == zone.project_id
+    return (is_asked_for or is_by_default) and may_use and not zone.orphaned

@@ -9,6 +9,7 @@ from oslo_utils.imageutils import format_inspector
 
 _HEAD_BYTES = 512
 _READ_BYTES = 64 * 1024
+_SQUASHFS = b"hsqs"
 _COMPRESSED = (b"\x1f\x8b", b"\xfd7zXZ\x00", b"\x28\xb5\x2f\xfd", b"BZh")
 _TAR_MAGIC_OFFSET = 257
 # oslo.utils calls a raw disk with a partition table "gpt".
@@ -24,18 +25,20 @@ def check(file: IO[bytes], declared: str) -> None:
         return
     file.seek(0)
     head = file.read(_HEAD_BYTES)
-    is_archive = head.startswith(_COMPRESSED) or head.startswith(b"ustar", _TAR_MAGIC_OFFSET)
-    if declared == "tar" and not is_archive:
+    is_archive = head.startswith((*_COMPRESSED, _SQUASHFS)) or head.startswith(
+        b"ustar", _TAR_MAGIC_OFFSET
+    )
+    if declared == "rootfs" and not is_archive:
         raise Unusable(
             "it is not a tar archive. Upload a root filesystem as tar, "
-            "plain or under gzip, bzip2, xz or zstd"
+            "plain or under gzip, bzip2, xz or zstd, or as squashfs, or a docker or OCI archive"
         )
-    if declared != "tar" and is_archive:
+    if declared != "rootfs" and is_archive:
         raise Unusable(
             "it is an archive, not a disk. Set hw_vm_mode=exe on it to run it as a container, "
             "or unpack it"
         )
-    if declared != "tar":
+    if declared != "rootfs":
         _check_disk(file, declared)
 
 

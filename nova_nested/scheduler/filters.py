@@ -12,21 +12,28 @@ from nova_nested.scheduler import lookup
 
 
 class NestedZoneFilter(filters.BaseHostFilter):
-    """A delegated host takes only servers that name its zone, from projects that may use it."""
+    """A delegated host takes servers that asked for its zone, or that are in that zone already."""
 
     RUN_ON_REBUILD = True
     run_filter_once_per_request = True
 
-    def host_passes(self, host_state: Any, spec: Any) -> bool:
+    def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
+        current = lookup.current_host(spec)
+        return (each for each in host_states if self._passes(each, spec, current))
+
+    def _passes(self, host_state: Any, spec: Any, current: str | None) -> bool:
         zone = marks.ZoneMarks.among(host_state.aggregates)
+        is_named = zone is not None and spec.availability_zone == zone.availability_zone
         if not names.host_id_of(host_state.host):
             # One of the cloud's own hosts is in a nested zone only by mistake.
-            return zone is None or spec.availability_zone != zone.availability_zone
-        return (
-            zone is not None
-            and spec.availability_zone == zone.availability_zone
-            and zone.admits(spec.project_id)
-        )
+            return not is_named and not names.host_id_of(current)
+        if zone is None:
+            return False
+        if current:
+            own = (each for each in host_state.aggregates if marks.ZONE in each.metadata)
+            return bool(names.host_id_of(current)) and current in next(own).hosts
+        is_by_default = zone.trusted and not spec.availability_zone
+        return (is_named or is_by_default) and zone.admits(spec.project_id)
 
 
 class NestedRuntimeFilter(filters.BaseHostFilter):
@@ -54,7 +61,7 @@ class NestedNetworkFilter(filters.BaseHostFilter):
 
     def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
         wanted = functools.cache(lambda: lookup.networks_of(spec))
-        is_rebuild = bool(spec.get_scheduler_hint("_nova_check_type"))
+        is_rebuild = lookup.is_rebuild(spec)
         for state in host_states:
             reach = marks.reach_of(state.host, state.aggregates)
             if is_rebuild or reach.is_everything or reach.covers(wanted()):
@@ -80,7 +87,7 @@ class NestedAntiAffinityFilter(filters.BaseHostFilter):
 
     def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
         group = spec.instance_group
-        is_rebuild = bool(spec.get_scheduler_hint("_nova_check_type"))
+        is_rebuild = lookup.is_rebuild(spec)
         used = set(group.hosts or []) if group and group.policy == "anti-affinity" else set()
         machines = {} if is_rebuild else {host: self._machine_of(host) for host in used}
         for state in host_states:

@@ -1,4 +1,4 @@
-"""Finding nested zones, and a request's networks, in Nova's databases."""
+"""Finding nested zones, and where a server is now, in Nova's databases."""
 
 from typing import Any
 
@@ -34,13 +34,32 @@ def networks_of(spec: Any) -> set[str]:
     if "requested_networks" in spec and spec.requested_networks is not None:
         asked = (each.network_id for each in spec.requested_networks)
         return {each for each in asked if each not in (None, "auto", "none")}
+    server = _existing_server(spec)
+    return {vif["network"]["id"] for vif in server.get_network_info()} if server else set()
+
+
+def current_host(spec: Any) -> str | None:
+    """Where the server is, if the request is to move or rebuild it."""
+    server = _existing_server(spec)
+    return server.host if server and server.vm_state != "building" else None
+
+
+def is_rebuild(spec: Any) -> bool:
+    return bool(spec.get_scheduler_hint("_nova_check_type"))
+
+
+def _existing_server(spec: Any) -> Any:
+    """Nova gives every move a destination cell, so most new servers cost no query."""
+    if not is_rebuild(spec) and not (
+        "requested_destination" in spec and spec.requested_destination
+    ):
+        return None
     admin = nova_context.get_admin_context()
     try:
         cell = objects.InstanceMapping.get_by_instance_uuid(admin, spec.instance_uuid).cell_mapping
         if cell is None:
-            return set()
+            return None
         with nova_context.target_cell(admin, cell) as in_cell:
-            cache = objects.InstanceInfoCache.get_by_instance_uuid(in_cell, spec.instance_uuid)
+            return objects.Instance.get_by_uuid(in_cell, spec.instance_uuid, ["info_cache"])
     except exception.NotFound:
-        return set()
-    return {vif["network"]["id"] for vif in cache.network_info or ()}
+        return None

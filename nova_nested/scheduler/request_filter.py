@@ -1,9 +1,9 @@
-"""The first fence: Placement offers delegated hosts only to requests that name their zone."""
+"""The first fence: Placement offers an untrusted host only to requests that name its zone."""
 
 import functools
 from typing import Any
 
-from nova import exception
+from nova import exception, objects
 from nova.scheduler import request_filter
 from nova.scheduler.client import report
 
@@ -20,21 +20,30 @@ def install() -> None:
 def nested_zone_filter(context: Any, spec: Any) -> bool:
     _define_traits()
     zone = lookup.zone_named(context, spec.availability_zone) if spec.availability_zone else None
-    if zone is None:
-        spec.root_forbidden.add(names.HOST_TRAIT)
-        return True
-    if reason := _refusal(zone, spec):
-        raise exception.RequestFilterFailed(reason=reason)
-    spec.root_required.add(names.HOST_TRAIT)
-    spec.root_required.add(names.RUNTIME_TRAITS[workloads.Workload.of_image(spec.image).runtime])
+    current, runtime = lookup.current_host(spec), workloads.Workload.of_image(spec.image).runtime
+    unsupported = workloads.unsupported(spec.flavor, runtime, "is_bfv" in spec and spec.is_bfv)
     spec.root_forbidden.add(names.CLOSED_TRAIT)
+    if names.host_id_of(current):
+        home = objects.AggregateList.get_by_host(context, current, key=marks.ZONE)
+        if not home:
+            raise exception.RequestFilterFailed(reason="The server's host is in no zone")
+        spec.requested_destination.require_aggregates([home[0].uuid])
+    elif zone is None or current:
+        may_trust = not (spec.availability_zone or current or unsupported)
+        spec.root_forbidden.add(names.UNTRUSTED_TRAIT if may_trust else names.HOST_TRAIT)
+        return True
+    elif not zone.admits(spec.project_id):
+        raise exception.RequestFilterFailed(
+            reason="The requested availability zone is not available"
+        )
+    if reason := unsupported or (zone and _refusal(zone, spec)):
+        raise exception.RequestFilterFailed(reason=reason)
+    spec.root_required.update((names.HOST_TRAIT, names.RUNTIME_TRAITS[runtime]))
     return True
 
 
 def _refusal(zone: marks.ZoneMarks, spec: Any) -> str | None:
     """Filtering hosts would refuse these too, but could not tell the user why."""
-    if not zone.admits(spec.project_id):
-        return "The requested availability zone is not available"
     is_prepaid_flavor = f"resources:{names.PREPAID_CLASSES['VCPU']}" in spec.flavor.extra_specs
     if is_prepaid_flavor != zone.prepaid:
         if zone.prepaid:
@@ -46,7 +55,7 @@ def _refusal(zone: marks.ZoneMarks, spec: Any) -> str | None:
 
 def _out_of_reach(zone: marks.ZoneMarks, spec: Any) -> str | None:
     reaches = zone.reaches.values()
-    if spec.get_scheduler_hint("_nova_check_type") or any(r.is_everything for r in reaches):
+    if any(r.is_everything for r in reaches):
         return None
     networks = lookup.networks_of(spec)
     if not networks or any(reach.covers(networks) for reach in reaches):

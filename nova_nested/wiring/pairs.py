@@ -65,7 +65,7 @@ class PairWiring(base.Wiring):
                     time.sleep(random.uniform(0, 0.5))
                 except rest.BadRequest as error:
                     raise base.CannotWire(
-                        f"The host's port takes no more addresses: {neutron.explanation(error)} "
+                        f"The host's port takes no more addresses: {rest.explanation(error)} "
                         "Use another host."
                     ) from None
 

@@ -69,7 +69,7 @@ class TrunkWiring(base.Wiring):
             )
         except (rest.Conflict, rest.BadRequest, rest.NotFound) as error:
             raise base.CannotWire(
-                f"The port cannot join the host's trunk: {neutron.explanation(error)}"
+                f"The port cannot join the host's trunk: {rest.explanation(error)}"
             ) from None
         finally:
             self.give_back(plug)

@@ -230,6 +230,12 @@ class Maker:
             self.cloud.host_with(host, "READY")
         return host
 
+    def member(self, zone, who="other", **share):
+        project = getattr(self.cloud, who).current_project_id
+        self.cloud.admin.nested_compute.invite_member(zone, project, **share)
+        getattr(self.cloud, who).nested_compute.update_member(zone, project, status="accepted")
+        until(lambda: f"nested:member:{project}" in self.cloud.marks(zone))
+
     def adopt_host(self, host, machine=None):
         client = self.cloud.admin.nested_compute
         if machine:

@@ -109,6 +109,10 @@ class Networks:
             return self.cloud.on(source, "sh", "-c", script).strip()
         return self.cloud.inside(source, script).strip()
 
+    def pings(self, server, target):
+        ping = f"busybox ping -c 1 -W 1 {target}"
+        until(lambda: "1 packets received" in self.cloud.inside(server, ping, ok=None), 30)
+
     def reaches(self, source, server, target=None, port=80):
         until(lambda: self.fetch(source, target or address(server), port) == server.name, 30)
 

@@ -58,7 +58,7 @@ def beside_first(site, nets, group):
 def test_children_reach_each_other_and_an_ordinary_port(cloud, site, nets, version):
     nets.reaches(site.first, site.second, address(site.second, version))
     nets.reaches("host-4", site.first, address(site.first, version))
-    cloud.inside(site.second, f"busybox ping -c 1 -W 5 {address(site.ordinary, version)}")
+    nets.pings(site.second, address(site.ordinary, version))
 
 
 def test_a_floating_ip_reaches_a_child_through_a_router(cloud, site, nets):
@@ -69,12 +69,7 @@ def test_a_floating_ip_reaches_a_child_through_a_router(cloud, site, nets):
     )
 
     nets.reaches(None, site.first, floating.floating_ip_address)
-    until(
-        lambda: (
-            "1 packets rec"
-            in cloud.inside(site.second, "busybox ping -c1 -W1 203.0.113.1", ok=None)
-        )
-    )
+    nets.pings(site.second, "203.0.113.1")
 
 
 def test_a_child_has_its_networks_mtu_routes_and_name_servers(cloud, site):
@@ -115,7 +110,7 @@ def test_a_forged_source_is_dropped(cloud, site, nets, forgery):
     rule = "add table inet t; add chain inet t c { type filter hook input priority 0; };"
     cloud.on("host-4", "nft", f"{rule} add rule inet t c udp dport 999 counter")
     nets.make.cleanup.callback(cloud.on, "host-4", "nft", "delete table inet t")
-    cloud.inside(site.second, f"busybox ping -c 1 -W 5 {target}")
+    nets.pings(site.second, target)
     neighbour = cloud.inside(site.second, f"ip neighbour show {target}").split()[4]
     pin = f"ip neighbour replace {target} lladdr {neighbour} dev eth0"
     send = f"{pin}; bash -c 'echo x >/dev/udp/{target}/999'"
@@ -137,6 +132,7 @@ def test_a_port_is_active_just_while_its_server_runs(cloud, site, nets):
     cloud.settled(site.second, "SHUTOFF")
     nets.port_with(site.second, "DOWN")
     cloud.owner.compute.start_server(site.second)
+    cloud.settled(site.second, "ACTIVE")
 
     nets.port_with(site.second, "ACTIVE")
     nets.reaches("host-4", site.second)

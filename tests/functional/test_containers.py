@@ -16,7 +16,7 @@ COUNT_BOOTS = "echo x >>/root/boots; echo boot $(wc -l </root/boots)"
 
 
 @pytest.mark.guard(
-    "agent", "nova_nested.agent.servers:Servers._allocate_ids=lambda self, _: self._config.first_id"
+    "agent", "nova_nested.agent.registry:Registry._first_free=lambda self, _: self._config.first_id"
 )
 def test_a_container_is_confined_and_limited_by_its_flavor(cloud, make, zone):
     script = """
@@ -166,27 +166,25 @@ def test_what_is_not_supported_is_refused_before_anything_changes(cloud, make, z
     server = make.running(zone)
     compute = cloud.admin.compute
     actions = [
-        lambda: compute.pause_server(server),
-        lambda: compute.shelve_server(server),
-        lambda: compute.migrate_server(server),
-        lambda: compute.resize_server(server, compute.find_flavor("small").id),
-        lambda: compute.create_server_image(server, "copy"),
+        lambda: compute.live_migrate_server(server, block_migration="auto"),
+        lambda: compute.create_volume_attachment(server, volume=server.id),
+        lambda: make.server(zone, block_device_mapping=[{"destination_type": "volume"}]),
     ]
 
     for action in actions:
-        with pytest.raises(
-            exceptions.ConflictException, match="not supported for servers on deleg"
-        ):
+        with pytest.raises(exceptions.ConflictException, match="on delegated hosts"):
             action()
 
     assert [each.action for each in compute.server_actions(server)] == ["create"]
+    refused = make.server(zone, flavor=make.flavor({"resources:VGPU": "1"}))
+    assert "cannot pass devices through" in refused.fault["message"]
 
 
 def test_a_host_with_servers_and_a_zone_with_hosts_stay(cloud, make, zone, host):
     server = make.running(zone)
 
     refused = cloud.openstack("owner", "nested", "host", "reclaim", host.name, ok=False)
-    assert f"still has 1 server(s), {server.name} among them. Delete them first." in refused
+    assert f"still has 1 server(s), {server.name} among them. Drain it" in refused
     refused = cloud.openstack("owner", "nested", "zone", "delete", zone.name, ok=False)
     assert "still has 1 host(s). Reclaim them first." in refused
     assert cloud.host(host).status == "READY"

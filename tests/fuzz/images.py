@@ -15,7 +15,7 @@ import atheris
 
 with atheris.instrument_imports(include=["nova_nested", "oslo_utils.imageutils"]):
     from nova_nested.agent.errors import AgentError
-    from nova_nested.agent.runtimes import rootfs
+    from nova_nested.agent.runtimes import unpacking
     from nova_nested.sandbox import images
 
 KINDS = [tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE]
@@ -47,7 +47,7 @@ def check_archive(data):
                 member.type, member.linkname = choices.PickValueInList(KINDS), path()
                 archive.addfile(member)
         with contextlib.suppress(AgentError):
-            rootfs.unpack(scratch / "archive", scratch / "image", 1, scratch / "stage")
+            unpacking.unpack(scratch / "archive", scratch / "image", 1, scratch / "stage")
         assert (outside.stat().st_ctime_ns, (outside / "a").stat().st_ctime_ns) == before
 
 

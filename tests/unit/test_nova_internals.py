@@ -19,7 +19,9 @@ from nova_nested.compute import internals  # noqa: E402
 LEADING_PARAMETERS = {
     "_build_and_run_instance": "context instance image",
     "_cleanup_running_deleted_instances": "context",
+    "_destroy_evacuated_instances": "context node_cache",
     "_do_rebuild_instance_with_claim": "context instance",
+    "_finish_resize": "context instance migration disk_info image_meta bdms request_spec",
     "_ensure_existing_node_identity": "service_ref",
     "_prep_resize": "context image instance",
     "_query_driver_power_state_and_sync": "context db_instance",
@@ -48,7 +50,8 @@ def test_every_private_method_that_we_touch_is_pinned_here():
 
 def test_the_arguments_that_we_read_by_name_are_there():
     assert "request_spec" in parameters("_build_and_run_instance")
-    assert "evacuate" in parameters("_do_rebuild_instance_with_claim")
+    assert {"evacuate", "request_spec"} <= set(parameters("_do_rebuild_instance_with_claim"))
+    assert "request_spec" in parameters("_prep_resize")
     assert {"recreate", "request_spec"} <= set(parameters("rebuild_instance"))
     assert {"host_list", "filter_properties"} <= set(parameters("build_and_run_instance"))
 

@@ -91,7 +91,7 @@ def qcow2(backing_offset=0, features=0):
         (qcow2(), "raw", "holds qcow2 but its disk format says raw"),
         (bytes(2**16), "qcow2", "holds raw but its disk format says qcow2"),
         (b"\x1f\x8b" + bytes(600), "raw", "Set hw_vm_mode=exe"),
-        (b"", "tar", "not a tar archive"),
+        (b"", "rootfs", "not a tar archive"),
     ],
     ids=range(6),
 )

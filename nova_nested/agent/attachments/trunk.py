@@ -26,7 +26,8 @@ class TrunkAttachment(base.Attachment):
         for source, sink in ((device, vlan), (vlan, device)):
             devices.sysctl(f"ipv6/conf/{source}/disable_ipv6", 1)
             if "mirred" not in commands.run("tc", "filter", "show", "dev", source, "ingress"):
-                commands.run("tc", "qdisc", "replace", "dev", source, "ingress")
+                # Open vSwitch would remove one of the kind "ingress" from its ports.
+                commands.run("tc", "qdisc", "replace", "dev", source, "clsact")
                 commands.run(
                     *("tc", "filter", "add", "dev", source, "ingress", "protocol", "all"),
                     *("u32", "match", "u32", 0, 0, "action", "mirred", "egress", "redirect"),

@@ -53,5 +53,31 @@ class Runtime(abc.ABC):
     def ask_to_shut_down(self, places: Places, process: Process) -> None: ...
 
     @abc.abstractmethod
+    def pause(self, places: Places) -> None: ...
+
+    @abc.abstractmethod
+    def unpause(self, places: Places) -> None: ...
+
+    def save_memory(self, server: ServerRecord, places: Places) -> bool:
+        """Write a paused guest's memory for `prepare` to load. False if this runtime cannot."""
+        return False
+
+    @abc.abstractmethod
+    def flush(self, process: Process) -> None:
+        """Get all that a paused guest has written into its disk's file."""
+
+    @abc.abstractmethod
+    def export(self, server: ServerRecord, places: Places, disk: Path, image: Path) -> None:
+        """Make an image that stands alone, of the server's image with `disk` over it."""
+
+    @abc.abstractmethod
+    def consumption(self, places: Places, process: Process) -> tuple[int, int]:
+        """Nanoseconds of CPU so far, and bytes of memory now."""
+
+    @abc.abstractmethod
+    def let_die(self, places: Places) -> None:
+        """The process has been killed. Remove what could hold that up."""
+
+    @abc.abstractmethod
     def clean_up(self, places: Places) -> None:
         """Undo `prepare`, however far it got."""

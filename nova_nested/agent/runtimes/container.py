@@ -5,7 +5,6 @@ import json
 import os
 import platform
 import re
-import shlex
 import signal
 import socket
 from pathlib import Path
@@ -13,11 +12,12 @@ from pathlib import Path
 from nova_nested.agent import commands, devices, mounts
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
-from nova_nested.agent.runtimes import base, oci, rootfs
+from nova_nested.agent.runtimes import base, cgroup, launch, oci, rootfs, unpacking
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.protocol import messages
 
 _PROGRAMS = {
+    "gzip": "gzip",
     "ip": "iproute2",
     "mkfs.ext4": "e2fsprogs",
     "mount": "mount",
@@ -47,7 +47,7 @@ class ContainerRuntime(base.Runtime):
         return problems
 
     def import_image(self, request: messages.CommitImage, sent: Path, usable: Path) -> None:
-        rootfs.unpack(sent, usable, request.max_unpacked_gb, self._stage)
+        unpacking.unpack(sent, usable, request.max_unpacked_gb, self._stage)
 
     def create(self, server: ServerRecord, places: Places) -> None:
         rootfs.make_disk(places.disk, server.spec.size.disk_gb)
@@ -55,34 +55,42 @@ class ContainerRuntime(base.Runtime):
             os.chown(path, server.first_id, server.first_id)
 
     def prepare(self, server: ServerRecord, places: Places) -> base.Prepared:
-        init = _init_command(server.spec)
         pid_file, socket_file = places.run_folder / "pid", places.run_folder / "console"
 
         def create_in_private() -> None:
-            root = rootfs.assemble(server, places, self._stage)
-            rootfs.set_name_servers(server, self._stage)
-            mounts.bind(places.config_drive, self._stage / "config-drive")
-            settings = oci.configuration(server, init, root, self._stage / "config-drive")
-            (self._stage / "config.json").write_text(json.dumps(settings))
-            self._oci(
-                *("create", "--bundle", self._stage, "--console-socket", socket_file),
-                *("--pid-file", pid_file, places.server_id),
-            )
+            stage, booted = self._stage, places.rescue if server.rescue else places
+            spec = server.rescue or server.spec
+            root = rootfs.assemble(server, booted.image(spec.image), booted.disk, stage)
+            rootfs.set_name_servers(server, stage)
+            mounts.bind(booted.config_drive, stage / "config-drive")
+            bound = {oci.CONFIG_DRIVE: stage / "config-drive"}
+            if server.rescue:
+                own = places.image(server.spec.image)
+                bound[oci.RESCUED] = rootfs.assemble(server, own, places.disk, stage / "rescued")
+            init = launch.of(spec, root)
+            settings = oci.configuration(server, init, root, bound)
+            (stage / "config.json").write_text(json.dumps(settings))
+            tops = sorted(each.name for each in (stage / "lower").iterdir())
+            try:
+                self._oci(
+                    *("create", "--bundle", stage, "--console-socket", socket_file),
+                    *("--pid-file", pid_file, places.server_id),
+                )
+            except commands.CommandFailed as error:
+                if not _NO_INIT.search(error.output):
+                    raise
+                raise AgentError(
+                    f"it has no program {init.args[0]}. Upload a root filesystem with one, or set "
+                    f"os_command_line on the image. At its top it has: {' '.join(tops[:8])}",
+                    messages.Cause.IMAGE_UNUSABLE,
+                ) from None
 
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(str(socket_file))
             listener.listen()
             listener.settimeout(10)
-            try:
-                mounts.privately(self._stage, create_in_private)
-            except commands.CommandFailed as error:
-                if not _NO_INIT.search(error.output):
-                    raise
-                raise AgentError(
-                    f"it has no program {init[0]}. Upload a root filesystem with one, "
-                    "or set os_command_line on the image.",
-                    messages.Cause.IMAGE_UNUSABLE,
-                ) from None
+            mounts.privately(self._stage, create_in_private)
+            cgroup.delegate(places.server_id, server.first_id)
             process = Process(int(pid_file.read_text()))
             for port in server.spec.ports:
                 _add_interface(process, port)
@@ -107,6 +115,26 @@ class ContainerRuntime(base.Runtime):
             process.send(signal.SIGPWR)
             process.send(signal.SIGTERM)
 
+    def pause(self, places: Places) -> None:
+        if self._status(places) == "running":
+            self._oci("pause", places.server_id)
+
+    def unpause(self, places: Places) -> None:
+        if self._status(places) == "paused":
+            self._oci("resume", places.server_id)
+
+    def flush(self, process: Process) -> None:
+        commands.run("sync", "--file-system", f"/proc/{process.pid}/root/.")
+
+    def export(self, server: ServerRecord, places: Places, disk: Path, image: Path) -> None:
+        rootfs.pack(server, places, disk, image, self._stage)
+
+    def consumption(self, places: Places, process: Process) -> tuple[int, int]:
+        return cgroup.consumption(places.server_id)
+
+    def let_die(self, places: Places) -> None:
+        cgroup.thaw(places.server_id)
+
     def clean_up(self, places: Places) -> None:
         if (self.config.run_dir / "oci" / places.server_id).exists():
             self._oci("delete", "--force", places.server_id)
@@ -121,8 +149,11 @@ class ContainerRuntime(base.Runtime):
         usable = commands.find("crun") and not _has_hybrid_cgroups()
         return "crun" if usable or not (commands.find("runc") or _has_hybrid_cgroups()) else "runc"
 
-    def _oci(self, *arguments: object) -> None:
-        commands.run(self._program(), "--root", self.config.run_dir / "oci", *arguments)
+    def _status(self, places: Places) -> str:
+        return str(json.loads(self._oci("state", places.server_id))["status"])
+
+    def _oci(self, *arguments: object) -> str:
+        return commands.run(self._program(), "--root", self.config.run_dir / "oci", *arguments)
 
 
 def _has_hybrid_cgroups() -> bool:
@@ -130,16 +161,6 @@ def _has_hybrid_cgroups() -> bool:
     with contextlib.suppress(OSError):
         return bool(Path("/sys/fs/cgroup/unified/cgroup.controllers").read_text().strip())
     return False
-
-
-def _init_command(spec: messages.ServerSpec) -> list[str]:
-    try:
-        return shlex.split(spec.command_line) or ["/sbin/init"]
-    except ValueError as error:
-        raise AgentError(
-            f"its os_command_line does not parse ({error}). Correct it.",
-            messages.Cause.IMAGE_UNUSABLE,
-        ) from None
 
 
 def _add_interface(container: Process, port: messages.Port) -> None:

@@ -2,10 +2,15 @@
 
 import errno
 import platform
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from nova_nested.agent.config import IDS_PER_SERVER
+from nova_nested.agent.runtimes import cgroup
+from nova_nested.agent.runtimes.launch import Launch
 from nova_nested.agent.server import ServerRecord
 
 _CPU_PERIOD = 100_000
@@ -36,12 +41,21 @@ _SECCOMP_ARCHITECTURES = {
     "x86_64": ["SCMP_ARCH_X86_64", "SCMP_ARCH_X86", "SCMP_ARCH_X32"],
     "aarch64": ["SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"],
 }
+_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# The kernel lets nobody mount a second /proc or /sys while a part of the first is hidden.
+_MASKED = ["/proc/kcore", "/proc/keys", "/proc/timer_list", "/sys/firmware"]
 _INERT = ["nosuid", "noexec", "nodev"]
 
 
+CONFIG_DRIVE, RESCUED = "/config-drive", "/rescued"
+_BIND_OPTIONS = {CONFIG_DRIVE: ["ro", *_INERT], RESCUED: ["nodev"]}
+
+
 def configuration(
-    server: ServerRecord, init: list[str], root: Path, config_drive: Path
+    server: ServerRecord, init: Launch, root: Path, bound: Mapping[str, Path]
 ) -> dict[str, Any]:
+    """`bound` holds folders to show in the container, by their place there."""
+    sets = ("bounding",) if init.user.uid else ("bounding", "effective", "permitted")
     spec = server.spec
     ids = [{"containerID": 0, "hostID": server.first_id, "size": IDS_PER_SERVER}]
     memory = spec.size.memory_mb * _MIB
@@ -51,15 +65,14 @@ def configuration(
         "root": {"path": str(root)},
         "process": {
             "terminal": True,
-            "args": init,
-            "cwd": "/",
-            "user": {"uid": 0, "gid": 0},
+            **msgspec.to_builtins(init),
             "env": [
-                "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+                *([] if any(each.startswith("PATH=") for each in init.env) else [_PATH]),
                 "container=nova-nested",
                 f"container_uuid={spec.id}",
+                *init.env,
             ],
-            "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), _CAPABILITIES),
+            "capabilities": dict.fromkeys(sets, _CAPABILITIES),
         },
         "mounts": [
             _mount("/proc", "proc", *_INERT),
@@ -71,8 +84,11 @@ def configuration(
             _mount("/dev/mqueue", "mqueue", *_INERT),
             _mount("/run", "tmpfs", "nosuid", "nodev", "mode=755"),
             _mount("/sys", "sysfs", *_INERT, "ro"),
-            _mount("/sys/fs/cgroup", "cgroup", *_INERT, "ro"),
-            {**_mount("/config-drive", "bind", "bind", "ro", *_INERT), "source": str(config_drive)},
+            _mount("/sys/fs/cgroup", "cgroup", *_INERT, "rw"),
+            *(
+                {**_mount(place, "bind", "bind", *_BIND_OPTIONS[place]), "source": str(source)}
+                for place, source in bound.items()
+            ),
         ],
         "linux": {
             "namespaces": [
@@ -81,14 +97,14 @@ def configuration(
             ],
             "uidMappings": ids,
             "gidMappings": ids,
-            "cgroupsPath": f"/nova-nested-{spec.id}",
+            "cgroupsPath": f"/{cgroup.name_of(spec.id)}",
             "resources": {
                 # "swap" counts memory and swap together.
                 "memory": {"limit": memory, "swap": memory},
                 "cpu": {"period": _CPU_PERIOD, "quota": spec.size.vcpus * _CPU_PERIOD},
                 "pids": {"limit": spec.size.vcpus * _TASKS_PER_VCPU},
             },
-            "maskedPaths": ["/proc/kcore", "/proc/keys", "/proc/timer_list", "/sys/firmware"],
+            "maskedPaths": [] if spec.nesting else _MASKED,
             "seccomp": {
                 "defaultAction": "SCMP_ACT_ALLOW",
                 "architectures": _SECCOMP_ARCHITECTURES.get(platform.machine(), []),

@@ -22,7 +22,8 @@ class Descriptors:
     monitor: int
     console: int
     taps: list[int]
-    # By use: disk, config-drive, image, and perhaps kernel and ramdisk.
+    # By use: disk, config-drive and image, and perhaps kernel, ramdisk, rescued-disk,
+    # rescued-image and memory.
     files: Mapping[str, int]
 
     def all(self) -> list[int]:
@@ -50,24 +51,36 @@ def interface(port: Port) -> dict[str, Any]:
     }
 
 
-def command(server: ServerRecord, given: Descriptors, kvm_group: int | None) -> list[str]:
-    spec = server.spec
-    paths = {use: f"/proc/self/fd/{descriptor}" for use, descriptor in given.files.items()}
-
-    def node(driver: str, use: str, **more: Any) -> dict[str, Any]:
-        return {"driver": driver, "file": {"driver": "file", "filename": paths[use]}, **more}
-
-    # Formats are stated, never probed, and the image may have no backing file of its own.
-    image = node(spec.image.format, "image", **{"read-only": True})
-    if spec.image.format == "qcow2":
-        image["backing"] = None
-    disk = node("qcow2", "disk", backing=image, discard="unmap", **{"node-name": "disk"})
-    drive = node("raw", "config-drive", **{"node-name": "drive", "read-only": True})
-
-    arguments = [
+def unprivileged(owner: int, group: int | None = None) -> list[str]:
+    """The start of a command line for a program that parses what a guest can write."""
+    return [
         *("unshare", "--net", "--ipc", "setpriv", "--no-new-privs"),
-        *(f"--reuid={server.first_id}", f"--regid={server.first_id}"),
-        "--clear-groups" if kvm_group is None else f"--groups={kvm_group}",
+        *(f"--reuid={owner}", f"--regid={owner}"),
+        "--clear-groups" if group is None else f"--groups={group}",
+    ]
+
+
+def layered(disk: int, image: int, image_format: str) -> dict[str, Any]:
+    """Formats are stated, never probed, and the image may have no backing file of its own."""
+    below = {**_node(image_format, image), "read-only": True}
+    if image_format == "qcow2":
+        below["backing"] = None
+    return {**_node("qcow2", disk), "backing": below}
+
+
+def _node(driver: str, file: int) -> dict[str, Any]:
+    return {"driver": driver, "file": {"driver": "file", "filename": f"/proc/self/fd/{file}"}}
+
+
+def command(server: ServerRecord, given: Descriptors, kvm_group: int | None) -> list[str]:
+    spec, booted, files = server.spec, server.rescue or server.spec, given.files
+    paths = {use: f"/proc/self/fd/{descriptor}" for use, descriptor in files.items()}
+    disks = {"disk": layered(files["disk"], files["image"], booted.image.format)}
+    if server.rescue:
+        disks["rescued"] = layered(files["rescued-disk"], files["rescued-image"], spec.image.format)
+    disks["drive"] = {**_node("raw", files["config-drive"]), "read-only": True}
+    arguments = [
+        *unprivileged(server.first_id, kvm_group),
         *(PROGRAM, "-S", "-sandbox", _SANDBOX, "-nodefaults", "-no-user-config"),
         *("-machine", "pc", "-display", "none", "-uuid", spec.id),
         *(
@@ -79,15 +92,17 @@ def command(server: ServerRecord, given: Descriptors, kvm_group: int | None) -> 
         *("-chardev", f"socket,id=monitor,fd={given.monitor},server=on,wait=off"),
         *("-mon", "monitor,mode=control"),
         *("-chardev", f"socket,id=console,fd={given.console}", "-serial", "chardev:console"),
-        *("-blockdev", json.dumps(disk), "-device", "virtio-blk-pci,drive=disk,bootindex=1"),
-        *("-blockdev", json.dumps(drive), "-device", "virtio-blk-pci,drive=drive"),
-        *("-device", "virtio-rng-pci"),
+        *("-device", "virtio-rng-pci", "-device", "pvpanic"),
+        *(("-incoming", f"fd:{files['memory']}") if "memory" in files else ()),
     ]
+    for order, (name, disk) in enumerate(disks.items(), 1):
+        arguments += ["-blockdev", json.dumps({**disk, "node-name": name, "discard": "unmap"})]
+        arguments += ["-device", f"virtio-blk-pci,drive={name},bootindex={order}"]
     for port, tap in zip(spec.ports, given.taps, strict=True):
         arguments += ["-netdev", f"tap,id=net{port.slot},fd={tap}"]
         arguments += ["-device", json.dumps(interface(port))]
-    if spec.kernel:
-        line = f"root=/dev/vda console=ttyS0 {spec.command_line}".strip()
+    if booted.kernel:
+        line = f"root=/dev/vda console=ttyS0 {booted.command_line}".strip()
         arguments += ["-kernel", paths["kernel"], "-append", line]
-        arguments += ["-initrd", paths["ramdisk"]] if spec.ramdisk else []
+        arguments += ["-initrd", paths["ramdisk"]] if booted.ramdisk else []
     return arguments

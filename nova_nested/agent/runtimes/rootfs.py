@@ -5,20 +5,11 @@ import os
 from pathlib import Path
 
 from nova_nested.agent import commands, mounts
-from nova_nested.agent.errors import AgentError
 from nova_nested.agent.server import Places, ServerRecord
-from nova_nested.protocol.messages import Cause
 
 _GIB = 1024**3
-_UNPACK_SECONDS = 840
+_PACK_SECONDS = 840
 _RESOLVER_MARK = "# Written at each start, from the subnets. Remove this line to keep your own.\n"
-_TAR = (
-    # An xz header may ask for a dictionary of several GiB.
-    *("prlimit", f"--as={_GIB}", "tar", "--extract", "--force-local"),
-    *("--numeric-owner", "--same-owner", "--same-permissions"),
-    *("--xattrs", "--xattrs-include=security.capability"),
-    *("--anchored", "--exclude=dev/*", "--exclude=./dev/*"),
-)
 
 
 def make_disk(file: Path, size_gb: int, journal: bool = True) -> None:
@@ -31,33 +22,32 @@ def make_disk(file: Path, size_gb: int, journal: bool = True) -> None:
     )
 
 
-def unpack(archive: Path, image: Path, limit_gb: int, stage: Path) -> None:
-    """Into a filesystem of its own, which bounds what a decompression bomb can fill.
+def pack(server: ServerRecord, places: Places, disk: Path, archive: Path, stage: Path) -> None:
+    """As the container's own root, so that owners are written as the guest sees them."""
 
-    GNU tar refuses members that climb out, and makes links only after all files. Should an archive
-    trick it all the same, there is nothing else that it can write to.
-    """
+    def write() -> None:
+        root = assemble(server, places.image(server.spec.image), disk, stage)
+        with mounts.user_namespace(server.first_id) as namespace, archive.open("wb") as output:
+            commands.run(
+                *("nsenter", f"--user=/proc/self/fd/{namespace}", "tar", "--create", "--file=-"),
+                *("--use-compress-program=gzip -1", "--sparse"),
+                *("--numeric-owner", "--xattrs", "--xattrs-include=security.capability"),
+                *("--directory", root, "."),
+                files=[namespace],
+                into=output,
+                timeout=_PACK_SECONDS,
+            )
+        commands.run("umount", "-n", root, stage / "disk")
 
-    def extract() -> None:
-        mounts.loop(image, stage / "image", "nosuid,noexec,noinit_itable")
-        root = stage / "image" / "root"
-        root.mkdir()
-        mounts.seal_all_but(stage / "image")
-        try:
-            commands.run(*_TAR, "--file", archive, "--directory", root, timeout=_UNPACK_SECONDS)
-        except commands.CommandFailed as error:
-            raise _explained(error.output, root, limit_gb) from None
-        commands.run("umount", "-n", stage / "image")
-
-    make_disk(image, limit_gb, journal=False)
-    mounts.privately(stage, extract)
+    mounts.privately(stage, write)
 
 
-def assemble(server: ServerRecord, places: Places, stage: Path) -> Path:
+def assemble(server: ServerRecord, image: Path, disk: Path, stage: Path) -> Path:
     """Mount the container's root under `stage`, which is in a private namespace."""
-    mounts.loop(places.image(server.spec.image), stage / "image", "ro")
+    stage.mkdir(0o711, exist_ok=True)
+    mounts.loop(image, stage / "image", "ro")
     mounts.bind_shifted(stage / "image" / "root", stage / "lower", server.first_id)
-    mounts.loop(places.disk, stage / "disk", "discard,noinit_itable")
+    mounts.loop(disk, stage / "disk", "discard,noinit_itable")
     upper, work = stage / "disk" / "upper", stage / "disk" / "work"
     work.mkdir(exist_ok=True)
     upper.mkdir(exist_ok=True)
@@ -83,13 +73,3 @@ def set_name_servers(server: ServerRecord, stage: Path) -> None:
     with contextlib.suppress(OSError):
         file.write_text(_RESOLVER_MARK + "".join(f"nameserver {each}\n" for each in addresses))
         os.chown(file, server.first_id, server.first_id)
-
-
-def _explained(output: str, root: Path, limit_gb: int) -> AgentError:
-    room = os.statvfs(root)
-    if "No space left" in output or not room.f_favail or room.f_bavail < room.f_blocks // 100:
-        reason = f"it unpacks to more than the flavor's {limit_gb} GiB. Use a larger flavor."
-    else:
-        first_line = output.strip().partition("\n")[0][:110]
-        reason = f"it does not unpack ({first_line}). Upload a whole root filesystem as tar."
-    return AgentError(reason, Cause.IMAGE_UNUSABLE)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import platform
 import shutil
@@ -10,8 +11,10 @@ import struct
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
+from nova_nested import files as file_system
 from nova_nested.agent import commands, devices
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
@@ -35,6 +38,7 @@ _QCOW2_SIZE = struct.Struct(">24xQ")
 _GIB = 1024**3
 _SECTOR = 512
 _EJECT_SECONDS = 30
+_COPY_SECONDS = 840
 
 
 class VmRuntime(base.Runtime):
@@ -70,15 +74,7 @@ class VmRuntime(base.Runtime):
             os.chown(file, server.first_id, server.first_id)
 
     def prepare(self, server: ServerRecord, places: Places) -> base.Prepared:
-        spec = server.spec
-        files = {"disk": places.disk, "config-drive": _drive(places)}
-        for use, image in (
-            ("image", spec.image),
-            ("kernel", spec.kernel),
-            ("ramdisk", spec.ramdisk),
-        ):
-            if image:
-                files[use] = places.image(image)
+        spec, files = server.spec, _files(server, places)
         ours, theirs = socket.socketpair()
         with ours:
             with theirs, socket.socket(socket.AF_UNIX) as control, contextlib.ExitStack() as opened:
@@ -112,7 +108,60 @@ class VmRuntime(base.Runtime):
             return base.Prepared(process, ours.detach())
 
     def run(self, places: Places) -> None:
+        if places.memory.exists():
+            # A load that fails must not be tried at every start.
+            places.memory.unlink()
+            _await(places, "query-status", lambda status: status != "inmigrate")
         monitor.execute(places, "cont")
+
+    def pause(self, places: Places) -> None:
+        monitor.execute(places, "stop")
+
+    def unpause(self, places: Places) -> None:
+        monitor.execute(places, "cont")
+
+    def save_memory(self, server: ServerRecord, places: Places) -> bool:
+        draft = places.memory.with_suffix(".draft")
+        try:
+            with draft.open("wb") as file:
+                monitor.execute(places, "getfd", {"fdname": "memory"}, file.fileno())
+            monitor.execute(places, "migrate-set-parameters", {"max-bandwidth": 64 * _GIB})
+            monitor.execute(places, "migrate", {"uri": "fd:memory"})
+            ended = _await(places, "query-migrate", ("completed", "failed").__contains__)
+            if ended != "completed":
+                raise AgentError("QEMU could not save the memory. Check the host's free disk.")
+            file_system.commit(draft, places.memory)
+        finally:
+            draft.unlink(missing_ok=True)
+        return True
+
+    def flush(self, process: Process) -> None:
+        """QEMU has, on pausing."""
+
+    def export(self, server: ServerRecord, places: Places, disk: Path, image: Path) -> None:
+        spec = server.spec
+        with (
+            disk.open("rb") as own,
+            places.image(spec.image).open("rb") as below,
+            image.open("wb") as out,
+        ):
+            os.chown(image, server.first_id, server.first_id)
+            source = qemu.layered(own.fileno(), below.fileno(), spec.image.format)
+            commands.run(
+                *qemu.unprivileged(server.first_id),
+                *("qemu-img", "convert", "-q", "-O", "qcow2", f"json:{json.dumps(source)}"),
+                f"/proc/self/fd/{out.fileno()}",
+                files=[own.fileno(), below.fileno(), out.fileno()],
+                timeout=_COPY_SECONDS,
+            )
+
+    def consumption(self, places: Places, process: Process) -> tuple[int, int]:
+        fields = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        ticks, pages = int(fields[11]) + int(fields[12]), int(fields[21])
+        return ticks * 10**9 // os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE")
+
+    def let_die(self, places: Places) -> None:
+        """Nothing holds QEMU up."""
 
     def add_port(self, places: Places, process: Process, port: messages.Port) -> None:
         name = f"net{port.slot}"
@@ -146,6 +195,25 @@ class VmRuntime(base.Runtime):
         if monitor.socket_file(places).exists():
             with contextlib.suppress(monitor.MonitorFailed):
                 monitor.execute(places, "quit")
+
+
+def _files(server: ServerRecord, places: Places) -> dict[str, Path]:
+    spec, booted = (server.rescue, places.rescue) if server.rescue else (server.spec, places)
+    images = {"image": spec.image, "kernel": spec.kernel, "ramdisk": spec.ramdisk}
+    found = {use: booted.image(image) for use, image in images.items() if image}
+    found |= {"disk": booted.disk, "config-drive": _drive(booted)}
+    if server.rescue:
+        found |= {"rescued-disk": places.disk, "rescued-image": places.image(server.spec.image)}
+    return found | ({"memory": places.memory} if places.memory.exists() else {})
+
+
+def _await(places: Places, query: str, is_over: Callable[[str], bool]) -> str:
+    deadline = time.monotonic() + _COPY_SECONDS
+    while not is_over(status := str(monitor.execute(places, query).get("status"))):
+        if time.monotonic() > deadline:
+            raise AgentError(f"QEMU took more than {_COPY_SECONDS} seconds over the memory.")
+        time.sleep(0.1)
+    return status
 
 
 def _drive(places: Places) -> Path:

@@ -1,7 +1,5 @@
 """/v1/hosts"""
 
-import datetime
-import secrets
 import uuid
 from typing import Any
 
@@ -9,7 +7,7 @@ import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested import names, pki
+from nova_nested import invitations, lineage, names
 from nova_nested.api import errors
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.zone import visible_zone
@@ -17,12 +15,9 @@ from nova_nested.api.policies import host as policy
 from nova_nested.api.schemas import host as schema
 from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
-from nova_nested.db import hosts, offences, plugs, records, tokens
-from nova_nested.protocol import token
+from nova_nested.db import hosts, leases, offences, plugs, records, tokens
 from nova_nested.sandbox import claims
 from nova_nested.wiring import reach
-
-_SECRET_BYTES = 24
 
 
 def list_hosts(call: Call, query: schema.HostQuery) -> schema.Hosts:
@@ -38,6 +33,7 @@ def list_hosts(call: Call, query: schema.HostQuery) -> schema.Hosts:
             status=query.status,
             zone_id=query.zone_id,
             parent_id=query.parent_id,
+            pool_id=query.pool_id,
         )
     return schema.Hosts([schema.Host(**_fields(host)) for host in found], call.links(page, found))
 
@@ -111,6 +107,11 @@ def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host
                 call.authorize(policy.QUARANTINE, host.project_id)
                 imposed = {"quarantine": host.quarantine or "An administrator put it there."}
                 changes |= imposed if changes.pop("quarantined") else offences.CLEAN_RECORD
+            if "approved" in changes:
+                call.authorize(policy.APPROVE, host.project_id)
+                changes["approved_key"] = _key_to_approve(host) if changes.pop("approved") else None
+            if body.disabled is False and host.phase is records.Phase.DELEGATED:
+                changes |= {"emptying": None, "surplus": False}
             hosts.update(connection, host_id, **changes)
             host = _visible_host(call, connection, host_id)
     except db_errors.DBDuplicateEntry:
@@ -137,27 +138,77 @@ def issue_token(call: Call, host_id: Id) -> schema.HostWithToken:
     return invited
 
 
-def reclaim_host(call: Call, host_id: Id) -> None:
-    """Start taking back a host that has no servers."""
+def drain_host(call: Call, host_id: Id) -> schema.Host:
+    """Disable a host, and start moving its servers with their disks to the zone's other hosts."""
+    return _start_emptying(call, host_id, records.Task.DRAIN)
+
+
+def evacuate_host(call: Call, host_id: Id) -> schema.Host:
+    """Stop a lost host's parent, and rebuild its servers from their images on other hosts."""
+    return _start_emptying(call, host_id, records.Task.EVACUATE)
+
+
+def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
+    """Start taking back a host that has no servers. With `force`, delete those of a lost one."""
     with call.database.transaction() as connection:
         host = _visible_host(call, connection, host_id)
-    call.authorize(policy.RECLAIM, host.project_id)
-    if children := servers.on_host(call.cloud, host_id):
+        call.authorize(policy.RECLAIM, host.project_id)
+        is_connected = _is_connected(connection, host)
+    children = servers.on_host(call.cloud, host_id)
+    if children and (is_connected or not query.force):
+        remedy = "Drain it, or delete them."
+        if not is_connected:
+            remedy = "Evacuate it, or pass --force to delete them."
         raise errors.ApiError(
             409,
             "host.has_servers",
             f"Host {host.name} still has {len(children)} server(s), {children[0].name} among "
-            "them. Delete them first.",
+            f"them. {remedy}",
         )
     with call.database.transaction() as connection:
         if _visible_host(call, connection, host_id, lock=True).phase is records.Phase.DELEGATED:
-            hosts.update(
-                connection,
-                host_id,
-                phase=records.Phase.RECLAIMING,
-                status=records.Status.RECLAIMING,
+            reclaiming = {"phase": records.Phase.RECLAIMING, "status": records.Status.RECLAIMING}
+            hosts.update(connection, host_id, **reclaiming)
+        if query.force and not is_connected:
+            emptying = records.Emptying(task=records.Task.DELETE_SERVERS, started_at=records.now())
+            hosts.update(connection, host_id, emptying=emptying)
+    call.announce("host.reclaim", host, deleted_servers=[each.id for each in children])
+
+
+def _start_emptying(call: Call, host_id: str, task: records.Task) -> schema.Host:
+    with call.database.transaction() as connection:
+        host = _visible_host(call, connection, host_id, lock=True)
+        call.authorize(policy.EMPTY, host.project_id)
+        if task is records.Task.EVACUATE and _is_connected(connection, host):
+            raise errors.ApiError(
+                409,
+                "host.connected",
+                f"Host {host.name} is connected, and evacuating would lose its servers' disks. "
+                "Drain it instead.",
             )
-    call.announce("host.reclaim", host)
+        if host.phase is not records.Phase.DELEGATED:
+            raise errors.ApiError(
+                409, "host.reclaiming", f"Host {host.name} is being reclaimed. Wait for that."
+            )
+        emptying = records.Emptying(task=task, started_at=records.now())
+        shown = tuple(each for each in host.conditions if each.type != "Emptied")
+        changes = {"disabled": True, "status": records.Status.DRAINING, "conditions": shown}
+        hosts.update(connection, host_id, emptying=emptying, **changes)
+        host = _visible_host(call, connection, host_id)
+    call.announce(f"host.{task}", host)
+    return schema.Host(**_fields(host))
+
+
+def _is_connected(connection: sa.Connection, host: records.Host) -> bool:
+    return host.connected and host.worker_id in leases.live_workers(connection)
+
+
+def _key_to_approve(host: records.Host) -> str:
+    if host.key_fingerprint is None:
+        raise errors.ApiError(
+            409, "host.not_joined", f"Host {host.name} has not joined. Approve it once it has."
+        )
+    return host.key_fingerprint
 
 
 def _visible_host(
@@ -184,11 +235,8 @@ def _from_parent(call: Call, zone: records.Zone, server_id: str) -> dict[str, An
             "parent.not_ready",
             f"Server {server.name} is {server.status}. Delegate it once it is ACTIVE or SHUTOFF.",
         )
-    depth = 1
-    if below_id := names.host_id_of(server.host):
-        with call.database.transaction() as connection:
-            below = hosts.get(connection, below_id)
-        depth += below.depth if below else 0
+    with call.database.transaction() as connection:
+        depth = lineage.depth_on(connection, server.host)
     if depth > call.conf.api.max_depth:
         raise errors.ApiError(
             409,
@@ -222,13 +270,10 @@ def _with_new_token(
 ) -> schema.HostWithToken:
     if tokens.count_unused(connection, host.project_id, except_for=host.id) >= quota.tokens:
         raise errors.over_quota("unused join tokens", quota.tokens)
-    secret = secrets.token_bytes(_SECRET_BYTES)
-    expires_at = records.now() + datetime.timedelta(seconds=call.conf.join.token_lifetime)
-    tokens.replace(connection, host.id, token.digest(secret), expires_at)
-    authority = pki.fingerprint(pki.read_certificates(call.conf.pki.authority_file)[0])
+    join_token, expires_at = invitations.issue(connection, call.conf, host.id)
     return schema.HostWithToken(
         **_fields(host),
-        join_token=token.JoinToken(call.conf.join.gateway_url, authority, host.id, secret).format(),
+        join_token=join_token,
         join_token_expires_at=expires_at,
         agent_package=call.conf.join.agent_package,
     )
@@ -243,6 +288,7 @@ def _fields(host: records.Host) -> dict[str, Any]:
         "runtimes": host.facts.runtimes if host.facts else (),
         "agent_version": host.facts and host.facts.agent_version,
         "quarantined": bool(host.quarantine),
+        "approved": host.is_approved,
         "capacity": claims.capacity(host),
         "attachment": host.networking and host.networking.attachment,
         "attachment_reason": host.networking and host.networking.reason,

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -10,24 +11,33 @@ from oslo_db import exception as db_errors
 from nova_nested.api import errors
 from nova_nested.api.call import Call
 from nova_nested.api.policies import zone as policy
-from nova_nested.api.schemas import common
 from nova_nested.api.schemas import zone as schema
 from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
-from nova_nested.db import hosts, records, zones
+from nova_nested.db import hosts, members, pools, records, zones
 
 _PROJECT_PREFIX_LENGTH = 8
-_GUARDED = {"prepaid": policy.PREPAY, "networks": policy.ALLOW_NETWORKS}
+_GUARDED = {
+    "prepaid": policy.PREPAY,
+    "networks": policy.ALLOW_NETWORKS,
+    "public": policy.PUBLISH,
+    "trusted": policy.TRUST,
+}
 
 
-def list_zones(call: Call, query: common.ListQuery) -> schema.Zones:
-    """List zones, oldest first."""
+def list_zones(call: Call, query: schema.ZoneQuery) -> schema.Zones:
+    """List the zones that the project owns or may use, oldest first."""
     project_id = call.listed_project(query, policy.LIST)
     page = call.page(query)
     with call.database.transaction() as connection:
-        found = zones.find(
-            connection, page, project_id=project_id, name=query.name, status=query.status
-        )
+        equal: dict[str, Any] = {"name": query.name, "status": query.status}
+        if project_id is None:
+            found = zones.find(connection, page, **equal)
+        else:
+            wanted = (
+                None if query.member_status == "all" else records.MemberStatus(query.member_status)
+            )
+            found = zones.find_for(connection, page, project_id, wanted, **equal)
     return schema.Zones([_view(zone) for zone in found], call.links(page, found))
 
 
@@ -99,6 +109,10 @@ def delete_zone(call: Call, zone_id: Id) -> None:
     with call.database.transaction() as connection:
         zone = visible_zone(call, connection, zone_id, lock=True)
         call.authorize(policy.DELETE, zone.project_id)
+        if pools.find(connection, zone_id=zone_id, deleting=False):
+            raise errors.ApiError(
+                409, "zone.has_pools", f"Zone {zone.name} still has pools. Delete them first."
+            )
         remaining = hosts.count(connection, zone_id=zone_id, phase=records.Phase.DELEGATED)
         if remaining:
             raise errors.ApiError(
@@ -114,8 +128,12 @@ def visible_zone(
     call: Call, connection: sa.Connection, zone_id: str, lock: bool = False
 ) -> records.Zone:
     zone = zones.get(connection, zone_id, lock)
-    if zone is None or not call.may(policy.SHOW, zone.project_id):
+    if zone is None:
         raise errors.not_found("zone")
+    if not call.may(policy.SHOW, zone.project_id):
+        is_open = zone.public or members.get(connection, zone.id, call.project_id)
+        if not is_open or not call.may(policy.SHOW, call.project_id):
+            raise errors.not_found("zone")
     return zone
 
 

@@ -2,8 +2,8 @@
 
 from oslo_policy import policy
 
-from nova_nested.api.policies import base, host, quota, zone
+from nova_nested.api.policies import base, host, member, pool, quota, zone
 
 
 def list_rules() -> list[policy.RuleDefault]:
-    return [*base.RULES, *zone.RULES, *host.RULES, *quota.RULES]
+    return [*base.RULES, *zone.RULES, *member.RULES, *host.RULES, *pool.RULES, *quota.RULES]

@@ -8,6 +8,8 @@ DELEGATE = "nested:host:delegate"
 UPDATE = "nested:host:update"
 QUARANTINE = "nested:host:quarantine"
 ISSUE_TOKEN = "nested:host:issue_token"
+APPROVE = "nested:host:approve"
+EMPTY = "nested:host:empty"
 RECLAIM = "nested:host:reclaim"
 
 RULES = [
@@ -24,5 +26,13 @@ RULES = [
     rule(UPDATE, MEMBER, "Change a host.", "PATCH /v1/hosts/{host_id}"),
     rule(QUARANTINE, ADMIN, "Impose or lift a quarantine.", "PATCH /v1/hosts/{host_id}"),
     rule(ISSUE_TOKEN, MEMBER, "Get a new join token.", "POST /v1/hosts/{host_id}/token"),
-    rule(RECLAIM, MEMBER, "Take an empty host back.", "DELETE /v1/hosts/{host_id}"),
+    rule(APPROVE, ADMIN, "Approve a host of a trusted zone.", "PATCH /v1/hosts/{host_id}"),
+    rule(
+        EMPTY,
+        MEMBER,
+        "Move a host's servers, its members' too, to the zone's other hosts.",
+        "POST /v1/hosts/{host_id}/drain",
+        "POST /v1/hosts/{host_id}/evacuate",
+    ),
+    rule(RECLAIM, MEMBER, "Take a host back.", "DELETE /v1/hosts/{host_id}"),
 ]

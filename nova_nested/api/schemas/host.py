@@ -41,6 +41,8 @@ class _Settings(Input, frozen=True, kw_only=True):
 
 class HostChange(_Settings, frozen=True, kw_only=True):
     quarantined: bool | UnsetType = UNSET
+    disabled: bool | UnsetType = UNSET
+    approved: bool | UnsetType = UNSET
 
 
 class NewHost(_Settings, frozen=True, kw_only=True):
@@ -48,7 +50,12 @@ class NewHost(_Settings, frozen=True, kw_only=True):
     parent_id: Id | None = None
 
 
+class Reclaim(Input, frozen=True, kw_only=True):
+    force: bool = False
+
+
 class HostQuery(ListQuery, frozen=True, kw_only=True):
+    pool_id: Id | None = None
     zone_id: Id | None = None
     parent_id: Id | None = None
 
@@ -64,6 +71,9 @@ class Host(msgspec.Struct, frozen=True):
     status: Status
     conditions: tuple[Condition, ...]
     quarantined: bool
+    disabled: bool
+    approved: bool
+    pool_id: str | None
     architecture: str | None
     runtimes: tuple[str, ...]
     agent_version: str | None

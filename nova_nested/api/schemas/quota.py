@@ -16,6 +16,7 @@ class QuotaChange(Input, frozen=True, kw_only=True):
     zones: Limit | UnsetType | None = UNSET
     hosts: Limit | UnsetType | None = UNSET
     tokens: Limit | UnsetType | None = UNSET
+    pools: Limit | UnsetType | None = UNSET
     zone_vcpus: Limit | UnsetType | None = UNSET
     zone_memory_mb: Limit | UnsetType | None = UNSET
     zone_disk_gb: Limit | UnsetType | None = UNSET
@@ -26,6 +27,7 @@ class Quota(msgspec.Struct, frozen=True):
     zones: int
     hosts: int
     tokens: int
+    pools: int
     zone_vcpus: int
     zone_memory_mb: int
     zone_disk_gb: int

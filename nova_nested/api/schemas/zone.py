@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
-from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, Link
+from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, Link, ListQuery
 from nova_nested.db.records import Condition, Status
 
 Name = Annotated[
@@ -37,11 +37,20 @@ class ZoneChange(Input, frozen=True, kw_only=True):
     packing: Packing | UnsetType = UNSET
     prepaid: bool | UnsetType = UNSET
     networks: Networks | UnsetType = UNSET
+    public: bool | UnsetType = UNSET
+    trusted: bool | UnsetType = UNSET
 
 
 class NewZone(ZoneChange, frozen=True, kw_only=True):
     name: Name
     availability_zone: Name | UnsetType = UNSET
+
+
+class ZoneQuery(ListQuery, frozen=True, kw_only=True):
+    member_status: Annotated[
+        Literal["accepted", "pending", "rejected", "all"],
+        Meta(description="accepted, pending, rejected or all"),
+    ] = "accepted"
 
 
 class Zone(msgspec.Struct, frozen=True):
@@ -53,6 +62,8 @@ class Zone(msgspec.Struct, frozen=True):
     packing: str
     prepaid: bool
     networks: tuple[str, ...]
+    public: bool
+    trusted: bool
     status: Status
     conditions: tuple[Condition, ...]
     created_at: datetime.datetime

@@ -73,7 +73,7 @@ class NestedCommand(command.Command):
             if item.status in statuses:
                 return item
             progress = f"{item.name} is {item.status}. {why_not_ready(item)}".strip()
-            if item.status == "ERROR":
+            if item.status == "ERROR" or any(c["reason"] == "Stuck" for c in item.conditions):
                 raise exceptions.CommandError(progress)
             if time.monotonic() >= deadline:
                 raise exceptions.CommandError(f"Gave up waiting: {progress}")
@@ -101,6 +101,15 @@ def add_listing(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--long", action="store_true", help="Show more columns")
 
 
+def limit(text: str) -> int | None:
+    return None if text == "none" else int(text)
+
+
+def passed(parsed: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """For options whose default is argparse.SUPPRESS, since None is one of their values."""
+    return {name: value for name, value in vars(parsed).items() if name in names}
+
+
 def given(parsed: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(parsed, name)) is not None}
 
@@ -108,8 +117,9 @@ def given(parsed: argparse.Namespace, *names: str) -> dict[str, Any]:
 def why_not_ready(item: Any) -> str:
     if item.status == "DELETING":
         return ""
-    # The last condition of a host that is being reclaimed says what that waits for.
-    conditions = item.conditions[-1:] if item.status == "RECLAIMING" else item.conditions
+    # The last condition of a host that is on its way out says what that waits for.
+    is_leaving = item.status in ("RECLAIMING", "DRAINING")
+    conditions = item.conditions[-1:] if is_leaving else item.conditions
     return next((each["message"] for each in conditions if not each["status"]), "")
 
 

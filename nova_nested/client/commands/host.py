@@ -26,7 +26,8 @@ _BRIEF = ("id", "name", "status", "runtimes")
 _LONG = (*_BRIEF, "zone_id", "parent_id", "depth", "capacity", "attachment", "project_id")
 _ALL = (
     *_LONG,
-    *("conditions", "quarantined", "compute_host", "architecture", "agent_version"),
+    *("conditions", "quarantined", "disabled", "approved", "pool_id"),
+    *("compute_host", "architecture", "agent_version"),
     *("attachment_reason", "networks", "free_addresses"),
     *_SETTINGS,
     *("created_at", "updated_at"),
@@ -201,11 +202,50 @@ class SetHost(base.NestedCommand):
             action=argparse.BooleanOptionalAction,
             help="Refuse the host's connections, or accept them again (admin only)",
         )
+        parser.add_argument(
+            "--approve",
+            dest="approved",
+            action=argparse.BooleanOptionalAction,
+            help="Let the machine that has joined serve a trusted zone (admin only)",
+        )
+        state = parser.add_mutually_exclusive_group()
+        flag: dict[str, Any] = {"dest": "disabled", "action": "store_const"}
+        state.add_argument("--disable", const=True, help="Take no new servers", **flag)
+        state.add_argument("--enable", const=False, help="Take them again, and end a drain", **flag)
         _add_settings(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         host = self.client.find_host(parsed_args.host)
-        self.client.update_host(host, **base.given(parsed_args, "quarantined", *_CHANGEABLE))
+        self.client.update_host(
+            host, **base.given(parsed_args, "quarantined", "approved", "disabled", *_CHANGEABLE)
+        )
+
+
+class DrainHost(base.NestedCommand):
+    """Disable a delegated host, and move its servers with their disks within the zone"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        _add_host(parser)
+        base.add_wait(parser, "the host is empty, or no server that is left can move")
+
+    def start(self, host: Host) -> None:
+        self.client.drain_host(host)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        host = self.client.find_host(parsed_args.host)
+        self.start(host)
+        if parsed_args.wait:
+            self.wait(lambda: self.client.get_host(host.id), ["DISABLED"], parsed_args)
+
+
+class EvacuateHost(DrainHost):
+    """Rebuild a lost host's servers on the zone's other hosts. What was on their disks is lost
+
+    The host's parent is stopped first. Switch an external machine off yourself.
+    """
+
+    def start(self, host: Host) -> None:
+        self.client.evacuate_host(host)
 
 
 class ReclaimHost(base.NestedCommand):
@@ -213,11 +253,16 @@ class ReclaimHost(base.NestedCommand):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("hosts", nargs="+", metavar="<host>", help="Names or IDs")
+        parser.add_argument(
+            "--force",
+            action="store_true",
+            help="Delete the servers of a host that is gone for good",
+        )
         base.add_wait(parser, "the hosts are gone from Nova")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         hosts = [self.client.find_host(name) for name in parsed_args.hosts]
         for host in hosts:
-            self.client.reclaim_host(host)
+            self.client.reclaim_host(host, parsed_args.force)
         for host in hosts if parsed_args.wait else []:
             self.wait(functools.partial(self.client.get_host, host.id), (), parsed_args)

@@ -9,6 +9,7 @@ from nova_nested.client.commands import base
 _LIMITS = {
     "zones": "Zones",
     "hosts": "Hosts",
+    "pools": "Pools",
     "tokens": "Unused join tokens",
     "zone_vcpus": "vCPUs of one zone's hosts together",
     "zone_memory_mb": "MiB of memory of one zone's hosts together",
@@ -48,5 +49,5 @@ class SetQuota(base.NestedCommand):
             )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
-        limits = {name: value for name, value in vars(parsed_args).items() if name in _LIMITS}
+        limits = base.passed(parsed_args, *_LIMITS)
         self.client.update_quota(self.project_id(parsed_args.project), **limits)

@@ -1,15 +1,20 @@
 """openstack nested zone"""
 
 import argparse
+from typing import Any
 
 from osc_lib.command import command
 
 from nova_nested.client.commands import base
 
 _BRIEF = ("id", "name", "availability_zone", "status")
-_LONG = (*_BRIEF, "project_id", "packing", "prepaid", "description")
+_LONG = (*_BRIEF, "project_id", "packing", "prepaid", "public", "trusted", "description")
 _ALL = (*_LONG, "networks", "conditions", "created_at", "updated_at")
-_SETTINGS = ("description", "packing", "prepaid")
+_SETTINGS = ("description", "packing", "prepaid", "public", "trusted")
+_WARNING = (
+    "The zone's owner has root on its hosts: they can read and change the servers that you put "
+    "there, and act in their place on your networks."
+)
 _REGISTERED = ("EMPTY", "UNAVAILABLE", "READY")
 
 
@@ -28,6 +33,15 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         "--prepaid",
         action=argparse.BooleanOptionalAction,
         help="Take only nested flavors, which count against no core or memory quota (admin only)",
+    )
+    reach = parser.add_mutually_exclusive_group()
+    flag: dict[str, Any] = {"dest": "public", "action": "store_const"}
+    reach.add_argument("--public", const=True, help="Open to every project (admin only)", **flag)
+    reach.add_argument("--private", const=False, help="Open to its members only", **flag)
+    parser.add_argument(
+        "--trusted",
+        action=argparse.BooleanOptionalAction,
+        help="Take servers that name no zone, on the hosts that are approved (admin only)",
     )
 
 
@@ -55,9 +69,16 @@ class ListZones(base.NestedCommand, command.Lister):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         base.add_listing(parser)
+        parser.add_argument(
+            "--member-status",
+            choices=("accepted", "pending", "rejected", "all"),
+            help="Which invitations to list (default: accepted, with your own and public zones)",
+        )
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
-        zones = self.client.zones(**base.given(parsed_args, "status", "all_projects"))
+        zones = self.client.zones(
+            **base.given(parsed_args, "status", "all_projects", "member_status")
+        )
         return base.listing(zones, _LONG if parsed_args.long else _BRIEF)
 
 
@@ -72,11 +93,20 @@ class ShowZone(base.NestedCommand, command.ShowOne):
 
 
 class SetZone(base.NestedCommand):
-    """Change a nested zone"""
+    """Change a nested zone, or answer an invitation to one"""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_zone(parser)
         _add_settings(parser)
+        answer = parser.add_mutually_exclusive_group()
+        for word, summary in (("accept", _WARNING), ("reject", "")):
+            answer.add_argument(
+                f"--{word}",
+                dest="answer",
+                action="store_const",
+                const=f"{word}ed",
+                help=f"{word.title()} an invitation to the zone. {summary}",
+            )
         networks = parser.add_mutually_exclusive_group()
         networks.add_argument(
             "--network",
@@ -95,7 +125,12 @@ class SetZone(base.NestedCommand):
         if parsed_args.network is not None:
             find = self.app.client_manager.sdk_connection.network.find_network
             changes["networks"] = [find(n, ignore_missing=False).id for n in parsed_args.network]
-        self.client.update_zone(zone, **changes)
+        if changes:
+            self.client.update_zone(zone, **changes)
+        if parsed_args.answer:
+            self.client.update_member(zone, self.project_id(None), status=parsed_args.answer)
+        if parsed_args.answer == "accepted":
+            print(_WARNING, file=self.app.stderr)
 
 
 class DeleteZone(base.NestedCommand):

@@ -7,10 +7,10 @@ import tarfile
 import pytest
 
 from nova_nested.agent.errors import AgentError
-from nova_nested.agent.runtimes import rootfs
+from nova_nested.agent.runtimes import unpacking
 from tests.functional.archives import member
 
-TRUSTING_TAR = (*rootfs._TAR, "--absolute-names")
+TRUSTING_TAR = (*unpacking._TAR, "--absolute-names")
 
 
 def escapes(outside):
@@ -42,20 +42,20 @@ def unpack_each_escape(tmp_path):
             for each in members:
                 archive.addfile(*each)
         with contextlib.suppress(AgentError):
-            rootfs.unpack(tmp_path / "archive", tmp_path / name, 1, tmp_path / "stage")
+            unpacking.unpack(tmp_path / "archive", tmp_path / name, 1, tmp_path / "stage")
     return {file.name: file.read_text() for file in outside.iterdir()}
 
 
-@pytest.mark.guard("here", "nova_nested.agent.runtimes.rootfs:_TAR=(*_TAR, '--absolute-names')")
+@pytest.mark.guard("here", "nova_nested.agent.runtimes.unpacking:_TAR=(*_TAR, '--absolute-names')")
 def test_tar_alone_keeps_paths_and_links_inside(tmp_path, monkeypatch):
-    monkeypatch.setattr(rootfs.mounts, "seal_all_but", lambda writable: None)
+    monkeypatch.setattr(unpacking.mounts, "seal_all_but", lambda *writable: None)
 
     assert unpack_each_escape(tmp_path) == {"kept": "kept"}
 
 
-@pytest.mark.guard("here", "nova_nested.agent.mounts:seal_all_but=lambda writable: None")
+@pytest.mark.guard("here", "nova_nested.agent.mounts:seal_all_but=lambda *writable: None")
 def test_the_sealed_mounts_alone_keep_paths_and_links_inside(tmp_path, monkeypatch):
-    monkeypatch.setattr(rootfs, "_TAR", TRUSTING_TAR)
+    monkeypatch.setattr(unpacking, "_TAR", TRUSTING_TAR)
 
     assert unpack_each_escape(tmp_path) == {"kept": "kept"}
 
@@ -71,6 +71,6 @@ def test_a_decompression_bomb_fills_no_more_than_the_flavor(tmp_path):
 
     try:
         with pytest.raises(AgentError, match="unpacks to more than the flavor's 1 GiB"):
-            rootfs.unpack(tmp_path / "bomb", tmp_path / "image", 1, tmp_path / "stage")
+            unpacking.unpack(tmp_path / "bomb", tmp_path / "image", 1, tmp_path / "stage")
     finally:
         (tmp_path / "image").unlink()

@@ -13,7 +13,7 @@ install_agent() {
         exit 1
     fi
     if command -v apt-get >/dev/null; then
-        set -- python3-venv crun e2fsprogs iproute2 nftables
+        set -- python3-venv crun e2fsprogs iproute2 nftables skopeo squashfs-tools umoci xz-utils zstd
         if [ -e /dev/kvm ]; then
             set -- "$@" genisoimage qemu-system-x86 qemu-utils
         fi

@@ -1,0 +1,74 @@
+"""Pools."""
+
+import datetime
+from typing import Annotated
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType
+
+from nova_nested.api.schemas import host, zone
+from nova_nested.api.schemas.common import Id, Input, Link, ListQuery
+from nova_nested.db.records import Condition, Status
+
+Size = Annotated[int, Meta(ge=0, le=1000, description="a whole number from 0 to 1000")]
+Bound = Annotated[int, Meta(ge=1, le=1000, description="from 1 to 1000, or null for none")]
+Groups = Annotated[tuple[Id, ...], Meta(max_length=32, description="up to 32 security group IDs")]
+
+
+class _Settings(Input, frozen=True, kw_only=True):
+    size: Size | UnsetType = UNSET
+    min_size: Bound | UnsetType | None = UNSET
+    max_size: Bound | UnsetType | None = UNSET
+    heal: bool | UnsetType = UNSET
+    availability_zone: host.Name | UnsetType | None = UNSET
+    key_name: host.Name | UnsetType | None = UNSET
+    security_groups: Groups | UnsetType = UNSET
+    wanted_attachment: host.Attachment | UnsetType = UNSET
+
+
+class PoolChange(_Settings, frozen=True, kw_only=True):
+    flavor_id: host.Name | UnsetType = UNSET
+    image_id: Id | UnsetType = UNSET
+    network_id: Id | UnsetType = UNSET
+    # Have parents booted as the caller from now on.
+    renew_trust: bool = False
+
+
+class NewPool(_Settings, frozen=True, kw_only=True):
+    zone_id: Id
+    name: zone.Name
+    flavor_id: host.Name
+    image_id: Id
+    network_id: Id
+
+
+class PoolQuery(ListQuery, frozen=True, kw_only=True):
+    zone_id: Id | None = None
+
+
+class Pool(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    zone_id: str
+    project_id: str
+    flavor_id: str
+    image_id: str
+    network_id: str
+    availability_zone: str | None
+    key_name: str | None
+    security_groups: tuple[str, ...]
+    wanted_attachment: str
+    size: int
+    min_size: int | None
+    max_size: int | None
+    heal: bool
+    trust_id: str
+    status: Status
+    conditions: tuple[Condition, ...]
+    created_at: datetime.datetime
+    updated_at: datetime.datetime
+
+
+class Pools(msgspec.Struct, frozen=True):
+    pools: list[Pool]
+    links: list[Link]

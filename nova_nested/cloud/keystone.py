@@ -1,0 +1,43 @@
+"""Keystone's projects and trusts."""
+
+import contextlib
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from nova_nested.cloud import rest
+
+
+def deleted_among(cloud: rest.Cloud, project_ids: Collection[str]) -> set[str]:
+    """A list may be cut short, so each project that it lacks is asked for."""
+    listed = cloud.keystone.get("/projects", dict[str, Any])["projects"] if project_ids else []
+    deleted = set()
+    for project_id in set(project_ids) - {each["id"] for each in listed}:
+        try:
+            cloud.keystone.send("GET", f"/projects/{project_id}")
+        except rest.NotFound as error:
+            if project_id in rest.explanation(error):
+                deleted.add(project_id)
+    return deleted
+
+
+def create_trust(
+    cloud: rest.Cloud, token: str, user_id: str, project_id: str, roles: Sequence[str]
+) -> str:
+    """With the user's own token, which is the only one that Keystone takes for this."""
+    trust = {
+        "trustor_user_id": user_id,
+        "trustee_user_id": cloud.user_id,
+        "project_id": project_id,
+        "roles": [{"name": each} for each in roles],
+        # Key pairs belong to a user.
+        "impersonation": True,
+    }
+    own = {"headers": {"X-Auth-Token": token}, "authenticated": False}
+    return str(
+        cloud.keystone.send("POST", "/OS-TRUST/trusts", {"trust": trust}, **own)["trust"]["id"]
+    )
+
+
+def revoke_trust(cloud: rest.Cloud, trust_id: str) -> None:
+    with contextlib.suppress(rest.NotFound):
+        cloud.keystone.send("DELETE", f"/OS-TRUST/trusts/{trust_id}")

@@ -1,0 +1,24 @@
+"""Issuing join tokens."""
+
+import datetime
+import secrets
+
+import sqlalchemy as sa
+from oslo_config import cfg
+
+from nova_nested import pki
+from nova_nested.db import records, tokens
+from nova_nested.protocol import token
+
+_SECRET_BYTES = 24
+
+
+def issue(
+    connection: sa.Connection, conf: cfg.ConfigOpts, host_id: str
+) -> tuple[str, datetime.datetime]:
+    """The token, which withdraws any earlier one of the host's, and its expiry."""
+    secret = secrets.token_bytes(_SECRET_BYTES)
+    expires_at = records.now() + datetime.timedelta(seconds=conf.join.token_lifetime)
+    tokens.replace(connection, host_id, token.digest(secret), expires_at)
+    authority = pki.fingerprint(pki.read_certificates(conf.pki.authority_file)[0])
+    return token.JoinToken(conf.join.gateway_url, authority, host_id, secret).format(), expires_at
