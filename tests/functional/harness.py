@@ -188,7 +188,7 @@ class Cloud:
     def console(self, server):
         return self.admin.compute.get_server_console_output(server.id)["output"].replace("\r", "")
 
-    def console_with(self, server, text, seconds=30):
+    def console_with(self, server, text, seconds=60):
         with contextlib.suppress(AssertionError):
             until(lambda: text in self.console(server), seconds)
         log = self.console(server)

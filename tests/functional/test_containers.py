@@ -8,11 +8,10 @@ from openstack import exceptions
 
 from nova_nested.lab import layout
 from tests.functional import archives
+from tests.functional.guests import COUNT_BOOTS
 from tests.functional.harness import until
 
 pytestmark = pytest.mark.usefixtures("host")
-
-COUNT_BOOTS = "echo x >>/root/boots; echo boot $(wc -l </root/boots)"
 
 
 @pytest.mark.guard(

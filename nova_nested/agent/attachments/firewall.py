@@ -79,7 +79,7 @@ def _chain(table: str, name: str, rules: list[str], hook: str | None = None) -> 
 def _sources(port: messages.Port, family: str) -> Iterator[str]:
     if family == "inet":
         # Linux would answer on any of the host's addresses, whichever network they are on.
-        own = (*(port.uplink.addresses if port.uplink else ()), messages.LINK_GATEWAY)
+        own = (*(port.uplink.addresses if port.uplink else ()), "fe80::/10")
         for name, is_v6 in (("ip", False), ("ip6", True)):
             spared = "".join(f" {name} daddr != {each}" for each in own if (":" in each) == is_v6)
             yield f"meta nfproto ipv{6 if is_v6 else 4} fib daddr type local{spared} drop"

@@ -25,6 +25,10 @@ def test_a_whole_life_of_a_server_shows_its_host_no_secret(cloud, make, make_rog
         lambda _: compute.reboot_server(server, "HARD"),
         lambda _: compute.rebuild_server(server.id, server.image.id),
         cloud.console,
+        compute.pause_server,
+        compute.unpause_server,
+        compute.rescue_server,
+        compute.unrescue_server,
     ):
         step(server)
         cloud.settled(server)

@@ -1,0 +1,140 @@
+"""Servers between the two hosts of a zone."""
+
+import contextlib
+
+import pytest
+
+from tests.functional import guards, networks
+from tests.functional.guests import CONTAINER, COUNT_BOOTS, both
+from tests.functional.harness import until
+
+MACHINES = ("host-1", "host-2")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def hosts(make_for_module, zone):
+    return {machine: make_for_module.host(zone, machine) for machine in MACHINES}
+
+
+def copies(cloud, server):
+    return sorted(
+        f"{f.parts[-4]}/{f.parts[-2]}" for f in cloud.lab.run.glob(f"hosts/*/state/*/{server.id}")
+    )
+
+
+def last_move(cloud, server):
+    return next(cloud.admin.compute.migrations(server_id=server.id))
+
+
+@both
+def test_a_migrated_server_keeps_its_files_their_owners_and_its_port(cloud, make, nets, zone, kind):
+    server = kind.start(make, zone, COUNT_BOOTS)
+    cloud.console_with(server, "boot 1")
+    port = nets.port_of(server)
+
+    cloud.admin.compute.migrate_server(server)
+    moved = cloud.settled(server, "VERIFY_RESIZE")
+    cloud.admin.compute.confirm_server_resize(server)
+
+    cloud.settled(server, "ACTIVE")
+    assert moved.compute_host != server.compute_host
+    assert "owner 1234:567, boot 2" in cloud.console_with(server, "boot ")
+    assert nets.port_of(server).id == port.id
+    nets.port_with(server, "ACTIVE")
+    cloud.run("exec", "--", "busybox", "ping", "-c3", "-W10", networks.address(server))
+    assert copies(cloud, server) == [f"{cloud.machine_of(server)}/servers"]
+    assert list(cloud.admin.image.images(tag="nova-nested-move")) == []
+
+
+@both
+def test_a_resize_gives_the_new_size_and_a_revert_the_old_disk(cloud, make, zone, kind):
+    size = "df -m / | sed -n 's/^[^ ]* *\\([0-9][0-9]*\\) .*/disk \\1/p'"
+    compute, server = cloud.owner.compute, kind.start(make, zone, f"{size}\n{COUNT_BOOTS}")
+    cloud.console_with(server, "boot 1")
+    larger = compute.find_flavor(make.flavor(ram=kind.ram * 2, disk=5))
+
+    compute.resize_server(server, larger.id)
+    cloud.settled(server, "VERIFY_RESIZE")
+    assert int(cloud.console_with(server, "boot 2").rpartition("\ndisk ")[2].split()[0]) > 4500
+    compute.revert_server_resize(server)
+
+    back = cloud.settled(server, "ACTIVE")
+    assert (back.compute_host, back.flavor.ram) == (server.compute_host, kind.ram)
+    assert "boot 3" not in cloud.console_with(server, "boot 2")
+    assert len(copies(cloud, server)) == 1
+
+
+@contextlib.contextmanager
+def failing(cloud, step):
+    fail = "lambda *_: (_ for _ in ()).throw(OSError('the disk is full'))"
+    with guards.switched_off(cloud, "agent", f"nova_nested.agent.{step}={fail}"):
+        yield
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "step"), [("host-1", "exports:Exports.read"), ("host-2", "ports:Ports.plug")]
+)
+def test_a_move_that_fails_half_way_leaves_the_server_whole_on_its_source(
+    cloud, make, zone, hosts, source, step
+):
+    servers = [CONTAINER.start(make, zone, COUNT_BOOTS) for _ in MACHINES]
+    (server,) = (each for each in servers if each.compute_host == hosts[source].compute_host)
+    cloud.console_with(server, "boot 1")
+
+    with failing(cloud, step):
+        cloud.admin.compute.migrate_server(server)
+        until(lambda: last_move(cloud, server).status in ("error", "reverted"))
+        back = cloud.settled(server, "ACTIVE")
+
+    assert back.compute_host == server.compute_host
+    assert "owner 1234:567, boot 2" in cloud.console_with(server, "boot 2")
+    assert copies(cloud, server) == [f"{source}/servers"]
+    assert list(cloud.placement(f"/allocations/{server.id}")["allocations"]) == [hosts[source].id]
+
+
+@pytest.mark.slow
+@both
+def test_an_evacuated_servers_old_host_removes_its_copy_on_returning(
+    cloud, make, zone, hosts, kind
+):
+    server = kind.start(make, zone, COUNT_BOOTS)
+    machine = cloud.machine_of(server)
+    host = hosts[machine]
+    evacuate = ("owner", "nested", "host", "evacuate", "--wait", host.name)
+    assert "Drain it instead" in cloud.openstack(*evacuate, ok=False)
+
+    with cloud.stopped(machine):
+        cloud.host_with(host, reason="Disconnected")
+        cloud.openstack(*evacuate)
+        assert cloud.settled(server, "ACTIVE").compute_host != server.compute_host
+        cloud.console_with(server, "boot 1")
+        assert len(copies(cloud, server)) == 2
+
+    until(lambda: len(copies(cloud, server)) == 1)
+    cloud.openstack("owner", "nested", "host", "set", "--enable", host.name)
+    cloud.host_with(host, "READY")
+    assert cloud.server(server).power_state == 1
+
+
+@pytest.mark.slow
+def test_a_drain_says_what_does_not_fit_and_goes_on_after_a_crash(cloud, make, zone, hosts):
+    ours, (source, sink) = cloud.owner.nested_compute, hosts.values()
+    ours.update_host(sink, disabled=True)
+    cloud.host_with(sink, "DISABLED")
+    small, large = (make.running(zone, flavor=make.flavor(ram=ram)) for ram in (64, 512))
+    total = cloud.host(sink).capacity["memory_mb"] + 256
+    ours.update_host(sink, disabled=False, reserved_memory_mb=total - 200)
+    make.cleanup.callback(ours.update_host, source, disabled=False)
+    cloud.host_with(sink, "READY")
+
+    stuck = cloud.openstack("owner", "nested", "host", "drain", "--wait", source.name, ok=False)
+    assert f"1 server(s) left. {large.name} fits on no other host" in stuck
+    assert cloud.settled(small, "ACTIVE").compute_host == sink.compute_host
+
+    ours.update_host(sink, reserved_memory_mb=256)
+    until(lambda: cloud.server(large).task_state)
+    with cloud.stopped("nested-controller"):
+        cloud.settled(large, "VERIFY_RESIZE")
+    cloud.host_with(source, "DISABLED", "Emptied")
+    assert cloud.settled(large, "ACTIVE").compute_host == sink.compute_host

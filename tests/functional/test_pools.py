@@ -1,0 +1,202 @@
+"""A pool's parents are servers of the fake compute node. Test hosts run their user data."""
+
+import base64
+import threading
+import time
+
+import pytest
+
+from nova_nested.lab import layout
+from tests.functional.guests import COUNT_BOOTS
+from tests.functional.harness import is_gone, unique, until
+
+pytestmark = pytest.mark.slow
+
+
+class Understudies:
+    """Gives each new parent a test host, and wipes that host when its parent is gone."""
+
+    def __init__(self, cloud):
+        self.cloud = cloud
+        self.playing = {}
+        self.done = threading.Event()
+        self.thread = threading.Thread(target=self.follow)
+        self.thread.start()
+
+    def follow(self):
+        while not self.done.wait(0.5):
+            self.cast()
+        self.cast()
+
+    def cast(self):
+        servers = self.cloud.admin.compute.servers(all_projects=True, host=layout.FAKE_COMPUTE)
+        parents = {each.id: each for each in servers if each.tags}
+        for gone in self.playing.keys() - parents.keys():
+            self.cloud.run("start", self.playing[gone])
+            self.cloud.agent(self.playing.pop(gone), "leave", "--force")
+        for new in parents.keys() - self.playing.keys():
+            self.playing[new] = min(set(layout.host_names(4)) - set(self.playing.values()))
+            script = base64.b64decode(parents[new].user_data).decode()
+            self.cloud.on(self.playing[new], "sh", feed=script, ok=None)
+
+
+@pytest.fixture
+def cast(cloud, make):
+    understudies = Understudies(cloud)
+    make.cleanup.callback(understudies.thread.join)
+    make.cleanup.callback(understudies.done.set)
+    return understudies
+
+
+@pytest.fixture
+def new_pool(cloud, make, cast):
+    def created(*options):
+        zone, name = make.zone(), unique("pool")
+        usual = ("--flavor=small", "--image=busybox", "--network=lab", "--attachment=bridge")
+        cloud.openstack("owner", "nested", "pool", "create", zone.name, name, *usual, *options)
+        pool = cloud.owner.nested_compute.find_pool(name)
+        make.cleanup.callback(delete, cloud, pool)
+        return zone, pool
+
+    return created
+
+
+def delete(cloud, pool):
+    cloud.openstack("owner", "nested", "pool", "delete", "--wait", pool.id)
+    until(lambda: not list(cloud.owner.compute.servers(name=pool.name)))
+    assert is_gone(cloud.admin.identity.get_trust, pool.trust_id)
+
+
+def hosts_of(cloud, pool):
+    return list(cloud.owner.nested_compute.hosts(pool_id=pool.id))
+
+
+def pool_with(cloud, pool, status=None, reason=None, size=None):
+    def look():
+        seen = cloud.owner.nested_compute.get_pool(pool.id)
+        reasons = [None, *(each["reason"] for each in seen.conditions)]
+        return (
+            status in (None, seen.status)
+            and reason in reasons
+            and size in (None, seen.size)
+            and seen
+        )
+
+    return until(look, 180)
+
+
+def test_a_killed_host_is_replaced_and_a_stopped_gateway_heals_nothing(cloud, make, cast, new_pool):
+    zone, pool = new_pool("--size=2", "--heal", "--wait")
+    servers = [make.running(zone) for _ in range(2)]
+    before = hosts_of(cloud, pool)
+    assert {cloud.admin.compute.get_server(h.parent_id).user_id for h in before} == {
+        cloud.owner.current_user_id
+    }
+    assert [
+        r["name"]
+        for r in cloud.admin.identity.get_trust(pool.trust_id).roles
+        if r["name"] != "reader"
+    ] == ["member"]
+
+    with cloud.stopped("nested-gateway"):
+        pool_with(cloud, pool, reason="GatewayDown")
+        # Twice the lab's patience with a silent host.
+        time.sleep(20)
+    pool_with(cloud, pool, "READY")
+    assert [each.id for each in hosts_of(cloud, pool)] == [each.id for each in before]
+    assert {cloud.admin.compute.get_server(each.parent_id).status for each in before} == {"ACTIVE"}
+
+    killed = before[0]
+    cloud.run("stop", cast.playing[killed.parent_id])
+    until(lambda: cloud.admin.compute.get_server(killed.parent_id).status == "SHUTOFF")
+    until(lambda: is_gone(cloud.admin.compute.get_server, killed.parent_id), 180)
+
+    pool_with(cloud, pool, "READY")
+    after = {each.compute_host for each in hosts_of(cloud, pool)}
+    assert len(after) == 2
+    assert {cloud.settled(each, "ACTIVE").compute_host for each in servers} <= after - {
+        killed.compute_host
+    }
+
+
+def test_a_new_flavor_replaces_the_hosts_and_shrinking_drains_first(cloud, make, new_pool):
+    flavor = make.flavor(ram=1024, disk=6)
+    zone, pool = new_pool("--wait")
+    server = make.running(zone, script=COUNT_BOOTS)
+    cloud.console_with(server, "boot 1")
+
+    cloud.openstack("owner", "nested", "pool", "set", pool.name, "--flavor", flavor, "--wait")
+
+    (new,) = hosts_of(cloud, pool)
+    assert new.capacity["memory_mb"] == 768
+    assert cloud.settled(server, "ACTIVE").compute_host == new.compute_host
+    cloud.console_with(server, "boot 2")
+    cloud.openstack("owner", "nested", "pool", "set", pool.name, "--size=2", "--wait")
+    second = make.running(zone, script=COUNT_BOOTS)
+    cloud.console_with(second, "boot 1")
+    cloud.openstack("owner", "nested", "pool", "set", pool.name, "--size=1", "--wait")
+    assert cloud.settled(second, "ACTIVE").compute_host == new.compute_host
+    cloud.console_with(second, "boot 2")
+
+
+def test_a_pool_follows_its_free_capacity(cloud, make, new_pool):
+    zone, pool = new_pool("--min=1", "--max=2", "--wait")
+
+    server = make.running(zone, flavor=make.flavor(ram=500))
+    pool_with(cloud, pool, "READY", size=2)
+    make.delete_server(server)
+
+    pool_with(cloud, pool, "READY", size=1)
+    until(lambda: len(hosts_of(cloud, pool)) == 1)
+
+
+def test_a_full_quota_and_a_revoked_trust_show_as_conditions_with_back_off(cloud, make, new_pool):
+    ours = cloud.owner.nested_compute
+    _, pool = new_pool("--flavor", make.flavor(vcpus=2000))
+
+    shown = pool_with(cloud, pool, "ERROR", "BackingOff").conditions[0]["message"]
+    assert "class:VCPU" in shown
+    time.sleep(8)
+    assert ours.get_pool(pool.id).conditions[0]["message"] == shown
+
+    cloud.owner.identity.delete_trust(pool.trust_id)
+    ours.update_pool(pool, flavor_id=cloud.owner.compute.find_flavor("small").id)
+    until(lambda: "trust is revoked" in ours.get_pool(pool.id).conditions[0]["message"])
+    cloud.openstack("owner", "nested", "pool", "set", pool.name, "--renew-trust", "--wait")
+    assert len(hosts_of(cloud, pool)) == 1
+
+
+def test_applying_a_file_twice_changes_nothing_the_second_time(cloud, make, cast, tmp_path):
+    ours, name, other = cloud.owner.nested_compute, unique("zone"), cloud.other.current_project_id
+    file = tmp_path / "zones.yaml"
+    text = f"""zones:
+      - name: {name}
+        description: Café
+        members: [{{project: {other}, max_servers: 3}}]
+        pools:
+          - {{name: {name}, flavor: small, image: busybox, network: lab, attachment: bridge}}
+    """
+
+    def apply(content, *options, **more):
+        file.write_bytes(content.replace("\n", "\r\n").encode("utf-8-sig"))
+        return cloud.openstack("owner", "nested", "zone", "apply", file, *options, **more)
+
+    assert "zones.yaml, line 6: No Image found for absent" in apply(
+        text.replace("busybox", "absent"), ok=False
+    )
+    planned = apply(text, "--dry-run")
+    assert list(ours.zones(name=name)) == []
+    assert (
+        apply(text)
+        == planned
+        == f"+ zone {name}\n+ member {other} of {name}\n+ pool {name} in {name}\n"
+    )
+    zone, pool = ours.find_zone(name), ours.find_pool(name)
+    make.cleanup.callback(ours.delete_zone, zone)
+    pool_with(cloud, pool, "READY")
+    assert apply(text) == "Nothing to change.\n"
+
+    assert "max_servers 3 -> 4" in apply(text.replace("3}", "4}"))
+    assert apply(f"zones: [{{name: {name}, members: [], pools: []}}]").count("\n- ") == 2
+    until(lambda: is_gone(ours.get_pool, pool.id))
+    assert list(ours.members(zone)) == []
