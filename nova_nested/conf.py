@@ -7,7 +7,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 import nova_nested
-from nova_nested import marks
+from nova_nested import marks, monitoring
 
 SERVICE_AUTH = "service_auth"
 
@@ -124,6 +124,20 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             min=1,
             help="Seconds between passes when nothing wakes the controller.",
         ),
+        cfg.IntOpt(
+            "lease_lifetime",
+            default=30,
+            min=5,
+            help="Seconds after which another copy of the controller takes over from a silent one.",
+        ),
+        cfg.IntOpt(
+            "absent_after",
+            default=24 * 3600,
+            min=60,
+            help="Seconds of silence after which a host's compute service is forced down, so that "
+            "its old version cannot block an upgrade of Nova. It is lifted when the host returns.",
+        ),
+        *monitoring.options(),
     ],
     "compute": [
         cfg.ListOpt(
@@ -187,6 +201,7 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             min=1,
             help="Seconds within which they have to fall.",
         ),
+        *monitoring.options(),
     ],
 }
 

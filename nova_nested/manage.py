@@ -10,7 +10,7 @@ from typing import Any
 from oslo_config import cfg
 
 from nova_nested import conf as options
-from nova_nested import files, pki
+from nova_nested import files, integration, pki
 from nova_nested.db import engine, hosts, migrate, records
 
 
@@ -67,6 +67,23 @@ def certify_gateway(conf: cfg.ConfigOpts) -> None:
     )
 
 
+def enable_in_cloud(conf: cfg.ConfigOpts) -> None:
+    integration.enable(*_cloud_files(conf))
+    print("Enabled. Restart the services that read those files.")
+
+
+def disable_in_cloud(conf: cfg.ConfigOpts) -> None:
+    integration.disable(*_cloud_files(conf))
+    print("Disabled. Restart the services that read those files.")
+
+
+def _cloud_files(conf: cfg.ConfigOpts) -> list[Path | None]:
+    given = [conf.command.nova_conf, conf.command.paste, conf.command.ml2_conf]
+    if not any(given):
+        raise options.ConfigError("Give --nova-conf, --paste or --ml2-conf.")
+    return given
+
+
 def _trust(conf: cfg.ConfigOpts) -> pki.Trust:
     return pki.Trust.load(conf.pki.authority_file, conf.pki.authority_key_file)
 
@@ -93,6 +110,16 @@ def _add_commands(subparsers: Any) -> None:
 
     database = group("db", "the database")
     database.add_parser("sync", help="create or upgrade the tables").set_defaults(run=sync_database)
+    cloud = group("cloud", "the configuration of Nova and Neutron")
+    for name, run, summary in (
+        ("enable", enable_in_cloud, "add the filters, the middleware and the ML2 driver"),
+        ("disable", disable_in_cloud, "take them out again"),
+    ):
+        command = cloud.add_parser(name, help=summary)
+        command.add_argument("--nova-conf", type=Path, help="the file of nova-scheduler")
+        command.add_argument("--paste", type=Path, help="the api-paste.ini of nova-api")
+        command.add_argument("--ml2-conf", type=Path, help="Neutron's ml2_conf.ini")
+        command.set_defaults(run=run)
     keys = group("pki", "certificates")
     keys.add_parser("init", help="make the authority, unless there is one").set_defaults(
         run=create_authority

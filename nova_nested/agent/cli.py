@@ -6,15 +6,25 @@ import logging
 import os
 import signal
 import sys
+import threading
 
 import nova_nested
+from nova_nested.agent import commands, identity, plugins, ports, service
 from nova_nested.agent import config as configuration
-from nova_nested.agent import identity, plugins, ports, service
 from nova_nested.agent.config import Config
 from nova_nested.agent.connection import Connection
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.host import Host
 from nova_nested.protocol import token
+
+_OPTIONAL = (
+    ("xz", "xz-utils", "xz images"),
+    ("zstd", "zstd", "zstd images"),
+    ("bzip2", "bzip2", "bzip2 images"),
+    ("unsquashfs", "squashfs-tools", "squashfs images"),
+    ("skopeo", "skopeo", "docker and OCI archives"),
+    ("umoci", "umoci", "docker and OCI archives"),
+)
 
 
 def join(config: Config, arguments: argparse.Namespace) -> None:
@@ -56,6 +66,9 @@ def check(config: Config, arguments: argparse.Namespace) -> None:
     """say which runtimes work here, and what the others lack"""
     problems = _problems(config)
     print(_listing(problems))
+    for program, package, use in _OPTIONAL:
+        for problem in commands.missing({program: package}):
+            print(f"{use}: {problem}")
     if all(problems.values()):
         sys.exit(1)
 
@@ -105,17 +118,19 @@ def main() -> None:
     )
     parser.add_argument("--version", action="version", version=nova_nested.__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands = {}
+    of = {}
     for command in (join, run, check, status, leave):
-        commands[command] = subparsers.add_parser(command.__name__, help=command.__doc__)
-        commands[command].set_defaults(command=command)
-    commands[join].add_argument(
+        of[command] = subparsers.add_parser(command.__name__, help=command.__doc__)
+        of[command].set_defaults(command=command)
+    of[join].add_argument(
         "token", nargs=argparse.REMAINDER, metavar="TOKEN", help="the join token, or - for stdin"
     )
-    commands[leave].add_argument("--force", action="store_true", help="destroy remaining servers")
+    of[leave].add_argument("--force", action="store_true", help="destroy remaining servers")
     arguments = parser.parse_args()
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    threading.current_thread().name = "-"
+    line = "%(asctime)s %(levelname)s [%(threadName)s] %(message)s"
+    logging.basicConfig(level=logging.INFO, format=line)
     logging.getLogger("qemu").setLevel(logging.CRITICAL)
     try:
         arguments.command(configuration.load(), arguments)

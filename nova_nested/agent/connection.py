@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import random
+import threading
 import time
 from collections.abc import Coroutine
 from concurrent import futures
@@ -90,7 +91,7 @@ class Connection:
     ) -> None:
         async def answer_in_time() -> None:
             result = await asyncio.get_running_loop().run_in_executor(
-                self._threads, self._host.answer, call.request, who
+                self._threads, self._answer, call, who
             )
             await self._send(gateway, messages.Answer(call.id, result))
 
@@ -101,6 +102,11 @@ class Connection:
             self._spawn(self._send(gateway, messages.Answer(call.id, result)))
         else:
             self._spawn(answer_in_time())
+
+    def _answer(self, call: messages.Call, who: identity.Identity) -> messages.Result:
+        # The log shows the thread's name.
+        threading.current_thread().name = call.request_id or "-"
+        return self._host.answer(call.request, who)
 
     def _announce_change(self) -> None:
         if gateway := self._may_announce:

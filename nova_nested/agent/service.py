@@ -35,6 +35,7 @@ KillMode=process
 WantedBy=multi-user.target
 """
 _LOCK_SECONDS = 10
+_PASSED_ON = (FILE_VARIABLE, "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
 
 
 def make_folders(config: Config) -> None:
@@ -85,7 +86,8 @@ def ensure_running(config: Config) -> str:
     if running_agent(config):
         return "The agent is running."
     if Path("/run/systemd/system").is_dir():
-        _UNIT_FILE.write_text(unit())
+        # A proxy's address may hold a password.
+        files.write_atomically(_UNIT_FILE, unit())
         commands.run("systemctl", "daemon-reload")
         commands.run("systemctl", "enable", "--now", _UNIT_FILE.name)
         return f"The agent runs as {_UNIT_FILE.name}."
@@ -106,10 +108,10 @@ def unit() -> str:
     def quoted(word: str) -> str:
         return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
 
-    named = os.environ.get(FILE_VARIABLE)
+    settings = (f"{name}={os.environ[name]}" for name in _PASSED_ON if os.environ.get(name))
     return _UNIT.format(
         command=" ".join(map(quoted, _RUN)),
-        environment=f"Environment={quoted(f'{FILE_VARIABLE}={named}')}\n" if named else "",
+        environment="".join(f"Environment={quoted(each)}\n" for each in settings),
     )
 
 

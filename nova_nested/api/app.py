@@ -7,10 +7,11 @@ import webob
 import webob.dec
 from keystonemiddleware import auth_token
 from oslo_config import cfg
+from oslo_db import exception as db_errors
 from oslo_middleware import http_proxy_to_wsgi, request_id
 from oslo_policy import policy
 
-from nova_nested import notify, pki, wake
+from nova_nested import monitoring, notify, pki, wake
 from nova_nested.api import dispatch, errors, openapi, policies, routes
 from nova_nested.api.call import Backends
 from nova_nested.cloud import rest
@@ -56,8 +57,20 @@ def assemble(backends: Backends, authenticate: Callable[[Any], Any]) -> Any:
     @webob.dec.wsgify
     def front(request: webob.Request) -> Any:
         path = dispatch.path_of(request)
+        if path == monitoring.HEALTH_PATH:
+            return _health(backends.database)
         if path == routes.OPENAPI_PATH:
             return dispatch.json_response(200, description)
         return discovery if any(path == each.path for each in routes.DISCOVERY) else protected
 
     return request_id.RequestId(http_proxy_to_wsgi.HTTPProxyToWSGI(front, backends.conf))
+
+
+def _health(database: engine.Database) -> webob.Response:
+    try:
+        migrate.require_current(database)
+    except (ConfigError, db_errors.DBError):
+        return webob.Response(
+            "The database is down or out of date.", 503, content_type="text/plain"
+        )
+    return webob.Response("OK", content_type="text/plain")

@@ -94,6 +94,8 @@ def search(cloud: rest.Cloud, kind: type[T], query: dict[str, Any]) -> dict[str,
     """By ID."""
     path = _COLLECTIONS[kind]
     key = path.replace("-", "_")
+    # Neutron checks its policy for every field that it returns.
+    query = {**query, "fields": kind.__struct_encode_fields__}
     found: dict[str, T] = {}
     while True:
         answer = cloud.neutron.get(f"/v2.0/{path}", dict[str, Any], **query)

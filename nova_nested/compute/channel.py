@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import itertools
+import re
 import threading
 from collections.abc import Callable
 from concurrent import futures
 
+import prometheus_client
+from oslo_context import context
 from websockets.asyncio import server
 from websockets.exceptions import ConnectionClosed
 
@@ -14,6 +17,7 @@ from nova_nested import pki
 from nova_nested.protocol import messages, wire
 from nova_nested.sandbox import text
 
+_CALLS = prometheus_client.Counter("nested_compute_calls", "Calls to hosts", ["request"])
 _MOST_UNANSWERED = 256
 _PROBE_SECONDS = 3
 # A close frame has room for 123 bytes.
@@ -46,7 +50,8 @@ class Channel:
             if not self.is_open:
                 answer.set_exception(ChannelClosed())
                 return answer
-            call = messages.Call(next(self._ids), request)
+            call = messages.Call(next(self._ids), request, _request_id())
+            _CALLS.labels(type(request).__name__).inc()
             self._unanswered[call.id] = answer
             if isinstance(request, messages.Describe):
                 # One more may already be on its way, from before this Describe.
@@ -120,3 +125,8 @@ class Channel:
     async def _send(self, frame: bytes) -> None:
         with contextlib.suppress(ConnectionClosed):
             await self._socket.send(frame)
+
+
+def _request_id() -> str | None:
+    found = getattr(context.get_current(), "request_id", None) or ""
+    return found if re.fullmatch(r"req-[0-9a-f-]{36}", found) else None

@@ -60,7 +60,7 @@ def main() -> None:
 
     import nova.conf
 
-    from nova_nested import notify, pki, wake
+    from nova_nested import monitoring, notify, pki, wake
     from nova_nested.cloud import rest
     from nova_nested.compute import listener, port_watch, serial, worker
     from nova_nested.compute.shared import Shared
@@ -85,6 +85,7 @@ def main() -> None:
     )
     this = worker.Worker(shared, f"{socket.gethostname()}:{conf.compute.socket}")
     this.start()
+    monitoring.serve(conf.compute, this.problem)
     threading.Thread(target=asyncio.run, args=[entrance.serve(this)], daemon=True).start()
     threading.Thread(target=port_watch.watch_forever, args=[shared, this], daemon=True).start()
     stop = threading.Event()

@@ -1,6 +1,7 @@
 """Noticing changes to children's ports and security groups, for all of a worker's hosts at once."""
 
 import time
+from collections.abc import Sequence
 
 from oslo_log import log
 
@@ -11,10 +12,13 @@ from nova_nested.wiring import snapshot
 
 LOG = log.getLogger(__name__)
 
+# By the IDs of host and server.
+_Look = dict[tuple[str, str], Sequence[snapshot.Seen]]
+
 
 def watch_forever(shared: Shared, worker: workers.Worker) -> None:
     """Only flags servers. Each host's steward acts, so a slow host delays no other."""
-    before: dict[tuple[str, str], object] = {}
+    before: _Look = {}
     while True:
         time.sleep(shared.conf.network.poll_interval)
         try:
@@ -23,20 +27,15 @@ def watch_forever(shared: Shared, worker: workers.Worker) -> None:
             LOG.warning("Cannot read the ports: %s", error)
             continue
         for host_id, server_id in before.keys() | now.keys():
-            has_changed = before.get((host_id, server_id)) != now.get((host_id, server_id))
-            if has_changed and (steward := worker.steward_of(host_id)):
-                steward.ports.stale.add(server_id)
+            seen, steward = now.get((host_id, server_id), ()), worker.steward_of(host_id)
+            has_changed = seen != before.get((host_id, server_id))
+            if has_changed and steward and steward.ports.notice(server_id, seen):
                 steward.wake()
         before = now
 
 
-def _look(shared: Shared, worker_id: str) -> dict[tuple[str, str], object]:
+def _look(shared: Shared, worker_id: str) -> _Look:
     with shared.database.transaction() as connection:
         journal = plugs.of_worker(connection, worker_id)
     taken = snapshot.Snapshot.take(shared.cloud, shared.database, shared.wirings, journal)
-    return {
-        (seen[0].plug.host_id, server_id): hash(
-            tuple((each.told, each.port.status, each.port.revision_number) for each in seen)
-        )
-        for server_id, seen in taken.servers.items()
-    }
+    return {(seen[0].plug.host_id, server_id): seen for server_id, seen in taken.servers.items()}

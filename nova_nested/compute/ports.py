@@ -147,6 +147,17 @@ class HostPorts:
                 lock.release()
         return not self.stale
 
+    def notice(self, server_id: str, seen: Sequence[snapshot.Seen]) -> bool:
+        """Take a change in Neutron. True if it calls for work, which our own changes do not."""
+        running = self._is_running(server_id)
+        is_in_order = tuple(each.told for each in seen) == self._told.get(server_id, ()) and all(
+            (each.port.status == "ACTIVE") == (running and each.port.admin_state_up)
+            for each in seen
+        )
+        if not is_in_order:
+            self.stale.add(server_id)
+        return not is_in_order
+
     def doubt(self, server_ids: Collection[str]) -> None:
         """The agent may have died in the middle of anything."""
         self._told.clear()

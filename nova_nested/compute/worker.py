@@ -5,6 +5,7 @@ import threading
 import time
 import uuid
 
+import prometheus_client
 from oslo_log import log
 
 from nova_nested import notify, pki
@@ -18,6 +19,8 @@ from nova_nested.protocol import messages, token, wire
 
 LOG = log.getLogger(__name__)
 
+_HOSTS = prometheus_client.Gauge("nested_compute_hosts", "Hosts that this worker serves")
+_OFFENCES = prometheus_client.Counter("nested_compute_offences", "Breaches of the protocol")
 _POLL_SECONDS = 0.5
 
 
@@ -36,6 +39,7 @@ class Worker:
         self.gateways: dict[object, datetime.datetime] = {}
 
     def start(self) -> None:
+        _HOSTS.set_function(lambda: len(self._stewards))
         with self._shared.database.transaction() as connection:
             leases.forget_worker(connection, self.id)
         self._renew()
@@ -58,11 +62,16 @@ class Worker:
         lifetime = self._shared.conf.pki.certificate_lifetime
         return self._shared.trust.credentials(request.host_id, key, lifetime)
 
+    def problem(self) -> str | None:
+        is_late = time.monotonic() - self._renewed_at > self._lifetime / 2
+        return "The leases are not being renewed. Check the database." if is_late else None
+
     def steward_of(self, host_id: str) -> stewards.Steward | None:
         return self._stewards.get(host_id)
 
     def record_offence(self, host_id: str, offence: str) -> None:
         LOG.warning("Host %s broke the protocol: %s", host_id, offence)
+        _OFFENCES.inc()
         options = self._shared.conf.compute
         with self._shared.database.transaction() as connection:
             quarantined = offences.record(

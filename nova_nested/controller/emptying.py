@@ -6,7 +6,7 @@ import msgspec
 from oslo_log import log
 
 from nova_nested.cloud import placement, rest, servers
-from nova_nested.controller import departures, state
+from nova_nested.controller import departures, state, steps
 from nova_nested.db import engine, hosts, records
 from nova_nested.db.records import Task
 
@@ -85,7 +85,5 @@ class Emptier:
             return departures.Plan((), "The host is connected again. Drain it instead.", True)
         service = observed.service_of(host)
         if service and not service.forced_down:
-            with self._database.transaction() as connection:
-                hosts.update(connection, host.id, fenced=True)
-            self._cloud.nova.send("PUT", f"/os-services/{service.id}", {"forced_down": True})
+            steps.Fence(host.id, service.id).run(self._cloud, self._database)
         return None

@@ -1,9 +1,12 @@
 """Carrying out the plan until nothing is left to do."""
 
+import collections
+import datetime
 import time
 from collections.abc import Callable
 
 import msgspec
+import prometheus_client
 from oslo_config import cfg
 from oslo_log import log
 
@@ -26,6 +29,8 @@ from nova_nested.db import engine, hosts, records, zones
 
 LOG = log.getLogger(__name__)
 
+_HOSTS = prometheus_client.Gauge("nested_hosts", "Delegated hosts", ["status"])
+_FAILURES = prometheus_client.Counter("nested_controller_failures", "Steps that failed", ["step"])
 # Ends a pass in which steps keep succeeding without effect.
 _MOST_ROUNDS = 10
 
@@ -48,25 +53,29 @@ class Controller:
         self._pools = pool_keeper.PoolKeeper(conf, database, cloud, notifier)
         self._resync_interval: int = conf.controller.resync_interval
         self._swept_at = float("-inf")
+        self._absence = datetime.timedelta(seconds=conf.controller.absent_after)
 
     def converge(self) -> bool:
         """Run one pass. True if something is waiting only for time to go by."""
         self._attempt("look up the parents", self._parents.refresh)
-        if time.monotonic() - self._swept_at >= self._resync_interval:
+        if is_due := time.monotonic() - self._swept_at >= self._resync_interval:
             self._swept_at = time.monotonic()
             self._attempt("sweep the ports", self._sweeper.refresh)
             self._attempt("sweep the moved disks", lambda: parcels.sweep(self._cloud))
             self._attempt("look up the projects", self._mark_orphans)
-        self._attempt("look up the uplinks", self._uplinks.refresh)
+        self._attempt("look up the uplinks", lambda: self._uplinks.refresh(is_due))
         failures: dict[str, str] = {}
         for _ in range(_MOST_ROUNDS):
             wanted = observe.wanted(self._database)
             observed = observe.observed(self._cloud, wanted)
-            planned = plan.next_steps(wanted, observed)
+            planned = plan.next_steps(wanted, observed, self._absence)
             # Run every step, even after one has succeeded.
             if not sum(self._run(step, wanted, failures) for step in planned):
                 break
         self._publish(wanted, observed, failures)
+        counts = collections.Counter(host.status for host in wanted.hosts.values())
+        for status in records.Status:
+            _HOSTS.labels(status).set(counts[status])
         is_emptying, are_pools_changing = (
             self._emptier.advance(wanted, observed),
             self._pools.advance(),
@@ -103,6 +112,7 @@ class Controller:
             step.run(self._cloud, self._database)
         except (steps.StepFailed, rest.CloudError) as error:
             LOG.warning("%s failed: %s", step, error)
+            _FAILURES.labels(type(step).__name__).inc()
             # The cloud's own words may name things that are not the owner's to see.
             is_for_owner = isinstance(error, steps.StepFailed)
             failures[step.subject] = str(error) if is_for_owner else Reason.CloudRefused.message

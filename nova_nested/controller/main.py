@@ -4,18 +4,36 @@ import signal
 import socket
 import sys
 import threading
+import time
+import uuid
 
+import prometheus_client
 from oslo_log import log
 
 from nova_nested import conf as options
-from nova_nested import notify, wake
+from nova_nested import monitoring, notify, wake
 from nova_nested.cloud import rest
-from nova_nested.controller import loop
+from nova_nested.controller import leadership, loop
 from nova_nested.db import engine, migrate
 
 LOG = log.getLogger(__name__)
 
+_PASSES = prometheus_client.Histogram("nested_controller_pass_seconds", "How long a pass takes")
 _SOON = 1
+_LONGEST_PASS = 300
+
+
+class _Pulse:
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self.beat()
+
+    def beat(self) -> None:
+        self._last = time.monotonic()
+
+    def problem(self) -> str | None:
+        is_late = time.monotonic() - self._last > self._patience
+        return "No pass has succeeded lately. See the log." if is_late else None
 
 
 def main() -> None:
@@ -35,11 +53,20 @@ def main() -> None:
     listener = wake.listener(conf, socket.gethostname(), woken.set)
     threading.Thread(target=listener.start, daemon=True).start()
     LOG.info("The controller is running")
+    settings = conf.controller
+    pulse = _Pulse(max(_LONGEST_PASS, 3 * settings.resync_interval))
+    monitoring.serve(settings, pulse.problem)
+    # The same after a restart, so that a copy need not wait for its own lease to run out.
+    name = uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{settings.monitor_port}")
+    leadership.acquire(database, str(name), settings.lease_lifetime, pulse.beat)
+    LOG.info("This copy of the controller leads")
     while True:
         woken.clear()
         waiting = False
         try:
-            waiting = controller.converge()
+            with _PASSES.time():
+                waiting = controller.converge()
+            pulse.beat()
         except Exception:
             LOG.exception("A pass failed")
-        woken.wait(_SOON if waiting else conf.controller.resync_interval)
+        woken.wait(_SOON if waiting else settings.resync_interval)

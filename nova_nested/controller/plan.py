@@ -13,7 +13,7 @@ from nova_nested.wiring import reach
 SETTLING_TIME = datetime.timedelta(seconds=3)
 
 
-def next_steps(wanted: Wanted, observed: Observed) -> list[steps.Step]:
+def next_steps(wanted: Wanted, observed: Observed, absence: datetime.timedelta) -> list[steps.Step]:
     planned: list[steps.Step] = []
     for zone in wanted.zones.values():
         zone_steps = list(_for_zone(zone, wanted, observed))
@@ -24,6 +24,10 @@ def next_steps(wanted: Wanted, observed: Observed) -> list[steps.Step]:
         aggregate = observed.aggregate_of(zone) if usable else None
         for host in wanted.hosts_of(zone):
             planned += _for_host(host, aggregate, wanted, observed)
+            service, since = observed.service_of(host), conditions.failing_since(host, "Connected")
+            is_absent = since and wanted.now - since >= absence and not wanted.is_connected(host)
+            if is_absent and service and service.id and not service.forced_down:
+                planned.append(steps.Fence(host.id, service.id))
     return planned
 
 

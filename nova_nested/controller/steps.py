@@ -122,6 +122,16 @@ class SetTrust(Step):
 
 
 @dataclasses.dataclass(frozen=True)
+class Fence(Step):
+    service_id: str
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        with database.transaction() as connection:
+            hosts.update(connection, self.subject, fenced=True)
+        cloud.nova.send("PUT", f"/os-services/{self.service_id}", {"forced_down": True})
+
+
+@dataclasses.dataclass(frozen=True)
 class LiftFence(Step):
     """Nova refuses until the host has removed its copies of the servers that were evacuated."""
 

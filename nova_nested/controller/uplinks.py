@@ -23,11 +23,21 @@ class UplinkWatcher:
         self._cloud = cloud
         self._options = options
         self._untrunkable: set[str] = set()
+        self._inputs: object = None
 
-    def refresh(self) -> None:
+    def refresh(self, is_due: bool) -> None:
+        """Unless it is due, Neutron is asked only after a change in our own records."""
         with self._database.transaction() as connection:
             by_id = {zone.id: zone for zone in zones.find(connection)}
             served = [host for host in hosts.find(connection) if host.may_be_served]
+            paired = [each.paired for each in plugs.find(connection) if each.paired]
+        inputs = (
+            [(h.id, h.parent_id, h.parent, h.wanted_attachment) for h in served],
+            [zone.networks for zone in by_id.values() if zone.networks],
+            paired,
+        )
+        if inputs == self._inputs and not is_due:
+            return
         survey = self._survey(served)
         if survey.trunks is not None:
             survey = dataclasses.replace(survey, trunks=self._match_trunks(served, survey))
@@ -36,6 +46,7 @@ class UplinkWatcher:
             if networking != host.networking:
                 with self._database.transaction() as connection:
                     hosts.update(connection, host.id, networking=networking)
+        self._inputs = inputs
 
     def _survey(self, served: Sequence[records.Host]) -> attachments.Survey:
         cloud = self._cloud

@@ -1,4 +1,4 @@
-"""Which worker serves which host.
+"""Which worker serves which host, and which controller acts.
 
 A worker keeps one row alive, and with it the leases of all its hosts. Each grant raises the
 host's epoch, and writes under an older epoch change nothing.
@@ -10,7 +10,7 @@ import datetime
 import sqlalchemy as sa
 
 from nova_nested.db import records
-from nova_nested.db.tables import hosts, workers
+from nova_nested.db.tables import hosts, leaders, workers
 
 _FREE = {"worker_id": None, "connected": False, "contested": False}
 
@@ -73,3 +73,13 @@ def release(connection: sa.Connection, lease: Lease) -> None:
 def forget_worker(connection: sa.Connection, worker_id: str) -> None:
     connection.execute(hosts.update().filter_by(worker_id=worker_id).values(_FREE))
     connection.execute(workers.delete().filter_by(id=worker_id))
+
+
+def lead(connection: sa.Connection, controller_id: str, seconds: int) -> bool:
+    """Take or keep the controllers' one lease. False while another has it."""
+    now = records.now()
+    mine = leaders.update().where(
+        (leaders.c.holder == controller_id) | (leaders.c.expires_at <= now)
+    )
+    values = {"holder": controller_id, "expires_at": now + datetime.timedelta(seconds=seconds)}
+    return bool(connection.execute(mine.values(values)).rowcount)

@@ -222,3 +222,12 @@ pools = sa.Table(
     _required("conditions", Structure),
     sa.UniqueConstraint("project_id", "name", name="uniq_pools0project_id0name"),
 )
+
+# One row: the copy of the controller that acts.
+leaders = sa.Table(
+    "leaders",
+    metadata,
+    sa.Column("role", sa.String(32), primary_key=True),
+    _required("holder", sa.String(36)),
+    _required("expires_at", UtcTime),
+)

@@ -2,6 +2,8 @@
 
 from oslo_config import cfg
 
+from nova_nested import monitoring
+
 GROUP = "gateway"
 OPTIONS: list[cfg.Opt] = [
     cfg.HostAddressOpt("bind_host", default="0.0.0.0", help="Where hosts connect."),
@@ -46,6 +48,7 @@ OPTIONS: list[cfg.Opt] = [
         "links_at_once", default=20, min=1, help="Connections that one host may make in a burst."
     ),
     cfg.IntOpt("links_per_minute", default=6, min=1, help="How many more it may make each minute."),
+    *monitoring.options(),
 ]
 
 

@@ -18,6 +18,7 @@ from oslo_log import log
 from websockets.asyncio import server
 
 import nova_nested
+from nova_nested import monitoring
 from nova_nested.budget import Budgets
 from nova_nested.gateway import conf as options
 from nova_nested.gateway import door, peer, relay
@@ -92,6 +93,7 @@ async def _run(settings: Any) -> None:
         asyncio.get_running_loop().add_signal_handler(stop, listener.close)
     await listener.start_serving()
     LOG.info("The gateway is listening on %s port %d", settings.bind_host, settings.bind_port)
+    monitoring.serve(settings, lambda: None if handler.reaches_compute else "No compute worker.")
     presence = asyncio.create_task(handler.stay_present())
     await listener.wait_closed()
     presence.cancel()

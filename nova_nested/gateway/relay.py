@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+import prometheus_client
 from websockets.asyncio import client
 from websockets.asyncio.connection import Connection
 from websockets.exceptions import ConnectionClosed, WebSocketException
@@ -20,6 +21,8 @@ from nova_nested.protocol import wire
 
 LOG = logging.getLogger(__name__)
 
+_LINKS = prometheus_client.Gauge("nested_gateway_links", "Hosts that are connected")
+_REFUSALS = prometheus_client.Counter("nested_gateway_refusals", "Requests refused", ["status"])
 _JOIN_SECONDS = 10
 # For one frame, of which an image's chunks are the largest.
 _SEND_SECONDS = 60
@@ -30,6 +33,7 @@ class Relay:
         self._compute_socket = compute_socket
         self._authorities = authorities
         self._links = links
+        self.reaches_compute = False
 
     def screen(self, host: Any, request: Request) -> Any:
         refusal: Response | None = None
@@ -39,6 +43,8 @@ class Relay:
             refusal = host.respond(http.HTTPStatus.UNAUTHORIZED, "Join first.\n")
         elif request.path == wire.LINK_PATH and not self._links[host.identity].spend():
             refusal = host.respond(http.HTTPStatus.TOO_MANY_REQUESTS, "Connect less often.\n")
+        if refusal:
+            _REFUSALS.labels(refusal.status_code).inc()
         return refusal
 
     async def serve(self, host: Any) -> None:
@@ -48,7 +54,8 @@ class Relay:
             elif host.request.path == wire.JOIN_PATH:
                 await self._join(host)
             else:
-                await self._link(host)
+                with _LINKS.track_inprogress():
+                    await self._link(host)
         await wire.hang_up(host)
 
     async def stay_present(self) -> None:
@@ -56,7 +63,9 @@ class Relay:
             with contextlib.suppress(OSError, WebSocketException):
                 address = (self._compute_socket, f"ws://compute{wire.PRESENCE_PATH}")
                 async with client.unix_connect(*address, subprotocols=wire.VERSIONS) as compute:
+                    self.reaches_compute = True
                     await compute.wait_closed()
+            self.reaches_compute = False
             await asyncio.sleep(1)
 
     async def _join(self, host: Peer) -> None:

@@ -8,6 +8,7 @@ import urllib.parse
 from collections.abc import Mapping
 from pathlib import Path
 
+from nova_nested import integration
 from nova_nested.lab import layout, ovn, settings
 from nova_nested.lab.layout import Lab
 
@@ -22,9 +23,7 @@ _IRONIC_INTERFACES = (
 _FILTERS = (
     # Nova's defaults, less ImagePropertiesFilter: the fake compute node is to take any image.
     "ComputeFilter,ComputeCapabilitiesFilter,ServerGroupAntiAffinityFilter,"
-    "ServerGroupAffinityFilter,SameHostFilter,DifferentHostFilter,"
-    "NestedZoneFilter,NestedRuntimeFilter,NestedNetworkFilter,NestedDepthFilter,"
-    "NestedAntiAffinityFilter"
+    "ServerGroupAffinityFilter,SameHostFilter,DifferentHostFilter"
 )
 
 
@@ -34,21 +33,25 @@ def database_url(lab: Lab, name: str) -> str:
     return f"sqlite:///{path}?timeout=60{plugin}"
 
 
-def write_all(lab: Lab) -> None:
+def write_all(lab: Lab, bare: bool) -> None:
     writer = _Writer(lab)
     files = {
         **writer.broker(),
         **writer.clients(),
-        "api-paste.ini": _nova_paste(),
+        "api-paste.ini": (_STOCK / "nova" / "api-paste.ini").read_text(),
         "glance-api-paste.ini": (_STOCK / "glance" / "glance-api-paste.ini").read_text(),
         "glance-policy.yaml": "{}\n",
         "vendordata.json": json.dumps({"operator_secret": writer.passwords["vendordata"]}),
     }
-    for name, sections in {**writer.stock(), **writer.nova(), **writer.ours()}.items():
+    ours = {} if bare else writer.ours()
+    for name, sections in {**writer.stock(), **writer.nova(), **ours}.items():
         files[name] = _ini(sections)
     for name, content in files.items():
         (lab.etc / name).parent.mkdir(parents=True, exist_ok=True)
         (lab.etc / name).write_text(content)
+    if not bare:
+        ml2 = lab.etc / "plugins/ml2/ml2_conf.ini"
+        integration.enable(lab.etc / "nova.conf", lab.etc / "api-paste.ini", ml2)
 
 
 class _Writer:
@@ -131,7 +134,7 @@ class _Writer:
                 "ml2": {
                     "type_drivers": "flat,geneve",
                     "project_network_types": "geneve",
-                    "mechanism_drivers": "nested,ovn",
+                    "mechanism_drivers": "ovn",
                     "extension_drivers": "port_security",
                 },
                 "ml2_type_geneve": {"vni_ranges": "1:500", "max_header_size": 38},
@@ -194,15 +197,7 @@ class _Writer:
                 "database": self._database("nova-cell1"),
                 "conductor": {"workers": 1},
                 "scheduler": {"workers": 1},
-                "filter_scheduler": {
-                    "available_filters": [
-                        "nova.scheduler.filters.all_filters",
-                        "nova_nested.scheduler.all_filters",
-                    ],
-                    "enabled_filters": _FILTERS,
-                    "weight_classes": "nova.scheduler.weights.all_weighers,"
-                    "nova_nested.scheduler.all_weighers",
-                },
+                "filter_scheduler": {"enabled_filters": _FILTERS},
                 "quota": {"driver": "nova.quota.UnifiedLimitsDriver"},
                 "oslo_limit": {
                     **system_reader,
@@ -237,11 +232,15 @@ class _Writer:
                 "compute": {
                     "nova_config_files": self.lab.etc / "nova-cpu.conf",
                     "socket_group": group,
+                    "monitor_port": layout.MONITOR_PORTS["compute"],
                 },
-                "controller": {"resync_interval": 5},
+                "controller": {
+                    "resync_interval": 10,
+                    "monitor_port": layout.MONITOR_PORTS["controller"],
+                },
                 "database": {**self._database("nova-nested"), "sqlite_synchronous": False},
                 "join": {"gateway_url": f"wss://{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"},
-                "network": {"open_physical_networks": layout.PHYSICAL_NETWORK, "poll_interval": 2},
+                "network": {"open_physical_networks": layout.PHYSICAL_NETWORK, "poll_interval": 3},
                 "oslo_messaging_notifications": {"driver": "messagingv2", "topics": "nested"},
                 "pki": {"authority_file": pki / "ca.crt", "authority_key_file": pki / "ca.key"},
                 "pool": {"heal_after": 10, "scale_interval": 5},
@@ -254,6 +253,7 @@ class _Writer:
                     "certificate_file": pki / "gateway.pem",
                     "authority_file": pki / "ca.crt",
                     "user": _GATEWAY_USER,
+                    "monitor_port": layout.MONITOR_PORTS["gateway"],
                 },
             },
         }
@@ -270,12 +270,6 @@ class _Writer:
 
     def _database(self, name: str) -> dict[str, str]:
         return {"connection": database_url(self.lab, name)}
-
-
-def _nova_paste() -> str:
-    stock = (_STOCK / "nova" / "api-paste.ini").read_text()
-    piped = stock.replace(" osapi_compute_app_v21\n", " nested osapi_compute_app_v21\n")
-    return f"{piped}\n[filter:nested]\nuse = egg:nova-nested#nova\n"
 
 
 def _ini(sections: Sections) -> str:

@@ -39,6 +39,8 @@ def create(lab: Lab) -> None:
             shutil.rmtree(stale)
         Path(shutil.copytree(lab.data, lab.cache / "data-draft")).rename(cached)
 
+
+def create_ours(lab: Lab) -> None:
     manage = ["nova-nested-manage", "--config-file", lab.etc / "nova-nested.conf"]
     gateway = ["pki", "gateway", lab.data / "pki" / "gateway.pem"]
     _run(lab, [[*manage, *words] for words in (["db", "sync"], ["pki", "init"], gateway)])

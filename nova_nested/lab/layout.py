@@ -21,6 +21,7 @@ PORTS = {
     "nested-compute": 8790,
 }
 BROKER_PORT = 5672
+MONITOR_PORTS = {"controller": 8792, "compute": 8793, "gateway": 8794}
 REGION = "RegionOne"
 PROJECTS = ("owner", "other", "admin")
 

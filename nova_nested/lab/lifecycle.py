@@ -79,7 +79,7 @@ def _build(lab: Lab, settings: Settings) -> None:
     for folder in (lab.cache, lab.logs, lab.etc, lab.pids):
         folder.mkdir(parents=True, exist_ok=True)
     settings.save(lab)
-    configs.write_all(lab)
+    configs.write_all(lab, settings.bare)
     images = {"busybox": container_image.build(lab)}
     images |= vm_image.build(lab) if settings.nested else {}
 
@@ -118,13 +118,15 @@ def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
     wait(start(ovn.daemons()))
     ovn.wire(lab)
     databases.create(lab)
+    if not settings.bare:
+        databases.create_ours(lab)
     print("Starting the APIs", flush=True)
     keystone, *others = start(services.apis(lab, settings))
     wait([*broker, keystone])
-    seed.identities(lab, settings.nested)
+    seed.identities(lab, settings)
     wait(others)
     print("Starting Nova and nova-nested", flush=True)
-    control_plane = start(services.control_plane(lab))
+    control_plane = start(services.control_plane(lab, settings))
     seed.resources(lab, images, settings.nested)
     if settings.nested:
         seed.bare_metal_node(lab)

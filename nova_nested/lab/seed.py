@@ -48,7 +48,7 @@ def connect(lab: Lab, project: str) -> Any:
     return connection
 
 
-def identities(lab: Lab, nested: bool) -> None:
+def identities(lab: Lab, wanted: settings.Settings) -> None:
     keystone = connect(lab, "admin").identity
     roles = {role.name: role for role in keystone.roles()}
     for name, granted in (
@@ -65,7 +65,7 @@ def identities(lab: Lab, nested: bool) -> None:
         if name == "service":
             keystone.assign_system_role_to_user(user, roles["reader"], "all")
     for service_type, name in _SERVICE_NAMES.items():
-        if service_type == "baremetal" and not nested:
+        if {"baremetal": not wanted.nested, "nested-compute": wanted.bare}.get(service_type):
             continue
         service = keystone.create_service(name=name, type=service_type)
         url = layout.url(service_type) + ("/v2.1" if service_type == "compute" else "")

@@ -47,21 +47,22 @@ def apis(lab: Lab, settings: Settings) -> list[Daemon]:
         wsgi("glance", "image", "glance.wsgi.api"),
         wsgi("neutron", "network", "neutron.wsgi.api"),
         wsgi("nova-api", "compute", "nova.wsgi.osapi_compute"),
-        _ours(lab, "api", layout.PORTS["nested-compute"]),
-        _ours(lab, "gateway", "is listening", "gateway.conf"),
     ]
+    if not settings.bare:
+        found.append(_ours(lab, "api", layout.PORTS["nested-compute"]))
+        found.append(_ours(lab, "gateway", "is listening", "gateway.conf"))
     if settings.nested:
         command = ["ironic", "--config-file", lab.etc / "ironic.conf"]
         found.append(Daemon("ironic", command, layout.PORTS["baremetal"]))
     return found
 
 
-def control_plane(lab: Lab) -> list[Daemon]:
+def control_plane(lab: Lab, settings: Settings) -> list[Daemon]:
     """These need the catalog."""
     return [
         _nova(lab, "nova-conductor", "conductor", "nova.conf"),
         _nova(lab, "nova-scheduler", "scheduler", "nova.conf"),
-        _ours(lab, "controller", "is running"),
+        *([] if settings.bare else [_ours(lab, "controller", "is running")]),
         dataclasses.replace(
             _nova(lab, "nova-serialproxy", "", "nova.conf"), ready="WebSocket server"
         ),
@@ -73,13 +74,13 @@ def computes(lab: Lab, settings: Settings) -> list[Daemon]:
     hosts = [layout.FAKE_COMPUTE, *([layout.METAL_COMPUTE] if settings.nested else [])]
     return [
         *(_nova(lab, host, "compute", "nova-cpu.conf", f"{host}.conf") for host in hosts),
-        _ours(lab, "compute", "is listening"),
+        *([] if settings.bare else [_ours(lab, "compute", "is listening")]),
     ]
 
 
 def by_name(lab: Lab, settings: Settings) -> dict[str, Daemon]:
     every = [*broker(lab), *ovn.databases(lab), *ovn.daemons(), *apis(lab, settings)]
-    every += [*control_plane(lab), *computes(lab, settings)]
+    every += [*control_plane(lab, settings), *computes(lab, settings)]
     return {daemon.name: daemon for daemon in every}
 
 

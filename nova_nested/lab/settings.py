@@ -16,6 +16,8 @@ class Settings:
     hosts: int
     # Adds Ironic, a bare-metal node and the VM image.
     nested: bool
+    # Leaves nova-nested out, for trying the installation guide and for baselines.
+    bare: bool = False
 
     def save(self, lab: Lab) -> None:
         files.write_atomically(lab.run / "settings.json", json.dumps(dataclasses.asdict(self)))

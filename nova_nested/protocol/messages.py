@@ -420,6 +420,8 @@ Result = (
 class Call(Message, frozen=True):
     id: Amount
     request: Request
+    # Of the API request that led to this, for the agent's log.
+    request_id: Word | None = None
 
 
 class Answer(Message, frozen=True):

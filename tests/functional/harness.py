@@ -20,10 +20,12 @@ HERE = Path(__file__).parent
 
 def until(check, seconds=60):
     """Return the first true result. The limit only keeps a broken run from hanging."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
-        time.sleep(0.2)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"still {result!r} after {seconds} s"
+        # Polling competes with the cloud for the machine.
+        time.sleep(min(0.3 + waited / 10, 1))
     return result
 
 

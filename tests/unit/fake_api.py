@@ -13,6 +13,9 @@ from nova_nested.api.call import Backends
 from nova_nested.cloud import rest
 from tests.unit import samples
 
+POOL = {"flavor_id": "1", "image_id": samples.an_id(1), "network_id": samples.an_id(1)}
+INVITED = "c" * 32
+
 
 class FakeNova:
     def __init__(self):
@@ -35,6 +38,11 @@ class FakeNova:
         raise rest.NotFound(response=types.SimpleNamespace(content=b'{"itemNotFound": {}}'))
 
 
+class FakeKeystone:
+    def send(self, method, path, body=None, **options):
+        return {"trust": {"id": "trust"}}
+
+
 class Api:
     def __init__(self, conf, database):
         if not Path(conf.pki.authority_file).exists():
@@ -44,7 +52,7 @@ class Api:
         backends = Backends(
             conf,
             database,
-            types.SimpleNamespace(nova=self.nova),
+            types.SimpleNamespace(nova=self.nova, keystone=FakeKeystone(), user_id="service"),
             app.enforcer(conf),
             lambda: self.wakes.append(None),
             lambda event, payload: self.events.append(event),
@@ -82,4 +90,8 @@ class Api:
     def one_of_each(self, name):
         """IDs for a route's path. The zone is empty, so that it can be deleted."""
         host = self.host(self.zone(f"full-{name}"), name=name)
-        return {"project_id": samples.OWNER, "zone_id": self.zone(name), "host_id": host["id"]}
+        pool = self.ok("POST /v1/pools", {"name": name, "zone_id": host["zone_id"], **POOL})
+        zone_id = self.zone(name)
+        self.ok(f"POST /v1/zones/{zone_id}/members", {"project_id": INVITED})
+        ids = {"zone_id": zone_id, "host_id": host["id"], "pool_id": pool["id"]}
+        return {"project_id": samples.OWNER, "invited": INVITED, **ids}

@@ -30,6 +30,7 @@ def host(**fields):
 
 def served_host(**fields):
     usual = {"key_fingerprint": "k", "worker_id": "worker", "connected": True, "facts": FACTS}
+    usual["networking"] = records.Networking(attachment="bridge", reason="")
     return host(**{**usual, **fields})
 
 

@@ -1,5 +1,6 @@
 import hashlib
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -99,3 +100,29 @@ def test_the_unit_quotes_its_settings_and_spares_the_servers(monkeypatch):
 
     assert f'Environment="{config.FILE_VARIABLE}=/etc/100%% \\"odd\\""\n' in service.unit()
     assert "KillMode=process" in service.unit()
+
+
+def test_a_full_cache_drops_its_oldest_unused_image(tmp_path):
+    cache = images.ImageCache(tmp_path, limit_gb=2.5 / 1024)
+    for key in ("held", "old", "new"):
+        (tmp_path / "images" / key).write_bytes(b"x" * 1024**2)
+        if key == "held":
+            cache.hold(messages.Image(key, "raw"), tmp_path / "link")
+        time.sleep(0.02)
+
+    cache.evict()
+
+    assert {each.name for each in (tmp_path / "images").iterdir()} == {"held", "new"}
+
+
+def test_a_follower_of_the_console_misses_nothing_when_the_log_rotates(tmp_path):
+    log = tmp_path / "log"
+    log.write_bytes(b"before ")
+    cursor = console.follow(log, None).cursor
+    log.write_bytes(b"before one ")
+    log.rename(tmp_path / "log.old")
+    log.write_bytes(b"two")
+
+    first = console.follow(log, cursor)
+
+    assert first.data + console.follow(log, first.cursor).data == b"one two"

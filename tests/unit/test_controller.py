@@ -27,7 +27,7 @@ def converged(wanted, members=(NAME,), metadata=(), service=(), **changes):
 
 
 def kinds(wanted, observed):
-    return [type(step) for step in plan.next_steps(wanted, observed)]
+    return [type(step) for step in plan.next_steps(wanted, observed, datetime.timedelta(hours=1))]
 
 
 @pytest.mark.parametrize(
@@ -124,3 +124,16 @@ def test_the_operators_aggregates_are_never_touched():
     assert kinds(wanted, observed) == []
     assert conditions.of_zone(ZONE, [], wanted, observed, None)[0] == "ERROR"
     assert kinds(wanting(zone=samples.zone(deleting=True)), observed) == [steps.ForgetZone]
+
+
+def test_a_long_absent_host_is_forced_down_and_up_again_when_it_returns():
+    def silent_for(minutes):
+        since = samples.NOW - datetime.timedelta(minutes=minutes)
+        lost = Condition("Connected", False, "Disconnected", "", since)
+        return wanting(samples.served_host(connected=False, conditions=(lost,)))
+
+    back = wanting(samples.served_host(fenced=True))
+
+    assert kinds(silent_for(59), converged(silent_for(59), closed=IT)) == []
+    assert kinds(silent_for(60), converged(silent_for(60), closed=IT)) == [steps.Fence]
+    assert kinds(back, converged(back, service={"forced_down": True})) == [steps.LiftFence]

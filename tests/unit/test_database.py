@@ -75,3 +75,11 @@ def test_a_stale_verdict_does_not_undo_a_reclaim(connection, host):
     hosts.set_status(connection, host, records.Status.READY, ())
 
     assert hosts.get(connection, host.id).status is records.Status.RECLAIMING
+
+
+def test_one_controller_leads_until_its_lease_runs_out(connection):
+    assert leases.lead(connection, "first", 60)
+    assert not leases.lead(connection, "second", 60)
+    assert leases.lead(connection, "first", -1)
+    assert leases.lead(connection, "second", 60)
+    assert not leases.lead(connection, "first", 60)

@@ -34,7 +34,25 @@ TABLE = [
     ("GET /v1/zones/{zone_id}", None, READERS),
     ("PATCH /v1/zones/{zone_id}", {"description": "new"}, MEMBERS),
     ("PATCH /v1/zones/{zone_id}", {"prepaid": True}, ADMINS),
+    ("PATCH /v1/zones/{zone_id}", {"public": True}, ADMINS),
+    ("PATCH /v1/zones/{zone_id}", {"trusted": True}, ADMINS),
+    ("POST /v1/zones", {"name": "new", "trusted": True}, ADMINS),
+    ("PATCH /v1/zones/{zone_id}", {"networks": [samples.an_id(1)]}, ADMINS),
     ("DELETE /v1/zones/{zone_id}", None, MEMBERS),
+    ("GET /v1/zones/{zone_id}/members", None, READERS),
+    ("POST /v1/zones/{zone_id}/members", {"project_id": "new"}, MEMBERS),
+    ("PATCH /v1/zones/{zone_id}/members/{invited}", {"max_vcpus": 1}, MEMBERS),
+    ("PATCH /v1/zones/{zone_id}/members/{invited}", {"status": "accepted"}, ADMINS),
+    ("DELETE /v1/zones/{zone_id}/members/{invited}", None, MEMBERS),
+    ("PATCH /v1/hosts/{host_id}", {"approved": False}, ADMINS),
+    ("POST /v1/hosts/{host_id}/drain", None, MEMBERS),
+    ("POST /v1/hosts/{host_id}/evacuate", None, MEMBERS),
+    ("GET /v1/pools", None, anywhere(READERS)),
+    ("GET /v1/pools?all_projects=true", None, OVERSEERS),
+    ("POST /v1/pools", {"name": "new", "zone_id": "{zone_id}", **fake_api.POOL}, MEMBERS),
+    ("GET /v1/pools/{pool_id}", None, READERS),
+    ("PATCH /v1/pools/{pool_id}", {"size": 2}, MEMBERS),
+    ("DELETE /v1/pools/{pool_id}", None, MEMBERS),
     ("GET /v1/hosts", None, anywhere(READERS)),
     ("GET /v1/hosts?all_projects=true", None, OVERSEERS),
     ("POST /v1/hosts", {"name": "new", "zone_id": "{zone_id}"}, MEMBERS),
@@ -68,13 +86,30 @@ def test_a_route_is_open_to_just_these(conf, database, line, body, allowed):
             admitted |= {f"{whose} {role}"} if is_admitted else set()
             assert is_admitted or response.status_int in (403, 404), response.text
             assert bool(api.events) == (is_admitted and not line.startswith("GET"))
-            if "{zone_id}" in line or "{host_id}" in line:
+            if any(f"{{{kind}_id}}" in line for kind in ("zone", "host", "pool")):
                 assert (response.status_int == 404) == (f"{whose} {role}" not in READERS)
 
     assert admitted == allowed
 
 
 def test_the_table_has_every_route():
-    assert {line.partition("?")[0] for line, *_ in TABLE} == {
+    assert {line.partition("?")[0].replace("invited", "project_id") for line, *_ in TABLE} == {
         f"{route.method} {route.path}" for route in routes.ROUTES
     }
+
+
+def test_an_invited_project_may_answer_and_nothing_more(conf, database):
+    api = fake_api.Api(conf, database)
+    ids = api.one_of_each("edge")
+    zone, as_invited = f"/v1/zones/{ids['zone_id']}", {"project": fake_api.INVITED}
+    api.ok(f"POST {zone}/members", {"project_id": "third"})
+    itself = f"{zone}/members/{fake_api.INVITED}"
+
+    api.refused(403, f"PATCH {itself}", {"status": "accepted"}, roles="reader", **as_invited)
+    api.ok(f"PATCH {itself}", {"status": "accepted"}, **as_invited)
+
+    assert len(api.ok(f"GET {zone}/members", **as_invited)["members"]) == 1
+    api.refused(403, f"PATCH {itself}", {"max_vcpus": None}, **as_invited)
+    api.refused(403, f"PATCH {zone}", {"packing": "pack"}, **as_invited)
+    api.refused(403, "POST /v1/hosts", {"zone_id": ids["zone_id"], "name": "x"}, **as_invited)
+    api.refused(404, f"DELETE {zone}/members/third", **as_invited)

@@ -22,6 +22,8 @@ WELCOME = admission.Applicant("server", samples.OWNER, "edge-a", Workload("conta
         ({"requested_zone": None}, "only servers that name its availability zone"),
         ({"requested_zone": "nova"}, "only servers that name its availability zone"),
         ({"project_id": "other"}, "belong to a project that may use it"),
+        ({"source_zone_id": ""}, "only servers that name its availability zone"),
+        ({"source_zone_id": "another"}, "only servers that name its availability zone"),
         ({"server_id": "parent"}, "stands on that same server"),
         ({"workload": Workload("vm", None)}, "is for VMs, but the host runs x86_64 containers"),
         ({"workload": Workload("container", "aarch64")}, "is for aarch64 containers"),

@@ -1,5 +1,7 @@
 """The first schema."""
 
+import datetime
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -177,3 +179,12 @@ def upgrade() -> None:
         sa.UniqueConstraint("project_id", "name", name="uniq_pools0project_id0name"),
         mysql_charset="utf8mb4",
     )
+    leaders = op.create_table(
+        "leaders",
+        sa.Column("role", sa.String(32), primary_key=True),
+        sa.Column("holder", sa.String(36), nullable=False),
+        sa.Column("expires_at", sa.DateTime, nullable=False),
+        mysql_charset="utf8mb4",
+    )
+    long_ago = datetime.datetime.fromisoformat("2000-01-01")
+    op.bulk_insert(leaders, [{"role": "controller", "holder": "", "expires_at": long_ago}])

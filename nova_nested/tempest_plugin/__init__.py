@@ -1,0 +1,1 @@
+"""Tempest tests of zones, hosts and children, for any cloud that runs nova-nested."""

@@ -1,0 +1,30 @@
+"""What Tempest loads."""
+
+from pathlib import Path
+from typing import Any
+
+from oslo_config import cfg
+from tempest.test_discover import plugins
+
+_AVAILABLE = [cfg.BoolOpt("nested_compute", default=False, help="Whether nova-nested is there.")]
+_OPTIONS = [
+    cfg.StrOpt("catalog_type", default="nested-compute", help="Its service type."),
+    cfg.StrOpt("endpoint_type", default="publicURL", help="Which endpoint to use."),
+    cfg.StrOpt(
+        "availability_zone",
+        help="A public nested zone with a ready host. Without one, no server is booted.",
+    ),
+    cfg.StrOpt("image_ref", help="An image that the zone runs, if not [compute] image_ref."),
+]
+
+
+class NestedPlugin(plugins.TempestPlugin):
+    def load_tests(self) -> tuple[str, str]:
+        return str(Path(__file__).parent), str(Path(__file__).parents[2])
+
+    def register_opts(self, conf: cfg.ConfigOpts) -> None:
+        for group, options in self.get_opt_lists():
+            conf.register_opts(options, group)
+
+    def get_opt_lists(self) -> list[tuple[str, Any]]:
+        return [("service_available", _AVAILABLE), ("nested_compute", _OPTIONS)]

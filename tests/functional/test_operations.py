@@ -1,0 +1,66 @@
+"""What an operator watches."""
+
+import re
+
+import pytest
+import requests
+
+from nova_nested.lab import layout
+from tests.functional.harness import until
+
+pytestmark = pytest.mark.usefixtures("host")
+
+
+def get(service, path):
+    port = {"api": layout.PORTS["nested-compute"], **layout.MONITOR_PORTS}[service]
+    return requests.get(f"http://127.0.0.1:{port}{path}", timeout=10)
+
+
+def test_every_service_shows_its_health_and_its_metrics(cloud):
+    for service in ("api", *layout.MONITOR_PORTS):
+        assert get(service, "/healthcheck").text == "OK"
+    assert "nested_gateway_links 1.0" in get("gateway", "/metrics").text
+    assert 'nested_compute_calls_total{request="Describe"}' in get("compute", "/metrics").text
+    until(lambda: 'nested_hosts{status="READY"} 1.0' in get("controller", "/metrics").text)
+
+
+def test_a_creates_request_id_reaches_the_agents_log(cloud, make, zone):
+    server = make.running(zone, networks="none")
+
+    (action,) = cloud.owner.compute.server_actions(server)
+
+    assert (
+        f"[{action.request_id}] Started server {server.id}" in cloud.lab.log("host-1").read_text()
+    )
+
+
+@pytest.mark.slow
+def test_a_gateway_without_its_worker_is_unhealthy(cloud, host):
+    with cloud.stopped("nested-compute"):
+        until(lambda: get("gateway", "/healthcheck").status_code == 503)
+    until(lambda: get("gateway", "/healthcheck").ok)
+    cloud.host_with(host, "READY")
+
+
+@pytest.mark.slow
+def test_a_second_controller_waits_and_takes_over_from_a_dead_one(cloud, make):
+    conf = cloud.lab.etc / "second.conf"
+    conf.write_text(
+        re.sub(r"monitor_port = \d+", "", (cloud.lab.etc / "nova-nested.conf").read_text())
+    )
+
+    with cloud.replaced(
+        "nested-controller", ["nova-nested-controller", "--config-file", conf], "is running"
+    ) as log:
+        zone = make.zone()
+        assert "leads" not in log.read_text()
+        until(lambda: cloud.owner.nested_compute.get_zone(zone.id).status == "EMPTY")
+        assert "leads" in log.read_text()
+    until(
+        lambda: (
+            cloud.lab.log("nested-controller")
+            .read_text()
+            .rpartition("is running")[2]
+            .count("leads")
+        )
+    )

@@ -1,0 +1,122 @@
+"""Upstream's tests, with every server a real container on a delegated host."""
+
+import collections
+import json
+import re
+import subprocess
+
+import pytest
+
+from nova_nested.lab import layout, settings
+from tests.functional import harness, networks
+
+SUBSET = r"nova_nested|test_server_actions.*test_(stop_start_server|resize_server_revert)\["
+SERVERS = r"tempest\.api\.compute\.servers\."
+
+
+@pytest.fixture(scope="module")
+def tempest(cloud, make_for_module, tmp_path_factory):
+    make, admin = make_for_module, cloud.admin
+    nets, zone = networks.Networks(make), make.zone()
+    below, group = nets.network("10.2.0.0/24"), nets.open_group()
+    hosts = [nets.host(zone, each, "trunk", below, group) for each in ("host-1", "host-2")]
+    admin.nested_compute.update_zone(zone, public=True, trusted=True)
+    for host in hosts:
+        admin.nested_compute.update_host(host, approved=True, memory_ratio=50, disk_ratio=50)
+    harness.until(lambda: cloud.marks(zone)["nested:trusted"] == "true")
+    for host in hosts:
+        cloud.host_with(host, "READY")
+    fake = next(admin.compute.services(host=layout.FAKE_COMPUTE))
+    admin.compute.disable_service(fake)
+    make.cleanup.callback(admin.compute.enable_service, fake)
+    # Tempest's projects each make a network, and expect to see no other.
+    admin.network.update_network(cloud.network.id, is_shared=False)
+    make.cleanup.callback(admin.network.update_network, cloud.network.id, is_shared=True)
+    second_image = make.image(cloud.lab.run / "busybox.tar.gz", hw_vm_mode="exe")
+    off = "block_migration_for_live_migration live_migration metadata_service vnc_console"
+    sections = {
+        "auth": {
+            "admin_username": "admin",
+            "admin_project_name": "admin",
+            "admin_domain_name": "Default",
+            "admin_password": settings.passwords(cloud.lab)["admin"],
+        },
+        "identity": {"uri_v3": f"{layout.url('identity')}/v3", "region": layout.REGION},
+        "compute": {
+            "image_ref": admin.image.find_image("busybox").id,
+            "image_ref_alt": admin.image.find_image(second_image).id,
+            "flavor_ref": admin.compute.find_flavor(make.flavor(ram=64)).id,
+            "flavor_ref_alt": admin.compute.find_flavor(make.flavor(ram=128)).id,
+            "min_compute_nodes": 2,
+            "max_microversion": "latest",
+            "build_timeout": 120,
+        },
+        "compute-feature-enabled": {
+            **dict.fromkeys(("resize", "personality", "serial_console"), True),
+            **dict.fromkeys(off.split(), False),
+        },
+        "network": {"public_network_id": admin.network.find_network("public").id},
+        "validation": {"run_validation": False},
+        "service_available": {
+            "cinder": False,
+            "swift": False,
+            "neutron": True,
+            "nested_compute": True,
+        },
+        "nested_compute": {"availability_zone": zone.availability_zone},
+        "oslo_concurrency": {"lock_path": "locks"},
+    }
+    folder = tmp_path_factory.mktemp("tempest")
+    environment = {**cloud.lab.environment(), "HOME": str(folder)}
+    subprocess.run(
+        [layout.PROGRAMS / "tempest", "init", "run"],
+        cwd=folder,
+        env=environment,
+        check=True,
+        capture_output=True,
+    )
+    with (folder / "run/etc/tempest.conf").open("a") as file:
+        for name, values in sections.items():
+            file.write(f"[{name}]\n" + "".join(f"{k} = {v}\n" for k, v in values.items()))
+
+    def run(pattern):
+        log = cloud.lab.log("tempest")
+        excluded = ("--exclude-list", harness.HERE / "tempest-exclusions.txt")
+        with log.open("w") as output:
+            subprocess.run(
+                [
+                    layout.PROGRAMS / "tempest",
+                    "run",
+                    "--regex",
+                    pattern,
+                    "--concurrency=3",
+                    *excluded,
+                ],
+                cwd=folder / "run",
+                env=environment,
+                stdout=output,
+                stderr=output,
+            )
+        found = re.findall(
+            r"^\{\d+\} (.*?) (?:\[.*?\] )?\.\.\. (\w+)", log.read_text(), re.MULTILINE
+        )
+        print(json.dumps(collections.Counter(outcome for _, outcome in found)), f"in {log}")
+        return dict(found)
+
+    return run
+
+
+def test_our_plugin_and_a_few_of_upstreams_tests_pass(tempest):
+    outcomes = tempest(SUBSET)
+
+    assert sum("nova_nested" in name for name in outcomes) == 5
+    assert len(outcomes) >= 7
+    assert set(outcomes.values()) == {"ok"}, outcomes
+
+
+@pytest.mark.slow
+def test_upstreams_tests_of_servers_pass(tempest):
+    outcomes = tempest(SERVERS)
+
+    assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
+    assert list(outcomes.values()).count("ok") > 200

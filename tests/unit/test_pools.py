@@ -1,0 +1,100 @@
+import datetime
+
+import pytest
+
+from nova_nested.cloud.servers import Move, Server
+from nova_nested.controller import departures, pool_plan
+from nova_nested.db.records import Condition, Emptying, Pool, Status, Task
+from tests.unit import samples
+from tests.unit.samples import NOW
+
+MINUTE = datetime.timedelta(minutes=1)
+TEMPLATE = "flavor image network"
+
+
+def situation(*hosts, reachable_since=NOW - 99 * MINUTE, **fields):
+    names = dict.fromkeys(("id", "zone_id", "project_id", "name", "trust_id"), "pool")
+    parts = {f"{each}_id": each for each in TEMPLATE.split()}
+    pool = Pool(**names, **parts, created_at=NOW, updated_at=NOW, **{"size": 2, **fields})
+    return pool_plan.Situation(pool, hosts, NOW, reachable_since, 3 * MINUTE)
+
+
+def host(name, **fields):
+    usual = {"id": name, "pool_id": "pool", "template": TEMPLATE, "status": Status.READY}
+    return samples.served_host(**usual | fields)
+
+
+def silent(name, minutes=5):
+    lost = Condition("Connected", False, "Disconnected", "", NOW - minutes * MINUTE)
+    return host(name, status=Status.UNAVAILABLE, conditions=(lost,))
+
+
+def leaving(name, task, **progress):
+    emptying = Emptying(task=task, started_at=NOW, **progress)
+    return host(name, surplus=True, disabled=True, status=Status.DRAINING, emptying=emptying)
+
+
+A, B, OLD, BOOTING = (
+    host("a"),
+    host("b"),
+    host("old", template="x"),
+    host("new", status=Status.PENDING),
+)
+Plan = pool_plan.Plan
+
+
+@pytest.mark.parametrize(
+    ("seen", "expected"),
+    [
+        (situation(), Plan(2)),
+        (situation(A, BOOTING), Plan()),
+        (situation(A, B, size=1), Plan(tasks={"b": Task.DRAIN})),
+        (situation(A, B, leaving("c", Task.DRAIN), size=1), Plan()),
+        (situation(A, B, leaving("c", Task.DRAIN, is_done=True)), Plan(reclaims=("c",))),
+        (situation(OLD, A), Plan(1)),
+        (situation(OLD, A, BOOTING), Plan()),
+        (situation(OLD, A, B), Plan(tasks={"old": Task.DRAIN})),
+        (situation(failures=1, retry_at=NOW + MINUTE), Plan()),
+        (situation(failures=1, retry_at=NOW), Plan(1)),
+        (situation(A, silent("b")), Plan()),
+        (situation(A, silent("b"), heal=True), Plan(1, {"b": Task.FENCE})),
+        (situation(A, silent("b", minutes=1), heal=True), Plan()),
+        (situation(silent("a"), silent("b"), heal=True), Plan()),
+        (situation(A, silent("b"), heal=True, reachable_since=None), Plan()),
+        (situation(A, silent("b"), heal=True, reachable_since=NOW - MINUTE), Plan()),
+        (situation(A, BOOTING, leaving("c", Task.FENCE), heal=True), Plan()),
+        (situation(A, B, leaving("c", Task.FENCE), heal=True), Plan(tasks={"c": Task.EVACUATE})),
+        (situation(A, B, deleting=True), Plan(tasks={"a": Task.DRAIN, "b": Task.DRAIN})),
+    ],
+)
+def test_a_pools_next_change_follows_from_its_hosts(seen, expected):
+    assert pool_plan.next_changes(seen) == expected
+
+
+@pytest.mark.parametrize(("fullness", "size"), [(0.2, 1), (0.5, 2), (0.9, 3)])
+def test_a_pool_with_bounds_follows_its_fullest_resource(fullness, size):
+    used = {"VCPU": 0, "MEMORY_MB": int(2 * (16384 - 256) * fullness)}
+
+    assert pool_plan.scaled_size(situation(A, B, min_size=1, max_size=3), used) == size
+
+
+def test_a_drain_confirms_arrivals_and_never_stops_a_server_twice_for_a_move_that_fails():
+    then = (NOW - MINUTE).replace(tzinfo=None)
+    children = [
+        Server(n, s, "p", n) for n, s in (("big", "ACTIVE"), ("sick", "ACTIVE"), ("idle", "PAUSED"))
+    ]
+    moves = [
+        Move("there", "finished", "migration", then, "other"),
+        Move("big", "error", "migration", then),
+        Move("sick", "reverted", "migration", then, "other"),
+    ]
+
+    plan = departures.plan(Task.DRAIN, children, moves, NOW)
+
+    assert [(a.server_id, a.name) for a in plan.actions] == [
+        ("there", "confirmResize"),
+        ("big", "migrate"),
+    ]
+    assert all(
+        each in plan.progress for each in ("big fits on no", "sick failed", "idle is PAUSED")
+    )
