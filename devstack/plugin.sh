@@ -13,7 +13,7 @@ function nested_manage {
 function nested_hooks {
     local pair files=()
     for pair in "nova-conf=$NOVA_CONF" "paste=$NOVA_API_PASTE_INI" \
-        "ml2-conf=${NEUTRON_CORE_PLUGIN_CONF:-/etc/neutron/plugins/ml2/ml2_conf.ini}"; do
+        "ml2-conf=/${Q_PLUGIN_CONF_FILE:-etc/neutron/plugins/ml2/ml2_conf.ini}"; do
         if [[ $1 == enable || -e ${pair#*=} ]]; then
             files+=("--$pair")
         fi
@@ -48,6 +48,8 @@ function configure_nested {
     iniset "$NESTED_GATEWAY_CONF" gateway authority_file "$pki/ca.crt"
     iniset "$NESTED_GATEWAY_CONF" gateway compute_socket "$socket"
 
+    # That task edits nova.conf in the background.
+    async_wait configure_neutron_nova
     nested_hooks enable
 }
 

@@ -1,7 +1,12 @@
+import contextlib
 import json
+import select
+import socket
+import socketserver
 import sqlite3
 import subprocess
 import textwrap
+import threading
 
 import pytest
 
@@ -108,6 +113,36 @@ def test_duplicate_names_are_refused_with_the_remedy(cloud, zone, invited):
     delegate = ("nested", "host", "delegate", zone.name, "--external", invited.name)
     refused = cloud.openstack("owner", *delegate, ok=False)
     assert f"already has a host named {invited.name}. Choose another name" in refused
+
+
+@pytest.mark.slow
+def test_the_agent_works_through_an_http_proxy(cloud, make, invited):
+    asked = []
+
+    class Proxy(socketserver.StreamRequestHandler):
+        """Leads to the lab's gateway, whatever it is asked for."""
+
+        def handle(self):
+            asked.append(self.connection.recv(4096).split()[1].decode())
+            with socket.create_connection((layout.GATEWAY_ADDRESS, layout.GATEWAY_PORT)) as gateway:
+                self.connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                ends = {self.connection: gateway, gateway: self.connection}
+                with contextlib.suppress(OSError):
+                    while data := (source := select.select(list(ends), [], [])[0][0]).recv(65536):
+                        ends[source].sendall(data)
+
+    proxy = socketserver.ThreadingTCPServer((layout.GATEWAY_ADDRESS, 0), Proxy)
+    threading.Thread(target=proxy.serve_forever, daemon=True).start()
+    make.cleanup.callback(proxy.socket.close)
+    make.cleanup.callback(proxy.shutdown)
+    setting = "https_proxy=http://{}:{}".format(*proxy.server_address)
+
+    with cloud.agent_down("host-2"):
+        cloud.on("host-2", "env", setting, "nova-nested-agent", "join", invited.join_token)
+        cloud.host_with(invited, "READY")
+        cloud.kill_agent("host-2")
+
+    assert asked == [f"{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"] * 3
 
 
 def test_delegating_over_ssh_joins_in_one_step(cloud, make, zone):

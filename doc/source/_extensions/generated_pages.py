@@ -1,0 +1,58 @@
+"""Directives that write the API's reference and the list of conditions from the code."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sphinx.util.docutils import SphinxDirective
+
+from nova_nested.api import openapi
+from nova_nested.controller.reasons import Reason
+
+
+class ApiReference(SphinxDirective):
+    def run(self) -> Any:
+        return self.parse_text_to_nodes("\n".join(_api()), allow_section_headings=True)
+
+
+class Reasons(SphinxDirective):
+    def run(self) -> Any:
+        rows = (f"| `{each.name}` | {each.message} |" for each in Reason if not each.holds)
+        return self.parse_text_to_nodes("\n".join(["| Reason | Meaning |", "|---|---|", *rows]))
+
+
+def _api() -> Iterator[str]:
+    document = openapi.document()
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            yield f"**`{method.upper()} {path}`**\n\n{operation['summary']}\n"
+            if query := [p["name"] for p in operation["parameters"] if p["in"] == "query"]:
+                yield f"- Query: {', '.join(f'`{name}`' for name in query)}"
+            status, answer = next(iter(operation["responses"].items()))
+            for label, part in (("Body", operation.get("requestBody", {})), (status, answer)):
+                if "content" in part:
+                    name = _type(part["content"]["application/json"]["schema"])
+                    yield f"- {label}: {name}"
+                elif part:
+                    yield f"- {label}: no body"
+            yield ""
+    for name, schema in sorted(document["components"]["schemas"].items()):
+        if "properties" in schema and not name.endswith("Query"):
+            yield f"**{name}**\n\n| Field | Type | Required |\n|---|---|---|"
+            for field, kind in schema["properties"].items():
+                yield f"| `{field}` | {_type(kind)} | {'yes' * (field in schema['required'])} |"
+            yield ""
+
+
+def _type(schema: dict[str, Any]) -> str:
+    if "$ref" in schema:
+        return str(schema["$ref"].rpartition("/")[2])
+    if "anyOf" in schema:
+        return " or ".join(map(_type, schema["anyOf"]))
+    if "items" in schema:
+        return f"list of {_type(schema['items'])}"
+    return str(schema.get("description") or ", ".join(schema.get("enum", ())) or schema["type"])
+
+
+def setup(application: Any) -> None:
+    application.add_directive("api-reference", ApiReference)
+    application.add_directive("reasons", Reasons)
