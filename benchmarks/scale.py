@@ -25,7 +25,8 @@ _HOSTS_A_ZONE = 10
 def usage(cloud: harness.Cloud, names: Sequence[str]) -> tuple[float, float]:
     """MiB of PSS, and seconds of CPU so far, of these services' process groups."""
     groups = ",".join((cloud.lab.pids / name).read_text().split()[0] for name in names)
-    script = f"for p in $(pgrep -g {groups}); do grep ^Pss: /proc/$p/smaps_rollup; cat /proc/$p/stat; done"
+    each = "grep ^Pss: /proc/$p/smaps_rollup; cat /proc/$p/stat"
+    script = f"for p in $(pgrep -g {groups}); do {each}; done"
     lines = cloud.run("exec", "--", "sh", "-c", script).splitlines()
     ticks = (map(int, line.rpartition(")")[2].split()[11:13]) for line in lines[1::2])
     return sum(int(line.split()[1]) for line in lines[::2]) / 1024, sum(map(sum, ticks)) / 100

@@ -3,6 +3,7 @@ pytest_plugins = ["tests.functional.guards"]
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="Also run the tests marked slow.")
+    parser.addoption("--redundant", action="store_true", help="Start the lab with that option.")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -39,6 +39,9 @@ class ImageSender:
 
     def root(self, context: Any, instance: Any, meta: Any, runtime: str) -> messages.Image:
         """Make sure that the host has the image of a server's disk."""
+        if "size" not in meta:
+            # An evacuation brings only what the server remembers of its image.
+            meta = objects.ImageMeta.from_image_ref(context, self._glance, instance.image_ref)
         is_shelved = instance.system_metadata.get("shelved_image_id") == meta.id
         limit_gb = spool.largest_copy_gb(instance) if is_shelved else instance.flavor.root_gb
         if limit_gb and meta.size > limit_gb * units.Gi:

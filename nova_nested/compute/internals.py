@@ -25,6 +25,12 @@ LOG = log.getLogger(__name__)
 PLACEHOLDER_DRIVER = "driver.ComputeDriver"
 
 
+_MOVING = (
+    *(task_states.RESIZE_PREP, task_states.RESIZE_MIGRATING, task_states.RESIZE_MIGRATED),
+    *(task_states.RESIZE_FINISH, task_states.RESIZE_REVERTING),
+)
+
+
 class OwnLockTracker(resource_tracker.ResourceTracker):
     """Nova's tracker calls the conductor under one lock a process. This has one a host."""
 
@@ -214,13 +220,43 @@ class SharedProcessManager(manager.ComputeManager):
         except Exception as error:
             LOG.exception("The server did not arrive, and is going back", instance=instance)
             compute_utils.add_instance_fault_from_exc(context, instance, error, sys.exc_info())
-        migration.status = "reverting"
-        migration.save()
-        instance.task_state = task_states.RESIZE_REVERTING
-        instance.save()
+        _mark_reverting(instance, migration)
         return instance.get_network_info()
 
+    def _init_instance(self, context: Any, instance: Any) -> None:
+        """Nova leaves most moves that a crash has cut short hanging. Send those servers back."""
+        task = instance.task_state
+        super()._init_instance(context, instance)
+        if task not in _MOVING or instance.host != self.host:
+            return
+        moves = objects.MigrationList.get_by_filters(context, {"instance_uuid": instance.uuid})
+        try:
+            if moves:
+                self._abandon_move(context, instance, max(moves, key=lambda each: each.id), task)
+        except Exception:
+            LOG.exception("Cannot undo the server's move", instance=instance)
+
+    def _abandon_move(self, context: Any, instance: Any, migration: Any, task: str) -> None:
+        if task in (task_states.RESIZE_PREP, task_states.RESIZE_MIGRATING):
+            if migration.status in ("pre-migrating", "migrating", "post-migrating"):
+                migration.status = "error"
+                migration.save()
+                self._revert_allocation(context, instance, migration)
+        elif migration.status != "reverted":
+            _mark_reverting(instance, migration)
+            self.revert_resize(context, instance, migration, None)
+        elif instance.new_flavor:
+            self.compute_rpcapi.finish_revert_resize(
+                context, instance, migration, migration.source_compute, None
+            )
+
+    def resize_instance(self, context: Any, instance: Any, **call: Any) -> None:
+        if _still_is(context, call["migration"], "pre-migrating"):
+            super().resize_instance(context, instance=instance, **call)
+
     def finish_resize(self, context: Any, instance: Any, **call: Any) -> None:
+        if not _still_is(context, call["migration"], "post-migrating"):
+            return
         super().finish_resize(context, instance=instance, **call)
         if instance.task_state == task_states.RESIZE_REVERTING:
             self.revert_resize(context, instance, call["migration"], call["request_spec"])
@@ -248,6 +284,18 @@ def reap_deleted_servers(compute: SharedProcessManager, context: Any) -> None:
 def destroy_evacuated_servers(compute: SharedProcessManager, context: Any) -> None:
     nodes = objects.ComputeNodeList.get_all_by_host(context, compute.host)
     compute._destroy_evacuated_instances(context, {node.uuid: node for node in nodes})
+
+
+def _still_is(context: Any, migration: Any, status: str) -> bool:
+    """A message may have waited in the broker while its move was given up."""
+    return bool(objects.Migration.get_by_id(context, migration.id).status == status)
+
+
+def _mark_reverting(instance: Any, migration: Any) -> None:
+    migration.status = "reverting"
+    migration.save()
+    instance.task_state = task_states.RESIZE_REVERTING
+    instance.save()
 
 
 def _unacceptable(instance: Any, reason: str) -> Exception:

@@ -16,7 +16,9 @@ def up(lab: Lab, arguments: argparse.Namespace) -> None:
     """start a cloud with nova-nested, and test hosts that are not yet delegated"""
     if not 0 <= arguments.hosts <= layout.MOST_HOSTS:
         raise LabError(f"Ask for 0 to {layout.MOST_HOSTS} hosts.")
-    lifecycle.up(lab, Settings(arguments.hosts, arguments.nested, arguments.bare))
+    lifecycle.up(
+        lab, Settings(arguments.hosts, arguments.nested, arguments.bare, arguments.redundant)
+    )
 
 
 def down(lab: Lab, arguments: argparse.Namespace) -> None:
@@ -165,7 +167,9 @@ def _parser() -> argparse.ArgumentParser:
         of[command].set_defaults(command=command)
     of[up].add_argument("--hosts", type=int, default=2, help="how many test hosts (default: 2)")
     of[up].add_argument("--nested", action="store_true", help="add Ironic and a VM image")
-    of[up].add_argument("--bare", action="store_true", help="a stock cloud, without nova-nested")
+    ours = of[up].add_mutually_exclusive_group()
+    ours.add_argument("--bare", action="store_true", help="a stock cloud, without nova-nested")
+    ours.add_argument("--redundant", action="store_true", help="two copies of it, on MariaDB")
     of[demo].add_argument(
         "--nested", action="store_true", help="metal, a VM on it, a container in that"
     )

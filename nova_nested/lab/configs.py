@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nova_nested import integration
-from nova_nested.lab import layout, ovn, settings
+from nova_nested.lab import layout, ovn, redundancy, settings
 from nova_nested.lab.layout import Lab
 
 Sections = Mapping[str, Mapping[str, object]]
@@ -33,7 +33,7 @@ def database_url(lab: Lab, name: str) -> str:
     return f"sqlite:///{path}?timeout=60{plugin}"
 
 
-def write_all(lab: Lab, bare: bool) -> None:
+def write_all(lab: Lab, wanted: settings.Settings) -> None:
     writer = _Writer(lab)
     files = {
         **writer.broker(),
@@ -43,13 +43,14 @@ def write_all(lab: Lab, bare: bool) -> None:
         "glance-policy.yaml": "{}\n",
         "vendordata.json": json.dumps({"operator_secret": writer.passwords["vendordata"]}),
     }
-    ours = {} if bare else writer.ours()
+    ours = {} if wanted.bare else writer.ours(wanted.redundant)
+    files |= redundancy.files() if wanted.redundant else {}
     for name, sections in {**writer.stock(), **writer.nova(), **ours}.items():
         files[name] = _ini(sections)
     for name, content in files.items():
         (lab.etc / name).parent.mkdir(parents=True, exist_ok=True)
         (lab.etc / name).write_text(content)
-    if not bare:
+    if not wanted.bare:
         ml2 = lab.etc / "plugins/ml2/ml2_conf.ini"
         integration.enable(lab.etc / "nova.conf", lab.etc / "api-paste.ini", ml2)
 
@@ -221,8 +222,9 @@ class _Writer:
             },
         }
 
-    def ours(self) -> dict[str, Sections]:
+    def ours(self, redundant: bool) -> dict[str, Sections]:
         pki = self.lab.data / "pki"
+        database = redundancy.database_url() if redundant else database_url(self.lab, "nova-nested")
         group = grp.getgrgid(pwd.getpwnam(_GATEWAY_USER).pw_gid).gr_name
         return {
             "nova-nested.conf": {
@@ -238,7 +240,7 @@ class _Writer:
                     "resync_interval": 10,
                     "monitor_port": layout.MONITOR_PORTS["controller"],
                 },
-                "database": {**self._database("nova-nested"), "sqlite_synchronous": False},
+                "database": {"connection": database, "sqlite_synchronous": False},
                 "join": {"gateway_url": f"wss://{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"},
                 "network": {"open_physical_networks": layout.PHYSICAL_NETWORK, "poll_interval": 3},
                 "oslo_messaging_notifications": {"driver": "messagingv2", "topics": "nested"},

@@ -18,6 +18,7 @@ from nova_nested.lab import (
     machines,
     namespaces,
     ovn,
+    redundancy,
     services,
     vm_image,
 )
@@ -79,7 +80,7 @@ def _build(lab: Lab, settings: Settings) -> None:
     for folder in (lab.cache, lab.logs, lab.etc, lab.pids):
         folder.mkdir(parents=True, exist_ok=True)
     settings.save(lab)
-    configs.write_all(lab, settings.bare)
+    configs.write_all(lab, settings)
     images = {"busybox": container_image.build(lab)}
     images |= vm_image.build(lab) if settings.nested else {}
 
@@ -118,6 +119,9 @@ def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
     wait(start(ovn.daemons()))
     ovn.wire(lab)
     databases.create(lab)
+    if settings.redundant:
+        redundancy.create_database(lab)
+        wait(start(redundancy.daemons(lab)))
     if not settings.bare:
         databases.create_ours(lab)
     print("Starting the APIs", flush=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from nova_nested.lab import layout, ovn
+from nova_nested.lab import layout, ovn, redundancy
 from nova_nested.lab.daemons import Daemon
 from nova_nested.lab.layout import Lab
 from nova_nested.lab.settings import Settings
@@ -48,9 +48,7 @@ def apis(lab: Lab, settings: Settings) -> list[Daemon]:
         wsgi("neutron", "network", "neutron.wsgi.api"),
         wsgi("nova-api", "compute", "nova.wsgi.osapi_compute"),
     ]
-    if not settings.bare:
-        found.append(_ours(lab, "api", layout.PORTS["nested-compute"]))
-        found.append(_ours(lab, "gateway", "is listening", "gateway.conf"))
+    found += _ours(lab, settings, "api") + _ours(lab, settings, "gateway")
     if settings.nested:
         command = ["ironic", "--config-file", lab.etc / "ironic.conf"]
         found.append(Daemon("ironic", command, layout.PORTS["baremetal"]))
@@ -62,7 +60,7 @@ def control_plane(lab: Lab, settings: Settings) -> list[Daemon]:
     return [
         _nova(lab, "nova-conductor", "conductor", "nova.conf"),
         _nova(lab, "nova-scheduler", "scheduler", "nova.conf"),
-        *([] if settings.bare else [_ours(lab, "controller", "is running")]),
+        *_ours(lab, settings, "controller"),
         dataclasses.replace(
             _nova(lab, "nova-serialproxy", "", "nova.conf"), ready="WebSocket server"
         ),
@@ -74,13 +72,14 @@ def computes(lab: Lab, settings: Settings) -> list[Daemon]:
     hosts = [layout.FAKE_COMPUTE, *([layout.METAL_COMPUTE] if settings.nested else [])]
     return [
         *(_nova(lab, host, "compute", "nova-cpu.conf", f"{host}.conf") for host in hosts),
-        *([] if settings.bare else [_ours(lab, "compute", "is listening")]),
+        *_ours(lab, settings, "compute"),
     ]
 
 
 def by_name(lab: Lab, settings: Settings) -> dict[str, Daemon]:
     every = [*broker(lab), *ovn.databases(lab), *ovn.daemons(), *apis(lab, settings)]
     every += [*control_plane(lab, settings), *computes(lab, settings)]
+    every += redundancy.daemons(lab) if settings.redundant else []
     return {daemon.name: daemon for daemon in every}
 
 
@@ -93,5 +92,18 @@ def _nova(lab: Lab, name: str, kind: str, *files: str) -> Daemon:
     return Daemon(name, command, f"Starting {kind} node", threads)
 
 
-def _ours(lab: Lab, part: str, ready: int | str, file: str = "nova-nested.conf") -> Daemon:
-    return Daemon(f"nested-{part}", [f"nova-nested-{part}", "--config-file", lab.etc / file], ready)
+def _ours(lab: Lab, settings: Settings, part: str) -> list[Daemon]:
+    file = "gateway.conf" if part == "gateway" else "nova-nested.conf"
+    command = [f"nova-nested-{part}", "--config-file", lab.etc / file]
+    words = "is running" if part == "controller" else "is listening"
+    if not settings.redundant:
+        ready = layout.PORTS["nested-compute"] if part == "api" else words
+        return [] if settings.bare else [Daemon(f"nested-{part}", command, ready)]
+    return [
+        Daemon(
+            f"nested-{part}-{copy}",
+            [*command, "--config-file", lab.etc / f"copy-{copy}-{file}"],
+            redundancy.api_port(copy) if part == "api" else words,
+        )
+        for copy in redundancy.COPIES
+    ]

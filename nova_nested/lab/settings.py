@@ -18,6 +18,8 @@ class Settings:
     nested: bool
     # Leaves nova-nested out, for trying the installation guide and for baselines.
     bare: bool = False
+    # Runs two copies of each of our services, on MariaDB.
+    redundant: bool = False
 
     def save(self, lab: Lab) -> None:
         files.write_atomically(lab.run / "settings.json", json.dumps(dataclasses.asdict(self)))

@@ -14,17 +14,16 @@ HOSTS = 4
 
 
 @pytest.fixture(scope="session")
-def lab():
+def lab(request):
     folder = os.environ.get(layout.FOLDER_VARIABLE) or harness.HERE.parents[1] / ".lab"
     lab = layout.Lab(Path(folder).resolve())
     if namespaces.holder(lab):
         yield lab
         return
     before = harness.footprint()
+    kind = "--redundant" if request.config.getoption("--redundant") else "--nested"
     try:
-        subprocess.run(
-            **harness.lab_command(folder, "up", "--nested", "--hosts", HOSTS), check=True
-        )
+        subprocess.run(**harness.lab_command(folder, "up", "--hosts", HOSTS, kind), check=True)
         assert harness.processes_of(lab.folder)
         yield lab
     finally:

@@ -187,6 +187,9 @@ class Cloud:
 
         return until(look, seconds)
 
+    def moves(self, server):
+        return [each.status for each in self.admin.compute.migrations(server_id=server.id)]
+
     def console(self, server):
         return self.admin.compute.get_server_console_output(server.id)["output"].replace("\r", "")
 

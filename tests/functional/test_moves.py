@@ -22,10 +22,6 @@ def copies(cloud, server):
     )
 
 
-def last_move(cloud, server):
-    return next(cloud.admin.compute.migrations(server_id=server.id))
-
-
 @both
 def test_a_migrated_server_keeps_its_files_their_owners_and_its_port(cloud, make, nets, zone, kind):
     server = kind.start(make, zone, COUNT_BOOTS)
@@ -84,7 +80,7 @@ def test_a_move_that_fails_half_way_leaves_the_server_whole_on_its_source(
 
     with failing(cloud, step):
         cloud.admin.compute.migrate_server(server)
-        until(lambda: last_move(cloud, server).status in ("error", "reverted"))
+        until(lambda: cloud.moves(server) in (["error"], ["reverted"]))
         back = cloud.settled(server, "ACTIVE")
 
     assert back.compute_host == server.compute_host

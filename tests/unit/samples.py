@@ -3,9 +3,15 @@
 import datetime
 import uuid
 
+import pytest
+
 from nova_nested.db import records
 from nova_nested.protocol import messages
 
+ON_BOTH_DATABASES = [
+    pytest.mark.parametrize("url", ["sqlite", "mariadb"], indirect=True),
+    pytest.mark.usefixtures("url"),
+]
 NOW = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)
 OWNER = "a" * 32
 SIZE = messages.Size(8, 16384, 100)

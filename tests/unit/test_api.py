@@ -7,6 +7,8 @@ from nova_nested.db import tables
 from nova_nested.protocol import token
 from tests.unit import fake_api, samples
 
+pytestmark = samples.ON_BOTH_DATABASES
+
 ADMIN = {"project": "c" * 32, "roles": "admin,manager,member,reader"}
 
 

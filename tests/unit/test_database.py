@@ -8,6 +8,8 @@ from nova_nested.db import engine, hosts, leases, migrate, records, tables, toke
 from nova_nested.protocol.messages import JoinProblem
 from tests.unit import samples
 
+pytestmark = samples.ON_BOTH_DATABASES
+
 
 @pytest.fixture
 def host(connection):

@@ -23,7 +23,7 @@ ipv6_unquote() { echo "$1"; }
 get_transport_url() { echo rabbit://broker; }
 database_connection_url() { echo "sqlite:///$PWD/$1"; }
 get_python_exec_prefix() { echo "$PROGRAMS"; }
-for name in define_plugin enable_service is_service_enabled async_wait; do eval "$name() { :; }"; done
+for name in define_plugin enable_service is_service_enabled; do eval "$name() { :; }"; done
 command_not_found_handle() { echo "devstack: $*"; }
 source "$PLUGIN/settings"
 source "$PLUGIN/plugin.sh" "$@"

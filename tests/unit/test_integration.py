@@ -1,4 +1,4 @@
-import json
+import re
 import shutil
 import subprocess
 import sys
@@ -76,12 +76,9 @@ def test_the_upgrade_check_finds_what_is_missing_and_an_untrusted_default_zone(
             *files,
             "upgrade",
             "check",
-            "--json",
         ]
         done = subprocess.run(command, capture_output=True, text=True)
-        return done.returncode, [
-            each["check"] for each in json.loads(done.stdout)["checks"] if each["result"]
-        ]
+        return done.returncode, re.findall(r"Check: (.*?) +\|\n\| Result: [FW]", done.stdout)
 
     manage.create_authority(conf)
     assert check() == (2, ["Scheduler filters", "API middleware", "ML2 driver"])

@@ -69,7 +69,7 @@ def test_a_disk_beyond_the_flavor_is_not_read_for_a_snapshot_or_a_move(
 
     assert snapshot(cloud, make, vm) is None
     cloud.admin.compute.migrate_server(vm)
-    until(lambda: next(cloud.admin.compute.migrations(server_id=vm.id)).status == "error")
+    until(lambda: cloud.moves(vm) == ["error"])
 
     assert rogue.asked(messages.ReadExport) == neighbour.asked(messages.BeginImage) == []
     assert cloud.settled(vm, "ACTIVE").compute_host == vm.compute_host
