@@ -6,7 +6,6 @@ import msgspec
 from nova import exception
 from nova.api.metadata import base as metadata
 from nova.api.metadata import vendordata
-from oslo_utils import strutils
 
 from nova_nested.protocol import messages
 
@@ -24,11 +23,7 @@ def server_spec(
     ports: tuple[messages.Port, ...],
 ) -> messages.ServerSpec:
     flavor = instance.flavor
-    # Nova drops unknown properties from ImageMeta, but keeps them here.
-    opt_ins = (
-        flavor.extra_specs.get("nested:containers"),
-        instance.system_metadata.get("image_nested_containers"),
-    )
+
     spec = messages.ServerSpec(
         id=instance.uuid,
         hostname=instance.hostname,
@@ -39,7 +34,6 @@ def server_spec(
         ramdisk=images.get("ramdisk"),
         command_line=image_meta.properties.get("os_command_line") or "",
         ports=ports,
-        nesting=any(map(strutils.bool_from_string, opt_ins)),
     )
     try:
         # Fail here with a reason, since an agent drops the link on a message beyond the limits.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nova import context as nova_context
-from nova import objects
+from nova import exception, objects
 from nova.compute import power_state, vm_states
 from oslo_log import log
 
@@ -69,9 +69,15 @@ class HostUpkeep:
         self._manager = manager
 
     def publish_resources(self) -> None:
-        self._manager.rt.update_available_resource(
-            nova_context.get_admin_context(), self._manager.host
-        )
+        """Placement answers 500, which Nova does not try again, when the controller writes too."""
+        for is_last_try in (False, False, True):
+            try:
+                context = nova_context.get_admin_context()
+                self._manager.rt.update_available_resource(context, self._manager.host)
+                return
+            except exception.ResourceProviderSyncFailed:
+                if is_last_try:
+                    raise
 
     def remove_deleted_servers(self) -> None:
         context = nova_context.get_admin_context()

@@ -121,8 +121,6 @@ class ServerSpec(Value, frozen=True):
     ramdisk: Image | None = None
     command_line: Text = ""
     ports: tuple[Port, ...] = ()
-    # Whether a container may run containers of its own.
-    nesting: bool = False
 
     @property
     def images(self) -> list[Image]:

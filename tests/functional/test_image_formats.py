@@ -1,7 +1,6 @@
 """Container images as users have them, and real work inside children."""
 
 import base64
-import json
 import os
 import re
 import subprocess
@@ -91,21 +90,15 @@ def test_concurrent_creates_fetch_an_image_once(cloud, make, zone, build):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("opt_in", ["flavor", "image", None])
-def test_an_oci_container_runs_in_a_container_that_opts_in(cloud, make, zone, tmp_path, opt_in):
+def test_an_oci_container_runs_in_a_container(cloud, make, zone, tmp_path):
     needed = re.findall(r"/\S+", subprocess.check_output(["ldd", "/usr/bin/crun"], text=True))
     members = [
         archives.member(f[1:], content=Path(f).read_bytes()) for f in ("/usr/bin/crun", *needed)
     ]
     file = archives.busybox_with(cloud, tmp_path / "image", *members)
-    image = make.image(file, hw_vm_mode="exe", nested_containers=json.dumps(opt_in == "image"))
-    flavor = make.flavor({"nested:containers": json.dumps(opt_in == "flavor")})
+    server = make.running(zone, image=make.image(file, hw_vm_mode="exe"), script=OCI_INSIDE)
 
-    log = cloud.console_with(
-        make.running(zone, image=image, flavor=flavor, script=OCI_INSIDE), "finished"
-    )
-
-    assert ("inner PID 1 on crun" in log) == bool(opt_in), log
+    assert "inner PID 1 on crun" in cloud.console_with(server, "finished")
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ class Understudies:
         self.cast()
 
     def cast(self):
-        servers = self.cloud.admin.compute.servers(all_projects=True, host=layout.FAKE_COMPUTE)
+        servers = self.cloud.admin.compute.servers(all_projects=True)
         parents = {each.id: each for each in servers if each.tags}
         for gone in self.playing.keys() - parents.keys():
             self.cloud.run("start", self.playing[gone])

@@ -42,7 +42,6 @@ _SECCOMP_ARCHITECTURES = {
     "aarch64": ["SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"],
 }
 _PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# The kernel lets nobody mount a second /proc or /sys while a part of the first is hidden.
 _MASKED = ["/proc/kcore", "/proc/keys", "/proc/timer_list", "/sys/firmware"]
 _INERT = ["nosuid", "noexec", "nodev"]
 
@@ -104,7 +103,7 @@ def configuration(
                 "cpu": {"period": _CPU_PERIOD, "quota": spec.size.vcpus * _CPU_PERIOD},
                 "pids": {"limit": spec.size.vcpus * _TASKS_PER_VCPU},
             },
-            "maskedPaths": [] if spec.nesting else _MASKED,
+            "maskedPaths": _MASKED,
             "seccomp": {
                 "defaultAction": "SCMP_ACT_ALLOW",
                 "architectures": _SECCOMP_ARCHITECTURES.get(platform.machine(), []),

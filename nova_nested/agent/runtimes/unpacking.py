@@ -63,9 +63,10 @@ def unpack(archive: Path, image: Path, limit_gb: int, stage: Path) -> None:
         mounts.seal_all_but(root.parent, work)
         tools = ("env", f"TMPDIR={work}", f"HOME={work}", *_BOUNDED)
         copy = ("skopeo", "--insecure-policy", "--tmpdir", work, "copy", "--quiet")
-        plain = ("--format", "oci", "--dest-oci-accept-uncompressed-layers")
+        # umoci reads only layers under gzip.
+        layers = ("--format=oci", "--dest-compress-format=gzip", "--dest-compress-level=1")
         _run(
-            [*tools, *copy, *plain, f"{transport}:{archive}", f"oci:{work}/oci:it"], work, limit_gb
+            [*tools, *copy, *layers, f"{transport}:{archive}", f"oci:{work}/oci:it"], work, limit_gb
         )
         _run(
             [*tools, "umoci", "unpack", "--image", f"{work}/oci:it", bundle], root.parent, limit_gb
