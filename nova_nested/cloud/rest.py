@@ -54,7 +54,8 @@ class Cloud:
 
         self._conf, self._session = conf, session
         self.nova = self._service(session, "compute", _NOVA_VERSION)
-        self.placement = self._service(session, "placement", "1.39")
+        # From 1.38 on, it does not take back an allocation of Nova's as it shows it.
+        self.placement = self._service(session, "placement", "1.37")
         self.ironic = self._service(session, "baremetal", "1.46")
         self.neutron = self._service(session, "network")
         self.glance = self._service(session, "image")

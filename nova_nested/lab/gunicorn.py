@@ -1,5 +1,6 @@
 """gunicorn's settings for the stock APIs."""
 
+import gc
 import sys
 
 worker_class = "gthread"
@@ -14,3 +15,5 @@ control_socket_disable = True
 def post_fork(server: object, worker: object) -> None:
     """The services would parse gunicorn's arguments as their own."""
     del sys.argv[1:]
+    # The services keep a great many objects, which full collections would go over again and again.
+    gc.set_threshold(50_000, 20, 100)

@@ -42,7 +42,7 @@ def cloud(lab):
     ):
         patch.setenv("no_proxy", "*")
         namespaces.set_namespace(inside.fileno())
-        yield harness.Cloud(lab)
+        yield harness.Cloud(lab, f"/proc/{os.getpid()}/fd/{outside.fileno()}")
         namespaces.set_namespace(outside.fileno())
 
 

@@ -59,8 +59,10 @@ def processes_of(folder):
 
 
 class Cloud:
-    def __init__(self, lab):
+    def __init__(self, lab, outer_network=None):
         self.lab = lab
+        # The namespace that the tests started in, for fetching packages.
+        self.outer_network = outer_network
         self.owner, self.other, self.admin = (seed.connect(lab, who) for who in layout.PROJECTS)
         self.network = self.admin.network.find_network("lab")
 

@@ -15,7 +15,14 @@ SUBNET = {
 }
 
 
-@pytest.fixture(scope="module", params=["trunk", "address-pair", "bridge"])
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param("trunk", marks=pytest.mark.slow),
+        "address-pair",
+        pytest.param("bridge", marks=pytest.mark.slow),
+    ],
+)
 def site(request, cloud):
     """Two hosts with a child each, and an ordinary server on host-4, on one routed network."""
     with contextlib.ExitStack() as cleanup:
@@ -125,6 +132,7 @@ def test_a_forged_source_is_dropped(cloud, site, nets, forgery):
     assert "packets 1 " in cloud.on("host-4", "nft", "list table inet t")
 
 
+@pytest.mark.slow
 def test_a_port_is_active_just_while_its_server_runs(cloud, site, nets):
     nets.port_with(site.second, "ACTIVE")
 

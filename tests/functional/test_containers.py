@@ -88,6 +88,7 @@ def test_stop_start_and_reboots_keep_the_disk_and_rebuild_does_not(cloud, make, 
     assert "boot 2" not in cloud.console_with(server, "boot 1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", [0, 2])
 def test_a_container_whose_init_ends_shows_as_shut_off(cloud, make, zone, delay):
     server = make.server(zone, script=f"sleep {delay}; kill 1")
@@ -95,6 +96,7 @@ def test_a_container_whose_init_ends_shows_as_shut_off(cloud, make, zone, delay)
     assert cloud.settled(server, "SHUTOFF").power_state == 4
 
 
+@pytest.mark.slow
 def test_an_image_names_its_own_init(cloud, make, zone, tmp_path):
     plain = archives.busybox_with(cloud, tmp_path / "image.tar")
     subprocess.run(["zstd", "-q", plain], check=True)
@@ -155,6 +157,7 @@ def test_a_create_that_fails_at_the_last_step_leaves_nothing(cloud, make, zone):
     until(lambda: [each for each in cloud.host_contents("host-1") if "/images/" not in each] == [])
 
 
+@pytest.mark.slow
 def test_a_flavor_with_more_disks_is_refused_with_the_reason(make, zone):
     server = make.server(zone, flavor=make.flavor(ephemeral=1))
 
@@ -179,6 +182,7 @@ def test_what_is_not_supported_is_refused_before_anything_changes(cloud, make, z
     assert "cannot pass devices through" in refused.fault["message"]
 
 
+@pytest.mark.slow
 def test_a_host_with_servers_and_a_zone_with_hosts_stay(cloud, make, zone, host):
     server = make.running(zone)
 

@@ -1,7 +1,6 @@
 """Container images as users have them, and real work inside children."""
 
 import base64
-import os
 import re
 import subprocess
 from concurrent import futures
@@ -139,11 +138,9 @@ def debian_system(cloud):
         only_drive = 'echo "datasource_list: [ConfigDrive]" >"$1/etc/cloud/cloud.cfg.d/99.cfg"'
         subprocess.run(
             [
-                *("nsenter", f"--net=/proc/{os.getppid()}/ns/net", "env", "-u", "no_proxy"),
+                *("nsenter", f"--net={cloud.outer_network}", "env", "-u", "no_proxy"),
                 *("mmdebstrap", "--quiet", "--variant=apt", f"--customize-hook={only_drive}"),
                 *("--include=systemd-sysv,cloud-init", "bookworm", file),
-                *Path("/etc/apt").glob("sources.list.d/*.sources"),
-                *Path("/etc/apt").glob("sources.list"),
             ],
             check=True,
         )

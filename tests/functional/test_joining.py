@@ -145,6 +145,7 @@ def test_the_agent_works_through_an_http_proxy(cloud, make, invited):
     assert asked == [f"{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"] * 3
 
 
+@pytest.mark.slow
 def test_delegating_over_ssh_joins_in_one_step(cloud, make, zone):
     folder = cloud.lab.machine("host-2")
     for name in ("user_key", "host_key"):

@@ -42,6 +42,7 @@ def test_a_migrated_server_keeps_its_files_their_owners_and_its_port(cloud, make
     assert list(cloud.admin.image.images(tag="nova-nested-move")) == []
 
 
+@pytest.mark.slow
 @both
 def test_a_resize_gives_the_new_size_and_a_revert_the_old_disk(cloud, make, zone, kind):
     size = "df -m / | sed -n 's/^[^ ]* *\\([0-9][0-9]*\\) .*/disk \\1/p'"

@@ -25,6 +25,7 @@ def test_a_container_runs_on_across_crashes_of_the_agent_and_of_compute(cloud, m
     cloud.settled(server, "SHUTOFF")
 
 
+@pytest.mark.slow
 def test_a_host_without_a_link_takes_no_server_and_is_not_forced_down(cloud, make, zone, host):
     doomed = make.running(zone)
 
@@ -40,6 +41,7 @@ def test_a_host_without_a_link_takes_no_server_and_is_not_forced_down(cloud, mak
     assert doomed.id not in cloud.host_contents("host-1")
 
 
+@pytest.mark.slow
 def test_a_server_deleted_while_nobody_served_its_host_is_removed_later(cloud, make, zone, host):
     doomed = make.running(zone)
     service = next(cloud.admin.compute.services(host=host.compute_host))
@@ -54,6 +56,7 @@ def test_a_server_deleted_while_nobody_served_its_host_is_removed_later(cloud, m
     cloud.host_with(host, "READY")
 
 
+@pytest.mark.slow
 def test_after_a_power_cut_the_servers_that_ran_run_again(cloud, make, zone, host):
     running = make.running(
         zone, script="echo x >>/root/boots; sync; echo boot $(wc -l </root/boots)"
@@ -88,6 +91,7 @@ def test_an_aggregate_edited_by_hand_heals(cloud, zone, host):
     assert healed == {**aggregate.metadata, "ram_weight_multiplier": "2"}
 
 
+@pytest.mark.slow
 def test_a_zone_cannot_shadow_one_of_the_operators(cloud, make):
     client = cloud.admin.nested_compute
     zone = client.create_zone(name="shadow", availability_zone="nova")
