@@ -2,7 +2,10 @@
 
 import gzip
 import io
+import re
+import subprocess
 import tarfile
+from pathlib import Path
 
 
 def member(name, kind=tarfile.REGTYPE, content=b"", **fields):
@@ -19,3 +22,9 @@ def busybox_with(cloud, file, *members):
         for info, content in members:
             archive.addfile(info, content)
     return file
+
+
+def program(path):
+    """One of this machine's, with its libraries."""
+    libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", path], text=True))
+    return [member(each[1:], content=Path(each).read_bytes()) for each in (path, *libraries)]

@@ -1,10 +1,8 @@
 """Container images as users have them, and real work inside children."""
 
 import base64
-import re
 import subprocess
 from concurrent import futures
-from pathlib import Path
 
 import pytest
 
@@ -90,11 +88,7 @@ def test_concurrent_creates_fetch_an_image_once(cloud, make, zone, build):
 
 @pytest.mark.slow
 def test_an_oci_container_runs_in_a_container(cloud, make, zone, tmp_path):
-    needed = re.findall(r"/\S+", subprocess.check_output(["ldd", "/usr/bin/crun"], text=True))
-    members = [
-        archives.member(f[1:], content=Path(f).read_bytes()) for f in ("/usr/bin/crun", *needed)
-    ]
-    file = archives.busybox_with(cloud, tmp_path / "image", *members)
+    file = archives.busybox_with(cloud, tmp_path / "image", *archives.program("/usr/bin/crun"))
     server = make.running(zone, image=make.image(file, hw_vm_mode="exe"), script=OCI_INSIDE)
 
     assert "inner PID 1 on crun" in cloud.console_with(server, "finished")

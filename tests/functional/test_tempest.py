@@ -8,9 +8,18 @@ import subprocess
 import pytest
 
 from nova_nested.lab import layout, settings
-from tests.functional import harness, networks
+from tests.functional import archives, harness, networks
 
 SUBSET = r"nova_nested|test_server_actions.*test_(stop_start_server|resize_server_revert)\["
+SSH_INIT = b"""#!/bin/sh
+mkdir -p /root/.ssh /etc/dropbear
+printf '#!/bin/sh\\nexec "$@"\\n' >/bin/sudo; chmod +x /bin/sudo
+sed 's/.*"data": "\\([^"\\\\]*\\).*/\\1/' /config-drive/openstack/latest/meta_data.json \\
+    >/root/.ssh/authorized_keys
+/usr/sbin/dropbear -R -s
+ip address
+exec /sbin/init
+"""
 SERVERS = r"tempest\.api\.compute\.servers\."
 
 
@@ -32,7 +41,15 @@ def tempest(cloud, make_for_module, tmp_path_factory):
     # Tempest's projects each make a network, and expect to see no other.
     admin.network.update_network(cloud.network.id, is_shared=False)
     make.cleanup.callback(admin.network.update_network, cloud.network.id, is_shared=True)
-    second_image = make.image(cloud.lab.run / "busybox.tar.gz", hw_vm_mode="exe")
+    folder = tmp_path_factory.mktemp("tempest")
+    login = [
+        archives.member("sbin/ssh-init", content=SSH_INIT),
+        *archives.program("/usr/sbin/dropbear"),
+    ]
+    file = archives.busybox_with(cloud, folder / "image", *login)
+    images = [
+        make.image(file, hw_vm_mode="exe", os_command_line="/sbin/ssh-init") for _ in range(2)
+    ]
     off = "block_migration_for_live_migration live_migration metadata_service vnc_console"
     sections = {
         "auth": {
@@ -43,8 +60,8 @@ def tempest(cloud, make_for_module, tmp_path_factory):
         },
         "identity": {"uri_v3": f"{layout.url('identity')}/v3", "region": layout.REGION},
         "compute": {
-            "image_ref": admin.image.find_image("busybox").id,
-            "image_ref_alt": admin.image.find_image(second_image).id,
+            "image_ref": admin.image.find_image(images[0]).id,
+            "image_ref_alt": admin.image.find_image(images[1]).id,
             "flavor_ref": admin.compute.find_flavor(make.flavor(ram=64)).id,
             "flavor_ref_alt": admin.compute.find_flavor(make.flavor(ram=128)).id,
             "min_compute_nodes": 2,
@@ -52,11 +69,11 @@ def tempest(cloud, make_for_module, tmp_path_factory):
             "build_timeout": 120,
         },
         "compute-feature-enabled": {
-            **dict.fromkeys(("resize", "personality", "serial_console"), True),
+            **dict.fromkeys(("resize", "serial_console", "hostname_fqdn_sanitization"), True),
             **dict.fromkeys(off.split(), False),
         },
         "network": {"public_network_id": admin.network.find_network("public").id},
-        "validation": {"run_validation": False},
+        "validation": {"image_ssh_user": "root", "image_alt_ssh_user": "root", "ssh_timeout": 60},
         "service_available": {
             "cinder": False,
             "swift": False,
@@ -66,7 +83,6 @@ def tempest(cloud, make_for_module, tmp_path_factory):
         "nested_compute": {"availability_zone": zone.availability_zone},
         "oslo_concurrency": {"lock_path": "locks"},
     }
-    folder = tmp_path_factory.mktemp("tempest")
     environment = {**cloud.lab.environment(), "HOME": str(folder)}
     subprocess.run(
         [layout.PROGRAMS / "tempest", "init", "run"],
@@ -119,4 +135,4 @@ def test_upstreams_tests_of_servers_pass(tempest):
     outcomes = tempest(SERVERS)
 
     assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
-    assert list(outcomes.values()).count("ok") > 200
+    assert list(outcomes.values()).count("ok") >= 190

@@ -8,7 +8,7 @@ import pytest
 from openstack import exceptions
 
 from nova_nested.client import bootstrap
-from tests.functional import networks
+from tests.functional import guests, networks
 from tests.functional.harness import until
 from tests.functional.networks import address
 
@@ -212,3 +212,31 @@ def test_a_container_in_a_nested_vm_reaches_the_tenant_network(cloud, make, nets
         address(vm),
         address(container),
     }
+
+
+def test_the_trunk_attachment_works_on_the_kernels_own_vlans(cloud, make):
+    """In a VM, whose kernel has 802.1Q. A namespace there stands for the cloud's end."""
+    script = """
+        ip netns add cloud; ip netns add child
+        ip link add up0 address fa:16:3e:00:00:01 type veth peer trunk netns cloud
+        ip link add nn0000000000000 type veth peer eth0 netns child
+        ip -n cloud link set trunk up; ip -n cloud link add v7 link trunk up type vlan id 7
+        ip -n cloud address add 10.8.0.1/24 dev v7
+        ip -n child address add 10.8.0.2/24 dev eth0; ip -n child link set eth0 up
+        python3 -c 'if True:
+            import os
+            from nova_nested.agent.attachments.trunk import TrunkAttachment
+            from nova_nested.protocol.messages import Port, Uplink
+            port = Port("0" * 32, "", 1400, "trunk", uplink=Uplink("fa:16:3e:00:00:01", 7))
+            for _ in range(2):
+                TrunkAttachment(None).plug(port)
+            os.system("ip netns exec child busybox ping -c 1 -W 10 10.8.0.1")
+            TrunkAttachment(None).unplug(port)'
+        echo "left $(ls /sys/class/net | sed -n /^nv/p), finished"
+    """
+    make.host(zone := make.zone(), "host-1")
+
+    log = cloud.console_with(guests.VM.start(make, zone, script), "finished", 120)
+
+    assert "64 bytes from 10.8.0.1" in log
+    assert "left , finished" in log

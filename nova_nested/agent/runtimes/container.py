@@ -63,7 +63,8 @@ class ContainerRuntime(base.Runtime):
             root = rootfs.assemble(server, booted.image(spec.image), booted.disk, stage)
             rootfs.set_name_servers(server, stage)
             mounts.bind(booted.config_drive, stage / "config-drive")
-            bound = {oci.CONFIG_DRIVE: stage / "config-drive"}
+            (stage / "cpuinfo").write_text(oci.cpu_info(spec.size.vcpus))
+            bound = {oci.CONFIG_DRIVE: stage / "config-drive", oci.CPU_INFO: stage / "cpuinfo"}
             if server.rescue:
                 own = places.image(server.spec.image)
                 bound[oci.RESCUED] = rootfs.assemble(server, own, places.disk, stage / "rescued")

@@ -46,14 +46,14 @@ _MASKED = ["/proc/kcore", "/proc/keys", "/proc/timer_list", "/sys/firmware"]
 _INERT = ["nosuid", "noexec", "nodev"]
 
 
-CONFIG_DRIVE, RESCUED = "/config-drive", "/rescued"
-_BIND_OPTIONS = {CONFIG_DRIVE: ["ro", *_INERT], RESCUED: ["nodev"]}
+CONFIG_DRIVE, RESCUED, CPU_INFO = "/config-drive", "/rescued", "/proc/cpuinfo"
+_BIND_OPTIONS = {CONFIG_DRIVE: ["ro", *_INERT], RESCUED: ["nodev"], CPU_INFO: ["ro", *_INERT]}
 
 
 def configuration(
     server: ServerRecord, init: Launch, root: Path, bound: Mapping[str, Path]
 ) -> dict[str, Any]:
-    """`bound` holds folders to show in the container, by their place there."""
+    """`bound` holds files and folders to show in the container, by their place there."""
     sets = ("bounding",) if init.user.uid else ("bounding", "effective", "permitted")
     spec = server.spec
     ids = [{"containerID": 0, "hostID": server.first_id, "size": IDS_PER_SERVER}]
@@ -117,6 +117,13 @@ def configuration(
             },
         },
     }
+
+
+def cpu_info(vcpus: int) -> str:
+    """The host's, cut down: many programs start a thread for each processor that is listed."""
+    blocks = Path(CPU_INFO).read_text().split("\n\n")
+    surplus = [each for each in blocks if each.startswith("processor")][vcpus:]
+    return "\n\n".join(each for each in blocks if each not in surplus)
 
 
 def _mount(destination: str, kind: str, *options: str) -> dict[str, Any]:

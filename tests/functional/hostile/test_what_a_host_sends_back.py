@@ -53,7 +53,7 @@ def test_a_host_chooses_neither_the_format_of_a_disk_nor_a_backing_file(cloud, m
         export(rogue, content)
         start = len(log.read_text())
         assert snapshot(cloud, make, vm) is None
-        assert f"a disk that is refused: it {says}" in log.read_text()[start:]
+        until(lambda s=says, at=start: f"disk that is refused: it {s}" in log.read_text()[at:], 10)
 
     export(rogue, qcow2())
     image = snapshot(cloud, make, vm)
