@@ -50,9 +50,13 @@ class Network(Resource, frozen=True):
     physical_network: str | None = msgspec.field(name="provider:physical_network", default=None)
 
 
+class FloatingIp(Resource, frozen=True):
+    port_id: str | None
+    floating_ip_address: str
+
+
 class Subport(msgspec.Struct, frozen=True):
     port_id: str
-    segmentation_id: int
 
 
 class Trunk(Resource, frozen=True):
@@ -85,6 +89,7 @@ _COLLECTIONS: dict[type, str] = {
     Port: "ports",
     Network: "networks",
     Trunk: "trunks",
+    FloatingIp: "floatingips",
     SecurityGroup: "security-groups",
     AddressGroup: "address-groups",
 }

@@ -101,6 +101,11 @@ class HostUpkeep:
     def sync_ports(self) -> bool:
         """False if some need looking at again."""
         driver = self._manager.driver
+        while driver.ports.readdressed:
+            context = nova_context.get_admin_context()
+            with contextlib.suppress(exception.NotFound):
+                server = objects.Instance.get_by_uuid(context, driver.ports.readdressed.pop())
+                self._manager.network_api.get_instance_nw_info(context, server, force_refresh=True)
         try:
             return not driver.ports.stale or driver.ports.sync_stale(driver.list_instance_uuids())
         except (rest.CloudError, ports.NetworkUnusable, links.HostFailed) as error:

@@ -1,10 +1,12 @@
 """Noticing changes to children's ports and security groups, for all of a worker's hosts at once."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 
 from oslo_log import log
 
+from nova_nested.cloud import neutron, rest
 from nova_nested.compute import worker as workers
 from nova_nested.compute.shared import Shared
 from nova_nested.db import plugs
@@ -14,15 +16,18 @@ LOG = log.getLogger(__name__)
 
 # By the IDs of host and server.
 _Look = dict[tuple[str, str], Sequence[snapshot.Seen]]
+_Addresses = dict[tuple[str, str], tuple[set[str], set[str]]]
 
 
 def watch_forever(shared: Shared, worker: workers.Worker) -> None:
     """Only flags servers. Each host's steward acts, so a slow host delays no other."""
     before: _Look = {}
+    addresses_before: _Addresses = {}
     while True:
         time.sleep(shared.conf.network.poll_interval)
         try:
             now = _look(shared, worker.id)
+            addresses = _addresses_of_subports(shared, now)
         except Exception as error:
             LOG.warning("Cannot read the ports: %s", error)
             continue
@@ -31,7 +36,14 @@ def watch_forever(shared: Shared, worker: workers.Worker) -> None:
             has_changed = seen != before.get((host_id, server_id))
             if has_changed and steward and steward.ports.notice(server_id, seen):
                 steward.wake()
-        before = now
+        for (host_id, server_id), (fixed, floating) in addresses.items():
+            has_changed = (fixed, floating) != addresses_before.get(
+                (host_id, server_id), (fixed, set())
+            )
+            if has_changed and (steward := worker.steward_of(host_id)):
+                steward.ports.readdressed.add(server_id)
+                steward.wake()
+        before, addresses_before = now, addresses
 
 
 def _look(shared: Shared, worker_id: str) -> _Look:
@@ -39,3 +51,17 @@ def _look(shared: Shared, worker_id: str) -> _Look:
         journal = plugs.of_worker(connection, worker_id)
     taken = snapshot.Snapshot.take(shared.cloud, shared.database, shared.wirings, journal)
     return {(seen[0].plug.host_id, server_id): seen for server_id, seen in taken.servers.items()}
+
+
+def _addresses_of_subports(shared: Shared, look: _Look) -> _Addresses:
+    """Fixed and floating. Neutron tells Nova of a change to any port's but a subport's."""
+    keys = {s.port.id: key for key, seen in look.items() for s in seen if s.plug.trunk_id}
+    found: _Addresses = {
+        key: ({address for each in look[key] for address in each.port.addresses}, set())
+        for key in keys.values()
+    }
+    # A cloud without routers has no floating IPs.
+    with contextlib.suppress(rest.NotFound):
+        for each in neutron.among(shared.cloud, neutron.FloatingIp, keys, by="port_id").values():
+            found[keys[each.port_id or ""]][1].add(each.floating_ip_address)
+    return found

@@ -32,6 +32,8 @@ class HostPorts:
         self._told: dict[str, tuple[messages.Port, ...]] = {}
         # Servers whose ports have changed in Neutron.
         self.stale: set[str] = set()
+        # Servers whose addresses have changed without Nova being told.
+        self.readdressed: set[str] = set()
 
     def lock(self, server_id: str) -> Any:
         """Hold it from `connect` until `settle`, so that nothing else acts in between."""

@@ -41,11 +41,14 @@ def refuse_creating_with_volumes(exchange: Exchange) -> Any:
 
 
 def refuse_unpinning(exchange: Exchange) -> Any:
-    if exchange.section("server").get("pinned_availability_zone", "") is None and _is_child(
-        exchange
-    ):
-        return conflict("A server on a delegated host stays pinned to that host's zone.")
-    return None
+    is_unpinning = exchange.section("server").get("pinned_availability_zone", "") is None
+    if not is_unpinning or not _is_child(exchange):
+        return None
+    aggregates = objects.AggregateList.get_by_host(exchange.context, exchange.server.host)
+    zone = marks.ZoneMarks.among(aggregates)
+    if zone and zone.trusted:
+        return None
+    return conflict("A server on a delegated host stays pinned to that host's zone.")
 
 
 def refuse_unreachable_network(exchange: Exchange) -> Any:

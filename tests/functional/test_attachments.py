@@ -76,6 +76,7 @@ def test_a_floating_ip_reaches_a_child_through_a_router(cloud, site, nets):
     )
 
     nets.reaches(None, site.first, floating.floating_ip_address)
+    until(lambda: floating.floating_ip_address in str(cloud.server(site.first).addresses))
     nets.pings(site.second, "203.0.113.1")
 
 

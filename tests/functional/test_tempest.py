@@ -72,7 +72,10 @@ def tempest(cloud, make_for_module, tmp_path_factory):
             **dict.fromkeys(("resize", "serial_console", "hostname_fqdn_sanitization"), True),
             **dict.fromkeys(off.split(), False),
         },
-        "network": {"public_network_id": admin.network.find_network("public").id},
+        "network": {
+            "public_network_id": admin.network.find_network("public").id,
+            "floating_network_name": "public",
+        },
         "validation": {"image_ssh_user": "root", "image_alt_ssh_user": "root", "ssh_timeout": 60},
         "service_available": {
             "cinder": False,
