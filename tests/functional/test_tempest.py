@@ -11,11 +11,16 @@ from nova_nested.lab import layout, settings
 from tests.functional import archives, harness, networks
 
 SUBSET = r"nova_nested|test_server_actions.*test_(stop_start_server|resize_server_revert)\["
+# Does the little of cloud-init's work that the tests look for: the key, and injected files.
 SSH_INIT = b"""#!/bin/sh
 mkdir -p /root/.ssh /etc/dropbear
 printf '#!/bin/sh\\nexec "$@"\\n' >/bin/sudo; chmod +x /bin/sudo
 sed 's/.*"data": "\\([^"\\\\]*\\).*/\\1/' /config-drive/openstack/latest/meta_data.json \\
     >/root/.ssh/authorized_keys
+cd /config-drive/openstack
+grep -o '{"path[^}]*' latest/meta_data.json | while IFS='"' read -r _ _ _ path _ _ _ content _; do
+    mkdir -p "$(dirname "$path")"; cp ".$content" "$path"
+done
 /usr/sbin/dropbear -R -s
 ip address
 exec /sbin/init
@@ -50,6 +55,7 @@ def tempest(cloud, make_for_module, tmp_path_factory):
     images = [
         make.image(file, hw_vm_mode="exe", os_command_line="/sbin/ssh-init") for _ in range(2)
     ]
+    on = "resize serial_console hostname_fqdn_sanitization personality stable_rescue"
     off = "block_migration_for_live_migration live_migration metadata_service vnc_console"
     sections = {
         "auth": {
@@ -69,7 +75,7 @@ def tempest(cloud, make_for_module, tmp_path_factory):
             "build_timeout": 120,
         },
         "compute-feature-enabled": {
-            **dict.fromkeys(("resize", "serial_console", "hostname_fqdn_sanitization"), True),
+            **dict.fromkeys(on.split(), True),
             **dict.fromkeys(off.split(), False),
         },
         "network": {
@@ -138,4 +144,4 @@ def test_upstreams_tests_of_servers_pass(tempest):
     outcomes = tempest(SERVERS)
 
     assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
-    assert list(outcomes.values()).count("ok") >= 190
+    assert list(outcomes.values()).count("ok") >= 198
