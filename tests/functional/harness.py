@@ -222,7 +222,7 @@ class Maker:
     def zone(self, who="owner", **fields):
         client = getattr(self.cloud, who).nested_compute
         zone = client.create_zone(name=unique("zone"), **fields)
-        self.cleanup.callback(_start_removing, client.delete_zone, zone.id)
+        self.cleanup.callback(start_removing, client.delete_zone, zone.id)
         return zone
 
     def host(self, zone, machine=None, who="owner", **fields):
@@ -247,7 +247,7 @@ class Maker:
         client = self.cloud.admin.nested_compute
         if machine:
             self.cleanup.callback(self._reset, machine)
-        self.cleanup.callback(_start_removing, client.reclaim_host, host.id)
+        self.cleanup.callback(start_removing, client.reclaim_host, host.id)
 
     def server(self, *arguments, **fields):
         """Return it once it is built, or has failed to be."""
@@ -276,7 +276,7 @@ class Maker:
 
     def delete_server(self, server):
         compute = self.cloud.admin.compute
-        _start_removing(compute.delete_server, server.id)
+        start_removing(compute.delete_server, server.id)
         until(lambda: is_gone(compute.get_server, server.id), 120)
 
     def image(self, file, disk_format="raw", **properties):
@@ -314,6 +314,6 @@ def is_gone(fetch, item_id):
     return False
 
 
-def _start_removing(delete, item_id):
+def start_removing(delete, item_id):
     with contextlib.suppress(openstack.exceptions.NotFoundException):
         delete(item_id)

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from nova_nested.lab import layout, settings
-from tests.functional.harness import until
+from tests.functional.harness import start_removing, until
 
 
 @pytest.mark.guard("api", "nova_nested.api.call:Call.announce=lambda *_, **__: None")
@@ -40,8 +40,8 @@ def test_generated_requests_get_the_answers_that_the_description_promises(cloud,
     project, ours = cloud.other.current_project_id, cloud.other.nested_compute
     cloud.admin.nested_compute.update_quota(project, zones=3, hosts=3)
     make.cleanup.callback(cloud.admin.nested_compute.update_quota, project, zones=None, hosts=None)
-    make.cleanup.callback(lambda: [ours.delete_zone(each) for each in ours.zones()])
-    make.cleanup.callback(lambda: [ours.reclaim_host(each) for each in ours.hosts()])
+    make.cleanup.callback(lambda: [start_removing(ours.delete_zone, z.id) for z in ours.zones()])
+    make.cleanup.callback(lambda: [start_removing(ours.reclaim_host, h.id) for h in ours.hosts()])
     checks = (
         *("not_a_server_error", "status_code_conformance", "content_type_conformance"),
         *("response_schema_conformance", "negative_data_rejection", "ignored_auth"),
