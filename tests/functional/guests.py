@@ -26,6 +26,4 @@ class Kind:
 
 
 CONTAINER, VM = Kind("container", "busybox", 64, 1), Kind("vm", "debian-vm", 256, 2)
-both = pytest.mark.parametrize(
-    "kind", [CONTAINER, pytest.param(VM, marks=pytest.mark.slow)], ids=lambda kind: kind.name
-)
+both = pytest.mark.parametrize("kind", [CONTAINER, VM], ids=lambda kind: kind.name)

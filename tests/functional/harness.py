@@ -218,6 +218,8 @@ class Cloud:
 class Maker:
     cloud: Cloud
     cleanup: contextlib.ExitStack
+    # A port is the dearest part of a server.
+    with_ports: bool = True
 
     def zone(self, who="owner", **fields):
         client = getattr(self.cloud, who).nested_compute
@@ -261,10 +263,11 @@ class Maker:
             fields["availability_zone"] = getattr(zone, "availability_zone", zone)
         if script:
             fields["user_data"] = base64.b64encode(f"#!/bin/sh\n{script}\n".encode()).decode()
+        networks = [{"uuid": self.cloud.network.id}] if self.with_ports else "none"
         server = connection.compute.create_server(
             image_id=connection.image.find_image(image).id,
             flavor_id=connection.compute.find_flavor(flavor).id,
-            **{"name": unique("server"), "networks": [{"uuid": self.cloud.network.id}], **fields},
+            **{"name": unique("server"), "networks": networks, **fields},
         )
         self.cleanup.callback(self.delete_server, server)
         return server

@@ -11,14 +11,13 @@ from tests.functional import guests
 from tests.functional.guests import COUNT_BOOTS, TICK, both
 from tests.functional.harness import unique, until
 
-pytestmark = pytest.mark.usefixtures("host")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("host")]
 
 
 def ticks(cloud, server):
     return [int(each) for each in re.findall(r"tick (\d+)\n", cloud.console(server))]
 
 
-@pytest.mark.slow
 @both
 def test_pause_and_suspend_stop_the_guest_and_it_goes_on_where_it_was(cloud, make, zone, kind):
     compute, server = cloud.owner.compute, kind.start(make, zone, TICK)
@@ -48,7 +47,6 @@ def test_pause_and_suspend_stop_the_guest_and_it_goes_on_where_it_was(cloud, mak
     assert server.id not in cloud.host_contents("host-1")
 
 
-@pytest.mark.slow
 def test_a_vm_reboots_softly_and_hard_and_is_rebuilt(cloud, make, zone):
     compute, server = cloud.owner.compute, guests.VM.start(make, zone, COUNT_BOOTS)
     cloud.console_with(server, "boot 1")
@@ -63,7 +61,6 @@ def test_a_vm_reboots_softly_and_hard_and_is_rebuilt(cloud, make, zone):
     assert "boot 2" not in cloud.console_with(server, "boot 1")
 
 
-@pytest.mark.slow
 @both
 def test_a_rescue_system_sees_the_servers_own_disk(cloud, make, zone, kind):
     script = f"""
@@ -98,7 +95,6 @@ def test_a_snapshot_of_a_running_server_boots_again(cloud, make, zone, kind):
     cloud.console_with(server, f"tick {len(ticks(cloud, server)) + 2}")
 
 
-@pytest.mark.slow
 @both
 def test_a_shelved_server_leaves_its_host_and_comes_back_with_its_disk(cloud, make, zone, kind):
     compute, server = cloud.owner.compute, kind.start(make, zone, COUNT_BOOTS)
@@ -131,7 +127,6 @@ def test_the_serial_console_is_interactive_through_novas_proxy(cloud, make, zone
     assert b"listening" not in heard
 
 
-@pytest.mark.slow
 def test_the_workers_console_port_refuses_an_unsigned_path(cloud, make, zone):
     server = make.running(zone)
     cloud.owner.compute.create_server_remote_console(server, protocol="serial", type="serial")
@@ -143,7 +138,6 @@ def test_the_workers_console_port_refuses_an_unsigned_path(cloud, make, zone):
         assert b" 403 " in worker.recv(100)
 
 
-@pytest.mark.slow
 @both
 def test_diagnostics_show_what_a_server_uses(cloud, make, zone, kind):
     server = kind.start(make, zone, "busybox ping -c 3 -i 0.2 198.51.100.1; echo finished")
@@ -156,7 +150,6 @@ def test_diagnostics_show_what_a_server_uses(cloud, make, zone, kind):
     assert shown["nic_details"][0]["rx_packets"] >= 3
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "script"),
     [
@@ -176,7 +169,6 @@ def test_a_guest_that_ends_by_itself_shows_as_shut_off(cloud, make, zone, kind, 
     assert cloud.settled(server, "SHUTOFF", seconds=30).power_state == 4
 
 
-@pytest.mark.slow
 @both
 def test_the_key_pair_metadata_and_hostname_reach_the_guest(cloud, make, zone, kind):
     key = guests.PUBLIC_KEY
@@ -190,7 +182,6 @@ def test_the_key_pair_metadata_and_hostname_reach_the_guest(cloud, make, zone, k
     assert all(each in log for each in (key, '"role": "db"', f"init: {server.name} is up"))
 
 
-@pytest.mark.slow
 def test_a_port_is_plugged_into_a_running_vm_and_out_again(cloud, make, nets, zone):
     script = "while sleep 0.5; do echo cards $(cat /sys/class/net/eth*/address | wc -l); done"
     compute, server = cloud.owner.compute, guests.VM.start(make, zone, script)

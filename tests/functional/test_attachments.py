@@ -9,6 +9,8 @@ from tests.functional import harness, networks
 from tests.functional.harness import until
 from tests.functional.networks import address
 
+pytestmark = pytest.mark.slow
+
 SUBNET = {
     "dns_nameservers": ["10.1.0.53"],
     "host_routes": [{"destination": "10.9.0.0/24", "nexthop": "10.1.0.9"}],
@@ -18,9 +20,9 @@ SUBNET = {
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param("trunk", marks=pytest.mark.slow),
+        "trunk",
         "address-pair",
-        pytest.param("bridge", marks=pytest.mark.slow),
+        "bridge",
     ],
 )
 def site(request, cloud):
@@ -133,7 +135,6 @@ def test_a_forged_source_is_dropped(cloud, site, nets, forgery):
     assert "packets 1 " in cloud.on("host-4", "nft", "list table inet t")
 
 
-@pytest.mark.slow
 def test_a_port_is_active_just_while_its_server_runs(cloud, site, nets):
     nets.port_with(site.second, "ACTIVE")
 
@@ -148,7 +149,6 @@ def test_a_port_is_active_just_while_its_server_runs(cloud, site, nets):
     assert len(list(cloud.owner.compute.server_interfaces(site.second))) == 1
 
 
-@pytest.mark.slow
 def test_a_port_made_beforehand_is_attached_and_detached_while_running(cloud, site, nets):
     compute = cloud.owner.compute
     port = nets.create("port", network_id=site.network.id, security_group_ids=[site.group.id])

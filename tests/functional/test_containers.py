@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("host")
 @pytest.mark.guard(
     "agent", "nova_nested.agent.registry:Registry._first_free=lambda self, _: self._config.first_id"
 )
+@pytest.mark.slow
 def test_a_container_is_confined_and_limited_by_its_flavor(cloud, make, zone):
     script = """
         cd /sys/fs/cgroup
@@ -65,6 +66,7 @@ def test_a_container_has_its_neutron_port_and_its_config_drive(cloud, make, zone
     cloud.run("exec", "--", "busybox", "ping", "-c1", "-W5", port.fixed_ips[0]["ip_address"])
 
 
+@pytest.mark.slow
 def test_stop_start_and_reboots_keep_the_disk_and_rebuild_does_not(cloud, make, zone):
     compute = cloud.owner.compute
     server = make.running(zone, script=COUNT_BOOTS)
@@ -127,6 +129,7 @@ def _no_init(cloud, file):
         (_no_init, "it has no program /sbin/init. Upload a root filesystem with one"),
     ],
 )
+@pytest.mark.slow
 def test_an_unusable_image_is_explained_and_leaves_nothing(
     cloud, make, zone, tmp_path, write, says
 ):
@@ -141,6 +144,7 @@ def test_an_unusable_image_is_explained_and_leaves_nothing(
     assert list(cloud.admin.network.ports(device_id=server.id)) == []
 
 
+@pytest.mark.slow
 def test_a_create_that_fails_at_the_last_step_leaves_nothing(cloud, make, zone):
     make.delete_server(make.running(zone))
     swap = "ip link set br-provider down name away; ip link add br-provider type veth peer other"
@@ -164,6 +168,7 @@ def test_a_flavor_with_more_disks_is_refused_with_the_reason(make, zone):
     assert "Use a flavor without ephemeral or swap" in server.fault["message"]
 
 
+@pytest.mark.slow
 def test_what_is_not_supported_is_refused_before_anything_changes(cloud, make, zone):
     server = make.running(zone)
     compute = cloud.admin.compute

@@ -42,13 +42,13 @@ class TestWithoutAdmission:
     def test_one_scheduling_fence_is_enough(self, cloud, make, zone, fence):
         with scheduler(cloud, fence == "request_filter", fence == "host_filter"):
             assert_kept_out(cloud, strays(make, zone), "No valid host")
-            make.running(zone)
+            make.running(zone, networks="none")
 
 
 def test_admission_is_enough(cloud, make, zone):
     with scheduler(cloud, request_filter=False, host_filter=False):
         assert_kept_out(cloud, strays(make, zone), "takes only servers that name its availability")
-        make.running(zone)
+        make.running(zone, networks="none")
 
 
 def test_forcing_a_delegated_host_under_another_zones_name_is_refused(make, host):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.functional import archives, guests
 
-pytestmark = pytest.mark.usefixtures("host")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("host")]
 
 ROOT_FILESYSTEMS = {
     "plain": "tar -cf image -C root bin sbin etc tmp",
@@ -45,7 +45,6 @@ def build(cloud, tmp_path):
     return built
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ROOT_FILESYSTEMS)
 def test_a_root_filesystem_is_known_by_its_content(cloud, make, zone, build, name):
     image = make.image(build(ROOT_FILESYSTEMS[name]), hw_vm_mode="exe")
@@ -53,9 +52,7 @@ def test_a_root_filesystem_is_known_by_its_content(cloud, make, zone, build, nam
     assert "is up as PID 1" in cloud.console_with(make.running(zone, image=image), "is up")
 
 
-@pytest.mark.parametrize(
-    "kind", ["docker-archive", pytest.param("oci-archive", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("kind", ["docker-archive", "oci-archive"])
 def test_an_archive_of_layers_runs_as_its_configuration_says(cloud, make, zone, build, kind):
     file = build(f"{LAYERS}\nskopeo --insecure-policy copy -q oci:oci:it {kind}:image")
 
@@ -66,14 +63,12 @@ def test_an_archive_of_layers_runs_as_its_configuration_says(cloud, make, zone, 
     assert "deleted" not in log
 
 
-@pytest.mark.slow
 def test_an_archive_with_the_root_one_folder_down_says_what_was_found(make, zone, build):
     image = make.image(build("tar -cf image root"), hw_vm_mode="exe")
 
     assert "At its top it has: root" in make.server(zone, image=image).fault["message"]
 
 
-@pytest.mark.slow
 def test_concurrent_creates_fetch_an_image_once(cloud, make, zone, build):
     image = make.image(build(ROOT_FILESYSTEMS["plain"]), hw_vm_mode="exe")
     cached = cloud.lab.machine("host-1") / "state" / "images"
@@ -86,7 +81,6 @@ def test_concurrent_creates_fetch_an_image_once(cloud, make, zone, build):
     assert new.stat().st_nlink == 4
 
 
-@pytest.mark.slow
 def test_an_oci_container_runs_in_a_container(cloud, make, zone, tmp_path):
     file = archives.busybox_with(cloud, tmp_path / "image", *archives.program("/usr/bin/crun"))
     server = make.running(zone, image=make.image(file, hw_vm_mode="exe"), script=OCI_INSIDE)
@@ -94,14 +88,12 @@ def test_an_oci_container_runs_in_a_container(cloud, make, zone, tmp_path):
     assert "inner PID 1 on crun" in cloud.console_with(server, "finished")
 
 
-@pytest.mark.slow
 def test_an_oci_container_runs_in_a_vm(cloud, make, zone):
     log = cloud.console_with(guests.VM.start(make, zone, OCI_INSIDE), "finished")
 
     assert "inner PID 1 on crun" in log
 
 
-@pytest.mark.slow
 def test_a_stock_system_container_is_configured_by_cloud_init(cloud, make, zone, debian_system):
     command = "echo configured $(hostname) $(cat /home/debian/.ssh/auth*) >/dev/console"
     config = f"#cloud-config\nruncmd:\n- {command}\n"

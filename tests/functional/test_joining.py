@@ -34,6 +34,7 @@ def test_a_token_pasted_with_spaces_and_line_breaks_works_once(cloud, invited):
     assert cloud.agent_status("host-3")["host"] == "not joined"
 
 
+@pytest.mark.slow
 def test_a_mistyped_an_expired_and_a_replaced_token_each_say_so(cloud, invited):
     token = invited.join_token
     typo = token[:50] + ("A" if token[50] != "A" else "B") + token[51:]
@@ -75,6 +76,7 @@ def test_an_unreachable_gateway_or_a_missing_runtime_does_not_use_up_the_token(c
     cloud.host_with(invited, "READY")
 
 
+@pytest.mark.slow
 def test_a_join_whose_answer_was_lost_can_be_repeated_and_makes_one_host(cloud, zone, invited):
     lose_the_answer = """if True:
         import sys

@@ -8,6 +8,8 @@ from tests.functional import guards, networks
 from tests.functional.guests import CONTAINER, COUNT_BOOTS, both
 from tests.functional.harness import until
 
+pytestmark = pytest.mark.slow
+
 MACHINES = ("host-1", "host-2")
 
 
@@ -42,7 +44,6 @@ def test_a_migrated_server_keeps_its_files_their_owners_and_its_port(cloud, make
     assert list(cloud.admin.image.images(tag="nova-nested-move")) == []
 
 
-@pytest.mark.slow
 @both
 def test_a_resize_gives_the_new_size_and_a_revert_the_old_disk(cloud, make, zone, kind):
     size = "df -m / | sed -n 's/^[^ ]* *\\([0-9][0-9]*\\) .*/disk \\1/p'"
@@ -68,7 +69,6 @@ def failing(cloud, step):
         yield
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "step"), [("host-1", "exports:Exports.read"), ("host-2", "ports:Ports.plug")]
 )
@@ -90,7 +90,6 @@ def test_a_move_that_fails_half_way_leaves_the_server_whole_on_its_source(
     assert list(cloud.placement(f"/allocations/{server.id}")["allocations"]) == [hosts[source].id]
 
 
-@pytest.mark.slow
 @both
 def test_an_evacuated_servers_old_host_removes_its_copy_on_returning(
     cloud, make, zone, hosts, kind
@@ -114,7 +113,6 @@ def test_an_evacuated_servers_old_host_removes_its_copy_on_returning(
     assert cloud.server(server).power_state == 1
 
 
-@pytest.mark.slow
 def test_a_drain_says_what_does_not_fit_and_goes_on_after_a_crash(cloud, make, zone, hosts):
     ours, (source, sink) = cloud.owner.nested_compute, hosts.values()
     ours.update_host(sink, disabled=True)

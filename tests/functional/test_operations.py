@@ -8,7 +8,7 @@ import requests
 from nova_nested.lab import layout
 from tests.functional.harness import until
 
-pytestmark = pytest.mark.usefixtures("host")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("host")]
 
 
 def get(service, path):
@@ -34,7 +34,6 @@ def test_a_creates_request_id_reaches_the_agents_log(cloud, make, zone):
     )
 
 
-@pytest.mark.slow
 def test_a_gateway_without_its_worker_is_unhealthy(cloud, host):
     with cloud.stopped("nested-compute"):
         until(lambda: get("gateway", "/healthcheck").status_code == 503)
@@ -42,7 +41,6 @@ def test_a_gateway_without_its_worker_is_unhealthy(cloud, host):
     cloud.host_with(host, "READY")
 
 
-@pytest.mark.slow
 def test_a_second_controller_waits_and_takes_over_from_a_dead_one(cloud, make):
     conf = cloud.lab.etc / "second.conf"
     conf.write_text(

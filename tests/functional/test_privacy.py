@@ -86,6 +86,7 @@ def test_an_outsider_does_not_find_the_zone_or_its_host_in_our_api(cloud, zone, 
     assert client.get(f"/zones/{zone.id}", headers=forged, authenticated=False).status_code == 401
 
 
+@pytest.mark.slow
 def test_a_child_cannot_be_unpinned_from_its_zone(cloud, make, zone):
     child, ordinary = make.running(zone), make.running("nova")
     unpin = {"server": {"pinned_availability_zone": None}}

@@ -10,6 +10,8 @@ from tests.functional import guests
 from tests.functional.guests import COUNT_BOOTS
 from tests.functional.harness import unique, until
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_member_gets_its_share_once_it_accepts_and_keeps_its_servers_when_removed(cloud, make):
     zone, other = make.zone(), cloud.other.current_project_id
@@ -52,7 +54,6 @@ def test_a_member_gets_its_share_once_it_accepts_and_keeps_its_servers_when_remo
     assert {cloud.settled(each, "ACTIVE").compute_host for each in ended[:2]} == {sink.compute_host}
 
 
-@pytest.mark.slow
 def test_a_node_goes_from_metal_to_vm_service_and_back_and_no_server_is_lost(cloud, make):
     """`owner` is the services project, and host-1 plays the bare-metal machine."""
 
@@ -97,7 +98,6 @@ def test_a_node_goes_from_metal_to_vm_service_and_back_and_no_server_is_lost(clo
     assert "No valid host" in make.server("nova", who="other").fault["message"]
 
 
-@pytest.mark.slow
 def test_a_lost_host_is_reclaimed_by_force_and_its_machine_serves_another_zone(cloud, make):
     before, zone = cloud.contents(), make.zone()
     host = make.host(zone, "host-1")
@@ -118,7 +118,6 @@ def test_a_lost_host_is_reclaimed_by_force_and_its_machine_serves_another_zone(c
     make.running(again, who="other")
 
 
-@pytest.mark.slow
 def test_the_zone_of_a_deleted_project_stops_taking_servers_and_says_why(cloud, make):
     keystone = cloud.admin.identity
     project = keystone.create_project(name=unique("doomed"), domain_id="default")

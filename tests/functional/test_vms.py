@@ -5,7 +5,7 @@ import pytest
 
 from tests.functional.harness import until
 
-pytestmark = pytest.mark.usefixtures("host")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("host")]
 
 BOOT_SECONDS = 90
 
@@ -38,7 +38,6 @@ def qemu_img(*words):
     subprocess.run(["qemu-img", *map(str, words)], check=True)
 
 
-@pytest.mark.slow
 def test_a_vm_boots_a_kernel_outlives_the_agent_and_shuts_down_cleanly(cloud, make, zone, host):
     script = "echo x >>/boots; echo boot $(wc -l </boots); nproc; head -1 /proc/meminfo"
     server = make.running(zone, image="debian-vm", flavor="small", script=script)
@@ -79,7 +78,6 @@ def test_a_whole_disk_image_boots(cloud, make, zone, raw_disk, disk_format):
     assert "booted from the disk" in cloud.console_with(server, "disk")
 
 
-@pytest.mark.slow
 def test_a_disk_larger_than_the_flavor_is_refused(make, zone, tmp_path):
     qemu_img("create", "-q", "-f", "qcow2", tmp_path / "disk", "2G")
 
@@ -88,7 +86,6 @@ def test_a_disk_larger_than_the_flavor_is_refused(make, zone, tmp_path):
     assert "2.0 GiB is larger than the flavor's 1 GiB" in server.fault["message"]
 
 
-@pytest.mark.slow
 def test_a_container_image_without_its_property_is_told_to_get_it(cloud, make, zone):
     server = make.server(zone, image=make.image(cloud.lab.run / "busybox.tar.gz"))
 
@@ -104,7 +101,6 @@ def test_an_image_for_another_architecture_is_refused_with_the_reason(make, zone
     )
 
 
-@pytest.mark.slow
 def test_the_image_chooses_among_hosts_by_their_runtime(cloud, make, raw_disk):
     zone = make.zone()
     conf = cloud.lab.machine("host-2") / "agent.conf"

@@ -3,6 +3,12 @@ import pytest
 from tests.functional.hostile import rogue as rogues
 
 
+@pytest.fixture(autouse=True)
+def _no_ports(request):
+    if "make" in request.fixturenames:
+        request.getfixturevalue("make").with_ports = False
+
+
 @pytest.fixture
 def make_rogue(cloud, make):
     def made(zone=None, connect=True, **fields):

@@ -18,6 +18,7 @@ def test_a_whole_life_of_a_server_shows_its_host_no_secret(cloud, make, make_rog
         make.running(who="other", script="stranger's secret"),
         make.running(make_rogue().zone, script="stranger's secret"),
     ]
+    make.with_ports = True
     server = make.running(rogue.zone, script="its own secret")
     for step in (
         compute.stop_server,
