@@ -92,6 +92,12 @@ class SharedProcessManager(manager.ComputeManager):
         self.instance_events.cancel_all_events()
         self._long_tasks.shutdown(wait=False)
 
+    def graceful_shutdown(self, timeout: float) -> None:
+        """Nova would wait for arrivals, also for those whose move has failed at its source."""
+        for server_id in list(self._pending_dest_resizes):
+            self._end_pending_dest_resize_task(server_id)
+        super().graceful_shutdown(timeout)
+
     def _ensure_existing_node_identity(self, service_ref: Any) -> None:
         """The node's UUID is in our records, not in a file of this process."""
 
@@ -114,7 +120,12 @@ class SharedProcessManager(manager.ComputeManager):
 
         def run() -> Any:
             logging_context.update_store()
-            return func(*args, **kwargs)
+            try:
+                return func(*args, **kwargs)
+            except Exception:
+                # Nobody reads the future.
+                LOG.exception("The task %s failed", task_name, instance=instance)
+                raise
 
         key = self._record_task_start(task_name, instance.uuid, context.request_id)
         future = self._long_tasks.submit(run)

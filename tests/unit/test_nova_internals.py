@@ -23,6 +23,7 @@ LEADING_PARAMETERS = {
     "_do_rebuild_instance_with_claim": "context instance",
     "_finish_resize": "context instance migration disk_info image_meta bdms request_spec",
     "_ensure_existing_node_identity": "service_ref",
+    "_end_pending_dest_resize_task": "instance_uuid",
     "_init_instance": "context instance",
     "_revert_allocation": "context instance migration",
     "_prep_resize": "context image instance",

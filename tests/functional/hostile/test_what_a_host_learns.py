@@ -109,7 +109,9 @@ def test_no_way_of_placing_a_server_brings_a_strangers_to_the_host(cloud, make, 
         assert server.id in log.read_text(), "Nova did not try the emptier, delegated host first"
 
         act(migrate={"host": target})
+        # Turned away, it is resized where it is.
         act(resize={"flavorRef": compute.find_flavor("small").id})
+        act(revertResize=None)
         act("2.67", **{"os-migrateLive": {"host": target, "block_migration": True, "force": True}})
         act(rebuild={"imageRef": server.image.id})
         compute.update_service_forced_down(fake, forced=True)
