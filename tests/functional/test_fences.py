@@ -34,6 +34,7 @@ class TestWithoutAdmission:
         with guards.switched_off(cloud, "compute", NO_ADMISSION):
             yield
 
+    @pytest.mark.slow
     def test_with_no_fence_at_all_they_do_land(self, cloud, make, zone, host):
         with scheduler(cloud, request_filter=False, host_filter=False):
             assert {each.compute_host for each in strays(make, zone)} == {host.compute_host}

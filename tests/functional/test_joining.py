@@ -56,6 +56,7 @@ def test_a_mistyped_an_expired_and_a_replaced_token_each_say_so(cloud, invited):
     cloud.host_with(invited, "READY")
 
 
+@pytest.mark.slow
 def test_an_unreachable_gateway_or_a_missing_runtime_does_not_use_up_the_token(cloud, invited):
     with cloud.stopped("nested-gateway"):
         refused = cloud.agent("host-2", "join", invited.join_token, ok=False)
@@ -97,6 +98,7 @@ def test_a_join_whose_answer_was_lost_can_be_repeated_and_makes_one_host(cloud, 
     assert services == [invited.compute_host]
 
 
+@pytest.mark.slow
 def test_a_machine_is_one_host_at_a_time(cloud, make, zone):
     make.host(zone, "host-2")
     second = make.host(zone)
@@ -107,6 +109,7 @@ def test_a_machine_is_one_host_at_a_time(cloud, make, zone):
     assert cloud.host_with(second, reason="AwaitingJoin").status == "PENDING"
 
 
+@pytest.mark.slow
 def test_duplicate_names_are_refused_with_the_remedy(cloud, zone, invited):
     refused = cloud.openstack("owner", "nested", "zone", "create", zone.name, ok=False)
     assert f"A zone named {zone.name}" in refused

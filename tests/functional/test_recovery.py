@@ -7,6 +7,7 @@ pytestmark = pytest.mark.usefixtures("host")
 TICK = "i=0; while sleep 0.2; do i=$((i+1)); echo tick $i; done"
 
 
+@pytest.mark.slow
 def test_a_container_runs_on_across_crashes_of_the_agent_and_of_compute(cloud, make, zone, host):
     server = make.running(zone, script=TICK)
     address = server.addresses["lab"][0]["addr"]
@@ -75,6 +76,7 @@ def test_after_a_power_cut_the_servers_that_ran_run_again(cloud, make, zone, hos
     assert [cloud.server(each).status for each in (running, stopped)] == ["ACTIVE", "SHUTOFF"]
 
 
+@pytest.mark.slow
 def test_an_aggregate_edited_by_hand_heals(cloud, zone, host):
     compute = cloud.admin.compute
     (aggregate,) = (
