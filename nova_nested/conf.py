@@ -154,9 +154,10 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt("socket_group", help="The gateway's Unix group, which may open the socket."),
         cfg.IntOpt(
             "lease_lifetime",
-            default=30,
+            default=15,
             min=5,
-            help="Seconds after which a silent worker's hosts may go to another.",
+            help="Seconds after which a silent worker's hosts may go to another. A worker that "
+            "cannot reach the database for nearly as long starts afresh.",
         ),
         cfg.PortOpt(
             "console_port",

@@ -2,25 +2,23 @@
 
 import asyncio
 import contextlib
+import http
 import logging
-import random
 import threading
 import time
 from collections.abc import Coroutine
 from concurrent import futures
 
 from websockets.asyncio import client
-from websockets.exceptions import ConnectionClosed, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from nova_nested.agent import identity, service
+from nova_nested.agent import backoff, identity, service
 from nova_nested.agent.config import Config
 from nova_nested.agent.host import Host
 from nova_nested.protocol import messages, wire
 
 LOG = logging.getLogger(__name__)
 
-_SHORTEST_WAIT, _LONGEST_WAIT = 0.5, 8.0
-_STABLE_SECONDS = 10
 # Keeps a refused agent within the connections that the gateway allows its host.
 _REFUSED_WAIT = 15
 _JOIN_POLL_SECONDS = 0.25
@@ -39,20 +37,17 @@ class Connection:
     async def keep(self) -> None:
         loop = asyncio.get_running_loop()
         self._host.registry.on_change = lambda: loop.call_soon_threadsafe(self._announce_change)
-        wait = _SHORTEST_WAIT
+        waits = backoff.Backoff()
         while True:
             who = identity.load(self._config)
             if who is None or who.credentials is None:
                 self._show("waiting to join")
-                wait = _SHORTEST_WAIT
+                waits = backoff.Backoff()
                 await asyncio.sleep(_JOIN_POLL_SECONDS)
                 continue
             started = time.monotonic()
             self._show(f"disconnected: {await self._serve(who, who.credentials)}")
-            stable = time.monotonic() - started > _STABLE_SECONDS
-            wait = _SHORTEST_WAIT if stable else min(wait * 2, _LONGEST_WAIT)
-            # Hosts that lost the gateway together must not all return together.
-            await asyncio.sleep(wait * random.uniform(0.5, 1))
+            await asyncio.sleep(waits.after(time.monotonic() - started))
 
     async def _serve(self, who: identity.Identity, credentials: messages.Credentials) -> str:
         """Return why the connection ended."""
@@ -78,6 +73,9 @@ class Connection:
                         self._show("connected")
                         self._take(gateway, wire.CALLS.read(frame), who)
         except (OSError, EOFError, WebSocketException, wire.ProtocolError) as error:
+            status = error.response.status_code if isinstance(error, InvalidStatus) else None
+            if status == http.HTTPStatus.NOT_ACCEPTABLE:
+                return "the gateway speaks no protocol version of this agent's. Upgrade the agent"
             return f"no link to the gateway at {who.gateway_url} ({error or type(error).__name__})"
         if gateway.close_code == wire.Close.NOT_DELEGATED:
             return f"{gateway.close_reason}. Join again, or run 'nova-nested-agent leave'"

@@ -41,12 +41,16 @@ def discard(cloud: rest.Cloud, image_id: str) -> None:
         cloud.glance.send("DELETE", f"/v2/images/{image_id}")
 
 
+def discard_all_of(cloud: rest.Cloud, server_id: str) -> None:
+    _discard_found(cloud, name=f"{_TAG}-{server_id}")
+
+
 def sweep(cloud: rest.Cloud) -> None:
     before = datetime.datetime.now(datetime.UTC) - _LONGEST
-    query = {
-        "tag": _TAG,
-        "owner": cloud.project_id,
-        "created_at": f"lt:{before:%Y-%m-%dT%H:%M:%SZ}",
-    }
-    for image in cloud.glance.get("/v2/images", dict[str, Any], **query)["images"]:
+    _discard_found(cloud, created_at=f"lt:{before:%Y-%m-%dT%H:%M:%SZ}")
+
+
+def _discard_found(cloud: rest.Cloud, **query: str) -> None:
+    ours = {"tag": _TAG, "owner": cloud.project_id}
+    for image in cloud.glance.get("/v2/images", dict[str, Any], **ours, **query)["images"]:
         discard(cloud, image["id"])

@@ -40,6 +40,8 @@ class Channel:
         self._unanswered: dict[int, futures.Future[messages.Result]] = {}
         self._changes_allowed = 0
         self.is_open = True
+        # The gateway has not heard from the host for some seconds.
+        self.is_quiet = False
         self.offence: str | None = None
 
     def call(self, request: messages.Request) -> futures.Future[messages.Result]:
@@ -77,11 +79,15 @@ class Channel:
         self.offence = text.clean(offence, _REASON_LENGTH)
         self.close(wire.Close.BROKEN_PROTOCOL, self.offence)
 
-    async def listen(self, on_change: Callable[[], None]) -> None:
+    async def listen(self, on_change: Callable[[], None], on_quiet: Callable[[], object]) -> None:
         """Return when the connection has ended."""
         try:
             async for frame in self._socket:
                 if not self.is_open:
+                    continue
+                if isinstance(frame, str):
+                    self.is_quiet = frame == wire.QUIET
+                    (on_quiet if self.is_quiet else on_change)()
                     continue
                 try:
                     self._take(wire.FROM_HOST.read(frame), on_change)

@@ -237,9 +237,8 @@ class NestedDriver(driver.ComputeDriver):
         except Exception as error:
             if parcel_id:
                 parcels.discard(self.shared.cloud, parcel_id)
-            with contextlib.suppress(links.HostUnreachable, links.HostFailed):
-                was_running = instance.vm_state != vm_states.STOPPED
-                self.guests.bring_back(instance, network_info, was_running)
+            # If this fails too, Nova shows an error, and the server is brought back later.
+            self.guests.bring_back(instance, network_info, instance.vm_state != vm_states.STOPPED)
             raise exception.InstanceFaultRollback(error) from error
         return parcel_id
 

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import fcntl
+import functools
 import logging
 import shutil
 import socket
@@ -15,7 +16,7 @@ from websockets.exceptions import ConnectionClosed
 
 from nova_nested import pki
 from nova_nested.compute import channel as channels
-from nova_nested.compute import verdicts
+from nova_nested.compute import lane, verdicts
 from nova_nested.compute import worker as workers
 from nova_nested.conf import ConfigError
 from nova_nested.db import records
@@ -25,6 +26,8 @@ from nova_nested.sandbox import text
 LOG = log.getLogger(__name__)
 
 _PRESENCE_SECONDS = 10
+# All the links of a gateway may go at once.
+_MISSES = lane.Lane(4)
 
 
 class Listener:
@@ -97,10 +100,11 @@ async def _link(worker: workers.Worker, connection: server.ServerConnection) -> 
     except verdicts.LinkRefused as refusal:
         await wire.hang_up(connection, refusal.code, str(refusal))
         return
+    miss = functools.partial(_MISSES.submit, steward.presence.check)
     try:
-        await channel.listen(steward.wake)
+        await channel.listen(steward.wake, miss)
     finally:
-        steward.wake()
+        miss().add_done_callback(lambda _: steward.wake())
     if channel.offence:
         await asyncio.to_thread(worker.record_offence, steward.lease.host_id, channel.offence)
 

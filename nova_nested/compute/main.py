@@ -1,6 +1,7 @@
 """nova-nested-compute"""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -60,9 +61,10 @@ def main() -> None:
 
     import nova.conf
 
-    from nova_nested import monitoring, notify, pki, wake
+    from nova_nested import monitoring, notify, pki, wake, watchdog
     from nova_nested.cloud import rest
-    from nova_nested.compute import listener, port_watch, serial, worker
+    from nova_nested.compute import listener, move_watch, port_watch, serial, worker
+    from nova_nested.compute.internals.switchboard import Switchboard
     from nova_nested.compute.shared import Shared
     from nova_nested.db import engine, migrate
     from nova_nested.wiring.base import Wirings
@@ -80,14 +82,21 @@ def main() -> None:
         sys.exit(str(error))
 
     notifier = notify.Notifier(conf, "nova-nested-compute")
-    shared = Shared(
-        conf, database, cloud, Wirings(cloud, database), trust, wake.Waker(conf), notifier, consoles
-    )
-    this = worker.Worker(shared, f"{socket.gethostname()}:{conf.compute.socket}")
+    dog = watchdog.Watchdog(conf.compute.lease_lifetime)
+    wirings, waker, switchboard = Wirings(cloud, database), wake.Waker(conf), Switchboard(dog.check)
+    shared = Shared(conf, database, cloud, wirings, trust, waker, notifier, switchboard, consoles)
+    this = worker.Worker(shared, f"{socket.gethostname()}:{conf.compute.socket}", dog)
+    # Collections would go over all of Nova's code again and again.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
     this.start()
     monitoring.serve(conf.compute, this.problem)
-    threading.Thread(target=asyncio.run, args=[entrance.serve(this)], daemon=True).start()
-    threading.Thread(target=port_watch.watch_forever, args=[shared, this], daemon=True).start()
+    for work, *arguments in (
+        (asyncio.run, entrance.serve(this)),
+        (port_watch.watch_forever, shared, this),
+        (move_watch.watch_forever, this.suspect),
+    ):
+        threading.Thread(target=work, args=arguments, daemon=True).start()
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())

@@ -23,8 +23,11 @@ def watch_forever(shared: Shared, worker: workers.Worker) -> None:
     """Only flags servers. Each host's steward acts, so a slow host delays no other."""
     before: _Look = {}
     addresses_before: _Addresses = {}
+    began = time.monotonic()
     while True:
-        time.sleep(shared.conf.network.poll_interval)
+        # However many ports there are, Neutron is left alone most of the time.
+        time.sleep(max(shared.conf.network.poll_interval, 4 * min(time.monotonic() - began, 15)))
+        began = time.monotonic()
         try:
             now = _look(shared, worker.id)
             addresses = _addresses_of_subports(shared, now)

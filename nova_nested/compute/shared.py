@@ -8,6 +8,7 @@ from oslo_config import cfg
 from nova_nested import notify, pki
 from nova_nested.cloud import rest
 from nova_nested.compute import serial
+from nova_nested.compute.internals.switchboard import Switchboard
 from nova_nested.db import engine
 from nova_nested.wiring import base
 
@@ -21,5 +22,6 @@ class Shared:
     trust: pki.Trust
     wake_controller: Callable[[], None]
     notify: notify.Notify
+    switchboard: Switchboard
     # None unless Nova's serial console is enabled.
     consoles: serial.SerialListener | None

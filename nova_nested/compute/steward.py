@@ -11,10 +11,11 @@ from oslo_log import log
 from nova_nested import names
 from nova_nested.budget import Budget
 from nova_nested.compute import channel as channels
-from nova_nested.compute import driver, ports, service, verdicts
+from nova_nested.compute import driver, ports, presence, service, verdicts
 from nova_nested.compute import link as links
 from nova_nested.compute.delegation import Delegation
 from nova_nested.compute.shared import Shared
+from nova_nested.compute.turnstile import Turnstile
 from nova_nested.db import hosts, leases, quotas, records
 from nova_nested.protocol import messages, wire
 from nova_nested.sandbox import claims, text
@@ -26,6 +27,7 @@ NOVA = nova.conf.CONF
 _REST = 0.5
 _RECHECK = 2
 _RETRY = 5
+_MOVE_RECHECK = 4
 # How often Nova's view of the servers' power is checked without cause.
 _ROUTINE = 600
 # What a host says makes work for the conductor, Placement and the controller, which all hosts
@@ -35,14 +37,24 @@ _LOOK_COST, _NEWS_COST = 1, 30
 
 
 class Steward(threading.Thread):
-    def __init__(self, shared: Shared, lease: leases.Lease, delegation: Delegation) -> None:
+    def __init__(
+        self,
+        shared: Shared,
+        lease: leases.Lease,
+        delegation: Delegation,
+        entrance: Turnstile,
+        workshop: Turnstile,
+    ) -> None:
+        """A returning host does its cheap work at `entrance`, and its dear work in `workshop`."""
         super().__init__(name=names.service_name(lease.host_id), daemon=True)
         self.lease = lease
         self.link = links.Link(shared.conf.compute.call_timeout)
         self.ports = ports.HostPorts(shared, self.link, lease.host_id)
+        self.presence = presence.Presence(shared, lease, self.link)
         self.delegation = delegation
-        self.is_leaving = False
+        self.is_leaving = self._is_gone_for_good = False
         self._shared = shared
+        self._entrance, self._workshop = entrance, workshop
         self._woken = threading.Event()
         self._service: service.HostService | None = None
         self._greeted: channels.Channel | None = None
@@ -51,6 +63,7 @@ class Steward(threading.Thread):
         self._attention = Budget(_ATTENTION_PER_SECOND, _ATTENTION_BURST)
         self._lost_at = time.monotonic()
         self._renew_at = 0.0
+        self._moves_at = 0.0
 
     def wake(self) -> None:
         self._woken.set()
@@ -61,6 +74,15 @@ class Steward(threading.Thread):
             host = hosts.get(connection, self.lease.host_id)
         self._cut_if_refused(host)
         self.wake()
+
+    def suspect(self) -> None:
+        """A move to or from the host is under way, and might halt."""
+        self._moves_at = min(self._moves_at, time.monotonic() + _MOVE_RECHECK)
+        self.wake()
+
+    def pass_time(self, now: float) -> None:
+        if self._service:
+            self._service.pass_time(now)
 
     def note_clone(self) -> None:
         LOG.warning("A second machine has the key of %s", self.name)
@@ -83,7 +105,7 @@ class Steward(threading.Thread):
                 except Exception as error:
                     LOG.exception("Cannot serve %s", self.name)
                     self._greeted = None
-                    self._note(problem=text.clean(type(error).__name__), connected=False)
+                    self.presence.withdraw(problem=text.clean(type(error).__name__))
                     pause = _RETRY
                 time.sleep(_REST)
                 self._woken.wait(pause)
@@ -102,24 +124,36 @@ class Steward(threading.Thread):
             return 0
         if channel is None or self._cut_if_refused(host):
             return self._outlast_silence()
-        if wait := self._pay(_LOOK_COST if channel is self._greeted else _NEWS_COST):
+        is_new = channel is not self._greeted
+        is_back = not is_new and not channel.is_quiet and not self.presence.is_shown
+        if wait := self._pay(_NEWS_COST if is_new or is_back else _LOOK_COST):
             return wait
-
-        if wait := self._believe(self.link.refresh(), is_paid=channel is not self._greeted):
+        report = self.link.refresh()
+        if is_new or self._service is None:
+            pause = self._greet(channel, report)
+        elif wait := self._believe(report, is_paid=False):
             return wait
-        running = self._service or self._start_service()
-        host = self.delegation.host
-        offer = (claims.offers(host), host.facts, self.delegation.zone.prepaid)
-        if self._published != offer:
-            running.upkeep.publish_resources()
-            self._published = offer
-        if channel is not self._greeted:
-            self._greet(channel, running)
+        else:
+            self._publish(self._service.started())
+            if is_back:
+                self.presence.show(channel)
+            pause = self._keep_up(self._service.started())
         if time.time() >= self._renew_at or host.trust_digest != self._shared.trust.digest:
             self._renew_certificate(channel)
-        settled = running.upkeep.sync_power_states(lambda: not self._pay(_NEWS_COST))
-        settled &= running.upkeep.sync_ports()
-        return min(self._renew_at - time.time(), _ROUTINE) if settled else _RECHECK
+        return min(pause, self._renew_at - time.time())
+
+    def _keep_up(self, running: service.Started) -> float:
+        if time.monotonic() >= self._moves_at:
+            self._moves_at = float("inf")
+            is_settled = False
+            try:
+                is_settled = running.moves.look()
+            finally:
+                if not is_settled:
+                    self._moves_at = time.monotonic() + _MOVE_RECHECK
+        is_settled = running.upkeep.sync_power_states(lambda: not self._pay(_NEWS_COST))
+        is_settled &= running.upkeep.sync_ports()
+        return min(_ROUTINE if is_settled else _RECHECK, self._moves_at - time.monotonic())
 
     def _pay(self, cost: int) -> float:
         """Return how long the host has to wait, if it cannot afford this now."""
@@ -140,6 +174,7 @@ class Steward(threading.Thread):
     def _reload(self) -> None:
         with self._shared.database.transaction() as connection:
             fresh = Delegation.read(connection, self.lease.host_id)
+        self._is_gone_for_good = fresh is None or fresh.host.phase is records.Phase.RETIRED
         if fresh is None or fresh.host.epoch != self.lease.epoch:
             self.leave()
         else:
@@ -164,26 +199,40 @@ class Steward(threading.Thread):
             self.delegation = dataclasses.replace(self.delegation, host=host)
         return 0
 
-    def _start_service(self) -> service.HostService:
-        options = self._shared.conf.compute
-        virt = driver.NestedDriver(self._shared, self.link, self.ports, lambda: self.delegation)
-        started = service.HostService(self.name, virt, options.builds_per_host)
-        try:
-            started.start()
-        except Exception:
-            started.stop()
-            raise
-        self._service = started
-        return started
-
-    def _greet(self, channel: channels.Channel, running: service.HostService) -> None:
+    def _greet(self, channel: channels.Channel, report: messages.Report) -> float:
         LOG.info("%s is connected", self.name)
-        running.speak_up()
-        running.upkeep.remove_deleted_servers()
+        with self._entrance.passing():
+            self._believe(report, is_paid=True)
+            if self._service is None:
+                virt = driver.NestedDriver(
+                    self._shared, self.link, self.ports, lambda: self.delegation
+                )
+                self._service = service.HostService(self.name, self.lease.epoch, virt)
+            self._service.listen()
+            self._service.speak_up()
+            # In a crowd, a host that Nova knows takes servers while it waits for the rest.
+            is_known = self.delegation.host.status is not records.Status.PENDING
+            if is_known and (self._entrance.is_crowded or self._workshop.is_crowded):
+                self.presence.show(channel)
+        self._greeted = channel
         lifetime = self._shared.conf.pki.certificate_lifetime
         self._renew_at = channel.certificate.expires_at - lifetime / 2
-        self._greeted = channel
-        self._note(connected=True, problem=None)
+        with self._workshop.passing():
+            if self.is_leaving:
+                return 0
+            running = self._service.started()
+            self._publish(running)
+            running.upkeep.remove_deleted_servers()
+            self._moves_at = 0
+            self.presence.show(channel)
+            return self._keep_up(running)
+
+    def _publish(self, running: service.Started) -> None:
+        host = self.delegation.host
+        offer = (claims.offers(host), host.facts, self.delegation.zone.prepaid)
+        if self._published != offer:
+            running.upkeep.publish_resources()
+            self._published = offer
 
     def _renew_certificate(self, channel: channels.Channel) -> None:
         lifetime = self._shared.conf.pki.certificate_lifetime
@@ -200,7 +249,7 @@ class Steward(threading.Thread):
             LOG.info("%s is disconnected", self.name)
             self._greeted = None
             self._lost_at = time.monotonic()
-            self._note(connected=False)
+        self.presence.check()
         if self._service:
             self._service.fall_silent()
         patience = NOVA.service_down_time + NOVA.report_interval
@@ -217,12 +266,12 @@ class Steward(threading.Thread):
     def _wind_up(self) -> None:
         """Running operations finish over the link before the lease goes."""
         self.is_leaving = True
-        try:
-            self._note(connected=False)
-        except Exception as error:
-            LOG.warning("Could not take leave of %s: %s", self.name, error)
+        self.presence.withdraw()
         self._cut_if_refused(self.delegation.host)
-        if self._service:
-            self._service.stop()
+        try:
+            if self._service:
+                self._service.stop(is_for_good=self._is_gone_for_good)
+        except Exception:
+            LOG.exception("Could not stop the service of %s", self.name)
         self.link.close(wire.Close.TRY_AGAIN, "this worker no longer serves the host")
         LOG.info("%s is no longer served here", self.name)

@@ -8,10 +8,10 @@ import uuid
 import prometheus_client
 from oslo_log import log
 
-from nova_nested import notify, pki
+from nova_nested import notify, pki, watchdog
 from nova_nested.compute import channel as channels
 from nova_nested.compute import steward as stewards
-from nova_nested.compute import verdicts
+from nova_nested.compute import turnstile, verdicts
 from nova_nested.compute.delegation import Delegation
 from nova_nested.compute.shared import Shared
 from nova_nested.db import hosts, leases, offences, tokens
@@ -25,16 +25,20 @@ _POLL_SECONDS = 0.5
 
 
 class Worker:
-    def __init__(self, shared: Shared, name: str) -> None:
+    def __init__(self, shared: Shared, name: str, dog: watchdog.Watchdog) -> None:
         # The same after a restart, so that a worker need not wait for its own leases to run out.
         self.id = str(uuid.uuid5(uuid.NAMESPACE_URL, name))
         self._shared = shared
+        self._dog = dog
+        self._entrance = turnstile.Turnstile(4, longest_stay=10)
+        self._workshop = turnstile.Turnstile(2, longest_stay=3, after=self._entrance)
         self._lifetime: int = shared.conf.compute.lease_lifetime
         self._lock = threading.Lock()
         self._stewards: dict[str, stewards.Steward] = {}
         self._revisions: dict[leases.Lease, int] = {}
         self._renewed_at = 0.0
-        self._is_stopping = False
+        self._renewing = threading.Lock()
+        self._is_stopping = self._has_resigned = False
         # When each gateway that is up came.
         self.gateways: dict[object, datetime.datetime] = {}
 
@@ -44,6 +48,8 @@ class Worker:
             leases.forget_worker(connection, self.id)
         self._renew()
         self._shared.wake_controller()
+        for work in (self._renew_forever, self._keep_time):
+            threading.Thread(target=work, daemon=True).start()
 
     def join(self, request: messages.Join) -> messages.Credentials | messages.JoinRefused:
         key = pki.requested_key(request.signing_request)
@@ -68,6 +74,10 @@ class Worker:
 
     def steward_of(self, host_id: str) -> stewards.Steward | None:
         return self._stewards.get(host_id)
+
+    def suspect(self, host_id: str) -> None:
+        if steward := self.steward_of(host_id):
+            steward.suspect()
 
     def record_offence(self, host_id: str, offence: str) -> None:
         LOG.warning("Host %s broke the protocol: %s", host_id, offence)
@@ -96,7 +106,9 @@ class Worker:
                     lease = leases.acquire(connection, host, self.id)
                     delegation = Delegation.read(connection, host_id)
                     if lease and delegation:
-                        steward = stewards.Steward(self._shared, lease, delegation)
+                        steward = stewards.Steward(
+                            self._shared, lease, delegation, self._entrance, self._workshop
+                        )
             if steward is None or steward.is_leaving:
                 raise verdicts.LinkRefused(wire.Close.TRY_AGAIN, "the host is changing workers")
             steward.link.attach(channel)
@@ -114,10 +126,8 @@ class Worker:
                 everyone = list(self._stewards.values())
             if self._is_stopping and not everyone:
                 break
-            # Past half the lease's life without a renewal, another worker may soon take over.
-            if self._is_stopping or time.monotonic() - self._renewed_at > self._lifetime / 2:
-                for steward in everyone:
-                    steward.leave()
+            for steward in everyone if self._is_stopping else ():
+                steward.leave()
             try:
                 self._keep_leases(everyone)
             except Exception as error:
@@ -125,12 +135,11 @@ class Worker:
                 if self._is_stopping and not any(each.is_alive() for each in everyone):
                     return
             time.sleep(_POLL_SECONDS)
-        with self._shared.database.transaction() as connection:
+        with self._renewing, self._shared.database.transaction() as connection:
+            self._has_resigned = True
             leases.forget_worker(connection, self.id)
 
     def _keep_leases(self, everyone: list[stewards.Steward]) -> None:
-        if time.monotonic() - self._renewed_at > self._lifetime / 10:
-            self._renew()
         if not everyone:
             return
         finished = [each for each in everyone if not each.is_alive()]
@@ -148,9 +157,30 @@ class Worker:
                     del self._stewards[steward.lease.host_id]
             self._shared.wake_controller()
 
+    def _keep_time(self) -> None:
+        """One clock for the heartbeats and periodic tasks of all the hosts."""
+        while True:
+            time.sleep(_POLL_SECONDS)
+            self._dog.check()
+            now = time.monotonic()
+            for steward in list(self._stewards.values()):
+                steward.pass_time(now)
+
+    def _renew_forever(self) -> None:
+        while True:
+            time.sleep(min(self._lifetime / 10, 2))
+            try:
+                with self._renewing:
+                    if not self._has_resigned:
+                        self._renew()
+            except Exception as error:
+                LOG.warning("Cannot renew the leases: %s", error)
+
     def _renew(self) -> None:
+        self._dog.check()
         started = time.monotonic()
         with self._shared.database.transaction() as connection:
             since = min(list(self.gateways.values()), default=None)
             leases.keep_alive(connection, self.id, self._lifetime, since)
+        self._dog.feed(started)
         self._renewed_at = started

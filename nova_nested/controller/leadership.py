@@ -1,12 +1,12 @@
 """Of several copies of the controller, one acts."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
 
 from oslo_log import log
 
+from nova_nested import watchdog
 from nova_nested.db import engine, leases
 
 LOG = log.getLogger(__name__)
@@ -15,31 +15,27 @@ LOG = log.getLogger(__name__)
 def acquire(
     database: engine.Database, name: str, lifetime: int, on_wait: Callable[[], None]
 ) -> None:
-    """Return once this copy leads. It ends the process before it could ever lead no longer."""
+    """Return once this copy leads. It starts afresh before it could ever lead no longer."""
+    dog = watchdog.Watchdog(lifetime)
 
     def holds() -> bool:
+        asked_at = time.monotonic()
         try:
             with database.transaction() as connection:
-                return leases.lead(connection, name, lifetime)
+                leads = leases.lead(connection, name, lifetime)
         except Exception as error:
             LOG.warning("Cannot reach the controllers' lease: %s", error)
             return False
+        if leads:
+            dog.feed(asked_at)
+        return leads
 
     def renew() -> None:
         while True:
             time.sleep(lifetime / 6)
-            if holds():
-                renewed.set()
-
-    def watch() -> None:
-        while renewed.wait(lifetime * 2 / 3):
-            renewed.clear()
-        LOG.error("The controllers' lease is running out. Exiting, to be started again.")
-        os._exit(1)
+            holds()
 
     while not holds():
         on_wait()
         time.sleep(1)
-    renewed = threading.Event()
-    for work in (renew, watch):
-        threading.Thread(target=work, daemon=True).start()
+    threading.Thread(target=renew, daemon=True).start()

@@ -83,7 +83,7 @@ def _for_host(
     is_open = has_provider and host.id not in observed.closed
     fit = conditions.unfitness(host, wanted, observed) is None
     if is_open and not fit:
-        yield steps.Close(host.id)
+        yield steps.Close(host.id, host.epoch)
     trusted = wanted.zones[host.zone_id].trusted and host.is_approved
     if has_provider and trusted != (host.id in observed.trusted) and (aggregate or not trusted):
         yield steps.SetTrust(host.id, trusted)

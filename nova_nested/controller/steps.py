@@ -100,17 +100,27 @@ class Open(Enrol):
         placement.set_trait(cloud, self.subject, names.CLOSED_TRAIT, False)
 
     def _is_mapped(self, cloud: rest.Cloud) -> bool:
-        """Nova shows a hypervisor only when its host is mapped."""
+        """Nova lists a hypervisor only when its host is mapped. Showing it would call the host."""
+        name = names.service_name(self.subject)
         try:
-            cloud.nova.send("GET", f"/os-hypervisors/{self.subject}")
+            found = cloud.nova.get(
+                "/os-hypervisors", dict[str, Any], hypervisor_hostname_pattern=name
+            )
         except rest.NotFound:
             return False
-        return True
+        return bool(found["hypervisors"])
 
 
+@dataclasses.dataclass(frozen=True)
 class Close(Step):
+    # Of the host's lease. A dead worker's hosts may be back before a pass has closed them all.
+    epoch: int
+
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
-        placement.set_trait(cloud, self.subject, names.CLOSED_TRAIT, True)
+        with database.transaction() as connection:
+            host = hosts.get(connection, self.subject)
+        if host and host.epoch == self.epoch:
+            placement.set_trait(cloud, self.subject, names.CLOSED_TRAIT, True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,11 +28,15 @@ OPTIONS: list[cfg.Opt] = [
         help="A Unix user to become once the port is bound and the key is read. "
         "The gateway refuses to serve as root.",
     ),
-    cfg.IntOpt(
-        "ping_interval",
-        default=5,
+    cfg.FloatOpt(
+        "quiet_after",
+        default=3.5,
         min=1,
-        help="Seconds between pings. A host that takes three times as long to answer is cut off.",
+        help="Seconds of silence after which a host gets no more servers. An idle link is pinged "
+        "a little more often than this.",
+    ),
+    cfg.FloatOpt(
+        "cut_after", default=20, min=1, help="Seconds without an answer after which a link is cut."
     ),
     cfg.IntOpt(
         "strangers_at_once",

@@ -9,6 +9,7 @@ import resource
 import signal
 import ssl
 import sys
+from asyncio import sslproto
 from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any
@@ -21,12 +22,13 @@ import nova_nested
 from nova_nested import monitoring
 from nova_nested.budget import Budgets
 from nova_nested.gateway import conf as options
-from nova_nested.gateway import door, peer, relay
+from nova_nested.gateway import door, peer, relay, silence
 from nova_nested.protocol import wire
 
 LOG = logging.getLogger(__name__)
 
 _HANDSHAKE_SECONDS = 10
+_TLS_RECORD_BYTES = 16 * 1024
 
 
 def listen(settings: Any) -> tuple[Awaitable[server.Server], relay.Relay]:
@@ -44,7 +46,8 @@ def listen(settings: Any) -> tuple[Awaitable[server.Server], relay.Relay]:
     quiet.disabled = True
     links = Budgets(settings.links_per_minute / 60, settings.links_at_once)
     strangers = Budgets(settings.strangers_per_minute / 60, settings.strangers_at_once)
-    handler = relay.Relay(settings.compute_socket, authorities, links)
+    quiet_hosts = silence.Silence(settings.quiet_after, settings.cut_after)
+    handler = relay.Relay(settings.compute_socket, authorities, links, quiet_hosts)
     entrance = door.Door(settings.bind_host, settings.bind_port, strangers)
     new_peer: Any = functools.partial(peer.Peer, entrance=entrance)
     return server.serve(
@@ -58,8 +61,7 @@ def listen(settings: Any) -> tuple[Awaitable[server.Server], relay.Relay]:
         server_header=None,
         open_timeout=_HANDSHAKE_SECONDS,
         close_timeout=2,
-        ping_interval=settings.ping_interval,
-        ping_timeout=3 * settings.ping_interval,
+        ping_interval=None,
         max_size=wire.MAX_FROM_HOST_BYTES,
         max_queue=2,
         logger=quiet,
@@ -94,9 +96,9 @@ async def _run(settings: Any) -> None:
     await listener.start_serving()
     LOG.info("The gateway is listening on %s port %d", settings.bind_host, settings.bind_port)
     monitoring.serve(settings, lambda: None if handler.reaches_compute else "No compute worker.")
-    presence = asyncio.create_task(handler.stay_present())
+    watches = asyncio.gather(handler.stay_present(), handler.silence.watch_forever())
     await listener.wait_closed()
-    presence.cancel()
+    watches.cancel()
 
 
 def main() -> None:
@@ -110,4 +112,6 @@ def main() -> None:
     log.setup(conf, "nova-nested-gateway")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # asyncio would keep a buffer of 256 KiB for each link.
+    sslproto.SSLProtocol.max_size = _TLS_RECORD_BYTES
     asyncio.run(_run(conf[options.GROUP]))

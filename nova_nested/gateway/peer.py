@@ -1,6 +1,7 @@
 """The limits above TLS: a WebSocket connection whose every frame is paid for."""
 
 import asyncio
+import time
 from typing import Any
 
 from websockets.asyncio import server
@@ -28,6 +29,7 @@ class Peer(server.ServerConnection):
     def __init__(self, *arguments: Any, entrance: door.Door, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._entrance = entrance
+        self.heard_at = time.monotonic()
 
     @property
     def certificate(self) -> bytes:
@@ -54,6 +56,7 @@ class Peer(server.ServerConnection):
         super().connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
+        self.heard_at = time.monotonic()
         for start in range(0, len(data), _SLICE_BYTES):
             super().data_received(data[start : start + _SLICE_BYTES])
             if self.meter.is_overdrawn:

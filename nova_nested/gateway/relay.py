@@ -17,6 +17,7 @@ from websockets.http11 import Request, Response
 
 from nova_nested.budget import Budgets
 from nova_nested.gateway.peer import Peer
+from nova_nested.gateway.silence import Silence
 from nova_nested.protocol import wire
 
 LOG = logging.getLogger(__name__)
@@ -24,12 +25,16 @@ LOG = logging.getLogger(__name__)
 _LINKS = prometheus_client.Gauge("nested_gateway_links", "Hosts that are connected")
 _REFUSALS = prometheus_client.Counter("nested_gateway_refusals", "Requests refused", ["status"])
 _JOIN_SECONDS = 10
+_FROZEN_SECONDS = 8
 # For one frame, of which an image's chunks are the largest.
 _SEND_SECONDS = 60
 
 
 class Relay:
-    def __init__(self, compute_socket: str, authorities: str, links: Budgets) -> None:
+    def __init__(
+        self, compute_socket: str, authorities: str, links: Budgets, silence: Silence
+    ) -> None:
+        self.silence = silence
         self._compute_socket = compute_socket
         self._authorities = authorities
         self._links = links
@@ -43,6 +48,9 @@ class Relay:
             refusal = host.respond(http.HTTPStatus.UNAUTHORIZED, "Join first.\n")
         elif request.path == wire.LINK_PATH and not self._links[host.identity].spend():
             refusal = host.respond(http.HTTPStatus.TOO_MANY_REQUESTS, "Connect less often.\n")
+        elif not _offers(request) & set(wire.VERSIONS):
+            spoken = f"This gateway speaks {', '.join(wire.VERSIONS)}.\n"
+            refusal = host.respond(http.HTTPStatus.NOT_ACCEPTABLE, spoken)
         if refusal:
             _REFUSALS.labels(refusal.status_code).inc()
         return refusal
@@ -62,9 +70,18 @@ class Relay:
         while True:
             with contextlib.suppress(OSError, WebSocketException):
                 address = (self._compute_socket, f"ws://compute{wire.PRESENCE_PATH}")
-                async with client.unix_connect(*address, subprotocols=wire.VERSIONS) as compute:
+                async with client.unix_connect(
+                    *address,
+                    subprotocols=wire.VERSIONS,
+                    ping_interval=1,
+                    ping_timeout=_FROZEN_SECONDS,
+                    close_timeout=0,
+                ) as compute:
                     self.reaches_compute = True
                     await compute.wait_closed()
+                # A frozen worker keeps its sockets open, and its hosts have to find another.
+                if compute.protocol.close_sent and not compute.protocol.close_rcvd:
+                    self.silence.cut_all()
             self.reaches_compute = False
             await asyncio.sleep(1)
 
@@ -104,13 +121,17 @@ class Relay:
             asyncio.create_task(_pump(compute, host, before_call)),
         ]
         try:
-            await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+            with self.silence.watching(host, compute):
+                await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for pump in pumps:
                 pump.cancel()
             if host.offence:
                 await wire.hang_up(compute, wire.Close.BROKEN_PROTOCOL, host.offence)
             await wire.hang_up(compute)
+        if compute.close_code == wire.Close.TRY_AGAIN and not is_welcome:
+            # Waiting for a dead worker's lease to run out is no fault of the host's.
+            host.meter.source.earn()
         await _pass_on_verdict(compute, host)
 
     async def _dial(
@@ -133,6 +154,11 @@ class Relay:
             return None
 
 
+def _offers(request: Request) -> set[str]:
+    lines = request.headers.get_all("Sec-WebSocket-Protocol")
+    return {each.strip() for line in lines for each in line.split(",")}
+
+
 async def _pump(
     source: Connection, sink: Connection, before_each: Callable[[], None] = lambda: None
 ) -> None:
@@ -142,7 +168,7 @@ async def _pump(
             before_each()
             with contextlib.suppress(ConnectionClosed):
                 async with asyncio.timeout(_SEND_SECONDS):
-                    await sink.send(frame)
+                    await sink.send(frame.encode() if isinstance(frame, str) else frame)
 
 
 async def _pass_on_verdict(compute: Connection, host: Peer) -> None:

@@ -34,7 +34,7 @@ def database_url(lab: Lab, name: str) -> str:
 
 
 def write_all(lab: Lab, wanted: settings.Settings) -> None:
-    writer = _Writer(lab)
+    writer = _Writer(lab, wanted)
     files = {
         **writer.broker(),
         **writer.clients(),
@@ -43,7 +43,7 @@ def write_all(lab: Lab, wanted: settings.Settings) -> None:
         "glance-policy.yaml": "{}\n",
         "vendordata.json": json.dumps({"operator_secret": writer.passwords["vendordata"]}),
     }
-    ours = {} if wanted.bare else writer.ours(wanted.redundant)
+    ours = {} if wanted.bare else writer.ours()
     files |= redundancy.files() if wanted.redundant else {}
     for name, sections in {**writer.stock(), **writer.nova(), **ours}.items():
         files[name] = _ini(sections)
@@ -56,8 +56,8 @@ def write_all(lab: Lab, wanted: settings.Settings) -> None:
 
 
 class _Writer:
-    def __init__(self, lab: Lab) -> None:
-        self.lab = lab
+    def __init__(self, lab: Lab, wanted: settings.Settings) -> None:
+        self.lab, self.wanted = lab, wanted
         self.passwords = settings.passwords(lab)
         self.transport = f"rabbit://lab:{self.passwords['broker']}@127.0.0.1:{layout.BROKER_PORT}/"
         self.user = {"auth_type": "password", **self._credentials("service", "service")}
@@ -181,6 +181,8 @@ class _Writer:
                 "instances_path": lab.run,
                 "reserved_host_memory_mb": 0,
                 "allow_resize_to_same_host": True,
+                # Whatever waits for a message that a crash has lost, waits this long.
+                "rpc_response_timeout": 15 if self.wanted.redundant else 60,
             },
             "api": {"vendordata_jsonfile_path": lab.etc / "vendordata.json"},
             "neutron": self.client,
@@ -222,8 +224,10 @@ class _Writer:
             },
         }
 
-    def ours(self, redundant: bool) -> dict[str, Sections]:
-        pki = self.lab.data / "pki"
+    def ours(self) -> dict[str, Sections]:
+        pki, redundant = self.lab.data / "pki", self.wanted.redundant
+        # An emulated host is slow to answer, and its work slows the whole machine.
+        patient = {"quiet_after": 15, "cut_after": 30} if self.wanted.nested else {}
         database = redundancy.database_url() if redundant else database_url(self.lab, "nova-nested")
         group = grp.getgrgid(pwd.getpwnam(_GATEWAY_USER).pw_gid).gr_name
         return {
@@ -234,6 +238,8 @@ class _Writer:
                 "compute": {
                     "nova_config_files": self.lab.etc / "nova-cpu.conf",
                     "socket_group": group,
+                    # SQLite lets a writer wait for long while others keep coming.
+                    **({} if redundant else {"lease_lifetime": 60}),
                     "monitor_port": layout.MONITOR_PORTS["compute"],
                 },
                 "controller": {
@@ -256,6 +262,7 @@ class _Writer:
                     "authority_file": pki / "ca.crt",
                     "user": _GATEWAY_USER,
                     "monitor_port": layout.MONITOR_PORTS["gateway"],
+                    **patient,
                 },
             },
         }

@@ -3,18 +3,17 @@
 import asyncio
 import contextlib
 import ssl
+import time
 import urllib.parse
 from typing import Any
 
 from websockets.asyncio import client
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
-from nova_nested.agent import identity
+from nova_nested.agent import backoff, identity
 from nova_nested.agent import join as joining
 from nova_nested.lab import layout
 from nova_nested.protocol import messages, token, wire
-
-_RETRY_SECONDS = 1
 
 
 class Pretender:
@@ -57,10 +56,12 @@ class Pretender:
         return answer
 
     async def keep_serving(self) -> None:
+        waits = backoff.Backoff()
         while True:
+            started = time.monotonic()
             with contextlib.suppress(OSError, EOFError, WebSocketException):
-                await self.serve(await self.dial(wire.LINK_PATH))
-            await asyncio.sleep(_RETRY_SECONDS)
+                await self.serve(await self.dial(wire.LINK_PATH, open_timeout=30))
+            await asyncio.sleep(waits.after(time.monotonic() - started))
 
     async def serve(self, gateway: client.ClientConnection) -> None:
         async def respond(call: messages.Call) -> None:

@@ -9,6 +9,8 @@ from nova_nested.lab.layout import Lab
 COPIES = (1, 2)
 _SOCKET = Path("/run/mariadb.sock")
 _BALANCER = """
+global
+    maxconn 4000
 defaults
     mode tcp
     retries 3
@@ -61,11 +63,13 @@ def files() -> dict[str, str]:
         made[f"copy-{copy}-nova-nested.conf"] = (
             f"[api]\nbind_port = {api_port(copy)}\n"
             f"[controller]\nmonitor_port = {copy}8792\nlease_lifetime = 10\n"
-            f"[compute]\nmonitor_port = {copy}8793\nlease_lifetime = 10\nsocket = {socket}\n"
+            f"[compute]\nmonitor_port = {copy}8793\nsocket = {socket}\n"
         )
         made[f"copy-{copy}-gateway.conf"] = (
             f"[gateway]\nbind_host = 127.0.0.1\nbind_port = {copy}8791\n"
             f"monitor_port = {copy}8794\ncompute_socket = {socket}\n"
+            # This balancer hides the hosts' addresses.
+            "strangers_at_once = 5000\n"
         )
     return made
 

@@ -22,6 +22,8 @@ PRESENCE_PATH = "/presence"
 
 # Set by the gateway on its local connection to compute: the verified certificate, base64 DER.
 CERTIFICATE_HEADER = "Client-Certificate"
+# The gateway's text frames to compute, on whether it hears from the host. A host's are never text.
+QUIET, HEARD = "quiet", "heard"
 
 MAX_JOIN_BYTES = 32 * 1024
 MAX_FROM_HOST_BYTES = 512 * 1024

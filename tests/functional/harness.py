@@ -137,13 +137,22 @@ class Cloud:
                 process.terminate()
                 process.wait()
 
+    @contextlib.contextmanager
+    def broker(self):
+        password = settings.passwords(self.lab)["broker"]
+        with amqp.Connection(f"127.0.0.1:{layout.BROKER_PORT}", "lab", password) as connection:
+            yield connection.channel()
+
     def notifications(self):
         """All that were sent since this was last called."""
-        password = settings.passwords(self.lab)["broker"]
-        with amqp.Connection(f"127.0.0.1:{layout.BROKER_PORT}", "lab", password) as broker:
-            channel = broker.channel()
+        with self.broker() as channel:
             waiting = iter(lambda: channel.basic_get("nested.info", no_ack=True), None)
             return [json.loads(json.loads(each.body)["oslo.message"]) for each in waiting]
+
+    def listeners(self, host):
+        """How many workers take a host's messages. None if it has no queue."""
+        with self.broker() as channel, contextlib.suppress(amqp.NotFound):
+            return channel.queue_declare(f"compute.nested-{host.id}", passive=True).consumer_count
 
     def host_contents(self, machine):
         """What servers could leave on a test host."""

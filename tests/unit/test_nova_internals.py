@@ -12,13 +12,28 @@ from nova import objects, safe_utils
 
 objects.register_all()
 
+from nova import service  # noqa: E402
 from nova.compute import manager, resource_tracker  # noqa: E402
+from nova.scheduler.client import report  # noqa: E402
+from nova.servicegroup.drivers import db, mc  # noqa: E402
+from oslo_messaging._drivers import amqpdriver, impl_rabbit  # noqa: E402
+from oslo_messaging.rpc import server  # noqa: E402
 
-from nova_nested.compute import internals  # noqa: E402
+from nova_nested.compute.internals import arrivals, moves, sharing, switchboard, tracker  # noqa: E402
+from nova_nested.compute.internals import service as our_service  # noqa: E402
 
 LEADING_PARAMETERS = {
     "_build_and_run_instance": "context instance image",
     "_cleanup_running_deleted_instances": "context",
+    "_confirm_resize": "context instance migration",
+    "_delete_allocation_after_move": "context instance migration",
+    "_delete_scheduler_instance_info": "context instance_uuid",
+    "_delete_stashed_flavor_info": "instance",
+    "_error_out_instances_whose_build_was_interrupted": "context already_handled_instances",
+    "_finish_resize_helper": "context disk_info image instance migration request_spec",
+    "_finish_revert_resize": "context instance migration request_spec",
+    "_get_power_state": "instance",
+    "_set_instance_obj_error_state": "instance clean_task_state",
     "_destroy_evacuated_instances": "context node_cache",
     "_do_rebuild_instance_with_claim": "context instance",
     "_finish_resize": "context instance migration disk_info image_meta bdms request_spec",
@@ -46,7 +61,8 @@ def test_a_private_method_still_takes_what_we_pass(name, leading):
 
 
 def test_every_private_method_that_we_touch_is_pinned_here():
-    mentioned = set(re.findall(r"\b_[a-z]\w+", inspect.getsource(internals)))
+    source = "".join(map(inspect.getsource, (arrivals, moves, sharing)))
+    mentioned = set(re.findall(r"\b_[a-z]\w+", source))
 
     assert mentioned & set(dir(manager.ComputeManager)) == set(LEADING_PARAMETERS)
 
@@ -64,7 +80,7 @@ def test_every_use_of_the_trackers_lock_is_found():
 
     uses = len(re.findall(r"synchronized\(\s*COMPUTE_RESOURCE_SEMAPHORE", source))
 
-    assert len(internals.locked_tracker_methods()) == uses > 0
+    assert len(tracker.locked_tracker_methods()) == uses > 0
 
 
 def test_no_new_way_to_the_drivers_spawn_has_appeared():
@@ -80,3 +96,51 @@ def test_no_new_way_to_the_drivers_spawn_has_appeared():
         "_rebuild_default_impl",
         "_unshelve_instance",
     }
+
+
+@pytest.mark.parametrize("name", ["finish_resize", "confirm_resize", "revert_resize"])
+def test_a_step_of_a_move_that_we_replace_takes_what_novas_does(name):
+    ours = inspect.signature(inspect.unwrap(getattr(moves.MovingManager, name)))
+
+    assert list(ours.parameters)[1:] == parameters(name)
+
+
+def test_every_periodic_task_has_been_judged():
+    run_as_in_nova = {
+        *("_check_instance_build_time", "_cleanup_running_deleted_instances"),
+        *("_instance_usage_audit", "_poll_rebooting_instances", "_poll_rescued_instances"),
+        *("_poll_shelved_instances", "_poll_unconfirmed_resizes", "_reclaim_queued_deletes"),
+    }
+
+    assert set(manager.ComputeManager._periodic_spacing) == (
+        run_as_in_nova | our_service.POINTLESS_TASKS | our_service.AUDITS
+    )
+
+
+@pytest.mark.parametrize(
+    ("owner", "words"),
+    [
+        (service, "def _create_service_ref(this_service, context)"),
+        (service, "def _update_service_ref(service)"),
+        (service, "_TrackingEndpointWrapper(self.manager)"),
+        (db.DbDriver, "service.service_ref.report_count += 1"),
+        (mc.MemcachedDriver, "def _report_state(self, service)"),
+        (report.SchedulerReportClient, "self._adapter or utils.get_sdk_adapter("),
+        (server.RPCServer, "def _process_incoming(self, incoming)"),
+        (amqpdriver.AMQPListener, "self.incoming.append("),
+        (impl_rabbit.Connection, "self._active_tags[consumer.queue_name] = tag"),
+        (impl_rabbit.Connection, "self._consumers[consumer] = tag"),
+        (impl_rabbit.Connection, "self._new_tags.add(tag)"),
+    ],
+)
+def test_what_the_service_is_put_together_from_is_still_there(owner, words):
+    assert words in inspect.getsource(owner)
+
+
+def test_a_hosts_queue_is_declared_with_all_that_oslo_messaging_declares():
+    def keywords(method):
+        return set(re.findall(r"^ {12}(\w+)=", inspect.getsource(method), re.MULTILINE))
+
+    theirs = keywords(impl_rabbit.Connection.declare_topic_consumer)
+
+    assert keywords(switchboard.Switchboard._line) == theirs != set()

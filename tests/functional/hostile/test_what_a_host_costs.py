@@ -158,7 +158,7 @@ def test_a_host_that_keeps_changing_its_size_has_to_wait(cloud, rogue):
 
 @pytest.mark.guard(
     "compute",
-    "nova_nested.compute.internals:SharedProcessManager._start_recorded_task="
+    "nova_nested.compute.internals.sharing:SharedProcessManager._start_recorded_task="
     "manager.ComputeManager._start_recorded_task",
 )
 def test_stalled_builds_hold_up_no_other_host(cloud, make, make_rogue, rogue):

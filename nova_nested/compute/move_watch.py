@@ -1,0 +1,146 @@
+"""Seeing moves through that a crash or a lost message has halted."""
+
+import datetime
+import time
+from collections.abc import Callable
+from typing import Any
+
+import nova.conf
+from nova import context as nova_context
+from nova import exception, objects
+from oslo_log import log
+from oslo_utils import timeutils
+
+from nova_nested import names
+from nova_nested.cloud import parcels
+from nova_nested.compute import manager, move_plan
+from nova_nested.compute.internals import moves, sharing
+from nova_nested.protocol import messages
+
+LOG = log.getLogger(__name__)
+NOVA = nova.conf.CONF
+
+_LOOK_SECONDS = 10
+_BRIEF_PATIENCE = 2
+_LONGEST_PATIENCE = 3600
+# For clocks that differ, and for transactions that commit late.
+_OVERLAP = datetime.timedelta(seconds=5)
+_NEWEST = 50
+_KINDS = ("migration", "resize")
+
+
+def watch_forever(suspect: Callable[[str], None]) -> None:
+    """Name the hosts with a move under way, in two calls for all of a worker's hosts."""
+    context, since = nova_context.get_admin_context(), timeutils.utcnow(with_timezone=True)
+    while True:
+        time.sleep(_LOOK_SECONDS)
+        now = timeutils.utcnow(with_timezone=True)
+        try:
+            find = objects.MigrationList.get_by_filters
+            under_way = find(context, {"status": [*move_plan.LEAVING, "confirming", "reverting"]})
+            # The filter by time of change does not survive the way to the conductor.
+            newest = find(context, {}, sort_keys=["updated_at"], sort_dirs=["desc"], limit=_NEWEST)
+        except Exception as error:
+            LOG.warning("Cannot read the moves: %s", error)
+            continue
+        changed = [each for each in newest if each.updated_at and each.updated_at > since]
+        found, since = [*under_way, *changed], now - _OVERLAP
+        for name in {each for move in found for each in (move.source_compute, move.dest_compute)}:
+            if host_id := names.host_id_of(name):
+                suspect(host_id)
+
+
+class MoveWatch:
+    """For one host. It acts for the servers that Nova places here, and clears up after others."""
+
+    def __init__(self, compute: manager.NestedManager) -> None:
+        self._compute = compute
+        # By server: how it last stood, since when, and how many remedies it has had.
+        self._halted: dict[str, tuple[move_plan.Standing, float, int]] = {}
+
+    def look(self) -> bool:
+        """False if a move needs looking at again."""
+        context = nova_context.get_admin_context()
+        servers = objects.InstanceList.get_by_host(
+            context, self._compute.host, expected_attrs=["flavor"]
+        )
+        moving = [
+            each.uuid
+            for each in servers
+            if each.task_state in move_plan.TASKS or each.old_flavor or each.new_flavor
+        ]
+        self._halted = {each: self._halted[each] for each in moving if each in self._halted}
+        is_settled = self._clear_up(context, {each.uuid for each in servers})
+        for server_id in moving:
+            try:
+                is_settled &= self._see_through(context, server_id)
+            except exception.InstanceNotFound:
+                continue
+            except Exception:
+                LOG.exception("Cannot see the move of %s through", server_id)
+                is_settled = False
+        return is_settled
+
+    def _see_through(self, context: Any, server_id: str) -> bool:
+        if moves.is_busy(self._compute, server_id):
+            self._halted.pop(server_id, None)
+            return False
+        with moves.turn(self._compute, server_id):
+            server = moves.server_by_id(context, server_id)
+            move = moves.latest_move(context, server_id)
+            move = move if move and move.migration_type in _KINDS else None
+            standing = move_plan.Standing(
+                move_id=move and move.id,
+                status=move and move.status,
+                state=server.vm_state,
+                task=server.task_state,
+                is_claimed=bool(server.new_flavor),
+                is_handed_over=bool(server.old_flavor),
+            )
+            remedy = move_plan.remedy(standing)
+            if remedy is None or server.host != self._compute.host:
+                return server.task_state is None
+            if self._is_due(server_id, standing):
+                LOG.warning("The server's move has halted: %s", remedy.value, instance=server)
+                moves.apply(self._compute, context, server, move, remedy)
+                parcels.discard_all_of(self._compute.driver.shared.cloud, server_id)
+        return False
+
+    def _is_due(self, server_id: str, standing: move_plan.Standing) -> bool:
+        now = time.monotonic()
+        before, since, tries = self._halted.get(server_id, (standing, now, 0))
+        since = since if before == standing else now
+        patience = NOVA.rpc_response_timeout if standing.may_await_others else _BRIEF_PATIENCE
+        is_due: bool = now - since >= min(patience * 2 ** (tries // 3), _LONGEST_PATIENCE)
+        self._halted[server_id] = (standing, now if is_due else since, tries + is_due)
+        return is_due
+
+    def _clear_up(self, context: Any, own: set[str]) -> bool:
+        """Free the disks and resources that were kept for a return that cannot come now."""
+        link = self._compute.driver.link
+        aside = set(link.report.aside if link.report else ())
+        held = sharing.consumers(self._compute, context) - own
+        if not aside and not held:
+            return True
+        found = objects.MigrationList.get_by_filters(
+            context.elevated(read_deleted="yes"), {"source_compute": self._compute.host}
+        )
+        latest = {each.instance_uuid: each for each in sorted(found, key=lambda each: each.id)}
+        is_settled = True
+        for move in (each for each in found if each.uuid in held):
+            if _is_over(move) and not moves.is_busy(self._compute, move.instance_uuid):
+                self._compute.reportclient.delete_allocation_for_instance(
+                    context, move.uuid, consumer_type="migration", force=True
+                )
+            else:
+                is_settled = False
+        for server_id in aside:
+            if server_id in latest and not _is_over(latest[server_id]):
+                is_settled = False
+            elif not moves.is_busy(self._compute, server_id):
+                link.tell(messages.DropAside(server_id))
+        return is_settled
+
+
+def _is_over(move: Any) -> bool:
+    return bool(move.deleted or move.status == "confirmed")

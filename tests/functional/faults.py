@@ -1,0 +1,60 @@
+"""What can go wrong with our processes, the broker, the database and the links."""
+
+import contextlib
+
+import keystoneauth1.exceptions
+from openstack import exceptions
+
+REFUSALS = (exceptions.SDKException, keystoneauth1.exceptions.ClientException)
+
+
+class Faults:
+    def __init__(self, cloud, zone, machines, dice):
+        self._cloud, self._zone, self._machines, self._dice = cloud, zone, machines, dice
+        self._services = sorted(each.name for each in cloud.lab.pids.iterdir())
+
+    def kill_a_worker(self):
+        self._kill("nested-compute")
+
+    def kill_an_api(self):
+        self._kill("nested-api")
+
+    def kill_a_controller(self):
+        self._kill("nested-controller")
+
+    def kill_a_gateway(self):
+        self._kill("nested-gateway")
+
+    def restart_the_broker(self):
+        self._kill("rabbitmq")
+
+    def restart_the_database(self):
+        """SQLite has no process, so there one of its users goes."""
+        self._kill("mariadb" if "mariadb" in self._services else "nested-")
+
+    def kill_an_agent(self):
+        self._cloud.kill_agent(self._dice.choice(self._machines))
+
+    def freeze_a_worker_past_its_lease(self):
+        pid = (self._cloud.lab.pids / self._one("nested-compute")).read_text().split()[0]
+        self._cloud.run("exec", "--", "sh", "-c", f"kill -STOP {pid}; sleep 25; kill -CONT {pid}")
+
+    def leave_a_link_half_open(self):
+        cut = "ip link set eth0 down; sleep 25; ip link set eth0 up"
+        self._cloud.on(self._dice.choice(self._machines), "sh", "-c", cut)
+
+    def edit_the_aggregate(self):
+        compute = self._cloud.admin.compute
+        (aggregate,) = (each for each in compute.aggregates() if self._zone.id in each.name)
+        with contextlib.suppress(*REFUSALS):
+            compute.set_aggregate_metadata(aggregate.id, {"nested:owner": "someone"})
+            compute.remove_host_from_aggregate(aggregate.id, self._dice.choice(aggregate.hosts))
+
+    def _kill(self, prefix):
+        self._cloud.run("restart", "--kill", self._one(prefix))
+
+    def _one(self, prefix):
+        return self._dice.choice([each for each in self._services if each.startswith(prefix)])
+
+
+KINDS = [name for name in vars(Faults) if not name.startswith("_")]
