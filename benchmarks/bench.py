@@ -1,6 +1,7 @@
-"""What the benchmarks share: a lab, and the time that a create takes in it."""
+"""What the benchmarks share: labs of their own, and the time that a create takes in one."""
 
 import contextlib
+import dataclasses
 import os
 import sqlite3
 import statistics
@@ -13,45 +14,73 @@ from typing import Any
 from nova_nested.lab import layout, namespaces
 from tests.functional import harness
 
+_LONGEST_CREATE = 900
+
 
 @contextlib.contextmanager
-def lab() -> Iterator[harness.Maker]:
-    """The lab of NOVA_NESTED_LAB, which is started and stopped unless it is up."""
-    found = layout.Lab.from_environment()
-    with contextlib.ExitStack() as cleanup:
-        if not namespaces.holder(found):
-            cleanup.callback(subprocess.run, **harness.lab_command(found.folder, "down"))
-            subprocess.run(**harness.lab_command(found.folder, "up"), check=True)
-        holder: Any = namespaces.holder(found)
-        with Path(f"/proc/{holder.pid}/ns/net").open() as network:
-            namespaces.set_namespace(network.fileno())
+def lab(*options: object, suffix: str = "") -> Iterator[harness.Maker]:
+    """Start a lab in NOVA_NESTED_LAB with these options, enter it, and take it down afterwards."""
+    folder = Path(f"{layout.Lab.from_environment().folder}{suffix}")
+    subprocess.run(**harness.lab_command(folder, "up", *options), check=True)
+    try:
         os.environ["no_proxy"] = "*"
-        yield harness.Maker(harness.Cloud(found), cleanup)
+        enter(layout.Lab(folder))
+        # Nothing needs cleaning up in a lab that is about to go.
+        yield harness.Maker(harness.Cloud(layout.Lab(folder)), contextlib.ExitStack())
+    finally:
+        subprocess.run(**harness.lab_command(folder, "down"), check=True)
 
 
-def time_create(make: harness.Maker, zone: Any) -> float:
-    """From the request to ACTIVE. Watches Nova's database, since polling its API would slow it."""
-    cloud = make.cloud
+def enter(which: layout.Lab) -> None:
+    holder: Any = namespaces.holder(which)
+    with Path(f"/proc/{holder.pid}/ns/net").open() as network:
+        namespaces.set_namespace(network.fileno())
+
+
+@dataclasses.dataclass(frozen=True)
+class Create:
+    # From the API's answer until the server is in its cell: conductor, scheduler and Placement.
+    scheduling: float
+    # From the request until all are ACTIVE.
+    whole: float
+
+
+def time_create(make: harness.Maker, zone: Any = None, count: int = 1) -> Create:
+    """Of servers with one port. Watches Nova's database, since polling its API would slow it."""
+    cloud, name = make.cloud, harness.unique("timed")
+    enter(cloud.lab)
     wanted = {
         "image_id": cloud.owner.image.find_image("busybox").id,
         "flavor_id": cloud.owner.compute.find_flavor("tiny").id,
         "networks": [{"uuid": cloud.network.id}],
-        "availability_zone": getattr(zone, "availability_zone", zone),
+        **({"availability_zone": getattr(zone, "availability_zone", zone)} if zone else {}),
     }
+    query = "SELECT uuid, vm_state FROM instances WHERE deleted = 0 AND display_name LIKE ?"
     with contextlib.closing(sqlite3.connect(cloud.lab.data / "nova-cell1.sqlite")) as cell:
-        started = time.monotonic()
-        server = cloud.owner.compute.create_server(name="timed", **wanted)
-        query = "SELECT vm_state FROM instances WHERE uuid = ? AND vm_state != 'building'"
-        while not (states := cell.execute(query, [server.id]).fetchall()):
-            time.sleep(0.01)
-        taken = time.monotonic() - started
-    make.delete_server(server)
-    if states != [("active",)]:
-        raise RuntimeError(f"The server ended as {states}.")
-    return taken
+        started, states, moments = time.monotonic(), {}, []
+        cloud.owner.compute.create_server(name=name, min_count=count, max_count=count, **wanted)
+        answered = time.monotonic()
+        while len(states) < count or "building" in states.values():
+            if time.monotonic() - started > _LONGEST_CREATE:
+                raise RuntimeError(f"The servers were not built: {states}")
+            time.sleep(0.02 * count**0.5 if states else 0.003)
+            if states := dict(cell.execute(query, [f"{name}%"])):
+                moments.append(time.monotonic())
+        if set(states.values()) != {"active"}:
+            raise RuntimeError(f"The servers ended as {states}.")
+        for server_id in states:
+            cloud.owner.compute.delete_server(server_id)
+        harness.until(lambda: not cell.execute(query, [f"{name}%"]).fetchall(), _LONGEST_CREATE)
+    return Create(moments[0] - answered, moments[-1] - started)
 
 
-def summary(seconds: Sequence[float]) -> str:
-    return (
-        f"median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s of {len(seconds)}"
+def compare(measure: str, ours: Sequence[float], baseline: Sequence[float]) -> None:
+    one, other = statistics.median(ours), statistics.median(baseline)
+    report(
+        f"{measure}: {one:.3f} s against {other:.3f} s, ratio {one / other:.2f} "
+        f"(medians of {len(ours)} and {len(baseline)})"
     )
+
+
+def report(line: str) -> None:
+    print(line, flush=True)

@@ -1,7 +1,6 @@
 """Create time on an honest host, alone and while ten hostile hosts stall and flood its worker."""
 
 import contextlib
-import statistics
 import subprocess
 import sys
 
@@ -12,12 +11,12 @@ _CREATES = 20
 
 
 def main() -> None:
-    with bench.lab() as make:
+    with bench.lab("--hosts", 1) as make:
         cloud = make.cloud
         zone = make.zone()
         make.host(zone, "host-1")
         bench.time_create(make, zone)
-        calm = [bench.time_create(make, zone) for _ in range(_CREATES // 2)]
+        calm = [bench.time_create(make, zone).whole for _ in range(_CREATES // 2)]
 
         with contextlib.ExitStack() as cleanup:
             evil = harness.Maker(cloud, cleanup)
@@ -32,15 +31,13 @@ def main() -> None:
                 cloud.host_with(host, "READY")
                 for _ in range(6):
                     evil.request_server(lair, who="other", networks="none")
-            attacked = [bench.time_create(make, zone) for _ in range(_CREATES)]
+            attacked = [bench.time_create(make, zone).whole for _ in range(_CREATES)]
             print("Attempts by the hostile hosts: ", end="", flush=True)
             gang.communicate()
 
         cloud.contents()
-        calm += [bench.time_create(make, zone) for _ in range(_CREATES // 2)]
-    print(f"Alone, before and after: {bench.summary(calm)}")
-    print(f"Under attack: {bench.summary(attacked)}")
-    print(f"Ratio of medians: {statistics.median(attacked) / statistics.median(calm):.2f}")
+        calm += [bench.time_create(make, zone).whole for _ in range(_CREATES // 2)]
+    bench.compare("A create under attack", attacked, calm)
 
 
 if __name__ == "__main__":

@@ -1,99 +1,93 @@
-"""What hosts cost the operator, beside a stock nova-compute. Arguments: the numbers of hosts.
+"""What fake hosts cost the operator, beside a stock nova-compute and a bare cloud."""
 
-The hosts are fakes that speak the real protocol over real TLS, and run nothing.
-"""
-
-import asyncio
-import statistics
-import sys
-import threading
+import argparse
+import signal
 import time
-from collections.abc import Sequence
-from pathlib import Path
 
-from benchmarks import bench
+from benchmarks import bench, fleet, meters
 from nova_nested.lab import layout
-from nova_nested.lab.pretender import Pretender
 from tests.functional import harness
 
 _OURS = ("nested-compute", "nested-gateway")
 _SHARED = ("nova-conductor", "placement")
-_IDLE_SECONDS = 60
-_HOSTS_A_ZONE = 10
+_OTHERS = ("nested-controller", "nova-api", "rabbitmq")
+# Two of Nova's audits, and six of our heartbeats.
+_IDLE_SECONDS = 120
+_CREATES = 12
 
 
-def usage(cloud: harness.Cloud, names: Sequence[str]) -> tuple[float, float]:
-    """MiB of PSS, and seconds of CPU so far, of these services' process groups."""
-    groups = ",".join((cloud.lab.pids / name).read_text().split()[0] for name in names)
-    each = "grep ^Pss: /proc/$p/smaps_rollup; cat /proc/$p/stat"
-    script = f"for p in $(pgrep -g {groups}); do {each}; done"
-    lines = cloud.run("exec", "--", "sh", "-c", script).splitlines()
-    ticks = (map(int, line.rpartition(")")[2].split()[11:13]) for line in lines[1::2])
-    return sum(int(line.split()[1]) for line in lines[::2]) / 1024, sum(map(sum, ticks)) / 100
+def stock_cost(cloud: harness.Cloud) -> tuple[float, float]:
+    """MiB, and percent of a core with what it causes in the conductor and Placement."""
+    with cloud.stopped(layout.FAKE_COMPUTE):
+        without = sum(meters.idle(cloud, _SHARED, _IDLE_SECONDS / 2).values())
+    # Its periodic tasks start within a minute, and the first round is the dearest.
+    time.sleep(65)
+    cpu = sum(meters.idle(cloud, (layout.FAKE_COMPUTE, *_SHARED), _IDLE_SECONDS).values())
+    return meters.mebibytes(cloud, [layout.FAKE_COMPUTE]), cpu - without
 
 
-def idle(cloud: harness.Cloud, *groups: Sequence[str]) -> list[float]:
-    """Percent of a core, for each group."""
-    before, started = [usage(cloud, each)[1] for each in groups], time.monotonic()
-    time.sleep(_IDLE_SECONDS)
-    spent = [usage(cloud, each)[1] - start for each, start in zip(groups, before, strict=True)]
-    return [100 * each / (time.monotonic() - started) for each in spent]
+def creates_into(make: harness.Maker, zone: object) -> list[float]:
+    """Each of the zone's hosts is sent the image first."""
+    bench.time_create(make, zone, fleet.HOSTS_A_ZONE)
+    return [bench.time_create(make, zone).whole for _ in range(_CREATES)]
 
 
-def one_real_host(make: harness.Maker, stock_memory: float) -> None:
-    cloud, zone = make.cloud, make.zone()
-    host = make.host(zone)
-    make.adopt_host(host, "host-1")
+def reconnect(cloud: harness.Cloud, hosts: fleet.Fleet) -> None:
+    cloud.run("restart", "--kill", "nested-gateway")
     started = time.monotonic()
-    cloud.agent("host-1", "join", host.join_token)
-    cloud.host_with(host, "READY")
-    print(f"Join to READY: {time.monotonic() - started:.1f} s")
-    times = [[bench.time_create(make, each) for each in (zone, "nova")] for _ in range(8)]
-    ours, fake = (statistics.median(each[1:]) for each in zip(*times, strict=True))
-    print(f"Create: {ours:.2f} s, fake driver {fake:.2f} s, ratio {ours / fake:.2f}")
-    rollup = cloud.on(
-        "host-1", "grep", "^Pss:", f"/proc/{cloud.agent_status('host-1')['pid']}/smaps_rollup"
+    links = ("nested_gateway_links", layout.MONITOR_PORTS["gateway"])
+    harness.until(lambda: fleet.gauge(*links) == hosts.size, 900)
+    linked = time.monotonic() - started
+    harness.until(lambda: next(cloud.owner.nested_compute.hosts(status="UNAVAILABLE"), None))
+    hosts.wait_until_ready()
+    bench.report(
+        f"Gateway killed: all {hosts.size} hosts are in after {linked:.0f} s, "
+        f"and READY after {time.monotonic() - started:.0f} s"
     )
-    memory = int(rollup.split()[1]) / 1024
-    print(f"Agent: {memory:.0f} MiB, 1/{stock_memory / memory:.1f} of a nova-compute")
-    with cloud.agent_down("host-1"):
-        started = time.monotonic()
-        cloud.host_with(host, "UNAVAILABLE")
-        print(f"Agent killed to host closed: {time.monotonic() - started:.1f} s")
 
 
-def main(counts: Sequence[int]) -> None:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    with bench.lab() as make:
-        cloud, stock = make.cloud, [layout.FAKE_COMPUTE]
-        authorities = Path(cloud.lab.data, "pki/ca.crt").read_text()
-        stock_memory = usage(cloud, stock)[0]
-        stock_cpu, base_cpu = idle(cloud, stock, (*_OURS, *_SHARED))
-        print(f"A stock nova-compute: {stock_memory:.0f} MiB, {stock_cpu:.2f}% of a core by itself")
-        one_real_host(make, stock_memory)
-        base_memory, hosts, links = usage(cloud, _OURS)[0], [], []
-        for count in counts:
-            started = time.monotonic()
-            for number in range(len(hosts), count):
-                if not number % _HOSTS_A_ZONE:
-                    zone = make.zone()
-                hosts.append(make.host(zone))
-                source = f"127.77.{number // 250}.{number % 250 + 1}"
-                fake = Pretender(hosts[-1].join_token, authorities, source)
-                asyncio.run_coroutine_threadsafe(fake.join(), loop).result()
-                links.append(asyncio.run_coroutine_threadsafe(fake.keep_serving(), loop))
-            ready = cloud.owner.nested_compute.hosts
-            harness.until(lambda n=count, r=ready: len(list(r(status="READY"))) > n, 3600)
-            taken = time.monotonic() - started
-            (cpu,) = idle(cloud, (*_OURS, *_SHARED))
-            memory = (usage(cloud, _OURS)[0] - base_memory) / count
-            print(
-                f"{count} hosts, ready in {taken:.0f} s. Each: {memory:.2f} MiB, "
-                f"1/{stock_memory / memory:.0f} of a nova-compute; "
-                f"{(cpu - base_cpu) / count:.2f}% of a core. With none: {base_cpu:.2f}% in all"
-            )
+def main(sizes: list[int], stay: bool) -> None:
+    with bench.lab("--bare", "--hosts", 0, suffix="-bare") as bare, bench.lab("--hosts", 0) as make:
+        cloud, watched = make.cloud, (*_OURS, *_SHARED, *_OTHERS)
+        stock_memory, stock_cpu = stock_cost(bare.cloud)
+        bench.report(f"A stock nova-compute: {stock_memory:.0f} MiB, {stock_cpu:.3f}% of a core")
+        base_cpu = meters.idle(cloud, watched, _IDLE_SECONDS / 2)
+        base_memory, alone, onboarding = meters.mebibytes(cloud, _OURS), None, 0.0
+        bench.report(f"No hosts: {base_memory:.0f} MiB; {_percentages(base_cpu)}")
+        with fleet.launched(make) as hosts:
+            for size in sizes:
+                started = time.monotonic()
+                hosts.grow_to(size)
+                onboarding += time.monotonic() - started
+                spent = meters.idle(cloud, watched, _IDLE_SECONDS)
+                cpu = sum(spent[each] - base_cpu[each] for each in (*_OURS, *_SHARED)) / size
+                memory = (meters.mebibytes(cloud, _OURS) - base_memory) / size
+                bench.report(
+                    f"{size} hosts: READY in {onboarding:.0f} s; each {memory:.2f} MiB "
+                    f"(1/{stock_memory / memory:.0f}) and {cpu:.3f}% of a core "
+                    f"(1/{stock_cpu / cpu:.1f}); {_percentages(spent)}"
+                )
+                alone = alone or creates_into(make, hosts.zones[0])
+            bench.compare("A create into one zone", creates_into(make, hosts.zones[0]), alone or [])
+            # In turns, so that both clouds suffer the same load on the machine.
+            pairs = [
+                [bench.time_create(each) for each in (bare, make)] for _ in range(_CREATES + 1)
+            ]
+            theirs, ours = zip(*pairs[1:], strict=True)
+            for part in ("scheduling", "whole"):
+                times = ([getattr(each, part) for each in side] for side in (ours, theirs))
+                bench.compare(f"An ordinary server, {part}", *times)
+            reconnect(cloud, hosts)
+            if stay:
+                signal.pause()
+
+
+def _percentages(spent: dict[str, float]) -> str:
+    return ", ".join(f"{name} {percent:.1f}%" for name, percent in spent.items())
 
 
 if __name__ == "__main__":
-    main([int(each) for each in sys.argv[1:]] or [10, 100])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", type=int, nargs="*", default=[10, 100, 1000])
+    parser.add_argument("--stay", action="store_true", help="Keep the lab up, for a profiler.")
+    main(**vars(parser.parse_args()))

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import resource
 import signal
 import socket
 import sys
@@ -55,6 +56,8 @@ def _become_nova_compute(conf: cfg.ConfigOpts) -> None:
 def main() -> None:
     from nova_nested import conf as options
 
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     conf = options.new()
     options.parse(conf, sys.argv[1:])
     _become_nova_compute(conf)

@@ -11,6 +11,7 @@ from concurrent import futures
 from typing import Any
 
 import nova.conf
+import prometheus_client
 from nova.compute import rpcapi
 from oslo_log import log
 from oslo_utils import timeutils
@@ -22,6 +23,9 @@ from nova_nested.compute.internals import service, switchboard
 LOG = log.getLogger(__name__)
 NOVA = nova.conf.CONF
 
+_LISTENING = prometheus_client.Gauge(
+    "nested_compute_hosts_listening", "Hosts whose messages from Nova this worker takes"
+)
 # A host to which Nova has sent nothing for this long is audited less often.
 _IDLE_SECONDS = 300
 _CALLS_AT_ONCE = 64
@@ -58,6 +62,7 @@ class HostService:
         for topic in {rpcapi.RPC_TOPIC, rpcapi.RPC_TOPIC_ALT} - self._lines.keys():
             queue = f"{topic}.{self._name}"
             self._lines[topic] = self._switchboard.listen(queue, self._epoch, self._take)
+            _LISTENING.inc(topic == rpcapi.RPC_TOPIC)
 
     def started(self) -> Started:
         with self._starting:
@@ -102,6 +107,7 @@ class HostService:
         lines = dict(self._lines)
         with contextlib.suppress(KeyError):
             self._switchboard.hang_up(self._lines.pop(rpcapi.RPC_TOPIC))
+            _LISTENING.dec()
         if self._started:
             self._started.compute.set_shutdown_in_progress()
             self._started.compute.graceful_shutdown(NOVA.manager_shutdown_timeout)

@@ -1,0 +1,86 @@
+"""One real host with real containers, beside a stock nova-compute with Nova's fake driver."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks import bench, meters
+from nova_nested import names
+from nova_nested.lab import layout
+from tests.functional import harness
+
+_MACHINE = "host-1"
+_CREATES, _CROWD, _CROWDS, _LOSSES = 15, 50, 2, 5
+
+
+def seconds_until(check: Callable[[], object]) -> float:
+    started = time.monotonic()
+    while not check():
+        time.sleep(0.1)
+    return time.monotonic() - started
+
+
+def join(make: harness.Maker, zone: Any) -> Any:
+    cloud, host = make.cloud, make.host(zone, cpu_allocation_ratio=_CROWD)
+    started = time.monotonic()
+    cloud.agent(_MACHINE, "join", host.join_token)
+    seconds_until(lambda: cloud.host(host).status == "READY")
+    bench.report(f"From 'agent join' to READY: {time.monotonic() - started:.1f} s")
+    return host
+
+
+def create(make: harness.Maker, zone: Any) -> None:
+    placement = make.cloud.admin.placement
+    (fake,) = placement.resource_providers(name=layout.FAKE_COMPUTE)
+    path = f"/resource_providers/{fake.id}/inventories/VCPU"
+    placement.put(path, json=placement.get(path).json() | {"allocation_ratio": _CROWD})
+    for count, repeats in ((1, _CREATES + 1), (_CROWD, _CROWDS)):
+        pairs = [
+            [bench.time_create(make, each, count).whole for each in (zone, "nova")]
+            for _ in range(repeats)
+        ]
+        # The very first sends the image.
+        bench.compare(f"Creating {count}", *zip(*pairs[count == 1 :], strict=True))
+
+
+def weigh_agent(cloud: harness.Cloud) -> None:
+    pid = cloud.agent_status(_MACHINE)["pid"]
+    agent = meters.pss(cloud.on(_MACHINE, "cat", f"/proc/{pid}/smaps_rollup"))
+    stock = meters.mebibytes(cloud, [layout.FAKE_COMPUTE])
+    bench.report(f"Idle agent: {agent:.0f} MiB against {stock:.0f} MiB, 1/{stock / agent:.1f}")
+
+
+def lose_link(cloud: harness.Cloud, host: Any) -> None:
+    """The cable is pulled, so that nothing tells the gateway."""
+
+    def is_closed() -> bool:
+        traits = cloud.placement(f"/resource_providers/{host.id}/traits")["traits"]
+        return names.CLOSED_TRAIT in traits
+
+    taken = []
+    for attempt in range(_LOSSES):
+        # At a different moment between two pings each time.
+        time.sleep(3 + attempt * 0.45)
+        cloud.on(_MACHINE, "ip", "link", "set", "eth0", "down")
+        taken.append(seconds_until(is_closed))
+        cloud.on(_MACHINE, "ip", "link", "set", "eth0", "up")
+        seconds_until(lambda: not is_closed())
+    bench.report(
+        f"From a lost link to a closed host: median {statistics.median(taken):.1f} s, "
+        f"worst {max(taken):.1f} s of {len(taken)}"
+    )
+
+
+def main() -> None:
+    with bench.lab("--hosts", 1) as make:
+        zone = make.zone()
+        host = join(make, zone)
+        weigh_agent(make.cloud)
+        lose_link(make.cloud, host)
+        create(make, zone)
+        weigh_agent(make.cloud)
+
+
+if __name__ == "__main__":
+    main()
