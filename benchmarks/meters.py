@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from nova_nested.lab import namespaces
 from tests.functional import harness
@@ -37,12 +38,14 @@ def _seconds(cloud: harness.Cloud, name: str) -> float:
 
 def _processes(cloud: harness.Cloud, names: Sequence[str]) -> list[Path]:
     """Each service is a process group, which the lab knows by its own numbering."""
-    groups = [[(cloud.lab.pids / name).read_text().split()[0]] for name in names]
-    holder = Path("/proc", str(namespaces.holder(cloud.lab).pid), "ns/pid").readlink()
-    found = []
+    groups = {(cloud.lab.pids / name).read_text().split()[0] for name in names}
+    holder: Any = namespaces.holder(cloud.lab)
+    inside, found = Path(f"/proc/{holder.pid}/ns/pid_for_children").readlink(), []
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            numbers = re.findall(r"NSpgid:(.*)", (process / "status").read_text())[0].split()
-            if (process / "ns/pid").readlink() == holder and numbers[-1:] in groups:
+            group = re.findall(r"NSpgid:.*\t(\d+)\n", (process / "status").read_text())[0]
+            if group in groups and (process / "ns/pid").readlink() == inside:
                 found.append(process)
+    if len(found) < len(names):
+        raise RuntimeError(f"Not all of {names} are running.")
     return found

@@ -22,7 +22,7 @@ def seconds_until(check: Callable[[], object]) -> float:
 
 
 def join(make: harness.Maker, zone: Any) -> Any:
-    cloud, host = make.cloud, make.host(zone, cpu_allocation_ratio=_CROWD)
+    cloud, host = make.cloud, make.host(zone, cpu_ratio=_CROWD)
     started = time.monotonic()
     cloud.agent(_MACHINE, "join", host.join_token)
     seconds_until(lambda: cloud.host(host).status == "READY")

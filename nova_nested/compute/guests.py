@@ -86,7 +86,7 @@ class Guests:
                     self.change(messages.RescueServer(spec, drive), self._long_time)
                 else:
                     self.change(messages.CreateServer(spec, drive, start), self._long_time)
-                self._ports.settle(instance.uuid)
+                self._ports.settle_soon(instance.uuid)
 
         try:
             _twice_if_evicted(attempt, image_meta)

@@ -8,14 +8,17 @@ from typing import Any
 
 from msgspec.structs import replace
 from nova import exception
+from oslo_log import log
 
 from nova_nested.cloud import neutron
-from nova_nested.compute import addressing, internals
+from nova_nested.compute import addressing, internals, lane
 from nova_nested.compute import link as links
 from nova_nested.compute.shared import Shared
 from nova_nested.db import hosts, plugs, records
 from nova_nested.protocol import messages
 from nova_nested.wiring import base, reach, snapshot
+
+LOG = log.getLogger(__name__)
 
 
 class NetworkUnusable(exception.NovaException):
@@ -28,6 +31,7 @@ class HostPorts:
         self._link = link
         self._host_id = host_id
         self._guard = threading.Lock()
+        self._later = lane.Lane(2)
         self._locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         self._told: dict[str, tuple[messages.Port, ...]] = {}
         # Servers whose ports have changed in Neutron.
@@ -120,6 +124,19 @@ class HostPorts:
                 if not running:
                     wiring.carry(plug, ports[plug.port_id], running)
                 wiring.show_status(plug, ports[plug.port_id], running)
+
+    def settle_soon(self, server_id: str) -> None:
+        """A port's status is only for show, and Neutron takes long to change it."""
+
+        def settle() -> None:
+            with self.lock(server_id):
+                try:
+                    self.settle(server_id)
+                except Exception as error:
+                    LOG.warning("Cannot show the status of the ports of %s: %s", server_id, error)
+                    self.stale.add(server_id)
+
+        self._later.submit(settle)
 
     def _sync(self, server_id: str, without: str | None = None) -> None:
         """Bring the host and Neutron up to date with one another."""

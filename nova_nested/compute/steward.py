@@ -267,6 +267,8 @@ class Steward(threading.Thread):
         """Running operations finish over the link before the lease goes."""
         self.is_leaving = True
         self.presence.withdraw()
+        if self.link.channel is None:
+            self.link.bar(wire.Close.TRY_AGAIN, "the host is changing workers")
         self._cut_if_refused(self.delegation.host)
         try:
             if self._service:

@@ -1,9 +1,13 @@
 """What can go wrong with our processes, the broker, the database and the links."""
 
 import contextlib
+import re
 
 import keystoneauth1.exceptions
+import requests
 from openstack import exceptions
+
+from nova_nested.lab.layout import MONITOR_PORTS
 
 REFUSALS = (exceptions.SDKException, keystoneauth1.exceptions.ClientException)
 
@@ -14,7 +18,7 @@ class Faults:
         self._services = sorted(each.name for each in cloud.lab.pids.iterdir())
 
     def kill_a_worker(self):
-        self._kill("nested-compute")
+        self._cloud.run("restart", "--kill", self._busiest_worker())
 
     def kill_an_api(self):
         self._kill("nested-api")
@@ -23,7 +27,7 @@ class Faults:
         self._kill("nested-controller")
 
     def kill_a_gateway(self):
-        self._kill("nested-gateway")
+        self._cloud.run("restart", "--kill", self._busiest_worker().replace("compute", "gateway"))
 
     def restart_the_broker(self):
         self._kill("rabbitmq")
@@ -36,7 +40,7 @@ class Faults:
         self._cloud.kill_agent(self._dice.choice(self._machines))
 
     def freeze_a_worker_past_its_lease(self):
-        pid = (self._cloud.lab.pids / self._one("nested-compute")).read_text().split()[0]
+        pid = (self._cloud.lab.pids / self._busiest_worker()).read_text().split()[0]
         self._cloud.run("exec", "--", "sh", "-c", f"kill -STOP {pid}; sleep 25; kill -CONT {pid}")
 
     def leave_a_link_half_open(self):
@@ -49,6 +53,18 @@ class Faults:
         with contextlib.suppress(*REFUSALS):
             compute.set_aggregate_metadata(aggregate.id, {"nested:owner": "someone"})
             compute.remove_host_from_aggregate(aggregate.id, self._dice.choice(aggregate.hosts))
+
+    def _busiest_worker(self):
+        """One that serves no host would not be missed."""
+
+        def hosts_of(worker):
+            port = f"{worker.removeprefix('nested-compute').lstrip('-')}{MONITOR_PORTS['compute']}"
+            with contextlib.suppress(requests.ConnectionError):
+                metrics = requests.get(f"http://127.0.0.1:{port}/metrics", timeout=30).text
+                return int(re.search(r"^nested_compute_hosts (\d+)", metrics, re.MULTILINE)[1])
+            return 0
+
+        return max((each for each in self._services if "nested-compute" in each), key=hosts_of)
 
     def _kill(self, prefix):
         self._cloud.run("restart", "--kill", self._one(prefix))

@@ -29,8 +29,12 @@ def _recorded(step: F) -> F:
 
 class MovingManager(arrivals.AdmittingManager):
     def prep_resize(self, context: Any, instance: Any, **call: Any) -> None:
-        if _reread(context, call["migration"]).status == "pre-migrating":
-            super().prep_resize(context, instance=instance, **call)
+        try:
+            if _reread(context, call["migration"]).status == "pre-migrating":
+                super().prep_resize(context, instance=instance, **call)
+        finally:
+            # Nova would not stop until the server arrives, which the host's next worker can see to.
+            self._end_pending_dest_resize_task(instance.uuid)
 
     def resize_instance(self, context: Any, instance: Any, **call: Any) -> None:
         with turn(self, instance.uuid):
@@ -48,14 +52,9 @@ class MovingManager(arrivals.AdmittingManager):
         request_spec: Any,
     ) -> None:
         with turn(self, instance.uuid):
-            try:
-                if _reread(context, migration).status != "post-migrating":
-                    return
-                self._finish_resize_helper(
-                    context, disk_info, image, instance, migration, request_spec
-                )
-            finally:
-                self._end_pending_dest_resize_task(instance.uuid)
+            if _reread(context, migration).status != "post-migrating":
+                return
+            self._finish_resize_helper(context, disk_info, image, instance, migration, request_spec)
         if instance.task_state == task_states.RESIZE_REVERTING:
             self.revert_resize(context, instance, migration, request_spec)
 

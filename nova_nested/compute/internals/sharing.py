@@ -43,12 +43,6 @@ class SharedProcessManager(manager.ComputeManager):
         """Nova's own would shut down the executors of the whole process."""
         self.instance_events.cancel_all_events()
 
-    def graceful_shutdown(self, timeout: float) -> None:
-        """Nova would wait for arrivals, also for those whose move has failed at its source."""
-        for server_id in list(self._pending_dest_resizes):
-            self._end_pending_dest_resize_task(server_id)
-        super().graceful_shutdown(timeout)
-
     def _ensure_existing_node_identity(self, service_ref: Any) -> None:
         """The node's UUID is in our records, not in a file of this process."""
 
