@@ -168,7 +168,12 @@ async def _pump(
             before_each()
             with contextlib.suppress(ConnectionClosed):
                 async with asyncio.timeout(_SEND_SECONDS):
-                    await sink.send(frame.encode() if isinstance(frame, str) else frame)
+                    await sink.send(_as_bytes(frame))
+
+
+def _as_bytes(frame: bytes | str) -> bytes:
+    """Compute takes text for the gateway's own word."""
+    return frame.encode() if isinstance(frame, str) else frame
 
 
 async def _pass_on_verdict(compute: Connection, host: Peer) -> None:

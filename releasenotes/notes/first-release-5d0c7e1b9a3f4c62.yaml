@@ -7,5 +7,6 @@ features:
   - Children have Neutron ports, by trunk, address pair or bridge, with security groups.
   - Children can be paused, suspended, rescued, snapshotted, shelved, resized, moved and evacuated.
   - Pools boot, join, scale, replace and heal hosts.
+  - One worker process serves many hosts, and every service can run as several copies.
 issues:
   - Volumes, live migration and device passthrough are not supported.

@@ -1,12 +1,16 @@
 """What an operator watches."""
 
 import re
+from unittest import mock
 
 import pytest
 import requests
+from websockets.exceptions import InvalidStatus
 
 from nova_nested.lab import layout
+from nova_nested.protocol import wire
 from tests.functional.harness import until
+from tests.functional.hostile.rogue import Rogue, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("host")]
 
@@ -62,3 +66,24 @@ def test_a_second_controller_waits_and_takes_over_from_a_dead_one(cloud, make):
             .count("leads")
         )
     )
+
+
+def test_the_gateway_picks_a_protocol_version_that_both_speak_or_says_that_none_is(cloud, make):
+    rogue = Rogue(cloud, make.host(make.zone()))
+
+    def offer(*versions):
+        with mock.patch.object(wire, "VERSIONS", versions):
+            return run(rogue.dial(wire.AUTHORITIES_PATH)).subprotocol
+
+    assert offer("nova-nested.v99", "nova-nested.v1") == "nova-nested.v1"
+    with pytest.raises(InvalidStatus, match="406"):
+        offer("nova-nested.v99")
+
+
+def test_a_reclaimed_host_leaves_no_queue_in_the_broker(cloud, make):
+    host = make.host(make.zone(), "host-2")
+    assert cloud.listeners(host) == 1
+
+    cloud.owner.nested_compute.reclaim_host(host.id)
+
+    until(lambda: cloud.listeners(host) is None)

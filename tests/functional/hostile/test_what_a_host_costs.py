@@ -112,6 +112,13 @@ def test_a_flood_of_news_ends_the_link(rogue):
     assert rogue.gateway.close_code == wire.Close.BROKEN_PROTOCOL
 
 
+@pytest.mark.guard("gateway", "nova_nested.gateway.relay:_as_bytes=lambda frame: frame")
+def test_a_host_cannot_speak_as_the_gateway(rogue):
+    offend(rogue, [wire.HEARD])
+
+    assert rogue.gateway.close_code == wire.Close.BROKEN_PROTOCOL
+
+
 @pytest.mark.guard("compute", "nova_nested.db.offences:record=lambda *_: None")
 def test_a_host_that_keeps_breaking_the_protocol_is_quarantined(cloud, make, rogue):
     server = make.running(rogue.zone)
