@@ -8,10 +8,12 @@ import collections
 import contextlib
 import os
 import sys
+import time
 from pathlib import Path
 
 from websockets.exceptions import WebSocketException
 
+from nova_nested.agent import identity
 from nova_nested.lab import layout
 from nova_nested.lab.pretender import Pretender
 from nova_nested.protocol import messages, wire
@@ -24,6 +26,9 @@ tally: collections.Counter[str] = collections.Counter()
 
 class Attacker(Pretender):
     async def attack(self) -> None:
+        authorities, certificate = self.credentials.authorities, self.credentials.certificate
+        self.known_tls = identity.tls_context(authorities, self.key + certificate)
+        self.strange_tls = identity.tls_context(authorities, None)
         while True:
             with contextlib.suppress(*_FAILURES):
                 await self.once()
@@ -31,7 +36,7 @@ class Attacker(Pretender):
             await asyncio.sleep(_PAUSE)
 
     async def once(self) -> None:
-        self.gateway = await self.dial(wire.LINK_PATH)
+        self.gateway = await self.dial(wire.LINK_PATH, self.known_tls)
         await self.serve(self.gateway)
 
 
@@ -63,7 +68,7 @@ class Reconnector(Attacker):
 
 class Flooder(Attacker):
     async def once(self) -> None:
-        gateway = await self.dial(wire.LINK_PATH)
+        gateway = await self.dial(wire.LINK_PATH, self.known_tls)
         gateway.transport.write(b"\x89\x80\0\0\0\0" * 50_000)
         await wire.hang_up(gateway)
 
@@ -76,7 +81,7 @@ class Stranger(Attacker):
         _, hanging = await asyncio.open_connection(*address, local_addr=(self.source, 0))
         hanging.write(b"\x16\x03\x01\x3f\xff")
         asyncio.get_running_loop().call_later(1, hanging.close)
-        async with await self.dial(wire.JOIN_PATH) as gateway:
+        async with await self.dial(wire.JOIN_PATH, self.strange_tls) as gateway:
             await gateway.send(b"\x91" * (30_000 if tally["Stranger"] % 2 else 500_000))
 
 
@@ -95,9 +100,13 @@ async def main(authorities: str, tokens: list[str]) -> None:
         await asyncio.wait_for(asyncio.to_thread(sys.stdin.read), _LONGEST_SECONDS)
     for task in tasks:
         task.cancel()
-    print(dict(tally))
+    print(f"{dict(tally)}, for {time.process_time():.0f} s of their own processor time")
 
 
 if __name__ == "__main__":
     os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    # Where Linux shares the processors out by session, that counts only within one.
+    os.setsid()
+    with contextlib.suppress(OSError):
+        Path("/proc/self/autogroup").write_text("19")
     asyncio.run(main(Path(sys.argv[1]).read_text(), [input() for _ in KINDS]))

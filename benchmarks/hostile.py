@@ -4,10 +4,11 @@ import contextlib
 import subprocess
 import sys
 
-from benchmarks import attackers, bench
+from benchmarks import attackers, bench, meters
 from tests.functional import harness
 
 _CREATES = 20
+_OURS = ("nested-gateway", "nested-compute", "nested-controller")
 
 
 def main() -> None:
@@ -32,6 +33,9 @@ def main() -> None:
                 for _ in range(6):
                     evil.request_server(lair, who="other", networks="none")
             attacked = [bench.time_create(make, zone).whole for _ in range(_CREATES)]
+            bench.report(
+                f"Spent on the attack alone: {meters.words(meters.idle(cloud, _OURS, 10))}"
+            )
             print("Attempts by the hostile hosts: ", end="", flush=True)
             gang.communicate()
 

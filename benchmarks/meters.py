@@ -30,6 +30,10 @@ def idle(cloud: harness.Cloud, names: Sequence[str], seconds: float) -> dict[str
     return {each: 100 * (_seconds(cloud, each) - before[each]) / taken for each in names}
 
 
+def words(spent: dict[str, float]) -> str:
+    return ", ".join(f"{name} {percent:.1f}%" for name, percent in spent.items())
+
+
 def _seconds(cloud: harness.Cloud, name: str) -> float:
     stats = ((each / "stat").read_text() for each in _processes(cloud, [name]))
     ticks = (int(field) for stat in stats for field in stat.rpartition(")")[2].split()[11:13])

@@ -18,12 +18,14 @@ _CREATES = 12
 
 def stock_cost(cloud: harness.Cloud) -> tuple[float, float]:
     """MiB, and percent of a core with what it causes in the conductor and Placement."""
-    with cloud.stopped(layout.FAKE_COMPUTE):
-        without = sum(meters.idle(cloud, _SHARED, _IDLE_SECONDS / 2).values())
-    # Its periodic tasks start within a minute, and the first round is the dearest.
-    time.sleep(65)
     cpu = sum(meters.idle(cloud, (layout.FAKE_COMPUTE, *_SHARED), _IDLE_SECONDS).values())
-    return meters.mebibytes(cloud, [layout.FAKE_COMPUTE]), cpu - without
+    memory = meters.mebibytes(cloud, [layout.FAKE_COMPUTE])
+    # Frozen, since Nova's fake driver forgets its node and so cannot start a second time.
+    pid = (cloud.lab.pids / layout.FAKE_COMPUTE).read_text().split()[0]
+    cloud.run("exec", "--", "sh", "-c", f"kill -STOP {pid}")
+    without = sum(meters.idle(cloud, _SHARED, _IDLE_SECONDS / 3).values())
+    cloud.run("exec", "--", "sh", "-c", f"kill -CONT {pid}")
+    return memory, cpu - without
 
 
 def creates_into(make: harness.Maker, zone: object) -> list[float]:
@@ -49,11 +51,12 @@ def reconnect(cloud: harness.Cloud, hosts: fleet.Fleet) -> None:
 def main(sizes: list[int], stay: bool) -> None:
     with bench.lab("--bare", "--hosts", 0, suffix="-bare") as bare, bench.lab("--hosts", 0) as make:
         cloud, watched = make.cloud, (*_OURS, *_SHARED, *_OTHERS)
-        stock_memory, stock_cpu = stock_cost(bare.cloud)
-        bench.report(f"A stock nova-compute: {stock_memory:.0f} MiB, {stock_cpu:.3f}% of a core")
         base_cpu = meters.idle(cloud, watched, _IDLE_SECONDS / 2)
         base_memory, alone, onboarding = meters.mebibytes(cloud, _OURS), None, 0.0
-        bench.report(f"No hosts: {base_memory:.0f} MiB; {_percentages(base_cpu)}")
+        bench.report(f"No hosts: {base_memory:.0f} MiB; {meters.words(base_cpu)}")
+        # By now the first round of its periodic tasks, which is the dearest, is over.
+        stock_memory, stock_cpu = stock_cost(bare.cloud)
+        bench.report(f"A stock nova-compute: {stock_memory:.0f} MiB, {stock_cpu:.3f}% of a core")
         with fleet.launched(make) as hosts:
             for size in sizes:
                 started = time.monotonic()
@@ -65,7 +68,7 @@ def main(sizes: list[int], stay: bool) -> None:
                 bench.report(
                     f"{size} hosts: READY in {onboarding:.0f} s; each {memory:.2f} MiB "
                     f"(1/{stock_memory / memory:.0f}) and {cpu:.3f}% of a core "
-                    f"(1/{stock_cpu / cpu:.1f}); {_percentages(spent)}"
+                    f"(1/{stock_cpu / cpu:.1f}); {meters.words(spent)}"
                 )
                 alone = alone or creates_into(make, hosts.zones[0])
             bench.compare("A create into one zone", creates_into(make, hosts.zones[0]), alone or [])
@@ -80,10 +83,6 @@ def main(sizes: list[int], stay: bool) -> None:
             reconnect(cloud, hosts)
             if stay:
                 signal.pause()
-
-
-def _percentages(spent: dict[str, float]) -> str:
-    return ", ".join(f"{name} {percent:.1f}%" for name, percent in spent.items())
 
 
 if __name__ == "__main__":

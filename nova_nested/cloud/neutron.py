@@ -23,6 +23,14 @@ class Address(msgspec.Struct, frozen=True):
     mac_address: str = ""
 
 
+class GroupMember(Resource, frozen=True):
+    """As much of a port as a rule for a remote group needs."""
+
+    fixed_ips: tuple[Address, ...] = ()
+    allowed_address_pairs: tuple[Address, ...] = ()
+    security_groups: tuple[str, ...] = ()
+
+
 class Port(Resource, frozen=True):
     network_id: str
     mac_address: str
@@ -87,6 +95,7 @@ class AddressGroup(Resource, frozen=True):
 
 _COLLECTIONS: dict[type, str] = {
     Port: "ports",
+    GroupMember: "ports",
     Network: "networks",
     Trunk: "trunks",
     FloatingIp: "floatingips",

@@ -8,7 +8,7 @@ from nova import exception
 from oslo_log import log
 
 from nova_nested import workloads
-from nova_nested.compute import addressing, blueprint, images
+from nova_nested.compute import addressing, blueprint, images, lane
 from nova_nested.compute import link as links
 from nova_nested.compute.delegation import Delegation
 from nova_nested.compute.ports import HostPorts
@@ -28,6 +28,7 @@ class Guests:
         delegation: Callable[[], Delegation],
     ) -> None:
         self.admitted: set[str] = set()
+        self.builds = lane.Lane(shared.conf.compute.builds_per_host)
         self._database = shared.database
         self._link = link
         self._ports = ports
@@ -86,7 +87,7 @@ class Guests:
                     self.change(messages.RescueServer(spec, drive), self._long_time)
                 else:
                     self.change(messages.CreateServer(spec, drive, start), self._long_time)
-                self._ports.settle_soon(instance.uuid)
+                self._ports.settle_soon(instance.uuid, self.builds)
 
         try:
             _twice_if_evicted(attempt, image_meta)

@@ -30,12 +30,16 @@ class Lane:
         with self._changed:
             return self._changed.wait_for(lambda: not self._threads, seconds)
 
+    def wait_until_none_waits(self, seconds: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._waiting, seconds)
+
     def _work(self) -> None:
         while True:
             with self._changed:
+                self._changed.notify_all()
                 if not self._waiting:
                     self._threads -= 1
-                    self._changed.notify_all()
                     return
                 future, work = self._waiting.popleft()
             try:

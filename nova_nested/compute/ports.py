@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -20,6 +21,8 @@ from nova_nested.wiring import base, reach, snapshot
 
 LOG = log.getLogger(__name__)
 
+_LONGEST_UNSHOWN = 60
+
 
 class NetworkUnusable(exception.NovaException):
     msg_fmt = "%(reason)s"
@@ -34,15 +37,27 @@ class HostPorts:
         self._later = lane.Lane(2)
         self._locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         self._told: dict[str, tuple[messages.Port, ...]] = {}
+        # Servers to which nothing has been done since `sync_stale` began to read Neutron.
+        self._untouched: set[str] = set()
+        # New servers, whose ports' status is left to `settle_soon`.
+        self._unshown: set[str] = set()
         # Servers whose ports have changed in Neutron.
         self.stale: set[str] = set()
         # Servers whose addresses have changed without Nova being told.
         self.readdressed: set[str] = set()
 
-    def lock(self, server_id: str) -> Any:
+    @contextlib.contextmanager
+    def lock(self, server_id: str, wait: bool = True) -> Iterator[bool]:
         """Hold it from `connect` until `settle`, so that nothing else acts in between."""
         with self._guard:
-            return self._locks.setdefault(server_id, threading.RLock())
+            lock = self._locks.setdefault(server_id, threading.RLock())
+        is_held = lock.acquire(blocking=wait)
+        try:
+            yield is_held
+        finally:
+            if is_held:
+                self._untouched.discard(server_id)
+                lock.release()
 
     def check_reach(self, vifs: Any) -> None:
         with self._shared.database.transaction() as connection:
@@ -58,9 +73,9 @@ class HostPorts:
                 self._shared.wirings.unplug(plug)
         for vif in vifs or ():
             self._add(instance, vif)
-        self._told[instance.uuid] = told = tuple(
-            s.told for s in self._carry(instance.uuid, running)
-        )
+        seen = self._read(instance.uuid)
+        self._carry(instance.uuid, seen, running)
+        self._told[instance.uuid] = told = tuple(each.told for each in seen)
         return told
 
     def _add(self, instance: Any, vif: Any) -> None:
@@ -102,7 +117,7 @@ class HostPorts:
         with self.lock(instance.uuid):
             self._add(instance, vif)
             try:
-                self._sync(instance.uuid)
+                self._sync(instance.uuid, self._read(instance.uuid))
             except Exception:
                 self.disconnect(instance.uuid, vif["id"])
                 self.stale.add(instance.uuid)
@@ -110,7 +125,7 @@ class HostPorts:
 
     def detach(self, server_id: str, port_id: str) -> None:
         with self.lock(server_id):
-            self._sync(server_id, without=port_id)
+            self._sync(server_id, [s for s in self._read(server_id) if s.port.id != port_id])
             self.disconnect(server_id, port_id)
 
     def settle(self, server_id: str) -> None:
@@ -125,54 +140,66 @@ class HostPorts:
                     wiring.carry(plug, ports[plug.port_id], running)
                 wiring.show_status(plug, ports[plug.port_id], running)
 
-    def settle_soon(self, server_id: str) -> None:
-        """A port's status is only for show, and Neutron takes long to change it."""
+    def settle_soon(self, server_id: str, builds: lane.Lane) -> None:
+        """A port's status is only for show and costs Neutron much, so waiting builds go first."""
+        deadline = time.monotonic() + _LONGEST_UNSHOWN
 
         def settle() -> None:
+            builds.wait_until_none_waits(deadline - time.monotonic())
             with self.lock(server_id):
+                self._unshown.discard(server_id)
                 try:
                     self.settle(server_id)
                 except Exception as error:
                     LOG.warning("Cannot show the status of the ports of %s: %s", server_id, error)
                     self.stale.add(server_id)
 
+        self._unshown.add(server_id)
         self._later.submit(settle)
 
-    def _sync(self, server_id: str, without: str | None = None) -> None:
+    def _sync(self, server_id: str, seen: Sequence[snapshot.Seen]) -> None:
         """Bring the host and Neutron up to date with one another."""
         running = self._is_running(server_id)
-        seen = [each for each in self._carry(server_id, running) if each.port.id != without]
+        self._carry(server_id, seen, running)
         told = tuple(each.told for each in seen)
         if told != self._told.pop(server_id, None):
             self._link.tell(messages.SetPorts(server_id, told))
         self._told[server_id] = told
-        for each in seen:
+        for each in () if server_id in self._unshown else seen:
             self._shared.wirings.of(each.plug).show_status(each.plug, each.port, running)
 
     def sync_stale(self, present: Collection[str]) -> bool:
-        """False if a server is busy, and needs looking at again."""
-        for server_id in list(self.stale):
-            lock = self.lock(server_id)
-            if not lock.acquire(blocking=False):
-                continue
-            try:
-                self.stale.discard(server_id)
-                if server_id in present:
-                    self._sync(server_id)
-            except Exception:
-                self.stale.add(server_id)
-                raise
-            finally:
-                lock.release()
+        """False if a server is busy, and needs looking at again.
+
+        Neutron is read once, since a new member of a group changes the rules of all the others.
+        """
+        due = set(filter(self._is_free, list(self.stale)))
+        self.stale -= due
+        due.intersection_update(present)
+        self._untouched = set(due)
+        try:
+            taken = self._snapshot([each for each in self._plugs() if each.server_id in due])
+            for server_id in list(due):
+                with self.lock(server_id, wait=False) as is_held:
+                    if is_held and server_id in self._untouched:
+                        self._sync(server_id, taken.servers.get(server_id, ()))
+                        due.remove(server_id)
+        finally:
+            self.stale |= due
         return not self.stale
+
+    def _is_free(self, server_id: str) -> bool:
+        with self.lock(server_id, wait=False) as is_held:
+            return is_held
 
     def notice(self, server_id: str, seen: Sequence[snapshot.Seen]) -> bool:
         """Take a change in Neutron. True if it calls for work, which our own changes do not."""
         running = self._is_running(server_id)
-        is_in_order = tuple(each.told for each in seen) == self._told.get(server_id, ()) and all(
+        is_shown = server_id in self._unshown or all(
             (each.port.status == "ACTIVE") == (running and each.port.admin_state_up)
             for each in seen
         )
+        is_in_order = is_shown and tuple(s.told for s in seen) == self._told.get(server_id, ())
         if not is_in_order:
             self.stale.add(server_id)
         return not is_in_order
@@ -192,22 +219,24 @@ class HostPorts:
                 if plug.carriers:
                     self._shared.wake_controller()
 
-    def _carry(self, server_id: str, running: bool) -> Sequence[snapshot.Seen]:
+    def _read(self, server_id: str) -> Sequence[snapshot.Seen]:
+        return self._snapshot(self._plugs(server_id)).servers.get(server_id, ())
+
+    def _snapshot(self, wanted: Sequence[records.Plug]) -> snapshot.Snapshot:
         shared = self._shared
-        taken = snapshot.Snapshot.take(
-            shared.cloud, shared.database, shared.wirings, self._plugs(server_id)
-        )
-        seen = taken.servers.get(server_id, ())
+        return snapshot.Snapshot.take(shared.cloud, shared.database, shared.wirings, wanted)
+
+    def _carry(self, server_id: str, seen: Sequence[snapshot.Seen], running: bool) -> None:
         with _explained(), internals.network_cache_held(server_id):
             for each in seen:
-                shared.wirings.of(each.plug).carry(each.plug, each.port, running)
+                self._shared.wirings.of(each.plug).carry(each.plug, each.port, running)
         if any(each.plug.carriers and not each.plug.paired for each in seen):
-            shared.wake_controller()
-        return seen
+            self._shared.wake_controller()
 
-    def _plugs(self, server_id: str) -> list[records.Plug]:
+    def _plugs(self, server_id: str | None = None) -> list[records.Plug]:
+        of_one = {"server_id": server_id} if server_id else {}
         with self._shared.database.transaction() as connection:
-            return plugs.find(connection, host_id=self._host_id, server_id=server_id)
+            return plugs.find(connection, host_id=self._host_id, **of_one)
 
     def _is_running(self, server_id: str) -> bool:
         reported = self._link.report.servers if self._link.report else {}

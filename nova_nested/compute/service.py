@@ -67,7 +67,7 @@ class HostService:
     def started(self) -> Started:
         with self._starting:
             if self._started is None:
-                builds = self._driver.shared.conf.compute.builds_per_host
+                builds = self._driver.guests.builds
                 compute = manager.NestedManager(self._driver, self._name, builds, self._since)
                 compute.init_host(self._record)
                 compute.pre_start_hook(self._record)

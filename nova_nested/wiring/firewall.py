@@ -36,9 +36,8 @@ class Groups:
             for each in neutron.among(cloud, neutron.AddressGroup, listed).values()
         }
         remote = (rule.remote_group_id for rule in rules if rule.remote_group_id)
-        for port in neutron.among(cloud, neutron.Port, remote, by="security_groups").values():
-            paired = (each.ip_address for each in port.allowed_address_pairs)
-            addresses = {*port.addresses, *paired}
+        for port in neutron.among(cloud, neutron.GroupMember, remote, "security_groups").values():
+            addresses = {each.ip_address for each in port.fixed_ips + port.allowed_address_pairs}
             for group in port.security_groups:
                 members.setdefault(group, set()).update(addresses)
         return cls(groups, members)

@@ -20,7 +20,9 @@ def test_a_lane_runs_no_more_than_its_width_and_keeps_no_thread():
     results = [lane.submit(work) for _ in range(5)]
 
     assert [arrived.acquire(timeout=t) for t in (LONG, LONG, 0.1)] == [True, True, False]
+    assert not lane.wait_until_none_waits(0.1)
     go.set()
+    assert lane.wait_until_none_waits(LONG)
     assert len({each.result(LONG) for each in results}) == 2
     assert lane.wait_until_empty(LONG)
 

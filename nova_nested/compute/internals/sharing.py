@@ -26,7 +26,7 @@ def _share_placement_session() -> None:
 
 
 class SharedProcessManager(manager.ComputeManager):
-    def __init__(self, driver: Any, host: str, builds: int, since: datetime.datetime) -> None:
+    def __init__(self, driver: Any, host: str, builds: lane.Lane, since: datetime.datetime) -> None:
         """What was asked of a server after `since` is on its way here, and was not cut short."""
         _share_placement_session()
         super().__init__(compute_driver=internals.PLACEHOLDER_DRIVER, host=host)
@@ -34,7 +34,7 @@ class SharedProcessManager(manager.ComputeManager):
         self.driver = driver
         self.share_manager = share_management.ShareManager(self.manila_api, driver)
         self.rt = tracker.OwnLockTracker(self.host, driver, reportclient=self.reportclient)
-        self._long_tasks = lane.Lane(builds)
+        self._long_tasks = builds
         self._since = since
         # The proxy for RPC 5 would go round our overrides, and no supported Nova sends that.
         self.additional_endpoints.clear()
