@@ -16,7 +16,7 @@ _OLDEST_HEARTBEAT = """
 def main(size: int) -> None:
     with bench.lab("--redundant", "--hosts", 0) as make, fleet.launched(make) as hosts:
         cloud = make.cloud
-        with cloud.stopped("nested-compute-2"):
+        with cloud.stopped("nested-gateway-2"):
             hosts.grow_to(size)
         bench.time_create(make, hosts.zones[-1])
         cell = sqlite3.connect(cloud.lab.data / "nova-cell1.sqlite")

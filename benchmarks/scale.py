@@ -5,6 +5,7 @@ import signal
 import time
 
 from benchmarks import bench, fleet, meters
+from nova_nested import names
 from nova_nested.lab import layout
 from tests.functional import harness
 
@@ -37,10 +38,10 @@ def creates_into(make: harness.Maker, zone: object) -> list[float]:
 def reconnect(cloud: harness.Cloud, hosts: fleet.Fleet) -> None:
     cloud.run("restart", "--kill", "nested-gateway")
     started = time.monotonic()
-    links = ("nested_gateway_links", layout.MONITOR_PORTS["gateway"])
-    harness.until(lambda: fleet.gauge(*links) == hosts.size, 900)
+    harness.until(lambda: fleet.gauge("nested_compute_hosts_linked") == hosts.size, 900)
     linked = time.monotonic() - started
-    harness.until(lambda: next(cloud.owner.nested_compute.hosts(status="UNAVAILABLE"), None))
+    closed = f"/resource_providers?required={names.CLOSED_TRAIT}"
+    harness.until(lambda: not cloud.placement(closed)["resource_providers"], 900)
     hosts.wait_until_ready()
     bench.report(
         f"Gateway killed: all {hosts.size} hosts are in after {linked:.0f} s, "

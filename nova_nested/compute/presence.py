@@ -27,6 +27,12 @@ class Presence:
     def is_shown(self) -> bool:
         return self._shown is not None
 
+    @property
+    def is_linked(self) -> bool:
+        """Shown, and not by a link whose loss is still to be recorded."""
+        shown = self._shown
+        return shown is not None and shown.is_open
+
     def show(self, channel: channels.Channel) -> None:
         with self._lock:
             if channel is not self._shown and channel.is_open and not channel.is_quiet:

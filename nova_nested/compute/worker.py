@@ -20,6 +20,7 @@ from nova_nested.protocol import messages, token, wire
 LOG = log.getLogger(__name__)
 
 _HOSTS = prometheus_client.Gauge("nested_compute_hosts", "Hosts that this worker serves")
+_LINKED = prometheus_client.Gauge("nested_compute_hosts_linked", "Those that it is in touch with")
 _OFFENCES = prometheus_client.Counter("nested_compute_offences", "Breaches of the protocol")
 _POLL_SECONDS = 0.5
 
@@ -44,6 +45,7 @@ class Worker:
 
     def start(self) -> None:
         _HOSTS.set_function(lambda: len(self._stewards))
+        _LINKED.set_function(lambda: sum(s.presence.is_linked for s in [*self._stewards.values()]))
         with self._shared.database.transaction() as connection:
             leases.forget_worker(connection, self.id)
         self._renew()

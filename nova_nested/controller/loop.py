@@ -33,6 +33,8 @@ _HOSTS = prometheus_client.Gauge("nested_hosts", "Delegated hosts", ["status"])
 _FAILURES = prometheus_client.Counter("nested_controller_failures", "Steps that failed", ["step"])
 # Ends a pass in which steps keep succeeding without effect.
 _MOST_ROUNDS = 10
+# When many hosts come or go, a pass is long, and their status should not wait for its end.
+_STALEST_STATUS = 5
 
 
 class Controller:
@@ -65,10 +67,14 @@ class Controller:
             self._attempt("look up the projects", self._mark_orphans)
         self._attempt("look up the uplinks", lambda: self._uplinks.refresh(is_due))
         failures: dict[str, str] = {}
+        published_at = time.monotonic()
         for _ in range(_MOST_ROUNDS):
             wanted = observe.wanted(self._database)
             observed = observe.observed(self._cloud, wanted)
             planned = plan.next_steps(wanted, observed, self._absence)
+            if planned and time.monotonic() - published_at > _STALEST_STATUS:
+                self._publish(wanted, observed, failures)
+                published_at, wanted = time.monotonic(), observe.wanted(self._database)
             # Run every step, even after one has succeeded.
             if not sum(self._run(step, wanted, failures) for step in planned):
                 break
