@@ -7,6 +7,7 @@ import time
 import pytest
 from websockets.sync import client
 
+from nova_nested.lab import layout
 from tests.functional import guests
 from tests.functional.guests import COUNT_BOOTS, TICK, both
 from tests.functional.harness import unique, until
@@ -131,7 +132,8 @@ def test_the_workers_console_port_refuses_an_unsigned_path(cloud, make, zone):
     server = make.running(zone)
     cloud.owner.compute.create_server_remote_console(server, protocol="serial", type="serial")
     listening = cloud.run("exec", "--", "ss", "-Hltnp")
-    port = int(re.search(r"127.0.0.1:(\d+) .*nova-nested-com", listening)[1])
+    ports = map(int, re.findall(r"127.0.0.1:(\d+) .*nova-nested-com", listening))
+    (port,) = set(ports) - {layout.MONITOR_PORTS["compute"]}
 
     with socket.create_connection(("127.0.0.1", port)) as worker:
         worker.sendall(f"CONNECT /{server.id}/{'0' * 64} HTTP/1.1\r\n\r\n".encode())

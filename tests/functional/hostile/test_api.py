@@ -1,7 +1,9 @@
+import contextlib
 import json
 import subprocess
 
 import pytest
+from openstack import exceptions
 
 from nova_nested.lab import layout, settings
 from tests.functional.harness import start_removing, until
@@ -36,12 +38,25 @@ def test_every_change_is_announced_without_a_secret(cloud, make, make_rogue):
     assert [each for each in secrets if each in json.dumps(heard)] == []
 
 
+def has_removed_all(ours):
+    """A generated pool may still be adding hosts."""
+    with contextlib.suppress(exceptions.ConflictException):
+        for listing, remove in (
+            (ours.pools, ours.delete_pool),
+            (ours.hosts, ours.reclaim_host),
+            (ours.zones, ours.delete_zone),
+        ):
+            for each in list(listing()):
+                start_removing(remove, each.id)
+        return True
+    return False
+
+
 def test_generated_requests_get_the_answers_that_the_description_promises(cloud, make, tmp_path):
     project, ours = cloud.other.current_project_id, cloud.other.nested_compute
     cloud.admin.nested_compute.update_quota(project, zones=3, hosts=3)
     make.cleanup.callback(cloud.admin.nested_compute.update_quota, project, zones=None, hosts=None)
-    make.cleanup.callback(lambda: [start_removing(ours.delete_zone, z.id) for z in ours.zones()])
-    make.cleanup.callback(lambda: [start_removing(ours.reclaim_host, h.id) for h in ours.hosts()])
+    make.cleanup.callback(until, lambda: has_removed_all(ours))
     checks = (
         *("not_a_server_error", "status_code_conformance", "content_type_conformance"),
         *("response_schema_conformance", "negative_data_rejection", "ignored_auth"),
