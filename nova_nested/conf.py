@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from keystoneauth1 import loading
-from oslo_config import cfg
+from oslo_config import cfg, types
 from oslo_log import log
 
 import nova_nested
@@ -46,6 +46,13 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             max_length=300,
             sample_default="wss://nested.example.com:8791",
             help="The gateway's address as hosts reach it. Every join token carries it.",
+        ),
+        cfg.Opt(
+            "project_gateway_urls",
+            type=types.Dict(types.URI(max_length=300, schemes=["wss"])),
+            default={},
+            help="PROJECT_ID:URL for each project whose hosts join through the gateways of another "
+            "cell. Change a project's entry only while it has no hosts.",
         ),
         cfg.IntOpt("token_lifetime", default=3600, min=1, help="Seconds that a join token lasts."),
         cfg.StrOpt(
@@ -225,6 +232,9 @@ def new() -> cfg.ConfigOpts:
 def parse(conf: cfg.ConfigOpts, arguments: Sequence[str]) -> None:
     try:
         conf(list(arguments), project="nova-nested", version=nova_nested.__version__)
+        # oslo.config would find a wrong value only at its first use, in the middle of a request.
+        for group in _GROUPS:
+            dict(conf[group])
     except cfg.Error as error:
         raise SystemExit(str(error)) from None
 

@@ -54,15 +54,16 @@ def retire_authority(conf: cfg.ConfigOpts) -> None:
 
 
 def certify_gateway(conf: cfg.ConfigOpts) -> None:
-    address = urllib.parse.urlsplit(conf.join.gateway_url or "").hostname
-    if not address:
+    if not conf.join.gateway_url:
         raise options.ConfigError("Set [join] gateway_url: the certificate is for that address.")
+    urls = (conf.join.gateway_url, *conf.join.project_gateway_urls.values())
+    addresses = sorted({str(urllib.parse.urlsplit(each).hostname) for each in urls})
     authority = _trust(conf).authorities[0]
     key = pki.new_key()
-    certificate = authority.certify_gateway([address], key.public_key())
+    certificate = authority.certify_gateway(addresses, key.public_key())
     _write(conf.command.file, pki.key_pem(key) + pki.certificate_pem(certificate), 0o600)
     print(
-        f"Wrote {conf.command.file} for {address}, "
+        f"Wrote {conf.command.file} for {' and '.join(addresses)}, "
         f"valid until {certificate.not_valid_after_utc:%Y-%m-%d}."
     )
 

@@ -162,7 +162,7 @@ class PoolKeeper:
 
     def _boot(self, pool: records.Pool, host: records.Host) -> None:
         with self._database.transaction() as connection:
-            token, _ = invitations.issue(connection, self._conf, host.id)
+            token, _ = invitations.issue(connection, self._conf, host)
         script = join_script.render(token, self._conf.join.agent_package)
         optional = {
             "availability_zone": pool.availability_zone,

@@ -105,6 +105,16 @@ def test_a_join_token_shows_once_and_is_stored_as_a_hash(api, database):
     assert "join_token" not in api.ok(f"GET /v1/hosts/{host['id']}")
 
 
+def test_a_project_can_be_sent_to_the_gateways_of_another_cell(api, conf):
+    zone = api.zone()
+    urls = []
+    for project in (api.ok(f"GET /v1/zones/{zone}")["project_id"], "someone-else"):
+        conf.set_override("project_gateway_urls", f"{project}:wss://cell2.example:8791", "join")
+        urls.append(token.JoinToken.parse(api.host(zone, name=project)["join_token"]).gateway_url)
+
+    assert urls == ["wss://cell2.example:8791", "wss://gateway.example:8791"]
+
+
 def test_a_hosts_name_stays_text(api):
     name = 'it\'s "web"; DROP TABLE hosts -- %s {0} é'
     api.host(api.zone(), name=name)

@@ -270,7 +270,7 @@ def _with_new_token(
 ) -> schema.HostWithToken:
     if tokens.count_unused(connection, host.project_id, except_for=host.id) >= quota.tokens:
         raise errors.over_quota("unused join tokens", quota.tokens)
-    join_token, expires_at = invitations.issue(connection, call.conf, host.id)
+    join_token, expires_at = invitations.issue(connection, call.conf, host)
     return schema.HostWithToken(
         **_fields(host),
         join_token=join_token,
