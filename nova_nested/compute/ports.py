@@ -176,6 +176,8 @@ class HostPorts:
         due = set(filter(self._is_free, list(self.stale)))
         self.stale -= due
         due.intersection_update(present)
+        if not due:
+            return not self.stale
         self._untouched = set(due)
         try:
             taken = self._snapshot([each for each in self._plugs() if each.server_id in due])
