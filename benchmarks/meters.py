@@ -42,7 +42,7 @@ def _seconds(cloud: harness.Cloud, name: str) -> float:
 
 def _processes(cloud: harness.Cloud, names: Sequence[str]) -> list[Path]:
     """Each service is a process group, which the lab knows by its own numbering."""
-    groups = {(cloud.lab.pids / name).read_text().split()[0] for name in names}
+    groups = {cloud.pid_of(name) for name in names}
     holder: Any = namespaces.holder(cloud.lab)
     inside, found = Path(f"/proc/{holder.pid}/ns/pid_for_children").readlink(), []
     for process in Path("/proc").glob("[0-9]*"):

@@ -22,7 +22,7 @@ def stock_cost(cloud: harness.Cloud) -> tuple[float, float]:
     cpu = sum(meters.idle(cloud, (layout.FAKE_COMPUTE, *_SHARED), _IDLE_SECONDS).values())
     memory = meters.mebibytes(cloud, [layout.FAKE_COMPUTE])
     # Frozen, since Nova's fake driver forgets its node and so cannot start a second time.
-    pid = (cloud.lab.pids / layout.FAKE_COMPUTE).read_text().split()[0]
+    pid = cloud.pid_of(layout.FAKE_COMPUTE)
     cloud.run("exec", "--", "sh", "-c", f"kill -STOP {pid}")
     without = sum(meters.idle(cloud, _SHARED, _IDLE_SECONDS / 3).values())
     cloud.run("exec", "--", "sh", "-c", f"kill -CONT {pid}")

@@ -40,7 +40,7 @@ class Faults:
         self._cloud.kill_agent(self._dice.choice(self._machines))
 
     def freeze_a_worker_past_its_lease(self):
-        pid = (self._cloud.lab.pids / self._busiest_worker()).read_text().split()[0]
+        pid = self._cloud.pid_of(self._busiest_worker())
         self._cloud.run("exec", "--", "sh", "-c", f"kill -STOP {pid}; sleep 25; kill -CONT {pid}")
 
     def leave_a_link_half_open(self):

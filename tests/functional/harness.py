@@ -88,6 +88,10 @@ class Cloud:
         enter = f'nsenter --net --target $(cut -d " " -f 1 {process}) sh -ec "$0"'
         return self.on(machine, "sh", "-c", enter, script, **options)
 
+    def pid_of(self, service):
+        """As the lab numbers its processes."""
+        return (self.lab.pids / service).read_text().split()[0]
+
     def machine_of(self, server):
         (folder,) = self.lab.run.glob(f"hosts/*/state/servers/{server.id}/server.json")
         return folder.parents[3].name

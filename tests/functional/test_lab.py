@@ -74,7 +74,7 @@ def test_test_hosts_have_no_route_out_and_no_sight_of_the_labs_secrets(cloud):
 
 
 def test_the_gateway_runs_unprivileged_and_without_a_cloud_credential(cloud):
-    pid = (cloud.lab.pids / "nested-gateway").read_text().split()[0]
+    pid = cloud.pid_of("nested-gateway")
 
     assert cloud.run("exec", "--", "ps", "-o", "user=", "-p", pid).strip() == "nobody"
     assert (cloud.lab.etc / "gateway.conf").read_text().count("[") == 1
