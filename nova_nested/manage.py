@@ -10,13 +10,25 @@ from typing import Any
 from oslo_config import cfg
 
 from nova_nested import conf as options
-from nova_nested import files, integration, pki
+from nova_nested import files, integration, pki, recovery
+from nova_nested.cloud import rest
 from nova_nested.db import engine, hosts, migrate, records
 
 
 def sync_database(conf: cfg.ConfigOpts) -> None:
     migrate.upgrade(engine.Database(conf))
     print("The database is up to date.")
+
+
+def recover_database(conf: cfg.ConfigOpts) -> None:
+    database = engine.Database(conf)
+    migrate.require_current(database)
+    try:
+        for change in recovery.recover(database, rest.Cloud(conf)):
+            print(change)
+    except rest.CloudError as error:
+        raise options.ConfigError(f"Cannot read the cloud: {error} Run this again.") from None
+    print("The database matches the cloud. Start the services.")
 
 
 def create_authority(conf: cfg.ConfigOpts) -> None:
@@ -111,6 +123,8 @@ def _add_commands(subparsers: Any) -> None:
 
     database = group("db", "the database")
     database.add_parser("sync", help="create or upgrade the tables").set_defaults(run=sync_database)
+    summary = "after restoring a backup: add what has been made since, from Nova and Neutron"
+    database.add_parser("recover", help=summary).set_defaults(run=recover_database)
     cloud = group("cloud", "the configuration of Nova and Neutron")
     for name, run, summary in (
         ("enable", enable_in_cloud, "add the filters, the middleware and the ML2 driver"),

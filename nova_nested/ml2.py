@@ -23,6 +23,7 @@ class NestedMechanismDriver(api.MechanismDriver):
         # Ahead of the trunk plugin, which would refuse the deletion.
         first = priority_group.PRIORITY_DEFAULT - 1
         registry.subscribe(self._before_delete, resources.PORT, events.BEFORE_DELETE, first)
+        registry.subscribe(self._before_update, resources.PORT, events.BEFORE_UPDATE)
 
     @property
     def connectivity(self) -> Any:
@@ -50,7 +51,44 @@ class NestedMechanismDriver(api.MechanismDriver):
             _take_off_our_trunks(context.plugin_context, now["id"])
 
     def _before_delete(self, resource: str, event: str, trigger: Any, payload: Any) -> None:
+        _refuse_if_carrying(payload.context, payload.metadata["port"])
         _take_off_our_trunks(payload.context, payload.resource_id)
+
+    def _before_update(self, resource: str, event: str, trigger: Any, payload: Any) -> None:
+        port, changes = payload.states
+        if changes.get("device_id", port["device_id"]) != port["device_id"]:
+            _refuse_if_carrying(payload.context, port)
+
+
+class CarriesServers(exceptions.InUse):
+    message = (
+        "Port %(port_id)s carries the servers of a delegated host, server %(server_id)s among "
+        "them. Drain that host, or delete them first."
+    )
+
+
+def _refuse_if_carrying(context: Any, port: dict[str, Any]) -> None:
+    """An administrator may, since Nova acts as one when it removes a parent by force."""
+    if not context.is_admin and (children := _carried_by(context.elevated(), port)):
+        raise CarriesServers(port_id=port["id"], server_id=children[0]["device_id"])
+
+
+def _carried_by(admin: Any, port: dict[str, Any]) -> list[dict[str, Any]]:
+    """The ports of children. A port that is no trunk and has no address pairs costs no query."""
+    core = directory.get_plugin()
+    found: list[dict[str, Any]] = []
+    if details := port.get("trunk_details"):
+        trunk = directory.get_plugin("trunk").get_trunk(admin, details["trunk_id"])
+        if names.host_id_of(trunk["name"]):
+            # A child's port is a subport while it runs, and is bound to its host while it does not.
+            subports = [each["port_id"] for each in trunk["sub_ports"]]
+            found += core.get_ports(admin, {"id": subports}) if subports else []
+            found += core.get_ports(admin, {portbindings.HOST_ID: [trunk["name"]]})
+    if paired := [each["ip_address"] for each in port.get("allowed_address_pairs", ())]:
+        wanted = {"network_id": [port["network_id"]], "fixed_ips": {"ip_address": paired}}
+        routed = core.get_ports(admin, wanted)
+        found += (each for each in routed if names.host_id_of(each[portbindings.HOST_ID]))
+    return [each for each in found if each["device_id"] and each["id"] != port["id"]]
 
 
 def _take_off_our_trunks(context: Any, port_id: str) -> None:

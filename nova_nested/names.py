@@ -3,6 +3,8 @@
 import re
 
 HYPERVISOR_TYPE = "nested"
+# How the name of a server's event, or else its details, start if we wrote them for its user.
+EVENT_PREFIX, DETAILS_PREFIX = "nested_", "The delegated host "
 
 # On every delegated host. Scheduling forbids it unless the request names a nested zone.
 HOST_TRAIT = "CUSTOM_NESTED_HOST"

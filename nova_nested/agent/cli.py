@@ -59,6 +59,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
         host = Host(config)
         host.servers.start_after_boot()
         ports.watch_bridges(config, lambda: host.registry.on_change())
+        threading.Thread(target=host.watch_disk_forever, daemon=True).start()
         asyncio.run(Connection(config, host).keep())
 
 
@@ -81,7 +82,7 @@ def status(config: Config, arguments: argparse.Namespace) -> None:
     print(f"gateway: {who.gateway_url if who else 'none'}")
     print(f"agent: {state}")
     print(f"pid: {agent.pid if agent else 'none'}")
-    print(f"servers: {_server_count(config)}")
+    print(f"servers: {len(_servers(config))}")
     if state != "connected":
         sys.exit(1)
 
@@ -89,7 +90,7 @@ def status(config: Config, arguments: argparse.Namespace) -> None:
 def leave(config: Config, arguments: argparse.Namespace) -> None:
     """forget this host's identity and images, without asking the cloud"""
     service.make_folders(config)
-    if (count := _server_count(config)) and not arguments.force:
+    if (count := len(_servers(config))) and not arguments.force:
         raise AgentError(
             f"This host still has {count} server(s). Delete them, or pass --force to destroy them."
         )
@@ -99,8 +100,25 @@ def leave(config: Config, arguments: argparse.Namespace) -> None:
     print("This machine has left. If its host is still listed, reclaim it.")
 
 
-def _server_count(config: Config) -> int:
-    return len(list(config.state_dir.glob("servers/*")))
+def discard(config: Config, arguments: argparse.Namespace) -> None:
+    """destroy one server and its disk, without asking the cloud"""
+    service.make_folders(config)
+    if arguments.server not in _servers(config):
+        raise AgentError(
+            "This host has no such server. Give the ID that the host's condition names."
+        )
+    with service.exclusively(config, displace=True):
+        Host(config).discard(arguments.server)
+    print(
+        "Destroyed it. Unless systemd runs the agent, start it again with 'nova-nested-agent run'."
+    )
+
+
+def _servers(config: Config) -> set[str]:
+    """With those that have moved away, and whose disks are kept in case they come back."""
+    return {
+        each.name for kind in ("servers", "aside") for each in config.state_dir.glob(f"{kind}/*")
+    }
 
 
 def _problems(config: Config) -> dict[str, list[str]]:
@@ -119,12 +137,13 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=nova_nested.__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     of = {}
-    for command in (join, run, check, status, leave):
+    for command in (join, run, check, status, discard, leave):
         of[command] = subparsers.add_parser(command.__name__, help=command.__doc__)
         of[command].set_defaults(command=command)
     of[join].add_argument(
         "token", nargs=argparse.REMAINDER, metavar="TOKEN", help="the join token, or - for stdin"
     )
+    of[discard].add_argument("server", metavar="SERVER_ID")
     of[leave].add_argument("--force", action="store_true", help="destroy remaining servers")
     arguments = parser.parse_args()
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import IO
 
 from nova_nested.agent.errors import AgentError
@@ -12,13 +13,15 @@ from nova_nested.agent.errors import AgentError
 # Services and ssh sessions often lack the sbin folders.
 _PATH = f"{os.environ.get('PATH', '/usr/bin:/bin')}:/usr/local/sbin:/usr/sbin:/sbin"
 ENVIRONMENT = {"PATH": _PATH, "LC_ALL": "C"}
+# For work on a whole disk. The worker waits a little longer than this.
+LONG_SECONDS = 840
 _OUTPUT_BYTES = 1024 * 1024
 _TAIL_BYTES = 2000
 
 
 class CommandFailed(AgentError):
-    def __init__(self, program: str, output: str) -> None:
-        self.output = output
+    def __init__(self, program: str, output: str, status: int = 1) -> None:
+        self.output, self.status = output, status
         last_line = output.strip().rpartition("\n")[2]
         super().__init__(f"{program} failed: {last_line}")
 
@@ -34,6 +37,12 @@ def missing(packages: Mapping[str, str]) -> list[str]:
         for program, package in packages.items()
         if not find(program)
     ]
+
+
+def copy_sparse(source: Path, target: Path) -> None:
+    """Without the holes, and without the bytes too where the filesystem can share them."""
+    copy = ("cp", "--preserve=mode,ownership", "--sparse=always", "--reflink=auto")
+    run(*copy, source, target, timeout=LONG_SECONDS)
 
 
 def run(
@@ -69,5 +78,5 @@ def run(
             raise AgentError(f"{program} took more than {timeout:g} seconds.") from None
         printed = os.pread(output.fileno(), os.lseek(output.fileno(), 0, os.SEEK_CUR), 0)
     if status:
-        raise CommandFailed(program, printed[-_TAIL_BYTES:].decode(errors="replace"))
+        raise CommandFailed(program, printed[-_TAIL_BYTES:].decode(errors="replace"), status)
     return printed.decode(errors="replace")

@@ -26,6 +26,8 @@ class Config:
     # Images that no server uses are dropped, oldest first, while all together take more.
     image_cache_gb: int = 20
     bridges: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # What images, snapshots and moves leave free for the servers that run.
+    min_free_mb: int = 512
 
 
 def load() -> Config:
@@ -57,11 +59,11 @@ def _setting(name: str, value: str) -> Any:
         if not value.isdecimal() or not IDS_PER_SERVER <= int(value) <= _HIGHEST_FIRST_ID:
             raise ValueError(f"first_id must be from {IDS_PER_SERVER} to {_HIGHEST_FIRST_ID}")
         return int(value)
-    if name == "image_cache_gb":
+    if name in ("image_cache_gb", "min_free_mb"):
         if not value.isdecimal():
-            raise ValueError("image_cache_gb must be a whole number")
+            raise ValueError(f"{name} must be a whole number")
         return int(value)
     if name == "oci_runtime":
         return value
-    known = "state_dir, run_dir, first_id, image_cache_gb and oci_runtime"
+    known = "state_dir, run_dir, first_id, image_cache_gb, min_free_mb and oci_runtime"
     raise ValueError(f"{name} is not one of {known}")

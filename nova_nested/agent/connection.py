@@ -14,6 +14,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 
 from nova_nested.agent import backoff, identity, service
 from nova_nested.agent.config import Config
+from nova_nested.agent.errors import AgentError
 from nova_nested.agent.host import Host
 from nova_nested.protocol import messages, wire
 
@@ -39,9 +40,13 @@ class Connection:
         self._host.registry.on_change = lambda: loop.call_soon_threadsafe(self._announce_change)
         waits = backoff.Backoff()
         while True:
-            who = identity.load(self._config)
+            who, state = None, "waiting to join"
+            try:
+                who = identity.load(self._config)
+            except AgentError:
+                state = "unable to read its identity. Join again, with a new token for this host"
             if who is None or who.credentials is None:
-                self._show("waiting to join")
+                self._show(state)
                 waits = backoff.Backoff()
                 await asyncio.sleep(_JOIN_POLL_SECONDS)
                 continue
@@ -96,7 +101,7 @@ class Connection:
         if isinstance(call.request, messages.Describe):
             # At once, so that no change falls between the report and the leave to announce one.
             self._may_announce = gateway
-            result = self._host.answer(call.request, who)
+            result = wire.as_spoken_in(gateway.subprotocol, self._host.answer(call.request, who))
             self._spawn(self._send(gateway, messages.Answer(call.id, result)))
         else:
             self._spawn(answer_in_time())

@@ -37,11 +37,16 @@ def keep(console: int, server: int, log: str, fifo: str, limit: int) -> None:
             data = b""
         if not data and server in ready:
             return
-        if os.fstat(file).st_size >= limit:
-            os.close(file)
-            os.rename(log, f"{log}.old")  # noqa: PTH104
-            file = os.open(log, flags, 0o600)
-        os.write(file, data)
+        try:
+            if os.fstat(file).st_size >= limit:
+                if os.access(log, os.F_OK):
+                    os.rename(log, f"{log}.old")  # noqa: PTH104
+                full, file = file, os.open(log, flags, 0o600)
+                os.close(full)
+            os.write(file, data)
+        except OSError:
+            # On a full disk the output is lost. The guest must not lose its terminal too.
+            pass
         # A terminal that the guest has closed reads as an error until it is opened again.
         time.sleep(0.2 if not data and ready.get(console, 0) & select.POLLHUP else _PAUSE)
 

@@ -5,12 +5,13 @@ import logging
 import os
 import platform
 import shutil
+import time
 from typing import assert_never
 
 import msgspec
 
 import nova_nested
-from nova_nested.agent import console, identity, plugins, stored, usage
+from nova_nested.agent import console, identity, plugins, space, stored, usage
 from nova_nested.agent.attachments import bridge, firewall
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
@@ -25,6 +26,10 @@ from nova_nested.protocol import messages
 
 LOG = logging.getLogger(__name__)
 
+_DISK_POLL_SECONDS = 2
+# An image this new is about to be used.
+_JUST_SENT_SECONDS = 300
+
 
 class Host:
     def __init__(self, config: Config) -> None:
@@ -35,7 +40,9 @@ class Host:
         self.registry.load()
         ports = Ports(plugins.load("attachments", config))
         self.servers = Servers(self.registry, self._runtimes, ports, self._images)
-        self._exports = Exports(config.state_dir, self.registry, self.servers)
+        self._exports = Exports(config, self.registry, self.servers)
+        self._space = space.of(config)
+        self._has_disk_pressure = self._space.is_short(was_short=False)
 
     def answer(self, request: messages.Request, asked_as: identity.Identity) -> messages.Result:
         try:
@@ -47,11 +54,34 @@ class Host:
             words = str(error).encode(errors="replace").decode()
             return messages.Failure(cause, words[: messages.MAX_TEXT])
 
+    def check_disk(self) -> None:
+        was_short = self._has_disk_pressure
+        if self._space.is_short(was_short):
+            self._images.evict(unused_for=_JUST_SENT_SECONDS)
+        self._has_disk_pressure = self._space.is_short(was_short)
+        if self._has_disk_pressure != was_short:
+            LOG.warning("The disk is %s", "no longer short" if was_short else "short of room")
+            self.registry.on_change()
+        self.registry.save_pending()
+        if was_short and not self._has_disk_pressure:
+            self.servers.wake_frozen()
+
+    def watch_disk_forever(self) -> None:
+        while True:
+            time.sleep(_DISK_POLL_SECONDS)
+            try:
+                self.check_disk()
+            except OSError as error:
+                LOG.error("Cannot check the disk: %s", error)
+
+    def discard(self, server_id: str) -> None:
+        self.servers.destroy(server_id)
+        self.servers.drop_aside(server_id)
+
     def wipe(self) -> None:
         """Leave the machine as it was before it joined."""
         for server_id in {*self.registry.records, *self.registry.aside}:
-            self.servers.destroy(server_id)
-            self.servers.drop_aside(server_id)
+            self.discard(server_id)
         self._images.evict(unused_for=float("-inf"))
         firewall.remove_tables()
         identity.forget(self._config)
@@ -65,12 +95,14 @@ class Host:
             case messages.BeginImage(image):
                 return messages.ImageWanted() if self._images.begin(image) else None
             case messages.ImageChunk(image, offset, data):
-                self._images.write(image, offset, data)
+                with self._space.claim(len(data), "the rest of the image"):
+                    self._images.write(image, offset, data)
             case messages.CommitImage(image, sha256, runtime):
                 convert = functools.partial(self.servers.runtime(runtime).import_image, request)
                 self._images.commit(image, sha256, convert)
             case messages.AbortImage(image):
                 self._images.abort(image)
+                self._images.forget([] if image.keep else [image])
             case messages.CreateServer():
                 self.servers.create(request)
             case messages.StartServer(server_id, ports):
@@ -93,8 +125,8 @@ class Host:
                 self.servers.bring_back(server_id)
             case messages.DropAside(server_id):
                 self.servers.drop_aside(server_id)
-            case messages.BeginExport(server_id):
-                return self._exports.begin(server_id)
+            case messages.BeginExport(server_id, as_blocks):
+                return self._exports.begin(server_id, as_blocks)
             case messages.ReadExport(server_id, offset):
                 return self._exports.read(server_id, offset)
             case messages.EndExport(server_id):
@@ -109,10 +141,20 @@ class Host:
                 record, process = self.registry.record(server_id), self.registry.running(server_id)
                 runtime = self._runtimes[record.spec.runtime]
                 return usage.measure(record, self._places(server_id), runtime, process)
+            case messages.RestoreRecord(spec):
+                self.servers.restore(spec)
+            case messages.DescribePorts(server_id):
+                ports = self.registry.record(server_id).spec.ports
+                return messages.PortSlots({port.id: port.slot for port in ports})
             case messages.Credentials():
                 self._renew(request, asked_as)
             case messages.Release():
                 LOG.info("This host has been reclaimed")
+                if self.registry.records or self.registry.aside:
+                    raise AgentError(
+                        "The disks of servers are still here, and are kept. "
+                        "Run 'nova-nested-agent leave --force' to destroy them."
+                    )
                 self.wipe()
             case _:
                 assert_never(request)
@@ -143,4 +185,7 @@ class Host:
             servers=self.registry.states(),
             aside=tuple(self.registry.aside),
             physical_networks=bridge.physical_networks(self._config),
+            capabilities=tuple(each.value for each in messages.Capability),
+            damaged=self.registry.damaged(),
+            disk_pressure=self._has_disk_pressure,
         )

@@ -31,7 +31,10 @@ _REFUSALS = {
 def join(config: Config, invitation: token.JoinToken) -> bool:
     """False if this machine had already joined with this token."""
     digest = token.digest(invitation.secret)
-    current = identity.load(config)
+    current = None
+    # Joining again is the remedy for an identity that is damaged.
+    with contextlib.suppress(AgentError):
+        current = identity.load(config)
     if current and current.token_digest == digest:
         return False
     if current and current.host_id != invitation.host_id:

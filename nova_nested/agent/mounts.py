@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import os
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from pathlib import Path
 from typing import TypeVar
@@ -19,6 +19,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 _CLONE_NEWNS = 0x20000
 _MS_NODEV = 4
+_LOOP_OPTIONS = "loop,nodev"
 _MS_BIND = 0x1000
 _MS_PRIVATE_RECURSIVE = 0x40000 | 0x4000
 _AT_FDCWD = -100
@@ -66,7 +67,7 @@ def seal_all_but(*writable: Path) -> None:
 
 def loop(file: Path, target: Path, options: str) -> None:
     target.mkdir()
-    commands.run("mount", "-n", "-t", "ext4", "-o", f"loop,nodev,{options}", file, target)
+    commands.run("mount", "-n", "-t", "ext4", "-o", f"{_LOOP_OPTIONS},{options}", file, target)
 
 
 def bind(source: Path, target: Path) -> None:
@@ -74,35 +75,43 @@ def bind(source: Path, target: Path) -> None:
     _mount(str(source), target, None, _MS_BIND)
 
 
-def overlay(lower: Path, upper: Path, work: Path, target: Path) -> None:
+def cover(file: Path, other: Path) -> None:
+    _mount(str(other), file, None, _MS_BIND)
+
+
+def overlay(
+    target: Path, lower: Sequence[Path], upper: Path | None = None, work: Path | None = None
+) -> None:
+    """The first of `lower` is on top. Without `upper` it is read-only."""
     target.mkdir()
-    layers = f"lowerdir={lower},upperdir={upper},workdir={work},index=off,metacopy=off"
+    layers = f"lowerdir={':'.join(map(str, lower))},index=off,metacopy=off"
+    layers += f",upperdir={upper},workdir={work}" if upper else ""
     # A device node opens by the flags of the overlay, whatever those of its layer.
     _mount("overlay", target, "overlay", _MS_NODEV, layers)
 
 
-def bind_shifted(source: Path, target: Path, first_id: int) -> None:
-    """Show `source` at `target` with every owner raised by `first_id`."""
+def bind_shifted(source: Path, target: Path, stored_id: int, shown_id: int) -> None:
+    """Show `source` at `target`, with the owners from `stored_id` up as those from `shown_id`."""
     target.mkdir()
     flags = _OPEN_TREE_CLONE | os.O_CLOEXEC
     tree = _check(_syscall(_OPEN_TREE, _AT_FDCWD, bytes(source), flags), "clone a mount")
     try:
-        with user_namespace(first_id) as namespace:
+        with _user_namespace(stored_id, shown_id) as namespace:
             wanted = (ctypes.c_uint64 * 4)(_MOUNT_ATTR_IDMAP, 0, 0, namespace)
             result = _syscall(
                 _MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, wanted, ctypes.sizeof(wanted)
             )
-            _check(result, "map the image's owners")
+            _check(result, "map the disk's owners")
         result = _syscall(
             _MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(target), _MOVE_MOUNT_F_EMPTY_PATH
         )
-        _check(result, "attach the image")
+        _check(result, "attach the disk")
     finally:
         os.close(tree)
 
 
 @contextlib.contextmanager
-def user_namespace(first_id: int) -> Iterator[int]:
+def _user_namespace(inner_id: int, outer_id: int) -> Iterator[int]:
     with subprocess.Popen(
         ["unshare", "--user", "sh", "-c", "echo && read -r _"],
         stdin=subprocess.PIPE,
@@ -112,7 +121,9 @@ def user_namespace(first_id: int) -> Iterator[int]:
         if not holder.stdout or not holder.stdout.readline():
             raise AgentError("Cannot make a user namespace. Run 'nova-nested-agent check'.")
         for kind in ("uid", "gid"):
-            Path(f"/proc/{holder.pid}/{kind}_map").write_text(f"0 {first_id} {IDS_PER_SERVER}")
+            Path(f"/proc/{holder.pid}/{kind}_map").write_text(
+                f"{inner_id} {outer_id} {IDS_PER_SERVER}"
+            )
         with Path(f"/proc/{holder.pid}/ns/user").open("rb") as namespace:
             yield namespace.fileno()
 

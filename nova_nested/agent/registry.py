@@ -1,12 +1,17 @@
 """Which servers this host has: their records, processes, ID ranges and locks."""
 
 import contextlib
+import errno
 import itertools
+import logging
 import shutil
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from nova_nested.agent import stored
@@ -17,12 +22,16 @@ from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.protocol import messages
 from nova_nested.protocol.messages import Power
 
+LOG = logging.getLogger(__name__)
+
 
 class Registry:
+    """A disk whose record cannot be read is kept, and its entry here is None."""
+
     def __init__(self, config: Config) -> None:
         self.on_change: Callable[[], object] = lambda: None
-        self.records: dict[str, ServerRecord] = {}
-        self.aside: dict[str, ServerRecord] = {}
+        self.records: dict[str, ServerRecord | None] = {}
+        self.aside: dict[str, ServerRecord | None] = {}
         self.processes: dict[str, Process] = {}
         self._config = config
         self._guard = threading.Lock()
@@ -30,6 +39,8 @@ class Registry:
             weakref.WeakValueDictionary()
         )
         self._reserved_ids: dict[str, int] = {}
+        # Servers whose record is newer than its file, for want of room.
+        self._unsaved: set[str] = set()
 
     def load(self) -> None:
         """Find the servers of an earlier agent, and drop what it did not finish."""
@@ -37,30 +48,69 @@ class Registry:
         for name, found in (("servers", self.records), ("aside", self.aside)):
             (self._config.state_dir / name).mkdir(0o700, exist_ok=True)
             for folder in (self._config.state_dir / name).iterdir():
-                if record := stored.read(folder / "server.json", ServerRecord):
-                    found[folder.name] = record
+                if not _is_server(folder):
+                    LOG.warning("Leaving %s alone: it is not a server's folder", folder)
+                elif _holds_nothing(folder):
+                    shutil.rmtree(folder, ignore_errors=True)
                 else:
-                    shutil.rmtree(folder)
+                    found[folder.name] = _read(folder)
         for server_id in self.records:
             if process := Process.recall(self.places(server_id).process):
                 self.watch(server_id, process)
 
     def states(self) -> dict[str, Power]:
-        return {server_id: self._power(r) for server_id, r in list(self.records.items())}
+        return {server_id: self._power(server_id, r) for server_id, r in list(self.records.items())}
+
+    def damaged(self) -> tuple[str, ...]:
+        return tuple(server_id for server_id, r in list(self.records.items()) if r is None)
 
     def record(self, server_id: str) -> ServerRecord:
         if record := self.records.get(server_id):
             return record
+        if server_id in self.records:
+            raise AgentError(
+                "The server's record is damaged, and its disk is kept. Hard reboot it."
+            )
         raise AgentError(
             "The server is not on this host. Rebuild it or delete it.",
             messages.Cause.SERVER_MISSING,
         )
 
     def save(self, record: ServerRecord, **changes: object) -> ServerRecord:
-        record = replace(record, **changes)
-        stored.write(self.places(record.spec.id).record, record)
-        self.records[record.spec.id] = record
+        """On a full disk a server must still stop, and lose a rule. Its file follows later."""
+        record, server_id = replace(record, **changes), record.spec.id
+        try:
+            stored.write(self.places(server_id).record, record)
+            self._unsaved.discard(server_id)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self.records.get(server_id):
+                raise
+            self._unsaved.add(server_id)
+        self.records[server_id] = record
         return record
+
+    def save_pending(self) -> None:
+        for server_id in list(self._unsaved):
+            with self.locked(server_id):
+                self._unsaved.discard(server_id)
+                if record := self.records.get(server_id):
+                    self.save(record)
+
+    def restore(self, spec: messages.ServerSpec) -> None:
+        """Write a lost record anew. The server's files tell what the cloud does not know."""
+        places = self.places(spec.id)
+        kinds: tuple[Any, ...] = ("qcow2", "raw", "kernel", "ramdisk")
+        images = (replace(spec.image, format=each) for each in kinds)
+        found = {each.format: each for each in images if places.image(each).exists()}
+        image = found.get("qcow2") or found.get("raw") or spec.image
+        spec = replace(spec, image=image, kernel=found.get("kernel"), ramdisk=found.get("ramdisk"))
+        with contextlib.suppress(FileNotFoundError):
+            places.record.rename(places.record.with_suffix(".damaged"))
+        with self.reserving_ids(spec.id) as free_id:
+            is_running = bool(self.running(spec.id))
+            resting = Power.SUSPENDED if places.memory.exists() else None
+            record = ServerRecord(spec=spec, first_id=_owner(places.folder) or free_id)
+            self.save(record, start_on_boot=is_running, resting=resting)
 
     def places(self, server_id: str) -> Places:
         return Places(self._config, server_id)
@@ -81,8 +131,11 @@ class Registry:
     def reserving_ids(self, server_id: str) -> Iterator[int]:
         """The first of a free range, which is held until the server's record is saved."""
         with self._guard:
-            known = [*self.records.values(), *self.aside.values()]
-            taken = {*self._reserved_ids.values(), *(each.first_id for each in known)}
+            taken = set(self._reserved_ids.values())
+            for name, known in (("servers", self.records), ("aside", self.aside)):
+                for other, record in list(known.items()):
+                    folder = self._config.state_dir / name / other
+                    taken.add(record.first_id if record else _owner(folder))
             if len(taken) >= messages.MAX_SERVERS:
                 raise AgentError(f"A host takes {messages.MAX_SERVERS} servers. Use another.")
             self._reserved_ids[server_id] = self._first_free(taken)
@@ -103,7 +156,39 @@ class Registry:
         candidates = itertools.count(self._config.first_id, IDS_PER_SERVER)
         return next(each for each in candidates if each not in taken)
 
-    def _power(self, record: ServerRecord) -> Power:
-        if self.running(record.spec.id):
-            return record.resting or Power.RUNNING
-        return Power.SUSPENDED if record.resting is Power.SUSPENDED else Power.STOPPED
+    def _power(self, server_id: str, record: ServerRecord | None) -> Power:
+        resting = record.resting if record else None
+        if self.running(server_id):
+            return resting or Power.RUNNING
+        return Power.SUSPENDED if resting is Power.SUSPENDED else Power.STOPPED
+
+
+def _is_server(folder: Path) -> bool:
+    try:
+        msgspec.convert(folder.name, messages.Uuid)
+    except msgspec.ValidationError:
+        return False
+    return folder.is_dir()
+
+
+def _holds_nothing(folder: Path) -> bool:
+    """What is left of a create or a destroy that was cut short."""
+    names = {each.name for each in folder.iterdir()}
+    return "server.json" not in names and ("unfinished" in names or "disk" not in names)
+
+
+def _read(folder: Path) -> ServerRecord | None:
+    try:
+        if record := stored.read(folder / "server.json", ServerRecord):
+            return record
+        LOG.error("Server %s has no record. Its disk is kept.", folder.name)
+    except AgentError as error:
+        LOG.error("%s The server's disk is kept.", error)
+    return None
+
+
+def _owner(folder: Path) -> int:
+    """A server's first ID owns its config drive. Zero if that is lost too."""
+    with contextlib.suppress(OSError, ValueError):
+        return max(each.lstat().st_uid for each in folder.glob("config-drive*"))
+    return 0

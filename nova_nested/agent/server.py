@@ -48,8 +48,12 @@ class Places:
 
     @property
     def record(self) -> Path:
-        """Written last, so a folder without it is a create that never finished."""
         return self.folder / "server.json"
+
+    @property
+    def unfinished(self) -> Path:
+        """There from the start of a create until its record is written."""
+        return self.folder / "unfinished"
 
     @property
     def disk(self) -> Path:

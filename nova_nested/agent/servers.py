@@ -6,7 +6,8 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from nova_nested.agent import console, devices
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.images import ImageCache
 from nova_nested.agent.ports import Ports
+from nova_nested.agent.process import Process
 from nova_nested.agent.registry import Registry
 from nova_nested.agent.runtimes.base import Runtime
 from nova_nested.agent.server import Places, ServerRecord
@@ -39,12 +41,20 @@ class Servers:
 
     def start_after_boot(self) -> None:
         """Start those that ran when the host went down."""
+        self.wake_frozen()
         for server_id, record in list(self._known.records.items()):
-            if record.start_on_boot and not self._known.places(server_id).process.exists():
-                try:
-                    self.start(server_id, record.spec.ports)
-                except (AgentError, OSError) as error:
-                    LOG.error("Cannot start server %s again: %s", server_id, error)
+            if record and record.start_on_boot and not self._known.running(server_id):
+                with _logged(f"start server {server_id} again"):
+                    if not self._known.places(server_id).process.exists():
+                        self.start(server_id, record.spec.ports)
+
+    def wake_frozen(self) -> None:
+        """A snapshot that is cut short leaves a server frozen, and a full disk stops a VM."""
+        for server_id in list(self._known.records):
+            with _logged(f"wake server {server_id}"), self._known.locked(server_id):
+                record = self._known.records.get(server_id)
+                if record and not record.resting and self._known.running(server_id):
+                    self._runtimes[record.spec.runtime].unpause(self._known.places(server_id))
 
     def runtime(self, name: str) -> Runtime:
         runtime = self._runtimes.get(name)
@@ -62,6 +72,8 @@ class Servers:
                     record = ServerRecord(spec=spec, first_id=first_id)
                     self._make_files(record, places, request.config_drive)
                     self._known.save(record)
+                    places.unfinished.unlink()
+                    files.flush(places.folder.parent)
                 if request.start:
                     self._start(record)
             except BaseException:
@@ -77,10 +89,16 @@ class Servers:
                 self._halt(record)
                 self._start(replace(record, spec=replace(record.spec, ports=ports)))
                 return
+            self._runtimes[record.spec.runtime].unpause(self._known.places(server_id))
             if record.resting:
-                self._runtimes[record.spec.runtime].unpause(self._known.places(server_id))
                 record = self._known.save(record, resting=None, start_on_boot=True)
             self._set_ports(record, ports)
+
+    def restore(self, spec: messages.ServerSpec) -> None:
+        with self._known.locked(spec.id):
+            if spec.id in self._known.damaged():
+                self._known.restore(spec)
+                LOG.info("Restored the record of server %s", spec.id)
 
     def set_ports(self, server_id: str, ports: tuple[messages.Port, ...]) -> None:
         with self._known.locked(server_id):
@@ -149,10 +167,10 @@ class Servers:
     def bring_back(self, server_id: str) -> None:
         known, places = self._known, self._known.places(server_id)
         with known.locked(server_id):
-            if record := known.aside.get(server_id):
+            if server_id in known.aside:
                 self._destroy(server_id)
                 places.aside.rename(places.folder)
-                known.records[server_id] = record
+                known.records[server_id] = known.aside[server_id]
                 del known.aside[server_id]
 
     def drop_aside(self, server_id: str) -> None:
@@ -167,6 +185,8 @@ class Servers:
     def _make_files(self, record: ServerRecord, places: Places, drive: Mapping[str, bytes]) -> None:
         runtime = self.runtime(record.spec.runtime)
         places.folder.mkdir(0o700)
+        if not places.is_rescue:
+            places.unfinished.touch()
         for image in record.spec.images:
             self._images.hold(image, places.image(image))
         # Its link is now the only one that a server's own disk needs.
@@ -176,7 +196,9 @@ class Servers:
             (places.config_drive / name).parent.mkdir(parents=True, exist_ok=True)
             (places.config_drive / name).write_bytes(content)
         runtime.create(record, places)
-        files.flush(places.disk)
+        # The other copy of a moved disk may be dropped as soon as this returns.
+        for each in (*places.folder.iterdir(), places.folder):
+            files.flush(each)
 
     def _start(self, record: ServerRecord) -> None:
         spec, places = record.spec, self._known.places(record.spec.id)
@@ -195,27 +217,39 @@ class Servers:
             runtime.run(places)
         except BaseException:
             self._halt(record)
+            if places.memory.exists():
+                self._known.save(record, start_on_boot=False, resting=Power.SUSPENDED)
             raise
         prepared.process.remember(places.process)
         self._known.watch(spec.id, prepared.process)
         LOG.info("Started server %s", spec.id)
 
     def _set_ports(self, record: ServerRecord, ports: tuple[messages.Port, ...]) -> None:
+        """A port that fails must not keep a rule of another open, so each is tried."""
         places, process = self._known.places(record.spec.id), self._known.running(record.spec.id)
         runtime = self._runtimes[record.spec.runtime]
         staying = {port.id for port in ports}
-        for port in record.spec.ports:
-            if port.id not in staying:
-                if process:
-                    runtime.remove_port(places, port)
-                self._ports.unplug(port)
-        if ports != record.spec.ports:
-            self._known.save(record, spec=replace(record.spec, ports=ports))
-        for port in ports:
-            if process and devices.name_of(port) not in devices.present():
-                runtime.add_port(places, process, port)
-            if process:
-                self._ports.plug(port)
+
+        def plug(port: messages.Port, guest: Process) -> None:
+            if devices.name_of(port) not in devices.present():
+                runtime.add_port(places, guest, port)
+            self._ports.plug(port)
+
+        present = {port.id for port in record.spec.ports}
+        with contextlib.ExitStack() as in_any_case:
+            for port in ports:
+                if process and port.id in present:
+                    in_any_case.callback(plug, port, process)
+            for port in record.spec.ports:
+                if port.id not in staying:
+                    if process:
+                        runtime.remove_port(places, port)
+                    self._ports.unplug(port)
+            if ports != record.spec.ports:
+                self._known.save(record, spec=replace(record.spec, ports=ports))
+            for port in ports:
+                if process and port.id not in present:
+                    plug(port, process)
 
     def _end_rescue(self, record: ServerRecord) -> ServerRecord:
         self._halt(record)
@@ -226,33 +260,55 @@ class Servers:
 
     def _halt(self, record: ServerRecord) -> None:
         """Leave nothing of the server but its files."""
-        spec, places = record.spec, self._known.places(record.spec.id)
-        runtime = self._runtimes[spec.runtime]
-        if process := self._known.running(spec.id):
+        spec = record.spec
+        self._kill(spec.id, [self._runtimes[spec.runtime]], spec.ports)
+
+    def _kill(
+        self, server_id: str, runtimes: Sequence[Runtime], ports: Sequence[messages.Port] = ()
+    ) -> None:
+        places = self._known.places(server_id)
+        if process := self._known.running(server_id):
             process.send(signal.SIGKILL)
-            runtime.let_die(places)
+            for runtime in runtimes:
+                runtime.let_die(places)
             if not process.wait(_KILL_SECONDS):
                 raise AgentError(f"Process {process.pid} does not die. Check the kernel's log.")
-        self._known.processes.pop(spec.id, None)
-        runtime.clean_up(places)
-        for port in spec.ports:
+        self._known.processes.pop(server_id, None)
+        for runtime in runtimes:
+            runtime.clean_up(places)
+        for port in ports:
             self._ports.unplug(port)
         shutil.rmtree(places.run_folder, ignore_errors=True)
 
     def _drop_aside(self, server_id: str) -> None:
         if server_id in self._known.aside:
-            folder = self._known.places(server_id).aside
-            (folder / "server.json").unlink()
+            _remove(self._known.places(server_id).aside)
             del self._known.aside[server_id]
-            shutil.rmtree(folder)
 
     def _destroy(self, server_id: str) -> None:
         places = self._known.places(server_id)
         if record := self._known.records.get(server_id):
             self._halt(record)
-            places.record.unlink()
+        elif server_id in self._known.records:
+            self._kill(server_id, list(self._runtimes.values()))
+        for folder in (places.export, places.folder):
+            _remove(folder)
+        if server_id in self._known.records:
             del self._known.records[server_id]
             LOG.info("Destroyed server %s", server_id)
-        for folder in (places.folder, places.export):
-            if folder.exists():
-                shutil.rmtree(folder)
+
+
+def _remove(folder: Path) -> None:
+    """The disk goes first, since one that is left without a record would be kept."""
+    (folder / "disk").unlink(missing_ok=True)
+    if folder.exists():
+        shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def _logged(purpose: str) -> Iterator[None]:
+    """One server's trouble must not keep the agent from the others."""
+    try:
+        yield
+    except Exception as error:
+        LOG.error("Cannot %s: %s", purpose, error)

@@ -21,7 +21,7 @@ def read(path: Path, kind: type[T]) -> T | None:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except FileNotFoundError:
         return None
-    except (OSError, msgspec.DecodeError) as error:
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
         raise AgentError(
             f"Cannot read {path}: {error}. Run as root; if a newer agent wrote it, use that one."
         ) from None

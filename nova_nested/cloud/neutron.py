@@ -65,6 +65,7 @@ class FloatingIp(Resource, frozen=True):
 
 class Subport(msgspec.Struct, frozen=True):
     port_id: str
+    segmentation_id: int | None = None
 
 
 class Trunk(Resource, frozen=True):
@@ -126,6 +127,20 @@ def among(cloud: rest.Cloud, kind: type[T], values: Iterable[str], by: str = "id
     found: dict[str, T] = {}
     for start in range(0, len(wanted), _VALUES_A_QUERY):
         found |= search(cloud, kind, {by: wanted[start : start + _VALUES_A_QUERY]})
+    return found
+
+
+def existing_ports(cloud: rest.Cloud, port_ids: Iterable[str]) -> dict[str, Port]:
+    """One is left out only if Neutron says of that very port that there is none."""
+    wanted = set(port_ids)
+    found = among(cloud, Port, wanted)
+    for port_id in wanted - found.keys():
+        try:
+            shown = cloud.neutron.get(f"/v2.0/ports/{port_id}", dict[str, Port])
+            found[port_id] = shown["port"]
+        except rest.NotFound as error:
+            if error.response is None or b'"PortNotFound"' not in error.response.content:
+                raise
     return found
 
 

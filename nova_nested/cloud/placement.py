@@ -31,9 +31,15 @@ def members(cloud: rest.Cloud, aggregates: Sequence[str]) -> frozenset[str]:
     return frozenset(found)
 
 
-def consumer_count(cloud: rest.Cloud, provider: str) -> int:
-    answer = cloud.placement.get(f"/resource_providers/{provider}/allocations", dict[str, Any])
-    return len(answer["allocations"])
+def consumers(cloud: rest.Cloud, provider: str) -> frozenset[str]:
+    """The servers and moves that hold resources on it."""
+    try:
+        held = cloud.placement.get(f"/resource_providers/{provider}/allocations", dict[str, Any])
+    except rest.NotFound as error:
+        if error.response is None or provider.encode() not in error.response.content:
+            raise
+        return frozenset()
+    return frozenset(held["allocations"])
 
 
 def usage(cloud: rest.Cloud, provider: str) -> dict[str, int]:
@@ -44,12 +50,10 @@ def usage(cloud: rest.Cloud, provider: str) -> dict[str, int]:
 
 def drop_allocations(cloud: rest.Cloud, provider: str) -> None:
     """An evacuated server holds both its hosts until the old one returns, which it may never."""
-    with contextlib.suppress(rest.NotFound):
-        held = cloud.placement.get(f"/resource_providers/{provider}/allocations", dict[str, Any])
-        for consumer in held["allocations"]:
-            document = cloud.placement.get(f"/allocations/{consumer}", dict[str, Any])
-            if document["allocations"].pop(provider, None):
-                cloud.placement.send("PUT", f"/allocations/{consumer}", document)
+    for consumer in consumers(cloud, provider):
+        document = cloud.placement.get(f"/allocations/{consumer}", dict[str, Any])
+        if document["allocations"].pop(provider, None):
+            cloud.placement.send("PUT", f"/allocations/{consumer}", document)
 
 
 def set_trait(cloud: rest.Cloud, provider: str, trait: str, present: bool) -> None:

@@ -20,6 +20,11 @@ Unauthorized = exceptions.Unauthorized
 Refused = exceptions.HTTPClientError
 ChangedMeanwhile = exceptions.PreconditionFailed
 
+
+class Unreliable(CloudError):
+    """A service answered, but its answer is no ground to act on."""
+
+
 _DEFAULT_TIMEOUT = 60
 _NOVA_VERSION = "2.88"
 

@@ -9,10 +9,11 @@ import msgspec
 from oslo_utils import uuidutils
 
 from nova_nested import names
-from nova_nested.cloud import rest
+from nova_nested.cloud import placement, rest
 from nova_nested.db.records import Parent, ParentState
 from nova_nested.protocol.messages import Size
 
+_OVER = ("error", "failed", "reverted", "confirmed", "done", "completed", "cancelled")
 _OFF = {"SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED"}
 
 
@@ -51,6 +52,11 @@ class Move(msgspec.Struct, frozen=True):
     # In UTC, though it does not say so.
     created_at: datetime.datetime
     dest_compute: str | None = None
+    source_compute: str | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self.status in _OVER
 
 
 class _One(msgspec.Struct):
@@ -73,7 +79,25 @@ def get(cloud: rest.Cloud, server_id: str) -> Server | None:
 
 
 def on_host(cloud: rest.Cloud, host_id: str) -> list[Server]:
-    return list(_search(cloud, {"host": names.service_name(host_id)}))
+    """All of them and no others, or an error.
+
+    Nova drops a filter that policy does not allow, and leaves a cell that is down out of a list.
+    """
+    name, found = names.service_name(host_id), {}
+    for server in _search(cloud, {"host": name}):
+        if server.host != name:
+            raise rest.Unreliable(
+                "Nova does not list servers by host for the service user. Allow it the policies "
+                "servers:allow_all_filters and os-extended-server-attributes."
+            )
+        found[server.id] = server
+    for consumer in placement.consumers(cloud, host_id) - found.keys():
+        unlisted = get(cloud, consumer)
+        if unlisted and unlisted.status == "UNKNOWN":
+            raise rest.Unreliable(f"The cell of server {consumer} is down.")
+        if unlisted and unlisted.host == name:
+            found[consumer] = unlisted
+    return list(found.values())
 
 
 def in_zone(cloud: rest.Cloud, availability_zone: str) -> Iterator[Server]:
@@ -82,14 +106,21 @@ def in_zone(cloud: rest.Cloud, availability_zone: str) -> Iterator[Server]:
 
 
 def tagged(cloud: rest.Cloud, project_id: str, tag: str) -> list[Server]:
-    return list(_search(cloud, {"project_id": project_id, "tags": tag}))
+    """Nova drops the filter by project where policy does not allow it."""
+    found = _search(cloud, {"project_id": project_id, "tags": tag})
+    return [each for each in found if each.tenant_id == project_id]
 
 
 def moves_from(cloud: rest.Cloud, host_id: str, since: datetime.datetime) -> list[Move]:
     """Newest first."""
     query = {"source_compute": names.service_name(host_id), "changes-since": since.isoformat()}
-    answer = cloud.nova.get("/os-migrations", dict[str, Any], **query)
-    return msgspec.convert(answer["migrations"], list[Move])
+    return _moves(cloud, query)
+
+
+def open_moves(cloud: rest.Cloud, host_id: str) -> list[Move]:
+    """Resizes and migrations to or from the host, of which either end may have the disk."""
+    found = _moves(cloud, {"host": names.service_name(host_id)})
+    return [each for each in found if not each.is_over and each.migration_type != "evacuation"]
 
 
 def act(cloud: rest.Cloud, server_id: str, action: str, arguments: object = None) -> None:
@@ -125,6 +156,11 @@ def _search(cloud: rest.Cloud, query: dict[str, str]) -> Iterator[Server]:
         if not page.servers or not page.servers_links:
             return
         query = {**query, "marker": page.servers[-1].id}
+
+
+def _moves(cloud: rest.Cloud, query: dict[str, str]) -> list[Move]:
+    answer = cloud.nova.get("/os-migrations", dict[str, Any], **query)
+    return msgspec.convert(answer["migrations"], list[Move])
 
 
 def _is_bare_metal(cloud: rest.Cloud, node: str) -> bool:

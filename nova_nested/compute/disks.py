@@ -2,10 +2,11 @@
 
 import collections
 import contextlib
+import dataclasses
 import threading
 from collections.abc import Iterator
 from concurrent import futures
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from nova import exception
 from oslo_utils import units
@@ -25,6 +26,21 @@ class DiskRefused(exception.NovaException):
     msg_fmt = "The delegated host sent a disk that is refused: %(reason)s."
 
 
+@dataclasses.dataclass(frozen=True)
+class MovedDisk:
+    """Where a disk waits for its destination. As text, it is what Nova calls disk_info."""
+
+    image_id: str
+    as_blocks: bool
+
+    @classmethod
+    def parse(cls, disk_info: str) -> Self:
+        return cls(disk_info.removeprefix("blocks:"), disk_info.startswith("blocks:"))
+
+    def __str__(self) -> str:
+        return "blocks:" * self.as_blocks + self.image_id
+
+
 class DiskReceiver:
     def __init__(self, link: links.Link, options: Any, host_project: str) -> None:
         self._link = link
@@ -33,14 +49,14 @@ class DiskReceiver:
         self._one_at_a_time = threading.Lock()
 
     @contextlib.contextmanager
-    def copy_of(self, instance: Any) -> Iterator[tuple[IO[bytes], str]]:
+    def copy_of(self, instance: Any, as_blocks: bool = False) -> Iterator[tuple[IO[bytes], str]]:
         """The file, and its disk format for Glance."""
         runtime = workloads.Workload.of_image(instance.image_meta).runtime
         limit_gb = spool.largest_copy_gb(instance)
         with contextlib.ExitStack() as held:
             try:
                 size = self._link.ask(
-                    messages.BeginExport(instance.uuid),
+                    messages.BeginExport(instance.uuid, as_blocks),
                     messages.Exported,
                     extra_time=self._options.build_timeout,
                 ).size
@@ -49,7 +65,7 @@ class DiskReceiver:
                 with self._one_at_a_time:
                     file = held.enter_context(spool.file(self._host_project, self._options))
                     self._receive(instance.uuid, size, file)
-                inspection.check(file, spool.FORMATS[runtime])
+                inspection.check(file, "blocks" if as_blocks else spool.FORMATS[runtime])
             except inspection.Unusable as error:
                 raise DiskRefused(reason=str(error).partition(".")[0]) from None
             finally:

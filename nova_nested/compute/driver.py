@@ -1,7 +1,7 @@
 """The virt driver: Nova's operations as requests to one host."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nova import context as nova_context
@@ -12,11 +12,12 @@ from nova.virt import driver, hardware
 
 from nova_nested import names, workloads
 from nova_nested.cloud import parcels
-from nova_nested.compute import diagnostics, disks, guests, inventory
+from nova_nested.compute import diagnostics, disks, events, guests, inventory
 from nova_nested.compute import link as links
 from nova_nested.compute.delegation import Delegation
 from nova_nested.compute.ports import HostPorts
 from nova_nested.compute.shared import Shared
+from nova_nested.db import hosts, records
 from nova_nested.protocol import messages
 from nova_nested.sandbox import claims
 
@@ -84,6 +85,14 @@ class NestedDriver(driver.ComputeDriver):
     ) -> None:
         inventory.update_provider(provider_tree, self.delegation())
 
+    def is_given_up(self, other: str, *tasks: records.Task) -> bool:
+        host = self._record_of(other)
+        return host is not None and host.is_given_up(*tasks)
+
+    def _record_of(self, other: str) -> records.Host | None:
+        with self.shared.database.transaction() as connection:
+            return hosts.get(connection, names.host_id_of(other) or "")
+
     # What runs on it.
 
     def list_instance_uuids(self) -> list[str]:
@@ -96,14 +105,7 @@ class NestedDriver(driver.ComputeDriver):
             {"host": self._name, "uuid": list(report.servers)},
             expected_attrs=[],
         )
-        known = {instance.uuid for instance in placed}
-        if report.servers.keys() - known:
-            evacuations = objects.MigrationList.get_by_filters(
-                nova_context.get_admin_context(read_deleted="yes"),
-                {"source_compute": self._name, "migration_type": "evacuation", "status": "done"},
-            )
-            known |= {each.instance_uuid for each in evacuations}
-        return list(claims.servers(report, known))
+        return list(claims.servers(report, {instance.uuid for instance in placed}))
 
     def get_num_instances(self) -> int:
         return len(self.list_instance_uuids())
@@ -153,15 +155,17 @@ class NestedDriver(driver.ComputeDriver):
     def power_on(self, context: Any, instance: Any, network_info: Any, *_: Any, **__: Any) -> None:
         self.guests.start(instance, network_info)
 
-    resume = power_on
+    def resume(self, context: Any, instance: Any, network_info: Any, *_: Any, **__: Any) -> None:
+        with _as_it_was():
+            self.guests.start(instance, network_info)
 
     def reboot(
         self, context: Any, instance: Any, network_info: Any, reboot_type: str, *_: Any, **__: Any
     ) -> None:
         grace = _SOFT_REBOOT_GRACE if reboot_type == "SOFT" else 0
-        self.guests.restart(
-            instance, network_info, messages.StopServer(instance.uuid, grace), grace
-        )
+        with _shown(context, instance, "reboot"):
+            stop = messages.StopServer(instance.uuid, grace)
+            self.guests.restart(instance, network_info, stop, grace)
 
     def pause(self, instance: Any) -> None:
         self.guests.change(messages.PauseServer(instance.uuid))
@@ -170,7 +174,8 @@ class NestedDriver(driver.ComputeDriver):
         self.guests.start(instance, instance.get_network_info())
 
     def suspend(self, context: Any, instance: Any) -> None:
-        self.guests.rest(instance, messages.PauseServer(instance.uuid, suspend=True))
+        with _as_it_was():
+            self.guests.rest(instance, messages.PauseServer(instance.uuid, suspend=True))
 
     def rescue(
         self,
@@ -200,7 +205,8 @@ class NestedDriver(driver.ComputeDriver):
     def snapshot(self, context: Any, instance: Any, image_id: str, update_task_state: Any) -> None:
         """The image keeps the properties that Nova's API gave it."""
         update_task_state(task_state=task_states.IMAGE_PENDING_UPLOAD)
-        with self._disks.copy_of(instance) as (file, disk_format):
+        with _shown(context, instance, "snapshot"), self._disks.copy_of(instance) as copy:
+            file, disk_format = copy
             update_task_state(
                 task_state=task_states.IMAGE_UPLOADING,
                 expected_state=task_states.IMAGE_PENDING_UPLOAD,
@@ -219,7 +225,7 @@ class NestedDriver(driver.ComputeDriver):
         timeout: int = 0,
         retry_interval: int = 0,
     ) -> str:
-        """Return the ID of the parcel, which Nova hands to the destination."""
+        """Return where the disk waits, which Nova hands to the destination."""
         runtime = workloads.Workload.of_image(instance.image_meta).runtime
         reason = workloads.unsupported(flavor, runtime, has_volumes=False)
         if flavor.root_gb < instance.flavor.root_gb:
@@ -228,10 +234,10 @@ class NestedDriver(driver.ComputeDriver):
             reason = "A server on a delegated host moves only within its zone."
         if reason:
             raise exception.InstanceFaultRollback(exception.ResizeError(reason=reason))
-        parcel_id = None
+        parcel_id, as_blocks = None, runtime == "container" and self._moves_blocks_to(dest)
         try:
             self.guests.stop(instance, timeout)
-            with self._disks.copy_of(instance) as (file, disk_format):
+            with self._disks.copy_of(instance, as_blocks) as (file, disk_format):
                 parcel_id = parcels.store(self.shared.cloud, instance.uuid, file, disk_format)
             self.guests.set_aside(instance)
         except Exception as error:
@@ -240,7 +246,18 @@ class NestedDriver(driver.ComputeDriver):
             # If this fails too, Nova shows an error, and the server is brought back later.
             self.guests.bring_back(instance, network_info, instance.vm_state != vm_states.STOPPED)
             raise exception.InstanceFaultRollback(error) from error
-        return parcel_id
+        return str(disks.MovedDisk(parcel_id, as_blocks))
+
+    def _moves_blocks_to(self, dest: str) -> bool:
+        """The destination's kernel mounts them, so it must have the same owner as this host."""
+        here, there = self.delegation().host, self._record_of(dest)
+        return all(
+            each is not None
+            and each.zone_id == here.zone_id
+            and each.facts is not None
+            and messages.Capability.BLOCKS in each.facts.capabilities
+            for each in (here, there)
+        )
 
     def finish_migration(
         self,
@@ -256,12 +273,20 @@ class NestedDriver(driver.ComputeDriver):
         power_on: bool = True,
         share_info: Any = None,
     ) -> None:
+        moved = disks.MovedDisk.parse(disk_info)
         try:
             self.guests.create(
-                context, instance, image_meta, network_info, start=power_on, parcel_id=disk_info
+                context, instance, image_meta, network_info, start=power_on, moved=moved
             )
         finally:
-            parcels.discard(self.shared.cloud, disk_info)
+            parcels.discard(self.shared.cloud, moved.image_id)
+
+    def check_instance_shared_storage_remote(self, context: Any, data: Any) -> bool:
+        """Nova's way for a destination to ask its source whether that has a server's disk."""
+        try:
+            return data["server_id"] in self.link.refresh().aside
+        except (links.HostUnreachable, links.HostFailed):
+            return False
 
     def confirm_migration(self, context: Any, migration: Any, instance: Any, vifs: Any) -> None:
         """An absent host drops its copy when it returns."""
@@ -311,3 +336,24 @@ class NestedDriver(driver.ComputeDriver):
 
     def _usage(self, instance: Any) -> messages.Usage:
         return self.link.ask_briefly(messages.Measure(instance.uuid), messages.Usage)
+
+
+@contextlib.contextmanager
+def _as_it_was() -> Iterator[None]:
+    """Out of ERROR only a hard reboot leads, and that would drop the server's memory."""
+    try:
+        yield
+    except (links.HostUnreachable, links.HostFailed) as error:
+        raise exception.InstanceFaultRollback(error) from error
+
+
+@contextlib.contextmanager
+def _shown(context: Any, instance: Any, step: str) -> Iterator[None]:
+    """For a step whose event Nova would call a success."""
+    try:
+        yield
+    except (exception.InstanceNotFound, exception.UnexpectedDeletingTaskStateError):
+        raise
+    except Exception as error:
+        events.fail_step(context, instance, step, events.explanation(error))
+        raise

@@ -16,8 +16,8 @@ from oslo_utils import units
 
 from nova_nested.cloud import parcels
 from nova_nested.compute import channel as channels
+from nova_nested.compute import disks, spool
 from nova_nested.compute import link as links
-from nova_nested.compute import spool
 from nova_nested.compute.shared import Shared
 from nova_nested.protocol import messages, wire
 from nova_nested.sandbox import exports
@@ -52,10 +52,16 @@ class ImageSender:
         fetch = functools.partial(self._download, context, instance, meta.id)
         return self._send(image, meta.id, runtime, limit_gb, fetch)
 
-    def moved_root(self, instance: Any, parcel_id: str, runtime: str) -> messages.Image:
-        image = _named(parcel_id, spool.FORMATS[runtime], keep=False)
-        fetch = functools.partial(parcels.fetch, self._shared.cloud, parcel_id)
-        return self._send(image, parcel_id, runtime, spool.largest_copy_gb(instance), fetch)
+    def moved_root(self, instance: Any, moved: disks.MovedDisk, runtime: str) -> messages.Image:
+        image_id = moved.image_id
+        image = _named(image_id, "blocks" if moved.as_blocks else spool.FORMATS[runtime], False)
+        fetch = functools.partial(parcels.fetch, self._shared.cloud, image_id)
+        return self._send(image, image_id, runtime, spool.largest_copy_gb(instance), fetch)
+
+    def abort(self, image: messages.Image) -> None:
+        if self._link.channel:
+            with contextlib.suppress(links.HostUnreachable, links.HostFailed):
+                self._link.tell(messages.AbortImage(image))
 
     def boot_files(
         self, context: Any, instance: Any, rescue_image_id: str | None = None
@@ -105,9 +111,7 @@ class ImageSender:
                 commit = messages.CommitImage(image, digest, runtime, limit_gb)
                 self._link.tell(commit, self._options.build_timeout)
             except Exception as error:
-                if self._link.channel:
-                    with contextlib.suppress(links.HostUnreachable, links.HostFailed):
-                        self._link.tell(messages.AbortImage(image))
+                self.abort(image)
                 if isinstance(error, inspection.Unusable):
                     raise exception.ImageUnacceptable(
                         image_id=image_id, reason=f"{error}."

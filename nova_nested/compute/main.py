@@ -96,7 +96,7 @@ def main() -> None:
     monitoring.serve(conf.compute, this.problem)
     for work, *arguments in (
         (asyncio.run, entrance.serve(this)),
-        (port_watch.watch_forever, shared, this),
+        (port_watch.PortWatch(shared, this).watch_forever,),
         (move_watch.watch_forever, this.suspect),
     ):
         threading.Thread(target=work, args=arguments, daemon=True).start()

@@ -13,6 +13,7 @@ class Remedy(enum.Enum):
     GO_BACK = "sending it back to its source"
     COME_BACK = "having its source take it back"
     CONFIRM = "confirming it again"
+    CONFIRM_ALONE = "confirming it without its lost source"
     TIDY = "removing what is left of it"
 
 
@@ -27,11 +28,12 @@ class Standing:
     # Nova notes the new flavor on claiming the destination, and the old one on handing over.
     is_claimed: bool
     is_handed_over: bool
+    is_source_lost: bool = False
 
     @property
     def may_await_others(self) -> bool:
         """Whether the next step may lie with the conductor, the broker or the other host."""
-        is_ours = self.task in ("resize_migrating", "resize_finish")
+        is_ours = self.task in ("resize_migrating", "resize_finish") or self.is_source_lost
         return not is_ours and (self.status, self.state) != ("error", "error")
 
 
@@ -47,6 +49,8 @@ def remedy(standing: Standing) -> Remedy | None:
         if task or (status == "error" and standing.is_claimed and is_unwell):
             return Remedy.GIVE_UP
         return Remedy.TIDY if standing.is_claimed else None
+    if standing.is_source_lost and status in ("finished", "confirming") and not task:
+        return Remedy.CONFIRM_ALONE
     if status in ("post-migrating", "error", "reverting") or (status == "finished" and task):
         return Remedy.GO_BACK
     if status == "reverted":

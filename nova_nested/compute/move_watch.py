@@ -13,9 +13,9 @@ from oslo_utils import timeutils
 
 from nova_nested import names
 from nova_nested.cloud import parcels
-from nova_nested.compute import manager, move_plan
-from nova_nested.compute.internals import moves, sharing
-from nova_nested.protocol import messages
+from nova_nested.compute import events, manager, move_plan
+from nova_nested.compute.internals import moves
+from nova_nested.db.records import Task
 
 LOG = log.getLogger(__name__)
 NOVA = nova.conf.CONF
@@ -27,6 +27,7 @@ _LONGEST_PATIENCE = 3600
 _OVERLAP = datetime.timedelta(seconds=5)
 _NEWEST = 50
 _KINDS = ("migration", "resize")
+_UNDOING = (move_plan.Remedy.GIVE_UP, move_plan.Remedy.GO_BACK)
 
 
 def watch_forever(suspect: Callable[[str], None]) -> None:
@@ -51,7 +52,7 @@ def watch_forever(suspect: Callable[[str], None]) -> None:
 
 
 class MoveWatch:
-    """For one host. It acts for the servers that Nova places here, and clears up after others."""
+    """For one host. It acts for the servers that Nova places here."""
 
     def __init__(self, compute: manager.NestedManager) -> None:
         self._compute = compute
@@ -70,7 +71,7 @@ class MoveWatch:
             if each.task_state in move_plan.TASKS or each.old_flavor or each.new_flavor
         ]
         self._halted = {each: self._halted[each] for each in moving if each in self._halted}
-        is_settled = self._clear_up(context, {each.uuid for each in servers})
+        is_settled = True
         for server_id in moving:
             try:
                 is_settled &= self._see_through(context, server_id)
@@ -96,12 +97,16 @@ class MoveWatch:
                 task=server.task_state,
                 is_claimed=bool(server.new_flavor),
                 is_handed_over=bool(server.old_flavor),
+                is_source_lost=move is not None and self._is_lost(move.source_compute),
             )
             remedy = move_plan.remedy(standing)
             if remedy is None or server.host != self._compute.host:
                 return server.task_state is None
             if self._is_due(server_id, standing):
                 LOG.warning("The server's move has halted: %s", remedy.value, instance=server)
+                if remedy in _UNDOING and standing.status not in ("error", "reverting"):
+                    text = f"The move was stuck, and the cloud is {remedy.value}. Try it again."
+                    events.fail_step(context, server, "move", text)
                 moves.apply(self._compute, context, server, move, remedy)
                 parcels.discard_all_of(self._compute.driver.shared.cloud, server_id)
         return False
@@ -115,32 +120,5 @@ class MoveWatch:
         self._halted[server_id] = (standing, now if is_due else since, tries + is_due)
         return is_due
 
-    def _clear_up(self, context: Any, own: set[str]) -> bool:
-        """Free the disks and resources that were kept for a return that cannot come now."""
-        link = self._compute.driver.link
-        aside = set(link.report.aside if link.report else ())
-        held = sharing.consumers(self._compute, context) - own
-        if not aside and not held:
-            return True
-        found = objects.MigrationList.get_by_filters(
-            context.elevated(read_deleted="yes"), {"source_compute": self._compute.host}
-        )
-        latest = {each.instance_uuid: each for each in sorted(found, key=lambda each: each.id)}
-        is_settled = True
-        for move in (each for each in found if each.uuid in held):
-            if _is_over(move) and not moves.is_busy(self._compute, move.instance_uuid):
-                self._compute.reportclient.delete_allocation_for_instance(
-                    context, move.uuid, consumer_type="migration", force=True
-                )
-            else:
-                is_settled = False
-        for server_id in aside:
-            if server_id in latest and not _is_over(latest[server_id]):
-                is_settled = False
-            elif not moves.is_busy(self._compute, server_id):
-                link.tell(messages.DropAside(server_id))
-        return is_settled
-
-
-def _is_over(move: Any) -> bool:
-    return bool(move.deleted or move.status == "confirmed")
+    def _is_lost(self, name: str) -> bool:
+        return self._compute.driver.is_given_up(name, Task.EVACUATE, Task.DELETE_SERVERS)

@@ -19,34 +19,42 @@ _Look = dict[tuple[str, str], Sequence[snapshot.Seen]]
 _Addresses = dict[tuple[str, str], tuple[set[str], set[str]]]
 
 
-def watch_forever(shared: Shared, worker: workers.Worker) -> None:
+class PortWatch:
     """Only flags servers. Each host's steward acts, so a slow host delays no other."""
-    before: _Look = {}
-    addresses_before: _Addresses = {}
-    began = time.monotonic()
-    while True:
-        # However many ports there are, Neutron is left alone most of the time.
-        time.sleep(max(shared.conf.network.poll_interval, 4 * min(time.monotonic() - began, 15)))
-        began = time.monotonic()
-        try:
-            now = _look(shared, worker.id)
-            addresses = _addresses_of_subports(shared, now)
-        except Exception as error:
-            LOG.warning("Cannot read the ports: %s", error)
-            continue
+
+    def __init__(self, shared: Shared, worker: workers.Worker) -> None:
+        self._shared, self._worker = shared, worker
+        self._before: _Look = {}
+        self._addresses_before: _Addresses = {}
+
+    def watch_forever(self) -> None:
+        began, interval = time.monotonic(), self._shared.conf.network.poll_interval
+        while True:
+            # However many ports there are, Neutron is left alone most of the time.
+            time.sleep(max(interval, 4 * min(time.monotonic() - began, 15)))
+            began = time.monotonic()
+            try:
+                self.look()
+            except Exception as error:
+                LOG.warning("Cannot read the ports: %s", error)
+
+    def look(self) -> None:
+        worker, before = self._worker, self._before
+        now = _look(self._shared, worker.id)
+        addresses = _addresses_of_subports(self._shared, now)
         for host_id, server_id in before.keys() | now.keys():
             seen, steward = now.get((host_id, server_id), ()), worker.steward_of(host_id)
             has_changed = seen != before.get((host_id, server_id))
             if has_changed and steward and steward.ports.notice(server_id, seen):
                 steward.wake()
         for (host_id, server_id), (fixed, floating) in addresses.items():
-            has_changed = (fixed, floating) != addresses_before.get(
+            has_changed = (fixed, floating) != self._addresses_before.get(
                 (host_id, server_id), (fixed, set())
             )
             if has_changed and (steward := worker.steward_of(host_id)):
                 steward.ports.readdressed.add(server_id)
                 steward.wake()
-        before, addresses_before = now, addresses
+        self._before, self._addresses_before = now, addresses
 
 
 def _look(shared: Shared, worker_id: str) -> _Look:

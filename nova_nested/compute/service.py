@@ -12,12 +12,13 @@ from typing import Any
 
 import nova.conf
 import prometheus_client
+from nova import exception
 from nova.compute import rpcapi
 from oslo_log import log
 from oslo_utils import timeutils
 
 from nova_nested.compute import driver as drivers
-from nova_nested.compute import lane, manager, move_watch, upkeep
+from nova_nested.compute import lane, leftovers, manager, move_watch, upkeep
 from nova_nested.compute.internals import service, switchboard
 
 LOG = log.getLogger(__name__)
@@ -29,6 +30,7 @@ _LISTENING = prometheus_client.Gauge(
 # A host to which Nova has sent nothing for this long is audited less often.
 _IDLE_SECONDS = 300
 _CALLS_AT_ONCE = 64
+_NOT_STARTED = "The compute service of the delegated host failed to start. Try again later."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Started:
     compute: manager.NestedManager
     upkeep: upkeep.HostUpkeep
     moves: move_watch.MoveWatch
+    cleaner: leftovers.Cleaner
     chores: service.Chores
     dispatch: Callable[[Any], None]
 
@@ -54,14 +57,16 @@ class HostService:
         self._timers = lane.Lane(2)
         self._starting = threading.Lock()
         self._started: Started | None = None
+        # Casts that came while the service failed to start, with their topics.
+        self._held: list[tuple[str, Any]] = []
         self._is_silent = True
         self._beat_at = self._chores_at = float("inf")
         self._called_at = float("-inf")
 
     def listen(self) -> None:
         for topic in {rpcapi.RPC_TOPIC, rpcapi.RPC_TOPIC_ALT} - self._lines.keys():
-            queue = f"{topic}.{self._name}"
-            self._lines[topic] = self._switchboard.listen(queue, self._epoch, self._take)
+            queue, take = f"{topic}.{self._name}", functools.partial(self._take, topic)
+            self._lines[topic] = self._switchboard.listen(queue, self._epoch, take)
             _LISTENING.inc(topic == rpcapi.RPC_TOPIC)
 
     def started(self) -> Started:
@@ -75,12 +80,16 @@ class HostService:
                     compute,
                     upkeep.HostUpkeep(compute),
                     move_watch.MoveWatch(compute),
+                    leftovers.Cleaner(compute),
                     service.Chores(compute),
                     service.dispatcher(compute),
                 )
                 if NOVA.periodic_enable:
                     self._chores_at = time.monotonic() + random.uniform(30, 90)
-            return self._started
+            started, held, self._held = self._started, self._held, []
+        for topic, message in held:
+            self._take(topic, message)
+        return started
 
     def speak_up(self) -> None:
         """Beat now, so that the host can be READY at once."""
@@ -115,12 +124,30 @@ class HostService:
             self._switchboard.hang_up(self._lines.popitem()[1])
         for each in (self._calls, self._timers):
             each.wait_until_empty(NOVA.manager_shutdown_timeout)
+        for topic, message in self._held:
+            self._switchboard.put_back(topic, self._name, message)
         for line in lines.values() if is_for_good else ():
             self._switchboard.remove(line)
 
-    def _take(self, message: Any) -> None:
+    def _take(self, topic: str, message: Any) -> None:
         self._called_at = time.monotonic()
-        self._run(self._calls, lambda: self.started().dispatch(message))
+        self._run(self._calls, functools.partial(self._serve, topic, message))
+
+    def _serve(self, topic: str, message: Any) -> None:
+        """The broker has let go of the message, so it is answered or kept whatever happens."""
+        try:
+            started = self.started()
+        except Exception:
+            if message.msg_id:
+                error = exception.NovaException(_NOT_STARTED)
+                message.reply(failure=(type(error), error, None))
+                raise
+            with self._starting:
+                if self._started is None:
+                    self._held.append((topic, message))
+                    raise
+                started = self._started
+        started.dispatch(message)
 
     def _beat(self) -> None:
         began = time.monotonic()

@@ -9,6 +9,8 @@ from typing import IO, Any
 
 import nova.conf
 
+from nova_nested import workloads
+
 # What each runtime's copy of a disk is, to a host and to Glance.
 FORMATS = {"container": "rootfs", "vm": "qcow2"}
 DISK_FORMATS = {"container": "raw", "vm": "qcow2"}
@@ -25,8 +27,9 @@ def file(host_project: str, options: Any) -> Iterator[IO[bytes]]:
 
 
 def largest_copy_gb(instance: Any) -> int:
-    """A container's files are its image's and its disk's, and each may be the flavor's size."""
-    return int(2 * instance.flavor.root_gb or _UNSIZED_DISK_GB)
+    """A container of the first release may hold three times its flavor. A qcow2 has its tables."""
+    is_container = workloads.Workload.of_image(instance.image_meta).runtime == "container"
+    return int((4 if is_container else 2) * instance.flavor.root_gb or _UNSIZED_DISK_GB)
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import time
 
 import msgspec
 import nova.conf
+from nova.compute import vm_states
 from oslo_log import log
 
 from nova_nested import names
@@ -28,12 +29,13 @@ _REST = 0.5
 _RECHECK = 2
 _RETRY = 5
 _MOVE_RECHECK = 4
+_REMOVAL_RETRY = 60
 # How often Nova's view of the servers' power is checked without cause.
 _ROUTINE = 600
 # What a host says makes work for the conductor, Placement and the controller, which all hosts
 # share. A look at its servers is cheap. A new connection or a new size is not.
 _ATTENTION_PER_SECOND, _ATTENTION_BURST = 0.5, 240
-_LOOK_COST, _NEWS_COST = 1, 30
+_LOOK_COST, _REPAIR_COST, _NEWS_COST = 1, 4, 30
 
 
 class Steward(threading.Thread):
@@ -64,6 +66,8 @@ class Steward(threading.Thread):
         self._lost_at = time.monotonic()
         self._renew_at = 0.0
         self._moves_at = 0.0
+        self._has_moves = False
+        self._strangers: set[str] = set()
 
     def wake(self) -> None:
         self._woken.set()
@@ -73,6 +77,8 @@ class Steward(threading.Thread):
         with self._shared.database.transaction() as connection:
             host = hosts.get(connection, self.lease.host_id)
         self._cut_if_refused(host)
+        # The controller touches the record when the other host of a move is given up.
+        self._moves_at = 0 if self._strangers or self._has_moves else self._moves_at
         self.wake()
 
     def suspect(self) -> None:
@@ -96,24 +102,27 @@ class Steward(threading.Thread):
         try:
             while not self.is_leaving:
                 self._woken.clear()
-                try:
-                    pause = self._tend()
-                except (links.HostUnreachable, links.HostFailed) as error:
-                    LOG.warning("%s: %s", self.name, error)
-                    self.link.close(wire.Close.TRY_AGAIN, "the host did not answer as it should")
-                    pause = 0
-                except Exception as error:
-                    LOG.exception("Cannot serve %s", self.name)
-                    self._greeted = None
-                    self.presence.withdraw(problem=text.clean(type(error).__name__))
-                    pause = _RETRY
+                pause = self.step()
                 time.sleep(_REST)
                 self._woken.wait(pause)
         finally:
             self._wind_up()
 
-    def _tend(self) -> float:
+    def step(self) -> float:
         """Do what is due. Return how long nothing will be."""
+        try:
+            return self._tend()
+        except (links.HostUnreachable, links.HostFailed) as error:
+            LOG.warning("%s: %s", self.name, error)
+            self.link.close(wire.Close.TRY_AGAIN, "the host did not answer as it should")
+            return 0
+        except Exception as error:
+            LOG.exception("Cannot serve %s", self.name)
+            self._greeted = None
+            self.presence.withdraw(problem=text.clean(type(error).__name__))
+            return _RETRY
+
+    def _tend(self) -> float:
         self._reload()
         host, channel = self.delegation.host, self.link.channel
         if host.contested and channel and channel.wait_for_response():
@@ -143,17 +152,32 @@ class Steward(threading.Thread):
         return min(pause, self._renew_at - time.time())
 
     def _keep_up(self, running: service.Started) -> float:
+        servers = running.upkeep.servers()
+        is_settled = running.upkeep.restore_records(servers, lambda: not self._pay(_REPAIR_COST))
+        is_settled &= running.upkeep.sync_power_states(servers, lambda: not self._pay(_NEWS_COST))
+        placed = {each.uuid for each in servers}
+        self._has_moves = any(each.vm_state == vm_states.RESIZED for each in servers)
+        pause = running.upkeep.sync_ports()
+        strangers = running.cleaner.strangers(placed)
+        if not strangers <= self._strangers or running.compute.driver.guests.has_debts:
+            self._moves_at = min(self._moves_at, time.monotonic() + _MOVE_RECHECK)
+        self._strangers = strangers
         if time.monotonic() >= self._moves_at:
-            self._moves_at = float("inf")
-            is_settled = False
-            try:
-                is_settled = running.moves.look()
-            finally:
-                if not is_settled:
-                    self._moves_at = time.monotonic() + _MOVE_RECHECK
-        is_settled = running.upkeep.sync_power_states(lambda: not self._pay(_NEWS_COST))
-        is_settled &= running.upkeep.sync_ports()
-        return min(_ROUTINE if is_settled else _RECHECK, self._moves_at - time.monotonic())
+            self._see_to_moves(running, placed)
+        return min(_ROUTINE if is_settled else _RECHECK, pause, self._moves_at - time.monotonic())
+
+    def _see_to_moves(self, running: service.Started, placed: set[str]) -> None:
+        self._moves_at, pause = float("inf"), float(_MOVE_RECHECK)
+        self._strangers = running.cleaner.strangers(placed)
+        try:
+            is_settled, outcome = running.moves.look(), running.cleaner.clean(placed)
+            if outcome.shown != self.delegation.host.leftovers:
+                self._note(leftovers=outcome.shown)
+            if is_settled and not outcome.is_waiting:
+                pause = _ROUTINE if self._strangers or outcome.shown else float("inf")
+                pause = _REMOVAL_RETRY if outcome.shown and outcome.shown.not_removed else pause
+        finally:
+            self._moves_at = min(self._moves_at, time.monotonic() + pause)
 
     def _pay(self, cost: int) -> float:
         """Return how long the host has to wait, if it cannot afford this now."""
@@ -165,7 +189,7 @@ class Steward(threading.Thread):
         if channel is None or refusal is None:
             return False
         is_reclaimed = host is None or host.phase is not records.Phase.DELEGATED
-        if is_reclaimed and report and not report.servers:
+        if is_reclaimed and report and not report.servers and not report.aside:
             # Not waited for: an honest agent wipes itself whether or not the link lasts.
             channel.call(messages.Release())
         self.link.bar(refusal.code, str(refusal))
@@ -183,10 +207,13 @@ class Steward(threading.Thread):
     def _believe(self, report: messages.Report, is_paid: bool) -> float:
         """Record what the host says it is. Return how long it has to wait, if it has to."""
         host, shared = self.delegation.host, self._shared
-        claim = msgspec.structs.replace(report, servers={})
+        claim = msgspec.structs.replace(report, servers={}, aside=(), damaged=())
         if (claim, host.revision) == self._weighed:
             return 0
-        if not is_paid and claim != self._weighed[0] and (wait := self._pay(_NEWS_COST)):
+        # A host may always close itself at once. Opening again is news.
+        before = self._weighed[0]
+        is_closing = before and claim == msgspec.structs.replace(before, disk_pressure=True)
+        if not is_paid and claim != before and not is_closing and (wait := self._pay(_NEWS_COST)):
             return wait
         with quotas.held(shared.database, shared.conf, host.project_id) as (connection, quota):
             others = (h for h in hosts.find(connection, zone_id=host.zone_id) if h.id != host.id)
@@ -222,8 +249,9 @@ class Steward(threading.Thread):
                 return 0
             running = self._service.started()
             self._publish(running)
-            running.upkeep.remove_deleted_servers()
-            self._moves_at = 0
+            placed = {each.uuid for each in running.upkeep.servers()}
+            self.ports.doubt(placed)
+            self._see_to_moves(running, placed)
             self.presence.show(channel)
             return self._keep_up(running)
 
@@ -256,6 +284,9 @@ class Steward(threading.Thread):
         left: float = self._lost_at + patience - time.monotonic()
         if left <= 0 or not self._service:
             self.leave()
+        if left <= 0 and self._service and self.delegation.host.phase is records.Phase.DELEGATED:
+            with self._workshop.passing():
+                self._service.started().upkeep.show_disconnection()
         return left
 
     def _note(self, **values: object) -> None:

@@ -1,22 +1,26 @@
 """What Nova does on slow timers, done as soon as a host's news calls for it."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
 
 from nova import context as nova_context
 from nova import exception, objects
 from nova.compute import power_state, vm_states
 from oslo_log import log
 
-from nova_nested.cloud import rest
 from nova_nested.compute import driver as drivers
-from nova_nested.compute import link as links
-from nova_nested.compute import manager, ports
+from nova_nested.compute import manager
 from nova_nested.compute.internals import sharing
 
 LOG = log.getLogger(__name__)
 
 _EXPECTED_POWER = {vm_states.ACTIVE: power_state.RUNNING, vm_states.STOPPED: power_state.SHUTDOWN}
+_DISCONNECTED = (
+    "The delegated host is not connected, so the server may not be running. Its disk is kept. "
+    "The zone's owner can check the host with 'openstack nested host show'."
+)
+_MISSING = "The delegated host no longer has the server or its disk. Rebuild it or delete it."
 
 
 class HostUpkeep:
@@ -34,28 +38,51 @@ class HostUpkeep:
                 if is_last_try:
                     raise
 
-    def remove_deleted_servers(self) -> None:
+    def servers(self) -> Sequence[Any]:
+        """Those that Nova places on the host."""
         context = nova_context.get_admin_context()
-        self._manager.driver.guests.destroy_owed()
-        sharing.destroy_evacuated_servers(self._manager, context)
-        sharing.reap_deleted_servers(self._manager, context)
-        self._manager.driver.ports.doubt(self._manager.driver.list_instance_uuids())
+        return list(
+            objects.InstanceList.get_by_host(context, self._manager.host, expected_attrs=[])
+        )
 
-    def sync_ports(self) -> bool:
-        """False if some need looking at again."""
-        driver = self._manager.driver
+    def restore_records(self, servers: Sequence[Any], may_work: Callable[[], bool]) -> bool:
+        """Of servers whose record the host has lost. False if one needs looking at again."""
+        driver, settled = self._manager.driver, True
+        damaged = driver.link.report.damaged if driver.link.report else ()
+        for server in (each for each in servers if each.uuid in damaged):
+            with driver.ports.lock(server.uuid, wait=False) as is_held:
+                if not is_held or server.task_state or not may_work():
+                    settled = False
+                    continue
+                with _logged("restore its record", server):
+                    driver.guests.restore_record(server)
+                    if server.vm_state in (vm_states.ACTIVE, vm_states.RESIZED) and (
+                        server.power_state != power_state.SHUTDOWN
+                    ):
+                        driver.guests.start(server, server.get_network_info())
+        return settled
+
+    def sync_ports(self) -> float:
+        """Return how long they need no looking at."""
+        driver, context = self._manager.driver, nova_context.get_admin_context()
         while driver.ports.readdressed:
-            context = nova_context.get_admin_context()
-            with contextlib.suppress(exception.NotFound):
-                server = objects.Instance.get_by_uuid(context, driver.ports.readdressed.pop())
+            server_id = driver.ports.readdressed.pop()
+            with _logged("refresh its addresses", None), contextlib.suppress(exception.NotFound):
+                server = objects.Instance.get_by_uuid(context, server_id)
                 self._manager.network_api.get_instance_nw_info(context, server, force_refresh=True)
-        try:
-            return not driver.ports.stale or driver.ports.sync_stale(driver.list_instance_uuids())
-        except (rest.CloudError, ports.NetworkUnusable, links.HostFailed) as error:
-            LOG.warning("Cannot bring the ports of %s up to date: %s", self._manager.host, error)
-            return False
 
-    def sync_power_states(self, may_stop_again: Callable[[], bool]) -> bool:
+        def present(server_ids: Collection[str]) -> list[Any]:
+            report = driver.link.report
+            reported = report.servers.keys() - report.damaged if report else ()
+            wanted = {"host": self._manager.host, "uuid": list(server_ids), "deleted": False}
+            found = objects.InstanceList.get_by_filters(
+                context, wanted, expected_attrs=["info_cache"]
+            )
+            return [each for each in found if each.uuid in reported]
+
+        return driver.ports.sync_stale(present)
+
+    def sync_power_states(self, servers: Sequence[Any], may_stop_again: Callable[[], bool]) -> bool:
         """False if a server that differs is busy, and needs looking at again.
 
         Nova stops a stopped server again whenever its host says that it runs.
@@ -64,9 +91,9 @@ class HostUpkeep:
         report = self._manager.driver.link.report
         reported = report.servers if report else {}
         settled = True
-        for server in objects.InstanceList.get_by_host(
-            context, self._manager.host, expected_attrs=[]
-        ):
+        for server in servers:
+            if report and server.uuid in report.damaged:
+                continue
             power = power_state.NOSTATE
             if server.uuid in reported:
                 power = drivers.POWER_STATES[reported[server.uuid]]
@@ -75,7 +102,32 @@ class HostUpkeep:
                 continue
             is_defiant = expected == power_state.SHUTDOWN and power != expected
             if server.task_state is None and (not is_defiant or may_stop_again()):
-                sharing.sync_power_state(self._manager, context, server)
+                with _logged("sync its power state", server):
+                    sharing.sync_power_state(self._manager, context, server)
+                    if server.power_state == power_state.NOSTATE != expected:
+                        self._manager.driver.ports.incidents.show(
+                            server, "server-missing", _MISSING
+                        )
             else:
                 settled = False
         return settled
+
+    def show_disconnection(self) -> None:
+        """On the servers themselves, since a zone's members cannot see its hosts."""
+        for server in self.servers():
+            is_up = server.power_state in (power_state.RUNNING, power_state.PAUSED)
+            if is_up and server.task_state is None:
+                with _logged("show that its host is gone", server):
+                    server.power_state = power_state.NOSTATE
+                    server.save(expected_task_state=[None])
+                    incidents = self._manager.driver.ports.incidents
+                    incidents.show(server, "host-disconnected", _DISCONNECTED)
+
+
+@contextlib.contextmanager
+def _logged(purpose: str, server: Any) -> Iterator[None]:
+    """One server's trouble must not keep the host's others from their turn."""
+    try:
+        yield
+    except Exception as error:
+        LOG.warning("Cannot %s: %s", purpose, error, instance=server)

@@ -131,7 +131,7 @@ class Worker:
             for steward in everyone if self._is_stopping else ():
                 steward.leave()
             try:
-                self._keep_leases(everyone)
+                self.keep_leases(everyone)
             except Exception as error:
                 LOG.warning("Cannot keep the leases: %s", error)
                 if self._is_stopping and not any(each.is_alive() for each in everyone):
@@ -141,7 +141,7 @@ class Worker:
             self._has_resigned = True
             leases.forget_worker(connection, self.id)
 
-    def _keep_leases(self, everyone: list[stewards.Steward]) -> None:
+    def keep_leases(self, everyone: list[stewards.Steward]) -> None:
         if not everyone:
             return
         finished = [each for each in everyone if not each.is_alive()]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from nova_nested import marks, names
 from nova_nested.controller.reasons import Reason
 from nova_nested.controller.state import Observed, Wanted
-from nova_nested.db.records import Condition, Host, ParentState, Phase, Status, Zone
+from nova_nested.db.records import Condition, Host, Leftovers, ParentState, Phase, Status, Zone
 from nova_nested.sandbox import claims
 
 Verdict = tuple[Status, tuple[Condition, ...]]
@@ -63,6 +63,10 @@ def of_host(host: Host, wanted: Wanted, observed: Observed, failure: str | None)
     if emptying := host.emptying:
         unfinished = Reason.Stuck if emptying.is_stuck else Reason.Emptying
         reasons["Emptied"] = Reason.Emptied if emptying.is_done else unfinished
+    left = host.leftovers or Leftovers()
+    untidy = {Reason.NotRemoved: left.not_removed, Reason.UnknownDisks: left.unknown}
+    if left.unknown or left.not_removed:
+        reasons["Tidy"] = Reason.UnknownDisks if left.unknown else Reason.NotRemoved
     if host.phase is not Phase.DELEGATED:
         status = Status.RECLAIMING
     elif reason.holds:
@@ -79,6 +83,7 @@ def of_host(host: Host, wanted: Wanted, observed: Observed, failure: str | None)
         Reason.CloudRefused: failure,
         **dict.fromkeys((Reason.Emptying, Reason.Stuck), emptying.progress if emptying else None),
         Reason.Quarantined: f"{Reason.Quarantined.message} {host.quarantine}",
+        **{why: f"{why.message} Among them: {', '.join(ids)}." for why, ids in untidy.items()},
     }
     return status, from_reasons(reasons, host.conditions, wanted.now, messages)
 
@@ -108,6 +113,8 @@ def of_zone(
     elif not registered.holds:
         status = Status.PENDING if registered is Reason.Registering else Status.ERROR
     reasons = {"Registered": registered, "HasReadyHost": hosts}
+    if aggregate and wanted.unknown_among(aggregate):
+        reasons["HostsKnown"] = Reason.UnknownHosts
     return status, from_reasons(
         reasons, zone.conditions, wanted.now, {Reason.CloudRefused: failure}
     )
@@ -134,6 +141,10 @@ def _prerequisites(host: Host, wanted: Wanted) -> dict[str, Reason]:
     else:
         reasons["InGoodStanding"] = Reason.InGoodStanding
     reasons["Connected"] = Reason.Connected if wanted.is_connected(host) else Reason.Disconnected
+    if host.facts and host.facts.capabilities:
+        reasons["HasDiskRoom"] = (
+            Reason.DiskPressure if host.facts.disk_pressure else Reason.HasDiskRoom
+        )
     return reasons
 
 

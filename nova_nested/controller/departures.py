@@ -11,7 +11,6 @@ _AT_ONCE = 2
 _NAMED_AT_MOST = 5
 # For a server that fitted nowhere. Looking for a host costs the server nothing.
 _RETRY = datetime.timedelta(seconds=20)
-_OVER = ("error", "failed", "reverted", "confirmed", "done", "completed", "cancelled")
 _MOVABLE = ("ACTIVE", "SHUTOFF")
 
 
@@ -31,19 +30,32 @@ class Plan:
 
 
 def plan(
-    task: Task, children: Sequence[Server], moves: Sequence[Move], now: datetime.datetime
+    task: Task,
+    children: Sequence[Server],
+    moves: Sequence[Move],
+    now: datetime.datetime,
+    awaited: Sequence[Move] = (),
 ) -> Plan:
-    """`moves` are those from the host since the task began, newest first."""
+    """`moves` are those from the host since the task began, newest first.
+
+    The host is not empty before the `awaited` moves are over, whoever began them.
+    """
     kind = "migration" if task is Task.DRAIN else "evacuation"
     latest = {m.instance_uuid: m for m in reversed(moves) if m.migration_type == kind}
-    under_way = {server for server, move in latest.items() if move.status not in _OVER}
+    under_way = {server for server, move in latest.items() if not move.is_over}
     actions = [Action(s, "confirmResize") for s in under_way if latest[s].status == "finished"]
-    if not children and not under_way:
+    others = {m.instance_uuid: m for m in awaited if m.instance_uuid not in under_way}
+    if not children and not under_way and not others:
         return Plan(is_done=True)
     obstacles, room = [], _AT_ONCE - len(under_way)
+    for server_id, move in others.items():
+        if task is Task.DRAIN and move.status == "finished":
+            obstacles.append(
+                f"Server {server_id} waits for its owner to confirm or revert its move"
+            )
     for child in children:
         last = latest.get(child.id)
-        if child.id in under_way or (child.task and task is Task.DRAIN):
+        if child.id in under_way or child.id in others or (child.task and task is Task.DRAIN):
             continue
         if last and last.dest_compute:
             # Each try stops the server, so only its owner asks for another.
@@ -57,7 +69,7 @@ def plan(
         if room > 0 and (not last or now.replace(tzinfo=None) - last.created_at >= _RETRY):
             room -= 1
             actions += _moving(task, child)
-    left = len({*under_way, *(each.id for each in children)})
+    left = len({*under_way, *others, *(each.id for each in children)})
     progress = " ".join([f"{left} server(s) left.", *(f"{o}." for o in obstacles[:_NAMED_AT_MOST])])
     return Plan(tuple(actions), progress, is_stuck=len(obstacles) == left)
 

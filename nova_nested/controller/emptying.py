@@ -5,6 +5,7 @@ import contextlib
 import msgspec
 from oslo_log import log
 
+from nova_nested import names
 from nova_nested.cloud import placement, rest, servers
 from nova_nested.controller import departures, state, steps
 from nova_nested.db import engine, hosts, records
@@ -31,7 +32,9 @@ class Emptier:
                 plan = self._step(host, emptying, wanted, observed)
             except rest.CloudError as error:
                 LOG.warning("Could not empty host %s: %s", host.id, error)
-                continue
+                plan = departures.Plan(
+                    progress="Waiting for the cloud. The controller's log says why."
+                )
             news = {"progress": plan.progress, "is_stuck": plan.is_stuck, "is_done": plan.is_done}
             with self._database.transaction() as connection:
                 now = hosts.get(connection, host.id, lock=True)
@@ -48,7 +51,7 @@ class Emptier:
         observed: state.Observed,
     ) -> departures.Plan:
         cloud, task, is_connected = self._cloud, emptying.task, wanted.is_connected(host)
-        if task is Task.DRAIN and not is_connected and servers.on_host(cloud, host.id):
+        if task is Task.DRAIN and not is_connected and placement.consumers(cloud, host.id):
             return departures.Plan(
                 (), "The host is not connected. Evacuate it if it is lost.", True
             )
@@ -56,20 +59,40 @@ class Emptier:
             return waiting
         if task is Task.FENCE:
             return departures.Plan(progress="The parent is off. Waiting for its replacement.")
-        children = servers.on_host(cloud, host.id)
+        children, awaited = servers.on_host(cloud, host.id), self._awaited(host, task)
         if task is Task.DELETE_SERVERS:
             for child in children:
                 servers.delete(cloud, child.id)
-            plan = departures.Plan(progress="Deleting its servers.", is_done=not children)
+            is_done = not children and not awaited
+            plan = departures.Plan(progress="Deleting its servers.", is_done=is_done)
         else:
             moves = servers.moves_from(cloud, host.id, emptying.started_at)
-            plan = departures.plan(task, children, moves, wanted.now)
+            plan = departures.plan(task, children, moves, wanted.now, awaited)
+        # Nova's lists are empty while a cell is down. Placement has no cells.
+        if plan.is_done and task is Task.DRAIN and (held := placement.consumers(cloud, host.id)):
+            return departures.Plan(progress=f"Placement still has an allocation for {min(held)}.")
         for action in plan.actions:
             with contextlib.suppress(rest.NotFound, rest.Conflict, rest.BadRequest):
                 servers.act(cloud, action.server_id, action.name, action.arguments)
         if plan.is_done and task is not Task.DRAIN:
             placement.drop_allocations(cloud, host.id)
         return plan
+
+    def _awaited(self, host: records.Host, task: Task) -> list[servers.Move]:
+        """A lost host cannot end its moves, so the worker of each one's other host is woken to."""
+        moves, name = servers.open_moves(self._cloud, host.id), names.service_name(host.id)
+        if task is Task.DRAIN:
+            return moves
+        awaited = []
+        for move in moves:
+            is_leaving = move.source_compute == name
+            other = names.host_id_of(move.dest_compute if is_leaving else move.source_compute)
+            is_handed_over = move.status in ("finished", "confirming", "reverting")
+            if other and other != host.id and is_handed_over:
+                awaited.append(move)
+                with self._database.transaction() as connection:
+                    hosts.touch(connection, id=other)
+        return awaited
 
     def _fence(
         self, host: records.Host, task: Task, is_connected: bool, observed: state.Observed

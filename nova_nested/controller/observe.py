@@ -38,7 +38,7 @@ def observed(cloud: rest.Cloud, records_now: state.Wanted) -> state.Observed:
             cloud, [each.uuid for each in aggregates if state.is_ours(each)]
         ),
         consumers={
-            host.id: placement.consumer_count(cloud, host.id)
+            host.id: len(placement.consumers(cloud, host.id))
             for host in records_now.hosts.values()
             if host.phase is records.Phase.RECLAIMING and host.id in providers
         },

@@ -51,11 +51,13 @@ def zone_marks(zone: Zone, wanted: Wanted) -> marks.ZoneMarks:
 def _for_zone(zone: Zone, wanted: Wanted, observed: Observed) -> Iterator[steps.Step]:
     aggregate = observed.aggregate_of(zone)
     hosts = wanted.hosts_of(zone)
+    unknown = wanted.unknown_among(aggregate) if aggregate else set()
     if aggregate:
-        strangers = aggregate.hosts - {names.service_name(host.id) for host in hosts}
+        staying = {host.id for host in hosts} | unknown
+        strangers = aggregate.hosts - set(map(names.service_name, staying))
         for stranger in sorted(strangers):
             yield steps.Expel(zone.id, aggregate.id, stranger)
-    if zone.deleting and not hosts:
+    if zone.deleting and not hosts and not unknown:
         yield (
             steps.DeleteAggregate(zone.id, aggregate.id) if aggregate else steps.ForgetZone(zone.id)
         )
@@ -63,14 +65,25 @@ def _for_zone(zone: Zone, wanted: Wanted, observed: Observed) -> Iterator[steps.
         return
     elif not aggregate:
         yield steps.CreateAggregate(zone.id)
-    elif changes := _metadata_changes(zone_marks(zone, wanted).to_metadata(), aggregate):
+    elif changes := _metadata_changes(zone_marks(zone, wanted).to_metadata(), aggregate, unknown):
         yield steps.SetMetadata(zone.id, aggregate.id, changes)
 
 
-def _metadata_changes(metadata: dict[str, str], aggregate: Aggregate) -> dict[str, str | None]:
-    """Keys that are not ours stay: an operator may have added weights or filter settings."""
+def _metadata_changes(
+    metadata: dict[str, str], aggregate: Aggregate, unknown: set[str]
+) -> dict[str, str | None]:
+    """Keys that are not ours stay: an operator may have added weights or filter settings.
+
+    So do those of the `unknown` hosts, which guard their parents and let them be recovered.
+    """
     present = aggregate.metadata
-    stale = (key for key in present if key.startswith(marks.PREFIX) and key not in metadata)
+    stale = (
+        key
+        for key, value in present.items()
+        if key.startswith(marks.PREFIX)
+        and key not in metadata
+        and unknown.isdisjoint((value, key.rpartition(":")[2]))
+    )
     changed = {key: value for key, value in metadata.items() if present.get(key) != value}
     return {**dict.fromkeys(stale), **changed}
 

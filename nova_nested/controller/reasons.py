@@ -19,6 +19,13 @@ class Reason(enum.Enum):
 
     Orphaned = False, "The zone's project was deleted. An administrator can empty and delete it."
 
+    # A zone's HostsKnown, while they are not.
+    UnknownHosts = (
+        False,
+        "Nova has hosts in the zone that nova-nested's database lacks. Their servers run on. "
+        "The operator has to run 'nova-nested-manage db recover'.",
+    )
+
     # A zone's HasReadyHost.
     HostReady = True, "A host is ready."
     NoHosts = False, "Delegate a host with 'openstack nested host delegate'."
@@ -46,6 +53,18 @@ class Reason(enum.Enum):
     # A host's Connected.
     Connected = True, "The agent is connected."
     Disconnected = False, "The agent is not connected. Run 'nova-nested-agent status' on the host."
+
+    # A host's HasDiskRoom.
+    HasDiskRoom = True, "The host's disk has room."
+    DiskPressure = False, "The host's disk is nearly full. Free some of it, or drain the host."
+
+    # A host's Tidy, while it is not. The messages name the servers.
+    UnknownDisks = (
+        False,
+        "The host has disks of servers that Nova does not place there, and they are kept. Once you "
+        "are sure, remove each with 'nova-nested-agent discard'.",
+    )
+    NotRemoved = False, "The host fails to remove some disks. The agent's log says why."
 
     # A host's Emptied, once it has been asked to be. The messages say how far it has got.
     Emptied = True, "No server is left on the host."

@@ -43,6 +43,10 @@ class Wanted:
     def hosts_of(self, zone: records.Zone) -> list[records.Host]:
         return self._by_zone.get(zone.id, [])
 
+    def unknown_among(self, aggregate: Aggregate) -> set[str]:
+        """The IDs of its delegated hosts that have no record, as after restoring a backup."""
+        return set(filter(None, map(names.host_id_of, aggregate.hosts))).difference(self.hosts)
+
     def is_served(self, host: records.Host) -> bool:
         return host.worker_id in self.live_workers
 

@@ -188,8 +188,11 @@ class ForgetHost(Step):
         with database.transaction() as connection:
             host = hosts.get(connection, self.subject)
         if host and host.pool_id:
-            for parent in servers.tagged(cloud, host.project_id, names.service_name(host.id)):
-                servers.delete(cloud, parent.id)
+            # Its owner may have given the tag to other servers, so the record counts first.
+            tag = names.service_name(host.id)
+            tagged = [] if host.parent_id else servers.tagged(cloud, host.project_id, tag)
+            for parent_id in filter(None, (host.parent_id, *(each.id for each in tagged))):
+                servers.delete(cloud, parent_id)
         with database.transaction() as connection:
             hosts.remove(connection, self.subject)
 

@@ -25,7 +25,7 @@ class PortSweeper:
         with self._database.transaction() as connection:
             journal = plugs.find(connection)
             known = {host.id for host in hosts.find(connection)} if journal else set()
-        ports = neutron.among(self._cloud, neutron.Port, (each.port_id for each in journal))
+        ports = neutron.existing_ports(self._cloud, (each.port_id for each in journal))
         for plug in journal:
             port = ports.get(plug.port_id)
             if port and snapshot.is_held(plug, port) and plug.in_transit_since:

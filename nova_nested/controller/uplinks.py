@@ -90,7 +90,8 @@ class UplinkWatcher:
         }
         kept = {}
         for name, trunk in (survey.trunks or {}).items():
-            if trunk.port_id in wanted.get(name, ()):
+            # One that carries servers stays, though its host's record or port may be missing here.
+            if trunk.port_id in wanted.get(name, ()) or trunk.sub_ports:
                 kept[name] = trunk
                 continue
             try:

@@ -158,10 +158,21 @@ class Facts(Record, frozen=True, kw_only=True):
     runtimes: tuple[str, ...]
     kvm: bool
     physical_networks: tuple[str, ...] = ()
+    capabilities: tuple[str, ...] = ()
+    disk_pressure: bool = False
 
     @property
     def runs(self) -> frozenset[Workload]:
         return frozenset(Workload(runtime, self.architecture) for runtime in self.runtimes)
+
+
+class Leftovers(Record, frozen=True, kw_only=True):
+    """A few of the servers whose disks a host has, though Nova does not place them there."""
+
+    # Nova does not say that they are deleted or safe elsewhere, so they are kept.
+    unknown: tuple[str, ...] = ()
+    # The host fails to remove them.
+    not_removed: tuple[str, ...] = ()
 
 
 class Uplink(Record, frozen=True, kw_only=True):
@@ -226,6 +237,7 @@ class Host(Record, frozen=True, kw_only=True):
     contested: bool = False
     connected: bool = False
     facts: Facts | None = None
+    leftovers: Leftovers | None = None
     problem: str | None = None
     # The digest of the authorities that the host was last given.
     trust_digest: str | None = None
@@ -252,6 +264,11 @@ class Host(Record, frozen=True, kw_only=True):
     @property
     def parent_is_gone(self) -> bool:
         return self.parent is not None and self.parent.state is ParentState.GONE
+
+    def is_given_up(self, *tasks: Task) -> bool:
+        """Whether it is lost and fenced, and its owner has asked for one of these."""
+        is_asked = self.emptying is not None and self.emptying.task in tasks
+        return is_asked and (self.fenced or self.parent_is_gone)
 
     @property
     def may_be_served(self) -> bool:

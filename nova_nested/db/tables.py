@@ -95,6 +95,7 @@ hosts = sa.Table(
     _required("contested", sa.Boolean),
     _required("connected", sa.Boolean),
     sa.Column("facts", Structure),
+    sa.Column("leftovers", Structure),
     sa.Column("problem", sa.String(255)),
     sa.Column("trust_digest", sa.String(64)),
     _required("offences", sa.Integer),

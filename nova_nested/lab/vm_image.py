@@ -20,6 +20,8 @@ _PACKAGES = (
         "python3",
         "crun",
         "e2fsprogs",
+        "findutils",
+        "grep",
         "gzip",
         "iproute2",
         "mount",

@@ -2,12 +2,20 @@
 
 from typing import Any
 
-from nova import objects
+from nova import objects, servicegroup
 from nova.policies import servers as server_policies
 
 from nova_nested import marks, names, workloads
 from nova_nested.middleware.exchange import Exchange, conflict
 from nova_nested.scheduler import lookup
+
+_NEED_THE_HOST = frozenset(
+    {
+        *("createBackup", "createImage", "migrate", "os-start", "os-stop", "pause", "reboot"),
+        *("rebuild", "rescue", "resize", "resume", "revertResize", "shelve", "suspend"),
+        *("unpause", "unrescue"),
+    }
+)
 
 
 def refuse_live_migration(exchange: Exchange) -> Any:
@@ -16,6 +24,26 @@ def refuse_live_migration(exchange: Exchange) -> Any:
             "Live migration is not supported for servers on delegated hosts. Nothing was changed. "
             "Use cold migration."
         )
+    return None
+
+
+def refuse_while_host_is_down(exchange: Exchange) -> Any:
+    """Nova would take the request, and leave the server in its task until the host returns."""
+    if _NEED_THE_HOST.isdisjoint(exchange.document) or not _is_child(exchange):
+        return None
+    server, admin = exchange.server, exchange.cell_context.elevated()
+    needed = {server.host: "host"}
+    if "revertResize" in exchange.document:
+        wanted = {"instance_uuid": server.uuid, "status": "finished"}
+        for move in objects.MigrationList.get_by_filters(admin, wanted):
+            needed.setdefault(move.source_compute, "former host")
+    for host, role in needed.items():
+        services = objects.ServiceList.get_by_host(admin, host)
+        if not any(map(servicegroup.API().service_is_up, services)):
+            return conflict(
+                f"The server's {role} is not connected. Nothing was changed. Try again once it is: "
+                "the zone's owner can check it with 'openstack nested host show'."
+            )
     return None
 
 

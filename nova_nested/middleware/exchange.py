@@ -36,11 +36,15 @@ class Exchange:
         return section if isinstance(section, dict) else {}
 
     @functools.cached_property
+    def cell_context(self) -> Any:
+        """Nova points it at the server's cell as it finds `server`."""
+        return copy.copy(self.context)
+
+    @functools.cached_property
     def server(self) -> Any:
         """The server in the path, if the caller may see it."""
         try:
-            # Nova points the context that it is given at the server's cell.
-            return _compute_api().get(copy.copy(self.context), self.match["id"])
+            return _compute_api().get(self.cell_context, self.match["id"])
         except (exception.NotFound, exception.InvalidID):
             return None
 

@@ -10,6 +10,7 @@ from nova_nested import marks, names
 from nova_nested.middleware.exchange import Exchange, conflict
 
 _DESTRUCTIVE = {
+    "evacuate": "evacuate",
     "forceDelete": "delete",
     "rebuild": "rebuild",
     "resize": "resize",
@@ -64,7 +65,14 @@ def _children(exchange: Exchange) -> list[Any]:
     except exception.HostMappingNotFound:
         return []
     with nova_context.target_cell(admin, cell) as in_cell:
-        return list(objects.InstanceList.get_by_host(in_cell, host, expected_attrs=["info_cache"]))
+        here = objects.InstanceList.get_by_host(in_cell, host, expected_attrs=["info_cache"])
+        # A server that is moving away, or arriving, may have its only disk here.
+        moves = objects.MigrationList.get_in_progress_by_host_and_node(in_cell, host, host)
+        moving = {each.instance_uuid for each in moves if each.migration_type != "evacuation"}
+        moving -= {each.uuid for each in here}
+        wanted = {"uuid": list(moving), "deleted": False}
+        away = objects.InstanceList.get_by_filters(in_cell, wanted) if moving else ()
+        return [*here, *away]
 
 
 def _refusal(exchange: Exchange, verb: str, children: list[Any]) -> Any:

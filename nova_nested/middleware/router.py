@@ -8,7 +8,7 @@ import webob.dec
 from nova.api import openstack
 from nova.api.openstack import wsgi
 
-from nova_nested.middleware import cells, children, parents, privacy
+from nova_nested.middleware import cells, children, events, parents, privacy
 from nova_nested.middleware.exchange import Exchange
 
 Guard = Callable[[Exchange], Any]
@@ -27,12 +27,20 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
     ("POST", "/servers/{id}/action"): (
         parents.refuse_action,
         children.refuse_live_migration,
+        children.refuse_while_host_is_down,
         privacy.unshelve_server,
     ),
+    ("GET", "/servers/{id}/os-instance-actions/{request_id}"): (events.show_our_details,),
     ("POST", "/servers/{id}/os-volume_attachments"): (children.refuse_attaching_volume,),
     ("POST", "/servers/{id}/os-interface"): (children.refuse_unreachable_network,),
     ("DELETE", "/servers/{id}/os-interface/{port_id}"): (parents.refuse_detach,),
     ("POST", "/os-aggregates/{id}/action"): (cells.map_added_host,),
+}
+# Nova serves servers under a second name too.
+_GUARDS |= {
+    (method, path.replace("/servers", "/os-volumes_boot")): guards
+    for (method, path), guards in _GUARDS.items()
+    if path in ("/servers", "/servers/{id}", "/servers/{id}/action")
 }
 
 

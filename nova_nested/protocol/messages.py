@@ -1,6 +1,9 @@
 """The messages between the operator's side and an agent.
 
 The operator's side calls and the agent answers. Class and field names are the wire format.
+
+Version 2 adds capabilities to the report. What a capability stands for is sent only to an agent
+that has it, and a field that version 1 lacks is left out while it has its default.
 """
 
 import enum
@@ -14,6 +17,8 @@ MAX_CONSOLE_BYTES = 100 * 1024
 MAX_TEXT = 1024
 MAX_PORTS = 24
 EXPORT_CHUNK_BYTES = 128 * 1024
+# The start of an image of the format "blocks".
+BLOCKS_MAGIC = b"nova-nested blocks 1\n"
 # Where the guest of a host that routes sends all its IPv6.
 LINK_GATEWAY = "fe80::1"
 
@@ -26,9 +31,8 @@ Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 Pem = Annotated[str, Meta(max_length=16384)]
 # Placement stores amounts as signed 32-bit integers.
 Amount = Annotated[int, Meta(ge=0, lt=2**31)]
-
-
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Slot = Annotated[int, Meta(ge=0, lt=MAX_PORTS)]
 
 
 class Value(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,7 +51,8 @@ class Size(Value, frozen=True):
 
 class Image(Value, frozen=True):
     key: Word
-    format: Literal["rootfs", "qcow2", "raw", "kernel", "ramdisk"]
+    # "blocks" is a container's own filesystem, and comes only from another host of the zone.
+    format: Literal["rootfs", "qcow2", "raw", "kernel", "ramdisk", "blocks"]
     # False for the copy of a server's disk, which no second server will use.
     keep: bool = True
 
@@ -100,7 +105,7 @@ class Port(Value, frozen=True):
     mtu: Amount
     attachment: Word
     # Fixes the interface's name or PCI address, for as long as the port is attached.
-    slot: Annotated[int, Meta(ge=0, lt=MAX_PORTS)] = 0
+    slot: Slot = 0
     physical_network: Text = ""
     uplink: Uplink | None = None
     # As the guest has them.
@@ -246,10 +251,12 @@ class DropAside(Message, frozen=True):
     server_id: Uuid
 
 
-class BeginExport(Message, frozen=True):
+class BeginExport(Message, frozen=True, omit_defaults=True):
     """Make an image of the server's disk. Answered by Exported."""
 
     server_id: Uuid
+    # Of the format "blocks", in place of an archive.
+    as_blocks: bool = False
 
 
 class ReadExport(Message, frozen=True):
@@ -292,6 +299,18 @@ class ReadConsole(Message, frozen=True):
     server_id: Uuid
 
 
+class RestoreRecord(Message, frozen=True):
+    """What a server is, for a host that has its disk but has lost its record."""
+
+    spec: ServerSpec
+
+
+class DescribePorts(Message, frozen=True):
+    """Answered by PortSlots."""
+
+    server_id: Uuid
+
+
 class Release(Message, frozen=True):
     """The host was reclaimed: forget the identity and all that came with it."""
 
@@ -320,6 +339,8 @@ Request = (
     | TypeOnConsole
     | Measure
     | ReadConsole
+    | RestoreRecord
+    | DescribePorts
     | Credentials
     | Release
 )
@@ -376,7 +397,18 @@ class Power(enum.StrEnum):
     SUSPENDED = "suspended"
 
 
-class Report(Message, frozen=True):
+class PortSlots(Message, frozen=True):
+    slots: Annotated[dict[Uuid, Slot], Meta(max_length=MAX_PORTS)]
+
+
+class Capability(enum.StrEnum):
+    # BeginExport.as_blocks, and images of the format "blocks".
+    BLOCKS = "blocks"
+    # RestoreRecord and DescribePorts.
+    RECOVERY = "recovery"
+
+
+class Report(Message, frozen=True, omit_defaults=True):
     agent_version: Word
     architecture: Word
     size: Size
@@ -385,6 +417,11 @@ class Report(Message, frozen=True):
     servers: Annotated[dict[Uuid, Power], Meta(max_length=MAX_SERVERS)]
     physical_networks: Annotated[tuple[Word, ...], Meta(max_length=64)] = ()
     aside: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
+    # The rest is of version 2. A later agent may have capabilities that are not known here.
+    capabilities: Annotated[tuple[Word, ...], Meta(max_length=64)] = ()
+    # Those among `servers` whose record is lost.
+    damaged: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
+    disk_pressure: bool = False
 
 
 class Cause(enum.StrEnum):
@@ -407,6 +444,7 @@ Result = (
     | Exported
     | ExportChunk
     | Usage
+    | PortSlots
     | Report
     | Failure
 )

@@ -12,7 +12,7 @@ from websockets.typing import Subprotocol
 from nova_nested.protocol import messages
 
 # The WebSocket handshake picks the newest version that both ends list.
-VERSIONS = (Subprotocol("nova-nested.v1"),)
+VERSIONS = V2, V1 = Subprotocol("nova-nested.v2"), Subprotocol("nova-nested.v1")
 
 AUTHORITIES_PATH = "/authorities"
 JOIN_PATH = "/join"
@@ -71,6 +71,13 @@ async def hang_up(connection: Connection, code: int = 1000, reason: str = "") ->
             await connection.close(code, reason)
     if not connection.transport.is_closing():
         connection.transport.abort()
+
+
+def as_spoken_in(version: str | None, result: messages.Result) -> messages.Result:
+    """Without the fields that a peer of this version would refuse."""
+    if version == V1 and isinstance(result, messages.Report):
+        return msgspec.structs.replace(result, capabilities=(), damaged=(), disk_pressure=False)
+    return result
 
 
 def encode(message: messages.Message) -> bytes:

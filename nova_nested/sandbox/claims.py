@@ -50,6 +50,10 @@ def facts(report: messages.Report, room: Size) -> records.Facts:
         runtimes=tuple(sorted(names.RUNTIME_TRAITS.keys() & report.runtimes)) if known else (),
         kvm=report.kvm,
         physical_networks=tuple(sorted(set(report.physical_networks))),
+        capabilities=tuple(
+            each.value for each in messages.Capability if each in report.capabilities
+        ),
+        disk_pressure=report.disk_pressure,
     )
 
 

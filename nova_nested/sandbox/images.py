@@ -7,6 +7,8 @@ from typing import IO, Any
 
 from oslo_utils.imageutils import format_inspector
 
+from nova_nested.protocol import messages
+
 _HEAD_BYTES = 512
 _READ_BYTES = 64 * 1024
 _SQUASHFS = b"hsqs"
@@ -25,6 +27,10 @@ def check(file: IO[bytes], declared: str) -> None:
         return
     file.seek(0)
     head = file.read(_HEAD_BYTES)
+    if declared == "blocks":
+        if not head.startswith(messages.BLOCKS_MAGIC):
+            raise Unusable("it is not the blocks of a disk")
+        return
     is_archive = head.startswith((*_COMPRESSED, _SQUASHFS)) or head.startswith(
         b"ustar", _TAR_MAGIC_OFFSET
     )

@@ -30,6 +30,10 @@ class Wiring(abc.ABC):
     ) -> records.Plug:
         """Complete a plug for a network that the host reaches. The host's record is locked."""
 
+    def recover(self, host: records.Host, draft: records.Plug) -> records.Plug:
+        """For a port whose plug is lost: add to the draft what `plan` must not choose anew."""
+        return draft
+
     @abc.abstractmethod
     def carry(self, plug: records.Plug, port: neutron.Port, running: bool) -> None:
         """Have the cloud deliver the port's traffic to the host."""

@@ -47,7 +47,14 @@ class PairWiring(base.Wiring):
             self._note(plug, port.addresses)
 
     def release(self, plug: records.Plug) -> None:
-        self._change(plug, (), plug.paired)
+        """A plug from a backup may name an address that another port has been given since."""
+        with self.database.transaction() as connection:
+            others = [
+                p for p in plugs.above(connection, plug.carriers) if p.port_id != plug.port_id
+            ]
+        for carrier_id in plug.carriers:
+            in_use = {each for p in others if carrier_id in p.carriers for each in p.paired}
+            self._change(replace(plug, carriers=(carrier_id,)), (), set(plug.paired) - in_use)
 
     def _note(self, plug: records.Plug, paired: Collection[str]) -> None:
         with self.database.transaction() as connection:

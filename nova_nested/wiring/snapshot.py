@@ -33,7 +33,7 @@ class Snapshot:
         wirings: base.Wirings,
         wanted: Sequence[records.Plug],
     ) -> Self:
-        ports = neutron.among(cloud, neutron.Port, (each.port_id for each in wanted))
+        ports = neutron.existing_ports(cloud, (each.port_id for each in wanted))
         held = [each for each in wanted if is_held(each, ports.get(each.port_id))]
         filtered = {each.port_id for each in held if wirings.of(each).filters_on_host}
         groups = firewall.Groups.read(cloud, (ports[each] for each in filtered))

@@ -23,13 +23,18 @@ class TrunkWiring(base.Wiring):
     ) -> records.Plug:
         (uplink,) = host.uplinks
         taken = {each.vlan for each in plugs.find(connection, host_id=host.id)}
-        vlan = next((each for each in _VLANS if each not in taken), None)
+        vlan = draft.vlan or next((each for each in _VLANS if each not in taken), None)
         if vlan is None:
             raise base.CannotWire("The host's trunk has no VLAN left. Use another host.")
         port = replace(draft.port, uplink=messages.Uplink(uplink.mac, vlan))
         return replace(
             draft, port=port, uplink_id=uplink.port_id, trunk_id=uplink.trunk_id, vlan=vlan
         )
+
+    def recover(self, host: records.Host, draft: records.Plug) -> records.Plug:
+        trunks = neutron.among(self.cloud, neutron.Trunk, (u.trunk_id or "" for u in host.uplinks))
+        vlans = {s.port_id: s.segmentation_id for t in trunks.values() for s in t.sub_ports}
+        return replace(draft, vlan=vlans.get(draft.port_id))
 
     def carry(self, plug: records.Plug, port: neutron.Port, running: bool) -> None:
         is_subport = self._is_subport(plug)

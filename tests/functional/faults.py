@@ -2,19 +2,27 @@
 
 import contextlib
 import re
+import time
 
 import keystoneauth1.exceptions
 import requests
 from openstack import exceptions
 
 from nova_nested.lab.layout import MONITOR_PORTS
+from tests.functional import backups
+from tests.functional.harness import is_gone, until
 
+ROOMY = {"disk_ratio": 9}
 REFUSALS = (exceptions.SDKException, keystoneauth1.exceptions.ClientException)
 
 
 class Faults:
-    def __init__(self, cloud, zone, machines, dice):
-        self._cloud, self._zone, self._machines, self._dice = cloud, zone, machines, dice
+    def __init__(self, make, zone, hosts, dice):
+        """`hosts` is by machine, and is kept up to date. The last has no resident."""
+        self._cloud = cloud = make.cloud
+        self._make, self._zone, self._hosts, self._dice = make, zone, hosts, dice
+        self._machines = list(hosts)
+        backups.back_up(cloud)
         self._services = sorted(each.name for each in cloud.lab.pids.iterdir())
 
     def kill_a_worker(self):
@@ -54,6 +62,37 @@ class Faults:
             compute.set_aggregate_metadata(aggregate.id, {"nested:owner": "someone"})
             compute.remove_host_from_aggregate(aggregate.id, self._dice.choice(aggregate.hosts))
 
+    def fill_a_disk(self):
+        """To below the reserve, but not so far that a guest's own write fails."""
+        with self._cloud.filled(self._dice.choice(self._machines), leaving_mb=200):
+            time.sleep(12)
+
+    def reclaim_a_host(self):
+        """Without force, as soon as that is allowed. Then its machine is delegated again."""
+        machine, ours = self._machines[-1], self._cloud.owner.nested_compute
+        deadline = time.monotonic() + 15
+        while time.monotonic() < deadline:
+            with contextlib.suppress(*REFUSALS):
+                ours.reclaim_host(self._hosts[machine].id)
+                break
+            time.sleep(0.2)
+        else:
+            return
+        until(lambda: is_gone(ours.get_host, self._hosts[machine].id), 240)
+        # Without force, so that it fails if the host has any disk.
+        self._cloud.agent(machine, "leave")
+        self._hosts[machine] = self._make.host(self._zone, machine, **ROOMY)
+
+    def restore_the_database(self):
+        said, ours = backups.restore(self._cloud), self._cloud.owner.nested_compute
+        until(lambda: _answers(ours))
+        for machine, host in self._hosts.items():
+            if f"({host.id})" in said:
+                ours.update_host(host.id, **ROOMY)
+                backups.join_again(self._cloud, host, machine)
+        for reclaimed in re.findall(r"Withdrew the key of host (\S+),", said):
+            ours.reclaim_host(reclaimed)
+
     def _busiest_worker(self):
         """One that serves no host would not be missed."""
 
@@ -71,6 +110,12 @@ class Faults:
 
     def _one(self, prefix):
         return self._dice.choice([each for each in self._services if each.startswith(prefix)])
+
+
+def _answers(ours):
+    with contextlib.suppress(*REFUSALS):
+        return list(ours.zones())
+    return None
 
 
 KINDS = [name for name in vars(Faults) if not name.startswith("_")]

@@ -56,7 +56,7 @@ def _guard_off(request, monkeypatch):
 def switched_off(cloud, where, *changes):
     """`where` is one of our services, or "agent" for that of host-1."""
     start = [sys.executable, harness.HERE / "tampered.py"]
-    is_joined = (cloud.lab.machine("host-1") / "state" / "identity.json").exists()
+    is_joined = (cloud.state("host-1") / "identity.json").exists()
 
     def reconnect():
         if is_joined:

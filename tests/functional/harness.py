@@ -5,6 +5,8 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
+import shutil
 import subprocess
 import time
 import uuid
@@ -12,8 +14,9 @@ from pathlib import Path
 
 import amqp
 import openstack.exceptions
+import requests
 
-from nova_nested.lab import layout, seed, settings
+from nova_nested.lab import layout, namespaces, seed, settings
 
 HERE = Path(__file__).parent
 
@@ -58,12 +61,17 @@ def processes_of(folder):
     return found
 
 
+def process_file(server):
+    return f"/run/nova-nested-agent/servers/{server.id}/process"
+
+
 class Cloud:
     def __init__(self, lab, outer_network=None):
         self.lab = lab
         # The namespace that the tests started in, for fetching packages.
         self.outer_network = outer_network
         self.owner, self.other, self.admin = (seed.connect(lab, who) for who in layout.PROJECTS)
+        self._on_own_disks = set()
         self.network = self.admin.network.find_network("lab")
 
     def run(self, *words, ok=True, feed=""):
@@ -84,8 +92,7 @@ class Cloud:
     def inside(self, server, script, **options):
         """Run a script in a container's network, with the programs of its host."""
         machine = self.machine_of(server)
-        process = f"/run/nova-nested-agent/servers/{server.id}/process"
-        enter = f'nsenter --net --target $(cut -d " " -f 1 {process}) sh -ec "$0"'
+        enter = f'nsenter --net --target $(cut -d " " -f 1 {process_file(server)}) sh -ec "$0"'
         return self.on(machine, "sh", "-c", enter, script, **options)
 
     def pid_of(self, service):
@@ -93,8 +100,65 @@ class Cloud:
         return (self.lab.pids / service).read_text().split()[0]
 
     def machine_of(self, server):
-        (folder,) = self.lab.run.glob(f"hosts/*/state/servers/{server.id}/server.json")
-        return folder.parents[3].name
+        machines = (each.name for each in (self.lab.run / "hosts").iterdir())
+        (found,) = (m for m in machines if (self.state(m) / "servers" / server.id).exists())
+        return found
+
+    def state(self, machine):
+        """The agent's folder."""
+        if machine not in self._on_own_disks:
+            return self.lab.machine(machine) / "state"
+        lab = f"/proc/{namespaces.holder(self.lab).pid}/root"
+        return Path(f"{lab}/proc/{self.pid_of(machine)}/root/run/host/state")
+
+    @contextlib.contextmanager
+    def own_disk(self, machine, size):
+        """Give a test host that has not joined a filesystem that a test may fill."""
+        make = f"truncate -s {size} disk; mkfs.ext4 -q -m 0 disk; mount -o loop,discard disk state"
+        with self.agent_down(machine):
+            self.on(machine, "sh", "-ec", f"cd /run/host; {make}; rm disk")
+        self._on_own_disks.add(machine)
+        try:
+            yield
+        finally:
+            self._on_own_disks.remove(machine)
+            with self.agent_down(machine):
+                self.on(machine, "umount", "--lazy", "/run/host/state")
+
+    @contextlib.contextmanager
+    def filled(self, machine, leaving_mb):
+        assert machine in self._on_own_disks
+        file = self.state(machine) / "filler"
+        with file.open("wb") as filler:
+            # It takes a few rounds, as the filesystem gives up what it held back.
+            while (spare := shutil.disk_usage(file).free - leaving_mb * 2**20) >= 4096:
+                with contextlib.suppress(OSError):
+                    os.posix_fallocate(filler.fileno(), file.stat().st_size, max(spare // 2, 4096))
+        try:
+            yield
+        finally:
+            file.unlink()
+
+    def in_guest(self, server, script, **options):
+        """Run a script as the root of a container."""
+        enter = f'nsenter --all --target $(cut -d " " -f 1 {process_file(server)}) sh -ec "$0"'
+        return self.on(self.machine_of(server), "sh", "-c", enter, script, **options)
+
+    def calls_to_hosts(self, kind):
+        port = layout.MONITOR_PORTS["compute"]
+        metrics = requests.get(f"http://127.0.0.1:{port}/metrics", timeout=30).text
+        counts = re.findall(rf'nested_compute_calls_total{{request="{kind}"}} (\d+)', metrics)
+        return sum(map(int, counts))
+
+    def errors(self, server):
+        """What its owner reads in its failed events."""
+        compute = self.owner.compute
+        path = f"/servers/{server.id}/os-instance-actions"
+        actions = (f"{path}/{each.request_id}" for each in compute.server_actions(server))
+        shown = (
+            compute.get(each, microversion="2.84").json()["instanceAction"] for each in actions
+        )
+        return "\n".join(e.get("details", "") for each in shown for e in each["events"])
 
     def agent(self, machine, *words, **options):
         return self.on(machine, "nova-nested-agent", *words, **options)
@@ -128,8 +192,13 @@ class Cloud:
     @contextlib.contextmanager
     def replaced(self, name, command, ready):
         """Run another command in place of one of the lab's services."""
+        with self.stopped(name), self.running(name, command, ready) as log:
+            yield log
+
+    @contextlib.contextmanager
+    def running(self, name, command, ready):
         log = self.lab.log(unique(name))
-        with self.stopped(name), log.open("w") as output:
+        with log.open("w") as output:
             process = subprocess.Popen(
                 **lab_command(self.lab.folder, "exec", "--", *command), stdout=output, stderr=output
             )
@@ -318,7 +387,7 @@ class Maker:
         return {"scheduler_hints": {"group": group.id}}
 
     def _reset(self, machine):
-        if (self.cloud.lab.machine(machine) / "state" / "identity.json").exists():
+        if (self.cloud.state(machine) / "identity.json").exists():
             self.cloud.agent(machine, "leave", "--force")
 
 

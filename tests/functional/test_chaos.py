@@ -1,10 +1,11 @@
-"""Servers are created, moved and deleted while our processes, the broker and the links fail.
+"""Servers are created, moved and deleted while our processes, the links and the disks fail.
 
 It takes any lab. `tox -e chaos` gives it one with two copies of each service, on MariaDB.
 """
 
 import contextlib
 import random
+import re
 import threading
 import time
 from concurrent import futures
@@ -16,38 +17,54 @@ from tests.functional.faults import REFUSALS
 from tests.functional.guests import COUNT_BOOTS
 from tests.functional.harness import until
 
-MACHINES = ("host-1", "host-2", "host-3")
+MACHINES = ("host-1", "host-2", "host-3", "host-4")
 BUSY_SERVERS = 3
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))]
 # Longer than a halted move waits for a lost message, twice over.
 PATIENCE = 240
+SCRIPT = f"[ -e /data ] || {{ head -c 1500000 /dev/urandom >/data; }}\n{COUNT_BOOTS}\nmd5sum /data"
 
 
 @pytest.fixture(scope="module")
-def hosts(make_for_module, zone):
-    return [make_for_module.host(zone, machine) for machine in MACHINES]
+def hosts(cloud, make_for_module, zone):
+    """By machine."""
+    for machine in MACHINES:
+        make_for_module.cleanup.enter_context(cloud.own_disk(machine, "8G"))
+    return {each: make_for_module.host(zone, each, **faults.ROOMY) for each in MACHINES}
+
+
+def checksum(cloud, server):
+    """What the server printed at its latest start, if it has yet."""
+    found = re.findall(r"(\w{32})  /data", cloud.console(server))
+    return found[-1] if found else None
 
 
 @pytest.fixture(scope="module")
 def residents(cloud, make_for_module, zone, hosts):
-    """Nothing is ever asked of these."""
-    asked = [make_for_module.request_server(zone, script=COUNT_BOOTS) for _ in hosts]
-    return [cloud.settled(each, "ACTIVE") for each in asked]
+    """Nothing is ever asked of these. By ID, the checksum of each."""
+    ours, spare = cloud.owner.nested_compute, hosts[MACHINES[-1]]
+    ours.update_host(spare, disabled=True)
+    cloud.host_with(spare, "DISABLED")
+    asked = [make_for_module.request_server(zone, script=SCRIPT) for _ in MACHINES[:-1]]
+    running = [cloud.settled(each, "ACTIVE") for each in asked]
+    ours.update_host(spare, disabled=False)
+    cloud.host_with(spare, "READY")
+    return {each.id: until(lambda server=each: checksum(cloud, server)) for each in running}
 
 
 class User:
     def __init__(self, cloud, make, zone, dice):
         self.cloud, self.make, self.zone, self.dice = cloud, make, zone, dice
         self.made = []
-        # The servers that have been ACTIVE, and that it has not asked to have deleted.
-        self.kept = set()
+        # The checksums of the servers that have been ACTIVE, and that it has not had deleted.
+        self.kept = {}
         self.is_moving, self.is_done = threading.Event(), threading.Event()
 
     def keep_busy(self):
         while not self.is_done.wait(0.7):
             with contextlib.suppress(*REFUSALS):
                 if len(self.made) < BUSY_SERVERS:
-                    self.made.append(self.make.request_server(self.zone, script=COUNT_BOOTS))
+                    self.made.append(self.make.request_server(self.zone, script=SCRIPT))
                 else:
                     self.use(self.cloud.server(self.dice.choice(self.made)))
 
@@ -56,11 +73,14 @@ class User:
         if server.status == "VERIFY_RESIZE":
             self.dice.choice([compute.confirm_server_resize, compute.revert_server_resize])(server)
         elif server.status == "ACTIVE" and self.dice.random() < 0.75:
-            self.kept.add(server.id)
+            if server.id not in self.kept and (first := checksum(self.cloud, server)):
+                self.kept[server.id] = first
+            if server.id not in self.kept:
+                return
             compute.migrate_server(server)
             self.is_moving.set()
         elif self.may_delete(server):
-            self.kept.discard(server.id)
+            self.kept.pop(server.id, None)
             self.made = [each for each in self.made if each.id != server.id]
             compute.delete_server(server)
 
@@ -78,7 +98,7 @@ def places(cloud, hosts):
         'test -e "/proc/$(cut -d " " -f 1 $id/process || echo none)/status" && echo runs $id; done'
     )
     found = {}
-    for host, machine in zip(hosts, MACHINES, strict=True):
+    for machine, host in hosts.items():
         for line in cloud.on(machine, "sh", "-c", script, ok=None).splitlines():
             if line.startswith("runs "):
                 found.setdefault(line.split()[1], []).append(host.compute_host)
@@ -109,14 +129,16 @@ def disagreements(cloud, hosts, server_ids):
 
 
 def leftovers(cloud, hosts, residents):
-    allocations = (cloud.placement(f"/resource_providers/{h.id}/allocations") for h in hosts)
+    allocations = (
+        cloud.placement(f"/resource_providers/{h.id}/allocations") for h in hosts.values()
+    )
     found = {
-        "files": {each.name for each in cloud.lab.run.glob("hosts/*/state/*/*-*-*-*-*")},
+        "files": {each.name for m in MACHINES for each in cloud.state(m).glob("*/*-*-*-*-*")},
         "allocations": {consumer for each in allocations for consumer in each["allocations"]},
         "ports": {p.device_id for p in cloud.admin.network.ports(network_id=cloud.network.id)},
         "disks": {each.name for each in cloud.admin.image.images(tag="nova-nested-move")},
     }
-    kept = {each.id for each in residents}
+    kept = set(residents)
     return {kind: ids - kept for kind, ids in found.items() if ids - kept}
 
 
@@ -128,17 +150,19 @@ def comes_to_nothing(look):
 
 
 def strikes(seed):
-    """Over twenty seeds, each kind comes first twice."""
+    """Over twenty seeds, each kind comes first. CI has one seed, with those that risk data."""
+    if seed == 0:
+        return ["kill_a_worker", "fill_a_disk", "reclaim_a_host", "restore_the_database"]
     others = random.Random(seed).sample(faults.KINDS, 2)
     return [faults.KINDS[seed % len(faults.KINDS)], *others]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_child_is_lost_doubled_or_stopped_and_nothing_leaks(
-    cloud, make, zone, hosts, residents, seed
+    cloud, make, make_for_module, zone, hosts, residents, seed
 ):
     dice, user = random.Random(seed), User(cloud, make, zone, random.Random(seed))
-    wrongs = faults.Faults(cloud, zone, MACHINES, dice)
+    wrongs = faults.Faults(make_for_module, zone, hosts, dice)
     with futures.ThreadPoolExecutor(1) as pool:
         using = pool.submit(user.keep_busy)
         try:
@@ -151,13 +175,14 @@ def test_no_child_is_lost_doubled_or_stopped_and_nothing_leaks(
             user.is_done.set()
         using.result()
 
-    for host in hosts:
+    for host in hosts.values():
         cloud.host_with(host, "READY", seconds=PATIENCE)
-    resident_ids = {each.id for each in residents}
-    comes_to_nothing(lambda: disagreements(cloud, hosts, user.kept | resident_ids))
-    comes_to_nothing(lambda: {host.name for host in hosts if cloud.listeners(host) != 1})
-    for resident in residents:
-        assert "boot 2" not in cloud.console_with(resident, "boot 1")
+    resident_ids, checksums = set(residents), user.kept | residents
+    comes_to_nothing(lambda: disagreements(cloud, hosts, checksums))
+    comes_to_nothing(lambda: {host.name for host in hosts.values() if cloud.listeners(host) != 1})
+    for server in map(cloud.admin.compute.get_server, checksums):
+        assert cloud.in_guest(server, "md5sum /data").split()[0] == checksums[server.id]
+        assert server.id not in residents or "boot 2" not in cloud.console_with(server, "boot 1")
 
     def delete_the_rest():
         rest = {each.id for each in cloud.owner.compute.servers(details=False)} - resident_ids

@@ -72,13 +72,13 @@ def test_an_archive_with_the_root_one_folder_down_says_what_was_found(make, zone
 def test_concurrent_creates_fetch_an_image_once(cloud, make, zone, build):
     image = make.image(build(ROOT_FILESYSTEMS["plain"]), hw_vm_mode="exe")
     cached = cloud.lab.machine("host-1") / "state" / "images"
-    before = set(cached.iterdir())
+    before, commits = set(cached.iterdir()), cloud.calls_to_hosts("CommitImage")
 
     with futures.ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: make.running(zone, image=image, networks="none"), range(3)))
 
-    (new,) = set(cached.iterdir()) - before
-    assert new.stat().st_nlink == 4
+    assert len(set(cached.iterdir()) - before) == 1
+    assert cloud.calls_to_hosts("CommitImage") == commits + 1
 
 
 def test_an_oci_container_runs_in_a_container(cloud, make, zone, tmp_path):

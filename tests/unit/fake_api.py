@@ -33,9 +33,16 @@ class FakeNova:
         if path == "/servers/detail":
             found = [s for s in self.servers.values() if s["OS-EXT-SRV-ATTR:host"] == host]
             return msgspec.convert({"servers": found}, kind)
+        if path == "/os-migrations":
+            return {"migrations": []}
         if server := self.servers.get(path.removeprefix("/servers/")):
             return msgspec.convert({"server": server}, kind)
         raise rest.NotFound(response=types.SimpleNamespace(content=b'{"itemNotFound": {}}'))
+
+
+class FakePlacement:
+    def get(self, path, kind):
+        return {"allocations": {}}
 
 
 class FakeKeystone:
@@ -44,7 +51,7 @@ class FakeKeystone:
 
 
 class Api:
-    def __init__(self, conf, database):
+    def __init__(self, conf, database, cloud=None):
         if not Path(conf.pki.authority_file).exists():
             manage.create_authority(conf)
         self.nova = FakeNova()
@@ -52,7 +59,13 @@ class Api:
         backends = Backends(
             conf,
             database,
-            types.SimpleNamespace(nova=self.nova, keystone=FakeKeystone(), user_id="service"),
+            cloud
+            or types.SimpleNamespace(
+                nova=self.nova,
+                placement=FakePlacement(),
+                keystone=FakeKeystone(),
+                user_id="service",
+            ),
             app.enforcer(conf),
             lambda: self.wakes.append(None),
             lambda event, payload: self.events.append(event),

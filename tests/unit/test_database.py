@@ -1,5 +1,6 @@
 import datetime
 
+import msgspec
 import pytest
 from alembic import autogenerate, migration
 
@@ -9,6 +10,8 @@ from nova_nested.protocol.messages import JoinProblem
 from tests.unit import samples
 
 pytestmark = samples.ON_BOTH_DATABASES
+
+FIRST_FACTS = ("agent_version", "architecture", "size", "runtimes", "kvm", "physical_networks")
 
 
 @pytest.fixture
@@ -85,3 +88,19 @@ def test_one_controller_leads_until_its_lease_runs_out(connection):
     assert leases.lead(connection, "first", -1)
     assert leases.lead(connection, "second", 60)
     assert not leases.lead(connection, "first", 60)
+
+
+def test_a_database_of_the_first_release_opens_whole(conf):
+    database, host = engine.Database(conf), samples.served_host(parent=samples.parent())
+    migrate.upgrade(database, "0001")
+    row = msgspec.structs.asdict(host)
+    del row["leftovers"]
+    row["facts"] = {k: v for k, v in msgspec.to_builtins(host.facts).items() if k in FIRST_FACTS}
+    with database.transaction() as connection:
+        zones.add(connection, samples.zone())
+        connection.execute(tables.hosts.insert().values(row))
+
+    migrate.upgrade(database)
+
+    with database.transaction() as connection:
+        assert hosts.find(connection) == [host]

@@ -24,7 +24,6 @@ from nova_nested.compute.internals import service as our_service  # noqa: E402
 
 LEADING_PARAMETERS = {
     "_build_and_run_instance": "context instance image",
-    "_cleanup_running_deleted_instances": "context",
     "_confirm_resize": "context instance migration",
     "_delete_allocation_after_move": "context instance migration",
     "_delete_scheduler_instance_info": "context instance_uuid",

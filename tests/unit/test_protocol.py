@@ -28,6 +28,15 @@ def test_a_report_of_the_first_version_is_still_read():
     assert wire.FROM_HOST.read(answer(REPORT)).result == samples.report()
 
 
+def test_a_peer_of_the_first_version_is_sent_no_field_that_it_lacks():
+    report = samples.report(capabilities=("blocks",), disk_pressure=True)
+
+    spoken = wire.as_spoken_in(wire.V1, report)
+
+    assert msgspec.msgpack.decode(wire.encode(spoken)) == REPORT
+    assert b"as_blocks" not in wire.encode(messages.BeginExport(samples.an_id(1)))
+
+
 @pytest.mark.parametrize(
     "frame",
     [

@@ -5,6 +5,7 @@ import dataclasses
 from pathlib import Path
 
 from nova_nested.agent.config import Config
+from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.protocol import messages
@@ -68,7 +69,11 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def export(self, server: ServerRecord, places: Places, disk: Path, image: Path) -> None:
-        """Make an image that stands alone, of the server's image with `disk` over it."""
+        """Make an image that stands alone, of the server as it is with `disk` as its disk."""
+
+    def whole_disk(self, server: ServerRecord, places: Places, disk: Path) -> Path:
+        """A file that is all of the server's disk and no longer changes, for a move by blocks."""
+        raise AgentError("This runtime does not move a disk by its blocks.")
 
     @abc.abstractmethod
     def consumption(self, places: Places, process: Process) -> tuple[int, int]:

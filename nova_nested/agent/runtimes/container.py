@@ -9,16 +9,28 @@ import signal
 import socket
 from pathlib import Path
 
-from nova_nested.agent import commands, devices, mounts
+from nova_nested.agent import commands, devices, extents, mounts, space
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
-from nova_nested.agent.runtimes import base, cgroup, launch, oci, rootfs, unpacking
+from nova_nested.agent.runtimes import (
+    archive,
+    base,
+    cgroup,
+    launch,
+    oci,
+    resolver,
+    rootfs,
+    unpacking,
+)
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.protocol import messages
 
 _PROGRAMS = {
+    "find": "findutils",
+    "grep": "grep",
     "gzip": "gzip",
     "ip": "iproute2",
+    "losetup": "mount",
     "mkfs.ext4": "e2fsprogs",
     "mount": "mount",
     "nft": "nftables",
@@ -27,7 +39,7 @@ _PROGRAMS = {
     "tar": "tar",
     "unshare": "util-linux",
 }
-# The first with overlays on ID-mapped layers.
+# The first with overlays on ID-mapped layers, which containers of the first release have.
 _OLDEST_KERNEL = (5, 19)
 _SYSTEMD_POWER_OFF = signal.SIGRTMIN + 4
 _NO_INIT = re.compile(r"executable file|open executable|exec: \"|Exec format error")
@@ -47,10 +59,15 @@ class ContainerRuntime(base.Runtime):
         return problems
 
     def import_image(self, request: messages.CommitImage, sent: Path, usable: Path) -> None:
-        unpacking.unpack(sent, usable, request.max_unpacked_gb, self._stage)
+        free = space.of(self.config)
+        if request.image.format != "blocks":
+            unpacking.unpack(sent, usable, request.max_unpacked_gb, self._stage, free)
+            return
+        with free.claim(sent.stat().st_size, "the server's disk"):
+            extents.unpack(sent, usable, request.max_unpacked_gb * space.GIB)
 
     def create(self, server: ServerRecord, places: Places) -> None:
-        rootfs.make_disk(places.disk, server.spec.size.disk_gb)
+        rootfs.create(server, places, self._stage)
         for path in (places.config_drive, *places.config_drive.rglob("*")):
             os.chown(path, server.first_id, server.first_id)
 
@@ -60,18 +77,17 @@ class ContainerRuntime(base.Runtime):
         def create_in_private() -> None:
             stage, booted = self._stage, places.rescue if server.rescue else places
             spec = server.rescue or server.spec
-            root = rootfs.assemble(server, booted.image(spec.image), booted.disk, stage)
-            rootfs.set_name_servers(server, stage)
+            root = rootfs.mount(server, booted, stage)
+            resolver.write(server, booted, stage)
             mounts.bind(booted.config_drive, stage / "config-drive")
             (stage / "cpuinfo").write_text(oci.cpu_info(spec.size.vcpus))
             bound = {oci.CONFIG_DRIVE: stage / "config-drive", oci.CPU_INFO: stage / "cpuinfo"}
             if server.rescue:
-                own = places.image(server.spec.image)
-                bound[oci.RESCUED] = rootfs.assemble(server, own, places.disk, stage / "rescued")
+                bound[oci.RESCUED] = rootfs.mount(server, places, stage / "rescued")
             init = launch.of(spec, root)
             settings = oci.configuration(server, init, root, bound)
             (stage / "config.json").write_text(json.dumps(settings))
-            tops = sorted(each.name for each in (stage / "lower").iterdir())
+            tops = sorted(each.name for each in root.iterdir())
             try:
                 self._oci(
                     *("create", "--bundle", stage, "--console-socket", socket_file),
@@ -128,7 +144,14 @@ class ContainerRuntime(base.Runtime):
         commands.run("sync", "--file-system", f"/proc/{process.pid}/root/.")
 
     def export(self, server: ServerRecord, places: Places, disk: Path, image: Path) -> None:
-        rootfs.pack(server, places, disk, image, self._stage)
+        def pack() -> None:
+            with rootfs.reading(server, places, disk, self._stage) as root:
+                archive.pack(root, image)
+
+        mounts.privately(self._stage, pack)
+
+    def whole_disk(self, server: ServerRecord, places: Places, disk: Path) -> Path:
+        return rootfs.whole(server, places, disk, self._stage)
 
     def consumption(self, places: Places, process: Process) -> tuple[int, int]:
         return cgroup.consumption(places.server_id)

@@ -1,75 +1,116 @@
-"""A container's files: a shared, read-only image under a disk of its own."""
+"""A container's disk: a filesystem of its own, whose folder `root` has the guest's IDs."""
 
 import contextlib
-import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from nova_nested.agent import commands, mounts
+from nova_nested.agent import commands, mounts, space
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.runtimes import ext4, overlay
 from nova_nested.agent.server import Places, ServerRecord
+from nova_nested.protocol import messages
 
-_GIB = 1024**3
-_PACK_SECONDS = 840
-_RESOLVER_MARK = "# Written at each start, from the subnets. Remove this line to keep your own.\n"
+# The first release let a container hold up to three times its flavor. A shelved one gets the first
+# of these multiples that holds it. The last reserves a share, so that no disk outgrows them all.
+_OWN_DISK_SIZES = ((1, 0), (2, 0), (3, 0), (4, 25))
+_COPY = ("cp", "--recursive", "--no-dereference", "--preserve=all,xattr", "--sparse=auto")
 
 
-def make_disk(file: Path, size_gb: int, journal: bool = True) -> None:
-    """Sparse, so it takes room only as it fills."""
-    file.touch(0o600)
-    os.truncate(file, size_gb * _GIB)
-    commands.run(
-        *("mkfs.ext4", "-q", "-F", "-m", "0", "-O", "has_journal" if journal else "^has_journal"),
-        *("-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard", file),
+def create(server: ServerRecord, places: Places, stage: Path) -> None:
+    spec, image = server.spec, places.image(server.spec.image)
+    size = spec.size.disk_gb * space.GIB
+    if spec.image.format == "blocks":
+        image.rename(places.disk)
+        places.disk.chmod(0o600)
+        if places.disk.stat().st_size < size:
+            ext4.grow(places.disk, size)
+        return
+    with space.of(places.config).claim(space.taken_by(image), "the server's disk"):
+        if image.stat().st_size == size and ext4.has_journal(image):
+            commands.copy_sparse(image, places.disk)
+            places.disk.chmod(0o600)
+        elif not any(
+            _copy_image(image, places.disk, times * size, reserved, stage)
+            for times, reserved in _OWN_DISK_SIZES[: 1 if spec.image.keep else None]
+        ):
+            raise too_large(spec.size.disk_gb)
+    image.unlink()
+
+
+def too_large(limit_gb: int) -> AgentError:
+    return AgentError(
+        f"it unpacks to more than the flavor's {limit_gb} GiB. Use a larger flavor.",
+        messages.Cause.IMAGE_UNUSABLE,
     )
 
 
-def pack(server: ServerRecord, places: Places, disk: Path, archive: Path, stage: Path) -> None:
-    """As the container's own root, so that owners are written as the guest sees them."""
-
-    def write() -> None:
-        root = assemble(server, places.image(server.spec.image), disk, stage)
-        with mounts.user_namespace(server.first_id) as namespace, archive.open("wb") as output:
-            commands.run(
-                *("nsenter", f"--user=/proc/self/fd/{namespace}", "tar", "--create", "--file=-"),
-                *("--use-compress-program=gzip -1", "--sparse"),
-                *("--numeric-owner", "--xattrs", "--xattrs-include=security.capability"),
-                *("--directory", root, "."),
-                files=[namespace],
-                into=output,
-                timeout=_PACK_SECONDS,
-            )
-        commands.run("umount", "-n", root, stage / "disk")
-
-    mounts.privately(stage, write)
-
-
-def assemble(server: ServerRecord, image: Path, disk: Path, stage: Path) -> Path:
-    """Mount the container's root under `stage`, which is in a private namespace."""
+def mount(server: ServerRecord, places: Places, stage: Path) -> Path:
+    """The container's root, under `stage`, which is in a private namespace."""
     stage.mkdir(0o711, exist_ok=True)
-    mounts.loop(image, stage / "image", "ro")
-    mounts.bind_shifted(stage / "image" / "root", stage / "lower", server.first_id)
-    mounts.loop(disk, stage / "disk", "discard,noinit_itable")
-    upper, work = stage / "disk" / "upper", stage / "disk" / "work"
-    work.mkdir(exist_ok=True)
-    upper.mkdir(exist_ok=True)
-    upper.chmod(0o755)
-    os.chown(upper, server.first_id, server.first_id)
-    mounts.overlay(stage / "lower", upper, work, stage / "root")
+    _mount_disk(places.disk, stage)
+    if image := overlay.image_of(places):
+        overlay.mount(image, server.first_id, stage)
+    else:
+        mounts.bind_shifted(stage / "disk" / "root", stage / "root", 0, server.first_id)
     return stage / "root"
 
 
-def set_name_servers(server: ServerRecord, stage: Path) -> None:
-    """After `assemble`. Spares a file that the guest has made its own, and follows no link."""
-    addresses = dict.fromkeys(each for port in server.spec.ports for each in port.name_servers)
-    file, changed = stage / "root/etc/resolv.conf", stage / "disk/upper/etc/resolv.conf"
-    if not addresses or file.parent.is_symlink() or not file.parent.is_dir() or file.is_symlink():
-        return
-    if file.exists() and not file.is_file():
-        return
-    if changed.is_file():
-        with file.open("rb") as present:
-            if present.read(len(_RESOLVER_MARK)) != _RESOLVER_MARK.encode():
-                return
-    # A full disk must not keep the server from starting.
-    with contextlib.suppress(OSError):
-        file.write_text(_RESOLVER_MARK + "".join(f"nameserver {each}\n" for each in addresses))
-        os.chown(file, server.first_id, server.first_id)
+@contextlib.contextmanager
+def reading(server: ServerRecord, places: Places, disk: Path, stage: Path) -> Iterator[Path]:
+    """As `mount`, of a disk that is not in use, and with owners as the guest sees them."""
+    _mount_disk(disk, stage)
+    if image := overlay.image_of(places):
+        overlay.mount_to_read(image, server.first_id, stage)
+        yield stage / "root"
+        commands.run("umount", "-n", stage / "root", stage / "changes")
+    else:
+        yield stage / "disk" / "root"
+    commands.run("umount", "-n", stage / "disk")
+
+
+def whole(server: ServerRecord, places: Places, disk: Path, stage: Path) -> Path:
+    """A file that holds all of the container, and is not mounted."""
+    if image := overlay.image_of(places):
+        # Its image did not count against its flavor, so it keeps the room that it had.
+        size = disk.stat().st_size + space.taken_by(image)
+        merged = places.export / "merged"
+
+        def merge() -> bool:
+            with reading(server, places, disk, stage) as root:
+                return _copy_tree(root, merged, size + -size % space.MIB, 0, stage)
+
+        with space.of(places.config).claim(space.taken_by(disk, image), "moving the server"):
+            places.export.mkdir(0o700, exist_ok=True)
+            if not mounts.privately(stage, merge):
+                raise AgentError("The server's disk is too full to move. Delete some of its files.")
+        disk = merged
+    ext4.wait_until_unmounted(disk)
+    return disk
+
+
+def _mount_disk(disk: Path, stage: Path) -> None:
+    mounts.loop(disk, stage / "disk", "discard,noinit_itable")
+
+
+def _copy_image(image: Path, disk: Path, size: int, reserved: int, stage: Path) -> bool:
+    def mount_and_copy() -> bool:
+        mounts.loop(image, stage / "image", "ro")
+        return _copy_tree(stage / "image" / "root", disk, size, reserved, stage)
+
+    return mounts.privately(stage, mount_and_copy)
+
+
+def _copy_tree(root: Path, disk: Path, size: int, reserved: int, stage: Path) -> bool:
+    """Make a disk of the files under `root`. False if they do not fit."""
+    ext4.make(disk, size, reserved)
+    mounts.loop(disk, stage / "copy", "noinit_itable")
+    try:
+        commands.run(*_COPY, root, stage / "copy" / "root", timeout=commands.LONG_SECONDS)
+    except commands.CommandFailed as error:
+        if ext4.is_full(stage / "copy", error):
+            return False
+        raise
+    # Unmounting would not tell of a write that failed.
+    commands.run("sync", "--file-system", stage / "copy", timeout=commands.LONG_SECONDS)
+    commands.run("umount", "-n", stage / "copy")
+    return True

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nova_nested import files as file_system
-from nova_nested.agent import commands, devices
+from nova_nested.agent import commands, devices, space
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
 from nova_nested.agent.runtimes import base, monitor, qemu
@@ -38,7 +38,8 @@ _QCOW2_SIZE = struct.Struct(">24xQ")
 _GIB = 1024**3
 _SECTOR = 512
 _EJECT_SECONDS = 30
-_COPY_SECONDS = 840
+_MEMORY_KEPT = "The saved memory did not load, and is kept. Try again, or hard reboot to drop it."
+_COPY_SECONDS = commands.LONG_SECONDS
 
 
 class VmRuntime(base.Runtime):
@@ -104,14 +105,19 @@ class VmRuntime(base.Runtime):
             except monitor.MonitorFailed:
                 child.kill()
                 words = ours.recv(4096).decode(errors="replace").strip().rpartition("\n")[2]
-                raise AgentError(f"QEMU did not start: {words}") from None
+                failure = _MEMORY_KEPT if "memory" in files else "QEMU did not start:"
+                raise AgentError(f"{failure} {words}") from None
             return base.Prepared(process, ours.detach())
 
     def run(self, places: Places) -> None:
         if places.memory.exists():
-            # A load that fails must not be tried at every start.
+            try:
+                _await(places, "query-status", lambda status: status != "inmigrate")
+            except monitor.MonitorFailed:
+                raise AgentError(_MEMORY_KEPT) from None
+            # Once the guest runs, that memory no longer matches its disk.
             places.memory.unlink()
-            _await(places, "query-status", lambda status: status != "inmigrate")
+            file_system.flush(places.folder)
         monitor.execute(places, "cont")
 
     def pause(self, places: Places) -> None:
@@ -121,6 +127,12 @@ class VmRuntime(base.Runtime):
         monitor.execute(places, "cont")
 
     def save_memory(self, server: ServerRecord, places: Places) -> bool:
+        size = server.spec.size.memory_mb * space.MIB
+        with space.of(self.config).claim(size, "saving the server's memory"):
+            self._write_memory(places)
+        return True
+
+    def _write_memory(self, places: Places) -> None:
         draft = places.memory.with_suffix(".draft")
         try:
             with draft.open("wb") as file:
@@ -133,7 +145,6 @@ class VmRuntime(base.Runtime):
             file_system.commit(draft, places.memory)
         finally:
             draft.unlink(missing_ok=True)
-        return True
 
     def flush(self, process: Process) -> None:
         """QEMU has, on pausing."""

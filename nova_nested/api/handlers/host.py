@@ -165,6 +165,14 @@ def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
             f"Host {host.name} still has {len(children)} server(s), {children[0].name} among "
             f"them. {remedy}",
         )
+    if (is_connected or not query.force) and (moves := servers.open_moves(call.cloud, host_id)):
+        remedy = "" if is_connected else " If the host is gone for good, pass --force."
+        raise errors.ApiError(
+            409,
+            "host.has_servers",
+            f"Host {host.name} may hold a disk of server {moves[0].instance_uuid}, whose move is "
+            f"not over. Confirm or revert that move first.{remedy}",
+        )
     with call.database.transaction() as connection:
         if _visible_host(call, connection, host_id, lock=True).phase is records.Phase.DELEGATED:
             reclaiming = {"phase": records.Phase.RECLAIMING, "status": records.Status.RECLAIMING}

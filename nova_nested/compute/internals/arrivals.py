@@ -2,14 +2,13 @@
 
 import contextlib
 import inspect
-import sys
 from typing import Any
 
 from nova import exception
 from nova.compute import manager, task_states
-from nova.compute import utils as compute_utils
 from oslo_log import log
 
+from nova_nested.compute import events, guests
 from nova_nested.compute.internals import sharing
 
 LOG = log.getLogger(__name__)
@@ -123,11 +122,15 @@ class AdmittingManager(sharing.SharedProcessManager):
                 return super()._finish_resize(
                     context, instance, migration, disk_info, image_meta, bdms, request_spec
                 )
-        except (exception.InstanceNotFound, exception.UnexpectedDeletingTaskStateError):
-            raise
         except Exception as error:
+            if guests.is_deleted(context, instance.uuid):
+                self.driver.destroy(context, instance)
+                raise exception.InstanceNotFound(instance_id=instance.uuid) from error
+            if isinstance(error, exception.UnexpectedDeletingTaskStateError):
+                raise
             LOG.exception("The server did not arrive, and is going back", instance=instance)
-            compute_utils.add_instance_fault_from_exc(context, instance, error, sys.exc_info())
+            text = f"The server did not arrive, and goes back. {events.explanation(error)}"
+            events.fail_step(context, instance, "arrive", text)
         mark_reverting(instance, migration)
         return instance.get_network_info()
 

@@ -10,12 +10,20 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from nova import exception, objects, utils
+from nova import exception, objects, servicegroup, utils
 from nova.compute import manager, power_state, task_states, vm_states
 from oslo_concurrency import lockutils
+from oslo_log import log
 
-from nova_nested.compute import move_plan
+from nova_nested.compute import events, move_plan
 from nova_nested.compute.internals import arrivals
+
+LOG = log.getLogger(__name__)
+
+_CANNOT_GO_BACK = (
+    "The server cannot go back: its former host is not connected, or has lost the old disk. "
+    "Nothing was changed. Try again later, or confirm the move."
+)
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -76,8 +84,15 @@ class MovingManager(arrivals.AdmittingManager):
     def revert_resize(self, context: Any, instance: Any, migration: Any, request_spec: Any) -> None:
         undecorated = inspect.unwrap(manager.ComputeManager.revert_resize)
         with turn(self, instance.uuid):
-            if _reread(context, migration).status == "reverting":
-                undecorated(self, context, instance, migration, request_spec)
+            move = _reread(context, migration)
+            if move.status != "reverting":
+                return
+            # Nova destroys this copy before the source has looked for its own.
+            if self.driver.guests.has(instance.uuid) and not _source_has_disk(self, context, move):
+                _stay(server_by_id(context, instance.uuid), move, request_spec)
+                events.fail_step(context, instance, "revert", _CANNOT_GO_BACK)
+                return
+            undecorated(self, context, instance, migration, request_spec)
 
     @_recorded
     def finish_revert_resize(
@@ -134,6 +149,13 @@ def apply(
         server.task_state = task_states.RESIZE_REVERTING
         server.save(expected_task_state=[None, task_states.RESIZE_REVERTING])
         rpc.finish_revert_resize(context, server, move, move.source_compute, None)
+    elif remedy is remedies.CONFIRM_ALONE:
+        compute.reportclient.delete_allocation_for_instance(
+            context, move.uuid, consumer_type="migration", force=True
+        )
+        move.status = "confirmed"
+        move.save()
+        apply(compute, context, server, move, remedies.TIDY)
     elif remedy is remedies.CONFIRM:
         rpc.confirm_resize(context, server, move, move.source_compute)
     else:
@@ -142,6 +164,45 @@ def apply(
             server.vm_state = vm_states.STOPPED if is_off else vm_states.ACTIVE
         server.drop_migration_context()
         compute._delete_stashed_flavor_info(server)
+
+
+def take_back(compute: MovingManager, context: Any, server: Any, move: Any) -> None:
+    """As the source, do the part of a revert that a lost destination cannot."""
+    server.task_state = task_states.RESIZE_REVERTING
+    server.revert_migration_context()
+    server.save(expected_task_state=[None, *move_plan.TASKS])
+    move.status = "reverted"
+    move.save()
+    compute.compute_rpcapi.finish_revert_resize(context, server, move, move.source_compute, None)
+
+
+def _source_has_disk(compute: MovingManager, context: Any, move: Any) -> bool:
+    try:
+        source = objects.Service.get_by_compute_host(context.elevated(), move.source_compute)
+        return bool(
+            servicegroup.API().service_is_up(source)
+            and compute.compute_rpcapi.check_instance_shared_storage(
+                context, {"server_id": move.instance_uuid}, host=move.source_compute
+            )
+        )
+    except Exception as error:
+        LOG.warning("Cannot ask %s for the disk: %s", move.source_compute, error)
+        return False
+
+
+def _stay(server: Any, move: Any, request_spec: Any) -> None:
+    """Undo what Nova's API did to begin a revert."""
+    move.status = "finished"
+    move.save()
+    server.vm_state, server.task_state = vm_states.RESIZED, None
+    server.save(expected_task_state=[None, task_states.RESIZE_REVERTING])
+    if request_spec:
+        request_spec.flavor = server.flavor
+        try:
+            request_spec.save()
+        except Exception as error:
+            # A cell's conductor need not reach the API's database.
+            LOG.warning("The request spec keeps the old flavor: %s", error, instance=server)
 
 
 def _give_up(compute: MovingManager, context: Any, server: Any, move: Any) -> None:

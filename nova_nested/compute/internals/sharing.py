@@ -78,8 +78,22 @@ class SharedProcessManager(manager.ComputeManager):
         return future
 
     def _init_instance(self, context: Any, instance: Any) -> None:
-        if (instance.updated_at or instance.created_at) < self._since:
-            super()._init_instance(context, instance)
+        """Nova would not start the service, and so serve no other server, if this failed."""
+        try:
+            if (instance.updated_at or instance.created_at) < self._since:
+                super()._init_instance(context, instance)
+        except Exception:
+            LOG.exception("Cannot take up what was under way", instance=instance)
+
+    def _destroy_evacuated_instances(self, context: Any, node_cache: object) -> set[str]:
+        """Nova would destroy a disk before its server is safe elsewhere. The cleaner waits.
+
+        Return the servers that are being evacuated, which Nova then leaves alone.
+        """
+        wanted = {"source_compute": self.host, "migration_type": "evacuation"}
+        under_way = {"status": ["accepted", "pre-migrating"]}
+        found = objects.MigrationList.get_by_filters(context, wanted | under_way)
+        return {each.instance_uuid for each in found}
 
     def _error_out_instances_whose_build_was_interrupted(
         self, context: Any, already_handled: Collection[str], nodes: object
@@ -103,12 +117,3 @@ def consumers(compute: SharedProcessManager, context: Any) -> set[str]:
 
 def sync_power_state(compute: SharedProcessManager, context: Any, instance: Any) -> None:
     utils.synchronized(instance.uuid)(compute._query_driver_power_state_and_sync)(context, instance)
-
-
-def reap_deleted_servers(compute: SharedProcessManager, context: Any) -> None:
-    compute._cleanup_running_deleted_instances(context)
-
-
-def destroy_evacuated_servers(compute: SharedProcessManager, context: Any) -> None:
-    nodes = objects.ComputeNodeList.get_all_by_host(context, compute.host)
-    compute._destroy_evacuated_instances(context, {node.uuid: node for node in nodes})

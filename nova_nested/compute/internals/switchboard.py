@@ -13,6 +13,7 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
+import oslo_messaging
 from nova import rpc
 from oslo_log import log
 from oslo_messaging._drivers import amqpdriver, common, impl_rabbit
@@ -73,6 +74,11 @@ class Switchboard:
             self._connection.channel.queue_delete(line.queue_name)
 
         self._ask(functools.partial(self._connection.ensure, delete, retry=1))
+
+    def put_back(self, topic: str, server: str, message: Any) -> None:
+        """Send a cast again, for the host's next worker."""
+        target = oslo_messaging.Target(topic=topic, server=server)
+        self._driver.send(target, message.ctxt, message.message)
 
     def _line(self, topic: str, callback: Callable[[Any], None]) -> Line:
         """Declared just as oslo.messaging declares the queue of a server."""

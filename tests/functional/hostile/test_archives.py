@@ -6,6 +6,7 @@ import tarfile
 
 import pytest
 
+from nova_nested.agent import space
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.runtimes import unpacking
 from tests.functional.archives import member
@@ -33,6 +34,10 @@ def escapes(outside):
     }
 
 
+def surroundings(tmp_path):
+    return tmp_path / "stage", space.FreeSpace(tmp_path, 0)
+
+
 def unpack_each_escape(tmp_path):
     outside = tmp_path / "outside"
     outside.mkdir()
@@ -42,7 +47,7 @@ def unpack_each_escape(tmp_path):
             for each in members:
                 archive.addfile(*each)
         with contextlib.suppress(AgentError):
-            unpacking.unpack(tmp_path / "archive", tmp_path / name, 1, tmp_path / "stage")
+            unpacking.unpack(tmp_path / "archive", tmp_path / name, 1, *surroundings(tmp_path))
     return {file.name: file.read_text() for file in outside.iterdir()}
 
 
@@ -62,8 +67,8 @@ def test_the_sealed_mounts_alone_keep_paths_and_links_inside(tmp_path, monkeypat
 
 @pytest.mark.guard(
     "here",
-    "nova_nested.agent.runtimes.rootfs:make_disk="
-    "lambda file, size, real=make_disk, **options: real(file, size + 1, **options)",
+    "nova_nested.agent.runtimes.ext4:make="
+    "lambda file, size, *more, real=make: real(file, size + 2**30, *more)",
 )
 def test_a_decompression_bomb_fills_no_more_than_the_flavor(tmp_path):
     bomb = "truncate -s 1100M zeros && tar --zstd -cf bomb zeros"
@@ -71,6 +76,6 @@ def test_a_decompression_bomb_fills_no_more_than_the_flavor(tmp_path):
 
     try:
         with pytest.raises(AgentError, match="unpacks to more than the flavor's 1 GiB"):
-            unpacking.unpack(tmp_path / "bomb", tmp_path / "image", 1, tmp_path / "stage")
+            unpacking.unpack(tmp_path / "bomb", tmp_path / "image", 1, *surroundings(tmp_path))
     finally:
         (tmp_path / "image").unlink()

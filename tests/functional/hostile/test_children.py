@@ -4,13 +4,14 @@ import tarfile
 
 import pytest
 
+from nova_nested.agent import extents
 from nova_nested.protocol import messages
 from tests.functional import archives
 
 pytestmark = pytest.mark.usefixtures("host")
 
 
-@pytest.mark.guard("agent", "nova_nested.agent.mounts:_MS_NODEV=0")
+@pytest.mark.guard("agent", "nova_nested.agent.mounts:_LOOP_OPTIONS='loop'")
 def test_a_device_node_in_an_image_does_not_open(cloud, make, zone, tmp_path):
     # The host's /dev/zero stands for any of its devices.
     node = archives.member("root/device", tarfile.CHRTYPE, devmajor=1, devminor=5)
@@ -49,6 +50,19 @@ def test_a_disk_that_names_another_file_never_reaches_the_host(
     assert f"it fails the checks {check}" in server.fault["message"]
 
 
+@pytest.mark.guard("compute", "nova_nested.sandbox.images:check=lambda *_: None")
+def test_a_filesystem_is_not_taken_as_an_image(make, rogue, tmp_path):
+    subprocess.run(["mkfs.ext4", "-q", tmp_path / "ext4", "2M"], check=True)
+    packed = extents.Packed(tmp_path / "ext4")
+    (tmp_path / "blocks").write_bytes(packed.read(0, packed.size))
+
+    for name in ("ext4", "blocks"):
+        server = make.server(rogue.zone, image=make.image(tmp_path / name, hw_vm_mode="exe"))
+
+        assert rogue.asked(messages.CommitImage) == []
+        assert "it is not a tar archive" in server.fault["message"]
+
+
 @pytest.mark.guard("agent", "nova_nested.agent.runtimes.oci:_TASKS_PER_VCPU=4000")
 def test_a_fork_bomb_stops_at_the_limit(cloud, make, zone):
     script = """
@@ -65,8 +79,8 @@ def test_a_fork_bomb_stops_at_the_limit(cloud, make, zone):
 
 @pytest.mark.guard(
     "agent",
-    "nova_nested.agent.runtimes.rootfs:make_disk="
-    "lambda file, size, real=make_disk, **options: real(file, size + 1, **options)",
+    "nova_nested.agent.runtimes.ext4:make="
+    "lambda file, size, *more, real=make: real(file, size + 2**30, *more)",
 )
 def test_a_container_fills_no_more_disk_than_its_flavors(cloud, make, zone):
     script = "dd if=/dev/zero of=/root/fill bs=1M count=1100; echo finished"

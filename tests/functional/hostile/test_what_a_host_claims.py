@@ -22,8 +22,8 @@ def total(cloud, rogue, kind):
 
 @pytest.mark.guard(
     "compute",
-    "nova_nested.compute.driver:NestedDriver.list_instance_uuids="
-    "lambda self: list(self.link.report.servers)",
+    "nova_nested.compute.leftovers:Cleaner._settle="
+    "lambda self, context, server_id, *_: self._driver.guests.destroy(server_id)",
 )
 def test_reporting_another_hosts_servers_does_nothing_to_them(cloud, make, make_rogue, rogue):
     neighbour = make_rogue()

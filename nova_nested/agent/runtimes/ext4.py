@@ -1,0 +1,58 @@
+"""A filesystem in a sparse file."""
+
+import os
+import struct
+import time
+from pathlib import Path
+
+from nova_nested.agent import commands
+from nova_nested.agent.errors import AgentError
+
+# The compatible features in the superblock, and the one that says that there is a journal.
+_FEATURES, _HAS_JOURNAL = struct.Struct("<1116xI"), 0x4
+_ERRORS_CORRECTED = 1
+_UNMOUNT_SECONDS = 60
+
+
+def make(file: Path, size: int, reserved_percent: int = 0) -> None:
+    """What is reserved is for the host's root, and so out of any guest's reach."""
+    file.unlink(missing_ok=True)
+    file.touch(0o600)
+    os.truncate(file, size)
+    commands.run(
+        *("mkfs.ext4", "-q", "-F", "-T", "default", "-b", 4096, "-m", reserved_percent),
+        *("-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard", file),
+    )
+
+
+def has_journal(file: Path) -> bool:
+    with file.open("rb") as start:
+        return bool(_FEATURES.unpack(start.read(_FEATURES.size))[0] & _HAS_JOURNAL)
+
+
+def grow(file: Path, size: int) -> None:
+    try:
+        commands.run("e2fsck", "-f", "-p", file, timeout=commands.LONG_SECONDS)
+    except commands.CommandFailed as error:
+        if error.status != _ERRORS_CORRECTED:
+            raise AgentError(
+                "The server's filesystem has errors, and cannot grow. Run e2fsck on its disk."
+            ) from None
+    os.truncate(file, size)
+    commands.run("resize2fs", file, timeout=commands.LONG_SECONDS)
+
+
+def is_full(mounted: Path, error: commands.CommandFailed) -> bool:
+    """Whether that is why a program failed."""
+    room = os.statvfs(mounted)
+    is_used_up = not room.f_favail or room.f_bavail < room.f_blocks // 100
+    return is_used_up or "no space left" in error.output.lower()
+
+
+def wait_until_unmounted(file: Path) -> None:
+    """The kernel writes the last of it after the container's last process has gone."""
+    deadline = time.monotonic() + _UNMOUNT_SECONDS
+    while commands.run("losetup", "--associated", file):
+        if time.monotonic() > deadline:
+            raise AgentError("The server's disk is still mounted. End what uses it on the host.")
+        time.sleep(0.1)

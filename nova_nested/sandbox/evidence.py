@@ -1,0 +1,71 @@
+"""What becomes of a disk that a host has. No side effects.
+
+It goes only when Nova says that this very server was deleted, or is safe elsewhere. A host can
+report any ID, so a server that was never there counts as unknown, whatever Nova says of it.
+"""
+
+import dataclasses
+import enum
+
+_OPEN = ("accepted", "pre-migrating", "migrating", "post-migrating", "confirming", "reverting")
+
+
+class Fate(enum.Enum):
+    REMOVE = enum.auto()
+    KEEP = enum.auto()
+    # An operation is under way, whose end will tell.
+    WAIT = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Server:
+    """As Nova has it."""
+
+    is_deleted: bool
+    is_here: bool
+    # It has a task.
+    is_busy: bool
+    # It has been handed over in a move, which has not been confirmed or reverted.
+    is_moving: bool
+    # Its host, whichever that is, last said that it had the server.
+    has_disk: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Move:
+    """The latest of a server's migrations, resizes and evacuations that involves this host."""
+
+    status: str
+    is_from_here: bool
+
+
+def of_server(server: Server | None, move: Move | None, is_owed: bool) -> Fate:
+    """`is_owed` if Nova once asked for its removal. That may be out of date, after a restore."""
+    if server is None:
+        return Fate.REMOVE if is_owed else Fate.UNKNOWN
+    if not (is_owed or server.is_here or move):
+        return Fate.UNKNOWN
+    if server.is_deleted:
+        return Fate.REMOVE
+    if server.is_busy or (move and move.status in _OPEN):
+        return Fate.WAIT
+    if server.is_here:
+        return Fate.KEEP
+    has_left = move and move.status in (
+        ("done", "completed") if move.is_from_here else ("reverted", "error", "failed")
+    )
+    return Fate.REMOVE if is_owed or (has_left and server.has_disk) else Fate.UNKNOWN
+
+
+def of_old_disk(server: Server | None, move: Move | None, has_current: bool) -> Fate:
+    """For one that was set aside in a move. `has_current` if the host has the server as well."""
+    if server is None or not (server.is_here or move):
+        return Fate.UNKNOWN
+    if server.is_deleted or (move and move.status == "confirmed"):
+        return Fate.REMOVE
+    if move and move.status == "finished":
+        return Fate.KEEP
+    if server.is_busy or server.is_moving or (move and move.status in _OPEN):
+        return Fate.WAIT
+    return Fate.REMOVE if server.is_here and has_current else Fate.UNKNOWN

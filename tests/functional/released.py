@@ -1,0 +1,56 @@
+"""The first release, from the history of this repository."""
+
+import contextlib
+import subprocess
+import sys
+
+from tests.functional import harness
+
+COMMIT = "ef021c7"
+SERVICES = {
+    "api": ("nova-nested.conf", "Booting worker"),
+    "gateway": ("gateway.conf", "is listening"),
+    "compute": ("nova-nested.conf", "is listening"),
+    "controller": ("nova-nested.conf", "is running"),
+}
+
+
+class Release:
+    def __init__(self, cloud, folder):
+        self._cloud, self._folder = cloud, folder
+        tree = ["git", "-C", harness.HERE.parents[1], "archive", COMMIT, "nova_nested"]
+        subprocess.run(["tar", "-x", "-C", folder], input=subprocess.check_output(tree), check=True)
+
+    def command(self, module, *words):
+        program = f"from nova_nested.{module} import main; main()"
+        return ["env", f"PYTHONPATH={self._folder}", sys.executable, "-P", "-c", program, *words]
+
+    @contextlib.contextmanager
+    def agent(self, machine):
+        words = ("on", machine, "--", *self.command("agent.cli", "run"))
+        with (
+            self._cloud.agent_down(machine),
+            subprocess.Popen(**harness.lab_command(self._cloud.lab.folder, *words)) as agent,
+        ):
+            try:
+                harness.until(lambda: self._cloud.agent_status(machine)["pid"] != "none")
+                yield
+            finally:
+                agent.terminate()
+
+    @contextlib.contextmanager
+    def services(self):
+        """On a database of their own, which is upgraded as the manual says and then kept."""
+        cloud = self._cloud
+        settings = ("--config-file", cloud.lab.etc / "nova-nested.conf")
+        cloud.contents()
+        with contextlib.ExitStack() as stopped:
+            for name in SERVICES:
+                stopped.enter_context(cloud.stopped(f"nested-{name}"))
+            (cloud.lab.data / "nova-nested.sqlite").unlink()
+            cloud.run("exec", "--", *self.command("manage", *settings, "db", "sync"))
+            stopped.callback(cloud.run, "exec", "--", "nova-nested-manage", *settings, "db", "sync")
+            for name, (file, ready) in SERVICES.items():
+                command = self.command(f"{name}.main", "--config-file", cloud.lab.etc / file)
+                stopped.enter_context(cloud.running(name, command, ready))
+            yield

@@ -1,0 +1,227 @@
+"""A host: the real agent and its state files, with a fake runtime and a fake link."""
+
+import contextlib
+import gzip
+import os
+import shutil
+import time
+import types
+from concurrent import futures
+from unittest import mock
+
+from nova_nested import pki
+from nova_nested.agent import config, extents, host, identity, plugins
+from nova_nested.agent.attachments.base import Attachment
+from nova_nested.agent.process import Process
+from nova_nested.agent.runtimes import base
+from nova_nested.compute import channel
+from nova_nested.protocol import messages, wire
+from tests.inprocess import fakes
+
+_FULL = set()
+
+
+class Guest:
+    """In place of a process."""
+
+    pid, is_running, is_paused = 0, True, False
+
+    def remember(self, file):
+        file.touch()
+
+    def send(self, number):
+        self.is_running = False
+
+    def wait(self, timeout=None):
+        return True
+
+
+class FakeRuntime(base.Runtime):
+    """A disk is a file of text, and an image is that file under gzip."""
+
+    def __init__(self, settings, guests):
+        super().__init__(settings)
+        self._guests = guests
+
+    def problems(self):
+        return []
+
+    def import_image(self, request, sent, usable):
+        if request.image.format == "blocks":
+            extents.unpack(sent, usable, 2**30)
+        else:
+            usable.write_bytes(gzip.decompress(sent.read_bytes()))
+
+    def whole_disk(self, server, places, disk):
+        return disk
+
+    def create(self, server, places):
+        shutil.copyfile(places.image(server.spec.image), places.disk)
+        places.image(server.spec.image).unlink()
+
+    def prepare(self, server, places):
+        places.disk.stat()
+        self._guests[places.server_id] = guest = Guest()
+        return base.Prepared(guest, os.open(os.devnull, os.O_RDONLY))
+
+    def ask_to_shut_down(self, places, process):
+        process.is_running = False
+
+    def pause(self, places):
+        self._guests[places.server_id].is_paused = True
+
+    def unpause(self, places):
+        self._guests[places.server_id].is_paused = False
+
+    def export(self, server, places, disk, image):
+        image.write_bytes(gzip.compress(disk.read_bytes()))
+
+    def consumption(self, places, process):
+        return 0, 0
+
+    def _nothing(self, *arguments):
+        pass
+
+    run = add_port = remove_port = flush = let_die = clean_up = _nothing
+
+
+class FakeAttachment(Attachment):
+    def __init__(self, settings, plugged):
+        self._plugged = plugged
+
+    def plug(self, port):
+        self._plugged[port.id] = port
+
+    def unplug(self, port):
+        self._plugged.pop(port.id, None)
+
+
+class Killed(BaseException):
+    """Raised within the agent, it ends it there."""
+
+
+class FakeChannel:
+    is_quiet, offence = False, None
+
+    def __init__(self, machine):
+        self.certificate = pki.HostCertificate(machine.id, machine.key, time.time() + 10**7)
+        self.is_open, self._machine = True, machine
+
+    def call(self, request):
+        answer = futures.Future()
+        request = wire.CALLS.read(wire.encode(messages.Call(0, request))).request
+        result = self._machine.answer(request) if self.is_open else None
+        if self.is_open:
+            answer.set_result(wire.FROM_HOST.read(wire.encode(messages.Answer(0, result))).result)
+        else:
+            answer.set_exception(channel.ChannelClosed())
+        return answer
+
+    def close(self, code, reason):
+        self.is_open = False
+
+    def wait_for_response(self):
+        return self.is_open
+
+
+class Machine:
+    def __init__(self, folder, host_id, key, guests, plugged):
+        self.id, self.name, self.key = host_id, f"nested-{host_id}", key
+        self.config = config.Config(folder / host_id / "state", folder / host_id / "run")
+        self.config.state_dir.mkdir(parents=True, exist_ok=True)
+        self.guests, self.plugged, self.requests = guests, plugged, []
+        _FULL.discard(self.config.state_dir)
+        # By type of request: a function of it, whose result, if any, is the answer.
+        self.tricks = {}
+        self.agent = self.channel = None
+        self.start_agent()
+
+    def start_agent(self):
+        self.config.run_dir.mkdir(exist_ok=True)
+        attachment = FakeAttachment(self.config, self.plugged)
+        self.runtime = FakeRuntime(self.config, self.guests)
+        loaded = {
+            "runtimes": {"container": self.runtime},
+            "attachments": dict.fromkeys(("bridge", "trunk", "address-pair"), attachment),
+        }
+        with (
+            mock.patch.object(plugins, "load", lambda kind, _: loaded[kind]),
+            mock.patch.object(Process, "recall", lambda file: self.guest(file.parent.name)),
+        ):
+            self.agent = host.Host(self.config)
+            self.agent.servers.start_after_boot()
+
+    def kill_agent(self):
+        self.agent = None
+        self.disconnect()
+
+    def power_off(self):
+        self.kill_agent()
+        self.guests.clear()
+        self.plugged.clear()
+        shutil.rmtree(self.config.run_dir, ignore_errors=True)
+
+    def disconnect(self):
+        if self.channel:
+            self.channel.is_open = False
+
+    def answer(self, request):
+        self.requests.append(request)
+        trick = self.tricks.get(type(request))
+        who = identity.Identity(host_id=self.id, gateway_url="", token_digest="", key="")
+        with contextlib.suppress(Killed):
+            return (trick and trick(request)) or self.agent.answer(request, who)
+        return self.kill_agent()
+
+    def fail(self, kind, server_id=None, words="it broke"):
+        """Until the trick is removed, for one server or for all."""
+
+        def failure(request):
+            is_meant = server_id is None or request.server_id == server_id
+            return is_meant and messages.Failure(messages.Cause.HOST, words)
+
+        self.tricks[kind] = failure
+
+    def before(self, kind, event):
+        """Have something happen once, as the next such request comes in."""
+
+        def once(request):
+            del self.tricks[kind]
+            event()
+
+        self.tricks[kind] = once
+
+    def fill_disk(self, is_full=True):
+        _FULL.discard(self.config.state_dir)
+        _FULL.update([self.config.state_dir] * is_full)
+        if self.agent:
+            self.agent.check_disk()
+
+    def asked(self, kind):
+        return [each for each in self.requests if isinstance(each, kind)]
+
+    def guest(self, server_id):
+        guest = self.guests.get(server_id)
+        return guest if guest and guest.is_running else None
+
+    def folder(self, server_id, kind="servers"):
+        return self.config.state_dir / kind / server_id
+
+    def disks(self, server_id):
+        """Their contents, by the name of the folder that holds each."""
+        found = self.config.state_dir.glob(f"[sa]*/{server_id}/disk")
+        return {each.parts[-3]: each.read_text() for each in found}
+
+
+def patch_agent(patch):
+    def watch(registry, server_id, process):
+        registry.processes[server_id] = process
+
+    def disk_usage(path):
+        return types.SimpleNamespace(total=2**40, free=0 if path in _FULL else 2**39)
+
+    patch.setattr(shutil, "disk_usage", disk_usage)
+    patch.setattr("nova_nested.agent.registry.Registry.watch", watch)
+    patch.setattr("nova_nested.agent.console.start_keeping", lambda *_: None)
+    patch.setattr("nova_nested.agent.attachments.firewall.remove_tables", lambda: None)
+    patch.setattr("nova_nested.agent.devices.present", lambda: {f"br-{fakes.PHYSICAL_NETWORK}"})
