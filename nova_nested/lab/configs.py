@@ -41,6 +41,7 @@ def write_all(lab: Lab, wanted: settings.Settings) -> None:
         "api-paste.ini": (_STOCK / "nova" / "api-paste.ini").read_text(),
         "glance-api-paste.ini": (_STOCK / "glance" / "glance-api-paste.ini").read_text(),
         "glance-policy.yaml": "{}\n",
+        "neutron-policy.yaml": "{}\n",
         "vendordata.json": json.dumps({"operator_secret": writer.passwords["vendordata"]}),
     }
     ours = {} if wanted.bare else writer.ours()
@@ -128,6 +129,7 @@ class _Writer:
                     "rpc_workers": 0,
                 },
                 "database": self._database("neutron"),
+                "oslo_policy": {"policy_file": lab.etc / "neutron-policy.yaml"},
                 "nova": {**self.client, "endpoint_type": "internal"},
                 "quotas": {"quota_driver": "neutron.db.quota.driver_null.DbQuotaDriverNull"},
             },

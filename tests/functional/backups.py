@@ -40,4 +40,4 @@ def restore(cloud):
 
 
 def join_again(cloud, host, machine):
-    cloud.agent(machine, "join", cloud.owner.nested_compute.issue_token(host.id).join_token)
+    cloud.agent(machine, "join", cloud.owner.nested_compute.issue_token(host).join_token)

@@ -170,6 +170,10 @@ def test_the_port_that_carries_children_is_not_deleted_or_given_away(cloud, make
     host = nets.host(zone, "host-1", attachment, network, group)
     (port,) = cloud.owner.network.ports(device_id=host.parent_id)
     one, other = (nets.web(zone, network, group) for _ in range(2))
+    # As in releases whose default policy does not protect the port of a server.
+    policy = cloud.lab.etc / "neutron-policy.yaml"
+    make.cleanup.callback(policy.write_text, "{}\n")
+    policy.write_text("delete_port: role:member\n")
     takings = [("delete", port.id), ("set", "--device", "elsewhere", port.id)]
 
     for words in takings:

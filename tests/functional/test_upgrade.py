@@ -39,7 +39,8 @@ def test_a_container_of_the_first_release_runs_through_the_upgrade_and_moves_who
         cloud.console_with(server, "boot 1")
         # An overlay cannot rename a folder of its image.
         cloud.in_guest(server, "rmdir /root")
-        trees.of_server(cloud, server, "grow", 5)
+        # Nor does it let anyone make a whiteout.
+        trees.of_server(cloud, server, "grow", 5, 0)
         init = cloud.on("host-1", "pgrep", "--oldest", "--exact", "init")
     reconnected(cloud, host, is_upgraded=True)
 

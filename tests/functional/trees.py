@@ -31,7 +31,7 @@ def acl(user=1000, rights=6):
     return struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *each) for each in entries)
 
 
-def grow(root, seed, count=120):
+def grow(root, seed, whiteouts=True, count=120):
     dice, top = random.Random(seed), os.path.join(os.fsencode(root), b"tree-%d" % seed)
     os.mkdir(top)
     folders, files, made = [top], [], [top]
@@ -47,7 +47,7 @@ def grow(root, seed, count=120):
         elif kind == "soft":
             os.symlink(dice.choice([b"/no/where", b"../" * 40, *_NAMES, b"x/" * 400]), path)
         elif kind in ("fifo", "whiteout"):
-            os.mknod(path, stat.S_IFIFO if kind == "fifo" else stat.S_IFCHR)
+            os.mknod(path, stat.S_IFCHR if kind == "whiteout" and whiteouts else stat.S_IFIFO)
         else:
             with open(path, "wb") as file:
                 for _ in range(dice.randrange(4)):
@@ -146,6 +146,6 @@ if __name__ == "__main__":
     os.setuid(0)
     os.chroot(".")
     if sys.argv[2] == "grow":
-        grow("/", int(sys.argv[3]))
+        grow("/", *map(int, sys.argv[3:]))
         prune("/", int(sys.argv[3]))
     print(json.dumps(describe("")))

@@ -14,6 +14,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["nova_nested", "oslo_utils.imageutils"]):
+    from nova_nested.agent import space
     from nova_nested.agent.errors import AgentError
     from nova_nested.agent.runtimes import unpacking
     from nova_nested.sandbox import images
@@ -47,7 +48,8 @@ def check_archive(data):
                 member.type, member.linkname = choices.PickValueInList(KINDS), path()
                 archive.addfile(member)
         with contextlib.suppress(AgentError):
-            unpacking.unpack(scratch / "archive", scratch / "image", 1, scratch / "stage")
+            free = space.FreeSpace(scratch, reserve=0)
+            unpacking.unpack(scratch / "archive", scratch / "image", 1, scratch / "stage", free)
         assert (outside.stat().st_ctime_ns, (outside / "a").stat().st_ctime_ns) == before
 
 
