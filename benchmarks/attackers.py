@@ -16,7 +16,7 @@ from websockets.exceptions import WebSocketException
 from nova_nested.agent import identity
 from nova_nested.lab import layout
 from nova_nested.lab.pretender import Pretender
-from nova_nested.protocol import messages, wire
+from nova_nested.protocol import frames, messages, wire
 
 _LONGEST_SECONDS = 600
 _PAUSE = 0.01
@@ -25,6 +25,8 @@ tally: collections.Counter[str] = collections.Counter()
 
 
 class Attacker(Pretender):
+    """A fake host that repeats one kind of misbehaviour."""
+
     async def attack(self) -> None:
         authorities, certificate = self.credentials.authorities, self.credentials.certificate
         self.known_tls = identity.tls_context(authorities, self.key + certificate)
@@ -43,7 +45,7 @@ class Attacker(Pretender):
 class Staller(Attacker):
     """Takes servers, and never finishes a build."""
 
-    async def answer(self, request: messages.Request) -> messages.Result:
+    async def answer(self, request: messages.Request) -> frames.Result:
         if isinstance(request, messages.ImageChunk):
             tally["stalled calls"] += 1
             await asyncio.Event().wait()
@@ -53,20 +55,24 @@ class Staller(Attacker):
 class Fidget(Attacker):
     """Stays within the protocol, and always has a new size to report."""
 
-    async def answer(self, request: messages.Request) -> messages.Result:
+    async def answer(self, request: messages.Request) -> frames.Result:
         if isinstance(request, messages.Describe):
             tally["new sizes"] += 1
             self.size = messages.Size(self.size.vcpus + 1, 4096, 100)
-            await self.gateway.send(wire.encode(messages.Changed()))
+            await self.gateway.send(wire.encode(frames.Changed()))
         return await super().answer(request)
 
 
 class Reconnector(Attacker):
+    """Drops its link each second."""
+
     async def once(self) -> None:
         await asyncio.wait_for(super().once(), 1)
 
 
 class Flooder(Attacker):
+    """Sends pings as fast as it can."""
+
     async def once(self) -> None:
         gateway = await self.dial(wire.LINK_PATH, self.known_tls)
         gateway.transport.write(b"\x89\x80\0\0\0\0" * 50_000)

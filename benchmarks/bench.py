@@ -39,6 +39,8 @@ def enter(which: layout.Lab) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Create:
+    """The seconds that one create took."""
+
     # From the API's answer until the server is in its cell: conductor, scheduler and Placement.
     scheduling: float
     # From the request until all are ACTIVE.

@@ -26,6 +26,8 @@ _LONGEST_WAIT = 1800
 
 
 class Fleet:
+    """Fake hosts in a process of their own, and their zones."""
+
     def __init__(self, make: harness.Maker, process: Any) -> None:
         self._make, self._process = make, process
         self.zones: list[Any] = []

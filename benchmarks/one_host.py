@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks import bench, meters
-from nova_nested import names
+from nova_nested.common import names
 from nova_nested.lab import layout
 from tests.functional import harness
 

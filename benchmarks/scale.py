@@ -5,7 +5,7 @@ import signal
 import time
 
 from benchmarks import bench, fleet, meters
-from nova_nested import names
+from nova_nested.common import names
 from nova_nested.lab import layout
 from tests.functional import harness
 

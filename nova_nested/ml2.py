@@ -13,11 +13,11 @@ from neutron_lib.objects import registry as objects
 from neutron_lib.plugins import directory
 from neutron_lib.plugins.ml2 import api
 
-from nova_nested import names
+from nova_nested.common import names
 
 
 class NestedMechanismDriver(api.MechanismDriver):
-    """Binding grants nothing: the worker decides which networks a host gets."""
+    """Binds children's ports. That grants nothing: the worker decides what a host gets."""
 
     def initialize(self) -> None:
         # Ahead of the trunk plugin, which would refuse the deletion.
@@ -61,6 +61,8 @@ class NestedMechanismDriver(api.MechanismDriver):
 
 
 class CarriesServers(exceptions.InUse):
+    """A parent's port is in use by its children."""
+
     message = (
         "Port %(port_id)s carries the servers of a delegated host, server %(server_id)s among "
         "them. Drain that host, or delete them first."
@@ -87,8 +89,14 @@ def _carried_by(admin: Any, port: dict[str, Any]) -> list[dict[str, Any]]:
     if paired := [each["ip_address"] for each in port.get("allowed_address_pairs", ())]:
         wanted = {"network_id": [port["network_id"]], "fixed_ips": {"ip_address": paired}}
         routed = core.get_ports(admin, wanted)
-        found += (each for each in routed if names.host_id_of(each[portbindings.HOST_ID]))
+        found += filter(_is_on_delegated_host, routed)
     return [each for each in found if each["device_id"] and each["id"] != port["id"]]
+
+
+def _is_on_delegated_host(port: dict[str, Any]) -> bool:
+    """OVN may clear the host of a port whose address is another's pair, but not its profile."""
+    is_up = names.UP_ON in (port.get(portbindings.PROFILE) or {})
+    return is_up or bool(names.host_id_of(port[portbindings.HOST_ID]))
 
 
 def _take_off_our_trunks(context: Any, port_id: str) -> None:

@@ -8,5 +8,11 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all") and not config.getoption("--guards-off"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
-        items[:] = [each for each in items if not each.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=[each for each in items if not _is_in_ci(each)])
+        items[:] = filter(_is_in_ci, items)
+
+
+def _is_in_ci(item):
+    if kept := item.get_closest_marker("in_ci"):
+        return all(item.callspec.id == case for case in kept.args)
+    return not item.get_closest_marker("slow")

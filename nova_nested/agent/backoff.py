@@ -7,6 +7,8 @@ _STABLE_SECONDS = 10
 
 
 class Backoff:
+    """The growing waits between attempts."""
+
     def __init__(self) -> None:
         self._wait = _SHORTEST
 

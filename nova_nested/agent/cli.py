@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import faulthandler
 import logging
 import os
 import signal
@@ -52,6 +53,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
     """serve the cloud's requests until stopped; servers keep running after that"""
     # Whatever is cut short is finished or undone at the next start.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    faulthandler.register(signal.SIGUSR2)
     os.umask(0o022)
     service.make_folders(config)
     with service.exclusively(config):
@@ -143,6 +145,8 @@ def main() -> None:
     of[join].add_argument(
         "token", nargs=argparse.REMAINDER, metavar="TOKEN", help="the join token, or - for stdin"
     )
+    parser.set_defaults(debug=False)
+    of[run].add_argument("--debug", action="store_true", help="log each request")
     of[discard].add_argument("server", metavar="SERVER_ID")
     of[leave].add_argument("--force", action="store_true", help="destroy remaining servers")
     arguments = parser.parse_args()
@@ -150,6 +154,7 @@ def main() -> None:
     threading.current_thread().name = "-"
     line = "%(asctime)s %(levelname)s [%(threadName)s] %(message)s"
     logging.basicConfig(level=logging.INFO, format=line)
+    logging.getLogger("nova_nested").setLevel(logging.DEBUG if arguments.debug else logging.INFO)
     logging.getLogger("qemu").setLevel(logging.CRITICAL)
     try:
         arguments.command(configuration.load(), arguments)

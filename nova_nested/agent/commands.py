@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, CommandFailed
 
 # Services and ssh sessions often lack the sbin folders.
 _PATH = f"{os.environ.get('PATH', '/usr/bin:/bin')}:/usr/local/sbin:/usr/sbin:/sbin"
@@ -17,13 +17,6 @@ ENVIRONMENT = {"PATH": _PATH, "LC_ALL": "C"}
 LONG_SECONDS = 840
 _OUTPUT_BYTES = 1024 * 1024
 _TAIL_BYTES = 2000
-
-
-class CommandFailed(AgentError):
-    def __init__(self, program: str, output: str, status: int = 1) -> None:
-        self.output, self.status = output, status
-        last_line = output.strip().rpartition("\n")[2]
-        super().__init__(f"{program} failed: {last_line}")
 
 
 def find(program: str) -> str | None:

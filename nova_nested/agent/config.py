@@ -18,6 +18,8 @@ _HIGHEST_FIRST_ID = 2**31 - messages.MAX_SERVERS * IDS_PER_SERVER
 
 @dataclasses.dataclass(frozen=True)
 class Config:
+    """The contents of agent.conf."""
+
     state_dir: Path = Path("/var/lib/nova-nested-agent")
     # Must be emptied by a reboot: that is how the agent knows to start servers again.
     run_dir: Path = Path("/run/nova-nested-agent")

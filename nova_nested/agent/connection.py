@@ -16,7 +16,7 @@ from nova_nested.agent import backoff, identity, service
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.host import Host
-from nova_nested.protocol import messages, wire
+from nova_nested.protocol import frames, messages, wire
 
 LOG = logging.getLogger(__name__)
 
@@ -27,6 +27,8 @@ _THREADS = 64
 
 
 class Connection:
+    """The agent's end of the link: it takes calls and sends answers and news."""
+
     def __init__(self, config: Config, host: Host) -> None:
         self._config = config
         self._host = host
@@ -90,23 +92,23 @@ class Connection:
         return gateway.close_reason or "the gateway closed the connection"
 
     def _take(
-        self, gateway: client.ClientConnection, call: messages.Call, who: identity.Identity
+        self, gateway: client.ClientConnection, call: frames.Call, who: identity.Identity
     ) -> None:
         async def answer_in_time() -> None:
             result = await asyncio.get_running_loop().run_in_executor(
                 self._threads, self._answer, call, who
             )
-            await self._send(gateway, messages.Answer(call.id, result))
+            await self._send(gateway, frames.Answer(call.id, result))
 
         if isinstance(call.request, messages.Describe):
             # At once, so that no change falls between the report and the leave to announce one.
             self._may_announce = gateway
             result = wire.as_spoken_in(gateway.subprotocol, self._host.answer(call.request, who))
-            self._spawn(self._send(gateway, messages.Answer(call.id, result)))
+            self._spawn(self._send(gateway, frames.Answer(call.id, result)))
         else:
             self._spawn(answer_in_time())
 
-    def _answer(self, call: messages.Call, who: identity.Identity) -> messages.Result:
+    def _answer(self, call: frames.Call, who: identity.Identity) -> frames.Result:
         # The log shows the thread's name.
         threading.current_thread().name = call.request_id or "-"
         return self._host.answer(call.request, who)
@@ -114,7 +116,7 @@ class Connection:
     def _announce_change(self) -> None:
         if gateway := self._may_announce:
             self._may_announce = None
-            self._spawn(self._send(gateway, messages.Changed()))
+            self._spawn(self._send(gateway, frames.Changed()))
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

@@ -2,17 +2,22 @@
 
 import contextlib
 import os
+import socket
 import subprocess
 import sys
+import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from nova_nested.agent import console_keeper
+from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
 from nova_nested.agent.server import Places
 from nova_nested.protocol.messages import MAX_CONSOLE_BYTES, ConsoleNews, Cursor
 
 _FOLLOW_SECONDS, _POLL_SECONDS = 3, 0.03
+_SEND_SECONDS, _KEYS_BYTES = 300, 4096
 
 
 def start_keeping(console: int, process: Process, places: Places) -> None:
@@ -40,9 +45,9 @@ def read(log: Path) -> bytes:
     return data[-MAX_CONSOLE_BYTES:]
 
 
-def follow(log: Path, after: Cursor | None) -> ConsoleNews:
+def follow(log: Path, after: Cursor | None, seconds: float = _FOLLOW_SECONDS) -> ConsoleNews:
     """A cursor names a file by its inode, and so survives the log's rotation."""
-    deadline = time.monotonic() + _FOLLOW_SECONDS
+    deadline = time.monotonic() + seconds
     cursor = after or Cursor(0, 0)
     while True:
         for part in _parts(log):
@@ -55,9 +60,29 @@ def follow(log: Path, after: Cursor | None) -> ConsoleNews:
                 if status.st_ino == cursor.file and status.st_size > cursor.offset:
                     data = os.pread(file.fileno(), MAX_CONSOLE_BYTES, cursor.offset)
                     return ConsoleNews(data, Cursor(cursor.file, cursor.offset + len(data)))
-        if time.monotonic() > deadline:
+        if time.monotonic() >= deadline:
             return ConsoleNews(b"", cursor)
         time.sleep(_POLL_SECONDS)
+
+
+def attach(find: Callable[[], Places], dial: Callable[[], socket.socket]) -> None:
+    """Join a console to a stream, until either is gone. `find` raises once the server is."""
+    start = follow(find().console_log, None, seconds=0).cursor
+
+    def relay(stream: socket.socket, cursor: Cursor) -> None:
+        with stream, contextlib.suppress(OSError, AgentError):
+            while True:
+                stream.settimeout(_POLL_SECONDS)
+                with contextlib.suppress(TimeoutError):
+                    if not (keys := stream.recv(_KEYS_BYTES)):
+                        return
+                    type_in(find(), keys)
+                news = follow(find().console_log, cursor, seconds=0)
+                stream.settimeout(_SEND_SECONDS)
+                stream.sendall(news.data)
+                cursor = news.cursor
+
+    threading.Thread(target=relay, args=(dial(), start), daemon=True).start()
 
 
 def type_in(places: Places, data: bytes) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nova_nested.agent import commands
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.protocol.messages import Port, Uplink
 
 _PREFIX, _VLAN_PREFIX = "nn", "nv"
@@ -46,7 +46,7 @@ def find_uplink(uplink: Uplink | None) -> str:
 def delete(name: str) -> None:
     if name in present():
         # The kernel may be removing it too.
-        with contextlib.suppress(commands.CommandFailed):
+        with contextlib.suppress(CommandFailed):
             commands.run("ip", "link", "delete", name)
 
 

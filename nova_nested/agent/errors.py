@@ -4,8 +4,21 @@ from nova_nested.protocol.messages import Cause
 
 
 class AgentError(Exception):
-    """The text says what failed, why, and what to do."""
+    """A failure on the host. The text says what failed, why, and what to do."""
 
     def __init__(self, message: str, cause: Cause = Cause.HOST) -> None:
         super().__init__(message)
         self.cause = cause
+
+
+class CommandFailed(AgentError):
+    """A program ended with an error."""
+
+    def __init__(self, program: str, output: str, status: int = 1) -> None:
+        self.output, self.status = output, status
+        last_line = output.strip().rpartition("\n")[2]
+        super().__init__(f"{program} failed: {last_line}")
+
+
+class MonitorFailed(AgentError):
+    """QEMU refused a command, or does not answer."""

@@ -1,26 +1,35 @@
 """Images of servers' disks, on their way to the cloud."""
 
 import contextlib
+import logging
 import os
 import shutil
+import socket
+import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
-from nova_nested.agent import commands, extents, space
+from nova_nested.agent import commands, space
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.registry import Registry
 from nova_nested.agent.runtimes.base import Runtime
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.agent.servers import Servers
-from nova_nested.protocol import messages
+from nova_nested.protocol import extents, messages
+
+LOG = logging.getLogger(__name__)
 
 
 class Exports:
+    """The copies that are ready. Each is held open, and so outlasts setting its server aside."""
+
     def __init__(self, config: Config, registry: Registry, servers: Servers) -> None:
         self._known = registry
         self._servers = servers
         self._space = space.of(config)
-        self._blocks: dict[str, extents.Packed] = {}
+        self._files: dict[str, IO[bytes]] = {}
         outgoing = config.state_dir / "outgoing"
         outgoing.mkdir(0o700, exist_ok=True)
         for each in outgoing.iterdir():
@@ -38,32 +47,43 @@ class Exports:
                 if (disk := self._still_disk(record, runtime, places)) != places.disk:
                     locked.close()
                 if as_blocks:
-                    packed = extents.Packed(runtime.whole_disk(record, places, disk))
-                    self._blocks[server_id] = packed
-                    return messages.Exported(packed.size)
-                size = space.taken_by(disk, places.image(record.spec.image))
-                with self._space.claim(size, "an image of the server"):
-                    places.export.mkdir(0o700, exist_ok=True)
-                    runtime.export(record, places, disk, places.export / "image")
-                (places.export / "disk").unlink(missing_ok=True)
-            except BaseException:
-                self.end(server_id)
-                raise
-        return messages.Exported((places.export / "image").stat().st_size)
+                    made = runtime.whole_disk(record, places, disk)
+                else:
+                    size = space.taken_by(disk, places.image(record.spec.image))
+                    with self._space.claim(size, "an image of the server"):
+                        places.export.mkdir(0o700, exist_ok=True)
+                        runtime.export(record, places, disk, made := places.export / "image")
+                self._files[server_id] = made.open("rb")
+                return messages.Exported(made.stat().st_size)
+            finally:
+                shutil.rmtree(places.export, ignore_errors=True)
 
     def read(self, server_id: str, offset: int) -> messages.ExportChunk:
-        try:
-            if packed := self._blocks.get(server_id):
-                return messages.ExportChunk(packed.read(offset, messages.EXPORT_CHUNK_BYTES))
-            with (self._known.places(server_id).export / "image").open("rb") as file:
-                data = os.pread(file.fileno(), messages.EXPORT_CHUNK_BYTES, offset)
-        except FileNotFoundError:
-            raise AgentError("The agent restarted while it sent the disk. Try again.") from None
-        return messages.ExportChunk(data)
+        descriptor = self._file(server_id).fileno()
+        return messages.ExportChunk(os.pread(descriptor, messages.EXPORT_CHUNK_BYTES, offset))
+
+    def send(self, server_id: str, dial: Callable[[], socket.socket]) -> None:
+        """Return once the stream is open. Its other end judges the outcome."""
+        file, stream = self._file(server_id), dial()
+        self._files.pop(server_id, None)
+
+        def send() -> None:
+            with file, stream:
+                try:
+                    extents.send(file, stream)
+                except (OSError, ValueError, extents.BrokenTransfer) as error:
+                    LOG.error("Cannot send the disk of server %s: %s", server_id, error)
+
+        threading.Thread(target=send, name=threading.current_thread().name, daemon=True).start()
 
     def end(self, server_id: str) -> None:
-        self._blocks.pop(server_id, None)
-        shutil.rmtree(self._known.places(server_id).export, ignore_errors=True)
+        if file := self._files.pop(server_id, None):
+            file.close()
+
+    def _file(self, server_id: str) -> IO[bytes]:
+        if not (file := self._files.get(server_id)):
+            raise AgentError("The agent restarted while it sent the disk. Try again.")
+        return file
 
     def _still_disk(self, record: ServerRecord, runtime: Runtime, places: Places) -> Path:
         """The disk of a server that is off, and a copy of any other's."""

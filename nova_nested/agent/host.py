@@ -6,12 +6,13 @@ import os
 import platform
 import shutil
 import time
+from pathlib import Path
 from typing import assert_never
 
 import msgspec
 
 import nova_nested
-from nova_nested.agent import console, identity, plugins, space, stored, usage
+from nova_nested.agent import console, identity, plugins, space, stored, streams, usage
 from nova_nested.agent.attachments import bridge, firewall
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
@@ -22,7 +23,8 @@ from nova_nested.agent.registry import Registry
 from nova_nested.agent.runtimes import qemu
 from nova_nested.agent.server import Places
 from nova_nested.agent.servers import Servers
-from nova_nested.protocol import messages
+from nova_nested.protocol import extents, frames, messages
+from nova_nested.protocol.report import Report
 
 LOG = logging.getLogger(__name__)
 
@@ -32,6 +34,8 @@ _JUST_SENT_SECONDS = 300
 
 
 class Host:
+    """Answers each request, by way of the agent's other parts."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self._runtimes = plugins.load("runtimes", config)
@@ -44,7 +48,8 @@ class Host:
         self._space = space.of(config)
         self._has_disk_pressure = self._space.is_short(was_short=False)
 
-    def answer(self, request: messages.Request, asked_as: identity.Identity) -> messages.Result:
+    def answer(self, request: messages.Request, asked_as: identity.Identity) -> frames.Result:
+        LOG.debug("Carrying out %s", type(request).__name__)
         try:
             return self._carry_out(request, asked_as) or messages.Done()
         except Exception as error:
@@ -88,10 +93,10 @@ class Host:
 
     def _carry_out(
         self, request: messages.Request, asked_as: identity.Identity
-    ) -> messages.Result | None:
+    ) -> frames.Result | None:
         match request:
             case messages.Describe():
-                return self._report()
+                return self._report(asked_as)
             case messages.BeginImage(image):
                 return messages.ImageWanted() if self._images.begin(image) else None
             case messages.ImageChunk(image, offset, data):
@@ -100,6 +105,8 @@ class Host:
             case messages.CommitImage(image, sha256, runtime):
                 convert = functools.partial(self.servers.runtime(runtime).import_image, request)
                 self._images.commit(image, sha256, convert)
+            case messages.ReceiveImage():
+                self._receive(request, asked_as)
             case messages.AbortImage(image):
                 self._images.abort(image)
                 self._images.forget([] if image.keep else [image])
@@ -112,6 +119,7 @@ class Host:
             case messages.StopServer(server_id, grace_seconds):
                 self.servers.stop(server_id, grace_seconds)
             case messages.DestroyServer(server_id):
+                self._exports.end(server_id)
                 self.servers.destroy(server_id)
             case messages.PauseServer(server_id, suspend):
                 self.servers.pause(server_id, suspend)
@@ -122,13 +130,17 @@ class Host:
             case messages.SetAside(server_id):
                 self.servers.set_aside(server_id)
             case messages.BringBack(server_id):
+                self._exports.end(server_id)
                 self.servers.bring_back(server_id)
             case messages.DropAside(server_id):
+                self._exports.end(server_id)
                 self.servers.drop_aside(server_id)
             case messages.BeginExport(server_id, as_blocks):
                 return self._exports.begin(server_id, as_blocks)
             case messages.ReadExport(server_id, offset):
                 return self._exports.read(server_id, offset)
+            case messages.SendExport(server_id, ticket):
+                self._exports.send(server_id, lambda: streams.dial(asked_as, ticket))
             case messages.EndExport(server_id):
                 self._exports.end(server_id)
             case messages.ReadConsole(server_id):
@@ -137,6 +149,9 @@ class Host:
                 return console.follow(self._places(server_id).console_log, after)
             case messages.TypeOnConsole(server_id, data):
                 console.type_in(self._places(server_id), data)
+            case messages.AttachConsole(server_id, ticket):
+                places = functools.partial(self._places, server_id)
+                console.attach(places, lambda: streams.dial(asked_as, ticket))
             case messages.Measure(server_id):
                 record, process = self.registry.record(server_id), self.registry.running(server_id)
                 runtime = self._runtimes[record.spec.runtime]
@@ -160,6 +175,28 @@ class Host:
                 assert_never(request)
         return None
 
+    def _receive(self, request: messages.ReceiveImage, asked_as: identity.Identity) -> None:
+        image, runtime = request.image, self.servers.runtime(request.runtime)
+
+        def write(data: memoryview, offset: int) -> None:
+            with self._space.claim(len(data), "the rest of the image"):
+                file.seek(offset)
+                file.write(data)
+                file.flush()
+            # Starts the writing to disk now, and keeps the guests' pages in the cache.
+            os.posix_fadvise(file.fileno(), offset, len(data), os.POSIX_FADV_DONTNEED)
+
+        with self._images.arriving(image) as file:
+            try:
+                with streams.dial(asked_as, request.ticket) as stream:
+                    digest = extents.receive(stream, request.size, write)
+            except extents.BrokenTransfer as error:
+                raise AgentError(f"The disk did not arrive whole: {error}. Try again.") from None
+            file.truncate(request.size)
+            commit = messages.CommitImage(image, digest, request.runtime, request.max_unpacked_gb)
+            convert = functools.partial(runtime.import_image, commit)
+            self._images.keep(image, Path(file.name), convert)
+
     def _places(self, server_id: str) -> Places:
         return self.registry.places(self.registry.record(server_id).spec.id)
 
@@ -170,9 +207,10 @@ class Host:
             renewed = msgspec.structs.replace(current, credentials=credentials)
             stored.write(identity.joined_file(self._config), renewed)
 
-    def _report(self) -> messages.Report:
+    def _report(self, who: identity.Identity) -> Report:
         usable = tuple(sorted(name for name, each in self._runtimes.items() if not each.problems()))
-        return messages.Report(
+        lacking = () if streams.can_dial(who) else (messages.Capability.STREAMS,)
+        return Report(
             agent_version=nova_nested.__version__,
             architecture=platform.machine(),
             size=messages.Size(
@@ -185,7 +223,7 @@ class Host:
             servers=self.registry.states(),
             aside=tuple(self.registry.aside),
             physical_networks=bridge.physical_networks(self._config),
-            capabilities=tuple(each.value for each in messages.Capability),
+            capabilities=tuple(each.value for each in messages.Capability if each not in lacking),
             damaged=self.registry.damaged(),
             disk_pressure=self._has_disk_pressure,
         )

@@ -10,6 +10,8 @@ from nova_nested.protocol import messages
 
 
 class Identity(stored.Stored, frozen=True, kw_only=True):
+    """A host's key and certificate, and the address of its gateway."""
+
     host_id: str
     gateway_url: str
     token_digest: str

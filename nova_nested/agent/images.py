@@ -4,18 +4,22 @@ import contextlib
 import hashlib
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
-from nova_nested import files
 from nova_nested.agent.errors import AgentError
+from nova_nested.common import files
 from nova_nested.protocol.messages import Cause, Image
 
 _KEEP_UNUSED_SECONDS = 24 * 3600
 
 
 class ImageCache:
+    """The images that have arrived, and those that are arriving."""
+
     def __init__(self, state_dir: Path, limit_gb: float = 20) -> None:
         self._limit = limit_gb * 1024**3
         self._ready = state_dir / "images"
@@ -42,17 +46,31 @@ class ImageCache:
         """`convert` makes the file that servers will use out of the one that was sent."""
         if (self._ready / image.key).exists():
             return
-        sent, converted = self._incoming / image.key, self._incoming / f"{image.key}.converted"
+        sent = self._incoming / image.key
         try:
             with self._present(), sent.open("rb") as file:
                 if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
                     raise AgentError("The image arrived damaged.", Cause.IMAGE_MISSING)
+            self.keep(image, sent, convert)
+        finally:
+            self.abort(image)
+
+    @contextlib.contextmanager
+    def arriving(self, image: Image) -> Iterator[IO[bytes]]:
+        """A file of its own, since an earlier stream of the image may still be ending."""
+        self.abort(image)
+        with tempfile.NamedTemporaryFile(dir=self._incoming) as file:
+            yield file
+
+    def keep(self, image: Image, sent: Path, convert: Callable[[Path, Path], None]) -> None:
+        """Take in a file whose hash has been checked."""
+        converted = sent.with_name(f"{sent.name}.converted")
+        try:
             convert(sent, converted)
             converted.chmod(0o444)
             files.commit(converted, self._ready / image.key)
         finally:
             converted.unlink(missing_ok=True)
-            self.abort(image)
 
     def abort(self, image: Image) -> None:
         (self._incoming / image.key).unlink(missing_ok=True)

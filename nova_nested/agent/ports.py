@@ -16,6 +16,8 @@ _LINK_CHANGES = 1
 
 
 class Ports:
+    """Hands each port to the attachment that it names."""
+
     def __init__(self, attachments: Mapping[str, Attachment]) -> None:
         self._attachments = attachments
         self._plugged: dict[str, Port] = {}

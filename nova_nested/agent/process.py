@@ -12,6 +12,8 @@ _START_TIME_FIELD = 19
 
 
 class Process:
+    """A process, known by its ID and its start time."""
+
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.descriptor = os.pidfd_open(pid)

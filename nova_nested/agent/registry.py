@@ -26,7 +26,7 @@ LOG = logging.getLogger(__name__)
 
 
 class Registry:
-    """A disk whose record cannot be read is kept, and its entry here is None."""
+    """The servers' records and processes. One whose record cannot be read has None."""
 
     def __init__(self, config: Config) -> None:
         self.on_change: Callable[[], object] = lambda: None

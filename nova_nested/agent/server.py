@@ -10,6 +10,8 @@ from nova_nested.protocol import messages
 
 
 class ServerRecord(stored.Stored, frozen=True, kw_only=True):
+    """What the agent stores about a server."""
+
     spec: messages.ServerSpec
     # The first of the user and group IDs that are this server's alone.
     first_id: int
@@ -21,6 +23,8 @@ class ServerRecord(stored.Stored, frozen=True, kw_only=True):
 
 @dataclasses.dataclass(frozen=True)
 class Places:
+    """The paths of a server's files."""
+
     config: Config
     server_id: str
     is_rescue: bool = False

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nova_nested import files
 from nova_nested.agent import console, devices
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.images import ImageCache
@@ -20,6 +19,7 @@ from nova_nested.agent.process import Process
 from nova_nested.agent.registry import Registry
 from nova_nested.agent.runtimes.base import Runtime
 from nova_nested.agent.server import Places, ServerRecord
+from nova_nested.common import files
 from nova_nested.protocol import messages
 from nova_nested.protocol.messages import Power
 
@@ -31,6 +31,8 @@ _KILL_SECONDS = 30
 
 
 class Servers:
+    """Creates, starts, stops and destroys servers, each under its own lock."""
+
     def __init__(
         self, registry: Registry, runtimes: Mapping[str, Runtime], ports: Ports, images: ImageCache
     ) -> None:

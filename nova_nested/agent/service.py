@@ -10,11 +10,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from nova_nested import files
 from nova_nested.agent import commands
 from nova_nested.agent.config import FILE_VARIABLE, Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
+from nova_nested.common import files
 
 _RUN = [sys.executable, "-m", "nova_nested.agent", "run"]
 _UNIT_FILE = Path("/etc/systemd/system/nova-nested-agent.service")

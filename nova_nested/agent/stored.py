@@ -5,11 +5,13 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from nova_nested import files
 from nova_nested.agent.errors import AgentError
+from nova_nested.common import files
 
 
 class Stored(msgspec.Struct, frozen=True, kw_only=True):
+    """The base of a state file, which names its format."""
+
     format: Literal[1] = 1
 
 

@@ -11,11 +11,11 @@ from oslo_db import exception as db_errors
 from oslo_middleware import http_proxy_to_wsgi, request_id
 from oslo_policy import policy
 
-from nova_nested import monitoring, notify, pki, wake
 from nova_nested.api import dispatch, errors, openapi, policies, routes
 from nova_nested.api.call import Backends
 from nova_nested.cloud import rest
-from nova_nested.conf import ConfigError
+from nova_nested.common import monitoring, notify, pki, wake
+from nova_nested.common.exceptions import ConfigError
 from nova_nested.db import engine, migrate
 
 

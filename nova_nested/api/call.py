@@ -12,15 +12,17 @@ from oslo_config import cfg
 from oslo_context import context
 from oslo_policy import policy
 
-from nova_nested import notify
 from nova_nested.api import errors
 from nova_nested.api.schemas import common
 from nova_nested.cloud import rest
+from nova_nested.common import notify
 from nova_nested.db import engine, paging, quotas, records
 
 
 @dataclasses.dataclass(frozen=True)
 class Backends:
+    """What all requests share."""
+
     conf: cfg.ConfigOpts
     database: engine.Database
     cloud: rest.Cloud
@@ -36,6 +38,8 @@ class _Identified(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Call(Backends):
+    """One request, with its caller."""
+
     request: webob.Request
     caller: context.RequestContext
 

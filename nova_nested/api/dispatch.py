@@ -15,7 +15,7 @@ from nova_nested.api import errors, inputs, routes
 from nova_nested.api.call import Backends, Call
 from nova_nested.api.schemas.version import MICROVERSIONS
 from nova_nested.cloud import rest
-from nova_nested.db import paging
+from nova_nested.common.exceptions import MarkerNotFound
 
 LOG = log.getLogger(__name__)
 
@@ -23,6 +23,8 @@ _VERSION_HEADER = "OpenStack-API-Version"
 
 
 class Dispatcher:
+    """Matches a route, decodes its input, and turns errors into answers."""
+
     def __init__(self, backends: Backends, served: Sequence[routes.Route]) -> None:
         self._backends = backends
         self._methods: dict[str, dict[str, routes.Route]] = {}
@@ -97,7 +99,7 @@ def _microversion(request: webob.Request) -> Any:
 def _as_api_error(error: Exception) -> errors.ApiError:
     if isinstance(error, errors.ApiError):
         return error
-    if isinstance(error, paging.MarkerNotFound):
+    if isinstance(error, MarkerNotFound):
         return errors.ApiError(400, "marker", "The marker is gone. List again from the start.")
     LOG.error("A request failed", exc_info=error)
     if isinstance(error, rest.CloudError):

@@ -10,6 +10,8 @@ SERVICE_TYPE = "nested-compute"
 
 
 class ErrorView(msgspec.Struct):
+    """One error."""
+
     status: int
     code: str
     title: str
@@ -18,11 +20,13 @@ class ErrorView(msgspec.Struct):
 
 
 class Errors(msgspec.Struct):
+    """The body of an answer that is an error."""
+
     errors: list[ErrorView]
 
 
 class ApiError(Exception):
-    """`detail` says what failed, why, and what to do. Programs match on `code`."""
+    """An error to answer with. `detail` is for people, and programs match on `code`."""
 
     def __init__(self, status: int, code: str, detail: str) -> None:
         super().__init__(detail)

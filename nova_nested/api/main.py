@@ -8,8 +8,9 @@ from gunicorn.app import base
 from oslo_config import cfg
 from oslo_utils import netutils
 
-from nova_nested import conf as options
 from nova_nested.api import app
+from nova_nested.common import conf as options
+from nova_nested.common.exceptions import ConfigError
 
 _THREADS = 8
 
@@ -30,7 +31,7 @@ class _Server(base.BaseApplication):
     def load(self) -> Any:
         try:
             return app.from_config(self._conf)
-        except options.ConfigError as error:
+        except ConfigError as error:
             print(error, file=sys.stderr)
             # This status stops gunicorn from starting the worker again.
             sys.exit(arbiter.Arbiter.APP_LOAD_ERROR)

@@ -11,6 +11,8 @@ from nova_nested.api.handlers import host, member, pool, quota, version, zone
 
 @dataclasses.dataclass(frozen=True)
 class Route:
+    """A method and a path, with their handler."""
+
     method: str
     path: str
     handler: Callable[..., object]

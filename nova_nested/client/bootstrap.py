@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from osc_lib import exceptions
 
-from nova_nested import join_script
 from nova_nested.client.resources import Host
+from nova_nested.common import join_script
 
 _AS_ROOT = 'if [ "$(id -u)" = 0 ]; then sh -s; else sudo -n sh -s; fi'
 

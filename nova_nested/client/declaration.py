@@ -13,12 +13,16 @@ _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "
 
 
 class Mistake(Exception):
+    """Something wrong in the file, with its line."""
+
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(f"line {line}: {problem}")
 
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
+    """The fields of one item in the file, and the line that it starts on."""
+
     line: int
     fields: Mapping[str, Any]
 

@@ -17,6 +17,8 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Proxy(proxy.Proxy):
+    """The calls of the nested compute API."""
+
     def zones(self, **query: Any) -> Iterator[Zone]:
         return self._list(Zone, **query)
 
@@ -112,7 +114,7 @@ class Proxy(proxy.Proxy):
         return Host.existing(connection=self._get_connection(), **answer)
 
     def _call(self, method: str, path: str) -> Any:
-        response = self.request(path, method, microversion=Host._max_microversion)
+        response = self.request(path, method, microversion=Host._max_microversion)  # noqa: SLF001
         exceptions.raise_from_response(response)
         return response
 

@@ -16,6 +16,8 @@ class _Resource(resource.Resource):
 
 
 class Zone(_Resource):
+    """A project's group of hosts."""
+
     base_path = "/zones"
     resources_key = "zones"
     _query_mapping = resource.QueryParameters("name", "status", "all_projects", "member_status")
@@ -30,6 +32,8 @@ class Zone(_Resource):
 
 
 class Host(_Resource):
+    """A delegated machine."""
+
     base_path = "/hosts"
     resources_key = "hosts"
     _query_mapping = resource.QueryParameters(
@@ -66,6 +70,8 @@ class Host(_Resource):
 
 
 class Member(resource.Resource):
+    """A project that is invited to a zone."""
+
     base_path = "/zones/%(zone_id)s/members"
     resources_key = "members"
     allow_create = allow_commit = allow_delete = allow_list = True
@@ -84,6 +90,8 @@ class Member(resource.Resource):
 
 
 class Pool(_Resource):
+    """A number of hosts that are booted and joined for their owner."""
+
     base_path = "/pools"
     resources_key = "pools"
     _query_mapping = resource.QueryParameters("name", "status", "all_projects", "zone_id")
@@ -106,6 +114,8 @@ class Pool(_Resource):
 
 
 class Child(resource.Resource):
+    """A server on a host."""
+
     base_path = "/hosts/%(host_id)s/servers"
     resources_key = "servers"
     allow_list = True
@@ -118,6 +128,8 @@ class Child(resource.Resource):
 
 
 class Quota(resource.Resource):
+    """A project's limits."""
+
     base_path = "/quotas"
     allow_fetch = allow_commit = True
     commit_opts = resource.CommitOpts(method="PATCH")

@@ -16,6 +16,8 @@ class _Node:
 
 @dataclasses.dataclass(frozen=True)
 class Forest:
+    """All that there is to draw."""
+
     zones: Sequence[Zone]
     hosts: Sequence[Host]
     # By host ID.

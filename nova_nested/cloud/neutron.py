@@ -15,10 +15,14 @@ _VALUES_A_QUERY = 60
 
 
 class Resource(msgspec.Struct, frozen=True):
+    """The base of what Neutron lists by ID."""
+
     id: str
 
 
 class Address(msgspec.Struct, frozen=True):
+    """An allowed address pair."""
+
     ip_address: str
     mac_address: str = ""
 
@@ -32,6 +36,8 @@ class GroupMember(Resource, frozen=True):
 
 
 class Port(Resource, frozen=True):
+    """The fields of a port that matter here."""
+
     network_id: str
     mac_address: str
     device_id: str = ""
@@ -53,28 +59,38 @@ class Port(Resource, frozen=True):
 
 
 class Network(Resource, frozen=True):
+    """The fields of a network that matter here."""
+
     project_id: str
     kind: str | None = msgspec.field(name="provider:network_type", default=None)
     physical_network: str | None = msgspec.field(name="provider:physical_network", default=None)
 
 
 class FloatingIp(Resource, frozen=True):
+    """A floating IP, and the port that has it."""
+
     port_id: str | None
     floating_ip_address: str
 
 
 class Subport(msgspec.Struct, frozen=True):
+    """A port on a trunk, with its VLAN."""
+
     port_id: str
     segmentation_id: int | None = None
 
 
 class Trunk(Resource, frozen=True):
+    """A trunk, with its subports."""
+
     name: str
     port_id: str
     sub_ports: tuple[Subport, ...] = ()
 
 
 class GroupRule(msgspec.Struct, frozen=True):
+    """A rule of a security group."""
+
     direction: str
     ethertype: str
     protocol: str | None = None
@@ -86,11 +102,15 @@ class GroupRule(msgspec.Struct, frozen=True):
 
 
 class SecurityGroup(Resource, frozen=True):
+    """A security group, with its rules."""
+
     security_group_rules: tuple[GroupRule, ...] = ()
     stateful: bool = True
 
 
 class AddressGroup(Resource, frozen=True):
+    """A list of addresses that a rule can name."""
+
     addresses: tuple[str, ...] = ()
 
 

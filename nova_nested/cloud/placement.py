@@ -4,8 +4,10 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from nova_nested import names
+import tenacity
+
 from nova_nested.cloud import rest
+from nova_nested.common import names
 
 # Keeps a query under the 8 KiB that web servers allow a request line.
 _AGGREGATES_A_QUERY = 100
@@ -69,16 +71,14 @@ def delete(cloud: rest.Cloud, provider: str) -> None:
         cloud.placement.send("DELETE", f"/resource_providers/{provider}")
 
 
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(rest.Conflict),
+    stop=tenacity.stop_after_attempt(_ATTEMPTS),
+    reraise=True,
+)
 def _set_presence(cloud: rest.Cloud, provider: str, field: str, item: str, present: bool) -> None:
     path = f"/resource_providers/{provider}/{field}"
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        document = cloud.placement.get(path, dict[str, Any])
-        if (item in document[field]) == present:
-            return
+    document = cloud.placement.get(path, dict[str, Any])
+    if (item in document[field]) != present:
         document[field] = sorted({*document[field]} ^ {item})
-        try:
-            cloud.placement.send("PUT", path, document)
-            return
-        except rest.Conflict:
-            if not attempts_left:
-                raise
+        cloud.placement.send("PUT", path, document)

@@ -7,7 +7,8 @@ from keystoneauth1 import adapter, exceptions, loading
 from keystoneauth1.identity import v3
 from oslo_config import cfg
 
-from nova_nested.conf import SERVICE_AUTH, ConfigError
+from nova_nested.common.conf import SERVICE_AUTH
+from nova_nested.common.exceptions import ConfigError
 
 T = TypeVar("T")
 
@@ -30,6 +31,8 @@ _NOVA_VERSION = "2.88"
 
 
 class Service:
+    """One service's endpoint."""
+
     def __init__(self, client: adapter.Adapter) -> None:
         self._client = client
 
@@ -48,6 +51,8 @@ class Service:
 
 
 class Cloud:
+    """The endpoints of all the services that we call."""
+
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         auth = loading.load_auth_from_conf_options(conf, SERVICE_AUTH)
         if auth is None:

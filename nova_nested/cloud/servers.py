@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from oslo_utils import uuidutils
 
-from nova_nested import names
 from nova_nested.cloud import placement, rest
+from nova_nested.common import names
 from nova_nested.db.records import Parent, ParentState
 from nova_nested.protocol.messages import Size
 
@@ -18,6 +18,8 @@ _OFF = {"SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "SOFT_
 
 
 class Flavor(msgspec.Struct, frozen=True):
+    """The size of a server."""
+
     vcpus: int = 0
     ram: int = 0
     disk: int = 0
@@ -29,7 +31,7 @@ class Flavor(msgspec.Struct, frozen=True):
 
 
 class Server(msgspec.Struct, frozen=True):
-    """Servers in a cell that is down come with little but their ID."""
+    """One of Nova's servers. In a cell that is down it comes with little but its ID."""
 
     id: str
     status: str
@@ -46,6 +48,8 @@ class Server(msgspec.Struct, frozen=True):
 
 
 class Move(msgspec.Struct, frozen=True):
+    """One of Nova's migration records."""
+
     instance_uuid: str
     status: str
     migration_type: str

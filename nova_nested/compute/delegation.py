@@ -5,20 +5,18 @@ from typing import Self
 
 import sqlalchemy as sa
 
-from nova_nested import lineage
+from nova_nested.common import lineage
 from nova_nested.db import hosts, records, zones
 
 
 @dataclasses.dataclass(frozen=True)
 class Delegation:
+    """A host and its zone, as read together."""
+
     host: records.Host
     zone: records.Zone
     # The servers that the host stands on.
     parents: tuple[str, ...]
-
-    @property
-    def is_trusted(self) -> bool:
-        return self.zone.trusted and self.host.is_approved
 
     @classmethod
     def read(cls, connection: sa.Connection, host_id: str) -> Self | None:

@@ -2,73 +2,43 @@
 
 import asyncio
 import gc
-import os
 import resource
 import signal
 import socket
 import sys
 import threading
+import uuid
 from pathlib import Path
 
 from oslo_config import cfg
 
-
-def _become_nova_compute(conf: cfg.ConfigOpts) -> None:
-    """Set this process up as nova-compute sets up its own, which has to precede most imports."""
-    os.environ["OS_NOVA_DISABLE_EVENTLET_PATCHING"] = "true"
-    from nova import monkey_patch
-
-    monkey_patch.patch(backend="threading")
-
-    import nova.conf
-    import nova.db.main.api
-    from nova import conductor, config, context, objects, utils
-    from nova.conductor import rpcapi
-    from nova.objects import base
-    from oslo_log import log
-    from oslo_service import opts
-
-    nova_conf = nova.conf.CONF
-    files = [f"--config-file={path}" for path in conf.compute.nova_config_files]
-    try:
-        config.parse_args([sys.argv[0], *files], configure_db=False)
-    except cfg.Error as error:
-        sys.exit(f"{error}. Check [compute] nova_config_files.")
-    log.setup(nova_conf, "nova")
-    opts.register_service_opts(nova_conf)
-    objects.register_all()
-    # Nova's own check runs on a few threads that all hosts would share. Each steward does it.
-    nova_conf.set_override("sync_power_state_interval", -1)
-
-    from nova_nested.compute import internals
-
-    nova_conf.set_override("compute_driver", internals.PLACEHOLDER_DRIVER)
-    # A few periodic tasks clean up by this name, so it must be no real compute node's.
-    nova_conf.set_override("host", f"nova-nested-worker.{socket.gethostname()}")
-    nova.db.main.api.DISABLE_DB_ACCESS = True
-    base.NovaObject.indirection_api = rpcapi.ConductorAPI()
-    objects.Service.enable_min_version_cache()
-    conductor.API().wait_until_ready(context.get_admin_context())
-    if not nova_conf.workarounds.disable_compute_service_check_for_ffu:
-        utils.raise_if_old_compute()
+from nova_nested.common import conf as options
+from nova_nested.common.exceptions import ConfigError
+from nova_nested.compute.nova_compat import process
 
 
 def main() -> None:
-    from nova_nested import conf as options
-
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     conf = options.new()
     options.parse(conf, sys.argv[1:])
-    _become_nova_compute(conf)
+    process.become_nova_compute(conf)
+    _serve(conf)
 
+
+def _serve(conf: cfg.ConfigOpts) -> None:
     import nova.conf
 
-    from nova_nested import monitoring, notify, pki, wake, watchdog
     from nova_nested.cloud import rest
-    from nova_nested.compute import listener, move_watch, port_watch, serial, worker
-    from nova_nested.compute.internals.switchboard import Switchboard
+    from nova_nested.common import monitoring, notify, pki, reports, wake, watchdog
+    from nova_nested.compute.migration import migration_watch
+    from nova_nested.compute.nova_compat.rpc_listener import RpcListener
     from nova_nested.compute.shared import Shared
+    from nova_nested.compute.transport import stream_listener
+    from nova_nested.compute.transport.streams import Streams
+    from nova_nested.compute.vif import port_watch
+    from nova_nested.compute.virt import serial
+    from nova_nested.compute.worker import listener, worker
     from nova_nested.db import engine, migrate
     from nova_nested.wiring.base import Wirings
 
@@ -80,24 +50,35 @@ def main() -> None:
         entrance = listener.Listener(Path(conf.compute.socket), conf.compute.socket_group)
         wanted = nova.conf.CONF.serial_console
         address = (wanted.proxyclient_address, conf.compute.console_port)
-        consoles = serial.SerialListener(*address) if wanted.enabled else None
-    except options.ConfigError as error:
+        consoles = serial.SerialListener(*address).console if wanted.enabled else None
+    except ConfigError as error:
         sys.exit(str(error))
 
     notifier = notify.Notifier(conf, "nova-nested-compute")
     dog = watchdog.Watchdog(conf.compute.lease_lifetime)
-    wirings, waker, switchboard = Wirings(cloud, database), wake.Waker(conf), Switchboard(dog.check)
-    shared = Shared(conf, database, cloud, wirings, trust, waker, notifier, switchboard, consoles)
-    this = worker.Worker(shared, f"{socket.gethostname()}:{conf.compute.socket}", dog)
+    wirings, waker, rpc_listener = (
+        Wirings(cloud, database),
+        wake.Waker(conf),
+        RpcListener(dog.check),
+    )
+    # The same after a restart, so that a worker need not wait for its own leases to run out.
+    worker_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{conf.compute.socket}")
+    streams = Streams(str(worker_id), conf.compute.call_timeout)
+    shared = Shared(
+        conf, database, cloud, wirings, trust, waker, notifier, rpc_listener, streams, consoles
+    )
+    this = worker.Worker(shared, dog)
+    reports.enable(conf)
     # Collections would go over all of Nova's code again and again.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
     this.start()
-    monitoring.serve(conf.compute, this.problem)
+    monitoring.serve(conf.compute, this.lease_keeper.problem)
     for work, *arguments in (
         (asyncio.run, entrance.serve(this)),
+        (stream_listener.serve_forever, entrance.for_streams, streams),
         (port_watch.PortWatch(shared, this).watch_forever,),
-        (move_watch.watch_forever, this.suspect),
+        (migration_watch.watch_forever, this.suspect),
     ):
         threading.Thread(target=work, args=arguments, daemon=True).start()
     stop = threading.Event()

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 
-from nova_nested import names
 from nova_nested.cloud import neutron
+from nova_nested.common import names
 from nova_nested.db import records
 
 

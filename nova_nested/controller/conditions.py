@@ -3,13 +3,13 @@
 import datetime
 from collections.abc import Mapping
 
-from nova_nested import marks, names
+from nova_nested.common import aggregate_metadata, names
 from nova_nested.controller.reasons import Reason
 from nova_nested.controller.state import Observed, Wanted
 from nova_nested.db.records import Condition, Host, Leftovers, ParentState, Phase, Status, Zone
 from nova_nested.sandbox import claims
 
-Verdict = tuple[Status, tuple[Condition, ...]]
+StatusAndConditions = tuple[Status, tuple[Condition, ...]]
 
 _SCHEDULABLE = "Schedulable"
 _PARENT_REASONS = {
@@ -55,7 +55,9 @@ def unfitness(host: Host, wanted: Wanted, observed: Observed) -> Reason | None:
     return None if is_known else Reason.Registering
 
 
-def of_host(host: Host, wanted: Wanted, observed: Observed, failure: str | None) -> Verdict:
+def of_host(
+    host: Host, wanted: Wanted, observed: Observed, failure: str | None
+) -> StatusAndConditions:
     reason = unfitness(host, wanted, observed) or _standing_in_nova(host, wanted, observed)
     if failure and reason in (Reason.Registering, Reason.Reclaiming):
         reason = Reason.CloudRefused
@@ -90,7 +92,7 @@ def of_host(host: Host, wanted: Wanted, observed: Observed, failure: str | None)
 
 def of_zone(
     zone: Zone, host_statuses: list[Status], wanted: Wanted, observed: Observed, failure: str | None
-) -> Verdict:
+) -> StatusAndConditions:
     aggregate = observed.aggregate_of(zone)
     if zone.orphaned:
         registered = Reason.Orphaned
@@ -98,7 +100,7 @@ def of_zone(
         registered = Reason.NameTaken
     elif failure:
         registered = Reason.CloudRefused
-    elif aggregate and marks.ZONE in aggregate.metadata:
+    elif aggregate and aggregate_metadata.ZONE in aggregate.metadata:
         registered = Reason.Registered
     else:
         registered = Reason.Registering

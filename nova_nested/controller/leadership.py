@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from oslo_log import log
 
-from nova_nested import watchdog
+from nova_nested.common import watchdog
 from nova_nested.db import engine, leases
 
 LOG = log.getLogger(__name__)
@@ -15,7 +15,7 @@ LOG = log.getLogger(__name__)
 def acquire(
     database: engine.Database, name: str, lifetime: int, on_wait: Callable[[], None]
 ) -> None:
-    """Return once this copy leads. It starts afresh before it could ever lead no longer."""
+    """Return once this copy leads. It restarts before it could ever lead no longer."""
     dog = watchdog.Watchdog(lifetime)
 
     def holds() -> bool:

@@ -10,20 +10,12 @@ import prometheus_client
 from oslo_config import cfg
 from oslo_log import log
 
-from nova_nested import notify
-from nova_nested.cloud import keystone, parcels, rest
-from nova_nested.controller import (
-    conditions,
-    emptying,
-    observe,
-    parents,
-    plan,
-    pool_keeper,
-    state,
-    steps,
-    sweep,
-    uplinks,
-)
+from nova_nested.cloud import keystone, migration_images, rest
+from nova_nested.common import notify
+from nova_nested.common.exceptions import StepFailed
+from nova_nested.controller import conditions, observe, parents, plan, state, steps, sweep, uplinks
+from nova_nested.controller.drain import drainer
+from nova_nested.controller.pools import pool_manager
 from nova_nested.controller.reasons import Reason
 from nova_nested.db import engine, hosts, records, zones
 
@@ -38,6 +30,8 @@ _STALEST_STATUS = 5
 
 
 class Controller:
+    """Observes the cloud, plans, acts, and writes the conditions."""
+
     def __init__(
         self,
         conf: cfg.ConfigOpts,
@@ -51,8 +45,8 @@ class Controller:
         self._parents = parents.ParentWatcher(database, cloud)
         self._uplinks = uplinks.UplinkWatcher(database, cloud, conf.network)
         self._sweeper = sweep.PortSweeper(database, cloud)
-        self._emptier = emptying.Emptier(database, cloud)
-        self._pools = pool_keeper.PoolKeeper(conf, database, cloud, notifier)
+        self._drainer = drainer.Drainer(database, cloud)
+        self._pools = pool_manager.PoolManager(conf, database, cloud, notifier)
         self._resync_interval: int = conf.controller.resync_interval
         self._swept_at = float("-inf")
         self._absence = datetime.timedelta(seconds=conf.controller.absent_after)
@@ -63,7 +57,7 @@ class Controller:
         if is_due := time.monotonic() - self._swept_at >= self._resync_interval:
             self._swept_at = time.monotonic()
             self._attempt("sweep the ports", self._sweeper.refresh)
-            self._attempt("sweep the moved disks", lambda: parcels.sweep(self._cloud))
+            self._attempt("sweep the moved disks", lambda: migration_images.sweep(self._cloud))
             self._attempt("look up the projects", self._mark_orphans)
         self._attempt("look up the uplinks", lambda: self._uplinks.refresh(is_due))
         failures: dict[str, str] = {}
@@ -83,7 +77,7 @@ class Controller:
         for status in records.Status:
             _HOSTS.labels(status).set(counts[status])
         is_emptying, are_pools_changing = (
-            self._emptier.advance(wanted, observed),
+            self._drainer.advance(wanted, observed),
             self._pools.advance(),
         )
         return (
@@ -116,11 +110,11 @@ class Controller:
             return False
         try:
             step.run(self._cloud, self._database)
-        except (steps.StepFailed, rest.CloudError) as error:
+        except (StepFailed, rest.CloudError) as error:
             LOG.warning("%s failed: %s", step, error)
             _FAILURES.labels(type(step).__name__).inc()
             # The cloud's own words may name things that are not the owner's to see.
-            is_for_owner = isinstance(error, steps.StepFailed)
+            is_for_owner = isinstance(error, StepFailed)
             failures[step.subject] = str(error) if is_for_owner else Reason.CloudRefused.message
             return False
         LOG.info("Done: %s", step)
@@ -150,7 +144,10 @@ class Controller:
                     self._announce("zone.status", zone, verdict)
 
     def _announce(
-        self, event: str, record: records.Zone | records.Host, verdict: conditions.Verdict
+        self,
+        event: str,
+        record: records.Zone | records.Host,
+        verdict: conditions.StatusAndConditions,
     ) -> None:
         changed = msgspec.structs.replace(record, status=verdict[0], conditions=verdict[1])
         self._notify(event, notify.payload(changed))

@@ -10,9 +10,10 @@ import uuid
 import prometheus_client
 from oslo_log import log
 
-from nova_nested import conf as options
-from nova_nested import monitoring, notify, wake
 from nova_nested.cloud import rest
+from nova_nested.common import conf as options
+from nova_nested.common import monitoring, notify, reports, wake
+from nova_nested.common.exceptions import ConfigError
 from nova_nested.controller import leadership, loop
 from nova_nested.db import engine, migrate
 
@@ -43,11 +44,12 @@ def main() -> None:
         migrate.require_current(database)
         notifier = notify.Notifier(conf, "nova-nested-controller")
         controller = loop.Controller(conf, database, rest.Cloud(conf), notifier)
-    except options.ConfigError as error:
+    except ConfigError as error:
         sys.exit(str(error))
 
     # Every step is safe to interrupt, so there is nothing to finish on the way out.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    reports.enable(conf)
     woken = threading.Event()
     # Starting blocks while the broker is down, and the timer must not wait for that.
     listener = wake.listener(conf, socket.gethostname(), woken.set)

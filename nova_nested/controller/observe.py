@@ -1,7 +1,7 @@
 """Reading the records and the cloud, in a number of calls that does not grow with the hosts."""
 
-from nova_nested import names
 from nova_nested.cloud import placement, rest
+from nova_nested.common import names
 from nova_nested.controller import state
 from nova_nested.db import engine, hosts, leases, members, records, tokens, zones
 

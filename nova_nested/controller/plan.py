@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Iterator
 
-from nova_nested import lineage, marks, names
+from nova_nested.common import aggregate_metadata, lineage, names
 from nova_nested.controller import conditions, steps
 from nova_nested.controller.state import Aggregate, Observed, Wanted
 from nova_nested.db.records import Host, Phase, Zone
@@ -27,13 +27,13 @@ def next_steps(wanted: Wanted, observed: Observed, absence: datetime.timedelta) 
             service, since = observed.service_of(host), conditions.failing_since(host, "Connected")
             is_absent = since and wanted.now - since >= absence and not wanted.is_connected(host)
             if is_absent and service and service.id and not service.forced_down:
-                planned.append(steps.Fence(host.id, service.id))
+                planned.append(steps.ForceDown(host.id, service.id))
     return planned
 
 
-def zone_marks(zone: Zone, wanted: Wanted) -> marks.ZoneMarks:
+def zone_metadata(zone: Zone, wanted: Wanted) -> aggregate_metadata.ZoneMetadata:
     hosts = wanted.hosts_of(zone)
-    return marks.ZoneMarks(
+    return aggregate_metadata.ZoneMetadata(
         zone_id=zone.id,
         availability_zone=zone.availability_zone,
         owner="" if zone.orphaned else zone.project_id,
@@ -44,7 +44,7 @@ def zone_marks(zone: Zone, wanted: Wanted) -> marks.ZoneMarks:
         prepaid=zone.prepaid,
         runs=frozenset(each for host in hosts if host.facts for each in host.facts.runs),
         lineages={host.id: lineage.trace(host, wanted.hosts.get) for host in hosts if host.parent},
-        reaches={host.id: marks.Reach.of(reach.networks(host)) for host in hosts},
+        reaches={host.id: aggregate_metadata.Reach.of(reach.networks(host)) for host in hosts},
     )
 
 
@@ -65,7 +65,9 @@ def _for_zone(zone: Zone, wanted: Wanted, observed: Observed) -> Iterator[steps.
         return
     elif not aggregate:
         yield steps.CreateAggregate(zone.id)
-    elif changes := _metadata_changes(zone_marks(zone, wanted).to_metadata(), aggregate, unknown):
+    elif changes := _metadata_changes(
+        zone_metadata(zone, wanted).to_metadata(), aggregate, unknown
+    ):
         yield steps.SetMetadata(zone.id, aggregate.id, changes)
 
 
@@ -80,7 +82,7 @@ def _metadata_changes(
     stale = (
         key
         for key, value in present.items()
-        if key.startswith(marks.PREFIX)
+        if key.startswith(aggregate_metadata.PREFIX)
         and key not in metadata
         and unknown.isdisjoint((value, key.rpartition(":")[2]))
     )
@@ -109,7 +111,7 @@ def _for_host(
     if host.parent_is_gone and service and not service.forced_down:
         yield steps.DeclareLost(host.id, service.id)
     if host.fenced and service and wanted.is_connected(host):
-        yield steps.LiftFence(host.id, service.id)
+        yield steps.LiftForcedDown(host.id, service.id)
     if host.phase is Phase.RECLAIMING:
         if not has_provider or (not is_open and _is_surely_empty(host, wanted, observed)):
             yield steps.Retire(host.id)

@@ -4,6 +4,8 @@ import enum
 
 
 class Reason(enum.Enum):
+    """Why a condition is true or false. The names are part of the API."""
+
     def __init__(self, holds: bool, message: str) -> None:
         self.holds = holds
         self.message = message

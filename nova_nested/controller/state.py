@@ -7,11 +7,13 @@ from collections.abc import Mapping
 
 import msgspec
 
-from nova_nested import marks, names
+from nova_nested.common import aggregate_metadata, names
 from nova_nested.db import records
 
 
 class Aggregate(msgspec.Struct, frozen=True):
+    """One of Nova's host aggregates."""
+
     id: int
     uuid: str
     name: str
@@ -20,7 +22,7 @@ class Aggregate(msgspec.Struct, frozen=True):
 
 
 class Service(msgspec.Struct, frozen=True):
-    """Services in a cell that is down come with only a host and a status."""
+    """A compute service. In a cell that is down it comes with only a host and a status."""
 
     host: str
     status: str
@@ -32,6 +34,8 @@ class Service(msgspec.Struct, frozen=True):
 
 @dataclasses.dataclass(frozen=True)
 class Wanted:
+    """Our records, as read at the start of a pass."""
+
     zones: Mapping[str, records.Zone]
     hosts: Mapping[str, records.Host]
     live_workers: frozenset[str]
@@ -63,6 +67,8 @@ class Wanted:
 
 @dataclasses.dataclass(frozen=True)
 class Observed:
+    """What Nova and Placement had at the start of a pass."""
+
     aggregates: tuple[Aggregate, ...] = ()
     # Compute services, by their name in Nova.
     services: Mapping[str, Service] = dataclasses.field(default_factory=dict)
@@ -76,7 +82,7 @@ class Observed:
     consumers: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     def aggregate_of(self, zone: records.Zone) -> Aggregate | None:
-        """By either of its two marks, so that one edited by hand is still found."""
+        """By either its name or its metadata, so that one edited by hand is still found."""
         return self._by_mark.get(zone.id) or self._by_mark.get(names.aggregate_name(zone.id))
 
     def service_of(self, host: records.Host) -> Service | None:
@@ -89,13 +95,13 @@ class Observed:
     @functools.cached_property
     def _by_mark(self) -> dict[str, Aggregate]:
         by_name = {each.name: each for each in self.aggregates}
-        marked = (each for each in self.aggregates if marks.ZONE in each.metadata)
-        return by_name | {each.metadata[marks.ZONE]: each for each in marked}
+        marked = (each for each in self.aggregates if aggregate_metadata.ZONE in each.metadata)
+        return by_name | {each.metadata[aggregate_metadata.ZONE]: each for each in marked}
 
     @functools.cached_property
     def _operators_zones(self) -> set[str]:
         zones = {
-            each.metadata.get(marks.AVAILABILITY_ZONE, "")
+            each.metadata.get(aggregate_metadata.AVAILABILITY_ZONE, "")
             for each in self.aggregates
             if not is_ours(each)
         }
@@ -106,4 +112,6 @@ class Observed:
 
 
 def is_ours(aggregate: Aggregate) -> bool:
-    return marks.ZONE in aggregate.metadata or aggregate.name.startswith(names.aggregate_name(""))
+    return aggregate_metadata.ZONE in aggregate.metadata or aggregate.name.startswith(
+        names.aggregate_name("")
+    )

@@ -6,17 +6,16 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from nova_nested import names
 from nova_nested.cloud import placement, rest, servers
+from nova_nested.common import names
+from nova_nested.common.exceptions import StepFailed
 from nova_nested.db import engine, hosts, records, zones
-
-
-class StepFailed(Exception):
-    """The text is for the owner, and goes into a condition."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Step(abc.ABC):
+    """One change to the cloud or the records."""
+
     # The ID of the zone or host that a failure is shown on.
     subject: str
 
@@ -26,7 +25,7 @@ class Step(abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class CreateAggregate(Step):
-    """Without an availability zone: that comes together with the marks that hide it."""
+    """Make a zone's aggregate. Its availability zone comes with the metadata that hides it."""
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
         body = {"aggregate": {"name": names.aggregate_name(self.subject)}}
@@ -35,6 +34,8 @@ class CreateAggregate(Step):
 
 @dataclasses.dataclass(frozen=True)
 class SetMetadata(Step):
+    """Change the metadata of a zone's aggregate."""
+
     aggregate_id: int
     changes: Mapping[str, str | None]
 
@@ -55,6 +56,8 @@ class Expel(Step):
 
 @dataclasses.dataclass(frozen=True)
 class DeleteAggregate(Step):
+    """Remove a zone's aggregate."""
+
     aggregate_id: int
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
@@ -62,6 +65,8 @@ class DeleteAggregate(Step):
 
 
 class ForgetZone(Step):
+    """Remove the record of a zone that has left the cloud."""
+
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
         with database.transaction() as connection:
             zones.remove(connection, self.subject)
@@ -79,7 +84,7 @@ class Enrol(Step):
 
 
 class Mirror(Enrol):
-    """Nova only logs it when it fails to copy a membership to Placement."""
+    """Copy a membership to Placement. Nova only logs it when it fails to."""
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
         placement.add_to_aggregate(cloud, self.subject, self.aggregate_uuid)
@@ -113,6 +118,8 @@ class Open(Enrol):
 
 @dataclasses.dataclass(frozen=True)
 class Close(Step):
+    """Keep new servers off a host."""
+
     # Of the host's lease. A dead worker's hosts may be back before a pass has closed them all.
     epoch: int
 
@@ -125,6 +132,8 @@ class Close(Step):
 
 @dataclasses.dataclass(frozen=True)
 class SetTrust(Step):
+    """Let a host take servers that name no zone, or stop it."""
+
     trusted: bool
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
@@ -132,7 +141,9 @@ class SetTrust(Step):
 
 
 @dataclasses.dataclass(frozen=True)
-class Fence(Step):
+class ForceDown(Step):
+    """Mark a host's compute service as forced down."""
+
     service_id: str
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
@@ -142,8 +153,8 @@ class Fence(Step):
 
 
 @dataclasses.dataclass(frozen=True)
-class LiftFence(Step):
-    """Nova refuses until the host has removed its copies of the servers that were evacuated."""
+class LiftForcedDown(Step):
+    """Undo ForceDown. Nova refuses until the host has removed its evacuated servers' disks."""
 
     service_id: str
 
@@ -166,6 +177,8 @@ class DeclareLost(Step):
 
 
 class Retire(Step):
+    """Note that a host which is being reclaimed is to be served no more."""
+
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
         with database.transaction() as connection:
             hosts.update(connection, self.subject, phase=records.Phase.RETIRED)
@@ -173,7 +186,7 @@ class Retire(Step):
 
 @dataclasses.dataclass(frozen=True)
 class DeleteService(Step):
-    """Nova takes the node, the provider, the mapping and the membership with it."""
+    """Remove a host's service, and with it the node, provider, mapping and membership."""
 
     service_id: str
 
@@ -182,6 +195,8 @@ class DeleteService(Step):
 
 
 class ForgetHost(Step):
+    """Remove what is left of a reclaimed host, and then its record."""
+
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
         # Nova deletes a service even when it fails to delete the provider.
         placement.delete(cloud, self.subject)

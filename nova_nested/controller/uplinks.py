@@ -6,10 +6,10 @@ from typing import Any
 
 from oslo_log import log
 
-from nova_nested import names
 from nova_nested.cloud import neutron, rest
+from nova_nested.common import names
 from nova_nested.controller import attachments
-from nova_nested.db import engine, hosts, plugs, records, zones
+from nova_nested.db import engine, hosts, port_bindings, records, zones
 
 LOG = log.getLogger(__name__)
 
@@ -18,6 +18,8 @@ _MARK = "Carries the servers of a host that is delegated through nova-nested."
 
 
 class UplinkWatcher:
+    """Reads each parent's ports, and chooses its host's attachment."""
+
     def __init__(self, database: engine.Database, cloud: rest.Cloud, options: Any) -> None:
         self._database = database
         self._cloud = cloud
@@ -30,7 +32,7 @@ class UplinkWatcher:
         with self._database.transaction() as connection:
             by_id = {zone.id: zone for zone in zones.find(connection)}
             served = [host for host in hosts.find(connection) if host.may_be_served]
-            paired = [each.paired for each in plugs.find(connection) if each.paired]
+            paired = [each.paired for each in port_bindings.find(connection) if each.paired]
         inputs = (
             [(h.id, h.parent_id, h.parent, h.wanted_attachment) for h in served],
             [zone.networks for zone in by_id.values() if zone.networks],
@@ -53,7 +55,7 @@ class UplinkWatcher:
         parents = (host.parent_id for host in served if host.parent_id)
         ports = neutron.among(cloud, neutron.Port, parents, by="device_id")
         with self._database.transaction() as connection:
-            journal = plugs.find(connection) if ports else []
+            journal = port_bindings.find(connection) if ports else []
         # A parent that is a child loses its port's device ID for a moment as it starts.
         moving = {p.port_id: p.server_id for p in journal if p.in_transit_since}
         ports |= neutron.among(cloud, neutron.Port, moving)

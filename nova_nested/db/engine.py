@@ -11,13 +11,15 @@ from oslo_config import cfg
 from oslo_db import options
 from oslo_db.sqlalchemy import enginefacade
 
-from nova_nested.conf import ConfigError
+from nova_nested.common.exceptions import ConfigError
 from nova_nested.db import records
 
 R = TypeVar("R", bound=records.Record)
 
 
 class Database:
+    """Our database, which hands out transactions."""
+
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         conf.register_opts(options.database_opts, "database")
         if not conf.database.connection:

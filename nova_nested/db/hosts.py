@@ -6,7 +6,7 @@ import msgspec
 import sqlalchemy as sa
 
 from nova_nested.db import engine, paging, records
-from nova_nested.db.tables import debts, hosts, join_tokens
+from nova_nested.db.tables import hosts, join_tokens, pending_deletes
 
 
 def add(connection: sa.Connection, host: records.Host) -> None:
@@ -53,7 +53,7 @@ def set_status(
 
 
 def remove(connection: sa.Connection, host_id: str) -> None:
-    connection.execute(debts.delete().filter_by(host_id=host_id))
+    connection.execute(pending_deletes.delete().filter_by(host_id=host_id))
     connection.execute(join_tokens.delete().filter_by(host_id=host_id))
     connection.execute(hosts.delete().filter_by(id=host_id))
 

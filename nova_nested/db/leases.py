@@ -17,6 +17,8 @@ _FREE = {"worker_id": None, "connected": False, "contested": False}
 
 @dataclasses.dataclass(frozen=True)
 class Lease:
+    """One worker's turn at serving one host."""
+
     host_id: str
     epoch: int
 
@@ -26,9 +28,14 @@ def keep_alive(
     worker_id: str,
     seconds: int,
     gateway_since: datetime.datetime | None = None,
+    peer_address: str | None = None,
 ) -> None:
     expires_at = records.now() + datetime.timedelta(seconds=seconds)
-    values = {"expires_at": expires_at, "gateway_since": gateway_since}
+    values = {
+        "expires_at": expires_at,
+        "gateway_since": gateway_since,
+        "peer_address": peer_address,
+    }
     if not connection.execute(workers.update().filter_by(id=worker_id).values(values)).rowcount:
         connection.execute(workers.insert().values(id=worker_id, **values))
 
@@ -43,6 +50,12 @@ def reachable_since(connection: sa.Connection) -> datetime.datetime | None:
 def live_workers(connection: sa.Connection) -> frozenset[str]:
     query = sa.select(workers.c.id).where(workers.c.expires_at > records.now())
     return frozenset(connection.scalars(query))
+
+
+def peer_addresses(connection: sa.Connection) -> dict[str, str | None]:
+    """Of each live worker's gateway."""
+    query = sa.select(workers).where(workers.c.expires_at > records.now())
+    return {row.id: row.peer_address for row in connection.execute(query)}
 
 
 def acquire(connection: sa.Connection, host: records.Host, worker_id: str) -> Lease | None:

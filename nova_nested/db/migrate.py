@@ -2,7 +2,7 @@
 
 from alembic import command, config, migration, script
 
-from nova_nested.conf import ConfigError
+from nova_nested.common.exceptions import ConfigError
 from nova_nested.db import engine
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-
-class MarkerNotFound(Exception):
-    pass
+from nova_nested.common.exceptions import MarkerNotFound
 
 
 @dataclasses.dataclass(frozen=True)
 class Page:
+    """Which part of a list is wanted."""
+
     limit: int
     marker: str | None = None
 

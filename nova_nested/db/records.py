@@ -5,15 +5,17 @@ import enum
 
 import msgspec
 
+from nova_nested.common.workloads import Workload
 from nova_nested.protocol.messages import Port, Size
-from nova_nested.workloads import Workload
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
-    pass
+    """The base of a row, or of a structure in one."""
 
 
 class Condition(Record, frozen=True):
+    """One thing that is true or false of a zone, a host or a pool, and why."""
+
     type: str
     status: bool
     reason: str
@@ -22,6 +24,8 @@ class Condition(Record, frozen=True):
 
 
 class Status(enum.StrEnum):
+    """The one word that sums up the conditions."""
+
     PENDING = "PENDING"
     READY = "READY"
     UNAVAILABLE = "UNAVAILABLE"
@@ -35,6 +39,8 @@ class Status(enum.StrEnum):
 
 
 class Zone(Record, frozen=True, kw_only=True):
+    """A project's group of hosts."""
+
     id: str
     project_id: str
     name: str
@@ -56,12 +62,16 @@ class Zone(Record, frozen=True, kw_only=True):
 
 
 class MemberStatus(enum.StrEnum):
+    """A project's answer to its invitation."""
+
     PENDING = "pending"
     ACCEPTED = "accepted"
     REJECTED = "rejected"
 
 
 class Member(Record, frozen=True, kw_only=True):
+    """A project that is invited to a zone, with its share."""
+
     zone_id: str
     project_id: str
     status: MemberStatus = MemberStatus.PENDING
@@ -72,6 +82,8 @@ class Member(Record, frozen=True, kw_only=True):
 
 
 class Pool(Record, frozen=True, kw_only=True):
+    """A number of hosts, and how to boot their parents."""
+
     id: str
     zone_id: str
     project_id: str
@@ -115,7 +127,9 @@ class Task(enum.StrEnum):
     DELETE_SERVERS = "delete-servers"
 
 
-class Emptying(Record, frozen=True, kw_only=True):
+class Drain(Record, frozen=True, kw_only=True):
+    """The task of getting a host's servers off it, and its progress."""
+
     task: Task
     started_at: datetime.datetime
     progress: str = "Starting."
@@ -124,7 +138,7 @@ class Emptying(Record, frozen=True, kw_only=True):
 
 
 class Phase(enum.StrEnum):
-    """A host's record only moves down this list."""
+    """How far a host has been reclaimed. Its record only moves down this list."""
 
     DELEGATED = "delegated"
     # Its owner wants it back. It takes no new server, but its service still runs.
@@ -134,6 +148,8 @@ class Phase(enum.StrEnum):
 
 
 class ParentState(enum.StrEnum):
+    """How the server that a host is was last seen."""
+
     RUNNING = "running"
     STOPPED = "stopped"
     GONE = "gone"
@@ -198,6 +214,8 @@ class Networking(Record, frozen=True, kw_only=True):
 
 
 class Host(Record, frozen=True, kw_only=True):
+    """A delegated machine."""
+
     id: str
     zone_id: str
     project_id: str
@@ -221,7 +239,7 @@ class Host(Record, frozen=True, kw_only=True):
     wanted_attachment: str = "auto"
     networking: Networking | None = None
     disabled: bool = False
-    emptying: Emptying | None = None
+    emptying: Drain | None = None
     # The controller has forced its service down, and lifts that when it returns.
     fenced: bool = False
     # The key that an administrator has approved for a trusted zone.
@@ -275,7 +293,7 @@ class Host(Record, frozen=True, kw_only=True):
         return self.phase is not Phase.RETIRED and not self.parent_is_gone
 
 
-class Plug(Record, frozen=True, kw_only=True):
+class PortBinding(Record, frozen=True, kw_only=True):
     """A child's port on a host. Written before Neutron is changed, and removed after."""
 
     port_id: str
@@ -295,6 +313,10 @@ class Plug(Record, frozen=True, kw_only=True):
     # Set while the port is without its server's ID, which joining a trunk needs.
     in_transit_since: datetime.datetime | None = None
     revision: int = 0
+
+
+# The name by which wiring plugins of the first release know it.
+Plug = PortBinding
 
 
 class Quota(Record, frozen=True, kw_only=True):

@@ -8,6 +8,8 @@ import sqlalchemy as sa
 
 
 class UtcTime(sa.TypeDecorator[datetime.datetime]):
+    """A time that is stored in UTC, and read with its zone."""
+
     impl = sa.DateTime
     cache_ok = True
 
@@ -126,7 +128,7 @@ join_tokens = sa.Table(
     _required("spent", sa.Boolean),
 )
 
-plugs = sa.Table(
+port_bindings = sa.Table(
     "plugs",
     metadata,
     sa.Column("port_id", sa.String(36), primary_key=True),
@@ -147,7 +149,7 @@ plugs = sa.Table(
     sa.Index("ix_plugs_uplink_id", "uplink_id"),
 )
 
-debts = sa.Table(
+pending_deletes = sa.Table(
     "debts",
     metadata,
     sa.Column("host_id", sa.String(36), primary_key=True),
@@ -161,6 +163,8 @@ workers = sa.Table(
     _required("expires_at", UtcTime),
     # Since when its gateway has been up, if it is.
     sa.Column("gateway_since", UtcTime),
+    # The HOST:PORT at which that gateway takes streams from the others.
+    sa.Column("peer_address", sa.String(300)),
 )
 
 quotas = sa.Table(

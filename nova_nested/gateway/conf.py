@@ -2,12 +2,19 @@
 
 from oslo_config import cfg
 
-from nova_nested import monitoring
+from nova_nested.common import monitoring
 
 GROUP = "gateway"
 OPTIONS: list[cfg.Opt] = [
     cfg.HostAddressOpt("bind_host", default="0.0.0.0", help="Where hosts connect."),
     cfg.PortOpt("bind_port", default=8791, help="The port that hosts connect to."),
+    cfg.HostAddressOpt(
+        "peer_host",
+        help="With several gateways: this machine's address as the others reach it, to pass on "
+        "the streams of this one's worker. Only they should be able to. Until it is set, this "
+        "worker's hosts use no streams, and their moves go through Glance.",
+    ),
+    cfg.PortOpt("peer_port", default=8795, help="The port that the other gateways connect to."),
     cfg.StrOpt(
         "certificate_file",
         default="/etc/nova-nested/pki/gateway.pem",

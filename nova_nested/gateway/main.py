@@ -16,14 +16,17 @@ from typing import Any
 
 from oslo_config import cfg
 from oslo_log import log
+from oslo_utils import netutils
 from websockets.asyncio import server
 
 import nova_nested
-from nova_nested import monitoring
-from nova_nested.budget import Budgets
+from nova_nested.common import monitoring, reports
+from nova_nested.common.token_bucket import TokenBuckets
 from nova_nested.gateway import conf as options
-from nova_nested.gateway import door, peer, relay, silence
-from nova_nested.protocol import wire
+from nova_nested.gateway import connection_limits, peer, relay, silence
+from nova_nested.gateway.stream_process import StreamProcess
+from nova_nested.gateway.stream_server import StreamServer
+from nova_nested.protocol import streams, wire
 
 LOG = logging.getLogger(__name__)
 
@@ -31,24 +34,23 @@ _HANDSHAKE_SECONDS = 10
 _TLS_RECORD_BYTES = 16 * 1024
 
 
-def listen(settings: Any) -> tuple[Awaitable[server.Server], relay.Relay]:
-    authorities = Path(settings.authority_file).read_text()
+def _tls_context(settings: Any) -> ssl.SSLContext:
     # Not the default context: that would also trust the machine's own authorities.
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.minimum_version = ssl.TLSVersion.TLSv1_3
     tls.load_cert_chain(settings.certificate_file)
-    tls.load_verify_locations(cadata=authorities)
-    # A host that is only joining has no certificate yet.
-    tls.verify_mode = ssl.CERT_OPTIONAL
+    tls.load_verify_locations(settings.authority_file)
+    tls.verify_mode = ssl.CERT_REQUIRED
     tls.num_tickets = 0
+    return tls
+
+
+def _serve_links(
+    handler: relay.Relay, entrance: connection_limits.LimitedListener, tls: ssl.SSLContext
+) -> Awaitable[server.Server]:
     # The library logs a traceback for every stranger who fails a handshake.
     quiet = logging.getLogger(f"{__name__}.connections")
     quiet.disabled = True
-    links = Budgets(settings.links_per_minute / 60, settings.links_at_once)
-    strangers = Budgets(settings.strangers_per_minute / 60, settings.strangers_at_once)
-    quiet_hosts = silence.Silence(settings.quiet_after, settings.cut_after)
-    handler = relay.Relay(settings.compute_socket, authorities, links, quiet_hosts)
-    entrance = door.Door(settings.bind_host, settings.bind_port, strangers)
     new_peer: Any = functools.partial(peer.Peer, entrance=entrance)
     return server.serve(
         handler.serve,
@@ -66,8 +68,7 @@ def listen(settings: Any) -> tuple[Awaitable[server.Server], relay.Relay]:
         max_queue=2,
         logger=quiet,
         backlog=1024,
-        start_serving=False,
-    ), handler
+    )
 
 
 def _leave_root(user: str | None) -> None:
@@ -84,21 +85,52 @@ def _leave_root(user: str | None) -> None:
         sys.exit("The gateway must not serve as root. Set [gateway] user, or start it as one.")
 
 
-async def _run(settings: Any) -> None:
+def _serve(settings: Any) -> None:
+    strangers = TokenBuckets(settings.strangers_per_minute / 60, settings.strangers_at_once)
     try:
-        opening, handler = listen(settings)
-        listener = await opening
+        authorities = Path(settings.authority_file).read_text()
+        link_tls, stream_tls = _tls_context(settings), _tls_context(settings)
+        address = (settings.bind_host, settings.bind_port)
+        entrance = connection_limits.LimitedListener(*address, strangers)
+        peers = None
+        if settings.peer_host:
+            peers = connection_limits.listening_on(settings.peer_host, settings.peer_port)
     except OSError as error:
-        sys.exit(f"Cannot start: {error}. Check the [gateway] address and certificate files.")
+        sys.exit(f"Cannot start: {error}. Check the [gateway] addresses and certificate files.")
     _leave_root(settings.user)
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(stop, listener.close)
-    await listener.start_serving()
-    LOG.info("The gateway is listening on %s port %d", settings.bind_host, settings.bind_port)
-    monitoring.serve(settings, lambda: None if handler.reaches_compute else "No compute worker.")
-    watches = asyncio.gather(handler.stay_present(), handler.silence.watch_forever())
-    await listener.wait_closed()
-    watches.cancel()
+    # A host that is only joining has no certificate yet.
+    link_tls.verify_mode = ssl.CERT_OPTIONAL
+    stream_tls.set_alpn_protocols([streams.PROTOCOL])
+    carrier = StreamProcess(StreamServer(stream_tls, settings.compute_socket), peers, entrance)
+    entrance.on_stream = carrier.hand_over
+    links = TokenBuckets(settings.links_per_minute / 60, settings.links_at_once)
+    quiet_hosts = silence.Silence(settings.quiet_after, settings.cut_after)
+    handler = relay.Relay(settings.compute_socket, authorities, links, quiet_hosts)
+
+    def refund() -> None:
+        try:
+            for network in carrier.vouched_for():
+                entrance.refund(network)
+        except (EOFError, OSError):
+            sys.exit("The gateway's process for streams has ended. Start the gateway again.")
+
+    async def run() -> None:
+        listener, loop = await _serve_links(handler, entrance, link_tls), asyncio.get_running_loop()
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(stop, listener.close)
+        loop.add_reader(carrier.control, refund)
+        LOG.info("The gateway is listening on %s port %d", *address)
+        monitoring.serve(
+            settings, lambda: None if handler.reaches_compute else "No compute worker."
+        )
+        known_as = (
+            f"{netutils.escape_ipv6(settings.peer_host)}:{settings.peer_port}" if peers else None
+        )
+        watches = asyncio.gather(handler.stay_present(known_as), quiet_hosts.watch_forever())
+        await listener.wait_closed()
+        watches.cancel()
+
+    asyncio.run(run())
 
 
 def main() -> None:
@@ -114,4 +146,5 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # asyncio would keep a buffer of 256 KiB for each link.
     sslproto.SSLProtocol.max_size = _TLS_RECORD_BYTES
-    asyncio.run(_run(conf[options.GROUP]))
+    reports.enable(conf)
+    _serve(conf[options.GROUP])

@@ -7,7 +7,7 @@ from typing import Any
 from websockets.asyncio import server
 from websockets.frames import CloseCode, Frame, Opcode
 
-from nova_nested.gateway import door
+from nova_nested.gateway import connection_limits
 
 _MESSAGE_COST = 4
 # Pings, pongs and fragments, of which an agent needs next to none.
@@ -24,9 +24,13 @@ _OFFENCES: dict[int, str] = {
 
 
 class Peer(server.ServerConnection):
-    meter: door.MeteredSocket
+    """A host's or a stranger's WebSocket connection."""
 
-    def __init__(self, *arguments: Any, entrance: door.Door, **options: Any) -> None:
+    meter: connection_limits.MeteredSocket
+
+    def __init__(
+        self, *arguments: Any, entrance: connection_limits.LimitedListener, **options: Any
+    ) -> None:
         super().__init__(*arguments, **options)
         self._entrance = entrance
         self.heard_at = time.monotonic()

@@ -15,7 +15,7 @@ from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
-from nova_nested.budget import Budgets
+from nova_nested.common.token_bucket import TokenBuckets
 from nova_nested.gateway.peer import Peer
 from nova_nested.gateway.silence import Silence
 from nova_nested.protocol import wire
@@ -31,8 +31,10 @@ _SEND_SECONDS = 60
 
 
 class Relay:
+    """Screens each request, and joins it to a connection to the worker."""
+
     def __init__(
-        self, compute_socket: str, authorities: str, links: Budgets, silence: Silence
+        self, compute_socket: str, authorities: str, links: TokenBuckets, silence: Silence
     ) -> None:
         self.silence = silence
         self._compute_socket = compute_socket
@@ -66,12 +68,15 @@ class Relay:
                     await self._link(host)
         await wire.hang_up(host)
 
-    async def stay_present(self) -> None:
+    async def stay_present(self, peer_address: str | None) -> None:
+        """Let the worker know that hosts can get in, and where other gateways can."""
+        headers = {wire.PEER_HEADER: peer_address} if peer_address else {}
         while True:
             with contextlib.suppress(OSError, WebSocketException):
                 address = (self._compute_socket, f"ws://compute{wire.PRESENCE_PATH}")
                 async with client.unix_connect(
                     *address,
+                    additional_headers=headers,
                     subprotocols=wire.VERSIONS,
                     ping_interval=1,
                     ping_timeout=_FROZEN_SECONDS,

@@ -25,7 +25,7 @@ class _Link:
 
 
 class Silence:
-    """A quiet host gets no more servers, but keeps its link and the work that is under way."""
+    """Pings idle links, tells the worker of quiet ones, and cuts dead ones."""
 
     def __init__(self, quiet_after: float, cut_after: float) -> None:
         self._to_answer = quiet_after * _ANSWER_SHARE

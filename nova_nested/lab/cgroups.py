@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Self
 
-from nova_nested import files
+from nova_nested.common import files
 from nova_nested.lab.layout import Lab, LabError
 
 _ROOT = Path("/sys/fs/cgroup")

@@ -8,7 +8,7 @@ import urllib.parse
 from collections.abc import Mapping
 from pathlib import Path
 
-from nova_nested import integration
+from nova_nested.cmd import hooks
 from nova_nested.lab import layout, ovn, redundancy, settings
 from nova_nested.lab.layout import Lab
 
@@ -53,7 +53,7 @@ def write_all(lab: Lab, wanted: settings.Settings) -> None:
         (lab.etc / name).write_text(content)
     if not wanted.bare:
         ml2 = lab.etc / "plugins/ml2/ml2_conf.ini"
-        integration.enable(lab.etc / "nova.conf", lab.etc / "api-paste.ini", ml2)
+        hooks.enable(lab.etc / "nova.conf", lab.etc / "api-paste.ini", ml2)
 
 
 class _Writer:
@@ -263,6 +263,7 @@ class _Writer:
                     "certificate_file": pki / "gateway.pem",
                     "authority_file": pki / "ca.crt",
                     "user": _GATEWAY_USER,
+                    "peer_host": "127.0.0.1",
                     "monitor_port": layout.MONITOR_PORTS["gateway"],
                     **patient,
                 },

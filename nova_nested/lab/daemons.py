@@ -18,6 +18,8 @@ _STOP_SECONDS = 60
 
 @dataclasses.dataclass(frozen=True)
 class Daemon:
+    """How to start a service, and how to tell that it is ready."""
+
     name: str
     command: Sequence[object]
     # The port on which it answers HTTP once it is ready, or the words that it then logs.
@@ -27,6 +29,8 @@ class Daemon:
 
 @dataclasses.dataclass(frozen=True)
 class Starting:
+    """A service that has been started, and can be waited for."""
+
     lab: Lab
     daemon: Daemon
     process: Process

@@ -39,7 +39,7 @@ METAL_COMPUTE = "ironic-compute"
 
 
 class LabError(Exception):
-    """The text says what failed, why, and what to do."""
+    """A failure of the lab. The text says what failed, why, and what to do."""
 
 
 def url(service_type: str) -> str:
@@ -52,6 +52,8 @@ def host_names(count: int) -> list[str]:
 
 @dataclasses.dataclass(frozen=True)
 class Lab:
+    """The paths under a lab's folder."""
+
     folder: Path
 
     @classmethod

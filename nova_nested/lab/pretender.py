@@ -13,10 +13,13 @@ from websockets.exceptions import ConnectionClosed, WebSocketException
 from nova_nested.agent import backoff, identity
 from nova_nested.agent import join as joining
 from nova_nested.lab import layout
-from nova_nested.protocol import messages, token, wire
+from nova_nested.protocol import frames, messages, token, wire
+from nova_nested.protocol.report import Report
 
 
 class Pretender:
+    """A fake agent, which keeps its servers in a dict."""
+
     def __init__(self, join_token: str, authorities: str, source: str) -> None:
         """`source` is the address to connect from."""
         self.invitation = token.JoinToken.parse(join_token)
@@ -25,6 +28,7 @@ class Pretender:
         self.credentials = messages.Credentials("", authorities, 0)
         self.size = messages.Size(64, 256 * 1024, 2000)
         self.runtimes: tuple[str, ...] = ("container", "vm")
+        self.capabilities: tuple[str, ...] = ()
         self.servers: dict[str, messages.Power] = {}
         self._images: set[str] = set()
 
@@ -64,8 +68,8 @@ class Pretender:
             await asyncio.sleep(waits.after(time.monotonic() - started))
 
     async def serve(self, gateway: client.ClientConnection) -> None:
-        async def respond(call: messages.Call) -> None:
-            answer = messages.Answer(call.id, await self.answer(call.request))
+        async def respond(call: frames.Call) -> None:
+            answer = frames.Answer(call.id, await self.answer(call.request))
             with contextlib.suppress(ConnectionClosed):
                 await gateway.send(wire.encode(answer))
 
@@ -80,14 +84,14 @@ class Pretender:
             for task in pending:
                 task.cancel()
 
-    def read(self, frame: bytes | str) -> messages.Call:
+    def read(self, frame: bytes | str) -> frames.Call:
         return wire.CALLS.read(frame)
 
-    async def answer(self, request: messages.Request) -> messages.Result:
+    async def answer(self, request: messages.Request) -> frames.Result:
         match request:
             case messages.Describe():
                 servers = dict(self.servers)
-                return messages.Report(
+                return Report(
                     "fake",
                     "x86_64",
                     self.size,
@@ -95,6 +99,7 @@ class Pretender:
                     False,
                     servers,
                     (layout.PHYSICAL_NETWORK,),
+                    capabilities=self.capabilities,
                 )
             case messages.BeginImage(image) if image.key not in self._images:
                 return messages.ImageWanted()

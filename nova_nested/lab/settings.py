@@ -5,7 +5,7 @@ import json
 import secrets
 from typing import Self
 
-from nova_nested import files
+from nova_nested.common import files
 from nova_nested.lab.layout import Lab, LabError
 
 _SECRETS = ("admin", "owner", "other", "service", "broker", "vendordata")
@@ -13,6 +13,8 @@ _SECRETS = ("admin", "owner", "other", "service", "broker", "vendordata")
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """The options of `up`."""
+
     hosts: int
     # Adds Ironic, a bare-metal node and the VM image.
     nested: bool

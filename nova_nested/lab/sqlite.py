@@ -10,6 +10,8 @@ import sqlalchemy as sa
 
 
 class SharedSqlitePlugin(sa.engine.CreateEnginePlugin):
+    """Sets up each SQLite connection for sharing between processes."""
+
     def update_url(self, url: sa.URL) -> sa.URL:
         return url
 

@@ -12,7 +12,7 @@ from nova import exception, objects
 from nova.policies import aggregates as aggregate_policies
 from oslo_db import exception as db_errors
 
-from nova_nested import names
+from nova_nested.common import names
 from nova_nested.middleware.exchange import Exchange
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from nova import objects, servicegroup
 from nova.policies import servers as server_policies
 
-from nova_nested import marks, names, workloads
+from nova_nested.common import aggregate_metadata, names, workloads
 from nova_nested.middleware.exchange import Exchange, conflict
 from nova_nested.scheduler import lookup
 
@@ -73,7 +73,7 @@ def refuse_unpinning(exchange: Exchange) -> Any:
     if not is_unpinning or not _is_child(exchange):
         return None
     aggregates = objects.AggregateList.get_by_host(exchange.context, exchange.server.host)
-    zone = marks.ZoneMarks.among(aggregates)
+    zone = aggregate_metadata.ZoneMetadata.among(aggregates)
     if zone and zone.trusted:
         return None
     return conflict("A server on a delegated host stays pinned to that host's zone.")
@@ -85,9 +85,9 @@ def refuse_unreachable_network(exchange: Exchange) -> Any:
     if not isinstance(network, str) or not _is_child(exchange):
         return None
     host = exchange.server.host
-    if marks.reach_of(host, objects.AggregateList.get_by_host(exchange.context, host)).covers(
-        [network]
-    ):
+    if aggregate_metadata.reach_of(
+        host, objects.AggregateList.get_by_host(exchange.context, host)
+    ).covers([network]):
         return None
     return conflict(
         f"The server's host does not reach network {network}, or has no address free there. "
@@ -106,7 +106,7 @@ def refuse_forcing_from_outside(exchange: Exchange) -> Any:
         server_policies.SERVERS % "create:forced_host", fatal=False
     ):
         return None
-    zone = marks.ZoneMarks.among(objects.AggregateList.get_by_host(context, host))
+    zone = aggregate_metadata.ZoneMetadata.among(objects.AggregateList.get_by_host(context, host))
     if zone and zone.availability_zone == name:
         return None
     return conflict(

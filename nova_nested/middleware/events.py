@@ -9,7 +9,7 @@ from typing import Any
 from nova import objects
 from nova.api.openstack import api_version_request
 
-from nova_nested import names
+from nova_nested.common import names
 from nova_nested.middleware.exchange import Exchange
 
 # The microversion from which an event has details.

@@ -14,6 +14,8 @@ from nova.compute import api as compute
 
 @dataclasses.dataclass
 class Exchange:
+    """A request, the route that it matched, and Nova's application."""
+
     request: Any
     nova: Any
     match: dict[str, str]

@@ -6,7 +6,7 @@ from nova import context as nova_context
 from nova import exception, objects
 from nova.network import neutron
 
-from nova_nested import marks, names
+from nova_nested.common import aggregate_metadata, names
 from nova_nested.middleware.exchange import Exchange, conflict
 
 _DESTRUCTIVE = {
@@ -55,7 +55,7 @@ def refuse_detach(exchange: Exchange) -> Any:
 def _children(exchange: Exchange) -> list[Any]:
     """Costs a server that is no parent one indexed query."""
     admin = nova_context.get_admin_context()
-    key = marks.parent_key(exchange.match["id"].lower())
+    key = aggregate_metadata.parent_key(exchange.match["id"].lower())
     aggregates = objects.AggregateList.get_by_metadata(admin, key=key)
     if not aggregates or exchange.server is None:
         return []

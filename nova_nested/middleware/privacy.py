@@ -4,7 +4,7 @@ import json
 import secrets
 from typing import Any
 
-from nova_nested import marks
+from nova_nested.common import aggregate_metadata
 from nova_nested.middleware.exchange import Exchange
 from nova_nested.scheduler import lookup
 
@@ -50,5 +50,5 @@ def _ask_for_no_such_zone(exchange: Exchange, section: dict[str, Any]) -> Any:
     return response
 
 
-def _is_hidden(zone: marks.ZoneMarks | None, context: Any) -> bool:
+def _is_hidden(zone: aggregate_metadata.ZoneMetadata | None, context: Any) -> bool:
     return zone is not None and not context.is_admin and not zone.admits(context.project_id)

@@ -45,7 +45,7 @@ _GUARDS |= {
 
 
 class NestedMiddleware:
-    """Matches with Nova's own mapper, so that no spelling of a request gets by it."""
+    """Takes requests to their guards by Nova's own mapper, so that no spelling gets by."""
 
     def __init__(self, nova: Any) -> None:
         self._nova = nova

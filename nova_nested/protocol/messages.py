@@ -17,8 +17,7 @@ MAX_CONSOLE_BYTES = 100 * 1024
 MAX_TEXT = 1024
 MAX_PORTS = 24
 EXPORT_CHUNK_BYTES = 128 * 1024
-# The start of an image of the format "blocks".
-BLOCKS_MAGIC = b"nova-nested blocks 1\n"
+SECRET_BYTES = 32
 # Where the guest of a host that routes sends all its IPv6.
 LINK_GATEWAY = "fe80::1"
 
@@ -36,20 +35,24 @@ Slot = Annotated[int, Meta(ge=0, lt=MAX_PORTS)]
 
 
 class Value(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """The base of a part of a message."""
 
 
 class Message(Value, frozen=True, tag=True):
-    pass
+    """The base of a message, which carries its class's name."""
 
 
 class Size(Value, frozen=True):
+    """Processors, memory and disk."""
+
     vcpus: Amount
     memory_mb: Amount
     disk_gb: Amount
 
 
 class Image(Value, frozen=True):
+    """An image, by the key under which a host caches it."""
+
     key: Word
     # "blocks" is a container's own filesystem, and comes only from another host of the zone.
     format: Literal["rootfs", "qcow2", "raw", "kernel", "ramdisk", "blocks"]
@@ -58,12 +61,16 @@ class Image(Value, frozen=True):
 
 
 class Route(Value, frozen=True):
+    """A route for a guest or a host."""
+
     destination: Address
     # None for a subnet that is on the link itself.
     via: Address | None = None
 
 
 class Sender(Value, frozen=True):
+    """A MAC and an address that a port may send from."""
+
     mac: Mac
     address: Address
 
@@ -81,7 +88,7 @@ class Rule(Value, frozen=True):
 
 
 class Firewall(Value, frozen=True):
-    """With no senders, the port is shut."""
+    """What may pass a port. With no senders, it is shut."""
 
     senders: tuple[Sender, ...] = ()
     rules: tuple[Rule, ...] = ()
@@ -100,6 +107,8 @@ class Uplink(Value, frozen=True):
 
 
 class Port(Value, frozen=True):
+    """All that a host is told about a port."""
+
     id: Uuid
     mac: Mac
     mtu: Amount
@@ -117,6 +126,8 @@ class Port(Value, frozen=True):
 
 
 class ServerSpec(Value, frozen=True):
+    """All that a host is told about a server, besides its config drive."""
+
     id: Uuid
     hostname: Text
     runtime: Word
@@ -140,22 +151,36 @@ class Credentials(Message, frozen=True):
     expires_at: int
 
 
+class Ticket(Value, frozen=True):
+    """Opens one stream, for the request that carries it."""
+
+    # The worker that issued it.
+    home: Uuid
+    secret: Annotated[bytes, Meta(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
+
+
 # Joining: one request by the agent and one answer, on a connection of their own.
 
 
 class Join(Message, frozen=True):
+    """Asks for a certificate, with the secret of a join token."""
+
     host_id: Uuid
     secret: Annotated[bytes, Meta(max_length=64)]
     signing_request: Pem
 
 
 class JoinProblem(enum.StrEnum):
+    """What is wrong with a join token."""
+
     UNKNOWN = "unknown"
     USED = "used"
     EXPIRED = "expired"
 
 
 class JoinRefused(Message, frozen=True):
+    """The answer to a Join that did not work."""
+
     problem: JoinProblem
 
 
@@ -163,29 +188,46 @@ class JoinRefused(Message, frozen=True):
 
 
 class Describe(Message, frozen=True):
-    """Answered by Report."""
+    """Say what the host is and has. Answered by Report."""
 
 
 class BeginImage(Message, frozen=True):
-    """Answered by ImageWanted, or by Done if the host has the image."""
+    """Offer an image. Answered by ImageWanted, or by Done if the host has it."""
 
     image: Image
 
 
 class ImageChunk(Message, frozen=True):
+    """A part of an image, for a host without streams."""
+
     image: Image
     offset: Annotated[int, Meta(ge=0)]
     data: bytes
 
 
 class CommitImage(Message, frozen=True):
+    """Check the image's hash, and make it ready for use."""
+
     image: Image
     sha256: Word
     runtime: Word
     max_unpacked_gb: Amount
 
 
+class ReceiveImage(Message, frozen=True):
+    """Take an image from a stream, in place of ImageChunk and CommitImage."""
+
+    image: Image
+    ticket: Ticket
+    # Of the file, with its holes.
+    size: Count
+    runtime: Word
+    max_unpacked_gb: Amount
+
+
 class AbortImage(Message, frozen=True):
+    """Drop what has arrived of an image."""
+
     image: Image
 
 
@@ -198,7 +240,7 @@ class CreateServer(Message, frozen=True):
 
 
 class StartServer(Message, frozen=True):
-    """Also wakes one that is paused or suspended."""
+    """Start the server, or wake one that is paused or suspended."""
 
     server_id: Uuid
     ports: tuple[Port, ...]
@@ -212,15 +254,21 @@ class SetPorts(Message, frozen=True):
 
 
 class StopServer(Message, frozen=True):
+    """Ask the guest to shut down, and kill it after the grace."""
+
     server_id: Uuid
     grace_seconds: Amount
 
 
 class DestroyServer(Message, frozen=True):
+    """Remove the server and its disk."""
+
     server_id: Uuid
 
 
 class PauseServer(Message, frozen=True):
+    """Freeze the server."""
+
     server_id: Uuid
     # Also free the server's memory, where the runtime can.
     suspend: bool = False
@@ -234,6 +282,8 @@ class RescueServer(Message, frozen=True):
 
 
 class EndRescue(Message, frozen=True):
+    """Stop a rescued server, and drop its rescue disk."""
+
     server_id: Uuid
 
 
@@ -244,10 +294,14 @@ class SetAside(Message, frozen=True):
 
 
 class BringBack(Message, frozen=True):
+    """Undo SetAside."""
+
     server_id: Uuid
 
 
 class DropAside(Message, frozen=True):
+    """Remove the files that were set aside."""
+
     server_id: Uuid
 
 
@@ -255,46 +309,66 @@ class BeginExport(Message, frozen=True, omit_defaults=True):
     """Make an image of the server's disk. Answered by Exported."""
 
     server_id: Uuid
-    # Of the format "blocks", in place of an archive.
+    # Of the format "blocks", in place of an archive. Only a stream carries that.
     as_blocks: bool = False
 
 
 class ReadExport(Message, frozen=True):
-    """Answered by ExportChunk."""
+    """Read a part of the export. Answered by ExportChunk."""
 
     server_id: Uuid
     offset: Count
 
 
+class SendExport(Message, frozen=True):
+    """Send the export down a stream, which ends it. Answered once the stream is open."""
+
+    server_id: Uuid
+    ticket: Ticket
+
+
 class EndExport(Message, frozen=True):
+    """Drop the export."""
+
     server_id: Uuid
 
 
 class Cursor(Value, frozen=True):
+    """A place in a console's log."""
+
     file: Count
     offset: Count
 
 
 class FollowConsole(Message, frozen=True):
-    """Answered by ConsoleNews, once there is some or after a few seconds."""
+    """Read on in a console. Answered by ConsoleNews, once there is some or after a few seconds."""
 
     server_id: Uuid
     after: Cursor | None = None
 
 
 class TypeOnConsole(Message, frozen=True):
+    """Keys for a console, on a host without streams."""
+
     server_id: Uuid
     data: bytes
 
 
+class AttachConsole(Message, frozen=True):
+    """Join the server's console to a stream. Answered once that is open."""
+
+    server_id: Uuid
+    ticket: Ticket
+
+
 class Measure(Message, frozen=True):
-    """Answered by Usage."""
+    """Measure a running server. Answered by Usage."""
 
     server_id: Uuid
 
 
 class ReadConsole(Message, frozen=True):
-    """Answered by ConsoleOutput."""
+    """Read a console's log. Answered by ConsoleOutput."""
 
     server_id: Uuid
 
@@ -306,7 +380,7 @@ class RestoreRecord(Message, frozen=True):
 
 
 class DescribePorts(Message, frozen=True):
-    """Answered by PortSlots."""
+    """List a server's ports. Answered by PortSlots."""
 
     server_id: Uuid
 
@@ -320,6 +394,7 @@ Request = (
     | BeginImage
     | ImageChunk
     | CommitImage
+    | ReceiveImage
     | AbortImage
     | CreateServer
     | StartServer
@@ -334,9 +409,11 @@ Request = (
     | DropAside
     | BeginExport
     | ReadExport
+    | SendExport
     | EndExport
     | FollowConsole
     | TypeOnConsole
+    | AttachConsole
     | Measure
     | ReadConsole
     | RestoreRecord
@@ -350,32 +427,40 @@ Request = (
 
 
 class Done(Message, frozen=True):
-    pass
+    """The request has been carried out."""
 
 
 class ImageWanted(Message, frozen=True):
-    pass
+    """The host lacks the image."""
 
 
 class ConsoleOutput(Message, frozen=True):
+    """The end of a console's log."""
+
     data: Annotated[bytes, Meta(max_length=MAX_CONSOLE_BYTES)]
 
 
 class ConsoleNews(Message, frozen=True):
+    """What a console has printed since a cursor."""
+
     data: Annotated[bytes, Meta(max_length=MAX_CONSOLE_BYTES)]
     cursor: Cursor
 
 
 class Exported(Message, frozen=True):
+    """The export is ready."""
+
     size: Count
 
 
 class ExportChunk(Message, frozen=True):
+    """A part of an export, from a host without streams."""
+
     data: Annotated[bytes, Meta(max_length=EXPORT_CHUNK_BYTES)]
 
 
 class Traffic(Value, frozen=True):
-    """As the guest sees it."""
+    """A port's counters, as the guest sees them."""
 
     rx_octets: Count
     rx_packets: Count
@@ -384,6 +469,8 @@ class Traffic(Value, frozen=True):
 
 
 class Usage(Message, frozen=True):
+    """What a running server has used."""
+
     uptime_seconds: Count
     cpu_nanoseconds: Count
     memory_mb: Amount
@@ -391,6 +478,8 @@ class Usage(Message, frozen=True):
 
 
 class Power(enum.StrEnum):
+    """The state of a server on its host."""
+
     RUNNING = "running"
     STOPPED = "stopped"
     PAUSED = "paused"
@@ -398,33 +487,23 @@ class Power(enum.StrEnum):
 
 
 class PortSlots(Message, frozen=True):
+    """Where each of a server's ports is plugged in."""
+
     slots: Annotated[dict[Uuid, Slot], Meta(max_length=MAX_PORTS)]
 
 
 class Capability(enum.StrEnum):
-    # BeginExport.as_blocks, and images of the format "blocks".
-    BLOCKS = "blocks"
+    """What an agent can do beyond version 1."""
+
+    # ReceiveImage, SendExport, AttachConsole, BeginExport.as_blocks, and the format "blocks".
+    STREAMS = "streams"
     # RestoreRecord and DescribePorts.
     RECOVERY = "recovery"
 
 
-class Report(Message, frozen=True, omit_defaults=True):
-    agent_version: Word
-    architecture: Word
-    size: Size
-    runtimes: Annotated[tuple[Word, ...], Meta(max_length=16)]
-    kvm: bool
-    servers: Annotated[dict[Uuid, Power], Meta(max_length=MAX_SERVERS)]
-    physical_networks: Annotated[tuple[Word, ...], Meta(max_length=64)] = ()
-    aside: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
-    # The rest is of version 2. A later agent may have capabilities that are not known here.
-    capabilities: Annotated[tuple[Word, ...], Meta(max_length=64)] = ()
-    # Those among `servers` whose record is lost.
-    damaged: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
-    disk_pressure: bool = False
-
-
 class Cause(enum.StrEnum):
+    """The kind of a failure, which decides what the worker does next."""
+
     IMAGE_UNUSABLE = "image-unusable"
     IMAGE_MISSING = "image-missing"
     SERVER_MISSING = "server-missing"
@@ -432,38 +511,7 @@ class Cause(enum.StrEnum):
 
 
 class Failure(Message, frozen=True):
+    """The request did not work."""
+
     cause: Cause
     message: Text
-
-
-Result = (
-    Done
-    | ImageWanted
-    | ConsoleOutput
-    | ConsoleNews
-    | Exported
-    | ExportChunk
-    | Usage
-    | PortSlots
-    | Report
-    | Failure
-)
-
-
-# The frames of a link.
-
-
-class Call(Message, frozen=True):
-    id: Amount
-    request: Request
-    # Of the API request that led to this, for the agent's log.
-    request_id: Word | None = None
-
-
-class Answer(Message, frozen=True):
-    id: Amount
-    result: Result
-
-
-class Changed(Message, frozen=True):
-    """All that an agent may say unasked: its next Report will differ."""

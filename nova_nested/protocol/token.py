@@ -15,10 +15,12 @@ _Fields = tuple[str, bytes, bytes, bytes]
 
 
 class MalformedToken(ValueError):
-    pass
+    """The text is not a whole join token."""
 
 
 class JoinToken(msgspec.Struct, frozen=True):
+    """The parts of a token, and its text."""
+
     gateway_url: str
     authority_sha256: bytes
     host_id: str

@@ -9,7 +9,8 @@ import msgspec
 from websockets.asyncio.connection import Connection
 from websockets.typing import Subprotocol
 
-from nova_nested.protocol import messages
+from nova_nested.protocol import frames, messages
+from nova_nested.protocol.report import Report
 
 # The WebSocket handshake picks the newest version that both ends list.
 VERSIONS = V2, V1 = Subprotocol("nova-nested.v2"), Subprotocol("nova-nested.v1")
@@ -22,6 +23,8 @@ PRESENCE_PATH = "/presence"
 
 # Set by the gateway on its local connection to compute: the verified certificate, base64 DER.
 CERTIFICATE_HEADER = "Client-Certificate"
+# Set on its connection for presence: the HOST:PORT at which other gateways pass streams to it.
+PEER_HEADER = "Peer-Address"
 # The gateway's text frames to compute, on whether it hears from the host. A host's are never text.
 QUIET, HEARD = "quiet", "heard"
 
@@ -52,6 +55,8 @@ T = TypeVar("T")
 
 
 class Reader(Generic[T]):
+    """Decodes a frame as one of the messages that may come here."""
+
     def __init__(self, expected: object) -> None:
         self._decoder: msgspec.msgpack.Decoder[T] = msgspec.msgpack.Decoder(expected)
 
@@ -73,9 +78,9 @@ async def hang_up(connection: Connection, code: int = 1000, reason: str = "") ->
         connection.transport.abort()
 
 
-def as_spoken_in(version: str | None, result: messages.Result) -> messages.Result:
+def as_spoken_in(version: str | None, result: frames.Result) -> frames.Result:
     """Without the fields that a peer of this version would refuse."""
-    if version == V1 and isinstance(result, messages.Report):
+    if version == V1 and isinstance(result, Report):
         return msgspec.structs.replace(result, capabilities=(), damaged=(), disk_pressure=False)
     return result
 
@@ -84,8 +89,8 @@ def encode(message: messages.Message) -> bytes:
     return msgspec.msgpack.encode(message)
 
 
-CALLS = Reader[messages.Call](messages.Call)
-FROM_HOST = Reader[messages.Answer | messages.Changed](messages.Answer | messages.Changed)
+CALLS = Reader[frames.Call](frames.Call)
+FROM_HOST = Reader[frames.Answer | frames.Changed](frames.Answer | frames.Changed)
 JOINS = Reader[messages.Join](messages.Join)
 JOIN_ANSWERS = Reader[messages.Credentials | messages.JoinRefused](
     messages.Credentials | messages.JoinRefused

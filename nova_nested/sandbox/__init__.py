@@ -1,1 +1,1 @@
-"""Decides what a host may be told, and what of its answers is believed."""
+"""Every decision on what a host is told, and on what of its answers is believed."""

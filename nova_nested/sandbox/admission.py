@@ -1,4 +1,4 @@
-"""The last fence: whether anything of a server may leave for a host.
+"""The last check: whether anything of a server may leave for a host.
 
 Nova skips its filters for forced hosts, and an operator may forget to enable ours.
 """
@@ -6,12 +6,14 @@ Nova skips its filters for forced hosts, and an operator may forget to enable ou
 import dataclasses
 from collections.abc import Collection
 
-from nova_nested import workloads
+from nova_nested.common import workloads
 from nova_nested.db import records
 
 
 @dataclasses.dataclass(frozen=True)
 class Applicant:
+    """A server that Nova wants to bring to a host."""
+
     server_id: str
     project_id: str
     # From the request spec. Nova overwrites the instance's own with the chosen host's.

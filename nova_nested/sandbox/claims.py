@@ -1,14 +1,15 @@
 """What is believed of the things that a host says about itself."""
 
 import dataclasses
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from msgspec.structs import astuple
 
-from nova_nested import names
+from nova_nested.common import names
 from nova_nested.db import records
 from nova_nested.protocol import messages
 from nova_nested.protocol.messages import Size
+from nova_nested.protocol.report import Report
 
 _ARCHITECTURES = frozenset({"aarch64", "armv7l", "i686", "ppc64le", "s390x", "x86_64"})
 # Times the highest overcommit ratio, this still fits Placement's integers.
@@ -41,7 +42,7 @@ def room(quota: records.Quota, neighbours: Iterable[records.Host]) -> Size:
     return Size(*(min(max(rest, 0), _MOST_OF_ANYTHING) for rest in left))
 
 
-def facts(report: messages.Report, room: Size) -> records.Facts:
+def facts(report: Report, room: Size) -> records.Facts:
     known = report.architecture in _ARCHITECTURES
     return records.Facts(
         agent_version=report.agent_version,
@@ -80,11 +81,6 @@ def offers(host: records.Host) -> dict[str, Offer]:
 
 def capacity(host: records.Host) -> Size:
     return Size(*(offer.capacity for offer in offers(host).values()))
-
-
-def servers(report: messages.Report, placed: Collection[str]) -> dict[str, messages.Power]:
-    """A host is believed only about the servers that Nova has placed on it."""
-    return {server: power for server, power in report.servers.items() if server in placed}
 
 
 def _capped(size: Size, limit: Size) -> Size:

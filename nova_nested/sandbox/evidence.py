@@ -11,6 +11,8 @@ _OPEN = ("accepted", "pre-migrating", "migrating", "post-migrating", "confirming
 
 
 class Fate(enum.Enum):
+    """What to do with a disk."""
+
     REMOVE = enum.auto()
     KEEP = enum.auto()
     # An operation is under way, whose end will tell.
@@ -20,7 +22,7 @@ class Fate(enum.Enum):
 
 @dataclasses.dataclass(frozen=True)
 class Server:
-    """As Nova has it."""
+    """A server, as Nova has it."""
 
     is_deleted: bool
     is_here: bool
@@ -40,11 +42,11 @@ class Move:
     is_from_here: bool
 
 
-def of_server(server: Server | None, move: Move | None, is_owed: bool) -> Fate:
-    """`is_owed` if Nova once asked for its removal. That may be out of date, after a restore."""
+def of_server(server: Server | None, move: Move | None, is_pending_delete: bool) -> Fate:
+    """`is_pending_delete` if Nova once asked for its removal, which a restore may outdate."""
     if server is None:
-        return Fate.REMOVE if is_owed else Fate.UNKNOWN
-    if not (is_owed or server.is_here or move):
+        return Fate.REMOVE if is_pending_delete else Fate.UNKNOWN
+    if not (is_pending_delete or server.is_here or move):
         return Fate.UNKNOWN
     if server.is_deleted:
         return Fate.REMOVE
@@ -55,7 +57,7 @@ def of_server(server: Server | None, move: Move | None, is_owed: bool) -> Fate:
     has_left = move and move.status in (
         ("done", "completed") if move.is_from_here else ("reverted", "error", "failed")
     )
-    return Fate.REMOVE if is_owed or (has_left and server.has_disk) else Fate.UNKNOWN
+    return Fate.REMOVE if is_pending_delete or (has_left and server.has_disk) else Fate.UNKNOWN
 
 
 def of_old_disk(server: Server | None, move: Move | None, has_current: bool) -> Fate:

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from oslo_utils.imageutils import format_inspector
 
-from nova_nested.protocol import messages
+from nova_nested.common.exceptions import Unusable
 
 _HEAD_BYTES = 512
 _READ_BYTES = 64 * 1024
@@ -18,19 +18,11 @@ _TAR_MAGIC_OFFSET = 257
 _RAW = ("raw", "gpt")
 
 
-class Unusable(Exception):
-    """The text says what was found, and what to upload."""
-
-
 def check(file: IO[bytes], declared: str) -> None:
     if declared in ("kernel", "ramdisk"):
         return
     file.seek(0)
     head = file.read(_HEAD_BYTES)
-    if declared == "blocks":
-        if not head.startswith(messages.BLOCKS_MAGIC):
-            raise Unusable("it is not the blocks of a disk")
-        return
     is_archive = head.startswith((*_COMPRESSED, _SQUASHFS)) or head.startswith(
         b"ustar", _TAR_MAGIC_OFFSET
     )

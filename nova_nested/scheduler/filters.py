@@ -1,4 +1,4 @@
-"""The second fence: host filters."""
+"""The second check: host filters."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from typing import Any
 from nova import context, objects
 from nova.scheduler import filters
 
-from nova_nested import marks, names, workloads
+from nova_nested.common import aggregate_metadata, names, workloads
 from nova_nested.scheduler import lookup
 
 
@@ -22,7 +22,7 @@ class NestedZoneFilter(filters.BaseHostFilter):
         return (each for each in host_states if self._passes(each, spec, current))
 
     def _passes(self, host_state: Any, spec: Any, current: str | None) -> bool:
-        zone = marks.ZoneMarks.among(host_state.aggregates)
+        zone = aggregate_metadata.ZoneMetadata.among(host_state.aggregates)
         is_named = zone is not None and spec.availability_zone == zone.availability_zone
         if not names.host_id_of(host_state.host):
             # One of the cloud's own hosts is in a nested zone only by mistake.
@@ -30,7 +30,9 @@ class NestedZoneFilter(filters.BaseHostFilter):
         if zone is None:
             return False
         if current:
-            own = (each for each in host_state.aggregates if marks.ZONE in each.metadata)
+            own = (
+                each for each in host_state.aggregates if aggregate_metadata.ZONE in each.metadata
+            )
             return bool(names.host_id_of(current)) and current in next(own).hosts
         is_by_default = zone.trusted and not spec.availability_zone
         return (is_named or is_by_default) and zone.admits(spec.project_id)
@@ -63,7 +65,7 @@ class NestedNetworkFilter(filters.BaseHostFilter):
         wanted = functools.cache(lambda: lookup.networks_of(spec))
         is_rebuild = lookup.is_rebuild(spec)
         for state in host_states:
-            reach = marks.reach_of(state.host, state.aggregates)
+            reach = aggregate_metadata.reach_of(state.host, state.aggregates)
             if is_rebuild or reach.is_everything or reach.covers(wanted()):
                 yield state
 
@@ -75,7 +77,7 @@ class NestedDepthFilter(filters.BaseHostFilter):
     run_filter_once_per_request = True
 
     def host_passes(self, host_state: Any, spec: Any) -> bool:
-        lineage = marks.lineage_of(host_state.host, host_state.aggregates)
+        lineage = aggregate_metadata.lineage_of(host_state.host, host_state.aggregates)
         return spec.instance_uuid not in lineage.parents
 
 
@@ -92,7 +94,10 @@ class NestedAntiAffinityFilter(filters.BaseHostFilter):
         machines = {} if is_rebuild else {host: self._machine_of(host) for host in used}
         for state in host_states:
             others = {machine for host, machine in machines.items() if host != state.host}
-            if not others or marks.lineage_of(state.host, state.aggregates).machine not in others:
+            if (
+                not others
+                or aggregate_metadata.lineage_of(state.host, state.aggregates).machine not in others
+            ):
                 yield state
 
     def _machine_of(self, host: str) -> str:
@@ -100,4 +105,4 @@ class NestedAntiAffinityFilter(filters.BaseHostFilter):
         aggregates = []
         if names.host_id_of(host):
             aggregates = objects.AggregateList.get_by_host(context.get_admin_context(), host)
-        return marks.lineage_of(host, aggregates).machine
+        return aggregate_metadata.lineage_of(host, aggregates).machine

@@ -1,4 +1,4 @@
-"""The first fence: Placement offers an untrusted host only to requests that name its zone."""
+"""The first check: Placement offers an untrusted host only to requests that name its zone."""
 
 import functools
 from typing import Any
@@ -7,7 +7,7 @@ from nova import exception, objects
 from nova.scheduler import request_filter
 from nova.scheduler.client import report
 
-from nova_nested import marks, names, workloads
+from nova_nested.common import aggregate_metadata, names, workloads
 from nova_nested.scheduler import lookup
 
 
@@ -24,7 +24,7 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     unsupported = workloads.unsupported(spec.flavor, runtime, "is_bfv" in spec and spec.is_bfv)
     spec.root_forbidden.add(names.CLOSED_TRAIT)
     if names.host_id_of(current):
-        home = objects.AggregateList.get_by_host(context, current, key=marks.ZONE)
+        home = objects.AggregateList.get_by_host(context, current, key=aggregate_metadata.ZONE)
         if not home:
             raise exception.RequestFilterFailed(reason="The server's host is in no zone")
         spec.requested_destination.require_aggregates([home[0].uuid])
@@ -42,7 +42,7 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     return True
 
 
-def _refusal(zone: marks.ZoneMarks, spec: Any) -> str | None:
+def _refusal(zone: aggregate_metadata.ZoneMetadata, spec: Any) -> str | None:
     """Filtering hosts would refuse these too, but could not tell the user why."""
     is_prepaid_flavor = f"resources:{names.PREPAID_CLASSES['VCPU']}" in spec.flavor.extra_specs
     if is_prepaid_flavor != zone.prepaid:
@@ -53,7 +53,7 @@ def _refusal(zone: marks.ZoneMarks, spec: Any) -> str | None:
     return workloads.mismatch(wanted, zone.runs, "the zone") or _out_of_reach(zone, spec)
 
 
-def _out_of_reach(zone: marks.ZoneMarks, spec: Any) -> str | None:
+def _out_of_reach(zone: aggregate_metadata.ZoneMetadata, spec: Any) -> str | None:
     reaches = zone.reaches.values()
     if any(r.is_everything for r in reaches):
         return None

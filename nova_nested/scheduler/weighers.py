@@ -4,7 +4,7 @@ from typing import Any
 
 from nova.scheduler import weights
 
-from nova_nested import marks
+from nova_nested.common import aggregate_metadata
 
 # Nova's RAM, CPU and disk weighers each pull with 1 by default.
 _MULTIPLIER = 10.0
@@ -14,7 +14,7 @@ class NestedPackingWeigher(weights.BaseHostWeigher):
     """Prefers the host whose memory is fullest in a `pack` zone, and emptiest in a `spread` one."""
 
     def weight_multiplier(self, host_state: Any) -> float:
-        zone = marks.ZoneMarks.among(host_state.aggregates)
+        zone = aggregate_metadata.ZoneMetadata.among(host_state.aggregates)
         if zone is None:
             return 0.0
         return _MULTIPLIER if zone.packing == "pack" else -_MULTIPLIER

@@ -12,6 +12,8 @@ CONF = config.CONF
 
 
 class Client(rest_client.RestClient):
+    """Tempest's client for our API."""
+
     @classmethod
     def of(cls, manager: Any) -> "Client":
         return cls(
@@ -30,6 +32,8 @@ class Client(rest_client.RestClient):
 
 
 class NestedTest(test.BaseTestCase):
+    """The base of our Tempest tests."""
+
     credentials: Any = ["primary", "alt"]  # noqa: RUF012
 
     @classmethod

@@ -19,6 +19,8 @@ _OPTIONS = [
 
 
 class NestedPlugin(plugins.TempestPlugin):
+    """Gives Tempest our tests and options."""
+
     def load_tests(self) -> tuple[str, str]:
         return str(Path(__file__).parent), str(Path(__file__).parents[2])
 

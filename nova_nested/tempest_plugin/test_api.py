@@ -8,6 +8,8 @@ from nova_nested.tempest_plugin import base
 
 
 class ZonesTest(base.NestedTest):
+    """Tests of the API alone."""
+
     def _status(self, path: str) -> Any:
         try:
             return self.owner.call("GET", path)["status"]

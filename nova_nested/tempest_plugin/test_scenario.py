@@ -12,6 +12,8 @@ CONF = base.CONF
 
 
 class ChildrenTest(base.NestedTest):
+    """Tests that boot a server in a zone."""
+
     credentials: Any = ["primary", "alt", "admin"]  # noqa: RUF012
 
     @classmethod

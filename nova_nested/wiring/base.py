@@ -7,16 +7,17 @@ from typing import Any
 import sqlalchemy as sa
 from stevedore import extension
 
-from nova_nested import names
 from nova_nested.cloud import neutron, rest
-from nova_nested.db import engine, plugs, records
+from nova_nested.common import exceptions, names
+from nova_nested.db import engine, port_bindings, records
 
-
-class CannotWire(Exception):
-    """The text is for the server's owner."""
+# Plugins raise it by this name.
+CannotWire = exceptions.CannotWire
 
 
 class Wiring(abc.ABC):
+    """A plugin that does in Neutron what one attachment needs."""
+
     # Whether the host has to enforce security groups.
     filters_on_host = True
 
@@ -26,42 +27,46 @@ class Wiring(abc.ABC):
 
     @abc.abstractmethod
     def plan(
-        self, connection: sa.Connection, host: records.Host, network_id: str, draft: records.Plug
-    ) -> records.Plug:
-        """Complete a plug for a network that the host reaches. The host's record is locked."""
+        self,
+        connection: sa.Connection,
+        host: records.Host,
+        network_id: str,
+        draft: records.PortBinding,
+    ) -> records.PortBinding:
+        """Complete a binding for a network that the host reaches. The host's record is locked."""
 
-    def recover(self, host: records.Host, draft: records.Plug) -> records.Plug:
-        """For a port whose plug is lost: add to the draft what `plan` must not choose anew."""
+    def recover(self, host: records.Host, draft: records.PortBinding) -> records.PortBinding:
+        """For a port whose binding is lost: add to the draft what `plan` must not choose anew."""
         return draft
 
     @abc.abstractmethod
-    def carry(self, plug: records.Plug, port: neutron.Port, running: bool) -> None:
+    def carry(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
         """Have the cloud deliver the port's traffic to the host."""
 
     @abc.abstractmethod
-    def release(self, plug: records.Plug) -> None:
+    def release(self, binding: records.PortBinding) -> None:
         """Undo `carry`, however far it got."""
 
-    def show_status(self, plug: records.Plug, port: neutron.Port, running: bool) -> None:
+    def show_status(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
         """Neutron has no call for this, so our ML2 driver reads it from the binding profile."""
-        host, profile = names.service_name(plug.host_id), dict(port.profile or {})
+        host, profile = names.service_name(binding.host_id), dict(port.profile or {})
         is_up = running and port.admin_state_up
         was_marked = profile.pop(names.UP_ON, None) is not None
         if port.host == host and (port.status == "ACTIVE" if is_up else not was_marked):
             return
         if is_up:
             profile[names.UP_ON] = f"{host}/{uuid.uuid4().hex[:8]}"
-        binding = {"binding:host_id": host, "binding:profile": profile}
+        fields = {"binding:host_id": host, "binding:profile": profile}
         try:
-            neutron.change_port(self.cloud, port.id, binding, port.revision_number)
+            neutron.change_port(self.cloud, port.id, fields, port.revision_number)
         except rest.ChangedMeanwhile:
             fresh = neutron.port(self.cloud, port.id)
-            if fresh and fresh.device_id == plug.server_id:
-                self.show_status(plug, fresh, running)
+            if fresh and fresh.device_id == binding.server_id:
+                self.show_status(binding, fresh, running)
 
 
 class Wirings:
-    """All the installed ones."""
+    """All the installed wirings."""
 
     def __init__(self, cloud: rest.Cloud, database: engine.Database) -> None:
         found: extension.ExtensionManager[Any] = extension.ExtensionManager(
@@ -70,11 +75,11 @@ class Wirings:
         self._by_name: dict[str, Any] = {each.name: each.obj for each in found}
         self._database = database
 
-    def of(self, plug: records.Plug) -> Wiring:
-        wiring: Wiring = self._by_name[plug.port.attachment]
+    def of(self, binding: records.PortBinding) -> Wiring:
+        wiring: Wiring = self._by_name[binding.port.attachment]
         return wiring
 
-    def unplug(self, plug: records.Plug) -> None:
-        self.of(plug).release(plug)
+    def unplug(self, binding: records.PortBinding) -> None:
+        self.of(binding).release(binding)
         with self._database.transaction() as connection:
-            plugs.remove(connection, plug)
+            port_bindings.remove(connection, binding)

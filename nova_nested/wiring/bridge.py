@@ -9,14 +9,20 @@ from nova_nested.wiring import base
 
 
 class BridgeWiring(base.Wiring):
+    """The wiring of `bridge`, for which Neutron carries nothing."""
+
     def plan(
-        self, connection: sa.Connection, host: records.Host, network_id: str, draft: records.Plug
-    ) -> records.Plug:
+        self,
+        connection: sa.Connection,
+        host: records.Host,
+        network_id: str,
+        draft: records.PortBinding,
+    ) -> records.PortBinding:
         bridged = host.networking.bridged if host.networking else {}
         return replace(draft, port=replace(draft.port, physical_network=bridged[network_id]))
 
-    def carry(self, plug: records.Plug, port: neutron.Port, running: bool) -> None:
+    def carry(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
         """The wire does."""
 
-    def release(self, plug: records.Plug) -> None:
+    def release(self, binding: records.PortBinding) -> None:
         """Nothing was set up."""

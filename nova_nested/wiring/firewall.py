@@ -21,6 +21,8 @@ PROTOCOLS = {
 
 @dataclasses.dataclass(frozen=True)
 class Groups:
+    """Some ports' security groups, and the addresses that their rules name."""
+
     by_id: Mapping[str, neutron.SecurityGroup]
     # The addresses in each security group or address group that a rule names.
     members: Mapping[str, Collection[str]]

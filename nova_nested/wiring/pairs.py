@@ -1,15 +1,15 @@
 """A child's addresses as allowed address pairs of its parent's port, and of every port below."""
 
 import ipaddress
-import random
-import time
 from collections.abc import Collection
 
 import sqlalchemy as sa
+import tenacity
 from msgspec.structs import replace
 
 from nova_nested.cloud import neutron, rest
-from nova_nested.db import plugs, records
+from nova_nested.common.exceptions import CannotWire
+from nova_nested.db import port_bindings, records
 from nova_nested.protocol import messages
 from nova_nested.wiring import base
 
@@ -17,14 +17,20 @@ _ATTEMPTS = 30
 
 
 class PairWiring(base.Wiring):
+    """The wiring of `address-pair`."""
+
     def plan(
-        self, connection: sa.Connection, host: records.Host, network_id: str, draft: records.Plug
-    ) -> records.Plug:
+        self,
+        connection: sa.Connection,
+        host: records.Host,
+        network_id: str,
+        draft: records.PortBinding,
+    ) -> records.PortBinding:
         uplink = max(
             (each for each in host.uplinks if each.network_id == network_id),
             key=lambda each: float("inf") if each.free_pairs is None else each.free_pairs,
         )
-        below = plugs.get(connection, uplink.port_id)
+        below = port_bindings.get(connection, uplink.port_id)
         carriers = (uplink.port_id, *(below.carriers if below else ()))
         guest = draft.port
         subnets = (str(ipaddress.ip_interface(each).network) for each in guest.addresses)
@@ -37,45 +43,49 @@ class PairWiring(base.Wiring):
         port = replace(routed, uplink=told)
         return replace(draft, port=port, uplink_id=uplink.port_id, carriers=carriers)
 
-    def carry(self, plug: records.Plug, port: neutron.Port, running: bool) -> None:
+    def carry(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
         """Also while the server is stopped, so that its place among the pairs stays its own."""
-        stale = set(plug.paired) - set(port.addresses)
-        if not set(port.addresses) <= set(plug.paired):
-            self._note(plug, {*plug.paired, *port.addresses})
-        self._change(plug, port.addresses, stale)
+        stale = set(binding.paired) - set(port.addresses)
+        if not set(port.addresses) <= set(binding.paired):
+            self._note(binding, {*binding.paired, *port.addresses})
+        self._change(binding, port.addresses, stale)
         if stale:
-            self._note(plug, port.addresses)
+            self._note(binding, port.addresses)
 
-    def release(self, plug: records.Plug) -> None:
-        """A plug from a backup may name an address that another port has been given since."""
+    def release(self, binding: records.PortBinding) -> None:
+        """A binding from a backup may name an address that another port has been given since."""
         with self.database.transaction() as connection:
             others = [
-                p for p in plugs.above(connection, plug.carriers) if p.port_id != plug.port_id
+                p
+                for p in port_bindings.above(connection, binding.carriers)
+                if p.port_id != binding.port_id
             ]
-        for carrier_id in plug.carriers:
+        for carrier_id in binding.carriers:
             in_use = {each for p in others if carrier_id in p.carriers for each in p.paired}
-            self._change(replace(plug, carriers=(carrier_id,)), (), set(plug.paired) - in_use)
+            self._change(replace(binding, carriers=(carrier_id,)), (), set(binding.paired) - in_use)
 
-    def _note(self, plug: records.Plug, paired: Collection[str]) -> None:
+    def _note(self, binding: records.PortBinding, paired: Collection[str]) -> None:
         with self.database.transaction() as connection:
-            plugs.update(connection, plug, paired=sorted(paired))
+            port_bindings.update(connection, binding, paired=sorted(paired))
 
-    def _change(self, plug: records.Plug, add: Collection[str], drop: Collection[str]) -> None:
-        for carrier_id in plug.carriers:
-            for attempts_left in reversed(range(_ATTEMPTS)):
-                try:
-                    self._change_carrier(carrier_id, add, drop)
-                    break
-                except rest.ChangedMeanwhile:
-                    if not attempts_left:
-                        raise
-                    time.sleep(random.uniform(0, 0.5))
-                except rest.BadRequest as error:
-                    raise base.CannotWire(
-                        f"The host's port takes no more addresses: {rest.explanation(error)} "
-                        "Use another host."
-                    ) from None
+    def _change(
+        self, binding: records.PortBinding, add: Collection[str], drop: Collection[str]
+    ) -> None:
+        for carrier_id in binding.carriers:
+            try:
+                self._change_carrier(carrier_id, add, drop)
+            except rest.BadRequest as error:
+                raise CannotWire(
+                    f"The host's port takes no more addresses: {rest.explanation(error)} "
+                    "Use another host."
+                ) from None
 
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(rest.ChangedMeanwhile),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        wait=tenacity.wait_random(0, 0.5),
+        reraise=True,
+    )
     def _change_carrier(self, port_id: str, add: Collection[str], drop: Collection[str]) -> None:
         """Neutron replaces the whole list, so write only if nobody else has since the read."""
         carrier = neutron.port(self.cloud, port_id)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nova_nested import names
+from nova_nested.common import names
 from nova_nested.db import records
 
 _REMEDIES = {

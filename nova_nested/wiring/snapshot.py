@@ -7,14 +7,16 @@ from typing import Self
 from msgspec.structs import replace
 
 from nova_nested.cloud import neutron, rest
-from nova_nested.db import engine, plugs, records
+from nova_nested.db import engine, port_bindings, records
 from nova_nested.protocol import messages
 from nova_nested.wiring import base, firewall
 
 
 @dataclasses.dataclass(frozen=True)
 class Seen:
-    plug: records.Plug
+    """One port: in our journal, in Neutron, and for its host."""
+
+    binding: records.PortBinding
     port: neutron.Port
     # What the host is to be told.
     told: messages.Port
@@ -22,6 +24,8 @@ class Seen:
 
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
+    """The ports of many servers, at one moment."""
+
     # By server ID, in the order of their slots. A port that has left its server is not here.
     servers: Mapping[str, Sequence[Seen]]
 
@@ -31,7 +35,7 @@ class Snapshot:
         cloud: rest.Cloud,
         database: engine.Database,
         wirings: base.Wirings,
-        wanted: Sequence[records.Plug],
+        wanted: Sequence[records.PortBinding],
     ) -> Self:
         ports = neutron.existing_ports(cloud, (each.port_id for each in wanted))
         held = [each for each in wanted if is_held(each, ports.get(each.port_id))]
@@ -39,22 +43,22 @@ class Snapshot:
         groups = firewall.Groups.read(cloud, (ports[each] for each in filtered))
         carried: dict[str, list[str]] = {}
         with database.transaction() as connection:
-            for upper in plugs.above(connection, [p.port_id for p in held if p.carriers]):
+            for upper in port_bindings.above(connection, [p.port_id for p in held if p.carriers]):
                 for carrier in upper.carriers:
                     carried.setdefault(carrier, []).extend(upper.paired)
         servers: dict[str, list[Seen]] = {}
-        for plug in sorted(held, key=lambda each: each.port.slot):
-            port, told = ports[plug.port_id], plug.port
-            if plug.port_id in filtered:
+        for binding in sorted(held, key=lambda each: each.port.slot):
+            port, told = ports[binding.port_id], binding.port
+            if binding.port_id in filtered:
                 told = replace(told, firewall=groups.firewall(port))
-            if plug.carriers and told.uplink:
+            if binding.carriers and told.uplink:
                 addresses = tuple(sorted({*port.addresses, *carried.get(port.id, ())}))
                 told = replace(told, uplink=replace(told.uplink, carried=addresses))
-            servers.setdefault(plug.server_id, []).append(Seen(plug, port, told))
+            servers.setdefault(binding.server_id, []).append(Seen(binding, port, told))
         return cls(servers)
 
 
-def is_held(plug: records.Plug, port: neutron.Port | None) -> bool:
+def is_held(binding: records.PortBinding, port: neutron.Port | None) -> bool:
     """Whether the port is still its server's."""
-    owners = (plug.server_id, "") if plug.in_transit_since else (plug.server_id,)
+    owners = (binding.server_id, "") if binding.in_transit_since else (binding.server_id,)
     return port is not None and port.device_id in owners

@@ -88,7 +88,7 @@ class Faults:
         until(lambda: _answers(ours))
         for machine, host in self._hosts.items():
             if f"({host.id})" in said:
-                ours.update_host(host.id, **ROOMY)
+                ours.update_host(host, **ROOMY)
                 backups.join_again(self._cloud, host, machine)
         for reclaimed in re.findall(r"Withdrew the key of host (\S+),", said):
             ours.reclaim_host(reclaimed)

@@ -252,7 +252,7 @@ class Cloud:
             "providers": sorted(each.name for each in self.admin.placement.resource_providers()),
         }
 
-    def marks(self, zone):
+    def zone_metadata(self, zone):
         (found,) = (each for each in self.admin.compute.aggregates() if zone.id in each.name)
         return found.metadata
 
@@ -325,7 +325,7 @@ class Maker:
         project = getattr(self.cloud, who).current_project_id
         self.cloud.admin.nested_compute.invite_member(zone, project, **share)
         getattr(self.cloud, who).nested_compute.update_member(zone, project, status="accepted")
-        until(lambda: f"nested:member:{project}" in self.cloud.marks(zone))
+        until(lambda: f"nested:member:{project}" in self.cloud.zone_metadata(zone))
 
     def adopt_host(self, host, machine=None):
         client = self.cloud.admin.nested_compute

@@ -111,6 +111,7 @@ def test_a_shelved_server_leaves_its_host_and_comes_back_with_its_disk(cloud, ma
 
 
 @both
+@pytest.mark.in_ci("container")
 def test_the_serial_console_is_interactive_through_novas_proxy(cloud, make, zone, kind):
     script = 'echo listening; while read -r line </dev/console; do echo "heard $((line * 2))"; done'
     server = kind.start(make, zone, script)

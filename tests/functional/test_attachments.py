@@ -135,6 +135,7 @@ def test_a_forged_source_is_dropped(cloud, site, nets, forgery):
     assert "packets 1 " in cloud.on("host-4", "nft", "list table inet t")
 
 
+@pytest.mark.in_ci("trunk")
 def test_a_port_is_active_just_while_its_server_runs(cloud, site, nets):
     nets.port_with(site.second, "ACTIVE")
 
@@ -170,6 +171,7 @@ def test_the_port_that_carries_children_is_not_deleted_or_given_away(cloud, make
     host = nets.host(zone, "host-1", attachment, network, group)
     (port,) = cloud.owner.network.ports(device_id=host.parent_id)
     one, other = (nets.web(zone, network, group) for _ in range(2))
+    nets.port_with(other, "ACTIVE")
     # As in releases whose default policy does not protect the port of a server.
     policy = cloud.lab.etc / "neutron-policy.yaml"
     make.cleanup.callback(policy.write_text, "{}\n")

@@ -20,7 +20,7 @@ from tests.functional.harness import until
 MACHINES = ("host-1", "host-2", "host-3", "host-4")
 BUSY_SERVERS = 3
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))]
-# Longer than a halted move waits for a lost message, twice over.
+# Longer than a stuck move waits for a lost message, twice over.
 PATIENCE = 240
 SCRIPT = f"[ -e /data ] || {{ head -c 1500000 /dev/urandom >/data; }}\n{COUNT_BOOTS}\nmd5sum /data"
 

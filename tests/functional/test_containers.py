@@ -47,7 +47,6 @@ def test_a_container_is_confined_and_limited_by_its_flavor(cloud, make, zone):
     assert "glutton 137" in log
 
 
-@pytest.mark.slow
 def test_a_container_has_its_neutron_port_and_its_config_drive(cloud, make, zone):
     script = """
         cat /config-drive/openstack/latest/meta_data.json; echo

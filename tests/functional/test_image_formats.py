@@ -69,16 +69,17 @@ def test_an_archive_with_the_root_one_folder_down_says_what_was_found(make, zone
     assert "At its top it has: root" in make.server(zone, image=image).fault["message"]
 
 
+@pytest.mark.in_ci
 def test_concurrent_creates_fetch_an_image_once(cloud, make, zone, build):
     image = make.image(build(ROOT_FILESYSTEMS["plain"]), hw_vm_mode="exe")
     cached = cloud.lab.machine("host-1") / "state" / "images"
-    before, commits = set(cached.iterdir()), cloud.calls_to_hosts("CommitImage")
+    before, commits = set(cached.iterdir()), cloud.calls_to_hosts("ReceiveImage")
 
     with futures.ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: make.running(zone, image=image, networks="none"), range(3)))
 
     assert len(set(cached.iterdir()) - before) == 1
-    assert cloud.calls_to_hosts("CommitImage") == commits + 1
+    assert cloud.calls_to_hosts("ReceiveImage") == commits + 1
 
 
 def test_an_oci_container_runs_in_a_container(cloud, make, zone, tmp_path):

@@ -121,7 +121,7 @@ def test_duplicate_names_are_refused_with_the_remedy(cloud, zone, invited):
 
 
 @pytest.mark.slow
-def test_the_agent_works_through_an_http_proxy(cloud, make, invited):
+def test_the_agent_works_through_an_http_proxy(cloud, make, zone, invited):
     asked = []
 
     class Proxy(socketserver.StreamRequestHandler):
@@ -145,9 +145,11 @@ def test_the_agent_works_through_an_http_proxy(cloud, make, invited):
     with cloud.agent_down("host-2"):
         cloud.on("host-2", "env", setting, "nova-nested-agent", "join", invited.join_token)
         cloud.host_with(invited, "READY")
+        make.delete_server(make.running(zone, networks="none"))
         cloud.kill_agent("host-2")
 
-    assert asked == [f"{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"] * 3
+    # Two to join, the link, and the image's stream.
+    assert asked == [f"{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"] * 4
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Servers between the two hosts of a zone."""
 
 import contextlib
+import os
 
 import pytest
 
@@ -25,6 +26,7 @@ def copies(cloud, server):
 
 
 @both
+@pytest.mark.in_ci("container")
 def test_a_migrated_server_keeps_its_files_their_owners_and_its_port(cloud, make, nets, zone, kind):
     server = kind.start(make, zone, COUNT_BOOTS)
     cloud.console_with(server, "boot 1")
@@ -70,7 +72,7 @@ def failing(cloud, step):
 
 
 @pytest.mark.parametrize(
-    ("source", "step"), [("host-1", "exports:Exports.read"), ("host-2", "ports:Ports.plug")]
+    ("source", "step"), [("host-1", "exports:Exports.send"), ("host-2", "ports:Ports.plug")]
 )
 def test_a_move_that_fails_half_way_leaves_the_server_whole_on_its_source(
     cloud, make, zone, hosts, source, step
@@ -111,6 +113,46 @@ def test_an_evacuated_servers_old_host_removes_its_copy_on_returning(
     cloud.openstack("owner", "nested", "host", "set", "--enable", host.name)
     cloud.host_with(host, "READY")
     assert cloud.server(server).power_state == 1
+
+
+def test_a_server_with_a_shared_kernel_and_a_withdrawn_image_is_drained_and_evacuated(
+    cloud, make, zone, hosts, tmp_path
+):
+    """Both run as the service user, and the images are another project's."""
+    ours, glance, project = (
+        cloud.owner.nested_compute,
+        cloud.admin.image,
+        cloud.owner.current_project_id,
+    )
+    (tmp_path / "disk").write_bytes(os.urandom(2**20))
+    usual = glance.find_image("debian-vm")
+    glance.download_image(usual.properties["kernel_id"], output=str(tmp_path / "kernel"))
+    kernel = glance.find_image(make.image(tmp_path / "kernel", visibility="shared"))
+    disk = glance.find_image(
+        make.image(tmp_path / "disk", visibility="shared", kernel_id=kernel.id)
+    )
+    for image in (kernel, disk):
+        glance.add_member(image, member_id=project)
+        cloud.owner.image.update_member(project, image, status="accepted")
+    server = make.running(zone, image=disk.name, networks="none")
+    glance.update_image(disk, visibility="private")
+    first = hosts[cloud.machine_of(server)]
+    for host in hosts.values():
+        make.cleanup.callback(cloud.host_with, host, "READY")
+        make.cleanup.callback(ours.update_host, host, disabled=False)
+
+    cloud.openstack("owner", "nested", "host", "drain", "--wait", first.name)
+    machine = cloud.machine_of(cloud.settled(server, "ACTIVE"))
+    assert hosts[machine] is not first
+    for cached in cloud.lab.run.glob("hosts/*/state/images/*"):
+        cached.unlink()
+    ours.update_host(first, disabled=False)
+    cloud.host_with(first, "READY")
+    with cloud.stopped(machine):
+        cloud.host_with(hosts[machine], reason="Disconnected")
+        cloud.openstack("owner", "nested", "host", "evacuate", "--wait", hosts[machine].name)
+
+    assert cloud.settled(server, "ACTIVE").compute_host == first.compute_host
 
 
 def test_a_drain_says_what_does_not_fit_and_goes_on_after_a_crash(cloud, make, zone, hosts):

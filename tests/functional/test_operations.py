@@ -7,7 +7,7 @@ import pytest
 import requests
 from websockets.exceptions import InvalidStatus
 
-from nova_nested.lab import layout
+from nova_nested.lab import layout, settings
 from nova_nested.protocol import wire
 from tests.functional.harness import until
 from tests.functional.hostile.rogue import Rogue, run
@@ -20,6 +20,7 @@ def get(service, path):
     return requests.get(f"http://127.0.0.1:{port}{path}", timeout=10)
 
 
+@pytest.mark.in_ci
 def test_every_service_shows_its_health_and_its_metrics(cloud):
     for service in ("api", *layout.MONITOR_PORTS):
         assert get(service, "/healthcheck").text == "OK"
@@ -87,3 +88,17 @@ def test_a_reclaimed_host_leaves_no_queue_in_the_broker(cloud, make):
     cloud.owner.nested_compute.reclaim_host(host.id)
 
     until(lambda: cloud.listeners(host) is None)
+
+
+@pytest.mark.in_ci
+def test_a_service_dumps_its_threads_on_a_signal_and_shows_no_password(cloud):
+    for name in ("nested-controller", "nested-compute", "nested-gateway"):
+        log = cloud.lab.log(name)
+        start = len(log.read_text())
+
+        cloud.run("exec", "--", "kill", "-USR2", cloud.pid_of(name))
+
+        until(lambda log=log, start=start: "Configuration" in log.read_text()[start:], 30)
+        dump = log.read_text()[start:]
+        assert "Thread #" in dump
+        assert not [each for each in settings.passwords(cloud.lab).values() if each in dump]

@@ -75,6 +75,7 @@ def test_racing_requests_make_a_server_the_parent_of_one_host(make):
     assert all("is already the host" in each for each in losers)
 
 
+@pytest.mark.in_ci
 def test_a_parent_with_children_can_be_stopped_but_not_taken_away(cloud, make, stack):
     _, parent, host, child = stack
     compute = cloud.owner.compute

@@ -3,8 +3,6 @@ import re
 import shutil
 import subprocess
 
-import pytest
-
 from nova_nested.lab import layout
 from tests.functional import harness
 
@@ -15,7 +13,6 @@ nova-nested-agent() { nova-nested-lab on host-1 -- nova-nested-agent "$@"; }
 """
 
 
-@pytest.mark.slow
 def test_the_commands_of_the_quick_start_work(cloud, tmp_path):
     shutil.copy(cloud.lab.run / "busybox.tar.gz", tmp_path / "rootfs.tar.gz")
     commands = "".join(re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL))

@@ -91,7 +91,6 @@ def test_after_a_power_cut_the_servers_that_ran_run_again(cloud, make, zone, hos
     assert [cloud.server(each).status for each in (running, stopped)] == ["ACTIVE", "SHUTOFF"]
 
 
-@pytest.mark.slow
 def test_an_aggregate_edited_by_hand_heals(cloud, zone, host):
     compute = cloud.admin.compute
     (aggregate,) = (

@@ -13,6 +13,7 @@ from tests.functional.harness import unique, until
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.in_ci
 def test_a_member_gets_its_share_once_it_accepts_and_keeps_its_servers_when_removed(cloud, make):
     zone, other = make.zone(), cloud.other.current_project_id
     first, second = (make.host(zone, machine) for machine in ("host-1", "host-2"))
@@ -31,7 +32,7 @@ def test_a_member_gets_its_share_once_it_accepts_and_keeps_its_servers_when_remo
         'openstack nested zone set --accept "$0" 2>&1',
     )
     assert "can read and change the servers" in cloud.run(*accept, zone.name)
-    until(lambda: f"nested:member:{other}" in cloud.marks(zone))
+    until(lambda: f"nested:member:{other}" in cloud.zone_metadata(zone))
     assert [each.id for each in cloud.other.nested_compute.zones()] == [zone.id]
     assert list(cloud.other.nested_compute.hosts()) == []
 
@@ -41,7 +42,7 @@ def test_a_member_gets_its_share_once_it_accepts_and_keeps_its_servers_when_remo
     assert "share of the zone is 2 vCPUs" in ended[-1].fault["message"]
 
     cloud.owner.nested_compute.remove_member(zone, other)
-    until(lambda: f"nested:member:{other}" not in cloud.marks(zone))
+    until(lambda: f"nested:member:{other}" not in cloud.zone_metadata(zone))
     with pytest.raises(exceptions.BadRequestException, match="zone is not available"):
         make.server(zone, who="other")
     (left,) = cloud.owner.nested_compute.members(zone)

@@ -37,7 +37,7 @@ def tempest(cloud, make_for_module, tmp_path_factory):
     admin.nested_compute.update_zone(zone, public=True, trusted=True)
     for host in hosts:
         admin.nested_compute.update_host(host, approved=True, memory_ratio=50, disk_ratio=50)
-    harness.until(lambda: cloud.marks(zone)["nested:trusted"] == "true")
+    harness.until(lambda: cloud.zone_metadata(zone)["nested:trusted"] == "true")
     for host in hosts:
         cloud.host_with(host, "READY")
     fake = next(admin.compute.services(host=layout.FAKE_COMPUTE))

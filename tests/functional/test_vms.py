@@ -38,6 +38,7 @@ def qemu_img(*words):
     subprocess.run(["qemu-img", *map(str, words)], check=True)
 
 
+@pytest.mark.in_ci
 def test_a_vm_boots_a_kernel_outlives_the_agent_and_shuts_down_cleanly(cloud, make, zone, host):
     script = "echo x >>/boots; echo boot $(wc -l </boots); nproc; head -1 /proc/meminfo"
     server = make.running(zone, image="debian-vm", flavor="small", script=script)

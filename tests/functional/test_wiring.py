@@ -132,7 +132,7 @@ def test_pairs_are_exact_keep_the_tenants_own_and_count_as_capacity(cloud, make,
     until(
         lambda: (
             cloud.host(host).free_addresses == 0
-            and cloud.marks(zone)[f"nested:reach:{host.id}"] == ""
+            and cloud.zone_metadata(zone)[f"nested:reach:{host.id}"] == ""
         )
     )
     assert (
@@ -148,6 +148,7 @@ def test_pairs_are_exact_keep_the_tenants_own_and_count_as_capacity(cloud, make,
     cloud.host_with(host, "READY")
 
 
+@pytest.mark.in_ci
 def test_a_host_gets_onto_no_network_by_asking(cloud, make, nets):
     """It reports a bridge for the rack's network, and its parent is on a network of another's."""
     rack = nets.rack("10.3.0.0/24", who="other", is_shared=True)

@@ -9,6 +9,7 @@ from tests.functional.harness import until
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.in_ci
 def test_a_zone_spreads_or_packs(cloud, make):
     zone = make.zone()
     for machine in ("host-1", "host-2"):
@@ -21,7 +22,7 @@ def test_a_zone_spreads_or_packs(cloud, make):
     assert counts() == [1, 2]
 
     cloud.openstack("owner", "nested", "zone", "set", "--packing", "pack", zone.name)
-    until(lambda: cloud.marks(zone)["nested:packing"] == "pack")
+    until(lambda: cloud.zone_metadata(zone)["nested:packing"] == "pack")
     servers += [make.running(zone, networks="none") for _ in range(2)]
     assert counts() == [1, 4]
 
@@ -49,7 +50,7 @@ def test_a_project_at_its_core_quota_fills_its_parent_in_a_prepaid_zone(cloud, m
     refused = cloud.openstack("owner", "nested", "zone", "set", "--prepaid", prepaid.name, ok=False)
     assert "Policy does not allow you nested:zone:prepaid" in refused
     cloud.openstack("admin", "nested", "zone", "set", "--prepaid", prepaid.id)
-    until(lambda: cloud.marks(prepaid)["nested:prepaid"] == "true")
+    until(lambda: cloud.zone_metadata(prepaid)["nested:prepaid"] == "true")
     until(lambda: "VCPU" not in cloud.placement(f"/resource_providers/{host.id}/usages")["usages"])
 
     for _ in range(4):

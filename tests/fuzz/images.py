@@ -13,6 +13,8 @@ from pathlib import Path
 
 import atheris
 
+from nova_nested.common.exceptions import Unusable
+
 with atheris.instrument_imports(include=["nova_nested", "oslo_utils.imageutils"]):
     from nova_nested.agent import space
     from nova_nested.agent.errors import AgentError
@@ -25,7 +27,7 @@ SEEDS = [b"QFI\xfb\0\0\0\3", b"KDMV\1\0\0\0", b"vhdxfile", b"conectix", b"LUKS\x
 
 def check_disk(data):
     for declared in ("raw", "qcow2"):
-        with contextlib.suppress(images.Unusable):
+        with contextlib.suppress(Unusable):
             images.check(io.BytesIO(data.ljust(1024, b"\0")), declared)
 
 

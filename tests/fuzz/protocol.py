@@ -5,19 +5,22 @@ from pathlib import Path
 
 import atheris
 
+from nova_nested.common.exceptions import BadSigningRequest
+
 with atheris.instrument_imports(include=["nova_nested"]):
-    from nova_nested import pki
     from nova_nested.agent import join
-    from nova_nested.protocol import messages, token, wire
+    from nova_nested.common import pki
+    from nova_nested.protocol import frames, messages, token, wire
+    from nova_nested.protocol.report import Report
     from nova_nested.sandbox import claims, text
 
 ID = "00000000-0000-0000-0000-000000000001"
 SIZE = messages.Size(1, 1, 1)
 SEEDS = [
-    messages.Changed(),
-    messages.Answer(1, messages.Report("1", "x86_64", SIZE, ("vm",), True, {ID: "running"})),
-    messages.Answer(2, messages.Failure(messages.Cause.HOST, "words")),
-    messages.Answer(3, messages.ConsoleOutput(b"log")),
+    frames.Changed(),
+    frames.Answer(1, Report("1", "x86_64", SIZE, ("vm",), True, {ID: "running"})),
+    frames.Answer(2, messages.Failure(messages.Cause.HOST, "words")),
+    frames.Answer(3, messages.ConsoleOutput(b"log")),
     messages.Join(ID, bytes(24), join.signing_request(join.new_key())),
 ]
 
@@ -28,11 +31,11 @@ def check(data):
             message = reader.read(data)
             if isinstance(message, messages.Join):
                 pki.requested_key(message.signing_request)
-        except (wire.ProtocolError, pki.BadSigningRequest) as error:
+        except (wire.ProtocolError, BadSigningRequest) as error:
             assert text.clean(error).isprintable()
             continue
         assert reader.read(wire.encode(message)) == message
-        if isinstance(getattr(message, "result", None), messages.Report):
+        if isinstance(getattr(message, "result", None), Report):
             assert claims.facts(message.result, SIZE).size.vcpus <= 1
     try:
         token.JoinToken.parse(token.PREFIX + data.decode(errors="replace"))

@@ -4,21 +4,24 @@ import contextlib
 import gzip
 import os
 import shutil
+import socket
 import time
 import types
 from concurrent import futures
 from unittest import mock
 
-from nova_nested import pki
-from nova_nested.agent import config, extents, host, identity, plugins
+from nova_nested.agent import config, host, identity, plugins, streams
 from nova_nested.agent.attachments.base import Attachment
+from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
 from nova_nested.agent.runtimes import base
-from nova_nested.compute import channel
-from nova_nested.protocol import messages, wire
+from nova_nested.common import pki
+from nova_nested.compute.exceptions import ChannelClosed
+from nova_nested.protocol import frames, messages, wire
+from nova_nested.sandbox.conversation import Conversation
 from tests.inprocess import fakes
 
-_FULL = set()
+_FULL, _MACHINES = set(), {}
 
 
 class Guest:
@@ -48,7 +51,7 @@ class FakeRuntime(base.Runtime):
 
     def import_image(self, request, sent, usable):
         if request.image.format == "blocks":
-            extents.unpack(sent, usable, 2**30)
+            usable.hardlink_to(sent)
         else:
             usable.write_bytes(gzip.decompress(sent.read_bytes()))
 
@@ -100,25 +103,38 @@ class Killed(BaseException):
     """Raised within the agent, it ends it there."""
 
 
-class FakeChannel:
-    is_quiet, offence = False, None
+class _StreamEnd(socket.socket):
+    def __exit__(self, *error):
+        """As a gateway does when a host hangs up."""
+        self.shutdown(socket.SHUT_RDWR)
+        self.close()
 
-    def __init__(self, machine):
+
+class FakeChannel:
+    offence = None
+
+    def __init__(self, machine, streams):
+        self.streams, self._conversation = streams, Conversation()
         self.certificate = pki.HostCertificate(machine.id, machine.key, time.time() + 10**7)
         self.is_open, self._machine = True, machine
 
     def call(self, request):
         answer = futures.Future()
-        request = wire.CALLS.read(wire.encode(messages.Call(0, request))).request
-        result = self._machine.answer(request) if self.is_open else None
+        call = wire.CALLS.read(wire.encode(self._conversation.call(request, None)))
+        result = self._machine.answer(call.request) if self.is_open else None
         if self.is_open:
-            answer.set_result(wire.FROM_HOST.read(wire.encode(messages.Answer(0, result))).result)
+            answer.set_result(
+                self._conversation.hear(wire.encode(frames.Answer(call.id, result)))[1]
+            )
         else:
-            answer.set_exception(channel.ChannelClosed())
+            answer.set_exception(ChannelClosed())
         return answer
 
     def close(self, code, reason):
         self.is_open = False
+
+    def reject(self, offence):
+        self.offence, self.is_open = offence, False
 
     def wait_for_response(self):
         return self.is_open
@@ -134,6 +150,7 @@ class Machine:
         # By type of request: a function of it, whose result, if any, is the answer.
         self.tricks = {}
         self.agent = self.channel = None
+        self.has_streams, _MACHINES[host_id] = True, self
         self.start_agent()
 
     def start_agent(self):
@@ -172,6 +189,13 @@ class Machine:
         with contextlib.suppress(Killed):
             return (trick and trick(request)) or self.agent.answer(request, who)
         return self.kill_agent()
+
+    def dial(self, ticket):
+        """Straight to the worker's end, with no gateway between."""
+        given = self.channel.streams.redeem(ticket.secret, self.channel.certificate)
+        if given is None:
+            raise AgentError("The ticket was refused.")
+        return _StreamEnd(fileno=given[1].detach())
 
     def fail(self, kind, server_id=None, words="it broke"):
         """Until the trick is removed, for one server or for all."""
@@ -220,6 +244,8 @@ def patch_agent(patch):
     def disk_usage(path):
         return types.SimpleNamespace(total=2**40, free=0 if path in _FULL else 2**39)
 
+    patch.setattr(streams, "can_dial", lambda who: _MACHINES[who.host_id].has_streams)
+    patch.setattr(streams, "dial", lambda who, ticket: _MACHINES[who.host_id].dial(ticket))
     patch.setattr(shutil, "disk_usage", disk_usage)
     patch.setattr("nova_nested.agent.registry.Registry.watch", watch)
     patch.setattr("nova_nested.agent.console.start_keeping", lambda *_: None)

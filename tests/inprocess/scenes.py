@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from nova_nested import lineage
+from nova_nested.common import lineage
 
 NO_RESERVES = {"reserved_memory_mb": 0, "reserved_disk_gb": 0, "memory_ratio": 9, "disk_ratio": 9}
 

@@ -33,9 +33,9 @@ from placement import conf as placement_conf
 from placement import db_api, deploy
 from placement.db.sqlalchemy import migration as placement_migration
 
-from nova_nested import integration
 from nova_nested.cloud import placement, rest
-from nova_nested.compute import internals
+from nova_nested.cmd import hooks
+from nova_nested.compute import nova_compat
 from nova_nested.middleware import router
 from tests.inprocess import broker, fakes
 from tests.unit import samples
@@ -187,9 +187,9 @@ class Services:
 
     def _start_nova(self, folder):
         file, patch = folder / "nova.conf", self._patch
-        file.write_text(_SETTINGS.format(folder=folder, driver=internals.PLACEHOLDER_DRIVER))
+        file.write_text(_SETTINGS.format(folder=folder, driver=nova_compat.PLACEHOLDER_DRIVER))
         (folder / "policy.yaml").write_text('"compute:servers:create:requested_destination": "@"')
-        integration.enable(file, None, None)
+        hooks.enable(file, None, None)
         config.parse_args(["nova"], default_config_files=[str(file)])
         reporter = self.client("placement", "placement")
         reporter.request = functools.partial(reporter.request, raise_exc=False)

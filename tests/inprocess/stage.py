@@ -6,9 +6,11 @@ import gc
 import shutil
 import sqlite3
 
-from nova_nested import conf as options
-from nova_nested import manage
-from nova_nested.compute import lane, link, steward
+from nova_nested.cmd import manage
+from nova_nested.common import conf as options
+from nova_nested.compute import executor
+from nova_nested.compute.transport import link
+from nova_nested.compute.worker import host_session
 from nova_nested.db import engine, migrate
 from tests.inprocess import fakes, machine, services, world
 
@@ -17,6 +19,8 @@ _SETTINGS = """
 [database]
 connection = sqlite:///{folder}/nested
 sqlite_synchronous = false
+[compute]
+lease_lifetime = 3600
 [join]
 gateway_url = wss://gateway.example:8791
 [network]
@@ -31,10 +35,10 @@ class Stage:
     def __init__(self, folder, patch):
         self.folder, self.clock, self._saved = folder, world.Clock(), {}
         patch.setattr("time.monotonic", self.clock)
-        patch.setattr(lane.Lane, "submit", services.run_inline)
-        patch.setattr(steward.Steward, "start", lambda self: None)
-        patch.setattr(steward.Steward, "is_alive", lambda self: not self.is_leaving)
-        patch.setattr(steward, "_REST", 0)
+        patch.setattr(executor.Executor, "submit", services.run_inline)
+        patch.setattr(host_session.HostSession, "start", lambda self: None)
+        patch.setattr(host_session.HostSession, "is_alive", lambda self: not self.is_leaving)
+        patch.setattr(host_session, "_REST", 0)
         patch.setattr(link.Link.submit, "__defaults__", (0,))
         machine.patch_agent(patch)
         self.services = services.Services(folder, patch)

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from nova_nested.db import debts
+from nova_nested.db import pending_deletes
 from nova_nested.protocol import messages
 from tests.unit import samples
 
@@ -143,7 +143,7 @@ def test_an_evacuation_that_ends_after_the_host_has_returned_removes_its_copy(wo
 
 def test_a_pending_delete_from_a_backup_spares_a_server_that_has_come_back(world):
     with world.database.transaction() as connection:
-        debts.add(connection, world.first.id, world.resident)
+        pending_deletes.add(connection, world.first.id, world.resident)
 
     world.restart()
     world.run()

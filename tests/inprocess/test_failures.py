@@ -21,7 +21,7 @@ def test_a_server_that_a_snapshot_froze_runs_again_after_the_agent_is_killed(wor
     assert not host.guest(server).is_paused
 
 
-@pytest.mark.parametrize("moment", [messages.BeginImage, messages.CreateServer])
+@pytest.mark.parametrize("moment", [messages.ReceiveImage, messages.CreateServer])
 def test_a_server_that_is_deleted_while_its_disk_arrives_stays_deleted(world, moment):
     server = world.resident
     world.second.before(

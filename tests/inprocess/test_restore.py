@@ -2,8 +2,8 @@
 
 import pytest
 
-from nova_nested import recovery
-from nova_nested.db import hosts, plugs, records
+from nova_nested.cmd import recovery
+from nova_nested.db import hosts, port_bindings, records
 from tests.inprocess import fakes, scenes
 from tests.unit import samples
 
@@ -63,7 +63,7 @@ def test_a_recovered_subport_keeps_its_vlan(stage, trunked):
     restore(stage, trunked)
 
     with trunked.database.transaction() as connection:
-        journal = [each.vlan for each in plugs.find(connection, host_id=host.id)]
+        journal = [each.vlan for each in port_bindings.find(connection, host_id=host.id)]
     assert journal == [port.uplink.vlan for port in host.plugged.values()] == [3]
 
 
@@ -103,7 +103,7 @@ def test_hosts_and_zones_made_since_are_recovered_and_join_again(stage, trunked)
 
 
 def test_an_evacuation_in_the_backup_is_not_taken_up_again(stage, world):
-    evacuating = records.Emptying(task=records.Task.EVACUATE, started_at=samples.NOW)
+    evacuating = records.Drain(task=records.Task.EVACUATE, started_at=samples.NOW)
     with world.database.transaction() as connection:
         hosts.update(connection, world.first.id, emptying=evacuating, disabled=True)
     stage.back_up()

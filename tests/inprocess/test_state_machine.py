@@ -9,7 +9,7 @@ import random
 
 import pytest
 
-from nova_nested import recovery
+from nova_nested.cmd import recovery
 from nova_nested.protocol import messages
 from tests.inprocess.machine import Killed
 
@@ -33,6 +33,7 @@ REQUESTS = [
     *(messages.StopServer, messages.BeginExport, messages.ReadExport, messages.SetAside),
     *(messages.ImageChunk, messages.CommitImage, messages.CreateServer, messages.StartServer),
     *(messages.BringBack, messages.DropAside, messages.DestroyServer),
+    *(messages.SendExport, messages.ReceiveImage),
 ]
 STEPS_OF_A_MOVE = [
     *("prep_resize", "resize_instance", "finish_resize"),

@@ -5,13 +5,16 @@ import datetime
 import itertools
 import sqlite3
 import time
-import types
+from unittest import mock
 
 from nova import context, objects
 
-from nova_nested import pki
-from nova_nested.compute import port_watch, verdicts, worker
+from nova_nested.common import pki
+from nova_nested.common.exceptions import LinkRefused
 from nova_nested.compute.shared import Shared
+from nova_nested.compute.transport.streams import Streams
+from nova_nested.compute.vif import port_watch
+from nova_nested.compute.worker import worker
 from nova_nested.controller import loop
 from nova_nested.db import hosts, leases
 from nova_nested.wiring.base import Wirings
@@ -63,14 +66,23 @@ class World:
         trust = pki.Trust.load(conf.pki.authority_file, conf.pki.authority_key_file)
         wirings = Wirings(cloud, database)
         self.shared = Shared(
-            conf, database, cloud, wirings, trust, _nothing, _nothing, self.broker, None
+            conf,
+            database,
+            cloud,
+            wirings,
+            trust,
+            _nothing,
+            _nothing,
+            self.broker,
+            Streams(samples.an_id(7), 60),
+            None,
         )
-        self.worker = worker.Worker(self.shared, "worker", types.SimpleNamespace())
+        self.worker = worker.Worker(self.shared, mock.Mock())
         self.controller = loop.Controller(conf, database, cloud, _nothing)
         self._port_watch = port_watch.PortWatch(self.shared, self.worker)
         with database.transaction() as connection:
             leases.forget_worker(connection, self.worker.id)
-            leases.keep_alive(connection, self.worker.id, 3600)
+        self.worker.lease_keeper.renew()
 
     def host(self, **fields):
         """Delegate and join a machine. It is READY after `converge`."""
@@ -86,7 +98,7 @@ class World:
             hosts.update(connection, joined.id, key_fingerprint=pki.key_fingerprint(joined.key))
 
     def session(self, of):
-        return self.worker.steward_of(of.id)
+        return self.worker.session_of(of.id)
 
     def run(self, seconds=0):
         """Let time pass, hosts connect, and messages arrive until none is left."""
@@ -113,6 +125,12 @@ class World:
         self.run(5)
         self.controller.converge()
 
+    def without_streams(self, *machines):
+        """As with an agent of the first release."""
+        for each in machines:
+            each.has_streams = False
+        self.run()
+
     def poll_ports(self):
         self._port_watch.look()
         self.run()
@@ -128,8 +146,8 @@ class World:
 
     def tend(self, each):
         if each.agent and not (each.channel and each.channel.is_open):
-            each.channel = machine.FakeChannel(each)
-            with contextlib.suppress(verdicts.LinkRefused):
+            each.channel = machine.FakeChannel(each, self.shared.streams)
+            with contextlib.suppress(LinkRefused):
                 self.worker.attach(each.channel)
             each.channel.is_open = bool(self.session(each))
         if session := self.session(each):

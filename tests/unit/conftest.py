@@ -4,7 +4,7 @@ import uuid
 import hypothesis
 import pytest
 
-from nova_nested import conf as options
+from nova_nested.common import conf as options
 from nova_nested.db import engine, migrate
 from nova_nested.lab import redundancy
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 import webob
 
-from nova_nested import manage
 from nova_nested.api import app
 from nova_nested.api.call import Backends
 from nova_nested.cloud import rest
+from nova_nested.cmd import manage
 from tests.unit import samples
 
 POOL = {"flavor_id": "1", "image_id": samples.an_id(1), "network_id": samples.an_id(1)}

@@ -7,6 +7,7 @@ import pytest
 
 from nova_nested.db import records
 from nova_nested.protocol import messages
+from nova_nested.protocol.report import Report
 
 ON_BOTH_DATABASES = [
     pytest.mark.parametrize("url", ["sqlite", "mariadb"], indirect=True),
@@ -46,4 +47,4 @@ def parent(state=records.ParentState.RUNNING, size=SIZE, stands_on="compute-1"):
 
 def report(**fields):
     usual = {"agent_version": "1", "architecture": "x86_64", "size": SIZE, "kvm": False}
-    return messages.Report(**{**usual, "runtimes": ("container",), "servers": {}, **fields})
+    return Report(**{**usual, "runtimes": ("container",), "servers": {}, **fields})

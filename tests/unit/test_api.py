@@ -1,8 +1,8 @@
 import pytest
 
-from nova_nested import names
 from nova_nested.api import routes
 from nova_nested.cloud import rest
+from nova_nested.common import names
 from nova_nested.db import tables
 from nova_nested.protocol import token
 from tests.unit import fake_api, samples

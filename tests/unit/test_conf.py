@@ -1,6 +1,6 @@
 import pytest
 
-from nova_nested import conf as options
+from nova_nested.common import conf as options
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import datetime
 
 import pytest
 
-from nova_nested import names
+from nova_nested.common import names
 from nova_nested.controller import conditions, plan, state, steps
 from nova_nested.db.records import Condition, ParentState, Phase
 from tests.unit import samples
@@ -19,7 +19,7 @@ def wanting(*hosts, zone=ZONE, workers=("worker",)):
 
 
 def converged(wanted, members=(NAME,), metadata=(), service=(), **changes):
-    marks = plan.zone_marks(ZONE, wanted).to_metadata() | dict(metadata)
+    marks = plan.zone_metadata(ZONE, wanted).to_metadata() | dict(metadata)
     aggregate = state.Aggregate(7, "uuid", names.aggregate_name(ZONE.id), frozenset(members), marks)
     fields = {"status": "enabled", "id": "s", "zone": ZONE.availability_zone, "state": "up"}
     services = {NAME: state.Service(NAME, **fields | dict(service))}
@@ -135,5 +135,5 @@ def test_a_long_absent_host_is_forced_down_and_up_again_when_it_returns():
     back = wanting(samples.served_host(fenced=True))
 
     assert kinds(silent_for(59), converged(silent_for(59), closed=IT)) == []
-    assert kinds(silent_for(60), converged(silent_for(60), closed=IT)) == [steps.Fence]
-    assert kinds(back, converged(back, service={"forced_down": True})) == [steps.LiftFence]
+    assert kinds(silent_for(60), converged(silent_for(60), closed=IT)) == [steps.ForceDown]
+    assert kinds(back, converged(back, service={"forced_down": True})) == [steps.LiftForcedDown]

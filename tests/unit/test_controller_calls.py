@@ -4,7 +4,7 @@ import types
 
 import msgspec
 
-from nova_nested import names
+from nova_nested.common import names
 from nova_nested.controller import loop, observe, plan
 from nova_nested.db import hosts, leases, records, zones
 from tests.unit import samples
@@ -34,7 +34,7 @@ class ConvergedCloud:
                     "uuid": zone.id,
                     "name": names.aggregate_name(zone.id),
                     "hosts": [names.service_name(each.id) for each in wanted.hosts_of(zone)],
-                    "metadata": plan.zone_marks(zone, wanted).to_metadata(),
+                    "metadata": plan.zone_metadata(zone, wanted).to_metadata(),
                 }
                 for zone in wanted.zones.values()
             ],

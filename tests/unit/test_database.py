@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from alembic import autogenerate, migration
 
-from nova_nested.conf import ConfigError
+from nova_nested.common.exceptions import ConfigError
 from nova_nested.db import engine, hosts, leases, migrate, records, tables, tokens, zones
 from nova_nested.protocol.messages import JoinProblem
 from tests.unit import samples

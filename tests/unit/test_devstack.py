@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from nova_nested import conf as options
-from nova_nested import integration
+from nova_nested.cmd import hooks
+from nova_nested.common import conf as options
 from nova_nested.db import engine, migrate
 
 PLUGIN = Path(__file__).parents[2] / "devstack"
@@ -54,7 +54,7 @@ def test_stacking_sets_everything_up_and_unstacking_and_cleaning_undo_it(tmp_pat
     assert "BEGIN CERTIFICATE" in (tmp_path / "etc/pki/gateway.pem").read_text()
     assert "rabbit" not in (tmp_path / "etc/nova-nested-gateway.conf").read_text()
     assert "NestedZoneFilter" in files[0].read_text()
-    assert integration.is_in_every_pipeline(files[1])
+    assert hooks.is_in_every_pipeline(files[1])
     assert "mechanism_drivers = nested,ovn,logger" in files[2].read_text()
     assert "get_or_create_endpoint nested-compute one http://192.0.2.1:8790" in started
     assert started.count("run_process") == 4

@@ -1,49 +1,78 @@
+import io
+import os
+import struct
+import types
+
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies
 
-from nova_nested.agent import extents
-from nova_nested.agent.errors import AgentError
+from nova_nested.protocol import extents
 
-SIZE = 2**20
+SIZE = 3 * 2**20 + 7
 WRITES = strategies.lists(
     strategies.tuples(strategies.integers(0, SIZE - 9000), strategies.binary(max_size=9000))
 )
 
 
-def packed(file, writes, chunk=5000):
-    with file.open("wb") as sparse:
+def sent(file, writes):
+    with file.open("wb+") as sparse:
         sparse.truncate(SIZE)
         for offset, data in writes:
-            sparse.seek(offset)
-            sparse.write(data)
-    source = extents.Packed(file)
-    return b"".join(source.read(offset, chunk) for offset in range(0, source.size, chunk))
+            os.pwrite(sparse.fileno(), data, offset)
+        extents.send(sparse, types.SimpleNamespace(sendall=(wire := io.BytesIO()).write))
+    return wire.getvalue()
+
+
+def received(wire, size=SIZE, at_once=2**20):
+    source, copy = io.BytesIO(wire), bytearray(size)
+
+    def write(data, offset):
+        copy[offset : offset + len(data)] = data
+
+    stream = types.SimpleNamespace(recv_into=lambda buffer: source.readinto(buffer[:at_once]))
+    extents.receive(stream, size, write)
+    return copy
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
 @given(WRITES, strategies.integers(500, 70_000))
-def test_a_sparse_file_arrives_as_it_was_in_chunks_of_any_size(tmp_path, writes, chunk):
-    (tmp_path / "packed").write_bytes(packed(tmp_path / "file", writes, chunk))
+def test_a_sparse_file_arrives_as_it_was_in_pieces_of_any_size(tmp_path, writes, at_once):
+    wire = sent(tmp_path / "file", writes)
 
-    extents.unpack(tmp_path / "packed", tmp_path / "copy", SIZE)
+    assert received(wire, at_once=at_once) == (tmp_path / "file").read_bytes()
+    assert len(wire) < 200 + len(writes) * 17_000
 
-    assert (tmp_path / "copy").read_bytes() == (tmp_path / "file").read_bytes()
-    assert (tmp_path / "packed").stat().st_size < 100 + len(writes) * 17_000
+
+def test_a_full_file_arrives_within_its_budget(tmp_path):
+    wire = sent(tmp_path / "file", [(0, content := os.urandom(SIZE))])
+
+    assert received(wire) == content
+    assert len(wire) <= extents.most_bytes(SIZE)
 
 
 def test_every_cut_and_every_changed_byte_is_noticed(tmp_path):
-    whole = packed(tmp_path / "file", [(8192, b"data")])
+    whole = sent(tmp_path / "file", [(8192, b"data")])
 
-    for place in (*range(80), 2000, len(whole) - 1):
+    for place in (*range(60), 2000, *range(len(whole) - 50, len(whole))):
         flipped = whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]
-        for damaged in (whole[:place], flipped, whole + b"x"):
-            (tmp_path / "packed").write_bytes(damaged)
-            with pytest.raises(AgentError, match="arrived damaged"):
-                extents.unpack(tmp_path / "packed", tmp_path / "copy", SIZE)
+        for damaged in (whole[:place], flipped):
+            with pytest.raises(extents.BrokenTransfer):
+                received(damaged)
 
 
-def test_another_host_cannot_ask_for_a_disk_beyond_the_limit(tmp_path):
-    (tmp_path / "packed").write_bytes(packed(tmp_path / "file", []))
+@pytest.mark.parametrize(
+    "claimed",
+    [[(SIZE - 511, 512)], [(1024, 512), (0, 512)], [(0, 1)], [(0, 0)], [(0, 2**20 + 512)]],
+    ids=["beyond the end", "backwards", "tiny", "empty", "huge"],
+)
+def test_an_extent_that_no_sender_makes_is_refused(claimed):
+    wire = extents.MAGIC + struct.pack("!Q", SIZE)
+    wire += b"".join(struct.pack("!QQ", *each) + bytes(each[1]) for each in claimed)
 
-    with pytest.raises(AgentError):
-        extents.unpack(tmp_path / "packed", tmp_path / "copy", SIZE - 1)
+    with pytest.raises(extents.BrokenTransfer, match="malformed"):
+        received(wire)
+
+
+def test_a_sender_cannot_choose_another_size(tmp_path):
+    with pytest.raises(extents.BrokenTransfer, match="size that was announced"):
+        received(sent(tmp_path / "file", []), SIZE - 1)

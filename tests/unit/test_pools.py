@@ -3,8 +3,9 @@ import datetime
 import pytest
 
 from nova_nested.cloud.servers import Move, Server
-from nova_nested.controller import departures, pool_plan
-from nova_nested.db.records import Condition, Emptying, Pool, Status, Task
+from nova_nested.controller.drain import drain_plan
+from nova_nested.controller.pools import pool_plan
+from nova_nested.db.records import Condition, Drain, Pool, Status, Task
 from tests.unit import samples
 from tests.unit.samples import NOW
 
@@ -30,7 +31,7 @@ def silent(name, minutes=5):
 
 
 def leaving(name, task, **progress):
-    emptying = Emptying(task=task, started_at=NOW, **progress)
+    emptying = Drain(task=task, started_at=NOW, **progress)
     return host(name, surplus=True, disabled=True, status=Status.DRAINING, emptying=emptying)
 
 
@@ -89,7 +90,7 @@ def test_a_drain_confirms_arrivals_and_never_stops_a_server_twice_for_a_move_tha
         Move("sick", "reverted", "migration", then, "other"),
     ]
 
-    plan = departures.plan(Task.DRAIN, children, moves, NOW)
+    plan = drain_plan.plan(Task.DRAIN, children, moves, NOW)
 
     assert [(a.server_id, a.name) for a in plan.actions] == [
         ("there", "confirmResize"),

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from hypothesis import given, strategies
 
-from nova_nested.protocol import messages, token, wire
+from nova_nested.protocol import frames, messages, token, wire
 from tests.unit import samples
 
 TOKEN = token.JoinToken("wss://gateway.example:8791", bytes(32), samples.an_id(2), bytes(24))
@@ -29,7 +29,7 @@ def test_a_report_of_the_first_version_is_still_read():
 
 
 def test_a_peer_of_the_first_version_is_sent_no_field_that_it_lacks():
-    report = samples.report(capabilities=("blocks",), disk_pressure=True)
+    report = samples.report(capabilities=("streams",), disk_pressure=True)
 
     spoken = wire.as_spoken_in(wire.V1, report)
 
@@ -50,7 +50,7 @@ def test_a_peer_of_the_first_version_is_sent_no_field_that_it_lacks():
         answer({**REPORT, "servers": {"../etc": "running"}}),
         answer({**REPORT, "servers": {samples.an_id(n): "running" for n in range(4097)}}),
         answer({"type": "Failure", "cause": "host", "message": "x" * 1025}),
-        wire.encode(messages.Call(0, messages.DestroyServer(samples.an_id(1)))),
+        wire.encode(frames.Call(0, messages.DestroyServer(samples.an_id(1)))),
     ],
     ids=range(11),
 )

@@ -6,11 +6,13 @@ import struct
 import pytest
 from hypothesis import given, strategies
 
-from nova_nested import names
+from nova_nested.common import names
+from nova_nested.common.exceptions import Unusable
+from nova_nested.common.workloads import Workload
 from nova_nested.db.records import Phase
 from nova_nested.protocol.messages import Power, Size
 from nova_nested.sandbox import admission, claims, images, text
-from nova_nested.workloads import Workload
+from nova_nested.sandbox.host_report import HostReport
 from tests.unit import samples
 
 WELCOME = admission.Applicant("server", samples.OWNER, "edge-a", Workload("container", None))
@@ -64,10 +66,17 @@ def test_a_host_cannot_invent_a_trait():
     assert believed == {names.HOST_TRAIT, names.RUNTIME_TRAITS["container"]}
 
 
-def test_a_host_is_believed_only_about_its_own_servers():
-    report = samples.report(servers={"mine": Power.RUNNING, "theirs": Power.STOPPED})
+def test_a_report_answers_about_the_servers_that_are_named():
+    report = HostReport(samples.report(servers={"mine": Power.RUNNING, "theirs": Power.STOPPED}))
 
-    assert claims.servers(report, {"mine"}) == {"mine": Power.RUNNING}
+    assert (report.power_of("mine"), report.power_of("gone")) == (Power.RUNNING, None)
+    assert report.unplaced({"mine"}) == {"theirs"}
+
+
+def test_closing_for_lack_of_room_is_no_news_but_opening_again_is():
+    roomy, full = (HostReport(samples.report(disk_pressure=each)) for each in (False, True))
+
+    assert (full.is_news_since(roomy), roomy.is_news_since(full)) == (False, True)
 
 
 @given(strategies.text() | strategies.text("\x1b\n\r<>&%{}$`\u202ea "))
@@ -98,7 +107,7 @@ def qcow2(backing_offset=0, features=0):
     ids=range(6),
 )
 def test_an_unsafe_or_mislabelled_image_is_refused(content, declared, says):
-    with pytest.raises(images.Unusable, match=says):
+    with pytest.raises(Unusable, match=says):
         images.check(io.BytesIO(content), declared)
 
 

@@ -7,6 +7,8 @@ from nova_nested.protocol.messages import Port
 
 
 class Attachment(abc.ABC):
+    """The host's half of one way to put a port on its network."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
 

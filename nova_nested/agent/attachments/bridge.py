@@ -15,6 +15,8 @@ _MOST_REPORTED = 64
 
 
 class BridgeAttachment(base.Attachment):
+    """Puts a port's device on the bridge of its physical network."""
+
     def plug(self, port: Port) -> None:
         network, device = port.physical_network, devices.name_of(port)
         bridge = self.config.bridges.get(network, _PREFIX + network)

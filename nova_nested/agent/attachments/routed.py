@@ -13,7 +13,7 @@ from typing import Any
 from nova_nested.agent import commands, devices
 from nova_nested.agent.attachments import announce, base, firewall
 from nova_nested.agent.config import Config
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.protocol import messages
 
 _FIRST_TABLE = 2**24
@@ -22,6 +22,8 @@ _FAMILIES = {"-4": 32, "-6": 128}
 
 
 class RoutedAttachment(base.Attachment):
+    """Routes a port's addresses through the parent's port."""
+
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self._lock = threading.Lock()
@@ -120,7 +122,7 @@ def _listed(family: str, *what: object) -> list[dict[str, Any]]:
     """A table that has never had a route is an error to `ip`."""
     try:
         return list(json.loads(commands.run("ip", family, "-json", *what) or "[]"))
-    except commands.CommandFailed:
+    except CommandFailed:
         return []
 
 
@@ -136,5 +138,5 @@ def _routed_to(family: str, table: int) -> dict[str, set[str]]:
 
 
 def _stop_answering(address: str, uplink: str) -> None:
-    with contextlib.suppress(commands.CommandFailed):
+    with contextlib.suppress(CommandFailed):
         commands.run("ip", "neighbour", "delete", "proxy", address, "dev", uplink)

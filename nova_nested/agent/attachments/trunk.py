@@ -5,12 +5,15 @@ from pathlib import Path
 
 from nova_nested.agent import commands, devices
 from nova_nested.agent.attachments import base
+from nova_nested.agent.errors import CommandFailed
 from nova_nested.protocol.messages import Port
 
 _SWITCH_SOCKET = Path("/run/openvswitch/db.sock")
 
 
 class TrunkAttachment(base.Attachment):
+    """Joins a port's device to its VLAN on the parent's port."""
+
     def plug(self, port: Port) -> None:
         uplink = devices.find_uplink(port.uplink)
         device, vlan = devices.name_of(port), devices.vlan_name_of(port)
@@ -43,7 +46,7 @@ class TrunkAttachment(base.Attachment):
 
     def unplug(self, port: Port) -> None:
         if _SWITCH_SOCKET.exists():
-            with contextlib.suppress(commands.CommandFailed):
+            with contextlib.suppress(CommandFailed):
                 _switch("--if-exists", "del-port", devices.vlan_name_of(port))
         devices.delete(devices.vlan_name_of(port))
 

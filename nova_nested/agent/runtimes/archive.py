@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from nova_nested.agent import commands
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, CommandFailed
 
 # ACLs go as the attributes that hold them, since tar's own form would name the host's users.
 ATTRIBUTES = (
@@ -31,7 +31,7 @@ def pack(root: Path, archive: Path) -> None:
                 into=output,
                 timeout=commands.LONG_SECONDS,
             )
-        except commands.CommandFailed as error:
+        except CommandFailed as error:
             # Its last line says only that there was an error. The first names the file.
             words = error.output.strip().partition("\n")[0]
             raise AgentError(f"Cannot archive the server's files: {words}") from None

@@ -13,12 +13,16 @@ from nova_nested.protocol import messages
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
+    """A guest's process that is ready to run."""
+
     process: Process
     # A descriptor for the caller to read, and to close.
     console: int
 
 
 class Runtime(abc.ABC):
+    """A plugin that runs one kind of guest."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
 

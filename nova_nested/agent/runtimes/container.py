@@ -9,8 +9,8 @@ import signal
 import socket
 from pathlib import Path
 
-from nova_nested.agent import commands, devices, extents, mounts, space
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent import commands, devices, mounts, space
+from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.process import Process
 from nova_nested.agent.runtimes import (
     archive,
@@ -46,6 +46,8 @@ _NO_INIT = re.compile(r"executable file|open executable|exec: \"|Exec format err
 
 
 class ContainerRuntime(base.Runtime):
+    """Runs a server as a system container, in a user namespace of its own."""
+
     def problems(self) -> list[str]:
         program = self._program()
         problems = commands.missing({program: Path(program).name, **_PROGRAMS})
@@ -59,12 +61,11 @@ class ContainerRuntime(base.Runtime):
         return problems
 
     def import_image(self, request: messages.CommitImage, sent: Path, usable: Path) -> None:
-        free = space.of(self.config)
-        if request.image.format != "blocks":
+        if request.image.format == "blocks":
+            usable.hardlink_to(sent)
+        else:
+            free = space.of(self.config)
             unpacking.unpack(sent, usable, request.max_unpacked_gb, self._stage, free)
-            return
-        with free.claim(sent.stat().st_size, "the server's disk"):
-            extents.unpack(sent, usable, request.max_unpacked_gb * space.GIB)
 
     def create(self, server: ServerRecord, places: Places) -> None:
         rootfs.create(server, places, self._stage)
@@ -93,7 +94,7 @@ class ContainerRuntime(base.Runtime):
                     *("create", "--bundle", stage, "--console-socket", socket_file),
                     *("--pid-file", pid_file, places.server_id),
                 )
-            except commands.CommandFailed as error:
+            except CommandFailed as error:
                 if not _NO_INIT.search(error.output):
                     raise
                 raise AgentError(

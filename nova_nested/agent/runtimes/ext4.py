@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from nova_nested.agent import commands
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, CommandFailed
 
 # The compatible features in the superblock, and the one that says that there is a journal.
 _FEATURES, _HAS_JOURNAL = struct.Struct("<1116xI"), 0x4
@@ -33,7 +33,7 @@ def has_journal(file: Path) -> bool:
 def grow(file: Path, size: int) -> None:
     try:
         commands.run("e2fsck", "-f", "-p", file, timeout=commands.LONG_SECONDS)
-    except commands.CommandFailed as error:
+    except CommandFailed as error:
         if error.status != _ERRORS_CORRECTED:
             raise AgentError(
                 "The server's filesystem has errors, and cannot grow. Run e2fsck on its disk."
@@ -42,7 +42,7 @@ def grow(file: Path, size: int) -> None:
     commands.run("resize2fs", file, timeout=commands.LONG_SECONDS)
 
 
-def is_full(mounted: Path, error: commands.CommandFailed) -> bool:
+def is_full(mounted: Path, error: CommandFailed) -> bool:
     """Whether that is why a program failed."""
     room = os.statvfs(mounted)
     is_used_up = not room.f_favail or room.f_bavail < room.f_blocks // 100

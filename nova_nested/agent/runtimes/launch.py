@@ -16,6 +16,8 @@ _MOST_BYTES = 256 * 1024
 
 
 class User(msgspec.Struct, frozen=True, rename="camel"):
+    """Whom the first process runs as."""
+
     uid: int = 0
     gid: int = 0
     additional_gids: tuple[int, ...] = ()

@@ -5,14 +5,10 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import MonitorFailed
 from nova_nested.agent.server import Places
 
 _SECONDS = 30
-
-
-class MonitorFailed(AgentError):
-    pass
 
 
 def socket_file(places: Places) -> Path:

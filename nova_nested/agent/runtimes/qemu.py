@@ -19,6 +19,8 @@ _SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=d
 
 @dataclasses.dataclass(frozen=True)
 class Descriptors:
+    """The open files that QEMU inherits."""
+
     monitor: int
     console: int
     taps: list[int]

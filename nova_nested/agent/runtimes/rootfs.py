@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nova_nested.agent import commands, mounts, space
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.runtimes import ext4, overlay
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.protocol import messages
@@ -106,7 +106,7 @@ def _copy_tree(root: Path, disk: Path, size: int, reserved: int, stage: Path) ->
     mounts.loop(disk, stage / "copy", "noinit_itable")
     try:
         commands.run(*_COPY, root, stage / "copy" / "root", timeout=commands.LONG_SECONDS)
-    except commands.CommandFailed as error:
+    except CommandFailed as error:
         if ext4.is_full(stage / "copy", error):
             return False
         raise

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from nova_nested.agent import commands, mounts, space
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.runtimes import archive as archives
 from nova_nested.agent.runtimes import ext4, launch, rootfs
 from nova_nested.protocol.messages import Cause
@@ -137,7 +137,7 @@ def _run(command: Sequence[object], target: Path) -> None:
         # tar only warns of an attribute that it could not set.
         if "no space left" in said.lower():
             raise _Full
-    except commands.CommandFailed as error:
+    except CommandFailed as error:
         if ext4.is_full(target, error):
             raise _Full from None
         words = error.output.strip().partition("\n")[0].rpartition(' msg="')[2]

@@ -14,12 +14,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from nova_nested import files as file_system
 from nova_nested.agent import commands, devices, space
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, MonitorFailed
 from nova_nested.agent.process import Process
 from nova_nested.agent.runtimes import base, monitor, qemu
 from nova_nested.agent.server import Places, ServerRecord
+from nova_nested.common import files as file_system
 from nova_nested.protocol import messages
 
 _PROGRAMS = {
@@ -37,12 +37,16 @@ _TAP_WITH_VIRTIO_HEADER = 0x0002 | 0x1000 | 0x4000
 _QCOW2_SIZE = struct.Struct(">24xQ")
 _GIB = 1024**3
 _SECTOR = 512
+# The magic, the version, the offset of a backing file's name, and the incompatible features.
+_QCOW2_HEADER, _QCOW2_DATA_FILE = struct.Struct(">4sIQ56xQ"), 1 << 2
 _EJECT_SECONDS = 30
 _MEMORY_KEPT = "The saved memory did not load, and is kept. Try again, or hard reboot to drop it."
 _COPY_SECONDS = commands.LONG_SECONDS
 
 
 class VmRuntime(base.Runtime):
+    """Runs a server as a QEMU process, under a user ID of its own."""
+
     def problems(self) -> list[str]:
         if platform.machine() != "x86_64":
             return ["VMs need an x86_64 host. Use containers on this one."]
@@ -52,6 +56,8 @@ class VmRuntime(base.Runtime):
         return problems
 
     def import_image(self, request: messages.CommitImage, sent: Path, usable: Path) -> None:
+        if request.image.format == "qcow2":
+            _check_stands_alone(sent)
         usable.hardlink_to(sent)
 
     def create(self, server: ServerRecord, places: Places) -> None:
@@ -102,7 +108,7 @@ class VmRuntime(base.Runtime):
             threading.Thread(target=child.wait, daemon=True).start()
             try:
                 monitor.execute(places, "query-status")
-            except monitor.MonitorFailed:
+            except MonitorFailed:
                 child.kill()
                 words = ours.recv(4096).decode(errors="replace").strip().rpartition("\n")[2]
                 failure = _MEMORY_KEPT if "memory" in files else "QEMU did not start:"
@@ -113,7 +119,7 @@ class VmRuntime(base.Runtime):
         if places.memory.exists():
             try:
                 _await(places, "query-status", lambda status: status != "inmigrate")
-            except monitor.MonitorFailed:
+            except MonitorFailed:
                 raise AgentError(_MEMORY_KEPT) from None
             # Once the guest runs, that memory no longer matches its disk.
             places.memory.unlink()
@@ -191,20 +197,20 @@ class VmRuntime(base.Runtime):
         ):
             if time.monotonic() > deadline:
                 raise AgentError("The guest does not let go of the interface. Stop it first.")
-            with contextlib.suppress(monitor.MonitorFailed):
+            with contextlib.suppress(MonitorFailed):
                 monitor.execute(places, "device_del", {"id": card["id"]})
             time.sleep(0.5)
-        with contextlib.suppress(monitor.MonitorFailed):
+        with contextlib.suppress(MonitorFailed):
             monitor.execute(places, "netdev_del", {"id": card["netdev"]})
 
     def ask_to_shut_down(self, places: Places, process: Process) -> None:
-        with contextlib.suppress(monitor.MonitorFailed):
+        with contextlib.suppress(MonitorFailed):
             monitor.execute(places, "system_powerdown")
 
     def clean_up(self, places: Places) -> None:
         """An agent that died while starting a VM has left one that only its monitor reaches."""
         if monitor.socket_file(places).exists():
-            with contextlib.suppress(monitor.MonitorFailed):
+            with contextlib.suppress(MonitorFailed):
                 monitor.execute(places, "quit")
 
 
@@ -236,6 +242,15 @@ def _virtual_size(file: Path, image: messages.Image) -> int:
         return file.stat().st_size
     with file.open("rb") as header:
         return int(_QCOW2_SIZE.unpack(header.read(_QCOW2_SIZE.size))[0])
+
+
+def _check_stands_alone(qcow2: Path) -> None:
+    """The worker inspects images, but a moved disk comes straight from another host."""
+    with qcow2.open("rb") as file:
+        header = file.read(_QCOW2_HEADER.size).ljust(_QCOW2_HEADER.size, b"\0")
+    magic, version, backing_file, features = _QCOW2_HEADER.unpack(header)
+    if magic != b"QFI\xfb" or backing_file or (version > 2 and features & _QCOW2_DATA_FILE):
+        raise AgentError("it is not a qcow2 that stands alone.", messages.Cause.IMAGE_UNUSABLE)
 
 
 def _open_tap(opened: contextlib.ExitStack, port: messages.Port) -> int:

@@ -7,7 +7,6 @@ import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested import invitations, lineage, names
 from nova_nested.api import errors
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.zone import visible_zone
@@ -15,7 +14,8 @@ from nova_nested.api.policies import host as policy
 from nova_nested.api.schemas import host as schema
 from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
-from nova_nested.db import hosts, leases, offences, plugs, records, tokens
+from nova_nested.common import join_tokens, lineage, names
+from nova_nested.db import hosts, leases, offences, port_bindings, records, tokens
 from nova_nested.sandbox import claims
 from nova_nested.wiring import reach
 
@@ -97,7 +97,7 @@ def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host
             host = _visible_host(call, connection, host_id, lock=True)
             call.authorize(policy.UPDATE, host.project_id)
             is_rewired = body.wanted_attachment not in (msgspec.UNSET, host.wanted_attachment)
-            if is_rewired and plugs.find(connection, host_id=host.id):
+            if is_rewired and port_bindings.find(connection, host_id=host.id):
                 raise errors.ApiError(
                     409,
                     "host.has_servers",
@@ -178,7 +178,7 @@ def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
             reclaiming = {"phase": records.Phase.RECLAIMING, "status": records.Status.RECLAIMING}
             hosts.update(connection, host_id, **reclaiming)
         if query.force and not is_connected:
-            emptying = records.Emptying(task=records.Task.DELETE_SERVERS, started_at=records.now())
+            emptying = records.Drain(task=records.Task.DELETE_SERVERS, started_at=records.now())
             hosts.update(connection, host_id, emptying=emptying)
     call.announce("host.reclaim", host, deleted_servers=[each.id for each in children])
 
@@ -198,7 +198,7 @@ def _start_emptying(call: Call, host_id: str, task: records.Task) -> schema.Host
             raise errors.ApiError(
                 409, "host.reclaiming", f"Host {host.name} is being reclaimed. Wait for that."
             )
-        emptying = records.Emptying(task=task, started_at=records.now())
+        emptying = records.Drain(task=task, started_at=records.now())
         shown = tuple(each for each in host.conditions if each.type != "Emptied")
         changes = {"disabled": True, "status": records.Status.DRAINING, "conditions": shown}
         hosts.update(connection, host_id, emptying=emptying, **changes)
@@ -278,7 +278,7 @@ def _with_new_token(
 ) -> schema.HostWithToken:
     if tokens.count_unused(connection, host.project_id, except_for=host.id) >= quota.tokens:
         raise errors.over_quota("unused join tokens", quota.tokens)
-    join_token, expires_at = invitations.issue(connection, call.conf, host)
+    join_token, expires_at = join_tokens.issue(connection, call.conf, host)
     return schema.HostWithToken(
         **_fields(host),
         join_token=join_token,

@@ -5,7 +5,6 @@ import collections
 import msgspec
 import sqlalchemy as sa
 
-from nova_nested import names
 from nova_nested.api import errors
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.zone import visible_zone
@@ -13,6 +12,7 @@ from nova_nested.api.policies import member as policy
 from nova_nested.api.schemas import member as schema
 from nova_nested.api.schemas.common import Id, ProjectId
 from nova_nested.cloud import servers
+from nova_nested.common import names
 from nova_nested.db import hosts, members, records
 
 _MOST_MEMBERS = 1000

@@ -27,12 +27,16 @@ Filter = Annotated[
 
 
 class Input(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The base of all that a caller sends."""
+
     def given(self) -> dict[str, Any]:
         values = msgspec.structs.asdict(self)
         return {name: value for name, value in values.items() if value is not msgspec.UNSET}
 
 
 class ListQuery(Input, frozen=True, kw_only=True):
+    """Which page of a list to give."""
+
     limit: Annotated[int, Meta(ge=1, description="1 or more")] | None = None
     marker: Id | None = None
     all_projects: bool = False
@@ -41,5 +45,7 @@ class ListQuery(Input, frozen=True, kw_only=True):
 
 
 class Link(msgspec.Struct, frozen=True):
+    """A link to another page or document."""
+
     rel: str
     href: str

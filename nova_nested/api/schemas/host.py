@@ -40,27 +40,37 @@ class _Settings(Input, frozen=True, kw_only=True):
 
 
 class HostChange(_Settings, frozen=True, kw_only=True):
+    """The settings of a host to change."""
+
     quarantined: bool | UnsetType = UNSET
     disabled: bool | UnsetType = UNSET
     approved: bool | UnsetType = UNSET
 
 
 class NewHost(_Settings, frozen=True, kw_only=True):
+    """A host to delegate."""
+
     zone_id: Id
     parent_id: Id | None = None
 
 
 class Reclaim(Input, frozen=True, kw_only=True):
+    """How to reclaim a host."""
+
     force: bool = False
 
 
 class HostQuery(ListQuery, frozen=True, kw_only=True):
+    """Which hosts to list."""
+
     pool_id: Id | None = None
     zone_id: Id | None = None
     parent_id: Id | None = None
 
 
 class Host(msgspec.Struct, frozen=True):
+    """A delegated host."""
+
     id: str
     name: str
     zone_id: str
@@ -96,17 +106,23 @@ class Host(msgspec.Struct, frozen=True):
 
 
 class HostWithToken(Host, frozen=True):
+    """A host, with a join token that is shown only this once."""
+
     join_token: str
     join_token_expires_at: datetime.datetime
     agent_package: str | None
 
 
 class Hosts(msgspec.Struct, frozen=True):
+    """A page of hosts."""
+
     hosts: list[Host]
     links: list[Link]
 
 
 class Child(msgspec.Struct, frozen=True):
+    """A server on a host."""
+
     id: str
     name: str
     project_id: str
@@ -115,4 +131,6 @@ class Child(msgspec.Struct, frozen=True):
 
 
 class Children(msgspec.Struct, frozen=True):
+    """The servers on a host."""
+
     servers: list[Child]

@@ -18,14 +18,20 @@ class _Share(Input, frozen=True, kw_only=True):
 
 
 class NewMember(_Share, frozen=True, kw_only=True):
+    """A project to invite."""
+
     project_id: ProjectId
 
 
 class MemberChange(_Share, frozen=True, kw_only=True):
+    """A member's answer, or a change to its share."""
+
     status: Answer | UnsetType = UNSET
 
 
 class Member(msgspec.Struct, frozen=True):
+    """A project that is invited to a zone."""
+
     zone_id: str
     project_id: str
     # "none" for a project that has servers in the zone without being a member of it.
@@ -36,10 +42,14 @@ class Member(msgspec.Struct, frozen=True):
 
 
 class MemberWithUsage(Member, frozen=True):
+    """A member, with what its servers take."""
+
     servers: int = 0
     vcpus: int = 0
     memory_mb: int = 0
 
 
 class Members(msgspec.Struct, frozen=True):
+    """The members of a zone."""
+
     members: list[MemberWithUsage]

@@ -27,6 +27,8 @@ class _Settings(Input, frozen=True, kw_only=True):
 
 
 class PoolChange(_Settings, frozen=True, kw_only=True):
+    """The settings of a pool to change."""
+
     flavor_id: host.Name | UnsetType = UNSET
     image_id: Id | UnsetType = UNSET
     network_id: Id | UnsetType = UNSET
@@ -35,6 +37,8 @@ class PoolChange(_Settings, frozen=True, kw_only=True):
 
 
 class NewPool(_Settings, frozen=True, kw_only=True):
+    """A pool to create."""
+
     zone_id: Id
     name: zone.Name
     flavor_id: host.Name
@@ -43,10 +47,14 @@ class NewPool(_Settings, frozen=True, kw_only=True):
 
 
 class PoolQuery(ListQuery, frozen=True, kw_only=True):
+    """Which pools to list."""
+
     zone_id: Id | None = None
 
 
 class Pool(msgspec.Struct, frozen=True):
+    """A number of hosts that are booted and joined for their owner."""
+
     id: str
     name: str
     zone_id: str
@@ -70,5 +78,7 @@ class Pool(msgspec.Struct, frozen=True):
 
 
 class Pools(msgspec.Struct, frozen=True):
+    """A page of pools."""
+
     pools: list[Pool]
     links: list[Link]

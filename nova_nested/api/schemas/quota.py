@@ -13,6 +13,8 @@ Limit = Annotated[
 
 
 class QuotaChange(Input, frozen=True, kw_only=True):
+    """The limits to change."""
+
     zones: Limit | UnsetType | None = UNSET
     hosts: Limit | UnsetType | None = UNSET
     tokens: Limit | UnsetType | None = UNSET
@@ -23,6 +25,8 @@ class QuotaChange(Input, frozen=True, kw_only=True):
 
 
 class Quota(msgspec.Struct, frozen=True):
+    """A project's limits."""
+
     project_id: str
     zones: int
     hosts: int

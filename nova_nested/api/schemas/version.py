@@ -9,6 +9,8 @@ MICROVERSIONS = ("1.0",)
 
 
 class Version(msgspec.Struct, frozen=True):
+    """A major version of the API, with its range of microversions."""
+
     id: str
     status: str
     min_version: str
@@ -17,4 +19,6 @@ class Version(msgspec.Struct, frozen=True):
 
 
 class Versions(msgspec.Struct, frozen=True):
+    """All the major versions."""
+
     versions: list[Version]

@@ -33,6 +33,8 @@ Networks = Annotated[tuple[Id, ...], Meta(max_length=256, description="up to 256
 
 
 class ZoneChange(Input, frozen=True, kw_only=True):
+    """The settings of a zone to change."""
+
     description: Description | UnsetType = UNSET
     packing: Packing | UnsetType = UNSET
     prepaid: bool | UnsetType = UNSET
@@ -42,11 +44,15 @@ class ZoneChange(Input, frozen=True, kw_only=True):
 
 
 class NewZone(ZoneChange, frozen=True, kw_only=True):
+    """A zone to create."""
+
     name: Name
     availability_zone: Name | UnsetType = UNSET
 
 
 class ZoneQuery(ListQuery, frozen=True, kw_only=True):
+    """Which zones to list."""
+
     member_status: Annotated[
         Literal["accepted", "pending", "rejected", "all"],
         Meta(description="accepted, pending, rejected or all"),
@@ -54,6 +60,8 @@ class ZoneQuery(ListQuery, frozen=True, kw_only=True):
 
 
 class Zone(msgspec.Struct, frozen=True):
+    """A project's group of hosts, which Nova shows as an availability zone."""
+
     id: str
     name: str
     description: str
@@ -71,5 +79,7 @@ class Zone(msgspec.Struct, frozen=True):
 
 
 class Zones(msgspec.Struct, frozen=True):
+    """A page of zones."""
+
     zones: list[Zone]
     links: list[Link]

@@ -33,6 +33,8 @@ _FORMATS: dict[str, Any] = {
 
 
 class NestedCommand(command.Command):
+    """The base of the `openstack nested` commands."""
+
     @property
     def client(self) -> proxy.Proxy:
         found: proxy.Proxy = getattr(self.app.client_manager, "nested_compute")  # noqa: B009

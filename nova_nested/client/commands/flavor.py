@@ -6,8 +6,8 @@ from typing import Any
 from osc_lib import exceptions
 from osc_lib.command import command
 
-from nova_nested import names
 from nova_nested.client.commands import base
+from nova_nested.common import names
 
 _FIELDS = ("id", "name", "vcpus", "ram", "disk")
 

@@ -1,4 +1,4 @@
-"""Two hosts, two containers, and the fences around them."""
+"""Two hosts, two containers, and what keeps strangers off them."""
 
 import json
 import re
@@ -21,7 +21,7 @@ def play(stage: Stage) -> None:
     zone = _delegate(stage)
     _boot(stage, zone)
     _look_from_outside(stage, zone)
-    _try_the_fences(stage)
+    _try_the_checks(stage)
     _restart(stage)
     _take_down(stage, before)
 
@@ -71,7 +71,7 @@ def _look_from_outside(stage: Stage, zone: str) -> None:
     stage.expect(len(answers) == 1, "the same answer for both zones")
 
 
-def _try_the_fences(stage: Stage) -> None:
+def _try_the_checks(stage: Stage) -> None:
     stage.heading("4. Servers that do not name the zone stay out, even when the cloud is full")
     stage.openstack(
         "owner",

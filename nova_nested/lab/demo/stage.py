@@ -14,6 +14,8 @@ _WAIT_SECONDS = 300
 
 
 class Stage:
+    """Prints each command of a demo, and runs it."""
+
     def __init__(self, lab: Lab) -> None:
         self.lab = lab
 

@@ -11,10 +11,10 @@ def _no_ports(request):
 
 @pytest.fixture
 def make_rogue(cloud, make):
-    def made(zone=None, connect=True, **fields):
+    def made(zone=None, connect=True, capabilities=(), **fields):
         zone = zone or make.zone()
         rogue = rogues.Rogue(cloud, make.host(zone, **fields))
-        rogue.zone = zone
+        rogue.zone, rogue.capabilities = zone, capabilities
         make.cleanup.callback(rogue.disconnect)
         rogues.run(rogue.join())
         if connect:

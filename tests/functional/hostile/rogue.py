@@ -1,12 +1,16 @@
 """A host whose owner is hostile: a valid certificate, and any behaviour that a test gives it."""
 
 import asyncio
+import contextlib
 import functools
 import random
+import socket
 import threading
 
+from nova_nested.agent import identity
+from nova_nested.lab import layout
 from nova_nested.lab.pretender import Pretender
-from nova_nested.protocol import messages, wire
+from nova_nested.protocol import frames, streams, wire
 
 
 @functools.cache
@@ -56,7 +60,26 @@ class Rogue(Pretender):
         return self.gateway.close_code
 
     def announce_change(self):
-        run(self.gateway.send(wire.encode(messages.Changed())))
+        run(self.gateway.send(wire.encode(frames.Changed())))
+
+    def start_stream(self, ticket, with_certificate=True):
+        """The TLS connection, before the ticket's secret."""
+        own = self.key + self.credentials.certificate if with_certificate else None
+        tls = identity.tls_context(self.credentials.authorities, own)
+        tls.set_alpn_protocols(streams.alpn_offer(ticket))
+        gateway = (layout.GATEWAY_ADDRESS, layout.GATEWAY_PORT)
+        plain = socket.create_connection(gateway, 20, (self.source, 0))
+        return tls.wrap_socket(plain, server_hostname=gateway[0])
+
+    def open_stream(self, ticket, **options):
+        """None if the gateway refuses."""
+        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_welcome:
+            stream = unless_welcome.enter_context(self.start_stream(ticket, **options))
+            stream.sendall(ticket.secret)
+            if stream.recv(1) == streams.WELCOME:
+                unless_welcome.pop_all()
+                return stream
+        return None
 
     def asked(self, kind):
         return [each for each in self.requests if isinstance(each, kind)]

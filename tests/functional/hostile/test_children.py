@@ -4,7 +4,6 @@ import tarfile
 
 import pytest
 
-from nova_nested.agent import extents
 from nova_nested.protocol import messages
 from tests.functional import archives
 
@@ -53,14 +52,11 @@ def test_a_disk_that_names_another_file_never_reaches_the_host(
 @pytest.mark.guard("compute", "nova_nested.sandbox.images:check=lambda *_: None")
 def test_a_filesystem_is_not_taken_as_an_image(make, rogue, tmp_path):
     subprocess.run(["mkfs.ext4", "-q", tmp_path / "ext4", "2M"], check=True)
-    packed = extents.Packed(tmp_path / "ext4")
-    (tmp_path / "blocks").write_bytes(packed.read(0, packed.size))
 
-    for name in ("ext4", "blocks"):
-        server = make.server(rogue.zone, image=make.image(tmp_path / name, hw_vm_mode="exe"))
+    server = make.server(rogue.zone, image=make.image(tmp_path / "ext4", hw_vm_mode="exe"))
 
-        assert rogue.asked(messages.CommitImage) == []
-        assert "it is not a tar archive" in server.fault["message"]
+    assert rogue.asked(messages.CommitImage) == []
+    assert "it is not a tar archive" in server.fault["message"]
 
 
 @pytest.mark.guard("agent", "nova_nested.agent.runtimes.oci:_TASKS_PER_VCPU=4000")

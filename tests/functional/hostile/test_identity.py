@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from nova_nested import pki
+from nova_nested.common import pki
 from nova_nested.protocol import messages, wire
 from tests.functional.harness import until
 from tests.functional.hostile.rogue import run, stall
@@ -29,7 +29,10 @@ def age_certificate(cloud, seconds_left):
     identity_file(cloud).write_text(json.dumps(who))
 
 
-@pytest.mark.guard("compute", "nova_nested.compute.steward:Steward._renew_certificate=lambda *_: 0")
+@pytest.mark.guard(
+    "compute",
+    "nova_nested.compute.worker.certificates:CertificateRenewer.renew_if_due=lambda *_: 0",
+)
 def test_a_certificate_near_its_end_is_renewed_over_the_link(cloud, host):
     with cloud.agent_down("host-1"):
         age_certificate(cloud, 600)
@@ -55,7 +58,7 @@ def test_a_host_that_was_off_past_its_expiry_rejoins_and_keeps_its_children(
     assert cloud.server(server).status == "ACTIVE"
 
 
-@pytest.mark.guard("compute", "nova_nested.compute.verdicts:refusal=lambda *_: None")
+@pytest.mark.guard("compute", "nova_nested.sandbox.authentication:refusal=lambda *_: None")
 def test_reclaiming_cuts_even_a_stalling_host_and_refuses_its_certificate(cloud, rogue):
     rogue.tricks = dict.fromkeys((messages.Describe, messages.Release), stall)
     asked = len(rogue.asked(messages.Describe))
@@ -73,7 +76,7 @@ def test_reclaiming_cuts_even_a_stalling_host_and_refuses_its_certificate(cloud,
         assert rogue.requests == []
 
 
-@pytest.mark.guard("compute", "nova_nested.compute.verdicts:refusal=lambda *_: None")
+@pytest.mark.guard("compute", "nova_nested.sandbox.authentication:refusal=lambda *_: None")
 def test_joining_with_a_new_token_cuts_off_the_old_key(cloud, rogue):
     fresh = type(rogue)(cloud, cloud.owner.nested_compute.issue_token(rogue.host))
 
@@ -83,7 +86,7 @@ def test_joining_with_a_new_token_cuts_off_the_old_key(cloud, rogue):
 
 
 @pytest.mark.guard(
-    "compute", "nova_nested.compute.listener:_refuse_clone=lambda *_: asyncio.sleep(0)"
+    "compute", "nova_nested.compute.worker.listener:_refuse_clone=lambda *_: asyncio.sleep(0)"
 )
 def test_a_cloned_disk_is_noticed_and_shown_and_the_first_machine_stays(cloud, make, zone, host):
     server = make.running(zone)

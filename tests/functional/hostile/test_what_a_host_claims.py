@@ -6,8 +6,8 @@ import msgspec
 import pytest
 from websockets.exceptions import InvalidMessage, InvalidStatus
 
-from nova_nested import names, pki
 from nova_nested.agent import identity
+from nova_nested.common import names, pki
 from nova_nested.protocol import messages, wire
 from tests.functional.harness import until
 from tests.functional.hostile.rogue import run
@@ -22,8 +22,8 @@ def total(cloud, rogue, kind):
 
 @pytest.mark.guard(
     "compute",
-    "nova_nested.compute.leftovers:Cleaner._settle="
-    "lambda self, context, server_id, *_: self._driver.guests.destroy(server_id)",
+    "nova_nested.compute.manager.leftovers:Cleaner._settle="
+    "lambda self, context, server_id, *_: self._host.guests.destroy(server_id)",
 )
 def test_reporting_another_hosts_servers_does_nothing_to_them(cloud, make, make_rogue, rogue):
     neighbour = make_rogue()
@@ -105,7 +105,8 @@ def test_a_zones_hosts_together_stay_within_its_quota(cloud, make, make_rogue):
     "nova_nested.sandbox.claims:traits=lambda host: frozenset({names.HOST_TRAIT, *host.runtimes})",
     "nova_nested.sandbox.claims:facts=lambda report, room: records.Facts(agent_version='1', "
     "architecture='x86_64', size=report.size, runtimes=report.runtimes, kvm=False)",
-    "nova_nested.workloads:HYPERVISORS=__import__('collections').defaultdict(tuple, HYPERVISORS)",
+    "nova_nested.common.workloads:HYPERVISORS="
+    "__import__('collections').defaultdict(tuple, HYPERVISORS)",
 )
 def test_a_host_chooses_neither_its_traits_nor_its_name(cloud, make_rogue):
     rogue = make_rogue(connect=False)

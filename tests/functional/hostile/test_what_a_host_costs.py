@@ -9,23 +9,25 @@ from openstack import exceptions
 from websockets.exceptions import ConnectionClosed, InvalidMessage, InvalidStatus
 
 from nova_nested.lab import layout
-from nova_nested.protocol import messages, wire
+from nova_nested.protocol import frames, messages, wire
 from tests.functional.harness import until
 from tests.functional.hostile.rogue import an_address, run, stall
 
 GATEWAY = (layout.GATEWAY_ADDRESS, layout.GATEWAY_PORT)
-NO_BUDGETS = "nova_nested.budget:Budgets.__getitem__=lambda *_: Budget(1, 1000)"
-NO_METER = "nova_nested.gateway.door:MeteredSocket.charge=lambda *_: True"
+NO_LIMITS = (
+    "nova_nested.common.token_bucket:TokenBuckets.__getitem__=lambda *_: TokenBucket(1, 1000)"
+)
+NO_METER = "nova_nested.gateway.connection_limits:MeteredSocket.charge=lambda *_: True"
 
 OFFENCES = {
     "garbage": [b"\xc1"],
     "deeply nested": [b"\x91" * 200_000],
     "huge": [bytes(wire.MAX_FROM_HOST_BYTES + 1)],
-    "an answer to nothing": [wire.encode(messages.Answer(9999, messages.Done()))],
+    "an answer to nothing": [wire.encode(frames.Answer(9999, messages.Done()))],
     "a request for an image": [
-        wire.encode(messages.Call(0, messages.BeginImage(messages.Image("any", "raw"))))
+        wire.encode(frames.Call(0, messages.BeginImage(messages.Image("any", "raw"))))
     ],
-    "a flood of news": [wire.encode(messages.Changed())] * 50,
+    "a flood of news": [wire.encode(frames.Changed())] * 50,
     "a flood of fragments": [[b"x"] * 400],
 }
 
@@ -50,7 +52,7 @@ def is_cut(connection, seconds):
         return True
 
 
-@pytest.mark.guard("gateway", NO_BUDGETS)
+@pytest.mark.guard("gateway", NO_LIMITS)
 def test_an_address_that_keeps_knocking_gets_no_handshake_while_others_do(make_rogue):
     rogue = make_rogue(connect=False)
     for _ in range(250):
@@ -84,7 +86,7 @@ def test_a_stranger_who_says_nothing_is_cut_off(make_rogue):
         assert rogue.closed_with(30)
 
 
-@pytest.mark.guard("gateway", NO_BUDGETS)
+@pytest.mark.guard("gateway", NO_LIMITS)
 def test_a_host_that_reconnects_in_a_loop_is_turned_away_at_the_gateway(make_rogue):
     rogue = make_rogue(connect=False)
 
@@ -105,7 +107,9 @@ def test_a_flood_of_pings_ends_the_link(rogue):
     assert rogue.closed_with()
 
 
-@pytest.mark.guard("compute", "nova_nested.compute.channel:Channel._count_change=lambda _: None")
+@pytest.mark.guard(
+    "compute", "nova_nested.sandbox.conversation:Conversation._count_change=lambda _: None"
+)
 def test_a_flood_of_news_ends_the_link(rogue):
     offend(rogue, OFFENCES["a flood of news"])
 
@@ -127,9 +131,9 @@ def test_a_host_that_keeps_breaking_the_protocol_is_quarantined(cloud, make, rog
     offences = list(OFFENCES.values())
 
     for run_of_five in (offences[:5], offences[-5:]):
-        for frames in run_of_five:
+        for sent in run_of_five:
             assert not cloud.host(rogue.host).quarantined
-            offend(rogue, frames)
+            offend(rogue, sent)
             rogue.connect()
         host = cloud.host_with(rogue.host, "ERROR", "Quarantined", seconds=15)
         assert rogue.closed_with() == wire.Close.QUARANTINED
@@ -148,11 +152,11 @@ def test_a_host_that_keeps_breaking_the_protocol_is_quarantined(cloud, make, rog
     assert "a flood of data that was not asked for" in audit[1]["payload"]["quarantine"]
 
 
-@pytest.mark.guard("compute", "nova_nested.compute.steward:Steward._pay=lambda *_: 0")
+@pytest.mark.guard("compute", "nova_nested.sandbox.rate_limit:RateLimit.delay=lambda *_: 0")
 def test_a_host_that_keeps_changing_its_size_has_to_wait(cloud, rogue):
     async def grow(request):
         rogue.size = messages.Size(rogue.size.vcpus + 1, 4096, 100)
-        await rogue.gateway.send(wire.encode(messages.Changed()))
+        await rogue.gateway.send(wire.encode(frames.Changed()))
 
     rogue.tricks[messages.Describe] = grow
     rogue.announce_change()
@@ -165,7 +169,7 @@ def test_a_host_that_keeps_changing_its_size_has_to_wait(cloud, rogue):
 
 @pytest.mark.guard(
     "compute",
-    "nova_nested.compute.internals.sharing:SharedProcessManager._start_recorded_task="
+    "nova_nested.compute.nova_compat.multi_host:MultiHostManager._start_recorded_task="
     "manager.ComputeManager._start_recorded_task",
 )
 def test_stalled_builds_hold_up_no_other_host(cloud, make, make_rogue, rogue):
@@ -190,7 +194,7 @@ def test_stalled_builds_hold_up_no_other_host(cloud, make, make_rogue, rogue):
             cloud.admin.compute.delete_server(each)
 
 
-@pytest.mark.guard("compute", "nova_nested.compute.link:Link.ask_briefly=Link.ask")
+@pytest.mark.guard("compute", "nova_nested.compute.transport.link:Link.ask_briefly=Link.ask")
 def test_a_stalled_console_holds_one_thread_of_nova_api(cloud, make, rogue):
     server = make.running(rogue.zone)
     rogue.tricks[messages.ReadConsole] = stall

@@ -2,15 +2,15 @@ import pytest
 
 from nova_nested.lab import layout, settings
 from nova_nested.protocol import messages
-from tests.functional import fences
+from tests.functional import placement_checks
 from tests.functional.harness import until
 
-EXPORT_ANYTHING = "nova_nested.sandbox.exports:refusal=lambda *_: None"
+EXPORT_ANYTHING = "nova_nested.sandbox.image_access:refusal=lambda *_: None"
 
 
 @pytest.mark.guard(
     "compute",
-    "nova_nested.compute.blueprint:_NoVendorData=metadata.vendordata_json.JsonFileVendorData",
+    "nova_nested.compute.nova_compat.config_drive:_NoVendorData=metadata.vendordata_json.JsonFileVendorData",
 )
 def test_a_whole_life_of_a_server_shows_its_host_no_secret(cloud, make, make_rogue, rogue):
     compute = cloud.owner.compute
@@ -88,12 +88,12 @@ def test_an_admins_rebuild_does_not_carry_a_private_image_over(cloud, make, rogu
     rebuilt = cloud.settled(server)
 
     assert b"private data" not in rogue.received
-    assert "neither public nor the server's project's own" in rebuilt.fault["message"]
+    assert "neither public, nor the server's project's own" in rebuilt.fault["message"]
 
 
-@pytest.mark.guard("compute", fences.NO_ADMISSION)
+@pytest.mark.guard("compute", placement_checks.NO_ADMISSION)
 def test_no_way_of_placing_a_server_brings_a_strangers_to_the_host(cloud, make, rogue, tmp_path):
-    """With both of the scheduler's fences off, so that Nova does choose the host each time."""
+    """With both of the scheduler's checks off, so that Nova does choose the host each time."""
     compute, target = cloud.admin.compute, rogue.host.compute_host
     fake = next(compute.services(host=layout.FAKE_COMPUTE))
     log = cloud.lab.log("nested-compute")
@@ -102,7 +102,7 @@ def test_no_way_of_placing_a_server_brings_a_strangers_to_the_host(cloud, make, 
         compute.post(f"/servers/{server.id}/action", json=action, microversion=version)
         return cloud.settled(server)
 
-    with fences.scheduler(cloud, request_filter=False, host_filter=False):
+    with placement_checks.scheduler(cloud, request_filter=False, host_filter=False):
         (tmp_path / "disk").write_bytes(bytes(1024))
         server = make.running(who="other", image=make.image(tmp_path / "disk"), networks="none")
         assert server.compute_host == layout.FAKE_COMPUTE

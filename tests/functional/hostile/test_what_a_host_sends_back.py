@@ -5,7 +5,7 @@ import struct
 import pytest
 
 from nova_nested.protocol import messages
-from tests.functional import fences
+from tests.functional import placement_checks
 from tests.functional.harness import is_gone, unique, until
 from tests.functional.hostile.rogue import run
 
@@ -60,7 +60,7 @@ def test_a_host_chooses_neither_the_format_of_a_disk_nor_a_backing_file(cloud, m
     assert (image.disk_format, image.size, image.visibility) == ("qcow2", 2**16, "private")
 
 
-@pytest.mark.guard("compute", "nova_nested.compute.spool:largest_copy_gb=lambda _: 999")
+@pytest.mark.guard("compute", "nova_nested.sandbox.disks:largest_copy_gb=lambda *_: 999")
 def test_a_disk_beyond_the_flavor_is_not_read_for_a_snapshot_or_a_move(
     cloud, make, make_rogue, rogue, vm
 ):
@@ -75,7 +75,7 @@ def test_a_disk_beyond_the_flavor_is_not_read_for_a_snapshot_or_a_move(
     assert cloud.settled(vm, "ACTIVE").compute_host == vm.compute_host
 
 
-@pytest.mark.guard("compute", fences.NO_ADMISSION)
+@pytest.mark.guard("compute", placement_checks.NO_ADMISSION)
 def test_a_host_gets_nothing_in_a_trusted_zone_until_its_very_key_is_approved(
     cloud, make, make_rogue
 ):

@@ -1,0 +1,15 @@
+"""Questions to Glance."""
+
+from typing import Any
+
+from nova_nested.cloud import rest
+
+
+def is_shared_with(cloud: rest.Cloud, image_id: str, project_id: str) -> bool:
+    """Whether the project may download another's image. It need not have accepted it."""
+    path = f"/v2/images/{image_id}"
+    visibility = cloud.glance.get(path, dict[str, Any])["visibility"]
+    if visibility != "shared":
+        return bool(visibility == "community")
+    members = cloud.glance.get(f"{path}/members", dict[str, Any])["members"]
+    return any(each["member_id"] == project_id for each in members)

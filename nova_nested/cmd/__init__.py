@@ -1,0 +1,1 @@
+"""The operator's commands, and the hooks into Nova and Neutron."""

@@ -1,0 +1,163 @@
+"""What the controller writes on a zone's aggregate.
+
+The scheduler and the middleware read nothing else, so they work while nova-nested is down.
+"""
+
+import dataclasses
+import uuid
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Self
+
+from nova_nested.common import names
+from nova_nested.common.workloads import Workload
+
+PREFIX = "nested:"
+AVAILABILITY_ZONE = "availability_zone"
+ZONE = PREFIX + "zone"
+_OWNER = PREFIX + "owner"
+_PACKING = PREFIX + "packing"
+_PREPAID = PREFIX + "prepaid"
+_PUBLIC = PREFIX + "public"
+_TRUSTED = PREFIX + "trusted"
+_MEMBER = PREFIX + "member:"
+_RUNS = PREFIX + "runs"
+_LINEAGE = PREFIX + "lineage:"
+_PARENT = PREFIX + "parent:"
+_REACH = PREFIX + "reach:"
+
+# A lineage has to fit the 255 characters of a metadata value.
+DEEPEST = 5
+_NETWORK_PREFIX_LENGTH, _MOST_NETWORKS = 8, 28
+_EVERY_NETWORK = "*"
+
+
+def machine_id(nova_name: str) -> str:
+    """Name a physical machine in a fixed length."""
+    return str(uuid.uuid5(uuid.NAMESPACE_DNS, nova_name))
+
+
+def parent_key(server_id: str) -> str:
+    """The key whose value is the ID of the host that this server is."""
+    return _PARENT + server_id
+
+
+@dataclasses.dataclass(frozen=True)
+class Lineage:
+    """What a host stands on: its parent, that one's host's parent and so on, then metal."""
+
+    machine: str
+    parents: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Reach:
+    """The networks that a host can take a server on, by the starts of their IDs.
+
+    It only steers the scheduler. The worker checks whole IDs.
+    """
+
+    text: str = _EVERY_NETWORK
+
+    @classmethod
+    def of(cls, network_ids: Collection[str] | None) -> Self:
+        if network_ids is None or len(network_ids) > _MOST_NETWORKS:
+            return cls()
+        return cls(",".join(sorted(each[:_NETWORK_PREFIX_LENGTH] for each in network_ids)))
+
+    @property
+    def is_everything(self) -> bool:
+        return self.text == _EVERY_NETWORK
+
+    def covers(self, network_ids: Iterable[str]) -> bool:
+        starts = {each[:_NETWORK_PREFIX_LENGTH] for each in network_ids}
+        return self.is_everything or starts.issubset(self.text.split(","))
+
+
+@dataclasses.dataclass(frozen=True)
+class ZoneMetadata:
+    """All that the scheduler and the middleware know of a zone."""
+
+    zone_id: str
+    availability_zone: str
+    owner: str
+    packing: str = "spread"
+    prepaid: bool = False
+    runs: frozenset[Workload] = frozenset()
+    # By host ID, for the hosts that have a parent.
+    lineages: Mapping[str, Lineage] = dataclasses.field(default_factory=dict)
+
+    # By host ID.
+    reaches: Mapping[str, Reach] = dataclasses.field(default_factory=dict)
+    public: bool = False
+    trusted: bool = False
+    members: frozenset[str] = frozenset()
+
+    def admits(self, project_id: str | None) -> bool:
+        """A zone without an owner admits nobody."""
+        return bool(self.owner) and (self.public or project_id in (self.owner, *self.members))
+
+    def to_metadata(self) -> dict[str, str]:
+        metadata = {
+            AVAILABILITY_ZONE: self.availability_zone,
+            ZONE: self.zone_id,
+            _OWNER: self.owner,
+            _PACKING: self.packing,
+            _PREPAID: str(self.prepaid).lower(),
+            _PUBLIC: str(self.public).lower(),
+            _TRUSTED: str(self.trusted).lower(),
+            **{_MEMBER + each: "accepted" for each in self.members},
+            _RUNS: ",".join(f"{each.runtime}/{each.architecture}" for each in sorted(self.runs)),
+        }
+        for host_id, lineage in self.lineages.items():
+            metadata[_LINEAGE + host_id] = ",".join((lineage.machine, *lineage.parents))
+            metadata[parent_key(lineage.parents[0])] = host_id
+        return metadata | {_REACH + host: reach.text for host, reach in self.reaches.items()}
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str]) -> Self | None:
+        """Never fails on hand-edited metadata: a zone that lost its owner admits nobody."""
+        if ZONE not in metadata:
+            return None
+        runs = (each.partition("/") for each in metadata.get(_RUNS, "").split(",") if each)
+        lineages = {}
+        for key, value in metadata.items():
+            if key.startswith(_LINEAGE):
+                machine, *parents = value.split(",")
+                lineages[key.removeprefix(_LINEAGE)] = Lineage(machine, tuple(parents))
+        return cls(
+            zone_id=metadata[ZONE],
+            availability_zone=metadata.get(AVAILABILITY_ZONE, ""),
+            owner=metadata.get(_OWNER, ""),
+            packing=metadata.get(_PACKING, "spread"),
+            prepaid=metadata.get(_PREPAID) == "true",
+            runs=frozenset(Workload(runtime, architecture) for runtime, _, architecture in runs),
+            lineages=lineages,
+            public=metadata.get(_PUBLIC) == "true",
+            trusted=metadata.get(_TRUSTED) == "true",
+            members=frozenset(k.removeprefix(_MEMBER) for k in metadata if k.startswith(_MEMBER)),
+            reaches={
+                key.removeprefix(_REACH): Reach(value)
+                for key, value in metadata.items()
+                if key.startswith(_REACH)
+            },
+        )
+
+    @classmethod
+    def among(cls, aggregates: Iterable[Any]) -> Self | None:
+        """The metadata of the nested zone among Nova's aggregates, if there is one."""
+        found = (cls.from_metadata(aggregate.metadata) for aggregate in aggregates)
+        return next(filter(None, found), None)
+
+
+def lineage_of(nova_host: str, aggregates: Iterable[Any]) -> Lineage:
+    """What any host in Nova stands on. Without a parent it is a machine by itself."""
+    host_id = names.host_id_of(nova_host)
+    zone = ZoneMetadata.among(aggregates) if host_id else None
+    if host_id and zone and host_id in zone.lineages:
+        return zone.lineages[host_id]
+    return Lineage(machine_id(nova_host))
+
+
+def reach_of(nova_host: str, aggregates: Iterable[Any]) -> Reach:
+    key = f"{_REACH}{names.host_id_of(nova_host)}"
+    return next((Reach(a.metadata[key]) for a in aggregates if key in a.metadata), Reach())

@@ -1,0 +1,261 @@
+"""The options of nova-nested.conf, which the API, the controller and compute share."""
+
+from collections.abc import Sequence
+
+from keystoneauth1 import loading
+from oslo_config import cfg, types
+from oslo_log import log
+
+import nova_nested
+from nova_nested.common import aggregate_metadata, monitoring
+
+SERVICE_AUTH = "service_auth"
+
+_GROUPS: dict[str, list[cfg.Opt]] = {
+    "api": [
+        cfg.HostAddressOpt("bind_host", default="127.0.0.1", help="Where nova-nested-api listens."),
+        cfg.PortOpt("bind_port", default=8790, help="The port of nova-nested-api."),
+        cfg.IntOpt("workers", default=2, min=1, help="Processes of nova-nested-api."),
+        cfg.IntOpt("max_limit", default=1000, min=1, help="The most items in one page."),
+        cfg.IntOpt(
+            "max_depth",
+            default=3,
+            min=1,
+            max=aggregate_metadata.DEEPEST,
+            help="How many delegated hosts may stand on one another. 1 forbids delegating a child.",
+        ),
+    ],
+    "quota": [
+        cfg.IntOpt("zones", default=100, min=0, help="Zones that a project may have."),
+        cfg.IntOpt("hosts", default=1000, min=0, help="Hosts that a project may have."),
+        cfg.IntOpt("pools", default=100, min=0, help="Pools that a project may have."),
+        cfg.IntOpt("tokens", default=200, min=0, help="Unused join tokens that it may have."),
+        cfg.IntOpt(
+            "zone_vcpus",
+            default=1_000_000,
+            min=0,
+            help="The most vCPUs that are believed of one zone's hosts together.",
+        ),
+        cfg.IntOpt("zone_memory_mb", default=2**31 - 1, min=0, help="The same for MiB of memory."),
+        cfg.IntOpt("zone_disk_gb", default=100_000_000, min=0, help="The same for GiB of disk."),
+    ],
+    "join": [
+        cfg.URIOpt(
+            "gateway_url",
+            schemes=["wss"],
+            max_length=300,
+            sample_default="wss://nested.example.com:8791",
+            help="The gateway's address as hosts reach it. Every join token carries it.",
+        ),
+        cfg.Opt(
+            "project_gateway_urls",
+            type=types.Dict(types.URI(max_length=300, schemes=["wss"])),
+            default={},
+            help="PROJECT_ID:URL for each project whose hosts join through the gateways of another "
+            "cell. Change a project's entry only while it has no hosts.",
+        ),
+        cfg.IntOpt("token_lifetime", default=3600, min=1, help="Seconds that a join token lasts."),
+        cfg.StrOpt(
+            "agent_package",
+            sample_default="nova-nested[agent] @ https://example.com/nova_nested.whl",
+            help="The pip requirement from which generated join scripts install the agent. "
+            "When unset, they work only on machines that already have it.",
+        ),
+    ],
+    "pki": [
+        cfg.StrOpt(
+            "authority_file",
+            default="/etc/nova-nested/pki/ca.crt",
+            help="The certificate of the authority that signs for the gateway and the hosts. "
+            "During a rotation it holds two.",
+        ),
+        cfg.StrOpt(
+            "authority_key_file",
+            default="/etc/nova-nested/pki/ca.key",
+            help="The authority's key. Of the services, only compute reads it.",
+        ),
+        cfg.IntOpt(
+            "certificate_lifetime",
+            default=7 * 24 * 3600,
+            min=10,
+            help="Seconds that a host's certificate lasts. It is renewed at half that.",
+        ),
+    ],
+    "network": [
+        cfg.ListOpt(
+            "open_physical_networks",
+            default=[],
+            help="Physical networks whose flat networks the hosts of every zone may put servers "
+            "on. A host's owner can send anything there. To allow one zone only, use "
+            "'openstack nested zone set --network'.",
+        ),
+        cfg.IntOpt(
+            "max_address_pairs",
+            default=10,
+            min=0,
+            help="Neutron's max_allowed_address_pair, which its API does not tell.",
+        ),
+        cfg.FloatOpt(
+            "poll_interval",
+            default=5,
+            min=0.5,
+            help="Seconds between a worker's looks at its servers' ports and security groups.",
+        ),
+    ],
+    "pool": [
+        cfg.ListOpt(
+            "roles",
+            default=["member"],
+            help="The roles that a pool's trust passes on. They must allow creating a server.",
+        ),
+        cfg.IntOpt(
+            "boot_timeout", default=1800, min=1, help="Seconds that a new parent has to join."
+        ),
+        cfg.IntOpt(
+            "heal_after",
+            default=180,
+            min=1,
+            help="Seconds of silence after which a pool that heals replaces a host.",
+        ),
+        cfg.IntOpt(
+            "scale_interval",
+            default=120,
+            min=1,
+            help="Seconds between two changes of size, for a pool that follows its free capacity.",
+        ),
+    ],
+    "controller": [
+        cfg.IntOpt(
+            "resync_interval",
+            default=15,
+            min=1,
+            help="Seconds between passes when nothing wakes the controller.",
+        ),
+        cfg.IntOpt(
+            "lease_lifetime",
+            default=30,
+            min=5,
+            help="Seconds after which another copy of the controller takes over from a silent one.",
+        ),
+        cfg.IntOpt(
+            "absent_after",
+            default=24 * 3600,
+            min=60,
+            help="Seconds of silence after which a host's compute service is forced down, so that "
+            "its old version cannot block an upgrade of Nova. It is lifted when the host returns.",
+        ),
+        *monitoring.options(),
+    ],
+    "compute": [
+        cfg.ListOpt(
+            "nova_config_files",
+            default=["/etc/nova/nova-cpu.conf"],
+            help="Nova's configuration for a compute node of this cell: no database section.",
+        ),
+        cfg.StrOpt(
+            "socket",
+            default="/run/nova-nested/compute.sock",
+            help="Where this worker listens for its gateway. Whoever can open it can pose as any "
+            "host, so only the gateway's group should.",
+        ),
+        cfg.StrOpt("socket_group", help="The gateway's Unix group, which may open the socket."),
+        cfg.IntOpt(
+            "lease_lifetime",
+            default=15,
+            min=5,
+            help="Seconds after which a silent worker's hosts may go to another. A worker that "
+            "cannot reach the database for nearly as long restarts.",
+        ),
+        cfg.PortOpt(
+            "console_port",
+            default=0,
+            help="Where Nova's serial proxy reaches this worker, on Nova's [serial_console] "
+            "proxyclient_address. 0 takes any free port.",
+        ),
+        cfg.IntOpt("builds_per_host", default=4, min=1, help="Concurrent builds on one host."),
+        cfg.IntOpt(
+            "call_timeout",
+            default=60,
+            min=1,
+            help="Seconds that a host has to answer an ordinary request, and that a transfer "
+            "may stand still.",
+        ),
+        cfg.IntOpt(
+            "build_timeout",
+            default=900,
+            min=1,
+            help="Seconds that a host has to unpack an image, or to create a server.",
+        ),
+        cfg.IntOpt(
+            "transfers_per_project",
+            default=4,
+            min=1,
+            help="Images that a worker sends to one project's hosts at a time. Each waits whole "
+            "in Nova's tempdir meanwhile.",
+        ),
+        cfg.ListOpt(
+            "barred_image_properties",
+            default=["nested_barred=true"],
+            help="An image with any of these NAME=VALUE is never sent to a delegated host.",
+        ),
+        cfg.IntOpt(
+            "quarantine_offences",
+            default=5,
+            min=1,
+            help="Breaches of the protocol that put a host in quarantine.",
+        ),
+        cfg.IntOpt(
+            "quarantine_window",
+            default=3600,
+            min=1,
+            help="Seconds within which they have to fall.",
+        ),
+        *monitoring.options(),
+    ],
+}
+
+
+def new() -> cfg.ConfigOpts:
+    """Options of our own: in compute, the global ones are Nova's."""
+    conf = cfg.ConfigOpts()
+    for group, options in _GROUPS.items():
+        conf.register_opts(options, group)
+    loading.register_auth_conf_options(conf, SERVICE_AUTH)
+    loading.register_session_conf_options(conf, SERVICE_AUTH)
+    conf.register_opts(_endpoint_options(), SERVICE_AUTH)
+    return conf
+
+
+def parse(conf: cfg.ConfigOpts, arguments: Sequence[str]) -> None:
+    try:
+        conf(list(arguments), project="nova-nested", version=nova_nested.__version__)
+        # oslo.config would find a wrong value only at its first use, in the middle of a request.
+        for group in _GROUPS:
+            dict(conf[group])
+    except cfg.Error as error:
+        raise SystemExit(str(error)) from None
+
+
+def load_with_logging(arguments: Sequence[str]) -> cfg.ConfigOpts:
+    conf = new()
+    log.register_options(conf)
+    parse(conf, arguments)
+    log.setup(conf, "nova-nested")
+    return conf
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    credentials = [
+        *loading.get_auth_common_conf_options(),
+        *loading.get_auth_plugin_conf_options("v3password"),
+        *loading.get_session_conf_options(),
+        *_endpoint_options(),
+    ]
+    return [*_GROUPS.items(), (SERVICE_AUTH, credentials)]
+
+
+def _endpoint_options() -> list[cfg.Opt]:
+    return [
+        cfg.StrOpt("region_name", help="The region of the Nova that hosts are delegated to."),
+        cfg.StrOpt("interface", default="internal", help="Which of its endpoints to use."),
+    ]

@@ -1,0 +1,51 @@
+"""Waking the controller. A lost message only delays it until its next resync."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import oslo_messaging
+from oslo_config import cfg
+from oslo_log import log
+
+LOG = log.getLogger(__name__)
+
+_EXCHANGE = "nova-nested"
+_TOPIC = "nova-nested-controller"
+
+
+class Waker:
+    """Wakes the controller, from a thread of its own so that a dead broker holds up nobody."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        target = oslo_messaging.Target(exchange=_EXCHANGE, topic=_TOPIC, fanout=True)
+        self._client = oslo_messaging.get_rpc_client(
+            oslo_messaging.get_rpc_transport(conf), target, retry=0
+        )
+        self._wanted = threading.Event()
+        threading.Thread(target=self._send_forever, name="waker", daemon=True).start()
+
+    def __call__(self) -> None:
+        self._wanted.set()
+
+    def _send_forever(self) -> None:
+        while self._wanted.wait():
+            self._wanted.clear()
+            try:
+                self._client.cast({}, "wake")
+            except Exception as error:
+                LOG.warning("Could not wake the controller: %s", error)
+
+
+class _Endpoint:
+    def __init__(self, on_wake: Callable[[], None]) -> None:
+        self._on_wake = on_wake
+
+    def wake(self, context: object) -> None:
+        self._on_wake()
+
+
+def listener(conf: cfg.ConfigOpts, name: str, on_wake: Callable[[], None]) -> Any:
+    target = oslo_messaging.Target(exchange=_EXCHANGE, topic=_TOPIC, server=name)
+    transport = oslo_messaging.get_rpc_transport(conf)
+    return oslo_messaging.get_rpc_server(transport, target, [_Endpoint(on_wake)])

@@ -1,0 +1,66 @@
+"""What kind of server an image makes."""
+
+import dataclasses
+from typing import Any, Self
+
+# The hypervisor type and VM mode that Nova's ImagePropertiesFilter knows each runtime by.
+HYPERVISORS = {
+    "container": (("lxc", "exe"), ("lxd", "exe"), ("docker", "exe")),
+    "vm": (("qemu", "hvm"), ("kvm", "hvm")),
+}
+NO_VOLUMES = "Servers on delegated hosts cannot have volumes. Boot from an image, and use its disk."
+_PASSTHROUGH = ("pci_passthrough:", "accel:", "resources:VGPU")
+_PLURALS = {"container": "containers", "vm": "VMs"}
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Workload:
+    """A runtime, and the architecture that it runs."""
+
+    runtime: str
+    # None where an image does not say, and so is taken to suit any host.
+    architecture: str | None
+
+    @classmethod
+    def of_image(cls, image: Any) -> Self:
+        """Read Nova's ImageMeta, which is all that the scheduler knows of an image."""
+        if image is None or "properties" not in image:
+            return cls("vm", None)
+        properties = image.properties
+        hypervisor, mode = properties.get("img_hv_type"), properties.get("hw_vm_mode")
+        is_container = mode == "exe" or (hypervisor, "exe") in HYPERVISORS["container"]
+        return cls("container" if is_container else "vm", properties.get("hw_architecture"))
+
+    def __str__(self) -> str:
+        plural = _PLURALS.get(self.runtime, self.runtime)
+        return f"{self.architecture} {plural}" if self.architecture else plural
+
+
+def mismatch(wanted: Workload, offered: frozenset[Workload], where: str) -> str | None:
+    """Why `where` cannot run the image, if it cannot."""
+    for offer in offered:
+        if offer.runtime == wanted.runtime and wanted.architecture in (None, offer.architecture):
+            return None
+    runs = " and ".join(map(str, sorted(offered))) or "nothing"
+    return (
+        f"The image is for {wanted}, but {where} runs {runs}. "
+        "Use another image or zone; a container image needs hw_vm_mode=exe."
+    )
+
+
+def unsupported(flavor: Any, runtime: str, has_volumes: bool) -> str | None:
+    """Why no delegated host can take a server, if none can."""
+    if has_volumes:
+        return NO_VOLUMES
+    if any(key.startswith(_PASSTHROUGH) for key in flavor.extra_specs):
+        return "Delegated hosts cannot pass devices through. Use a flavor without them."
+    if flavor.ephemeral_gb or flavor.swap:
+        return "Delegated hosts give a server one disk. Use a flavor without ephemeral or swap."
+    if runtime == "container" and not flavor.root_gb:
+        return "A container's disk needs a size. Use a flavor with a root disk."
+    return None
+
+
+def runtime_of(instance: Any) -> str:
+    """Of one of Nova's servers."""
+    return Workload.of_image(instance.image_meta).runtime

@@ -1,0 +1,53 @@
+"""The worker's exceptions. Nova shows users the text of a NovaException, and of no other."""
+
+from nova import exception
+
+from nova_nested.protocol import messages
+from nova_nested.sandbox import text
+
+
+class Explained(exception.NovaException):
+    """Any failure, in words for the server's owner."""
+
+    msg_fmt = "%(text)s"
+
+
+class HostError(exception.NovaException):
+    """A request to a host did not work."""
+
+
+class HostUnreachable(HostError):
+    """No usable answer came."""
+
+    msg_fmt = "The delegated host %(why)s. Run 'nova-nested-agent status' on it."
+
+
+class HostFailed(HostError):
+    """The host answered that it could not do it."""
+
+    msg_fmt = "The delegated host says: %(words)s"
+
+    def __init__(self, failure: messages.Failure) -> None:
+        self.cause = failure.cause
+        self.words = text.clean(failure.message)
+        super().__init__(words=self.words)
+
+
+class DiskRefused(exception.NovaException):
+    """The copy of a disk is not what a host may send."""
+
+    msg_fmt = "The delegated host sent a disk that is refused: %(reason)s."
+
+
+class NetworkUnusable(exception.NovaException):
+    """A server cannot have a port on this host."""
+
+    msg_fmt = "%(reason)s"
+
+
+class ChannelClosed(Exception):
+    """The connection ended before the answer came."""
+
+
+class Refused(Exception):
+    """The server may not come to this host. The text says why."""

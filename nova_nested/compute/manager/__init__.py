@@ -1,0 +1,1 @@
+"""Nova's compute manager for one host, with admission and periodic tasks."""

@@ -1,0 +1,179 @@
+"""Removing what servers have left on a host and in Placement, once Nova gives the evidence."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import nova.conf
+from nova import context as nova_context
+from nova import objects
+from nova.compute import power_state
+from oslo_log import log
+
+from nova_nested.compute.exceptions import HostFailed
+from nova_nested.compute.manager import manager
+from nova_nested.compute.nova_compat import migrations, multi_host
+from nova_nested.db import records
+from nova_nested.protocol import messages
+from nova_nested.sandbox import evidence
+from nova_nested.sandbox.evidence import Fate
+
+LOG = log.getLogger(__name__)
+NOVA = nova.conf.CONF
+
+_NAMED_AT_MOST = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """Of one look for leftovers."""
+
+    shown: records.Leftovers | None = None
+    # An operation is under way, which may leave something.
+    is_waiting: bool = False
+
+
+class Cleaner:
+    """Finds and removes one host's leftovers."""
+
+    def __init__(self, compute: manager.NestedManager) -> None:
+        self._compute, self._host = compute, compute.served
+
+    def strangers(self, placed: Collection[str]) -> set[str]:
+        """The servers whose disks the host has, though Nova does not place them there."""
+        return self._host.link.report.unplaced({*placed, *self._host.guests.admitted})
+
+    def clean(self, placed: Collection[str]) -> Outcome:
+        context, guests = nova_context.get_admin_context(read_deleted="yes"), self._host.guests
+        pending_deletes = set(guests.pending_deletes())
+        doubtful = self.strangers(placed) | pending_deletes
+        held = multi_host.consumers(self._compute, context).difference(placed)
+        if not doubtful and not held and not self._evacuations(context):
+            guests.has_pending_deletes = False
+            return Outcome()
+        found = objects.MigrationList.get_by_filters(context, {"host": self._compute.host})
+        latest = {each.instance_uuid: each for each in sorted(found, key=lambda each: each.id)}
+        servers = _servers(context, doubtful)
+        fates: dict[str, Fate | None] = {}
+        for server_id in sorted(doubtful):
+            try:
+                server, move = servers.get(server_id), latest.get(server_id)
+                fates[server_id] = self._settle(
+                    context, server_id, server, move, server_id in pending_deletes
+                )
+            except HostFailed as error:
+                LOG.warning("Cannot remove the disk of server %s: %s", server_id, error)
+                fates[server_id] = None
+        guests.has_pending_deletes = False
+        is_waiting = not self._free_allocations(context, found, held)
+        shown = records.Leftovers(unknown=_few(fates, Fate.UNKNOWN), not_removed=_few(fates, None))
+        return Outcome(
+            shown if shown != records.Leftovers() else None,
+            is_waiting or Fate.WAIT in fates.values(),
+        )
+
+    def _settle(
+        self, context: Any, server_id: str, server: Any, move: Any, is_pending_delete: bool
+    ) -> Fate | None:
+        """None if it should go and did not."""
+        guests, link = self._host.guests, self._host.link
+        is_related = is_pending_delete or move or (server and server.host == self._compute.host)
+        if not is_related:
+            return Fate.UNKNOWN
+        with self._host.locks.hold(server_id, wait=False) as is_held:
+            if (
+                not is_held
+                or server_id in guests.admitted
+                or migrations.is_busy(self._compute, server_id)
+            ):
+                return Fate.WAIT
+            # Again, now that nothing can bring the server here meanwhile.
+            server = _servers(context, [server_id]).get(server_id)
+            seen, last = self._evidence(server, move)
+            report, fate = link.report, Fate.KEEP
+            is_pending_delete = server_id in guests.pending_deletes()
+            if is_pending_delete or report.has(server_id):
+                fate = evidence.of_server(seen, last, is_pending_delete)
+                is_spared = not is_pending_delete and NOVA.running_deleted_instance_action != "reap"
+                if fate is Fate.KEEP:
+                    guests.cancel_delete(server_id)
+                elif fate is Fate.REMOVE and server and server.deleted and is_spared:
+                    fate = Fate.UNKNOWN
+                elif fate is Fate.REMOVE and not guests.destroy(server_id):
+                    return None
+            if report.has_old_disk(server_id) and fate is not Fate.WAIT:
+                fate = evidence.of_old_disk(seen, last, guests.has(server_id))
+                if fate is Fate.REMOVE:
+                    guests.change(messages.DropAside(server_id))
+                elif self._is_stranded(server, move):
+                    LOG.warning("Taking the server back from its lost host", instance=server)
+                    admin = nova_context.get_admin_context()
+                    migrations.take_back(
+                        self._compute, admin, migrations.server_by_id(admin, server_id), move
+                    )
+                    return Fate.WAIT
+        return fate
+
+    def _evidence(
+        self, server: Any, move: Any
+    ) -> tuple[evidence.Server | None, evidence.Move | None]:
+        here = self._compute.host
+        seen = server and evidence.Server(
+            is_deleted=bool(server.deleted),
+            is_here=server.host == here,
+            is_busy=server.task_state is not None,
+            is_moving=not server.deleted and bool(server.old_flavor),
+            has_disk=server.power_state != power_state.NOSTATE,
+        )
+        return seen, move and evidence.Move(move.status, move.source_compute == here)
+
+    def _is_stranded(self, server: Any, move: Any) -> bool:
+        """On a host that is being evacuated, which would rebuild it though its disk is here."""
+        return bool(
+            server
+            and move
+            and server.old_flavor
+            and server.host == move.dest_compute != self._compute.host
+            and move.status in ("post-migrating", "finished", "confirming", "reverting", "reverted")
+            and self._host.has_given_up_on(move.dest_compute, records.Task.EVACUATE)
+        )
+
+    def _evacuations(self, context: Any) -> Any:
+        wanted = {"source_compute": self._compute.host, "migration_type": "evacuation"}
+        return objects.MigrationList.get_by_filters(
+            context.elevated("no"), wanted | {"status": "done"}
+        )
+
+    def _free_allocations(self, context: Any, found: Any, held: Collection[str]) -> bool:
+        """Those that were kept for a return that cannot come now. False if a move is under way."""
+        client, is_settled = self._compute.reportclient, True
+        for move in (each for each in found if each.source_compute == self._compute.host):
+            if move.migration_type == "evacuation" and move.status == "done" and not move.deleted:
+                if move.instance_uuid in held:
+                    client.remove_provider_tree_from_instance_allocation(
+                        context, move.instance_uuid, self._host.id
+                    )
+                move.status = "completed"
+                move.save()
+            elif move.uuid in held:
+                is_over = move.deleted or move.status == "confirmed"
+                if is_over and not migrations.is_busy(self._compute, move.instance_uuid):
+                    client.delete_allocation_for_instance(
+                        context, move.uuid, consumer_type="migration", force=True
+                    )
+                elif is_over or move.status != "finished":
+                    is_settled = False
+        return is_settled
+
+
+def _servers(context: Any, server_ids: Collection[str]) -> dict[str, Any]:
+    if not server_ids:
+        return {}
+    found = objects.InstanceList.get_by_filters(
+        context, {"uuid": list(server_ids)}, expected_attrs=[]
+    )
+    return {each.uuid: each for each in found}
+
+
+def _few(fates: Mapping[str, Fate | None], wanted: Fate | None) -> tuple[str, ...]:
+    return tuple(server_id for server_id, fate in fates.items() if fate is wanted)[:_NAMED_AT_MOST]

@@ -1,0 +1,170 @@
+"""Nova's compute service for one delegated host."""
+
+import contextlib
+import dataclasses
+import functools
+import random
+import threading
+import time
+from collections.abc import Callable
+from concurrent import futures
+from typing import Any
+
+import nova.conf
+import prometheus_client
+from nova import exception
+from oslo_log import log
+from oslo_utils import timeutils
+
+from nova_nested.compute import executor
+from nova_nested.compute.manager import leftovers, manager, periodics
+from nova_nested.compute.migration import migration_watch, peer_rpc
+from nova_nested.compute.nova_compat import rpc_listener, service
+from nova_nested.compute.served_host import ServedHost
+
+LOG = log.getLogger(__name__)
+NOVA = nova.conf.CONF
+
+_LISTENING = prometheus_client.Gauge(
+    "nested_compute_hosts_listening", "Hosts whose messages from Nova this worker takes"
+)
+# A host to which Nova has sent nothing for this long is audited less often.
+_IDLE_SECONDS = 300
+_CALLS_AT_ONCE = 64
+_NOT_STARTED = "The compute service of the delegated host failed to start. Try again later."
+
+
+@dataclasses.dataclass(frozen=True)
+class Started:
+    """The parts of a service that has started."""
+
+    compute: manager.NestedManager
+    periodics: periodics.Periodics
+    moves: migration_watch.MigrationWatch
+    cleaner: leftovers.Cleaner
+    nova_periodics: service.NovaPeriodics
+    dispatch: Callable[[Any], None]
+
+
+class HostService:
+    """Queues, heartbeats and a manager. Starting that is dear, and waits until it is needed."""
+
+    def __init__(self, host: ServedHost, epoch: int) -> None:
+        self._host, self._name, self._epoch = host, host.name, epoch
+        self._rpc_listener = host.shared.rpc_listener
+        self._since = timeutils.utcnow(with_timezone=True).replace(microsecond=0)
+        self._record = service.register(host.name)
+        self._heartbeat = service.Heartbeat(self._record)
+        self._consumers: dict[str, rpc_listener.HostConsumer] = {}
+        self._calls = executor.Executor(_CALLS_AT_ONCE)
+        self._timers = executor.Executor(2)
+        self._starting = threading.Lock()
+        self._started: Started | None = None
+        # Casts that came while the service failed to start, with their topics.
+        self._held: list[tuple[str, Any]] = []
+        self._beat_at = self._periodics_at = float("inf")
+        self._called_at = float("-inf")
+
+    def listen(self) -> None:
+        for topic in {service.TOPIC, service.LASTING_TOPIC} - self._consumers.keys():
+            queue, take = f"{topic}.{self._name}", functools.partial(self._take, topic)
+            self._consumers[topic] = self._rpc_listener.listen(queue, self._epoch, take)
+            _LISTENING.inc(topic == service.TOPIC)
+
+    def started(self) -> Started:
+        with self._starting:
+            if self._started is None:
+                LOG.debug("Starting the service of %s", self._name)
+                compute = manager.NestedManager(self._host, self._since)
+                compute.init_host(self._record)
+                compute.pre_start_hook(self._record)
+                self._started = Started(
+                    compute,
+                    periodics.Periodics(compute),
+                    migration_watch.MigrationWatch(compute),
+                    leftovers.Cleaner(compute),
+                    service.NovaPeriodics(compute),
+                    service.dispatcher(compute, peer_rpc.SourceEndpoint(self._host.link)),
+                )
+                if NOVA.periodic_enable:
+                    self._periodics_at = time.monotonic() + random.uniform(30, 90)
+            started, held, self._held = self._started, self._held, []
+        for topic, message in held:
+            self._take(topic, message)
+        return started
+
+    def start_heartbeats(self) -> None:
+        """Beat now, so that the host can be READY at once."""
+        self._heartbeat.beat()
+        self._beat_at = time.monotonic() + random.uniform(0.1, 1) * _between_beats()
+
+    def pass_time(self, now: float) -> None:
+        """Set going what is due. Never blocks."""
+        if now >= self._beat_at:
+            self._beat_at = float("inf")
+            self._run(self._timers, self._beat)
+        if now >= self._periodics_at:
+            self._periodics_at = float("inf")
+            self._run(self._timers, self._run_periodics)
+
+    def stop(self, is_for_good: bool) -> None:
+        """As in Nova, the second queue stays open for the operations that are under way."""
+        consumers = dict(self._consumers)
+        with contextlib.suppress(KeyError):
+            self._rpc_listener.hang_up(self._consumers.pop(service.TOPIC))
+            _LISTENING.dec()
+        if self._started:
+            service.finish_operations(self._started.compute, NOVA.manager_shutdown_timeout)
+        while self._consumers:
+            self._rpc_listener.hang_up(self._consumers.popitem()[1])
+        for each in (self._calls, self._timers):
+            each.wait_until_empty(NOVA.manager_shutdown_timeout)
+        for topic, message in self._held:
+            self._rpc_listener.put_back(topic, self._name, message)
+        for consumer in consumers.values() if is_for_good else ():
+            self._rpc_listener.remove(consumer)
+
+    def _take(self, topic: str, message: Any) -> None:
+        LOG.debug("%s got the message %s", self._name, message.message.get("method"))
+        self._called_at = time.monotonic()
+        self._run(self._calls, functools.partial(self._serve, topic, message))
+
+    def _serve(self, topic: str, message: Any) -> None:
+        """The broker has let go of the message, so it is answered or kept whatever happens."""
+        try:
+            started = self.started()
+        except Exception:
+            if message.msg_id:
+                error = exception.NovaException(_NOT_STARTED)
+                message.reply(failure=(type(error), error, None))
+                raise
+            with self._starting:
+                if self._started is None:
+                    self._held.append((topic, message))
+                    raise
+                started = self._started
+        started.dispatch(message)
+
+    def _beat(self) -> None:
+        began = time.monotonic()
+        try:
+            self._heartbeat.beat()
+        finally:
+            self._beat_at = began + _between_beats()
+
+    def _run_periodics(self) -> None:
+        is_idle = time.monotonic() - self._called_at > _IDLE_SECONDS
+        self._periodics_at = time.monotonic() + max(self.started().nova_periodics.run(is_idle), 10)
+
+    def _run(self, threads: executor.Executor, work: Callable[[], None]) -> None:
+        threads.submit(work).add_done_callback(functools.partial(_log_failure, self._name))
+
+
+def _between_beats() -> float:
+    """Two can be missed before Nova calls the service down."""
+    return float(max(NOVA.service_down_time / 3, NOVA.report_interval))
+
+
+def _log_failure(name: str, done: futures.Future[Any]) -> None:
+    if error := done.exception():
+        LOG.error("The service of %s failed at a task", name, exc_info=error)

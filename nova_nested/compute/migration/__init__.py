@@ -1,0 +1,1 @@
+"""Resizes and cold migrations."""

@@ -1,0 +1,129 @@
+"""Taking a stopped server's disk from one host to another, in a resize or a migration.
+
+The source makes a copy ready and sets the server aside. The destination, once it has admitted the
+server, joins a stream of the source's to one of its own. A host without streams needs Glance.
+"""
+
+import functools
+from typing import Any
+
+from nova import exception
+from nova.compute import vm_states
+from oslo_log import log
+
+from nova_nested.cloud import migration_images
+from nova_nested.common import names, workloads
+from nova_nested.compute.exceptions import Explained
+from nova_nested.compute.host_context import HostContext
+from nova_nested.compute.migration import peer_rpc
+from nova_nested.compute.virt import images
+from nova_nested.compute.virt.exports import Exports
+from nova_nested.compute.virt.guests import Guests
+from nova_nested.protocol import messages
+from nova_nested.sandbox import disks
+from nova_nested.sandbox.tickets import Purpose, Terms
+
+LOG = log.getLogger(__name__)
+
+# Nova's disk_info is this and the size of a copy that the source holds, or an image's ID in Glance.
+_HELD = "stream:"
+
+
+class ColdMigration:
+    """One host's part in moves, as their source or their destination."""
+
+    def __init__(
+        self, host: HostContext, guests: Guests, exports: Exports, sender: images.ImageSender
+    ) -> None:
+        self._host, self._guests, self._exports, self._sender = host, guests, exports, sender
+        self._cloud, self._streams = host.shared.cloud, host.shared.streams
+
+    def leave(self, instance: Any, destination: str, flavor: Any, vifs: Any, grace: int) -> str:
+        """Return where the disk waits, which Nova hands to the destination."""
+        runtime = workloads.runtime_of(instance)
+        reason = workloads.unsupported(flavor, runtime, has_volumes=False)
+        if flavor.root_gb < instance.flavor.root_gb:
+            reason = "A disk cannot shrink. Choose a flavor with at least as much."
+        if not names.host_id_of(destination):
+            reason = "A server on a delegated host moves only within its zone."
+        if reason:
+            raise exception.InstanceFaultRollback(exception.ResizeError(reason=reason))
+        disk_info = None
+        try:
+            self._guests.stop(instance, grace)
+            if self._can_stream_to(destination):
+                disk_info = f"{_HELD}{self._exports.begin(instance, runtime == 'container')}"
+            else:
+                with self._exports.fetch(instance) as (file, disk_format):
+                    disk_info = migration_images.store(
+                        self._cloud, instance.uuid, file, disk_format
+                    )
+            self._guests.set_aside(instance)
+        except Exception as error:
+            self._exports.end(instance.uuid)
+            if disk_info:
+                self._discard(disk_info)
+            # If this fails too, Nova shows an error, and the server is brought back later.
+            self._guests.bring_back(instance, vifs, instance.vm_state != vm_states.STOPPED)
+            raise exception.InstanceFaultRollback(error) from error
+        LOG.debug("Its disk waits for %s as %s", destination, disk_info, instance=instance)
+        return disk_info
+
+    def arrive(
+        self,
+        context: Any,
+        migration: Any,
+        instance: Any,
+        disk_info: str,
+        vifs: Any,
+        image_meta: Any,
+        start: bool,
+    ) -> None:
+        if disk_info.startswith(_HELD):
+            size = int(disk_info.removeprefix(_HELD))
+            bring = functools.partial(self._from_source, context, migration, instance, size)
+        else:
+            bring = functools.partial(self._from_glance, instance, disk_info)
+        try:
+            self._guests.create(context, instance, image_meta, vifs, start=start, bring_disk=bring)
+        finally:
+            self._discard(disk_info)
+
+    def _can_stream_to(self, destination: str) -> bool:
+        """Both streams go to the destination's worker."""
+        here, there = self._host.record, self._host.read_record(destination)
+        if there is None or not disks.may_pass_unread(here, there):
+            return False
+        return all(self._streams.can_join(each, there.worker_id) for each in (here, there))
+
+    def _from_source(
+        self, context: Any, migration: Any, instance: Any, size: int
+    ) -> messages.Image:
+        source, here = self._host.read_record(migration.source_compute), self._host.record
+        if source is None or not disks.may_pass_unread(source, here):
+            raise Explained(text="The source is no longer a host of this zone.")
+        runtime = workloads.runtime_of(instance)
+        image = images.named(migration.uuid, disks.export_format(runtime, as_blocks=True), False)
+        leaving = Terms.of(source, Purpose.DISK_OUT, instance.uuid, size)
+        arriving = Terms.of(here, Purpose.DISK_IN, instance.uuid, size)
+        limit_gb = disks.largest_copy_gb(instance.flavor, runtime)
+        try:
+            with self._streams.between(leaving, arriving) as (theirs, ours):
+                peer_rpc.send_disk(context, migration.source_compute, instance.uuid, theirs)
+                request = messages.ReceiveImage(image, ours, size, runtime, limit_gb)
+                self._host.link.tell_once(request, self._streams.longest_seconds(arriving))
+        except Exception:
+            self._sender.abort(image)
+            raise
+        return image
+
+    def _from_glance(self, instance: Any, image_id: str) -> messages.Image:
+        runtime = workloads.runtime_of(instance)
+        image = images.named(image_id, disks.export_format(runtime), keep=False)
+        limit_gb = disks.largest_copy_gb(instance.flavor, runtime)
+        fetch = functools.partial(migration_images.fetch, self._cloud, image_id)
+        return self._sender.send(instance.uuid, image, image_id, runtime, limit_gb, fetch)
+
+    def _discard(self, disk_info: str) -> None:
+        if not disk_info.startswith(_HELD):
+            migration_images.discard(self._cloud, disk_info)

@@ -1,0 +1,24 @@
+"""The parts that work for one host, put together."""
+
+from nova_nested.compute.delegation import Delegation
+from nova_nested.compute.host_context import HostContext
+from nova_nested.compute.migration.cold_migration import ColdMigration
+from nova_nested.compute.shared import Shared
+from nova_nested.compute.vif.port_sync import PortSync
+from nova_nested.compute.vif.ports import HostPorts
+from nova_nested.compute.virt.exports import Exports
+from nova_nested.compute.virt.guests import Guests
+from nova_nested.compute.virt.images import ImageSender
+
+
+class ServedHost(HostContext):
+    """What the driver, the manager and the session work through."""
+
+    def __init__(self, shared: Shared, delegation: Delegation) -> None:
+        super().__init__(shared, delegation)
+        images = ImageSender(self)
+        self.ports = HostPorts(self)
+        self.port_sync = PortSync(self, self.ports)
+        self.guests = Guests(self, self.ports, images)
+        self.exports = Exports(self)
+        self.cold_migration = ColdMigration(self, self.guests, self.exports, images)

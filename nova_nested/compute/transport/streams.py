@@ -1,0 +1,150 @@
+"""A worker's streams. Each is a pair of sockets, and a ticket stands for one end of it."""
+
+import contextlib
+import dataclasses
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Iterator, Mapping
+
+import prometheus_client
+from oslo_log import log
+
+from nova_nested.common import pki
+from nova_nested.compute.exceptions import Explained
+from nova_nested.db import records
+from nova_nested.protocol import messages, streams
+from nova_nested.sandbox import tickets
+
+LOG = log.getLogger(__name__)
+
+_STREAMS = prometheus_client.Counter("nested_compute_streams", "Streams opened", ["purpose"])
+_BUFFER_BYTES = 1024**2
+
+
+@dataclasses.dataclass
+class _Issued:
+    """A ticket, from its issue until its stream is over."""
+
+    terms: tickets.Terms
+    # For the gateway. None once the ticket is spent.
+    end: socket.socket | None
+    # Stays here, and shutting it down ends the stream.
+    handle: socket.socket
+    issued_at: float = dataclasses.field(default_factory=lambda: time.monotonic())
+
+    @property
+    def has_expired(self) -> bool:
+        return bool(self.end) and time.monotonic() - self.issued_at > tickets.LIFETIME_SECONDS
+
+    def cut(self) -> None:
+        with contextlib.suppress(OSError):
+            self.handle.shutdown(socket.SHUT_RDWR)
+
+
+class Streams:
+    """Issues tickets and redeems them. They are in memory only, so a restart voids them all."""
+
+    def __init__(self, worker_id: str, idle_seconds: float) -> None:
+        self.worker_id = worker_id
+        # Of each live worker's gateway, as last read.
+        self.peer_addresses: Mapping[str, str | None] = {}
+        self._idle_seconds = idle_seconds
+        self._lock = threading.Lock()
+        self._issued: dict[bytes, _Issued] = {}
+
+    def can_join(self, host: records.Host, worker_id: str | None) -> bool:
+        """Whether the host's agent has streams, and they reach that worker from any gateway."""
+        known = self.peer_addresses
+        is_reachable = known.get(worker_id or "") or known.keys() == {worker_id}
+        capabilities = host.facts.capabilities if host.facts else ()
+        return bool(is_reachable) and messages.Capability.STREAMS in capabilities
+
+    def longest_seconds(self, terms: tickets.Terms) -> float:
+        return terms.longest_seconds(tickets.LIFETIME_SECONDS + self._idle_seconds)
+
+    @contextlib.contextmanager
+    def to_host(self, terms: tickets.Terms) -> Iterator[tuple[messages.Ticket, socket.socket]]:
+        """A ticket, and the worker's end of its stream. Leaving the block ends both."""
+        with _pair() as (ours, theirs), self._issue(terms, theirs, ours) as ticket:
+            ours.settimeout(terms.grant(self._idle_seconds).idle_seconds)
+            yield ticket, ours
+
+    @contextlib.contextmanager
+    def between(
+        self, one: tickets.Terms, other: tickets.Terms
+    ) -> Iterator[tuple[messages.Ticket, messages.Ticket]]:
+        """Tickets for two hosts whose streams are joined. No byte passes through the worker."""
+        with (
+            _pair() as (left, right),
+            left.dup() as handle,
+            self._issue(one, left, handle) as first,
+            self._issue(other, right, handle) as second,
+        ):
+            yield first, second
+
+    def locate(self, home: str) -> streams.Location:
+        if home == self.worker_id:
+            return streams.Location(is_here=True)
+        return streams.Location(address=self.peer_addresses.get(home))
+
+    def redeem(
+        self, secret: bytes, certificate: pki.HostCertificate
+    ) -> tuple[streams.Grant, socket.socket] | None:
+        """Spend a ticket. The caller closes the socket."""
+        with self._lock:
+            issued = self._issued.get(secret)
+            end = issued.end if issued else None
+            if not issued or not end or issued.has_expired or not issued.terms.admits(certificate):
+                LOG.debug("Refused a ticket from host %s", certificate.host_id)
+                return None
+            issued.end = None
+            terms, given = issued.terms, socket.socket(fileno=end.detach())
+        LOG.debug(
+            "Host %s opened the %s stream of %s", terms.host_id, terms.purpose, terms.server_id
+        )
+        _STREAMS.labels(terms.purpose).inc()
+        return terms.grant(self._idle_seconds), given
+
+    def cut(self, host_id: str) -> None:
+        """End all of a host's streams, and void its tickets."""
+        with self._lock:
+            for secret in [s for s, each in self._issued.items() if each.terms.host_id == host_id]:
+                self._issued.pop(secret).cut()
+
+    def cut_overdue(self) -> None:
+        now = time.monotonic()
+        with self._lock:
+            for each in self._issued.values():
+                if each.has_expired or now - each.issued_at > self.longest_seconds(each.terms):
+                    each.cut()
+
+    @contextlib.contextmanager
+    def _issue(
+        self, terms: tickets.Terms, end: socket.socket, handle: socket.socket
+    ) -> Iterator[messages.Ticket]:
+        secret, issued = secrets.token_bytes(messages.SECRET_BYTES), _Issued(terms, end, handle)
+        with self._lock:
+            held = sum(each.terms.host_id == terms.host_id for each in self._issued.values())
+            if held >= tickets.MOST_STREAMS:
+                text = (
+                    f"The delegated host has {held} streams open. Try again when some have ended."
+                )
+                raise Explained(text=text)
+            self._issued[secret] = issued
+        try:
+            yield messages.Ticket(self.worker_id, secret)
+        finally:
+            with self._lock:
+                self._issued.pop(secret, None)
+                issued.cut()
+
+
+@contextlib.contextmanager
+def _pair() -> Iterator[tuple[socket.socket, socket.socket]]:
+    left, right = socket.socketpair()
+    with left, right:
+        for each in (left, right):
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+        yield left, right

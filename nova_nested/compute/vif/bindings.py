@@ -1,0 +1,148 @@
+"""The journal of which ports a host carries, and the wiring of each in Neutron."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+from oslo_log import log
+
+from nova_nested.cloud import neutron
+from nova_nested.common.exceptions import CannotWire
+from nova_nested.compute.exceptions import NetworkUnusable
+from nova_nested.compute.host_context import HostContext
+from nova_nested.compute.nova_compat import network
+from nova_nested.compute.vif import addressing
+from nova_nested.db import hosts, port_bindings, records
+from nova_nested.protocol import messages
+from nova_nested.wiring import reach, snapshot
+
+LOG = log.getLogger(__name__)
+
+
+class PortBindings:
+    """One host's. The caller holds the server's lock."""
+
+    def __init__(self, host: HostContext) -> None:
+        self._shared, self._link, self._host_id = host.shared, host.link, host.id
+        # Ports that have left a server, which Nova's list of its ports may not show yet.
+        self._detached: set[str] = set()
+
+    def check_reach(self, vifs: Any) -> None:
+        with self._shared.database.transaction() as connection:
+            host = hosts.get(connection, self._host_id)
+        if host and (reason := reach.refusal(host, (v["network"]["id"] for v in vifs or ()))):
+            raise NetworkUnusable(reason=reason)
+
+    def add(self, instance: Any, vif: Any, lost: records.PortBinding | None = None) -> None:
+        """`lost` has the slot and the VLAN that the port is known to have already."""
+        self._detached.discard(vif["id"])
+        with self._shared.database.transaction() as connection:
+            former = port_bindings.get(connection, vif["id"])
+        if former and (former.host_id, former.server_id) != (self._host_id, instance.uuid):
+            self._shared.wirings.unplug(former)
+            former = None
+        with _explained(), self._shared.database.transaction() as connection:
+            host = hosts.get(connection, self._host_id, lock=True)
+            if host is None or host.networking is None:
+                raise CannotWire("The host's networking is not set up yet.")
+            refusal = reach.refusal(host, [vif["network"]["id"]])
+            if former and (refusal or former.port.attachment != host.networking.attachment):
+                # A change to the zone or the host does not cut off those who are there.
+                return
+            if refusal:
+                raise CannotWire(refusal)
+            others = [p.port for p in port_bindings.find(connection, server_id=instance.uuid)]
+            slot = known.port.slot if (known := former or lost) else _free_slot(others)
+            others = [each for each in others if each.id != vif["id"]]
+            draft = _draft(instance, vif, host, slot, others)
+            draft = replace(draft, vlan=lost.vlan if lost else None)
+            wiring = self._shared.wirings.of(draft)
+            planned = wiring.plan(connection, host, vif["network"]["id"], draft)
+            if former is None:
+                port_bindings.add(connection, planned)
+            elif (planned.uplink_id, planned.trunk_id) == (former.uplink_id, former.trunk_id):
+                uplink = former.port.uplink if former.vlan else planned.port.uplink
+                port_bindings.update(connection, former, port=replace(planned.port, uplink=uplink))
+
+    def recover(self, instance: Any, vifs: Sequence[Any]) -> None:
+        """Journal the ports that the server has and the journal lacks, as after a restore."""
+        ports = neutron.existing_ports(self._shared.cloud, (vif["id"] for vif in vifs))
+        own = {i for i, port in ports.items() if port.device_id == instance.uuid} - self._detached
+        with self._shared.database.transaction() as connection:
+            host = hosts.get(connection, self._host_id)
+        if not own or host is None:
+            return
+        slots = {}
+        if host.facts and messages.Capability.RECOVERY in host.facts.capabilities:
+            slots = self._link.ask(messages.DescribePorts(instance.uuid), messages.PortSlots).slots
+        for vif in (each for each in vifs if each["id"] in own):
+            LOG.info("Recovering port %s", vif["id"], instance=instance)
+            others = [each.port for each in self.find(instance.uuid)]
+            with _explained():
+                draft = _draft(
+                    instance, vif, host, slots.get(vif["id"], _free_slot(others)), others
+                )
+            self.add(instance, vif, self._shared.wirings.of(draft).recover(host, draft))
+
+    def remove(self, server_id: str, port_id: str | None = None) -> None:
+        """One port, or all of the server's."""
+        for binding in self.find(server_id):
+            if port_id in (None, binding.port_id):
+                self._detached.update(filter(None, [port_id]))
+                if binding.in_transit_since:
+                    neutron.change_port(
+                        self._shared.cloud, binding.port_id, {"device_id": server_id}
+                    )
+                self._shared.wirings.unplug(binding)
+                if binding.carriers:
+                    self._shared.wake_controller()
+
+    def read(self, server_id: str) -> Sequence[snapshot.Seen]:
+        return self.snapshot_of(self.find(server_id)).servers.get(server_id, ())
+
+    def snapshot_of(self, wanted: Sequence[records.PortBinding]) -> snapshot.Snapshot:
+        shared = self._shared
+        return snapshot.Snapshot.take(shared.cloud, shared.database, shared.wirings, wanted)
+
+    def carry(self, server_id: str, seen: Sequence[snapshot.Seen], running: bool) -> None:
+        with _explained(), network.cache_held(server_id):
+            for each in seen:
+                self._shared.wirings.of(each.binding).carry(each.binding, each.port, running)
+        if any(each.binding.carriers and not each.binding.paired for each in seen):
+            self._shared.wake_controller()
+
+    def find(self, server_id: str | None = None) -> list[records.PortBinding]:
+        of_one = {"server_id": server_id} if server_id else {}
+        with self._shared.database.transaction() as connection:
+            return port_bindings.find(connection, host_id=self._host_id, **of_one)
+
+
+def _draft(
+    instance: Any, vif: Any, host: records.Host, slot: int, others: Sequence[messages.Port]
+) -> records.PortBinding:
+    if host.networking is None:
+        raise CannotWire("The host's networking is not set up yet.")
+    return records.PortBinding(
+        port_id=vif["id"],
+        host_id=host.id,
+        server_id=instance.uuid,
+        port=addressing.port_of(vif, host.networking.attachment, slot, others),
+        device_owner=f"compute:{instance.availability_zone}",
+        preserve=bool(vif.get("preserve_on_delete")),
+    )
+
+
+def _free_slot(ports: Sequence[messages.Port]) -> int:
+    free = set(range(messages.MAX_PORTS)) - {port.slot for port in ports}
+    if not free:
+        raise CannotWire(f"A server takes {messages.MAX_PORTS} ports. Detach one.")
+    return min(free)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except CannotWire as error:
+        raise NetworkUnusable(reason=str(error)) from None

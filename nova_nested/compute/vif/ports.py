@@ -1,0 +1,125 @@
+"""Giving servers their ports, and keeping the host and Neutron in step about each."""
+
+import time
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from oslo_log import log
+
+from nova_nested.cloud import neutron
+from nova_nested.compute import executor
+from nova_nested.compute.host_context import HostContext
+from nova_nested.compute.vif.backlog import Backlog
+from nova_nested.compute.vif.bindings import PortBindings
+from nova_nested.protocol import messages
+from nova_nested.wiring import snapshot
+
+LOG = log.getLogger(__name__)
+
+_LONGEST_UNSHOWN = 60
+
+
+class HostPorts:
+    """The ports of one host's servers. Hold a server's lock from `connect` until `settle`."""
+
+    def __init__(self, host: HostContext) -> None:
+        self._shared, self._link, self._locks = host.shared, host.link, host.locks
+        self.bindings = PortBindings(host)
+        self.backlog = Backlog()
+        self._later = executor.Executor(2)
+        self._told: dict[str, tuple[messages.Port, ...]] = {}
+        # New servers, whose ports' status is left to `settle_soon`.
+        self._unshown: set[str] = set()
+
+    def connect(self, instance: Any, vifs: Any, running: bool) -> tuple[messages.Port, ...]:
+        """Make these the server's ports. Return what its host is to be told."""
+        wanted = {vif["id"] for vif in vifs or ()}
+        for binding in self.bindings.find(instance.uuid):
+            if binding.port_id not in wanted:
+                self._shared.wirings.unplug(binding)
+        for vif in vifs or ():
+            self.bindings.add(instance, vif)
+        seen = self.bindings.read(instance.uuid)
+        self.bindings.carry(instance.uuid, seen, running)
+        self._told[instance.uuid] = told = tuple(each.told for each in seen)
+        return told
+
+    def attach(self, instance: Any, vif: Any) -> None:
+        with self._locks.hold(instance.uuid):
+            self.bindings.add(instance, vif)
+            try:
+                self.sync(instance.uuid, self.bindings.read(instance.uuid))
+            except Exception:
+                self.disconnect(instance.uuid, vif["id"])
+                self.backlog.add(instance.uuid)
+                raise
+
+    def detach(self, server_id: str, port_id: str) -> None:
+        with self._locks.hold(server_id):
+            self.sync(server_id, [s for s in self.bindings.read(server_id) if s.port.id != port_id])
+            self.disconnect(server_id, port_id)
+
+    def settle(self, server_id: str) -> None:
+        """Make Neutron show whether the server runs."""
+        running = self._link.report.is_running(server_id)
+        own = self.bindings.find(server_id)
+        ports = neutron.among(self._shared.cloud, neutron.Port, (each.port_id for each in own))
+        for binding in own:
+            if snapshot.is_held(binding, ports.get(binding.port_id)):
+                wiring = self._shared.wirings.of(binding)
+                if not running:
+                    wiring.carry(binding, ports[binding.port_id], running)
+                wiring.show_status(binding, ports[binding.port_id], running)
+
+    def settle_soon(self, server_id: str, builds: executor.Executor) -> None:
+        """A port's status is only for show and costs Neutron much, so waiting builds go first."""
+        deadline = time.monotonic() + _LONGEST_UNSHOWN
+
+        def settle() -> None:
+            builds.wait_until_none_waits(deadline - time.monotonic())
+            with self._locks.hold(server_id):
+                self._unshown.discard(server_id)
+                try:
+                    self.settle(server_id)
+                except Exception as error:
+                    LOG.warning("Cannot show the status of the ports of %s: %s", server_id, error)
+                    self.backlog.add(server_id)
+
+        self._unshown.add(server_id)
+        self._later.submit(settle)
+
+    def sync(self, server_id: str, seen: Sequence[snapshot.Seen]) -> None:
+        """Bring the host and Neutron up to date with one another."""
+        running = self._link.report.is_running(server_id)
+        told = tuple(each.told for each in seen)
+        try:
+            self.bindings.carry(server_id, seen, running)
+        finally:
+            # A rule that was revoked must close, even if Neutron takes no change just now.
+            if told != self._told.pop(server_id, None):
+                self._link.tell(messages.SetPorts(server_id, told))
+            self._told[server_id] = told
+        for each in () if server_id in self._unshown else seen:
+            self._shared.wirings.of(each.binding).show_status(each.binding, each.port, running)
+
+    def notice(self, server_id: str, seen: Sequence[snapshot.Seen]) -> bool:
+        """Take a change in Neutron. True if it calls for work, which our own changes do not."""
+        running = self._link.report.is_running(server_id)
+        is_shown = server_id in self._unshown or all(
+            (each.port.status == "ACTIVE") == (running and each.port.admin_state_up)
+            for each in seen
+        )
+        is_in_order = is_shown and tuple(s.told for s in seen) == self._told.get(server_id, ())
+        if not is_in_order:
+            self.backlog.add_at_once(server_id)
+        return not is_in_order
+
+    def doubt(self, server_ids: Collection[str]) -> None:
+        """The agent may have died in the middle of anything."""
+        for server_id in server_ids:
+            self._told.pop(server_id, None)
+            self.backlog.add_at_once(server_id)
+
+    def disconnect(self, server_id: str, port_id: str | None = None) -> None:
+        self._told.pop(server_id, None)
+        self.bindings.remove(server_id, port_id)

@@ -1,0 +1,1 @@
+"""The virt driver: servers, images, disks and consoles."""

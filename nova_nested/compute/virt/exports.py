@@ -1,0 +1,78 @@
+"""Getting the copy of a server's disk from its host."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import IO, Any
+
+from nova_nested.common import workloads
+from nova_nested.common.exceptions import Unusable
+from nova_nested.compute.exceptions import DiskRefused, HostError
+from nova_nested.compute.host_context import HostContext
+from nova_nested.compute.transport import chunks
+from nova_nested.compute.virt import spool
+from nova_nested.protocol import extents, messages
+from nova_nested.sandbox import disks, images, tickets
+
+
+class Exports:
+    """The copies that one host makes, for snapshots and moves."""
+
+    def __init__(self, host: HostContext) -> None:
+        self._host, self._link = host, host.link
+        self._one_at_a_time = threading.Lock()
+
+    def begin(self, instance: Any, as_blocks: bool = False) -> int:
+        """Have the host make the copy and hold it. Return its size."""
+        size = self._link.ask(
+            messages.BeginExport(instance.uuid, as_blocks),
+            messages.Exported,
+            extra_time=self._host.shared.conf.compute.build_timeout,
+        ).size
+        with _judged():
+            disks.check_size(size, instance.flavor, workloads.runtime_of(instance))
+        return size
+
+    def end(self, server_id: str) -> None:
+        with contextlib.suppress(HostError):
+            self._link.tell(messages.EndExport(server_id))
+
+    @contextlib.contextmanager
+    def fetch(self, instance: Any) -> Iterator[tuple[IO[bytes], str]]:
+        """An inspected copy on the worker's disk, and its disk format for Glance."""
+        runtime = workloads.runtime_of(instance)
+        with contextlib.ExitStack() as held:
+            try:
+                size = self.begin(instance)
+                with self._one_at_a_time, _judged():
+                    file = held.enter_context(spool.file(self._host))
+                    self._receive(instance.uuid, size, file)
+                    images.check(file, disks.export_format(runtime))
+            finally:
+                self.end(instance.uuid)
+            file.seek(0)
+            yield file, disks.glance_format(runtime)
+
+    def _receive(self, server_id: str, size: int, file: IO[bytes]) -> None:
+        if not self._host.has_streams:
+            chunks.receive_export(self._link, server_id, size, file)
+            return
+
+        def write(data: memoryview, offset: int) -> None:
+            file.seek(offset)
+            file.write(data)
+
+        terms = tickets.Terms.of(self._host.record, tickets.Purpose.SNAPSHOT, server_id, size)
+        with self._host.shared.streams.to_host(terms) as (ticket, stream):
+            self._link.tell_once(messages.SendExport(server_id, ticket))
+            extents.receive(stream, size, write)
+        file.truncate(size)
+
+
+@contextlib.contextmanager
+def _judged() -> Iterator[None]:
+    try:
+        yield
+    except (Unusable, extents.BrokenTransfer) as error:
+        # The remedy that follows is for someone who has uploaded an image.
+        raise DiskRefused(reason=str(error).partition(".")[0]) from None

@@ -1,0 +1,239 @@
+"""Making, starting, stopping and destroying one host's servers, together with their ports."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tenacity
+from nova import exception, objects
+from nova.compute import task_states, vm_states
+from oslo_log import log
+
+from nova_nested.common import workloads
+from nova_nested.common.exceptions import Unusable
+from nova_nested.compute import executor
+from nova_nested.compute.exceptions import HostError, HostFailed
+from nova_nested.compute.host_context import HostContext
+from nova_nested.compute.nova_compat import config_drive
+from nova_nested.compute.vif import addressing
+from nova_nested.compute.vif.ports import HostPorts
+from nova_nested.compute.virt.images import ImageSender
+from nova_nested.db import pending_deletes
+from nova_nested.protocol import messages
+from nova_nested.sandbox import image_access, instance_spec
+
+LOG = log.getLogger(__name__)
+
+
+class Guests:
+    """The servers on one host."""
+
+    def __init__(self, host: HostContext, ports: HostPorts, images: ImageSender) -> None:
+        self.admitted: set[str] = set()
+        self.builds = executor.Executor(host.shared.conf.compute.builds_per_host)
+        # A destroy has been left for later since the cleaner last looked.
+        self.has_pending_deletes = False
+        self._host, self._ports, self._images = host, ports, images
+        self._database, self._link, self._locks = host.shared.database, host.link, host.locks
+        self._long_time: int = host.shared.conf.compute.build_timeout
+
+    @contextlib.contextmanager
+    def admitting(self, instance: Any) -> Iterator[None]:
+        """Creating works only inside this, so a path that skips admission is closed."""
+        self.admitted.add(instance.uuid)
+        try:
+            yield
+        finally:
+            self.admitted.discard(instance.uuid)
+
+    def create(
+        self,
+        context: Any,
+        instance: Any,
+        image_meta: Any,
+        vifs: Any,
+        *,
+        start: bool = True,
+        files: Any = (),
+        password: str | None = None,
+        bring_disk: Callable[[], messages.Image] | None = None,
+        as_rescue: bool = False,
+    ) -> None:
+        """`bring_disk` gets the host a moved disk, which is used in place of the image."""
+        if instance.uuid not in self.admitted and not as_rescue:
+            raise exception.BuildAbortException(
+                instance_uuid=instance.uuid,
+                reason="This way of bringing a server to a delegated host is not supported.",
+            )
+        runtime = workloads.Workload.of_image(image_meta).runtime
+        self._ports.bindings.check_reach(() if as_rescue else vifs)
+
+        def attempt() -> None:
+            if bring_disk:
+                provided = {"image": bring_disk()}
+            else:
+                provided = {"image": self._images.root(context, instance, image_meta, runtime)}
+            if runtime == "vm":
+                rescue_image_id = image_meta.id if as_rescue else None
+                provided |= self._images.boot_files(context, instance, rescue_image_id)
+            with self._locks.hold(instance.uuid):
+                # Nova has a delete wait for a build, but for no other arrival.
+                if instance.vm_state != vm_states.BUILDING and is_deleted(context, instance.uuid):
+                    self._images.abort(provided["image"])
+                    raise exception.InstanceNotFound(instance_id=instance.uuid)
+                self.cancel_delete(instance.uuid)
+                told = self._ports.connect(instance, vifs, start)
+                spec = _spec(instance, image_meta, runtime, provided, told)
+                static = addressing.for_config_drive(vifs, told)
+                zone, host = self._host.delegation.zone, self._host.record
+                with_vendordata = instance_spec.may_have_vendordata(zone, host)
+                drive = config_drive.files(instance, static, files, password, with_vendordata)
+                LOG.debug("Creating it with %d port(s)", len(told), instance=instance)
+                if as_rescue:
+                    self.change(messages.RescueServer(spec, drive), self._long_time)
+                else:
+                    self.change(messages.CreateServer(spec, drive, start), self._long_time)
+                self._ports.settle_soon(instance.uuid, self.builds)
+
+        try:
+            _twice_if_evicted(attempt, image_meta)
+        except Exception:
+            if not as_rescue:
+                self.destroy(instance.uuid)
+            raise
+        instance.config_drive = True
+        if not as_rescue:
+            self._note_images(instance, runtime, is_moved=bool(bring_disk))
+
+    def _note_images(self, instance: Any, runtime: str, is_moved: bool) -> None:
+        zone_id = self._host.record.zone_id
+        sent = {instance.kernel_id, instance.ramdisk_id} if runtime == "vm" else set()
+        # A moved or a shelved server came with its own disk.
+        if is_moved or "shelved_image_id" in instance.system_metadata:
+            sent.update(image_access.delivered(instance, zone_id))
+        else:
+            sent.add(instance.image_ref)
+        image_access.note_delivery(instance, zone_id, sorted(filter(None, sent)))
+
+    def start(self, instance: Any, vifs: Any) -> None:
+        with self._locks.hold(instance.uuid):
+            self.restore_record(instance)
+            told = self._ports.connect(instance, vifs, running=True)
+            self.change(messages.StartServer(instance.uuid, told), self._long_time)
+            self._ports.settle(instance.uuid)
+
+    def stop(self, instance: Any, grace: int) -> None:
+        self.rest(instance, messages.StopServer(instance.uuid, grace), grace)
+
+    def rest(self, instance: Any, request: messages.Request, extra_time: float = 0) -> None:
+        with self._locks.hold(instance.uuid):
+            self.change(request, extra_time or self._long_time)
+            self._ports.settle(instance.uuid)
+
+    def restart(self, instance: Any, vifs: Any, first: messages.Request, grace: int = 0) -> None:
+        """Without taking its ports down in between."""
+        with self._locks.hold(instance.uuid):
+            self.restore_record(instance)
+            self._link.tell(first, grace)
+            self.start(instance, vifs)
+
+    def set_aside(self, instance: Any) -> None:
+        with self._locks.hold(instance.uuid):
+            self.change(messages.SetAside(instance.uuid))
+            self._ports.disconnect(instance.uuid)
+
+    def bring_back(self, instance: Any, vifs: Any, start: bool) -> None:
+        with self._locks.hold(instance.uuid):
+            # If the server never left, what is aside is from an earlier move, and out of date.
+            self._link.refresh()
+            if not self.has(instance.uuid):
+                self.change(messages.BringBack(instance.uuid))
+            self.cancel_delete(instance.uuid)
+            if start:
+                self.start(instance, vifs)
+            else:
+                self._ports.connect(instance, vifs, running=False)
+
+    def restore_record(self, instance: Any) -> None:
+        """Tell the host again what the server is, if it has the disk but not the record."""
+        if not self._link.report.has_lost_record(instance.uuid):
+            return
+        runtime = workloads.runtime_of(instance)
+        unnamed = {"image": messages.Image("restored", "rootfs", keep=False)}
+        spec = _spec(instance, instance.image_meta, runtime, unnamed, ())
+        self.change(messages.RestoreRecord(spec))
+        self._ports.doubt([instance.uuid])
+        text = "The host lost its record of the server. The disk was kept, and the record restored."
+        self._host.incidents.show(instance, "record-restored", text)
+
+    def has(self, server_id: str) -> bool:
+        """Whether the host last had the server, and has not been asked to destroy it since."""
+        return self._link.report.has(server_id) and server_id not in self.pending_deletes()
+
+    def destroy(self, server_id: str) -> bool:
+        """An absent or unwilling host cannot keep a server in Nova and on its project's quota.
+
+        False if it is left for later.
+        """
+        with self._locks.hold(server_id):
+            with self._database.transaction() as connection:
+                pending_deletes.add(connection, self._host.id, server_id)
+            try:
+                self.change(messages.DestroyServer(server_id))
+            except HostError as error:
+                LOG.warning("Server %s is to be destroyed later: %s", server_id, error)
+                self.has_pending_deletes, is_gone = True, False
+            else:
+                self.cancel_delete(server_id)
+                is_gone = True
+            self._ports.disconnect(server_id)
+        return is_gone
+
+    def change(self, request: messages.Request, extra_time: float = 0) -> None:
+        try:
+            self._link.tell(request, extra_time)
+        except HostFailed:
+            # It may have got half way, and Nova goes by the power state to judge the failure.
+            self._link.refresh()
+            raise
+        self._link.refresh()
+
+    def pending_deletes(self) -> list[str]:
+        with self._database.transaction() as connection:
+            return pending_deletes.of_host(connection, self._host.id)
+
+    def cancel_delete(self, server_id: str) -> None:
+        with self._database.transaction() as connection:
+            pending_deletes.remove(connection, self._host.id, server_id)
+
+
+def is_deleted(context: Any, server_id: str) -> bool:
+    """Or on its way there."""
+    try:
+        server = objects.Instance.get_by_uuid(context, server_id, expected_attrs=[])
+    except exception.InstanceNotFound:
+        return True
+    return bool(server.deleted or server.task_state == task_states.DELETING)
+
+
+def _spec(instance: Any, image_meta: Any, *more: Any) -> messages.ServerSpec:
+    try:
+        return instance_spec.build(instance, image_meta, *more)
+    except Unusable as error:
+        raise exception.InvalidInput(reason=str(error)) from None
+
+
+def _twice_if_evicted(attempt: Callable[[], None], image_meta: Any) -> None:
+    """The host may evict an image between saying that it has it and using it."""
+
+    def is_evicted(error: BaseException) -> bool:
+        return isinstance(error, HostFailed) and error.cause is messages.Cause.IMAGE_MISSING
+
+    again = tenacity.retry_if_exception(is_evicted)
+    try:
+        tenacity.Retrying(retry=again, stop=tenacity.stop_after_attempt(2), reraise=True)(attempt)
+    except HostFailed as error:
+        if error.cause is messages.Cause.IMAGE_UNUSABLE:
+            image_id = image_meta.id if "id" in image_meta else "of the disk"
+            raise exception.ImageUnacceptable(image_id=image_id, reason=error.words) from None
+        raise

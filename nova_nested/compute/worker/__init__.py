@@ -1,0 +1,1 @@
+"""The worker's leases, and its session with each host."""

@@ -1,0 +1,45 @@
+"""Passing what a host says of its size on to the records, Nova and Placement."""
+
+import dataclasses
+
+import msgspec
+
+from nova_nested.compute.host_context import HostContext
+from nova_nested.compute.manager.periodics import Periodics
+from nova_nested.db import hosts, leases, quotas
+from nova_nested.sandbox import claims
+from nova_nested.sandbox.host_report import HostReport
+
+
+class Capacity:
+    """One host's inventory, written only when it has changed."""
+
+    def __init__(self, host: HostContext, lease: leases.Lease) -> None:
+        self._host, self._lease = host, lease
+        # The report that was last recorded, and the revision of the host's record by then.
+        self._recorded, self._revision = HostReport(), -1
+        self._published: object = None
+
+    def is_news(self, report: HostReport) -> bool:
+        return report.is_news_since(self._recorded)
+
+    def record(self, report: HostReport) -> None:
+        host, shared = self._host.record, self._host.shared
+        if (report.machine, host.revision) == (self._recorded.machine, self._revision):
+            return
+        with quotas.held(shared.database, shared.conf, host.project_id) as (connection, quota):
+            others = (h for h in hosts.find(connection, zone_id=host.zone_id) if h.id != host.id)
+            facts = report.facts(claims.room(quota, others))
+            leases.write(connection, self._lease, facts=facts)
+        self._recorded, self._revision = report, host.revision
+        if facts != host.facts:
+            shared.wake_controller()
+            host = msgspec.structs.replace(host, facts=facts)
+            self._host.delegation = dataclasses.replace(self._host.delegation, host=host)
+
+    def publish(self, periodics: Periodics) -> None:
+        host = self._host.record
+        offer = (claims.offers(host), host.facts, self._host.delegation.zone.prepaid)
+        if self._published != offer:
+            periodics.publish_resources()
+            self._published = offer

@@ -1,0 +1,65 @@
+"""Writing down what a worker knows of a host, and above all whether it can be reached."""
+
+import contextlib
+import threading
+
+from oslo_log import log
+
+from nova_nested.cloud import placement, rest
+from nova_nested.common import names
+from nova_nested.compute.host_context import HostContext
+from nova_nested.compute.transport.channel import Channel
+from nova_nested.compute.transport.connection import Event, State
+from nova_nested.db import leases
+
+LOG = log.getLogger(__name__)
+
+
+class Presence:
+    """Copies a connection's state to the records and Placement.
+
+    Any thread may call, since the host's session may be stalled on the lost link.
+    """
+
+    def __init__(self, host: HostContext, lease: leases.Lease) -> None:
+        self._shared, self._connection, self._lease = host.shared, host.link.connection, lease
+        self._lock = threading.Lock()
+        # Spares a write for each loss that is already recorded.
+        self._has_written_connected = False
+
+    def show(self, channel: Channel) -> None:
+        """The host is set up, and may get servers if it is still heard on this channel."""
+        with self._lock:
+            before = self._connection.state
+            self._connection.fire(Event.SERVED, channel)
+            if before is not State.CONNECTED and self._connection.state is State.CONNECTED:
+                self.write(connected=True, problem=None)
+                self._has_written_connected = True
+
+    def check(self) -> None:
+        """If the link is lost or quiet, close the host at once: the controller may be busy."""
+        with self._lock:
+            if not self._has_written_connected or self._connection.is_heard:
+                return
+            self.write(connected=False)
+            self._has_written_connected = False
+            with contextlib.suppress(rest.CloudError):
+                placement.set_trait(
+                    self._shared.cloud, self._lease.host_id, names.CLOSED_TRAIT, True
+                )
+        self._shared.wake_controller()
+
+    def withdraw(self, **values: object) -> None:
+        with self._lock:
+            self._connection.fire(Event.WITHDRAWN, self._connection.channel)
+            self._has_written_connected = False
+            try:
+                self.write(connected=False, **values)
+            except Exception as error:
+                LOG.warning("Cannot record that %s is not served: %s", self._lease.host_id, error)
+
+    def write(self, **values: object) -> None:
+        """To the host's record, unless the lease has gone to another worker."""
+        with self._shared.database.transaction() as connection:
+            leases.write(connection, self._lease, **values)
+        self._shared.wake_controller()

@@ -1,0 +1,70 @@
+"""Bringing Nova and a host back into agreement about its servers."""
+
+import time
+
+from nova.compute import vm_states
+
+from nova_nested.compute.manager.service import Started
+from nova_nested.compute.served_host import ServedHost
+from nova_nested.compute.worker.presence import Presence
+from nova_nested.sandbox.rate_limit import RateLimit, Work
+
+_RECHECK = 2
+_MOVE_RECHECK = 4
+_REMOVAL_RETRY = 60
+# How often Nova's view of the servers' power is checked without cause.
+_ROUTINE = 600
+
+
+class Reconciler:
+    """Decides when one host's power states, ports, moves and leftovers are looked at."""
+
+    def __init__(self, host: ServedHost, presence: Presence, rate_limit: RateLimit) -> None:
+        self._host, self._presence, self._rate_limit = host, presence, rate_limit
+        self._moves_at = 0.0
+        self._has_moves = False
+        self._strangers: set[str] = set()
+
+    def look_at_moves_soon(self) -> None:
+        self._moves_at = min(self._moves_at, time.monotonic() + _MOVE_RECHECK)
+
+    def note_new_record(self) -> None:
+        """The controller touches the record when the other host of a move is given up."""
+        if self._strangers or self._has_moves:
+            self._moves_at = 0
+
+    def start_over(self, running: Started) -> None:
+        """After a new connection, before the host gets servers."""
+        placed = {each.uuid for each in running.periodics.servers()}
+        self._host.ports.doubt(placed)
+        self._see_to_moves(running, placed)
+
+    def run(self, running: Started) -> float:
+        """Return how long nothing will be due."""
+        periodics, allows = running.periodics, self._rate_limit.allows
+        servers = periodics.servers()
+        is_settled = periodics.restore_records(servers, lambda: allows(Work.RESTORE_RECORD))
+        is_settled &= periodics.sync_power_states(servers, lambda: allows(Work.NEWS))
+        placed = {each.uuid for each in servers}
+        self._has_moves = any(each.vm_state == vm_states.RESIZED for each in servers)
+        pause = periodics.sync_ports()
+        strangers = running.cleaner.strangers(placed)
+        if not strangers <= self._strangers or self._host.guests.has_pending_deletes:
+            self.look_at_moves_soon()
+        self._strangers = strangers
+        if time.monotonic() >= self._moves_at:
+            self._see_to_moves(running, placed)
+        return min(_ROUTINE if is_settled else _RECHECK, pause, self._moves_at - time.monotonic())
+
+    def _see_to_moves(self, running: Started, placed: set[str]) -> None:
+        self._moves_at, pause = float("inf"), float(_MOVE_RECHECK)
+        self._strangers = running.cleaner.strangers(placed)
+        try:
+            is_settled, outcome = running.moves.look(), running.cleaner.clean(placed)
+            if outcome.shown != self._host.record.leftovers:
+                self._presence.write(leftovers=outcome.shown)
+            if is_settled and not outcome.is_waiting:
+                pause = _ROUTINE if self._strangers or outcome.shown else float("inf")
+                pause = _REMOVAL_RETRY if outcome.shown and outcome.shown.not_removed else pause
+        finally:
+            self._moves_at = min(self._moves_at, time.monotonic() + pause)

@@ -1,0 +1,131 @@
+"""The hosts that this process serves, and its leases on them."""
+
+import threading
+import time
+
+import prometheus_client
+from oslo_log import log
+
+from nova_nested.common import pki, watchdog
+from nova_nested.common.exceptions import LinkRefused
+from nova_nested.compute.delegation import Delegation
+from nova_nested.compute.served_host import ServedHost
+from nova_nested.compute.shared import Shared
+from nova_nested.compute.transport import channel as channels
+from nova_nested.compute.transport.connection import State
+from nova_nested.compute.worker import host_session as sessions
+from nova_nested.compute.worker import throttle
+from nova_nested.compute.worker.lease_keeper import LeaseKeeper
+from nova_nested.db import hosts, leases, tokens
+from nova_nested.protocol import wire
+from nova_nested.sandbox import authentication
+
+LOG = log.getLogger(__name__)
+
+_HOSTS = prometheus_client.Gauge("nested_compute_hosts", "Hosts that this worker serves")
+_LINKED = prometheus_client.Gauge("nested_compute_hosts_linked", "Those that it is in touch with")
+_POLL_SECONDS = 0.5
+
+
+class Worker:
+    """Starts a session for each host that connects, and frees its lease when that ends."""
+
+    def __init__(self, shared: Shared, dog: watchdog.Watchdog) -> None:
+        self.id = shared.streams.worker_id
+        self.shared = shared
+        self.lease_keeper = LeaseKeeper(shared, self.id, dog)
+        self._dog = dog
+        cheap_work = throttle.Throttle(4, longest_stay=10)
+        self._throttles = cheap_work, throttle.Throttle(2, longest_stay=3, after=cheap_work)
+        self._lock = threading.Lock()
+        self._sessions: dict[str, sessions.HostSession] = {}
+        self._revisions: dict[leases.Lease, int] = {}
+        self._is_stopping = False
+
+    def start(self) -> None:
+        _HOSTS.set_function(lambda: len(self._sessions))
+        _LINKED.set_function(
+            lambda: sum(s.connection.state is State.CONNECTED for s in [*self._sessions.values()])
+        )
+        self.lease_keeper.start()
+        self.shared.wake_controller()
+        threading.Thread(target=self._keep_time, daemon=True).start()
+
+    def session_of(self, host_id: str) -> sessions.HostSession | None:
+        return self._sessions.get(host_id)
+
+    def suspect(self, host_id: str) -> None:
+        if session := self.session_of(host_id):
+            session.suspect()
+
+    def attach(self, channel: channels.Channel) -> sessions.HostSession:
+        host_id = channel.certificate.host_id
+        key = pki.key_fingerprint(channel.certificate.key)
+        with self._lock:
+            with self.shared.database.transaction() as connection:
+                host = hosts.get(connection, host_id, lock=True)
+                if refusal := authentication.refusal(host, channel.certificate):
+                    raise refusal
+                tokens.spend(connection, host_id, key)
+                session = self._sessions.get(host_id)
+                if host and session is None and not self._is_stopping:
+                    lease = leases.acquire(connection, host, self.id)
+                    delegation = Delegation.read(connection, host_id)
+                    if lease and delegation:
+                        served = ServedHost(self.shared, delegation)
+                        session = sessions.HostSession(served, lease, *self._throttles)
+            if session is None or session.is_leaving:
+                raise LinkRefused(wire.Close.TRY_AGAIN, "the host is changing workers")
+            session.connection.attach(channel)
+            if host_id not in self._sessions:
+                self._sessions[host_id] = session
+                session.start()
+        session.wake()
+        return session
+
+    def run(self, stop: threading.Event) -> None:
+        """Keep the leases until asked to stop, and then until every session has finished."""
+        while True:
+            with self._lock:
+                self._is_stopping = stop.is_set()
+                everyone = list(self._sessions.values())
+            if self._is_stopping and not everyone:
+                break
+            for session in everyone if self._is_stopping else ():
+                session.leave()
+            try:
+                self.keep_leases(everyone)
+            except Exception as error:
+                LOG.warning("Cannot keep the leases: %s", error)
+                if self._is_stopping and not any(each.is_alive() for each in everyone):
+                    return
+            time.sleep(_POLL_SECONDS)
+        self.lease_keeper.resign()
+
+    def keep_leases(self, everyone: list[sessions.HostSession]) -> None:
+        if not everyone:
+            return
+        finished = [each for each in everyone if not each.is_alive()]
+        with self.shared.database.transaction() as connection:
+            revisions = leases.revisions(connection, self.id)
+            for session in finished:
+                leases.release(connection, session.lease)
+        for session in everyone:
+            if revisions.get(session.lease) != self._revisions.get(session.lease, -1):
+                session.review()
+        self._revisions = revisions
+        if finished:
+            with self._lock:
+                for session in finished:
+                    del self._sessions[session.lease.host_id]
+            self.shared.wake_controller()
+
+    def _keep_time(self) -> None:
+        """One clock for the heartbeats and periodic tasks of all the hosts."""
+        while True:
+            time.sleep(_POLL_SECONDS)
+            self._dog.check()
+            self.shared.streams.cut_overdue()
+            now = time.monotonic()
+            for session in list(self._sessions.values()):
+                session.pass_time(now)

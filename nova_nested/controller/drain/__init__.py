@@ -1,0 +1,1 @@
+"""Getting servers off a host: drains and evacuations."""

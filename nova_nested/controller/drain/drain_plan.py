@@ -1,0 +1,86 @@
+"""What to do next to get a host's servers off it. No side effects."""
+
+import dataclasses
+import datetime
+from collections.abc import Sequence
+
+from nova_nested.cloud.servers import Move, Server
+from nova_nested.db.records import Task
+
+_AT_ONCE = 2
+_NAMED_AT_MOST = 5
+# For a server that fitted nowhere. Looking for a host costs the server nothing.
+_RETRY = datetime.timedelta(seconds=20)
+_MOVABLE = ("ACTIVE", "SHUTOFF")
+
+
+@dataclasses.dataclass(frozen=True)
+class Action:
+    """One of Nova's server actions."""
+
+    server_id: str
+    name: str
+    arguments: object = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The actions to take now, and how far the drain has got."""
+
+    actions: tuple[Action, ...] = ()
+    progress: str = ""
+    is_stuck: bool = False
+    is_done: bool = False
+
+
+def plan(
+    task: Task,
+    children: Sequence[Server],
+    moves: Sequence[Move],
+    now: datetime.datetime,
+    awaited: Sequence[Move] = (),
+) -> Plan:
+    """`moves` are those from the host since the task began, newest first.
+
+    The host is not empty before the `awaited` moves are over, whoever began them.
+    """
+    kind = "migration" if task is Task.DRAIN else "evacuation"
+    latest = {m.instance_uuid: m for m in reversed(moves) if m.migration_type == kind}
+    under_way = {server for server, move in latest.items() if not move.is_over}
+    actions = [Action(s, "confirmResize") for s in under_way if latest[s].status == "finished"]
+    others = {m.instance_uuid: m for m in awaited if m.instance_uuid not in under_way}
+    if not children and not under_way and not others:
+        return Plan(is_done=True)
+    obstacles, room = [], _AT_ONCE - len(under_way)
+    for server_id, move in others.items():
+        if task is Task.DRAIN and move.status == "finished":
+            obstacles.append(
+                f"Server {server_id} waits for its owner to confirm or revert its move"
+            )
+    for child in children:
+        last = latest.get(child.id)
+        if child.id in under_way or child.id in others or (child.task and task is Task.DRAIN):
+            continue
+        if last and last.dest_compute:
+            # Each try stops the server, so only its owner asks for another.
+            obstacles.append(f"{child.name} failed to move: see 'openstack server event list'")
+            continue
+        if task is Task.DRAIN and child.status not in _MOVABLE:
+            obstacles.append(f"{child.name} is {child.status}, and must be ACTIVE or SHUTOFF")
+            continue
+        if last:
+            obstacles.append(f"{child.name} fits on no other host of the zone")
+        if room > 0 and (not last or now.replace(tzinfo=None) - last.created_at >= _RETRY):
+            room -= 1
+            actions += _moving(task, child)
+    left = len({*under_way, *others, *(each.id for each in children)})
+    progress = " ".join([f"{left} server(s) left.", *(f"{o}." for o in obstacles[:_NAMED_AT_MOST])])
+    return Plan(tuple(actions), progress, is_stuck=len(obstacles) == left)
+
+
+def _moving(task: Task, child: Server) -> list[Action]:
+    if task is Task.DRAIN:
+        return [Action(child.id, "migrate")]
+    is_ready = not child.task and child.status in (*_MOVABLE, "ERROR")
+    reset = [] if is_ready else [Action(child.id, "os-resetState", {"state": "error"})]
+    return [*reset, Action(child.id, "evacuate", {})]

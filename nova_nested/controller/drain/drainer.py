@@ -1,0 +1,115 @@
+"""Draining and evacuating hosts. All progress is read from Nova, so a crash loses none."""
+
+import contextlib
+
+import msgspec
+from oslo_log import log
+
+from nova_nested.cloud import placement, rest, servers
+from nova_nested.common import names
+from nova_nested.controller import state, steps
+from nova_nested.controller.drain import drain_plan
+from nova_nested.db import engine, hosts, records
+from nova_nested.db.records import Task
+
+LOG = log.getLogger(__name__)
+
+
+class Drainer:
+    """Takes each drain and evacuation one step further."""
+
+    def __init__(self, database: engine.Database, cloud: rest.Cloud) -> None:
+        self._database = database
+        self._cloud = cloud
+
+    def advance(self, wanted: state.Wanted, observed: state.Observed) -> bool:
+        """True if a host is not empty yet, or has just become so."""
+        busy = [
+            (h, h.emptying) for h in wanted.hosts.values() if h.emptying and not h.emptying.is_done
+        ]
+        for host, emptying in busy:
+            # An open host could be chosen for its own servers.
+            if host.id in observed.providers - observed.closed:
+                continue
+            try:
+                plan = self._step(host, emptying, wanted, observed)
+            except rest.CloudError as error:
+                LOG.warning("Could not empty host %s: %s", host.id, error)
+                plan = drain_plan.Plan(
+                    progress="Waiting for the cloud. The controller's log says why."
+                )
+            news = {"progress": plan.progress, "is_stuck": plan.is_stuck, "is_done": plan.is_done}
+            with self._database.transaction() as connection:
+                now = hosts.get(connection, host.id, lock=True)
+                changed = msgspec.structs.replace(emptying, **news)
+                if now and now.emptying == emptying and changed != emptying:
+                    hosts.update(connection, host.id, emptying=changed)
+        return bool(busy)
+
+    def _step(
+        self,
+        host: records.Host,
+        emptying: records.Drain,
+        wanted: state.Wanted,
+        observed: state.Observed,
+    ) -> drain_plan.Plan:
+        cloud, task, is_connected = self._cloud, emptying.task, wanted.is_connected(host)
+        if task is Task.DRAIN and not is_connected and placement.consumers(cloud, host.id):
+            return drain_plan.Plan(
+                (), "The host is not connected. Evacuate it if it is lost.", True
+            )
+        if task is not Task.DRAIN and (waiting := self._fence(host, task, is_connected, observed)):
+            return waiting
+        if task is Task.FENCE:
+            return drain_plan.Plan(progress="The parent is off. Waiting for its replacement.")
+        children, awaited = servers.on_host(cloud, host.id), self._awaited(host, task)
+        if task is Task.DELETE_SERVERS:
+            for child in children:
+                servers.delete(cloud, child.id)
+            is_done = not children and not awaited
+            plan = drain_plan.Plan(progress="Deleting its servers.", is_done=is_done)
+        else:
+            moves = servers.moves_from(cloud, host.id, emptying.started_at)
+            plan = drain_plan.plan(task, children, moves, wanted.now, awaited)
+        # Nova's lists are empty while a cell is down. Placement has no cells.
+        if plan.is_done and task is Task.DRAIN and (held := placement.consumers(cloud, host.id)):
+            return drain_plan.Plan(progress=f"Placement still has an allocation for {min(held)}.")
+        for action in plan.actions:
+            with contextlib.suppress(rest.NotFound, rest.Conflict, rest.BadRequest):
+                servers.act(cloud, action.server_id, action.name, action.arguments)
+        if plan.is_done and task is not Task.DRAIN:
+            placement.drop_allocations(cloud, host.id)
+        return plan
+
+    def _awaited(self, host: records.Host, task: Task) -> list[servers.Move]:
+        """A lost host cannot end its moves, so the worker of each one's other host is woken to."""
+        moves, name = servers.open_moves(self._cloud, host.id), names.service_name(host.id)
+        if task is Task.DRAIN:
+            return moves
+        awaited = []
+        for move in moves:
+            is_leaving = move.source_compute == name
+            other = names.host_id_of(move.dest_compute if is_leaving else move.source_compute)
+            is_handed_over = move.status in ("finished", "confirming", "reverting")
+            if other and other != host.id and is_handed_over:
+                awaited.append(move)
+                with self._database.transaction() as connection:
+                    hosts.touch(connection, id=other)
+        return awaited
+
+    def _fence(
+        self, host: records.Host, task: Task, is_connected: bool, observed: state.Observed
+    ) -> drain_plan.Plan | None:
+        """A server must not run in two places. Return what there is still to wait for."""
+        must_be_off = host.parent_id and task is not Task.DELETE_SERVERS
+        parent = servers.get(self._cloud, host.parent_id or "") if must_be_off else None
+        if parent and parent.status not in ("SHUTOFF", "SHELVED", "SHELVED_OFFLOADED"):
+            with contextlib.suppress(rest.Conflict):
+                servers.act(self._cloud, parent.id, "os-stop")
+            return drain_plan.Plan(progress=f"Stopping the parent, which is {parent.status}.")
+        if is_connected:
+            return drain_plan.Plan((), "The host is connected again. Drain it instead.", True)
+        service = observed.service_of(host)
+        if service and not service.forced_down:
+            steps.ForceDown(host.id, service.id).run(self._cloud, self._database)
+        return None

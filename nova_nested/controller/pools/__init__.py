@@ -1,0 +1,1 @@
+"""Keeping each pool at its size."""

@@ -1,0 +1,205 @@
+"""Carrying out each pool's plan."""
+
+import base64
+import datetime
+import time
+import uuid
+
+from msgspec.structs import replace
+from oslo_config import cfg
+from oslo_log import log
+
+from nova_nested.cloud import keystone, placement, rest, servers
+from nova_nested.common import join_script, join_tokens, lineage, names, notify
+from nova_nested.common.exceptions import BootFailed
+from nova_nested.controller.pools import pool_plan
+from nova_nested.db import engine, hosts, leases, pools, quotas, records
+from nova_nested.sandbox import text
+
+LOG = log.getLogger(__name__)
+
+_FIRST_WAIT, _LONGEST_WAIT = 30, 3600
+_RECLAIMING = {"phase": records.Phase.RECLAIMING, "status": records.Status.RECLAIMING}
+
+
+class PoolManager:
+    """Boots, drains and reclaims the hosts of pools."""
+
+    def __init__(
+        self,
+        conf: cfg.ConfigOpts,
+        database: engine.Database,
+        cloud: rest.Cloud,
+        announce: notify.Notify,
+    ) -> None:
+        self._conf = conf
+        self._database = database
+        self._cloud = cloud
+        self._notify = announce
+        self._weighed_at: dict[str, float] = {}
+
+    def advance(self) -> bool:
+        """True if a pool is in the middle of a change."""
+        with self._database.transaction() as connection:
+            every = pools.find(connection)
+        for pool in every:
+            try:
+                self._keep(pool.id)
+            except rest.CloudError as error:
+                LOG.warning("Could not keep pool %s: %s", pool.id, error)
+        moving = (records.Status.PENDING, records.Status.CHANGING, records.Status.DELETING)
+        return any(each.status in moving for each in every)
+
+    def _keep(self, pool_id: str) -> None:
+        seen = self._look(pool_id)
+        if seen.pool.deleting and not seen.hosts:
+            keystone.revoke_trust(self._cloud, seen.pool.trust_id)
+            with self._database.transaction() as connection:
+                pools.remove(connection, pool_id)
+            self._notify("pool.gone", notify.payload(seen.pool))
+            return
+        self._scale(seen)
+        try:
+            self._change(self._look(pool_id))
+        except BootFailed as error:
+            self._back_off(seen.pool, str(error))
+        seen = self._look(pool_id)
+        status, shown = pool_plan.verdict(seen)
+        if (status, shown) != (seen.pool.status, seen.pool.conditions):
+            with self._database.transaction() as connection:
+                pools.update(connection, pool_id, status=status, conditions=shown)
+            self._notify(
+                "pool.status", notify.payload(replace(seen.pool, status=status, conditions=shown))
+            )
+
+    def _look(self, pool_id: str) -> pool_plan.Situation:
+        with self._database.transaction() as connection:
+            (pool,) = pools.find(connection, id=pool_id)
+            return pool_plan.Situation(
+                pool,
+                hosts.find(connection, zone_id=pool.zone_id),
+                records.now(),
+                leases.reachable_since(connection),
+                datetime.timedelta(seconds=self._conf.pool.heal_after),
+            )
+
+    def _scale(self, seen: pool_plan.Situation) -> None:
+        pool = seen.pool
+        waited = time.monotonic() - self._weighed_at.setdefault(pool.id, time.monotonic())
+        is_due = pool.max_size and waited >= self._conf.pool.scale_interval
+        if not is_due or pool_plan.verdict(seen)[0] is not records.Status.READY:
+            return
+        self._weighed_at[pool.id] = time.monotonic()
+        usages = [placement.usage(self._cloud, each.id) for each in seen.hosts]
+        used = {name: sum(each[name] for each in usages) for name in names.PREPAID_CLASSES}
+        if (size := pool_plan.scaled_size(seen, used)) != pool.size:
+            with self._database.transaction() as connection:
+                pools.update(connection, pool.id, size=size)
+
+    def _change(self, seen: pool_plan.Situation) -> None:
+        pool, plan = seen.pool, pool_plan.next_changes(seen)
+        with self._database.transaction() as connection:
+            for host_id, task in plan.tasks.items():
+                emptying = records.Drain(task=task, started_at=seen.now)
+                hosts.update(connection, host_id, surplus=True, disabled=True, emptying=emptying)
+            for host_id in plan.reclaims:
+                hosts.update(connection, host_id, **_RECLAIMING)
+            newest = seen.hosts[-1:]
+            has_worked = newest and newest[0].status is records.Status.READY
+            if pool.retry_at and has_worked and newest[0].created_at >= pool.retry_at:
+                pools.update(connection, pool.id, failures=0, failure=None, retry_at=None)
+        starting = [h for h in seen.counted if h.id not in plan.tasks and _is_starting(h)]
+        for index in range(len(starting) + plan.boots):
+            host = starting[index] if index < len(starting) else self._new_host(pool)
+            try:
+                self._bring_up(pool, host, seen.now)
+            except BootFailed:
+                with self._database.transaction() as connection:
+                    hosts.update(connection, host.id, **_RECLAIMING)
+                raise
+
+    def _new_host(self, pool: records.Pool) -> records.Host:
+        """The record comes first, so that no crash leaves a parent that nobody knows of."""
+        host_id, now = str(uuid.uuid4()), records.now()
+        host = records.Host(
+            id=host_id,
+            zone_id=pool.zone_id,
+            project_id=pool.project_id,
+            name=f"{pool.name}-{host_id[:8]}",
+            created_at=now,
+            updated_at=now,
+            wanted_attachment=pool.wanted_attachment,
+            pool_id=pool.id,
+            template=pool.template,
+        )
+        with quotas.held(self._database, self._conf, pool.project_id) as (connection, quota):
+            if hosts.count(connection, project_id=pool.project_id) >= quota.hosts:
+                raise BootFailed(f"The project has reached its quota of {quota.hosts} hosts.")
+            hosts.add(connection, host)
+        self._notify("host.delegate", notify.payload(host))
+        return host
+
+    def _bring_up(self, pool: records.Pool, host: records.Host, now: datetime.datetime) -> None:
+        patience = self._conf.pool.boot_timeout
+        if host.parent_is_gone or now - host.created_at > datetime.timedelta(seconds=patience):
+            raise BootFailed(f"{host.name} did not join. Check that the image runs user data.")
+        if host.parent:
+            return
+        found = servers.tagged(self._cloud, pool.project_id, names.service_name(host.id))
+        if not found and not host.parent_id:
+            self._boot(pool, host)
+        elif not found or found[0].status == "ERROR":
+            fault = found[0].fault.get("message") if found else "It was deleted."
+            raise BootFailed(f"{host.name} failed to boot: {text.clean(fault)}")
+        elif found[0].status != "BUILD":
+            parent = servers.as_parent(self._cloud, found[0])
+            with self._database.transaction() as connection:
+                depth = lineage.depth_on(connection, found[0].host)
+                if depth > self._conf.api.max_depth:
+                    raise BootFailed(f"{host.name} would be a host at depth {depth}, too deep.")
+                hosts.update(connection, host.id, parent_id=found[0].id, parent=parent, depth=depth)
+
+    def _boot(self, pool: records.Pool, host: records.Host) -> None:
+        with self._database.transaction() as connection:
+            token, _ = join_tokens.issue(connection, self._conf, host)
+        script = join_script.render(token, self._conf.join.agent_package)
+        optional = {
+            "availability_zone": pool.availability_zone,
+            "key_name": pool.key_name,
+            "security_groups": [{"name": each} for each in pool.security_groups],
+        }
+        server = {
+            "name": host.name,
+            "flavorRef": pool.flavor_id,
+            "imageRef": pool.image_id,
+            "networks": [{"uuid": pool.network_id}],
+            "user_data": base64.b64encode(script.encode()).decode(),
+            "tags": [names.service_name(host.id)],
+            **{name: value for name, value in optional.items() if value},
+        }
+        try:
+            made = self._cloud.nova_by_trust(pool.trust_id).send(
+                "POST", "/servers", {"server": server}
+            )
+        except rest.Refused as error:
+            if "/auth/tokens" in str(error.url):
+                raise BootFailed(
+                    "The pool's trust is revoked, or its giver has lost the role. "
+                    "Give a new one with 'openstack nested pool set --renew-trust'."
+                ) from None
+            raise BootFailed(f"Nova refused the parent: {rest.explanation(error)[:500]}") from None
+        with self._database.transaction() as connection:
+            hosts.update(connection, host.id, parent_id=made["server"]["id"])
+
+    def _back_off(self, pool: records.Pool, failure: str) -> None:
+        LOG.info("Pool %s is backing off: %s", pool.id, text.clean(failure))
+        wait = min(_FIRST_WAIT * 2 ** min(pool.failures, 10), _LONGEST_WAIT)
+        retry_at = records.now() + datetime.timedelta(seconds=wait)
+        with self._database.transaction() as connection:
+            pools.update(
+                connection, pool.id, failures=pool.failures + 1, failure=failure, retry_at=retry_at
+            )
+
+
+def _is_starting(host: records.Host) -> bool:
+    return host.parent is None or host.facts is None

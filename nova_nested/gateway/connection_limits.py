@@ -1,0 +1,93 @@
+"""The limits below TLS: how often an address may connect, and how much it may send."""
+
+import contextlib
+import ipaddress
+import socket
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from nova_nested.common.token_bucket import TokenBucket, TokenBuckets
+from nova_nested.protocol import streams
+
+# In KiB, with one more for each read so that dripping costs too.
+_STRANGER = (4, 150)
+_HOST = (100, 2000)
+_BACKLOG = 1024
+_CLIENT_HELLO_BYTES = 4096
+
+
+class MeteredSocket(socket.socket):
+    """A socket that breaks once its peer has sent more than its allowance."""
+
+    def __init__(self, descriptor: int, source: TokenBucket) -> None:
+        super().__init__(fileno=descriptor)
+        self.source = source
+        self.allowance = TokenBucket(*_STRANGER)
+        self.is_overdrawn = False
+
+    def recognise(self) -> None:
+        self.allowance = TokenBucket(*_HOST)
+
+    def charge(self, cost: float) -> bool:
+        self.is_overdrawn |= not self.allowance.spend(cost)
+        return not self.is_overdrawn
+
+    def recv_into(self, *arguments: Any, **options: Any) -> int:
+        count = super().recv_into(*arguments, **options)
+        if not self.charge(1 + count / 1024):
+            raise ConnectionAbortedError
+        return count
+
+
+class LimitedListener(socket.socket):
+    """A listening socket that turns an address away before it has cost a handshake."""
+
+    def __init__(self, host: str, port: int, sources: TokenBuckets) -> None:
+        super().__init__(fileno=listening_on(host, port).detach())
+        # So that `accept` can tell a stream by its first bytes.
+        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
+        # Takes a stream's connection, the worker that it names, and the network that it is from.
+        self.on_stream: Callable[[socket.socket, str, bytes], None] | None = None
+        self.inside: weakref.WeakValueDictionary[int, MeteredSocket] = weakref.WeakValueDictionary()
+        self._sources = sources
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        plain, address = super().accept()
+        source = self._sources[network := network_of(address[0])]
+        if not source.spend():
+            plain.close()
+            raise ConnectionAbortedError
+        if self.on_stream and (home := _home_named_on(plain)):
+            self.on_stream(plain, home, network)
+            raise ConnectionAbortedError
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        metered = MeteredSocket(plain.detach(), source)
+        self.inside[metered.fileno()] = metered
+        return metered, address
+
+    def refund(self, network: bytes) -> None:
+        """A connection has turned out to be a host's."""
+        self._sources[network].earn()
+
+
+def listening_on(host: str, port: int) -> socket.socket:
+    family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    return socket.create_server(
+        address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
+    )
+
+
+def _home_named_on(connection: socket.socket) -> str | None:
+    with contextlib.suppress(OSError):
+        hello = connection.recv(_CLIENT_HELLO_BYTES, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        return streams.home_named_in(hello)
+    return None
+
+
+def network_of(address: str) -> bytes:
+    """Whoever has one IPv6 address has its whole /64."""
+    parsed = ipaddress.ip_address(address)
+    if isinstance(parsed, ipaddress.IPv6Address) and parsed.ipv4_mapped:
+        return parsed.ipv4_mapped.packed
+    return parsed.packed[:8]

@@ -1,0 +1,37 @@
+"""The frames of a link: calls, their answers, and news."""
+
+from nova_nested.protocol import messages
+from nova_nested.protocol.report import Report
+
+Result = (
+    messages.Done
+    | messages.ImageWanted
+    | messages.ConsoleOutput
+    | messages.ConsoleNews
+    | messages.Exported
+    | messages.ExportChunk
+    | messages.Usage
+    | messages.PortSlots
+    | Report
+    | messages.Failure
+)
+
+
+class Call(messages.Message, frozen=True):
+    """A request to the agent."""
+
+    id: messages.Amount
+    request: messages.Request
+    # Of the API request that led to this, for the agent's log.
+    request_id: messages.Word | None = None
+
+
+class Answer(messages.Message, frozen=True):
+    """The outcome of the call with this ID."""
+
+    id: messages.Amount
+    result: Result
+
+
+class Changed(messages.Message, frozen=True):
+    """All that an agent may say unasked: its next Report will differ."""

@@ -1,0 +1,25 @@
+"""All that a host says of itself. On the operator's side only `sandbox` may read it."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from nova_nested.protocol.messages import MAX_SERVERS, Message, Power, Size, Uuid, Word
+
+
+class Report(Message, frozen=True, omit_defaults=True):
+    """The answer to Describe."""
+
+    agent_version: Word
+    architecture: Word
+    size: Size
+    runtimes: Annotated[tuple[Word, ...], Meta(max_length=16)]
+    kvm: bool
+    servers: Annotated[dict[Uuid, Power], Meta(max_length=MAX_SERVERS)]
+    physical_networks: Annotated[tuple[Word, ...], Meta(max_length=64)] = ()
+    aside: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
+    # The rest is of version 2. A later agent may have capabilities that are not known here.
+    capabilities: Annotated[tuple[Word, ...], Meta(max_length=64)] = ()
+    # Those among `servers` whose record is lost.
+    damaged: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
+    disk_pressure: bool = False

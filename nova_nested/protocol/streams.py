@@ -1,0 +1,64 @@
+"""How a stream opens, and what a gateway asks its worker about one.
+
+The agent makes a second TLS connection to the gateway's port, and sends the secret of its ticket.
+The gateway answers `WELCOME`, and from then on copies bytes. The stream is over when either end
+closes. By ALPN the agent names the ticket's home, so that any gateway can pass the connection on
+unread to the one whose worker that is.
+"""
+
+import re
+
+from nova_nested.protocol import messages, wire
+
+PROTOCOL = "nova-nested.stream"
+WELCOME = b"\x01"
+# Appended to the path of the worker's socket.
+SOCKET_SUFFIX = ".streams"
+MAX_LOCAL_BYTES = 32 * 1024
+
+# In a ClientHello, each name follows a byte that is its length.
+_OFFER = re.compile(re.escape(bytes([len(PROTOCOL)]) + PROTOCOL.encode()) + rb"\x24([0-9a-f-]{36})")
+
+
+def alpn_offer(ticket: messages.Ticket) -> list[str]:
+    return [PROTOCOL, ticket.home]
+
+
+def home_named_in(client_hello: bytes) -> str | None:
+    """None if the connection is not for a stream."""
+    found = _OFFER.search(client_hello)
+    return found[1].decode() if found else None
+
+
+class Locate(messages.Message, frozen=True):
+    """Where is this worker's gateway? Answered by Location."""
+
+    home: str
+
+
+class Location(messages.Message, frozen=True):
+    """Where a worker's gateway is. Neither is set for a worker that is not known."""
+
+    is_here: bool = False
+    # As HOST:PORT.
+    address: str | None = None
+
+
+class Redeem(messages.Message, frozen=True):
+    """Spend a ticket. Answered by a Grant that comes with a socket, or by hanging up."""
+
+    secret: bytes
+    # As verified by the gateway, in DER.
+    certificate: bytes
+
+
+class Grant(messages.Message, frozen=True):
+    """The limits within which the gateway joins a stream to that socket."""
+
+    most_from_host: int
+    # How long no byte may pass. None for as long as the connection lives.
+    idle_seconds: float | None
+
+
+QUESTIONS = wire.Reader[Locate | Redeem](Locate | Redeem)
+LOCATIONS, GRANTS = wire.Reader[Location](Location), wire.Reader[Grant](Grant)

@@ -1,0 +1,34 @@
+"""What the copy of a server's disk may be. Its host chooses nothing but the bytes."""
+
+from typing import Any, Literal
+
+from oslo_utils import units
+
+from nova_nested.common.exceptions import Unusable
+from nova_nested.db import records
+
+Format = Literal["rootfs", "qcow2", "blocks"]
+_UNSIZED_DISK_GB = 100
+
+
+def export_format(runtime: str, as_blocks: bool = False) -> Format:
+    return "qcow2" if runtime != "container" else "blocks" if as_blocks else "rootfs"
+
+
+def glance_format(runtime: str) -> str:
+    return "raw" if runtime == "container" else "qcow2"
+
+
+def largest_copy_gb(flavor: Any, runtime: str) -> int:
+    """A container of the first release may hold three times its flavor. A qcow2 has its tables."""
+    return int((4 if runtime == "container" else 2) * flavor.root_gb or _UNSIZED_DISK_GB)
+
+
+def check_size(size: int, flavor: Any, runtime: str) -> None:
+    if size > (limit_gb := largest_copy_gb(flavor, runtime)) * units.Gi:
+        raise Unusable(f"it is larger than {limit_gb} GiB")
+
+
+def may_pass_unread(source: records.Host, destination: records.Host) -> bool:
+    """The destination's kernel may mount it, so the two must have one owner."""
+    return source.zone_id == destination.zone_id

@@ -1,0 +1,63 @@
+"""A host's report, as the rest of the worker may see it."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from nova_nested.db import records
+from nova_nested.protocol import messages
+from nova_nested.protocol.report import Report
+from nova_nested.sandbox import claims
+
+_NOTHING = Report("none", "none", messages.Size(0, 0, 0), (), False, {})
+
+
+class HostReport:
+    """Answers only about servers that the caller names, since a host can report any ID.
+
+    The caller has those from Nova. The one list, `unplaced`, goes to `evidence` to be judged.
+    """
+
+    def __init__(self, report: Report = _NOTHING) -> None:
+        self._report = report
+        # Opaque to callers: all of the report that is not about servers.
+        self.machine: object = _machine(report)
+
+    @property
+    def is_empty(self) -> bool:
+        """The host has said that it has no disk of any server."""
+        report = self._report
+        return report is not _NOTHING and not report.servers and not report.aside
+
+    def power_of(self, server_id: str) -> messages.Power | None:
+        return self._report.servers.get(server_id)
+
+    def has(self, server_id: str) -> bool:
+        return server_id in self._report.servers
+
+    def is_running(self, server_id: str) -> bool:
+        return self.power_of(server_id) in (messages.Power.RUNNING, messages.Power.PAUSED)
+
+    def has_old_disk(self, server_id: str) -> bool:
+        """One that was set aside in a move."""
+        return server_id in self._report.aside
+
+    def has_lost_record(self, server_id: str) -> bool:
+        return server_id in self._report.damaged
+
+    def unplaced(self, placed: Collection[str]) -> set[str]:
+        """The servers whose disks the host says it has, though Nova does not place them there."""
+        return {*self._report.servers}.difference(placed) | {*self._report.aside}
+
+    def facts(self, room: messages.Size) -> records.Facts:
+        """What is believed of the machine."""
+        return claims.facts(self._report, room)
+
+    def is_news_since(self, earlier: "HostReport") -> bool:
+        """A host may always close itself for lack of room. Any other change is rate limited."""
+        closed = _machine(replace(earlier._report, disk_pressure=True))  # noqa: SLF001
+        return self.machine not in (earlier.machine, closed)
+
+
+def _machine(report: Report) -> Report:
+    return replace(report, servers={}, aside=(), damaged=())

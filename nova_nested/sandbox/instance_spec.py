@@ -1,0 +1,41 @@
+"""The little that a host is told about a server."""
+
+from typing import Any
+
+import msgspec
+
+from nova_nested.common.exceptions import Unusable
+from nova_nested.db import records
+from nova_nested.protocol import messages
+
+
+def build(
+    instance: Any,
+    image_meta: Any,
+    runtime: str,
+    images: dict[str, messages.Image],
+    ports: tuple[messages.Port, ...],
+) -> messages.ServerSpec:
+    """From Nova's objects."""
+    flavor = instance.flavor
+    spec = messages.ServerSpec(
+        id=instance.uuid,
+        hostname=instance.hostname,
+        runtime=runtime,
+        size=messages.Size(flavor.vcpus, flavor.memory_mb, flavor.root_gb),
+        image=images["image"],
+        kernel=images.get("kernel"),
+        ramdisk=images.get("ramdisk"),
+        command_line=image_meta.properties.get("os_command_line") or "",
+        ports=ports,
+    )
+    try:
+        # Fail here with a reason, since an agent drops the link on a message beyond the limits.
+        return msgspec.convert(msgspec.to_builtins(spec), messages.ServerSpec)
+    except msgspec.ValidationError as error:
+        raise Unusable(f"The server exceeds a limit: {error}") from None
+
+
+def may_have_vendordata(zone: records.Zone, host: records.Host) -> bool:
+    """The operator's vendordata often holds secrets, and a host's owner can read the drive."""
+    return zone.trusted and host.is_approved

@@ -1,0 +1,201 @@
+"""Fails when Nova changes something private that `compute.nova_compat` relies on."""
+
+import ast
+import hashlib
+import inspect
+import os
+import re
+import textwrap
+
+import pytest
+
+os.environ["OS_NOVA_DISABLE_EVENTLET_PATCHING"] = "true"
+
+from nova import objects, safe_utils
+
+objects.register_all()
+
+from nova import service  # noqa: E402
+from nova.compute import manager, resource_tracker  # noqa: E402
+from nova.scheduler.client import report  # noqa: E402
+from nova.servicegroup.drivers import db, mc  # noqa: E402
+from oslo_messaging._drivers import amqpdriver, impl_rabbit  # noqa: E402
+from oslo_messaging.rpc import server  # noqa: E402
+
+from nova_nested.compute.manager.manager import NestedManager  # noqa: E402
+from nova_nested.compute.nova_compat import admission, migrations, multi_host, rpc_listener, tracker  # noqa: E402
+from nova_nested.compute.nova_compat import service as our_service  # noqa: E402
+
+# Nova's methods in whose place we do the work, each with a digest of the body that we know.
+REPLACED_BODIES = {
+    "_destroy_evacuated_instances": "886feda4629c",
+    "_ensure_existing_node_identity": "2525ab3f21d6",
+    "_error_out_instances_whose_build_was_interrupted": "ffe96bfb638b",
+    "_start_recorded_task": "66421f5268a7",
+    "cleanup_host": "e0586a4f1077",
+    "confirm_resize": "a981f5778243",
+    "finish_resize": "ed206969f776",
+    "finish_revert_resize": "4df316a6394f",
+    "revert_resize": "434b60e1edb2",
+}
+
+LEADING_PARAMETERS = {
+    "_build_and_run_instance": "context instance image",
+    "_confirm_resize": "context instance migration",
+    "_delete_allocation_after_move": "context instance migration",
+    "_delete_scheduler_instance_info": "context instance_uuid",
+    "_delete_stashed_flavor_info": "instance",
+    "_error_out_instances_whose_build_was_interrupted": "context already_handled_instances",
+    "_finish_resize_helper": "context disk_info image instance migration request_spec",
+    "_finish_revert_resize": "context instance migration request_spec",
+    "_get_power_state": "instance",
+    "_set_instance_obj_error_state": "instance clean_task_state",
+    "_destroy_evacuated_instances": "context node_cache",
+    "_do_rebuild_instance_with_claim": "context instance",
+    "_finish_resize": "context instance migration disk_info image_meta bdms request_spec",
+    "_ensure_existing_node_identity": "service_ref",
+    "_end_pending_dest_resize_task": "instance_uuid",
+    "_init_instance": "context instance",
+    "_revert_allocation": "context instance migration",
+    "_prep_resize": "context image instance",
+    "_query_driver_power_state_and_sync": "context db_instance",
+    "_record_task_end": "",
+    "_record_task_start": "task_name instance_uuid request_id",
+    "_start_recorded_task": "executor_type task_name instance context func",
+    "_unshelve_instance": "context instance image filter_properties node request_spec accel_uuids",
+}
+
+
+def parameters(name):
+    method = safe_utils.get_wrapped_function(getattr(manager.ComputeManager, name))
+    return list(inspect.signature(method).parameters)[1:]
+
+
+@pytest.mark.parametrize(("name", "leading"), LEADING_PARAMETERS.items())
+def test_a_private_method_still_takes_what_we_pass(name, leading):
+    assert parameters(name)[: len(leading.split())] == leading.split()
+
+
+def test_every_private_method_that_we_touch_is_pinned_here():
+    source = "".join(map(inspect.getsource, (admission, migrations, multi_host)))
+    mentioned = set(re.findall(r"\b_[a-z]\w+", source))
+
+    assert mentioned & set(dir(manager.ComputeManager)) == set(LEADING_PARAMETERS)
+
+
+def digest(source):
+    """Of a function's code and decorators, whatever its comments, docstring and layout."""
+    (function,) = ast.parse(textwrap.dedent(source)).body
+    function.body = function.body[bool(ast.get_docstring(function)) :]
+    return hashlib.sha256(ast.unparse(function).encode()).hexdigest()[:12]
+
+
+def source_in_nova(name):
+    return inspect.getsource(safe_utils.get_wrapped_function(getattr(manager.ComputeManager, name)))
+
+
+@pytest.mark.parametrize("name", REPLACED_BODIES)
+def test_nova_has_not_changed_a_method_whose_body_we_replace(name):
+    assert digest(source_in_nova(name)) == REPLACED_BODIES[name], (
+        f"Read Nova's change to {name}, carry it over to ours, and then update the digest."
+    )
+
+
+def test_every_method_that_we_replace_is_pinned():
+    replaced = {
+        name
+        for ours in NestedManager.__mro__[: NestedManager.__mro__.index(manager.ComputeManager)]
+        for name, method in vars(ours).items()
+        if inspect.isfunction(method)
+        and hasattr(manager.ComputeManager, name)
+        and f"super().{name}" not in inspect.getsource(safe_utils.get_wrapped_function(method))
+    }
+
+    # The last calls Nova's for some tasks only.
+    assert replaced | {"_start_recorded_task"} == REPLACED_BODIES.keys()
+
+
+def test_a_digest_sees_a_change_of_code_and_no_other():
+    source = source_in_nova("cleanup_host")
+
+    assert digest(source.replace("):\n", "):  # A remark.\n", 1)) == digest(source)
+    assert digest(source.replace("cancel_all_events", "cancel_events")) != digest(source)
+
+
+def test_the_arguments_that_we_read_by_name_are_there():
+    assert "request_spec" in parameters("_build_and_run_instance")
+    assert {"evacuate", "request_spec"} <= set(parameters("_do_rebuild_instance_with_claim"))
+    assert "request_spec" in parameters("_prep_resize")
+    assert {"recreate", "request_spec"} <= set(parameters("rebuild_instance"))
+    assert {"host_list", "filter_properties"} <= set(parameters("build_and_run_instance"))
+
+
+def test_every_use_of_the_trackers_lock_is_found():
+    source = inspect.getsource(resource_tracker.ResourceTracker)
+
+    uses = len(re.findall(r"synchronized\(\s*COMPUTE_RESOURCE_SEMAPHORE", source))
+
+    assert len(tracker.locked_tracker_methods()) == uses > 0
+
+
+def test_no_new_way_to_the_drivers_spawn_has_appeared():
+    callers = {
+        name
+        for name, method in inspect.getmembers(manager.ComputeManager, inspect.isfunction)
+        if "self.driver.spawn(" in inspect.getsource(method)
+    }
+
+    assert callers == {
+        "_finish_snapshot_based_resize_at_dest_spawn",
+        "_build_and_run_instance",
+        "_rebuild_default_impl",
+        "_unshelve_instance",
+    }
+
+
+@pytest.mark.parametrize("name", ["finish_resize", "confirm_resize", "revert_resize"])
+def test_a_step_of_a_move_that_we_replace_takes_what_novas_does(name):
+    ours = inspect.signature(inspect.unwrap(getattr(migrations.MigratingManager, name)))
+
+    assert list(ours.parameters)[1:] == parameters(name)
+
+
+def test_every_periodic_task_has_been_judged():
+    run_as_in_nova = {
+        *("_check_instance_build_time", "_cleanup_running_deleted_instances"),
+        *("_instance_usage_audit", "_poll_rebooting_instances", "_poll_rescued_instances"),
+        *("_poll_shelved_instances", "_poll_unconfirmed_resizes", "_reclaim_queued_deletes"),
+    }
+
+    assert set(manager.ComputeManager._periodic_spacing) == (
+        run_as_in_nova | our_service.POINTLESS_TASKS | our_service.AUDITS
+    )
+
+
+@pytest.mark.parametrize(
+    ("owner", "words"),
+    [
+        (service, "def _create_service_ref(this_service, context)"),
+        (service, "def _update_service_ref(service)"),
+        (service, "_TrackingEndpointWrapper(self.manager)"),
+        (db.DbDriver, "service.service_ref.report_count += 1"),
+        (mc.MemcachedDriver, "def _report_state(self, service)"),
+        (report.SchedulerReportClient, "self._adapter or utils.get_sdk_adapter("),
+        (server.RPCServer, "def _process_incoming(self, incoming)"),
+        (amqpdriver.AMQPListener, "self.incoming.append("),
+        (impl_rabbit.Connection, "self._active_tags[consumer.queue_name] = tag"),
+        (impl_rabbit.Connection, "self._consumers[consumer] = tag"),
+        (impl_rabbit.Connection, "self._new_tags.add(tag)"),
+    ],
+)
+def test_what_the_service_is_put_together_from_is_still_there(owner, words):
+    assert words in inspect.getsource(owner)
+
+
+def test_a_hosts_queue_is_declared_with_all_that_oslo_messaging_declares():
+    def keywords(method):
+        return set(re.findall(r"^ {12}(\w+)=", inspect.getsource(method), re.MULTILINE))
+
+    theirs = keywords(impl_rabbit.Connection.declare_topic_consumer)
+
+    assert keywords(rpc_listener.RpcListener._consumer) == theirs != set()
