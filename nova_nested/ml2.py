@@ -89,14 +89,15 @@ def _carried_by(admin: Any, port: dict[str, Any]) -> list[dict[str, Any]]:
     if paired := [each["ip_address"] for each in port.get("allowed_address_pairs", ())]:
         wanted = {"network_id": [port["network_id"]], "fixed_ips": {"ip_address": paired}}
         routed = core.get_ports(admin, wanted)
-        found += filter(_is_on_delegated_host, routed)
+        found += filter(_may_be_child, routed)
     return [each for each in found if each["device_id"] and each["id"] != port["id"]]
 
 
-def _is_on_delegated_host(port: dict[str, Any]) -> bool:
-    """OVN may clear the host of a port whose address is another's pair, but not its profile."""
-    is_up = names.UP_ON in (port.get(portbindings.PROFILE) or {})
-    return is_up or bool(names.host_id_of(port[portbindings.HOST_ID]))
+def _may_be_child(port: dict[str, Any]) -> bool:
+    """OVN makes a port virtual once its address is another's pair, and wipes its binding."""
+    host = port[portbindings.HOST_ID]
+    is_servers = port["device_owner"].startswith(constants.DEVICE_OWNER_COMPUTE_PREFIX)
+    return is_servers and (not host or bool(names.host_id_of(host)))
 
 
 def _take_off_our_trunks(context: Any, port_id: str) -> None:

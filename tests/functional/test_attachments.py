@@ -171,7 +171,6 @@ def test_the_port_that_carries_children_is_not_deleted_or_given_away(cloud, make
     host = nets.host(zone, "host-1", attachment, network, group)
     (port,) = cloud.owner.network.ports(device_id=host.parent_id)
     one, other = (nets.web(zone, network, group) for _ in range(2))
-    nets.port_with(other, "ACTIVE")
     # As in releases whose default policy does not protect the port of a server.
     policy = cloud.lab.etc / "neutron-policy.yaml"
     make.cleanup.callback(policy.write_text, "{}\n")

@@ -126,8 +126,8 @@ def test_a_server_with_a_shared_kernel_and_a_withdrawn_image_is_drained_and_evac
     )
     (tmp_path / "disk").write_bytes(os.urandom(2**20))
     usual = glance.find_image("debian-vm")
-    glance.download_image(usual.properties["kernel_id"], output=str(tmp_path / "kernel"))
-    kernel = glance.find_image(make.image(tmp_path / "kernel", visibility="shared"))
+    glance.download_image(usual.kernel_id, output=str(tmp_path / "kernel"))
+    kernel = glance.find_image(make.image(tmp_path / "kernel", "aki", visibility="shared"))
     disk = glance.find_image(
         make.image(tmp_path / "disk", visibility="shared", kernel_id=kernel.id)
     )

@@ -12,7 +12,7 @@ from tests.unit import samples
 
 HOST = names.service_name(samples.an_id(1))
 PARENT = {"id": "parent", "device_id": "vm", "network_id": "net"}
-CHILD = {"id": "port", "device_id": "child", "binding:host_id": HOST}
+CHILD = {"id": "port", "device_id": "child", "device_owner": "compute:zone", "binding:host_id": ""}
 
 
 def bound(host, **port):
