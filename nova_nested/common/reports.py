@@ -1,20 +1,36 @@
 """Guru Meditation Reports: on SIGUSR2 a service writes its threads and options to stderr."""
 
+import logging
+import signal
+import sys
 import types
 
 from oslo_config import cfg
-from oslo_reports import guru_meditation_report, opts
+from oslo_reports import report
+from oslo_reports.generators import conf as configuration
+from oslo_reports.generators import process, threading
 
 import nova_nested
 
-_VERSION = types.SimpleNamespace(
-    vendor_string=lambda: "nova-nested",
-    product_string=lambda: "nova-nested",
-    version_string_with_package=lambda: nova_nested.__version__,
-)
+LOG = logging.getLogger(__name__)
 
 
 def enable(conf: cfg.ConfigOpts) -> None:
-    """Call it from the main thread."""
-    opts.set_defaults(conf)
-    guru_meditation_report.TextGuruMeditation.setup_autorun(_VERSION, conf=conf)
+    """Call it from the main thread.
+
+    The stock report would show Nova's options, and its search for green threads fails on kombu's
+    dead weak references.
+    """
+
+    def write(number: int, frame: types.FrameType | None) -> None:
+        # An error here would be raised in the main thread, and end the service.
+        try:
+            made = report.TextReport(f"Guru Meditation of nova-nested {nova_nested.__version__}")
+            made.add_section("Threads", threading.ThreadReportGenerator(frame))
+            made.add_section("Processes", process.ProcessReportGenerator())
+            made.add_section("Configuration", configuration.ConfigReportGenerator(conf))
+            print(made.run(), file=sys.stderr, flush=True)
+        except Exception:
+            LOG.exception("Cannot write the report")
+
+    signal.signal(signal.SIGUSR2, write)

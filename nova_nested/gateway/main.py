@@ -96,7 +96,7 @@ def _serve(settings: Any) -> None:
         if settings.peer_host:
             peers = connection_limits.listening_on(settings.peer_host, settings.peer_port)
     except OSError as error:
-        sys.exit(f"Cannot start: {error}. Check the [gateway] addresses and certificate files.")
+        sys.exit(f"Cannot start: {error}. Check the [gateway] address and certificate files.")
     _leave_root(settings.user)
     # A host that is only joining has no certificate yet.
     link_tls.verify_mode = ssl.CERT_OPTIONAL
