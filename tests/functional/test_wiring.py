@@ -241,3 +241,25 @@ def test_the_trunk_attachment_works_on_the_kernels_own_vlans(cloud, make):
 
     assert "64 bytes from 10.8.0.1" in log
     assert "left , finished" in log
+
+
+@pytest.mark.parametrize("attachment", ["trunk", "address-pair"])
+def test_the_port_that_carries_children_is_not_deleted_or_given_away(cloud, make, nets, attachment):
+    zone, group, network = make.zone(), nets.open_group(), nets.network("10.74.0.0/24")
+    host = nets.host(zone, "host-1", attachment, network, group)
+    (port,) = cloud.owner.network.ports(device_id=host.parent_id)
+    one, other = (nets.web(zone, network, group) for _ in range(2))
+    # As in releases whose default policy does not protect the port of a server.
+    policy = cloud.lab.etc / "neutron-policy.yaml"
+    make.cleanup.callback(policy.write_text, "{}\n")
+    policy.write_text("delete_port: role:member\n")
+    takings = [("delete", port.id), ("set", "--device", "elsewhere", port.id)]
+
+    for words in takings:
+        assert "carries the servers" in cloud.openstack("owner", "port", *words, ok=False)
+    nets.reaches(one, other)
+
+    make.delete_server(one)
+    cloud.owner.compute.stop_server(other)
+    cloud.settled(other, "SHUTOFF")
+    assert other.id in cloud.openstack("owner", "port", *takings[0], ok=False)
