@@ -1,5 +1,6 @@
 """Guru Meditation Reports: on SIGUSR2 a service writes its threads and options to stderr."""
 
+import codecs
 import logging
 import signal
 import sys
@@ -33,4 +34,6 @@ def enable(conf: cfg.ConfigOpts) -> None:
         except Exception:
             LOG.exception("Cannot write the report")
 
+    # Jinja loads it late, when a gateway that has left root may not reach Python's files.
+    codecs.lookup("unicode-escape")
     signal.signal(signal.SIGUSR2, write)

@@ -17,7 +17,7 @@ def _commands(cloud):
         copy = f"python -c '{program}'"
         return f"{copy} {database} backup", f"{copy} backup {database}"
     found = re.findall(r"^mariadb.*", MANUAL.read_text(), re.MULTILINE)
-    return [f"export MYSQL_UNIX_PORT=/run/mariadb.sock; {each}" for each in found]
+    return [each.replace(" ", " --socket=/run/mariadb.sock ", 1) for each in found]
 
 
 def _run(cloud, script):
