@@ -57,10 +57,7 @@ class Link:
 
     def tell_once(self, request: messages.Request, extra_time: float = 0) -> None:
         """For a request with a ticket, which is good for one try."""
-        try:
-            self.collect(self.submit(request), messages.Done, extra_time=extra_time)
-        except ChannelClosed:
-            raise HostUnreachable(why="lost its connection") from None
+        self._collect_or_give_up(self.submit(request), messages.Done, extra_time)
 
     def ask_briefly(self, request: messages.Request, expected: type[T]) -> T:
         """For what a thread of nova-api waits on, so that a slow host can hold few of them."""
@@ -68,9 +65,7 @@ class Link:
             raise HostUnreachable(why="is busy with an earlier request")
         try:
             answer = self.submit(request, patience=0)
-            return self.collect(answer, expected, extra_time=_BRIEF_SECONDS - self._timeout)
-        except ChannelClosed:
-            raise HostUnreachable(why="lost its connection") from None
+            return self._collect_or_give_up(answer, expected, _BRIEF_SECONDS - self._timeout)
         finally:
             self._brief_turn.release()
 
@@ -98,3 +93,11 @@ class Link:
                 channel.reject("an answer of the wrong kind")
             raise HostUnreachable(why="gave an answer of the wrong kind")
         return result
+
+    def _collect_or_give_up(
+        self, answer: futures.Future[Result], expected: type[T], extra_time: float
+    ) -> T:
+        try:
+            return self.collect(answer, expected, extra_time=extra_time)
+        except ChannelClosed:
+            raise HostUnreachable(why="lost its connection") from None
