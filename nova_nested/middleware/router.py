@@ -8,7 +8,7 @@ import webob.dec
 from nova.api import openstack
 from nova.api.openstack import wsgi
 
-from nova_nested.middleware import cells, children, events, parents, privacy
+from nova_nested.middleware import aggregates, cells, children, events, parents, privacy
 from nova_nested.middleware.exchange import Exchange
 
 Guard = Callable[[Exchange], Any]
@@ -34,7 +34,7 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
     ("POST", "/servers/{id}/os-volume_attachments"): (children.refuse_attaching_volume,),
     ("POST", "/servers/{id}/os-interface"): (children.refuse_unreachable_network,),
     ("DELETE", "/servers/{id}/os-interface/{port_id}"): (parents.refuse_detach,),
-    ("POST", "/os-aggregates/{id}/action"): (cells.map_added_host,),
+    ("POST", "/os-aggregates/{id}/action"): (cells.map_added_host, aggregates.readmit_host),
 }
 # Nova serves servers under a second name too.
 _GUARDS |= {
