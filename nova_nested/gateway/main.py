@@ -119,10 +119,10 @@ def _serve(settings: Any) -> None:
         for stop in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(stop, listener.close)
         loop.add_reader(carrier.control, refund)
-        LOG.info("The gateway is listening on %s port %d", *address)
         monitoring.serve(
             settings, lambda: None if handler.reaches_compute else "No compute worker."
         )
+        LOG.info("The gateway is listening on %s port %d", *address)
         known_as = (
             f"{netutils.escape_ipv6(settings.peer_host)}:{settings.peer_port}" if peers else None
         )

@@ -10,7 +10,8 @@ from nova_nested.lab import layout
 from tests.functional.guests import CONTAINER, COUNT_BOOTS
 from tests.functional.harness import until
 
-PORT, MONITOR_PORT, SOCKET = 38791, 38793, "/run/nova-nested/second.sock"
+# Below the ports that the kernel gives to outgoing connections, which may hold any of those.
+PORT, MONITOR_PORT, SOCKET = 8891, 8893, "/run/nova-nested/second.sock"
 SECOND_PAIR = f"""
 [compute]
 socket = {SOCKET}
@@ -18,8 +19,8 @@ monitor_port = {MONITOR_PORT}
 [gateway]
 compute_socket = {SOCKET}
 bind_port = {PORT}
-monitor_port = 38794
-peer_port = 38795
+monitor_port = 8894
+peer_port = 8895
 """
 
 
