@@ -21,6 +21,10 @@ function nested_hooks {
     if [[ ${#files[@]} -gt 0 ]]; then
         nested_manage cloud "$1" "${files[@]}"
     fi
+    # DevStack has copied nova.conf, with our block, to this one.
+    if [[ $1 == disable && -e $NOVA_CPU_CONF ]]; then
+        nested_manage cloud disable --nova-conf "$NOVA_CPU_CONF"
+    fi
 }
 
 function configure_nested {

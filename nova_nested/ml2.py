@@ -12,14 +12,37 @@ from neutron_lib.callbacks import events, priority_group, registry, resources
 from neutron_lib.objects import registry as objects
 from neutron_lib.plugins import directory
 from neutron_lib.plugins.ml2 import api
+from neutron_lib.services.qos import base as qos
+from neutron_lib.services.qos import constants as qos_constants
 
 from nova_nested.common import names
+
+
+class _QosDriver(qos.DriverBase):
+    """Neutron refuses a change to a policy unless some driver takes it for every port under it."""
+
+    def __init__(self) -> None:
+        # Neutron offers its users only the rule types that all drivers have.
+        rules: dict[str, dict[str, Any]] = {each: {} for each in qos_constants.VALID_RULE_TYPES}
+        vif_types, vnic_types = [portbindings.VIF_TYPE_OTHER], [portbindings.VNIC_NORMAL]
+        super().__init__("nested", vif_types, vnic_types, rules)
+
+    def is_rule_supported(self, rule: Any) -> bool:
+        return True
+
+    def validate_rule_for_port(self, context: Any, rule: Any, port: Any) -> bool:
+        return any(names.host_id_of(binding.host) for binding in port.bindings)
+
+    def validate_rule_for_network(self, context: Any, rule: Any, network_id: str) -> bool:
+        """That is for the cloud's own drivers to say."""
+        return False
 
 
 class NestedMechanismDriver(api.MechanismDriver):
     """Binds children's ports. That grants nothing: the worker decides what a host gets."""
 
     def initialize(self) -> None:
+        self._qos_driver = _QosDriver()
         # Ahead of the trunk plugin, which would refuse the deletion.
         first = priority_group.PRIORITY_DEFAULT - 1
         registry.subscribe(self._before_delete, resources.PORT, events.BEFORE_DELETE, first)

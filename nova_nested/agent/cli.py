@@ -10,7 +10,7 @@ import sys
 import threading
 
 import nova_nested
-from nova_nested.agent import commands, identity, plugins, ports, service
+from nova_nested.agent import commands, forwarding, identity, network_watch, plugins, service, units
 from nova_nested.agent import config as configuration
 from nova_nested.agent.config import Config
 from nova_nested.agent.connection import Connection
@@ -45,8 +45,10 @@ def join(config: Config, arguments: argparse.Namespace) -> None:
         raise AgentError(
             f"This machine can run no server, so the token was not used.\n{_listing(problems)}"
         )
-    verb = "Joined" if joining.join(config, invitation) else "Already joined"
-    print(f"{verb} as host {invitation.host_id}. {service.ensure_running(config)}")
+    outcome = joining.join(config, invitation)
+    running = service.ensure_running(config, restart=outcome is not joining.Outcome.ALREADY_JOINED)
+    print(f"{outcome.value} as host {invitation.host_id}. {running}")
+    _print_network_problems(config)
 
 
 def run(config: Config, arguments: argparse.Namespace) -> None:
@@ -58,11 +60,25 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
     service.make_folders(config)
     with service.exclusively(config):
         service.announce(config)
+        service.upgrade_units(config)
         host = Host(config)
         host.servers.start_after_boot()
-        ports.watch_bridges(config, lambda: host.registry.on_change())
-        threading.Thread(target=host.watch_disk_forever, daemon=True).start()
+        for work in (
+            host.servers.keep_starting,
+            host.watch_disk_forever,
+            lambda: network_watch.watch_forever(
+                config, host.ports.repair, lambda: host.registry.on_change()
+            ),
+        ):
+            threading.Thread(target=work, daemon=True).start()
         asyncio.run(Connection(config, host).keep())
+
+
+def shutdown(config: Config, arguments: argparse.Namespace) -> None:
+    """stop the agent and shut the servers down, until the agent next starts"""
+    service.make_folders(config)
+    with service.exclusively(config, displace=True):
+        Host(config).servers.shut_down_all(config.shutdown_timeout)
 
 
 def check(config: Config, arguments: argparse.Namespace) -> None:
@@ -72,6 +88,7 @@ def check(config: Config, arguments: argparse.Namespace) -> None:
     for program, package, use in _OPTIONAL:
         for problem in commands.missing({program: package}):
             print(f"{use}: {problem}")
+    _print_network_problems(config)
     if all(problems.values()):
         sys.exit(1)
 
@@ -96,9 +113,10 @@ def leave(config: Config, arguments: argparse.Namespace) -> None:
         raise AgentError(
             f"This host still has {count} server(s). Delete them, or pass --force to destroy them."
         )
-    service.remove_unit()
+    units.disable(units.AGENT)
     with service.exclusively(config, displace=True):
         Host(config).wipe()
+    units.remove()
     print("This machine has left. If its host is still listed, reclaim it.")
 
 
@@ -128,6 +146,11 @@ def _problems(config: Config) -> dict[str, list[str]]:
     return {name: runtimes[name].problems() for name in sorted(runtimes)}
 
 
+def _print_network_problems(config: Config) -> None:
+    for problem in forwarding.problems(config):
+        print(f"network: {problem}")
+
+
 def _listing(problems: dict[str, list[str]]) -> str:
     return "\n".join(f"{name}: {' '.join(found) or 'ready'}" for name, found in problems.items())
 
@@ -139,7 +162,7 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=nova_nested.__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     of = {}
-    for command in (join, run, check, status, discard, leave):
+    for command in (join, run, check, status, shutdown, discard, leave):
         of[command] = subparsers.add_parser(command.__name__, help=command.__doc__)
         of[command].set_defaults(command=command)
     of[join].add_argument(

@@ -38,6 +38,14 @@ def copy_sparse(source: Path, target: Path) -> None:
     run(*copy, source, target, timeout=LONG_SECONDS)
 
 
+def printed_by(*arguments: object) -> bytes:
+    """All that it printed, however much that is."""
+    with os.fdopen(os.memfd_create("printed"), "w+b") as file:
+        run(*arguments, into=file)
+        file.seek(0)
+        return file.read()
+
+
 def run(
     *arguments: object,
     feed: str = "",

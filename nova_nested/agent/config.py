@@ -30,6 +30,8 @@ class Config:
     bridges: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # What images, snapshots and moves leave free for the servers that run.
     min_free_mb: int = 512
+    # Seconds that servers have to shut down when the host does.
+    shutdown_timeout: int = 60
 
 
 def load() -> Config:
@@ -61,11 +63,11 @@ def _setting(name: str, value: str) -> Any:
         if not value.isdecimal() or not IDS_PER_SERVER <= int(value) <= _HIGHEST_FIRST_ID:
             raise ValueError(f"first_id must be from {IDS_PER_SERVER} to {_HIGHEST_FIRST_ID}")
         return int(value)
-    if name in ("image_cache_gb", "min_free_mb"):
+    if name in ("image_cache_gb", "min_free_mb", "shutdown_timeout"):
         if not value.isdecimal():
             raise ValueError(f"{name} must be a whole number")
         return int(value)
     if name == "oci_runtime":
         return value
-    known = "state_dir, run_dir, first_id, image_cache_gb, min_free_mb and oci_runtime"
-    raise ValueError(f"{name} is not one of {known}")
+    known = (field.name for field in dataclasses.fields(Config) if field.name != "bridges")
+    raise ValueError(f"{name} is not one of {', '.join(known)}")

@@ -12,7 +12,7 @@ from concurrent import futures
 from websockets.asyncio import client
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from nova_nested.agent import backoff, identity, service
+from nova_nested.agent import backoff, identity, proxy, service
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.host import Host
@@ -63,9 +63,12 @@ class Connection:
                 "the certificate has expired. Get a token with "
                 "'openstack nested host token issue HOST', and join again"
             )
+        through = None
         try:
+            through = proxy.of(who)
             async with client.connect(
                 who.gateway_url.rstrip("/") + wire.LINK_PATH,
+                proxy=through,
                 ssl=identity.tls_context(
                     credentials.authorities, who.key + credentials.certificate
                 ),
@@ -79,11 +82,15 @@ class Connection:
                     async for frame in gateway:
                         self._show("connected")
                         self._take(gateway, wire.CALLS.read(frame), who)
+        except AgentError as error:
+            return str(error)
         except (OSError, EOFError, WebSocketException, wire.ProtocolError) as error:
             status = error.response.status_code if isinstance(error, InvalidStatus) else None
             if status == http.HTTPStatus.NOT_ACCEPTABLE:
                 return "the gateway speaks no protocol version of this agent's. Upgrade the agent"
-            return f"no link to the gateway at {who.gateway_url} ({error or type(error).__name__})"
+            way = f" through the proxy {proxy.shown(through)}" if through else ""
+            why = str(error) or type(error).__name__
+            return f"no link to the gateway at {who.gateway_url}{way} ({why})"
         if gateway.close_code == wire.Close.NOT_DELEGATED:
             return f"{gateway.close_reason}. Join again, or run 'nova-nested-agent leave'"
         if gateway.close_code in (wire.Close.CLONED, wire.Close.QUARANTINED):

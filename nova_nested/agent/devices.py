@@ -9,16 +9,17 @@ from nova_nested.agent import commands
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.protocol.messages import Port, Uplink
 
-_PREFIX, _VLAN_PREFIX = "nn", "nv"
+PREFIX, _VLAN_PREFIX = "nn", "nv"
+_UP = 1
 
 
 def name_of(port: Port) -> str:
     """The host's end of a port, in the 15 characters that Linux allows."""
-    return _PREFIX + port.id.replace("-", "")[:13]
+    return PREFIX + port.id.replace("-", "")[:13]
 
 
 def vlan_name_of(port: Port) -> str:
-    return _VLAN_PREFIX + name_of(port).removeprefix(_PREFIX)
+    return _VLAN_PREFIX + name_of(port).removeprefix(PREFIX)
 
 
 def host_mac(port: Port) -> str:
@@ -28,6 +29,18 @@ def host_mac(port: Port) -> str:
 
 def present() -> set[str]:
     return {name for _, name in socket.if_nameindex()}
+
+
+def is_up(name: str) -> bool:
+    with contextlib.suppress(OSError):
+        return bool(int(Path("/sys/class/net", name, "flags").read_text(), 16) & _UP)
+    return False
+
+
+def master_of(name: str) -> str | None:
+    with contextlib.suppress(OSError):
+        return Path("/sys/class/net", name, "master").readlink().name
+    return None
 
 
 def find_uplink(uplink: Uplink | None) -> str:

@@ -18,6 +18,8 @@ class Identity(stored.Stored, frozen=True, kw_only=True):
     key: str
     # None from the making of the key until the gateway's answer is in.
     credentials: messages.Credentials | None = None
+    # Empty for none. It is kept here since it may hold a password.
+    proxy: str | None = None
 
 
 def joined_file(config: Config) -> Path:

@@ -1,6 +1,7 @@
 """Trading a join token for a certificate."""
 
 import contextlib
+import enum
 import hashlib
 import re
 import ssl
@@ -13,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.sync import client
 
-from nova_nested.agent import identity, stored
+from nova_nested.agent import identity, proxy, stored
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.protocol import messages, token, wire
@@ -28,15 +29,29 @@ _REFUSALS = {
 }
 
 
-def join(config: Config, invitation: token.JoinToken) -> bool:
-    """False if this machine had already joined with this token."""
+class Outcome(enum.Enum):
+    """What a join has done, as it is told to the user."""
+
+    JOINED = "Joined"
+    ALREADY_JOINED = "Already joined"
+    CHANGED_PROXY = "Changed the proxy. Already joined"
+
+
+def join(config: Config, invitation: token.JoinToken) -> Outcome:
     digest = token.digest(invitation.secret)
     current = None
     # Joining again is the remedy for an identity that is damaged.
     with contextlib.suppress(AgentError):
         current = identity.load(config)
+    # sudo drops the variable, so its absence does not take a proxy away.
+    through = proxy.from_environment(invitation.gateway_url)
+    through = current.proxy if current and through is None else through
     if current and current.token_digest == digest:
-        return False
+        if through == current.proxy:
+            return Outcome.ALREADY_JOINED
+        _authority(invitation, through)
+        stored.write(identity.joined_file(config), msgspec.structs.replace(current, proxy=through))
+        return Outcome.CHANGED_PROXY
     if current and current.host_id != invitation.host_id:
         raise AgentError(
             f"This machine is already the host {current.host_id}. "
@@ -55,25 +70,25 @@ def join(config: Config, invitation: token.JoinToken) -> bool:
         stored.write(identity.pending_file(config), pending)
 
     request = messages.Join(invitation.host_id, invitation.secret, signing_request(pending.key))
-    tls = identity.tls_context(_authority(invitation))
-    with _connected(invitation.gateway_url, wire.JOIN_PATH, tls) as gateway:
+    tls = identity.tls_context(_authority(invitation, through))
+    with _connected(invitation.gateway_url, wire.JOIN_PATH, tls, through) as gateway:
         gateway.send(wire.encode(request))
         answer = wire.JOIN_ANSWERS.read(gateway.recv(_TIMEOUT))
     if isinstance(answer, messages.Credentials):
-        joined = msgspec.structs.replace(pending, credentials=answer)
+        joined = msgspec.structs.replace(pending, credentials=answer, proxy=through)
         stored.write(identity.joined_file(config), joined)
     identity.pending_file(config).unlink()
     if isinstance(answer, messages.JoinRefused):
         raise AgentError(_REFUSALS[answer.problem])
-    return True
+    return Outcome.JOINED
 
 
-def _authority(invitation: token.JoinToken) -> str:
+def _authority(invitation: token.JoinToken, through: str | None) -> str:
     """Fetch the authority from an unverified peer, and trust it only if the token names it."""
     anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     anyone.check_hostname = False
     anyone.verify_mode = ssl.CERT_NONE
-    with _connected(invitation.gateway_url, wire.AUTHORITIES_PATH, anyone) as gateway:
+    with _connected(invitation.gateway_url, wire.AUTHORITIES_PATH, anyone, through) as gateway:
         offered = str(gateway.recv(_TIMEOUT))
     for pem in re.findall(f"{ssl.PEM_HEADER}[^-]+{ssl.PEM_FOOTER}", offered):
         with contextlib.suppress(ValueError):
@@ -87,11 +102,14 @@ def _authority(invitation: token.JoinToken) -> str:
 
 
 @contextlib.contextmanager
-def _connected(url: str, path: str, tls: ssl.SSLContext) -> Iterator[client.ClientConnection]:
+def _connected(
+    url: str, path: str, tls: ssl.SSLContext, through: str | None
+) -> Iterator[client.ClientConnection]:
     try:
         with client.connect(
             url.rstrip("/") + path,
             ssl=tls,
+            proxy=through or None,
             subprotocols=wire.VERSIONS,
             compression=None,
             open_timeout=_TIMEOUT,
@@ -108,6 +126,11 @@ def _connected(url: str, path: str, tls: ssl.SSLContext) -> Iterator[client.Clie
             f"The gateway at {url} gave no answer ({error}). Run the same command again."
         ) from None
     except (OSError, WebSocketException) as error:
+        if through:
+            raise AgentError(
+                f"The proxy {proxy.shown(through)} does not lead to the gateway at {url}: "
+                f"{error.__cause__ or error}. Check https_proxy and the proxy, and run this again."
+            ) from None
         raise AgentError(
             f"Cannot reach the gateway at {url}: {error}. Check that this machine may connect "
             "out to it, and run the same command again."

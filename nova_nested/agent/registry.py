@@ -6,7 +6,6 @@ import itertools
 import logging
 import shutil
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from msgspec.structs import replace
 from nova_nested.agent import stored
 from nova_nested.agent.config import IDS_PER_SERVER, Config
 from nova_nested.agent.errors import AgentError
+from nova_nested.agent.locks import Locks
 from nova_nested.agent.process import Process
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.protocol import messages
@@ -33,11 +33,11 @@ class Registry:
         self.records: dict[str, ServerRecord | None] = {}
         self.aside: dict[str, ServerRecord | None] = {}
         self.processes: dict[str, Process] = {}
+        # Those that ran before the host's boot, and that the agent is still trying to start.
+        self.booting: set[str] = set()
         self._config = config
         self._guard = threading.Lock()
-        self._locks: weakref.WeakValueDictionary[str, threading.Lock] = (
-            weakref.WeakValueDictionary()
-        )
+        self.locked = Locks().held
         self._reserved_ids: dict[str, int] = {}
         # Servers whose record is newer than its file, for want of room.
         self._unsaved: set[str] = set()
@@ -145,13 +145,6 @@ class Registry:
             with self._guard:
                 del self._reserved_ids[server_id]
 
-    @contextlib.contextmanager
-    def locked(self, server_id: str) -> Iterator[None]:
-        with self._guard:
-            lock = self._locks.setdefault(server_id, threading.Lock())
-        with lock:
-            yield
-
     def _first_free(self, taken: set[int]) -> int:
         candidates = itertools.count(self._config.first_id, IDS_PER_SERVER)
         return next(each for each in candidates if each not in taken)
@@ -160,6 +153,9 @@ class Registry:
         resting = record.resting if record else None
         if self.running(server_id):
             return resting or Power.RUNNING
+        # Nova would stop for good a server that it finds stopped.
+        if server_id in self.booting and record and record.start_on_boot:
+            return Power.RUNNING
         return Power.SUSPENDED if resting is Power.SUSPENDED else Power.STOPPED
 
 

@@ -7,6 +7,7 @@ import shutil
 import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent import futures
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -28,6 +29,7 @@ LOG = logging.getLogger(__name__)
 # A guest that is still booting may miss the first request to shut down.
 _ASK_AGAIN_SECONDS = 5
 _KILL_SECONDS = 30
+_BOOT_SECONDS, _BOOT_PAUSE = 300, 3
 
 
 class Servers:
@@ -42,13 +44,43 @@ class Servers:
         self._images = images
 
     def start_after_boot(self) -> None:
-        """Start those that ran when the host went down."""
+        """Take up those that run, and start those that ran when the host went down."""
         self.wake_frozen()
         for server_id, record in list(self._known.records.items()):
-            if record and record.start_on_boot and not self._known.running(server_id):
-                with _logged(f"start server {server_id} again"):
-                    if not self._known.places(server_id).process.exists():
-                        self.start(server_id, record.spec.ports)
+            if record and self._known.running(server_id):
+                self._ports.adopt(record.spec.ports)
+            elif (
+                record
+                and record.start_on_boot
+                and not self._known.places(server_id).process.exists()
+            ):
+                self._known.booting.add(server_id)
+        self._start_booting()
+
+    def keep_starting(self, seconds: float = _BOOT_SECONDS) -> None:
+        """Try again those that did not start: the host's networks may come up after the agent."""
+        deadline = time.monotonic() + seconds
+        while self._known.booting and time.monotonic() < deadline:
+            time.sleep(_BOOT_PAUSE)
+            self._start_booting()
+        if self._known.booting:
+            LOG.error("Gave up starting %s", ", ".join(sorted(self._known.booting)))
+            self._known.booting.clear()
+            self._known.on_change()
+
+    def shut_down_all(self, grace_seconds: int) -> None:
+        """Before the host goes down. Those that ran start again after its boot."""
+
+        def shut_down(server_id: str) -> None:
+            with _logged(f"shut server {server_id} down"), self._known.locked(server_id):
+                record = self._known.record(server_id)
+                self._runtimes[record.spec.runtime].unpause(self._known.places(server_id))
+                self._shut_down(record, grace_seconds)
+                LOG.info("Shut server %s down", server_id)
+
+        running = [each for each in self._known.records if self._known.running(each)]
+        with futures.ThreadPoolExecutor(len(running) or 1) as threads:
+            list(threads.map(shut_down, running))
 
     def wake_frozen(self) -> None:
         """A snapshot that is cut short leaves a server frozen, and a full disk stops a VM."""
@@ -129,12 +161,8 @@ class Servers:
     def stop(self, server_id: str, grace_seconds: int) -> None:
         with self._known.locked(server_id):
             record, places = self._known.record(server_id), self._known.places(server_id)
-            deadline = time.monotonic() + (0 if record.resting else grace_seconds)
             self._known.save(record, start_on_boot=False)
-            while (process := self._known.running(server_id)) and time.monotonic() < deadline:
-                self._runtimes[record.spec.runtime].ask_to_shut_down(places, process)
-                process.wait(max(0, min(_ASK_AGAIN_SECONDS, deadline - time.monotonic())))
-            self._halt(record)
+            self._shut_down(record, 0 if record.resting else grace_seconds)
             places.memory.unlink(missing_ok=True)
             if record.resting:
                 self._known.save(record, start_on_boot=False, resting=None)
@@ -183,6 +211,22 @@ class Servers:
         with self._known.locked(server_id):
             self._destroy(server_id)
         self._images.evict()
+
+    def _start_booting(self) -> None:
+        for server_id in list(self._known.booting):
+            with _logged(f"start server {server_id} again"), self._known.locked(server_id):
+                record = self._known.records.get(server_id)
+                if record and record.start_on_boot and not self._known.running(server_id):
+                    self._halt(record)
+                    self._start(record)
+                self._known.booting.discard(server_id)
+
+    def _shut_down(self, record: ServerRecord, grace_seconds: int) -> None:
+        places, deadline = self._known.places(record.spec.id), time.monotonic() + grace_seconds
+        while (process := self._known.running(record.spec.id)) and time.monotonic() < deadline:
+            self._runtimes[record.spec.runtime].ask_to_shut_down(places, process)
+            process.wait(max(0, min(_ASK_AGAIN_SECONDS, deadline - time.monotonic())))
+        self._halt(record)
 
     def _make_files(self, record: ServerRecord, places: Places, drive: Mapping[str, bytes]) -> None:
         runtime = self.runtime(record.spec.runtime)

@@ -2,40 +2,24 @@
 
 import contextlib
 import fcntl
+import logging
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
-from nova_nested.agent import commands
-from nova_nested.agent.config import FILE_VARIABLE, Config
+import msgspec
+
+from nova_nested.agent import commands, identity, proxy, stored, units
+from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
 from nova_nested.common import files
 
-_RUN = [sys.executable, "-m", "nova_nested.agent", "run"]
-_UNIT_FILE = Path("/etc/systemd/system/nova-nested-agent.service")
-_UNIT = """\
-[Unit]
-Description=nova-nested agent
-Wants=network-online.target
-After=network-online.target
+LOG = logging.getLogger(__name__)
 
-[Service]
-ExecStart={command}
-{environment}Restart=always
-RestartSec=2
-# Servers outlive the agent.
-KillMode=process
-
-[Install]
-WantedBy=multi-user.target
-"""
 _LOCK_SECONDS = 10
-_PASSED_ON = (FILE_VARIABLE, "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
 
 
 def make_folders(config: Config) -> None:
@@ -81,20 +65,19 @@ def published_state(config: Config) -> str:
     return (config.run_dir / "state").read_text()
 
 
-def ensure_running(config: Config) -> str:
+def ensure_running(config: Config, restart: bool) -> str:
     """Return a sentence on how the agent runs."""
-    if running_agent(config):
+    running = running_agent(config)
+    if units.has_systemd() and (running is None or units.runs(running)):
+        units.install(config.state_dir)
+        commands.run("systemctl", "restart" if restart else "start", units.AGENT)
+        return f"The agent runs as {units.AGENT}."
+    if running:
         return "The agent is running."
-    if Path("/run/systemd/system").is_dir():
-        # A proxy's address may hold a password.
-        files.write_atomically(_UNIT_FILE, unit())
-        commands.run("systemctl", "daemon-reload")
-        commands.run("systemctl", "enable", "--now", _UNIT_FILE.name)
-        return f"The agent runs as {_UNIT_FILE.name}."
     log = config.run_dir / "agent.log"
     with log.open("ab") as output:
         subprocess.Popen(
-            _RUN,
+            [*units.COMMAND, "run"],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -104,18 +87,14 @@ def ensure_running(config: Config) -> str:
     return f"The agent logs to {log}. Have this machine run 'nova-nested-agent run' at boot."
 
 
-def unit() -> str:
-    def quoted(word: str) -> str:
-        return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
-
-    settings = (f"{name}={os.environ[name]}" for name in _PASSED_ON if os.environ.get(name))
-    return _UNIT.format(
-        command=" ".join(map(quoted, _RUN)),
-        environment="".join(f"Environment={quoted(each)}\n" for each in settings),
-    )
-
-
-def remove_unit() -> None:
-    if _UNIT_FILE.exists() and Path("/run/systemd/system").is_dir():
-        commands.run("systemctl", "disable", "--now", _UNIT_FILE.name)
-        _UNIT_FILE.unlink()
+def upgrade_units(config: Config) -> None:
+    """The first release had one unit, with the proxy in it."""
+    if not units.are_of_first_release() or not units.runs(Process(os.getpid())):
+        return
+    try:
+        if (who := identity.load(config)) and who.proxy is None:
+            kept = msgspec.structs.replace(who, proxy=proxy.from_environment(who.gateway_url))
+            stored.write(identity.joined_file(config), kept)
+        units.upgrade(config.state_dir)
+    except (AgentError, OSError) as error:
+        LOG.error("Cannot add %s: %s", units.SERVERS, error)

@@ -6,9 +6,9 @@ import socket
 import ssl
 import time
 import urllib.parse
-import urllib.request
 
 from nova_nested.agent import identity
+from nova_nested.agent import proxy as proxies
 from nova_nested.agent.errors import AgentError
 from nova_nested.protocol import messages, streams
 
@@ -20,7 +20,7 @@ _PAUSES = (0, 0.1, 0.5, 1, 2)
 
 def can_dial(who: identity.Identity) -> bool:
     """Directly, or through a plain HTTP proxy. Behind any other, the link carries everything."""
-    proxy = _proxy(urllib.parse.urlsplit(who.gateway_url))
+    proxy = _proxy(who)
     return proxy is None or proxy.scheme == "http"
 
 
@@ -35,9 +35,8 @@ def dial(who: identity.Identity, ticket: messages.Ticket) -> socket.socket:
     for pause in _PAUSES:
         time.sleep(pause)
         try:
-            return _present(
-                ticket, tls.wrap_socket(_connect(gateway), server_hostname=gateway.hostname)
-            )
+            connection = _connect(gateway, _proxy(who))
+            return _present(ticket, tls.wrap_socket(connection, server_hostname=gateway.hostname))
         except (OSError, http.client.HTTPException) as error:
             problem = str(error) or type(error).__name__
         if time.monotonic() > deadline:
@@ -59,9 +58,11 @@ def _present(ticket: messages.Ticket, stream: ssl.SSLSocket) -> socket.socket:
     return stream
 
 
-def _connect(gateway: urllib.parse.SplitResult) -> socket.socket:
+def _connect(
+    gateway: urllib.parse.SplitResult, proxy: urllib.parse.SplitResult | None
+) -> socket.socket:
     host, port = gateway.hostname or "", gateway.port or http.client.HTTPS_PORT
-    if proxy := _proxy(gateway):
+    if proxy:
         way = http.client.HTTPConnection(proxy.hostname or "", proxy.port, _OPEN_SECONDS)
         secret = urllib.parse.unquote_to_bytes(f"{proxy.username}:{proxy.password}")
         login = {"Proxy-Authorization": f"Basic {base64.b64encode(secret).decode()}"}
@@ -73,11 +74,5 @@ def _connect(gateway: urllib.parse.SplitResult) -> socket.socket:
     return connection
 
 
-def _proxy(gateway: urllib.parse.SplitResult) -> urllib.parse.SplitResult | None:
-    """The one that the link uses."""
-    known = urllib.request.getproxies()
-    scheme = next((each for each in ("wss", "socks", "https") if each in known), None)
-    if scheme is None or urllib.request.proxy_bypass(gateway.netloc):
-        return None
-    proxy = urllib.parse.urlsplit(known[scheme])
-    return proxy._replace(scheme="socks") if scheme == "socks" else proxy
+def _proxy(who: identity.Identity) -> urllib.parse.SplitResult | None:
+    return urllib.parse.urlsplit(found) if (found := proxies.of(who)) else None

@@ -3,9 +3,15 @@
 from openstack import resource
 
 
-class _Resource(resource.Resource):
+class _Patched(resource.Resource):
+    # Later releases of openstacksdk read only the second.
+    commit_method = "PATCH"
+    if _commit_opts := getattr(resource, "CommitOpts", None):
+        commit_opts = _commit_opts(method="PATCH")
+
+
+class _Resource(_Patched):
     allow_create = allow_fetch = allow_commit = allow_delete = allow_list = True
-    commit_opts = resource.CommitOpts(method="PATCH")
     _max_microversion = "1.0"
 
     project_id = resource.Body("project_id")
@@ -69,13 +75,12 @@ class Host(_Resource):
     agent_package = resource.Body("agent_package")
 
 
-class Member(resource.Resource):
+class Member(_Patched):
     """A project that is invited to a zone."""
 
     base_path = "/zones/%(zone_id)s/members"
     resources_key = "members"
     allow_create = allow_commit = allow_delete = allow_list = True
-    commit_opts = resource.CommitOpts(method="PATCH")
     _max_microversion = "1.0"
 
     zone_id = resource.URI("zone_id")
@@ -127,12 +132,11 @@ class Child(resource.Resource):
     size = resource.Body("size", type=dict)
 
 
-class Quota(resource.Resource):
+class Quota(_Patched):
     """A project's limits."""
 
     base_path = "/quotas"
     allow_fetch = allow_commit = True
-    commit_opts = resource.CommitOpts(method="PATCH")
     _max_microversion = "1.0"
 
     project_id = resource.Body("project_id", alternate_id=True)

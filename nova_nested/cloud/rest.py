@@ -17,6 +17,7 @@ NotFound = exceptions.NotFound
 Conflict = exceptions.Conflict
 BadRequest = exceptions.BadRequest
 Forbidden = exceptions.Forbidden
+NoEndpoint = exceptions.EndpointNotFound
 Unauthorized = exceptions.Unauthorized
 Refused = exceptions.HTTPClientError
 ChangedMeanwhile = exceptions.PreconditionFailed
@@ -38,6 +39,9 @@ class Service:
 
     def get(self, path: str, kind: type[T], **query: object) -> T:
         return msgspec.json.decode(self._client.get(path, params=query).content, type=kind)
+
+    def header(self, path: str, name: str) -> str | None:
+        return self._client.get(path).headers.get(name)
 
     def download(self, path: str, file: IO[bytes]) -> None:
         with self._client.get(path, stream=True, log=False) as response:
@@ -69,6 +73,7 @@ class Cloud:
         self.ironic = self._service(session, "baremetal", "1.46")
         self.neutron = self._service(session, "network")
         self.glance = self._service(session, "image")
+        self.nested_compute = self._service(session, "nested-compute")
         self.keystone = self._service(session, "identity", version="3")
 
     def nova_by_trust(self, trust_id: str) -> Service:
@@ -76,7 +81,7 @@ class Cloud:
         url = self._session.get_endpoint(
             service_type="identity", version="3", interface=self._conf[SERVICE_AUTH].interface
         )
-        auth = v3.Token(str(url), str(self._session.get_token()), trust_id=trust_id)
+        auth = v3.Token(str(url), self.token, trust_id=trust_id)
         session = loading.load_session_from_conf_options(
             self._conf, SERVICE_AUTH, auth=auth, timeout=self._session.timeout
         )
@@ -96,6 +101,14 @@ class Cloud:
                 **more,
             )
         )
+
+    @property
+    def token(self) -> str:
+        return str(self._session.get_token())
+
+    @property
+    def roles(self) -> frozenset[str]:
+        return frozenset(self._session.auth.get_access(self._session).role_names)
 
     @property
     def user_id(self) -> str:

@@ -14,6 +14,7 @@ from nova_nested.db.records import Parent, ParentState
 from nova_nested.protocol.messages import Size
 
 _OVER = ("error", "failed", "reverted", "confirmed", "done", "completed", "cancelled")
+_CONSOLE_LINES = 200
 _OFF = {"SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED"}
 
 
@@ -131,6 +132,14 @@ def act(cloud: rest.Cloud, server_id: str, action: str, arguments: object = None
     cloud.nova.send("POST", f"/servers/{server_id}/action", {action: arguments})
 
 
+def console_tail(cloud: rest.Cloud, server_id: str) -> str:
+    """Empty where Nova has none to give, as for bare metal."""
+    asked = {"os-getConsoleOutput": {"length": _CONSOLE_LINES}}
+    with contextlib.suppress(rest.CloudError):
+        return str(cloud.nova.send("POST", f"/servers/{server_id}/action", asked)["output"])
+    return ""
+
+
 def delete(cloud: rest.Cloud, server_id: str) -> None:
     with contextlib.suppress(rest.NotFound):
         cloud.nova.send("DELETE", f"/servers/{server_id}")
@@ -151,6 +160,14 @@ def as_parent(cloud: rest.Cloud, server: Server) -> Parent:
     if not server.image:
         size = msgspec.structs.replace(size, disk_gb=0)
     return Parent(state=state, size=size, stands_on=server.host or server.id)
+
+
+def node_properties(cloud: rest.Cloud, node: str) -> dict[str, Any] | None:
+    """None if Ironic hides the node from the service user, as by default it does."""
+    try:
+        return dict(cloud.ironic.get(f"/v1/nodes/{node}", dict[str, Any])["properties"])
+    except (rest.NotFound, rest.Forbidden, rest.NoEndpoint):
+        return None
 
 
 def _search(cloud: rest.Cloud, query: dict[str, str]) -> Iterator[Server]:
@@ -179,7 +196,7 @@ def _is_bare_metal(cloud: rest.Cloud, node: str) -> bool:
 
 def _node_size(cloud: rest.Cloud, node: str, flavor: Size) -> Size:
     """A bare-metal flavor's numbers are only a label, so ask Ironic for the real ones."""
-    properties = cloud.ironic.get(f"/v1/nodes/{node}", dict[str, Any])["properties"]
+    properties = node_properties(cloud, node) or {}
 
     def number(name: str, otherwise: int) -> int:
         value = str(properties.get(name))

@@ -144,6 +144,12 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             help="Seconds of silence after which a host's compute service is forced down, so that "
             "its old version cannot block an upgrade of Nova. It is lifted when the host returns.",
         ),
+        cfg.BoolOpt(
+            "enable_new_services",
+            default=False,
+            help="Enable a delegated host's compute service when Nova has made it disabled, as "
+            "Nova's own enable_new_services = false does. Otherwise an administrator enables each.",
+        ),
         *monitoring.options(),
     ],
     "compute": [
@@ -257,5 +263,9 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
 def _endpoint_options() -> list[cfg.Opt]:
     return [
         cfg.StrOpt("region_name", help="The region of the Nova that hosts are delegated to."),
-        cfg.StrOpt("interface", default="internal", help="Which of its endpoints to use."),
+        cfg.ListOpt(
+            "interface",
+            default=["internal", "public"],
+            help="Which of each service's endpoints to use, in order of preference.",
+        ),
     ]

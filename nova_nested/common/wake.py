@@ -8,20 +8,24 @@ import oslo_messaging
 from oslo_config import cfg
 from oslo_log import log
 
+from nova_nested.common import broker
+
 LOG = log.getLogger(__name__)
 
 _EXCHANGE = "nova-nested"
 _TOPIC = "nova-nested-controller"
 
 
+def client(conf: cfg.ConfigOpts) -> Any:
+    target = oslo_messaging.Target(exchange=_EXCHANGE, topic=_TOPIC, fanout=True)
+    return oslo_messaging.get_rpc_client(broker.rpc_transport(conf), target, retry=0)
+
+
 class Waker:
     """Wakes the controller, from a thread of its own so that a dead broker holds up nobody."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        target = oslo_messaging.Target(exchange=_EXCHANGE, topic=_TOPIC, fanout=True)
-        self._client = oslo_messaging.get_rpc_client(
-            oslo_messaging.get_rpc_transport(conf), target, retry=0
-        )
+        self._client = client(conf)
         self._wanted = threading.Event()
         threading.Thread(target=self._send_forever, name="waker", daemon=True).start()
 
@@ -47,5 +51,4 @@ class _Endpoint:
 
 def listener(conf: cfg.ConfigOpts, name: str, on_wake: Callable[[], None]) -> Any:
     target = oslo_messaging.Target(exchange=_EXCHANGE, topic=_TOPIC, server=name)
-    transport = oslo_messaging.get_rpc_transport(conf)
-    return oslo_messaging.get_rpc_server(transport, target, [_Endpoint(on_wake)])
+    return oslo_messaging.get_rpc_server(broker.rpc_transport(conf), target, [_Endpoint(on_wake)])

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from oslo_config import cfg
 
+from nova_nested.common import broker
 from nova_nested.common import conf as options
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.compute.nova_compat import process
@@ -22,11 +23,14 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     conf = options.new()
     options.parse(conf, sys.argv[1:])
+    # The same after a restart, so that a worker need not wait for its own leases to run out.
+    worker_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{conf.compute.socket}")
+    broker.name_queues_after(f"nova-nested-compute-{worker_id.hex[:8]}")
     process.become_nova_compute(conf)
-    _serve(conf)
+    _serve(conf, str(worker_id))
 
 
-def _serve(conf: cfg.ConfigOpts) -> None:
+def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     import nova.conf
 
     from nova_nested.cloud import rest
@@ -61,9 +65,7 @@ def _serve(conf: cfg.ConfigOpts) -> None:
         wake.Waker(conf),
         RpcListener(dog.check),
     )
-    # The same after a restart, so that a worker need not wait for its own leases to run out.
-    worker_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{conf.compute.socket}")
-    streams = Streams(str(worker_id), conf.compute.call_timeout)
+    streams = Streams(worker_id, conf.compute.call_timeout)
     shared = Shared(
         conf, database, cloud, wirings, trust, waker, notifier, rpc_listener, streams, consoles
     )

@@ -164,6 +164,10 @@ def _standing_in_nova(host: Host, wanted: Wanted, observed: Observed) -> Reason:
         or (host.id in observed.trusted) != zone.trusted
     ):
         return Reason.Registering
+    if service.is_disabled_for_filters:
+        return Reason.FiltersMissing
+    if service.is_disabled_as_new:
+        return Reason.Registering if wanted.enables_new_services else Reason.DisabledAsNew
     if service.status == "disabled":
         return Reason.Disabled
     return Reason.Schedulable if service.state == "up" else Reason.ServiceDown

@@ -13,7 +13,17 @@ from oslo_log import log
 from nova_nested.cloud import keystone, migration_images, rest
 from nova_nested.common import notify
 from nova_nested.common.exceptions import StepFailed
-from nova_nested.controller import conditions, observe, parents, plan, state, steps, sweep, uplinks
+from nova_nested.controller import (
+    conditions,
+    filter_watch,
+    observe,
+    parents,
+    plan,
+    state,
+    steps,
+    sweep,
+    uplinks,
+)
 from nova_nested.controller.drain import drainer
 from nova_nested.controller.pools import pool_manager
 from nova_nested.controller.reasons import Reason
@@ -45,9 +55,11 @@ class Controller:
         self._parents = parents.ParentWatcher(database, cloud)
         self._uplinks = uplinks.UplinkWatcher(database, cloud, conf.network)
         self._sweeper = sweep.PortSweeper(database, cloud)
+        self._filters = filter_watch.FilterWatcher(cloud)
         self._drainer = drainer.Drainer(database, cloud)
         self._pools = pool_manager.PoolManager(conf, database, cloud, notifier)
         self._resync_interval: int = conf.controller.resync_interval
+        self._enables_new_services: bool = conf.controller.enable_new_services
         self._swept_at = float("-inf")
         self._absence = datetime.timedelta(seconds=conf.controller.absent_after)
 
@@ -56,6 +68,7 @@ class Controller:
         self._attempt("look up the parents", self._parents.refresh)
         if is_due := time.monotonic() - self._swept_at >= self._resync_interval:
             self._swept_at = time.monotonic()
+            self._attempt("look at the schedulers", self._filters.refresh)
             self._attempt("sweep the ports", self._sweeper.refresh)
             self._attempt("sweep the moved disks", lambda: migration_images.sweep(self._cloud))
             self._attempt("look up the projects", self._mark_orphans)
@@ -63,12 +76,12 @@ class Controller:
         failures: dict[str, str] = {}
         published_at = time.monotonic()
         for _ in range(_MOST_ROUNDS):
-            wanted = observe.wanted(self._database)
-            observed = observe.observed(self._cloud, wanted)
+            wanted = self._wanted()
+            observed = observe.observed(self._cloud, wanted, self._filters.are_loaded)
             planned = plan.next_steps(wanted, observed, self._absence)
             if planned and time.monotonic() - published_at > _STALEST_STATUS:
                 self._publish(wanted, observed, failures)
-                published_at, wanted = time.monotonic(), observe.wanted(self._database)
+                published_at, wanted = time.monotonic(), self._wanted()
             # Run every step, even after one has succeeded.
             if not sum(self._run(step, wanted, failures) for step in planned):
                 break
@@ -88,6 +101,9 @@ class Controller:
                 for host in wanted.hosts.values()
             )
         )
+
+    def _wanted(self) -> state.Wanted:
+        return observe.wanted(self._database, self._enables_new_services)
 
     def _mark_orphans(self) -> None:
         with self._database.transaction() as connection:

@@ -11,8 +11,8 @@ import prometheus_client
 from oslo_log import log
 
 from nova_nested.cloud import rest
+from nova_nested.common import broker, monitoring, notify, reports, wake
 from nova_nested.common import conf as options
-from nova_nested.common import monitoring, notify, reports, wake
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.controller import leadership, loop
 from nova_nested.db import engine, migrate
@@ -39,6 +39,10 @@ class _Pulse:
 
 def main() -> None:
     conf = options.load_with_logging(sys.argv[1:])
+    settings = conf.controller
+    # The same after a restart, so that a copy need not wait for its own lease to run out.
+    name = uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{settings.monitor_port}")
+    broker.name_queues_after(f"nova-nested-controller-{name.hex[:8]}")
     try:
         database = engine.Database(conf)
         migrate.require_current(database)
@@ -55,11 +59,8 @@ def main() -> None:
     listener = wake.listener(conf, socket.gethostname(), woken.set)
     threading.Thread(target=listener.start, daemon=True).start()
     LOG.info("The controller is running")
-    settings = conf.controller
     pulse = _Pulse(max(_LONGEST_PASS, 3 * settings.resync_interval))
     monitoring.serve(settings, pulse.problem)
-    # The same after a restart, so that a copy need not wait for its own lease to run out.
-    name = uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{settings.monitor_port}")
     leadership.acquire(database, str(name), settings.lease_lifetime, pulse.beat)
     LOG.info("This copy of the controller leads")
     while True:

@@ -6,7 +6,7 @@ from nova_nested.controller import state
 from nova_nested.db import engine, hosts, leases, members, records, tokens, zones
 
 
-def wanted(database: engine.Database) -> state.Wanted:
+def wanted(database: engine.Database, enables_new_services: bool = False) -> state.Wanted:
     with database.transaction() as connection:
         accepted: dict[str, set[str]] = {}
         for member in members.find(connection, status=records.MemberStatus.ACCEPTED):
@@ -18,10 +18,13 @@ def wanted(database: engine.Database) -> state.Wanted:
             token_expiries=tokens.unused_expiries(connection),
             now=records.now(),
             members={zone_id: frozenset(each) for zone_id, each in accepted.items()},
+            enables_new_services=enables_new_services,
         )
 
 
-def observed(cloud: rest.Cloud, records_now: state.Wanted) -> state.Observed:
+def observed(
+    cloud: rest.Cloud, records_now: state.Wanted, are_filters_loaded: bool | None = None
+) -> state.Observed:
     placement.define_traits(cloud)
     aggregates = cloud.nova.get("/os-aggregates", dict[str, list[state.Aggregate]])["aggregates"]
     services = cloud.nova.get(
@@ -37,6 +40,7 @@ def observed(cloud: rest.Cloud, records_now: state.Wanted) -> state.Observed:
         aggregated=placement.members(
             cloud, [each.uuid for each in aggregates if state.is_ours(each)]
         ),
+        are_filters_loaded=are_filters_loaded,
         consumers={
             host.id: len(placement.consumers(cloud, host.id))
             for host in records_now.hosts.values()

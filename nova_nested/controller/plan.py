@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from nova_nested.common import aggregate_metadata, lineage, names
 from nova_nested.controller import conditions, steps
-from nova_nested.controller.state import Aggregate, Observed, Wanted
+from nova_nested.controller.state import Aggregate, Observed, Service, Wanted
 from nova_nested.db.records import Host, Phase, Zone
 from nova_nested.wiring import reach
 
@@ -104,6 +104,8 @@ def _for_host(
         yield steps.SetTrust(host.id, trusted)
     if service and not service.id:
         return
+    if service:
+        yield from _for_service(host, service, wanted, observed)
     if host.phase is Phase.RETIRED:
         if not wanted.is_served(host):
             yield steps.DeleteService(host.id, service.id) if service else steps.ForgetHost(host.id)
@@ -122,6 +124,19 @@ def _for_host(
             yield steps.Mirror(host.id, aggregate.id, aggregate.uuid)
         elif fit and not is_open:
             yield steps.Open(host.id, aggregate.id, aggregate.uuid)
+
+
+def _for_service(
+    host: Host, service: Service, wanted: Wanted, observed: Observed
+) -> Iterator[steps.Step]:
+    """A scheduler without our filters ignores our traits, but not a disabled service."""
+    if observed.are_filters_loaded is False:
+        if service.status == "enabled":
+            yield steps.DisableService(host.id, service.id)
+    elif (service.is_disabled_for_filters and observed.are_filters_loaded) or (
+        service.is_disabled_as_new and wanted.enables_new_services
+    ):
+        yield steps.EnableService(host.id, service.id)
 
 
 def _is_surely_empty(host: Host, wanted: Wanted, observed: Observed) -> bool:

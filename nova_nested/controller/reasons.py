@@ -83,6 +83,16 @@ class Reason(enum.Enum):
     DisabledByOwner = False, "Enable the host with 'openstack nested host set --enable'."
     AwaitingApproval = False, "The zone is trusted, so an administrator has to approve the host."
     Disabled = False, "An administrator has disabled the host's compute service."
+    DisabledAsNew = (
+        False,
+        "This cloud starts every new compute service disabled. Ask an administrator to enable the "
+        "host's, or to set nova-nested's [controller] enable_new_services.",
+    )
+    FiltersMissing = (
+        False,
+        "The cloud's scheduler runs without nova-nested's filters, so no delegated host takes new "
+        "servers. Ask the operator to run 'nova-nested-status health check'.",
+    )
     ServiceDown = False, "Nova takes the host's compute service to be down."
 
     # A pool's AtSize.

@@ -10,6 +10,10 @@ import msgspec
 from nova_nested.common import aggregate_metadata, names
 from nova_nested.db import records
 
+# Why a service is disabled: in our words, and in Nova's under enable_new_services = false.
+FILTERS_MISSING = "nova-nested: a scheduler runs without its filters"
+_DISABLED_AS_NEW = "New compute service disabled due to config option."
+
 
 class Aggregate(msgspec.Struct, frozen=True):
     """One of Nova's host aggregates."""
@@ -30,6 +34,15 @@ class Service(msgspec.Struct, frozen=True):
     zone: str = ""
     state: str = "down"
     forced_down: bool = False
+    disabled_reason: str | None = None
+
+    @property
+    def is_disabled_as_new(self) -> bool:
+        return self.status == "disabled" and self.disabled_reason == _DISABLED_AS_NEW
+
+    @property
+    def is_disabled_for_filters(self) -> bool:
+        return self.status == "disabled" and self.disabled_reason == FILTERS_MISSING
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +56,7 @@ class Wanted:
     now: datetime.datetime
     # Those that have accepted, by zone ID.
     members: Mapping[str, frozenset[str]] = dataclasses.field(default_factory=dict)
+    enables_new_services: bool = False
 
     def hosts_of(self, zone: records.Zone) -> list[records.Host]:
         return self._by_zone.get(zone.id, [])
@@ -80,6 +94,8 @@ class Observed:
     trusted: frozenset[str] = frozenset()
     # How many servers hold resources on each host that is being reclaimed.
     consumers: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    # Whether every scheduler runs our filters, if that is known.
+    are_filters_loaded: bool | None = None
 
     def aggregate_of(self, zone: records.Zone) -> Aggregate | None:
         """By either its name or its metadata, so that one edited by hand is still found."""

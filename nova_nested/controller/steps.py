@@ -9,6 +9,7 @@ from typing import Any
 from nova_nested.cloud import placement, rest, servers
 from nova_nested.common import names
 from nova_nested.common.exceptions import StepFailed
+from nova_nested.controller import state
 from nova_nested.db import engine, hosts, records, zones
 
 
@@ -162,6 +163,27 @@ class LiftForcedDown(Step):
         cloud.nova.send("PUT", f"/os-services/{self.service_id}", {"forced_down": False})
         with database.transaction() as connection:
             hosts.update(connection, self.subject, fenced=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class DisableService(Step):
+    """Keep servers off a host while a scheduler lacks our filters."""
+
+    service_id: str
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        body = {"status": "disabled", "disabled_reason": state.FILTERS_MISSING}
+        cloud.nova.send("PUT", f"/os-services/{self.service_id}", body)
+
+
+@dataclasses.dataclass(frozen=True)
+class EnableService(Step):
+    """Enable a compute service that no administrator has disabled."""
+
+    service_id: str
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        cloud.nova.send("PUT", f"/os-services/{self.service_id}", {"status": "enabled"})
 
 
 @dataclasses.dataclass(frozen=True)

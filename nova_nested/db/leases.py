@@ -96,3 +96,7 @@ def lead(connection: sa.Connection, controller_id: str, seconds: int) -> bool:
     )
     values = {"holder": controller_id, "expires_at": now + datetime.timedelta(seconds=seconds)}
     return bool(connection.execute(mine.values(values)).rowcount)
+
+
+def has_leader(connection: sa.Connection) -> bool:
+    return bool(connection.scalar(sa.select(leaders.c.expires_at > records.now())))

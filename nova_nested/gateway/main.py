@@ -126,9 +126,12 @@ def _serve(settings: Any) -> None:
         known_as = (
             f"{netutils.escape_ipv6(settings.peer_host)}:{settings.peer_port}" if peers else None
         )
-        watches = asyncio.gather(handler.stay_present(known_as), quiet_hosts.watch_forever())
-        await listener.wait_closed()
-        watches.cancel()
+        async with asyncio.TaskGroup() as group:
+            watches = (handler.stay_present(known_as), quiet_hosts.watch_forever())
+            running = [group.create_task(each) for each in watches]
+            await listener.wait_closed()
+            for each in running:
+                each.cancel()
 
     asyncio.run(run())
 

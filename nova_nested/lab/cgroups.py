@@ -13,6 +13,7 @@ from typing import Self
 from nova_nested.common import files
 from nova_nested.lab.layout import Lab, LabError
 
+UNIFIED = "unified"
 _ROOT = Path("/sys/fs/cgroup")
 _CONTROLLERS = "+cpu +memory +pids"
 _KILL_SECONDS = 60
@@ -23,16 +24,18 @@ def is_unified() -> bool:
 
 
 def hierarchies() -> dict[str, Path]:
-    """This process's v1 cgroups, by the controllers of each."""
+    """This process's v1 cgroups by the controllers of each, and as "unified" a v2 beside them."""
     mounted = []
     for line in Path("/proc/self/mountinfo").read_text().splitlines():
         before, _, after = line.partition(" - ")
-        if after.startswith("cgroup "):
+        if after.startswith(("cgroup ", "cgroup2 ")):
             root, point = before.split()[3:5]
-            mounted.append((set(after.split()[2].split(",")), root, Path(point)))
+            named = after.split()[2].split(",") if after.startswith("cgroup ") else [UNIFIED]
+            mounted.append((set(named), root, Path(point)))
     found = {}
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
+        controllers = controllers or UNIFIED
         for options, root, folder in mounted:
             if options.issuperset(controllers.split(",")):
                 found[controllers] = folder / os.path.relpath(path, root)

@@ -16,9 +16,11 @@ def up(lab: Lab, arguments: argparse.Namespace) -> None:
     """start a cloud with nova-nested, and test hosts that are not yet delegated"""
     if not 0 <= arguments.hosts <= layout.MOST_HOSTS:
         raise LabError(f"Ask for 0 to {layout.MOST_HOSTS} hosts.")
-    lifecycle.up(
-        lab, Settings(arguments.hosts, arguments.nested, arguments.bare, arguments.redundant)
-    )
+    systemd = arguments.hosts if arguments.systemd is None else arguments.systemd
+    if not 0 <= systemd <= arguments.hosts:
+        raise LabError(f"Ask for systemd on 0 to {arguments.hosts} hosts.")
+    kinds = (arguments.nested, arguments.bare, arguments.redundant)
+    lifecycle.up(lab, Settings(arguments.hosts, *kinds, systemd))
 
 
 def down(lab: Lab, arguments: argparse.Namespace) -> None:
@@ -130,6 +132,8 @@ def demo(lab: Lab, arguments: argparse.Namespace) -> None:
         settings = Settings.load(lab)
         if settings.hosts < 2 or (arguments.nested and not settings.nested):
             raise LabError("The running lab is too small for this. Run 'nova-nested-lab down'.")
+        if "host-2" in settings.systemd_hosts:
+            raise LabError("The demo needs two hosts that have the agent. Leave --systemd out.")
         (layers if arguments.nested else containers).play(stage.Stage(lab))
     finally:
         if is_ours and not arguments.keep:
@@ -167,6 +171,14 @@ def _parser() -> argparse.ArgumentParser:
         of[command].set_defaults(command=command)
     of[up].add_argument("--hosts", type=int, default=2, help="how many test hosts (default: 2)")
     of[up].add_argument("--nested", action="store_true", help="add Ironic and a VM image")
+    of[up].add_argument(
+        "--systemd",
+        type=int,
+        nargs="?",
+        default=0,
+        metavar="COUNT",
+        help="make the test hosts, or the last few, Debian with systemd and no agent yet",
+    )
     ours = of[up].add_mutually_exclusive_group()
     ours.add_argument("--bare", action="store_true", help="a stock cloud, without nova-nested")
     ours.add_argument("--redundant", action="store_true", help="two copies of it, on MariaDB")

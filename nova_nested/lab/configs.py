@@ -249,7 +249,10 @@ class _Writer:
                     "monitor_port": layout.MONITOR_PORTS["controller"],
                 },
                 "database": {"connection": database, "sqlite_synchronous": False},
-                "join": {"gateway_url": f"wss://{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"},
+                "join": {
+                    "gateway_url": f"wss://{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}",
+                    **({"agent_package": "nova-nested[agent]"} if self.wanted.systemd else {}),
+                },
                 "network": {"open_physical_networks": layout.PHYSICAL_NETWORK, "poll_interval": 3},
                 "oslo_messaging_notifications": {"driver": "messagingv2", "topics": "nested"},
                 "pki": {"authority_file": pki / "ca.crt", "authority_key_file": pki / "ca.key"},

@@ -102,3 +102,7 @@ class Lab:
             "LANG": "C.UTF-8",
             "PYTHONUNBUFFERED": "1",
         }
+
+    def outer_environment(self) -> dict[str, str]:
+        """For fetching packages, which may need the caller's proxy."""
+        return {**os.environ, "PATH": self.environment()["PATH"]}

@@ -7,6 +7,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator
+from concurrent import futures
 from pathlib import Path
 
 from nova_nested.lab import (
@@ -14,6 +15,7 @@ from nova_nested.lab import (
     container_image,
     daemons,
     databases,
+    debian,
     layout,
     machines,
     namespaces,
@@ -82,7 +84,10 @@ def _build(lab: Lab, settings: Settings) -> None:
     settings.save(lab)
     configs.write_all(lab, settings)
     images = {"busybox": container_image.build(lab)}
-    images |= vm_image.build(lab) if settings.nested else {}
+    with futures.ThreadPoolExecutor(1) as pool:
+        with_systemd = pool.submit(debian.build, lab) if settings.systemd else None
+        images |= vm_image.build(lab) if settings.nested else {}
+    images |= {"debian": with_systemd.result() / "image.tar"} if with_systemd else {}
 
     cgroup = Cgroup.of(lab)
     cgroup.record(lab)

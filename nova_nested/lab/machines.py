@@ -1,14 +1,24 @@
 """Test hosts: namespaces that reach only the gateway and the data network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nova_nested.agent import config as agent_config
 from nova_nested.agent.process import Process
-from nova_nested.lab import cgroups, layout, namespaces, ovn, programs
+from nova_nested.lab import cgroups, debian, layout, namespaces, ovn, programs
 from nova_nested.lab.layout import Lab, LabError
+from nova_nested.lab.settings import Settings
 from nova_nested.protocol import messages
 
 _HOME = "/run/host"
+_DEBIAN_ENVIRONMENT = {
+    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
+    "HOME": "/root",
+    "LANG": "C.UTF-8",
+}
+_AWAIT_BOOT = """
+    for _ in $(seq 300); do [ -S /run/systemd/private ] || sleep 0.1; done
+    timeout 180 systemctl is-system-running --wait >/dev/null
+"""
 _IDS_PER_HOST = messages.MAX_SERVERS * agent_config.IDS_PER_SERVER // 64
 
 
@@ -16,28 +26,41 @@ def start(lab: Lab, name: str) -> None:
     number = int(name.removeprefix("host-"))
     folder = lab.machine(name)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "wired").unlink(missing_ok=True)
     # The test hosts share one kernel, and so one space of user IDs.
     first_id = agent_config.Config.first_id + number * _IDS_PER_HOST
-    (folder / "agent.conf").write_text(
-        f"[agent]\nstate_dir = {_HOME}/state\nfirst_id = {first_id}\n"
-    )
+    settings = f"[agent]\nfirst_id = {first_id}\n"
+    if name not in Settings.load(lab).systemd_hosts:
+        (folder / "agent.conf").write_text(f"{settings}state_dir = {_HOME}/state\n")
+    elif not _has_systemd(lab, name):
+        files = {"etc/hostname": name, str(agent_config.DEFAULT_FILE).lstrip("/"): settings}
+        debian.install(lab, folder / "root", files | _networkd_files(name))
+    boot(lab, name, lambda holder: _wire(lab, name, number, holder))
 
-    group = cgroups.Cgroup.of(lab) / name
+
+def boot(lab: Lab, name: str, wire: Callable[[Process], None] | None) -> None:
+    """Without `wire` a machine shares the lab's own network, as one of the operator's would."""
+    folder, group = lab.machine(name), cgroups.Cgroup.of(lab) / name
+    (folder / "wired").unlink(missing_ok=True)
+    # A machine that has shut itself down has left its groups.
+    group.destroy()
     group.create()
     hierarchies = [] if cgroups.is_unified() else list(cgroups.hierarchies())
     holder = namespaces.create(
-        "host-init",
+        "systemd-init" if _has_systemd(lab, name) else "host-init",
         [name, str(folder), str(lab.folder), *hierarchies],
         group,
         lab.log(name),
         _environment(lab),
         own_cgroup_root=True,
+        own_network=wire is not None,
     )
     holder.remember(lab.pids / name)
     group.move_processes_to("init")
-    _wire(lab, name, number, holder)
+    if wire:
+        wire(holder)
     (folder / "wired").touch()
+    if _has_systemd(lab, name):
+        run_on(lab, name, ["sh", "-c", _AWAIT_BOOT])
 
 
 def stop(lab: Lab, name: str) -> None:
@@ -57,11 +80,28 @@ def holder(lab: Lab, name: str) -> Process:
 
 
 def run_on(lab: Lab, name: str, command: Sequence[str]) -> int:
+    environment = _DEBIAN_ENVIRONMENT if _has_systemd(lab, name) else _environment(lab)
     return namespaces.inside(
         holder(lab, name),
         cgroups.Cgroup.of(lab) / name / "init",
-        lambda: namespaces.become(command, _environment(lab)),
+        lambda: namespaces.become(command, environment),
     )
+
+
+def _has_systemd(lab: Lab, name: str) -> bool:
+    return (lab.machine(name) / "root").exists()
+
+
+def _networkd_files(name: str) -> dict[str, str]:
+    def network(device: str, setting: str) -> str:
+        return f"[Match]\nName={device}\n[Network]\nLinkLocalAddressing=no\n{setting}\n"
+
+    files = {"eth0.network": network("eth0", f"Address={address(name)}/24")}
+    for index, bridge in enumerate((f"br-{each}" for each in ovn.WIRES), 1):
+        files[f"{bridge}.netdev"] = f"[NetDev]\nName={bridge}\nKind=bridge\n"
+        files[f"{bridge}.network"] = network(bridge, "[Link]\nRequiredForOnline=no")
+        files[f"eth{index}.network"] = network(f"eth{index}", f"Bridge={bridge}")
+    return {f"etc/systemd/network/{file}": text for file, text in files.items()}
 
 
 def _environment(lab: Lab) -> dict[str, str]:
@@ -97,4 +137,6 @@ def _wire(lab: Lab, name: str, number: int, holder: Process) -> None:
             link set br-{network} up
         """
     programs.run(lab, "ip", "-batch", "-", feed=outside)
-    programs.run(lab, "nsenter", "--net", "--target", holder.pid, "ip", "-batch", "-", feed=inside)
+    if not _has_systemd(lab, name):
+        enter = ("nsenter", "--net", "--target", holder.pid)
+        programs.run(lab, *enter, "ip", "-batch", "-", feed=inside)

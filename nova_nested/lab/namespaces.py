@@ -27,19 +27,11 @@ def create(
     log: Path,
     environment: Mapping[str, str],
     own_cgroup_root: bool = False,
+    own_network: bool = True,
 ) -> Process:
     """Run a script of guest/ as the init of new namespaces, until it says "ready"."""
-    flags = [
-        "--net",
-        "--mount",
-        "--uts",
-        "--ipc",
-        "--pid",
-        "--fork",
-        "--kill-child",
-        "--mount-proc",
-    ]
-    flags += ["--cgroup"] if own_cgroup_root else []
+    flags = ["--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    flags += ["--cgroup"] * own_cgroup_root + ["--net"] * own_network
     with log.open("ab") as output:
         start = output.tell()
         holder = subprocess.Popen(

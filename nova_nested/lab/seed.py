@@ -131,7 +131,8 @@ def resources(lab: Lab, images: dict[str, Path], nested: bool) -> None:
     cloud.network.create_security_group_rule(
         security_group_id=group.id, project_id=owner, direction="ingress", protocol="icmp"
     )
-    upload(cloud, "busybox", images["busybox"], "raw", hw_vm_mode="exe")
+    for name in sorted(images.keys() & {"busybox", "debian"}):
+        upload(cloud, name, images[name], "raw", hw_vm_mode="exe")
     if nested:
         upload(
             cloud,

@@ -6,6 +6,7 @@ import secrets
 from typing import Self
 
 from nova_nested.common import files
+from nova_nested.lab import layout
 from nova_nested.lab.layout import Lab, LabError
 
 _SECRETS = ("admin", "owner", "other", "service", "broker", "vendordata")
@@ -22,6 +23,12 @@ class Settings:
     bare: bool = False
     # Runs two copies of each of our services, on MariaDB.
     redundant: bool = False
+    # How many of the test hosts, from the last, are Debian with its own systemd.
+    systemd: int = 0
+
+    @property
+    def systemd_hosts(self) -> list[str]:
+        return layout.host_names(self.hosts)[self.hosts - self.systemd :]
 
     def save(self, lab: Lab) -> None:
         files.write_atomically(lab.run / "settings.json", json.dumps(dataclasses.asdict(self)))

@@ -1,16 +1,15 @@
 """The VM image: Debian's kernel and packages, with the agent from this installation."""
 
-import hashlib
 import importlib.metadata
 import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import nova_nested
-from nova_nested.lab import layout, programs
+from nova_nested.lab import cache, layout, programs, wheels
 from nova_nested.lab.layout import Lab, LabError
 
 _PACKAGES = (
@@ -46,32 +45,23 @@ def build(lab: Lab) -> dict[str, Path]:
     """Needs the network for the first build, so it runs outside the lab's namespaces."""
     if not shutil.which("apt-get") or os.uname().machine != "x86_64":
         raise LabError("The VM image is made of Debian's packages for x86_64. Use such a machine.")
-    base = _cached(lab, "vm-base", repr((_PACKAGES, _agent_requirements())).encode(), _make_base)
+    base = cache.folder_of(
+        lab, "vm-base", repr((_PACKAGES, wheels.agent_requirements())).encode(), _make_base
+    )
     source = Path(nova_nested.__file__).parent
     inputs = [Path(__file__), *layout.GUEST_FILES.glob("vm-*"), *_python_files(source)]
     recipe = bytes(base) + b"".join(file.read_bytes() for file in sorted(inputs))
-    made = _cached(lab, "vm-image", recipe, lambda lab, folder: _make_image(lab, base, folder))
+    made = cache.folder_of(
+        lab, "vm-image", recipe, lambda lab, folder: _make_image(lab, base, folder)
+    )
     return {part: made / part for part in ("disk", "kernel", "ramdisk")}
-
-
-def _cached(lab: Lab, name: str, recipe: bytes, make: Callable[[Lab, Path], None]) -> Path:
-    folder = lab.cache / f"{name}-{hashlib.sha256(recipe).hexdigest()[:12]}"
-    if not folder.exists():
-        print(f"Building {name}, which is then cached")
-        for stale in lab.cache.glob(f"{name}-*"):
-            shutil.rmtree(stale)
-        draft = lab.cache / f"{name}-draft"
-        draft.mkdir()
-        make(lab, draft)
-        draft.rename(folder)
-    return folder
 
 
 def _make_base(lab: Lab, root: Path) -> None:
     """Unpack the packages without running their scripts, which the guest does not need."""
     debs = lab.run / "debs"
     (debs / "partial").mkdir(parents=True)
-    outside = {**os.environ, "PATH": lab.environment()["PATH"]}
+    outside = lab.outer_environment()
     options = [f"Dir::Cache={debs}", "Dir::Cache::archives=.", "Dir::State::status=/dev/null"]
     programs.run(
         lab,
@@ -95,7 +85,7 @@ def _make_base(lab: Lab, root: Path) -> None:
         lab,
         *(sys.executable, "-m", "pip", "install", "--no-compile", "--only-binary=:all:"),
         *("--no-cache-dir", "--python-version", version, "--target", root / _SITE),
-        *_agent_requirements(),
+        *wheels.agent_requirements(),
         environment=outside,
     )
     programs.run(lab, "chroot", root, "depmod", _kernel_release(root))
@@ -151,11 +141,6 @@ def _make_ramdisk(lab: Lab, root: Path, release: str, ramdisk: Path) -> None:
 def _python_files(source: Path) -> Iterable[Path]:
     for part in _AGENT_PARTS:
         yield from [source / part] if part.endswith(".py") else (source / part).rglob("*.py")
-
-
-def _agent_requirements() -> list[str]:
-    declared = (each.partition(";") for each in importlib.metadata.requires("nova-nested") or [])
-    return [requirement for requirement, _, marker in declared if '"agent"' in marker]
 
 
 def _kernel_release(root: Path) -> str:

@@ -72,8 +72,7 @@ def refuse_unpinning(exchange: Exchange) -> Any:
     is_unpinning = exchange.section("server").get("pinned_availability_zone", "") is None
     if not is_unpinning or not _is_child(exchange):
         return None
-    aggregates = objects.AggregateList.get_by_host(exchange.context, exchange.server.host)
-    zone = aggregate_metadata.ZoneMetadata.among(aggregates)
+    zone = lookup.zone_of(exchange.context, exchange.server.host)
     if zone and zone.trusted:
         return None
     return conflict("A server on a delegated host stays pinned to that host's zone.")
@@ -106,7 +105,7 @@ def refuse_forcing_from_outside(exchange: Exchange) -> Any:
         server_policies.SERVERS % "create:forced_host", fatal=False
     ):
         return None
-    zone = aggregate_metadata.ZoneMetadata.among(objects.AggregateList.get_by_host(context, host))
+    zone = lookup.zone_of(context, host)
     if zone and zone.availability_zone == name:
         return None
     return conflict(

@@ -4,7 +4,7 @@ import json
 import secrets
 from typing import Any
 
-from nova_nested.common import aggregate_metadata
+from nova_nested.common import aggregate_metadata, names
 from nova_nested.middleware.exchange import Exchange
 from nova_nested.scheduler import lookup
 
@@ -20,6 +20,8 @@ def list_zones(exchange: Exchange) -> Any:
             each for each in listed if each["zoneName"] not in hidden
         ]
         response.body = json.dumps(document).encode()
+    if exchange.context.is_admin:
+        response.headers[names.MIDDLEWARE_HEADER] = "1"
     return response
 
 

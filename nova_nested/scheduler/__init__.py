@@ -8,9 +8,10 @@ def all_filters() -> list[type]:
 
     Nova has no option for request filters, so being asked for the host filters also adds ours.
     """
-    from nova_nested.scheduler import request_filter
+    from nova_nested.scheduler import heartbeat, request_filter
 
     request_filter.install()
+    heartbeat.start()
     return host_filters()
 
 

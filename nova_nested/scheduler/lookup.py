@@ -24,6 +24,11 @@ def zone_named(context: Any, availability_zone: str) -> aggregate_metadata.ZoneM
     return None
 
 
+def zone_of(context: Any, nova_host: str) -> aggregate_metadata.ZoneMetadata | None:
+    aggregates = objects.AggregateList.get_by_host(context, nova_host)
+    return aggregate_metadata.ZoneMetadata.among(aggregates)
+
+
 def all_zones(context: Any) -> list[aggregate_metadata.ZoneMetadata]:
     aggregates = objects.AggregateList.get_all(context)
     return list(

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import nova.conf
 from nova import exception, objects
 from nova.scheduler import request_filter
 from nova.scheduler.client import report
@@ -27,6 +28,7 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
         home = objects.AggregateList.get_by_host(context, current, key=aggregate_metadata.ZONE)
         if not home:
             raise exception.RequestFilterFailed(reason="The server's host is in no zone")
+        _lift_tenant_limit(context, spec, lookup.zone_of(context, current))
         spec.requested_destination.require_aggregates([home[0].uuid])
     elif zone is None or current:
         may_trust = not (spec.availability_zone or current or unsupported)
@@ -36,10 +38,32 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
         raise exception.RequestFilterFailed(
             reason="The requested availability zone is not available"
         )
+    else:
+        _lift_tenant_limit(context, spec, zone)
     if reason := unsupported or (zone and _refusal(zone, spec)):
         raise exception.RequestFilterFailed(reason=reason)
     spec.root_required.update((names.HOST_TRAIT, names.RUNTIME_TRAITS[runtime]))
     return True
+
+
+def _lift_tenant_limit(
+    context: Any, spec: Any, zone: aggregate_metadata.ZoneMetadata | None
+) -> None:
+    """Nova may confine a project to some of the cloud's hosts, which a tenant's own are not."""
+    if (
+        not nova.conf.CONF.scheduler.limit_tenants_to_placement_aggregate
+        or not zone
+        or zone.trusted
+    ):
+        return
+    confining = {
+        each.uuid
+        for each in objects.AggregateList.get_by_metadata(context, value=spec.project_id)
+        if any(key.startswith(request_filter.TENANT_METADATA_KEY) for key in each.metadata)
+    }
+    if confining:
+        asked = spec.requested_destination
+        asked.aggregates = [each for each in asked.aggregates if set(each.split(",")) != confining]
 
 
 def _refusal(zone: aggregate_metadata.ZoneMetadata, spec: Any) -> str | None:

@@ -10,7 +10,8 @@ import pytest
 from nova_nested.lab import layout, namespaces
 from tests.functional import harness, networks
 
-HOSTS = 4
+HOSTS = 5
+USUAL = ["--nested", "--systemd", 1]
 
 
 @pytest.fixture(scope="session")
@@ -21,9 +22,9 @@ def lab(request):
         yield lab
         return
     before = harness.footprint()
-    kind = "--redundant" if request.config.getoption("--redundant") else "--nested"
+    kind = ["--redundant"] if request.config.getoption("--redundant") else USUAL
     try:
-        subprocess.run(**harness.lab_command(folder, "up", "--hosts", HOSTS, kind), check=True)
+        subprocess.run(**harness.lab_command(folder, "up", "--hosts", HOSTS, *kind), check=True)
         assert harness.processes_of(lab.folder)
         yield lab
     finally:

@@ -10,6 +10,7 @@ import urllib.parse
 from concurrent import futures
 from unittest import mock
 
+import futurist
 import nova.conf
 import oslo_messaging
 import oslo_policy.policy
@@ -19,7 +20,7 @@ import webob
 import webob.dec
 from keystoneauth1 import adapter, session, token_endpoint
 from neutronclient.v2_0 import client as neutron_client
-from nova import config, context, objects, policy, rpc, thread_pool_factory
+from nova import config, context, objects, policy, rpc
 from nova.api import openstack
 from nova.api.openstack.compute import routes
 from nova.conductor import manager as conductor
@@ -37,6 +38,7 @@ from nova_nested.cloud import placement, rest
 from nova_nested.cmd import hooks
 from nova_nested.compute import nova_compat
 from nova_nested.middleware import router
+from nova_nested.scheduler import heartbeat
 from tests.inprocess import broker, fakes
 from tests.unit import samples
 
@@ -201,7 +203,8 @@ class Services:
         patch.setattr("nova.image.glance.get_default_image_service", lambda: self.glance)
         patch.setattr("nova.image.glance.get_remote_image_service", lambda _, i: (self.glance, i))
         patch.setattr(oslo_messaging.Transport, "_send", staticmethod(self.broker.send))
-        patch.setattr(thread_pool_factory, "spawn_on", run_inline)
+        patch.setattr(futurist.ThreadPoolExecutor, "submit", run_inline)
+        patch.setattr(heartbeat, "start", lambda: None)
         self._make_databases(folder)
         self._serve("conductor", conductor.ConductorManager())
         self._scheduler = scheduler.SchedulerManager()

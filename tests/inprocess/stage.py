@@ -63,13 +63,17 @@ class Stage:
         if name not in self._saved:
             built = scene(self)
             self._save(name)
-            machines = [(m.id, m.key, m.guests, m.plugged) for m in built.machines]
-            self._saved[name] += (built.zone, built.servers, copy.deepcopy(machines))
+            machines = [(m.id, m.key, copy.deepcopy((m.guests, m.plugged))) for m in built.machines]
+            self._saved[name] += (built.zone, built.servers, machines)
         self._load(name)
-        zone, servers, machines = copy.deepcopy(self._saved[name][1:])
+        zone, servers, machines = self._saved[name][1:]
+        zone, servers = copy.deepcopy((zone, servers))
         made = world.World(self, zone)
         made.servers = servers
-        made.machines = [machine.Machine(self.folder / "hosts", *each) for each in machines]
+        made.machines = [
+            machine.Machine(self.folder / "hosts", host_id, key, *copy.deepcopy(state))
+            for host_id, key, state in machines
+        ]
         made.run()
         for each in made.machines:
             each.requests.clear()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nova_nested.agent import config, console, identity, images, server, service, stored
+from nova_nested.agent import config, console, identity, images, server, stored, units
 from nova_nested.agent.errors import AgentError
 from nova_nested.protocol import messages
 
@@ -98,8 +98,10 @@ def test_the_console_log_is_the_end_of_both_its_files(tmp_path):
 def test_the_unit_quotes_its_settings_and_spares_the_servers(monkeypatch):
     monkeypatch.setenv(config.FILE_VARIABLE, '/etc/100% "odd"')
 
-    assert f'Environment="{config.FILE_VARIABLE}=/etc/100%% \\"odd\\""\n' in service.unit()
-    assert "KillMode=process" in service.unit()
+    unit = units.texts(config.Config.state_dir)[units.AGENT]
+
+    assert f'Environment="{config.FILE_VARIABLE}=/etc/100%% \\"odd\\""\n' in unit
+    assert "KillMode=process" in unit
 
 
 def test_a_full_cache_drops_its_oldest_unused_image(tmp_path):

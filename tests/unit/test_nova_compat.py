@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import importlib.metadata
 import inspect
 import os
 import re
@@ -23,20 +24,28 @@ from oslo_messaging._drivers import amqpdriver, impl_rabbit  # noqa: E402
 from oslo_messaging.rpc import server  # noqa: E402
 
 from nova_nested.compute.manager.manager import NestedManager  # noqa: E402
-from nova_nested.compute.nova_compat import admission, migrations, multi_host, rpc_listener, tracker  # noqa: E402
+from nova_nested.compute.nova_compat import (  # noqa: E402
+    admission,
+    migrations,
+    multi_host,
+    releases,
+    rpc_listener,
+    tracker,
+)
 from nova_nested.compute.nova_compat import service as our_service  # noqa: E402
+
+IS_NOVA_33 = importlib.metadata.version("nova").startswith("33.")
 
 # Nova's methods in whose place we do the work, each with a digest of the body that we know.
 REPLACED_BODIES = {
     "_destroy_evacuated_instances": "886feda4629c",
     "_ensure_existing_node_identity": "2525ab3f21d6",
     "_error_out_instances_whose_build_was_interrupted": "ffe96bfb638b",
-    "_start_recorded_task": "66421f5268a7",
-    "cleanup_host": "e0586a4f1077",
+    "cleanup_host": "5950b576b4dc" if IS_NOVA_33 else "e0586a4f1077",
     "confirm_resize": "a981f5778243",
-    "finish_resize": "ed206969f776",
+    "finish_resize": "9bb299a49eb9" if IS_NOVA_33 else "ed206969f776",
     "finish_revert_resize": "4df316a6394f",
-    "revert_resize": "434b60e1edb2",
+    "revert_resize": "5d053b8a3550" if IS_NOVA_33 else "434b60e1edb2",
 }
 
 LEADING_PARAMETERS = {
@@ -54,16 +63,16 @@ LEADING_PARAMETERS = {
     "_do_rebuild_instance_with_claim": "context instance",
     "_finish_resize": "context instance migration disk_info image_meta bdms request_spec",
     "_ensure_existing_node_identity": "service_ref",
-    "_end_pending_dest_resize_task": "instance_uuid",
     "_init_instance": "context instance",
     "_revert_allocation": "context instance migration",
     "_prep_resize": "context image instance",
     "_query_driver_power_state_and_sync": "context db_instance",
-    "_record_task_end": "",
-    "_record_task_start": "task_name instance_uuid request_id",
-    "_start_recorded_task": "executor_type task_name instance context func",
     "_unshelve_instance": "context instance image filter_properties node request_spec accel_uuids",
 }
+if not IS_NOVA_33:
+    REPLACED_BODIES["_start_recorded_task"] = "66421f5268a7"
+    LEADING_PARAMETERS["_start_recorded_task"] = "executor_type task_name instance context func"
+    LEADING_PARAMETERS["_end_pending_dest_resize_task"] = "instance_uuid"
 
 
 def parameters(name):
@@ -77,7 +86,7 @@ def test_a_private_method_still_takes_what_we_pass(name, leading):
 
 
 def test_every_private_method_that_we_touch_is_pinned_here():
-    source = "".join(map(inspect.getsource, (admission, migrations, multi_host)))
+    source = "".join(map(inspect.getsource, (admission, migrations, multi_host, releases)))
     mentioned = set(re.findall(r"\b_[a-z]\w+", source))
 
     assert mentioned & set(dir(manager.ComputeManager)) == set(LEADING_PARAMETERS)
@@ -112,7 +121,7 @@ def test_every_method_that_we_replace_is_pinned():
     }
 
     # The last calls Nova's for some tasks only.
-    assert replaced | {"_start_recorded_task"} == REPLACED_BODIES.keys()
+    assert replaced == REPLACED_BODIES.keys() - {"_start_recorded_task"}
 
 
 def test_a_digest_sees_a_change_of_code_and_no_other():
@@ -167,9 +176,10 @@ def test_every_periodic_task_has_been_judged():
         *("_poll_shelved_instances", "_poll_unconfirmed_resizes", "_reclaim_queued_deletes"),
     }
 
-    assert set(manager.ComputeManager._periodic_spacing) == (
-        run_as_in_nova | our_service.POINTLESS_TASKS | our_service.AUDITS
-    )
+    judged = run_as_in_nova | our_service.POINTLESS_TASKS | our_service.AUDITS
+    absent = {"_reconcile_stale_share_access"} if IS_NOVA_33 else set()
+
+    assert set(manager.ComputeManager._periodic_spacing) == judged - absent
 
 
 @pytest.mark.parametrize(
@@ -177,7 +187,10 @@ def test_every_periodic_task_has_been_judged():
     [
         (service, "def _create_service_ref(this_service, context)"),
         (service, "def _update_service_ref(service)"),
-        (service, "_TrackingEndpointWrapper(self.manager)"),
+        (
+            manager.ComputeManager.build_and_run_instance,
+            "spawn_on(self._long_task_executor" if IS_NOVA_33 else "ExecutorType.LONG_TASK",
+        ),
         (db.DbDriver, "service.service_ref.report_count += 1"),
         (mc.MemcachedDriver, "def _report_state(self, service)"),
         (report.SchedulerReportClient, "self._adapter or utils.get_sdk_adapter("),

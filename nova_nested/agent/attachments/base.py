@@ -1,6 +1,7 @@
 """What an attachment does."""
 
 import abc
+from collections.abc import Iterable, Sequence
 
 from nova_nested.agent.config import Config
 from nova_nested.protocol.messages import Port
@@ -19,3 +20,7 @@ class Attachment(abc.ABC):
     @abc.abstractmethod
     def unplug(self, port: Port) -> None:
         """Undo `plug`, however far it got. The device is gone by now."""
+
+    def drifted(self, ports: Sequence[Port]) -> Iterable[Port]:
+        """Those of these plugged ports that are no longer as `plug` left them."""
+        return ()

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nova_nested.agent import commands, devices
@@ -19,7 +20,7 @@ class BridgeAttachment(base.Attachment):
 
     def plug(self, port: Port) -> None:
         network, device = port.physical_network, devices.name_of(port)
-        bridge = self.config.bridges.get(network, _PREFIX + network)
+        bridge = name_for(self.config, network)
         if bridge not in devices.present():
             raise AgentError(
                 f"There is no bridge {bridge} for the physical network {network}. "
@@ -36,6 +37,18 @@ class BridgeAttachment(base.Attachment):
 
     def unplug(self, port: Port) -> None:
         firewall.remove(port, "bridge")
+
+    def drifted(self, ports: Sequence[Port]) -> Iterator[Port]:
+        filtered = firewall.filtered_devices("bridge")
+        for port in ports:
+            device, bridge = devices.name_of(port), name_for(self.config, port.physical_network)
+            is_open = port.firewall and device not in filtered
+            if is_open or devices.master_of(device) != bridge or not devices.is_up(device):
+                yield port
+
+
+def name_for(config: Config, physical_network: str) -> str:
+    return config.bridges.get(physical_network, _PREFIX + physical_network)
 
 
 def physical_networks(config: Config) -> tuple[str, ...]:

@@ -1,15 +1,22 @@
 """Security groups and port security, in nftables. Each change is one transaction.
 
 Only replies pass without a rule, so removing a rule also ends the connections that it let in.
+What passes a port's rules is marked, and tc lets nothing else into its device. So a port closes
+when another program flushes the ruleset.
 """
 
 import contextlib
 import ipaddress
+import json
+import logging
 from collections.abc import Iterator
+from typing import Any
 
 from nova_nested.agent import commands, devices
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.protocol import messages
+
+LOG = logging.getLogger(__name__)
 
 TABLE = "nova_nested"
 _FAMILIES = ("inet", "bridge")
@@ -19,6 +26,9 @@ _MARK_REPLIES = [
     f"ct state established ct direction reply meta mark set meta mark | {_REPLY}",
     f"ct state related meta mark set meta mark | {_REPLY}",
 ]
+_CHECKED = 0x04000000
+# Classic BPF: load the packet's mark, and drop the packet unless that bit is set.
+_DROP_UNCHECKED = f"4,32 0 0 4294963220,69 0 1 {_CHECKED},6 0 0 4294967295,6 0 0 2"
 _KINDS = ("sources", "egress", "ingress")
 _HOOKS = {
     "prerouting": ["iifname vmap @sources"],
@@ -34,8 +44,22 @@ _ICMP = {1: "icmp", 58: "icmpv6"}
 def apply(port: messages.Port, family: str) -> None:
     if port.firewall or family == "inet":
         commands.run("nft", "-f", "-", feed=script(port, family))
+        _drop_unchecked(devices.name_of(port))
     else:
+        with contextlib.suppress(AgentError):
+            commands.run("tc", "qdisc", "delete", "dev", devices.name_of(port), "clsact")
         remove(port, family)
+
+
+def filtered_devices(family: str) -> set[str]:
+    """Those whose chains are in force."""
+    found = {each: _listed(each) for each in {"inet", family}}
+    ruled = {each: {i["rule"]["chain"] for i in found[each] if "rule" in i} for each in found}
+    if not ruled[family].issuperset(_HOOKS) or "mark_prerouting" not in ruled["inet"]:
+        return set()
+    maps = [item["map"].get("elem", ()) for item in found[family] if "map" in item]
+    mapped = [{name for name, _ in elements} for elements in maps]
+    return {each for each in set.intersection(*mapped) if f"{each}_ingress" in ruled[family]}
 
 
 def remove(port: messages.Port, family: str) -> None:
@@ -63,9 +87,30 @@ def script(port: messages.Port, family: str) -> str:
         lines += _chain(table, hook, rules, f"{hook} priority {-300 * (hook == 'prerouting')}")
     for kind in _KINDS:
         rules = list(_sources(port, family) if kind == "sources" else _passing(port, family, kind))
-        lines += _chain(table, f"{device}_{kind}", rules)
+        marking = [f"meta mark set meta mark | {_CHECKED:#x}"] * (kind == "ingress")
+        lines += _chain(table, f"{device}_{kind}", marking + rules)
         lines.append(f'add element {table} {kind} {{ "{device}" : jump {device}_{kind} }}')
     return "\n".join(lines) + "\n"
+
+
+def _listed(family: str) -> list[dict[str, Any]]:
+    try:
+        return list(
+            json.loads(commands.printed_by("nft", "-j", "list", "table", family, TABLE))["nftables"]
+        )
+    except CommandFailed:
+        return []
+
+
+def _drop_unchecked(device: str) -> None:
+    lines = [f"qdisc replace dev {device} clsact"]
+    for priority, protocol in enumerate(("ip", "ipv6"), 1):
+        place = f"dev {device} egress priority {priority} protocol {protocol} handle 1"
+        lines.append(f"filter replace {place} bpf direct-action bytecode '{_DROP_UNCHECKED}'")
+    try:
+        commands.run("tc", "-batch", "-", feed="\n".join(lines) + "\n")
+    except AgentError as error:
+        LOG.warning("%s stays open for a moment if the ruleset is flushed: %s", device, error)
 
 
 def _chain(table: str, name: str, rules: list[str], hook: str | None = None) -> list[str]:

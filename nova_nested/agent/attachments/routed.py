@@ -4,9 +4,11 @@ Each uplink has a routing table of its own, so a child gets to none of the host'
 """
 
 import contextlib
+import functools
 import json
 import socket
 import threading
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,8 @@ from nova_nested.protocol import messages
 
 _FIRST_TABLE = 2**24
 _PRIORITY = 1000
+# systemd-networkd removes every rule and route that is neither its own nor the kernel's.
+_OWNER = "protocol kernel"
 _FAMILIES = {"-4": 32, "-6": 128}
 
 
@@ -47,22 +51,23 @@ class RoutedAttachment(base.Attachment):
                 if family == "-6" and not has_v6:
                     continue
                 carried = [each for each in told.carried if _family(each) == family]
-                lines = [f"route replace unreachable default metric 9999 table {table}"]
+                ours = f"table {table} {_OWNER}"
+                lines = [f"route replace unreachable default metric 9999 {ours}"]
                 for route in told.routes:
                     way = f"via {route.via} dev {uplink} onlink" if route.via else f"dev {uplink}"
                     if _family(route.destination) == family:
-                        lines.append(f"route replace {route.destination} {way} table {table}")
+                        lines.append(f"route replace {route.destination} {way} {ours}")
                 for address in _routed_to(family, table).get(device, set()).difference(carried):
                     lines.append(f"route delete {address} table {table}")
                     _stop_answering(address, uplink)
                 for address in carried:
-                    lines.append(f"route replace {address} dev {device} table {table}")
+                    lines.append(f"route replace {address} dev {device} {ours}")
                     lines.append(f"neighbour replace proxy {address} dev {uplink}")
                 ruled = {rule.get("iif") for rule in _rules(family, table)}
                 for source in {device, uplink, "lo"} - ruled:
                     # The host's own traffic takes only the routes to children.
                     only = "" if source == device else f"suppress_prefixlength {length - 1}"
-                    lines.append(f"rule add priority {_PRIORITY} iif {source} table {table} {only}")
+                    lines.append(f"rule add priority {_PRIORITY} iif {source} {ours} {only}")
                 devices.ip(lines, family)
         announce.repeatedly(uplink, told.mac, told.carried)
 
@@ -85,6 +90,35 @@ class RoutedAttachment(base.Attachment):
                 devices.ip(lines, family)
             for address in port.uplink.carried if port.uplink else ():
                 _stop_answering(address, uplink)
+
+    def drifted(self, ports: Sequence[messages.Port]) -> Iterator[messages.Port]:
+        filtered, listed = firewall.filtered_devices("inet"), functools.cache(_listed)
+
+        def is_whole(port: messages.Port) -> bool:
+            device, uplink = devices.name_of(port), devices.find_uplink(port.uplink)
+            table, told = _table(uplink), port.uplink or messages.Uplink(port.mac)
+            for family in {"-4", *map(_family, told.carried)}:
+                carried = {each for each in told.carried if _family(each) == family}
+                ruled = {each.get("iif") for each in listed(family, "rule", "show", "table", table)}
+                routes = listed(family, "route", "show", "table", table)
+                proxied = listed(family, "neighbour", "show", "proxy", "dev", uplink)
+                has_way_out = any(each.get("dev") == uplink for each in routes)
+                needs_way_out = any(_family(each.destination) == family for each in told.routes)
+                if (
+                    {device, uplink, "lo"} - ruled
+                    or carried - {each["dst"] for each in routes if each.get("dev") == device}
+                    or carried - {each["dst"] for each in proxied}
+                    or (needs_way_out and not has_way_out)
+                ):
+                    return False
+            forwards = Path("/proc/sys/net/ipv4/conf", uplink, "forwarding").read_text() == "1\n"
+            return forwards and device in filtered and devices.is_up(device)
+
+        for port in ports:
+            with contextlib.suppress(AgentError, OSError):
+                if is_whole(port):
+                    continue
+            yield port
 
 
 def _forward(uplink: str, device: str, has_v6: bool) -> None:

@@ -1,6 +1,7 @@
 """A VLAN on the parent's port, spliced to the child's device. The cloud does the filtering."""
 
 import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nova_nested.agent import commands, devices
@@ -28,9 +29,13 @@ class TrunkAttachment(base.Attachment):
         # Every frame is redirected, so the host's own stack is not on the child's network.
         for source, sink in ((device, vlan), (vlan, device)):
             devices.sysctl(f"ipv6/conf/{source}/disable_ipv6", 1)
-            if "mirred" not in commands.run("tc", "filter", "show", "dev", source, "ingress"):
+            if f"device {sink})" not in commands.run(
+                "tc", "filter", "show", "dev", source, "ingress"
+            ):
                 # Open vSwitch would remove one of the kind "ingress" from its ports.
                 commands.run("tc", "qdisc", "replace", "dev", source, "clsact")
+                # A filter may be left that leads to a VLAN device which is gone.
+                commands.run("tc", "filter", "delete", "dev", source, "ingress")
                 commands.run(
                     *("tc", "filter", "add", "dev", source, "ingress", "protocol", "all"),
                     *("u32", "match", "u32", 0, 0, "action", "mirred", "egress", "redirect"),
@@ -49,6 +54,11 @@ class TrunkAttachment(base.Attachment):
             with contextlib.suppress(CommandFailed):
                 _switch("--if-exists", "del-port", devices.vlan_name_of(port))
         devices.delete(devices.vlan_name_of(port))
+
+    def drifted(self, ports: Sequence[Port]) -> Iterator[Port]:
+        for port in ports:
+            if not all(map(devices.is_up, (devices.name_of(port), devices.vlan_name_of(port)))):
+                yield port
 
 
 def _is_switch(device: str) -> bool:

@@ -4,19 +4,30 @@ import contextlib
 import os
 from pathlib import Path
 
+from nova_nested.agent import units
+
+_SLICE = "machine.slice"
 _ROOT = Path("/sys/fs/cgroup")
 # The files that manage the groups below. The limits stay the host's.
 _DELEGATED = ("", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control", "tasks")
 _MOST_DESCENDANTS = 4096
 
 
-def name_of(server_id: str) -> str:
-    return f"nova-nested-{server_id}"
+def is_by_systemd() -> bool:
+    """A group that systemd does not know may lose its controllers at a reload, and its limits."""
+    return units.has_systemd() and Path("/run/dbus/system_bus_socket").exists()
+
+
+def path_for(server_id: str) -> str:
+    """As the OCI configuration names it."""
+    return f"{_SLICE}:nova-nested:{server_id}" if is_by_systemd() else f"/nova-nested-{server_id}"
 
 
 def delegate(server_id: str, owner: int) -> None:
     """systemd and container engines need groups of their own."""
-    for folder in _folders(server_id):
+    for outer in _folders(server_id):
+        # Under systemd and version 2, crun puts the container one level down.
+        folder = outer / "container" if (outer / "container").is_dir() else outer
         with contextlib.suppress(OSError):
             (folder / "cgroup.max.descendants").write_text(str(_MOST_DESCENDANTS))
         for name in _DELEGATED:
@@ -26,9 +37,10 @@ def delegate(server_id: str, owner: int) -> None:
 
 def thaw(server_id: str) -> None:
     """In version 1 a frozen process does not die, and a guest can freeze its own groups."""
-    for state in (_ROOT / "freezer" / name_of(server_id)).rglob("freezer.state"):
-        with contextlib.suppress(OSError):
-            state.write_text("THAWED")
+    for name in _names(server_id):
+        for state in (_ROOT / "freezer" / name).rglob("freezer.state"):
+            with contextlib.suppress(OSError):
+                state.write_text("THAWED")
 
 
 def consumption(server_id: str) -> tuple[int, int]:
@@ -42,6 +54,11 @@ def consumption(server_id: str) -> tuple[int, int]:
     return cpu, number("memory.current", "memory.usage_in_bytes")
 
 
+def _names(server_id: str) -> tuple[str, str]:
+    """Both, since a container keeps its group while the agent is upgraded."""
+    return f"nova-nested-{server_id}", f"{_SLICE}/nova-nested-{server_id}.scope"
+
+
 def _folders(server_id: str) -> list[Path]:
-    name = name_of(server_id)
-    return [each for each in (_ROOT / name, *_ROOT.glob(f"*/{name}")) if each.is_dir()]
+    found = (top / name for name in _names(server_id) for top in (_ROOT, *_ROOT.iterdir()))
+    return [each for each in found if each.is_dir()]

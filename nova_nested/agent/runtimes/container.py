@@ -91,6 +91,7 @@ class ContainerRuntime(base.Runtime):
             tops = sorted(each.name for each in root.iterdir())
             try:
                 self._oci(
+                    *["--systemd-cgroup"] * cgroup.is_by_systemd(),
                     *("create", "--bundle", stage, "--console-socket", socket_file),
                     *("--pid-file", pid_file, places.server_id),
                 )

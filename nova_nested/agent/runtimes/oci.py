@@ -96,7 +96,7 @@ def configuration(
             ],
             "uidMappings": ids,
             "gidMappings": ids,
-            "cgroupsPath": f"/{cgroup.name_of(spec.id)}",
+            "cgroupsPath": cgroup.path_for(spec.id),
             "resources": {
                 # "swap" counts memory and swap together.
                 "memory": {"limit": memory, "swap": memory},

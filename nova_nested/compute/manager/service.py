@@ -31,6 +31,7 @@ _LISTENING = prometheus_client.Gauge(
 # A host to which Nova has sent nothing for this long is audited less often.
 _IDLE_SECONDS = 300
 _CALLS_AT_ONCE = 64
+_LAST_CALLS_SECONDS = 20
 _NOT_STARTED = "The compute service of the delegated host failed to start. Try again later."
 
 
@@ -113,16 +114,22 @@ class HostService:
         with contextlib.suppress(KeyError):
             self._rpc_listener.hang_up(self._consumers.pop(service.TOPIC))
             _LISTENING.dec()
+        deadline = time.monotonic() + NOVA.manager_shutdown_timeout
+        self._wait_for_operations(deadline)
         if self._started:
-            service.finish_operations(self._started.compute, NOVA.manager_shutdown_timeout)
+            self._started.compute.cleanup_host()
         while self._consumers:
             self._rpc_listener.hang_up(self._consumers.popitem()[1])
-        for each in (self._calls, self._timers):
-            each.wait_until_empty(NOVA.manager_shutdown_timeout)
+        self._wait_for_operations(max(deadline, time.monotonic() + _LAST_CALLS_SECONDS))
         for topic, message in self._held:
             self._rpc_listener.put_back(topic, self._name, message)
         for consumer in consumers.values() if is_for_good else ():
             self._rpc_listener.remove(consumer)
+
+    def _wait_for_operations(self, deadline: float) -> None:
+        """In this order, since a call may start a build."""
+        for each in (self._calls, self._host.guests.builds, self._timers):
+            each.wait_until_empty(deadline - time.monotonic())
 
     def _take(self, topic: str, message: Any) -> None:
         LOG.debug("%s got the message %s", self._name, message.message.get("method"))

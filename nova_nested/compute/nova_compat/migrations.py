@@ -47,8 +47,7 @@ class MigratingManager(admission.AdmittingManager):
             if _reread(context, call["migration"]).status == "pre-migrating":
                 super().prep_resize(context, instance=instance, **call)
         finally:
-            # Nova would not stop until the server arrives, which the host's next worker can see to.
-            self._end_pending_dest_resize_task(instance.uuid)
+            self._forget_pending_resize(instance.uuid)
 
     def resize_instance(self, context: Any, instance: Any, **call: Any) -> None:
         with turn(self, instance.uuid):

@@ -3,17 +3,16 @@
 import contextlib
 import datetime
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
-from nova import exception, objects, thread_pool_factory, utils
-from nova.compute import manager, share_management, vm_states
+from nova import exception, objects, utils
+from nova.compute import vm_states
 from nova.scheduler.client import report
-from oslo_context import context as oslo_context
 from oslo_log import log
 
 from nova_nested.compute import executor, nova_compat
-from nova_nested.compute.nova_compat import tracker
+from nova_nested.compute.nova_compat import releases, tracker
 
 LOG = log.getLogger(__name__)
 
@@ -25,7 +24,7 @@ def _share_placement_session() -> None:
     client.__init__ = functools.partialmethod(client.__init__, adapter=client()._client)
 
 
-class MultiHostManager(manager.ComputeManager):
+class MultiHostManager(releases.AnyReleaseManager):
     """Nova's manager, with no state or thread that belongs to the whole process."""
 
     def __init__(
@@ -35,10 +34,8 @@ class MultiHostManager(manager.ComputeManager):
         _share_placement_session()
         super().__init__(compute_driver=nova_compat.PLACEHOLDER_DRIVER, host=host)
         driver.virtapi = self.virtapi
-        self.driver = driver
-        self.share_manager = share_management.ShareManager(self.manila_api, driver)
+        self._take_over(driver, builds)
         self.rt = tracker.OwnLockTracker(self.host, driver, reportclient=self.reportclient)
-        self._long_tasks = builds
         self._since = since
         # The proxy for RPC 5 would go round our overrides, and no supported Nova sends that.
         self.additional_endpoints.clear()
@@ -49,37 +46,6 @@ class MultiHostManager(manager.ComputeManager):
 
     def _ensure_existing_node_identity(self, service_ref: Any) -> None:
         """The node's UUID is in our records, not in a file of this process."""
-
-    def _start_recorded_task(
-        self,
-        executor_type: Any,
-        task_name: str,
-        instance: Any,
-        context: Any,
-        func: Callable[..., Any],
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        """Builds get threads of their own, so a host that stalls them starves no other."""
-        if executor_type is not thread_pool_factory.ExecutorType.LONG_TASK:
-            return super()._start_recorded_task(
-                executor_type, task_name, instance, context, func, *args, **kwargs
-            )
-        logging_context = oslo_context.get_current() or context
-
-        def run() -> Any:
-            logging_context.update_store()
-            try:
-                return func(*args, **kwargs)
-            except Exception:
-                # Nobody reads the future.
-                LOG.exception("The task %s failed", task_name, instance=instance)
-                raise
-
-        key = self._record_task_start(task_name, instance.uuid, context.request_id)
-        future = self._long_tasks.submit(run)
-        future.add_done_callback(functools.partial(self._record_task_end, key))
-        return future
 
     def _init_instance(self, context: Any, instance: Any) -> None:
         """Nova would not start the service, and so serve no other server, if this failed."""

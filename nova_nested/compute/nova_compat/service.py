@@ -62,18 +62,9 @@ class Heartbeat:
         self._group._report_state(self._service)
 
 
-def finish_operations(compute: multi_host.MultiHostManager, seconds: float) -> None:
-    compute.set_shutdown_in_progress()
-    compute.graceful_shutdown(seconds)
-
-
 def dispatcher(compute: multi_host.MultiHostManager, *more: object) -> Callable[[Any], None]:
     """Return what carries out a message from the broker and answers it, with `more` endpoints."""
-    endpoints = [
-        *more,
-        service._TrackingEndpointWrapper(compute),
-        baserpc.BaseRPCAPI(compute.service_name, None),
-    ]
+    endpoints = [*more, compute, baserpc.BaseRPCAPI(compute.service_name, None)]
     target = oslo_messaging.Target(topic=rpcapi.RPC_TOPIC, server=compute.host)
     server = rpc.get_server(target, endpoints, base.NovaObjectSerializer())
     return lambda message: server._process_incoming([message])

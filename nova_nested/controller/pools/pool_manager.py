@@ -19,6 +19,7 @@ from nova_nested.sandbox import text
 LOG = log.getLogger(__name__)
 
 _FIRST_WAIT, _LONGEST_WAIT = 30, 3600
+_CONSOLE_INTERVAL = datetime.timedelta(seconds=15)
 _RECLAIMING = {"phase": records.Phase.RECLAIMING, "status": records.Status.RECLAIMING}
 
 
@@ -37,6 +38,8 @@ class PoolManager:
         self._cloud = cloud
         self._notify = announce
         self._weighed_at: dict[str, float] = {}
+        # When the console of each starting host was last read.
+        self._read_at: dict[str, datetime.datetime] = {}
 
     def advance(self) -> bool:
         """True if a pool is in the middle of a change."""
@@ -144,6 +147,7 @@ class PoolManager:
         if host.parent_is_gone or now - host.created_at > datetime.timedelta(seconds=patience):
             raise BootFailed(f"{host.name} did not join. Check that the image runs user data.")
         if host.parent:
+            self._look_for_failed_join(host, now)
             return
         found = servers.tagged(self._cloud, pool.project_id, names.service_name(host.id))
         if not found and not host.parent_id:
@@ -158,6 +162,14 @@ class PoolManager:
                 if depth > self._conf.api.max_depth:
                     raise BootFailed(f"{host.name} would be a host at depth {depth}, too deep.")
                 hosts.update(connection, host.id, parent_id=found[0].id, parent=parent, depth=depth)
+
+    def _look_for_failed_join(self, host: records.Host, now: datetime.datetime) -> None:
+        recent = {each: at for each, at in self._read_at.items() if now - at < _CONSOLE_INTERVAL}
+        self._read_at = {host.id: now} | recent
+        if host.id in recent or not host.parent_id:
+            return
+        if why := join_script.failure_in(servers.console_tail(self._cloud, host.parent_id)):
+            raise BootFailed(f"{host.name} did not join. Its console says: {text.clean(why)}")
 
     def _boot(self, pool: records.Pool, host: records.Host) -> None:
         with self._database.transaction() as connection:

@@ -1,0 +1,1 @@
+"""What nova-nested-status checks. Each check yields what is wrong, with its remedy."""

@@ -1,0 +1,86 @@
+"""Checks of our database and authority, and of what Nova's and Neutron's files say."""
+
+from pathlib import Path
+
+from oslo_config import cfg
+
+from nova_nested.cmd import hooks
+from nova_nested.cmd.checks.base import Findings, failure, warning
+from nova_nested.common import pki
+from nova_nested.db import engine, migrate, zones
+
+_ENABLE = "Run 'nova-nested-manage cloud enable'."
+_FALSE = ("false", "0", "no", "off")
+
+
+def schema(conf: cfg.ConfigOpts) -> Findings:
+    migrate.require_current(engine.Database(conf))
+    yield from ()
+
+
+def authority(conf: cfg.ConfigOpts) -> Findings:
+    if len(pki.read_certificates(conf.pki.authority_file)) > 1:
+        yield warning("A rotation is under way. Finish it with 'pki retire'.")
+
+
+def filters(conf: cfg.ConfigOpts) -> Findings:
+    if absent := list(_absent(*conf.nova_conf)):
+        yield from absent
+        return
+    nova = hooks.read(*map(Path, conf.nova_conf))
+    present = {
+        *nova.get("filter_scheduler", {}).get("available_filters", ()),
+        *hooks.scheduler_list(nova, "enabled_filters"),
+        *hooks.scheduler_list(nova, "weight_classes"),
+    }
+    wanted = (hooks.FILTER_LOADER, *hooks.FILTERS, hooks.WEIGHER_LOADER)
+    if missing := [each for each in wanted if each not in present]:
+        yield failure(f"[filter_scheduler] lacks {', '.join(missing)}. {_ENABLE}")
+
+
+def middleware(conf: cfg.ConfigOpts) -> Findings:
+    if absent := list(_absent(conf.paste)):
+        yield from absent
+    elif not hooks.is_in_every_pipeline(Path(conf.paste)):
+        yield failure(f"A pipeline of nova-api lacks the middleware. {_ENABLE}")
+
+
+def ml2_driver(conf: cfg.ConfigOpts) -> Findings:
+    if absent := list(_absent(conf.ml2_conf)):
+        yield from absent
+    elif hooks.listed(hooks.read(Path(conf.ml2_conf)), "ml2", "mechanism_drivers")[:1] != [
+        "nested"
+    ]:
+        yield failure(f"nested is not the first mechanism driver. {_ENABLE}")
+
+
+def default_zone(conf: cfg.ConfigOpts) -> Findings:
+    if absent := list(_absent(*conf.nova_conf)):
+        yield from absent
+        return
+    nova = hooks.read(*map(Path, conf.nova_conf))
+    for name in hooks.listed(nova, "DEFAULT", "default_schedule_zone"):
+        migrate.require_current(database := engine.Database(conf))
+        with database.transaction() as connection:
+            untrusted = zones.find(connection, availability_zone=name, trusted=False)
+        if untrusted:
+            yield failure(
+                f"default_schedule_zone is {name}, an untrusted nested zone, so servers would go "
+                "there unasked. Name another."
+            )
+
+
+def new_services(conf: cfg.ConfigOpts) -> Findings:
+    present = [Path(each) for each in conf.nova_conf if Path(each).is_file()]
+    said = hooks.listed(hooks.read(*present), "DEFAULT", "enable_new_services") if present else []
+    if said and said[0].lower() in _FALSE and not conf.controller.enable_new_services:
+        yield warning(
+            "Nova has enable_new_services = false, so each delegated host waits for an "
+            "administrator to enable its service. Or set [controller] enable_new_services."
+        )
+
+
+def _absent(*paths: str) -> Findings:
+    for each in paths:
+        if not Path(each).is_file():
+            yield warning(f"{each} is not here. Name the file, or run this where it is.")

@@ -1,0 +1,73 @@
+"""Checks that our services, and our hooks in Nova and Neutron, are at work just now."""
+
+import contextlib
+import uuid
+from typing import Any
+
+from oslo_config import cfg
+
+from nova_nested.cloud import rest, schedulers
+from nova_nested.cmd.checks.base import Findings, failure, warning
+from nova_nested.common import filter_heartbeats, names
+from nova_nested.db import engine, leases
+
+_ENABLE = "Run 'nova-nested-manage cloud enable' on its file, and restart it."
+
+
+def filters(conf: cfg.ConfigOpts) -> Findings:
+    found = schedulers.look(rest.Cloud(conf))
+    if not found.up:
+        yield failure(
+            "Nova lists no scheduler that is up. Start one, or wait for its first report."
+        )
+    for host in found.unfiltered:
+        yield failure(
+            f"nova-scheduler on {host} runs without our filters, unless it started in the last "
+            f"{filter_heartbeats.INTERVAL} s. {_ENABLE}"
+        )
+
+
+def middleware(conf: cfg.ConfigOpts) -> Findings:
+    if not rest.Cloud(conf).nova.header("/os-availability-zone", names.MIDDLEWARE_HEADER):
+        yield failure(f"nova-api runs without our middleware. {_ENABLE}")
+
+
+def ml2_driver(conf: cfg.ConfigOpts) -> Findings:
+    """Binds a port, on a network of its own, to a delegated host that does not exist."""
+    neutron = rest.Cloud(conf).neutron
+    with contextlib.ExitStack() as made:
+
+        def make(kind: str, **fields: str) -> Any:
+            body = {kind: {"name": "nova-nested-status", **fields}}
+            item = neutron.send("POST", f"/v2.0/{kind}s", body)[kind]
+            made.callback(neutron.send, "DELETE", f"/v2.0/{kind}s/{item['id']}")
+            return item
+
+        try:
+            network = make("network")
+        except rest.CloudError as error:
+            yield warning(f"Not tried, for want of a network: {rest.explanation(error)}")
+            return
+        binding = {"binding:host_id": names.service_name(str(uuid.uuid4()))}
+        port = make("port", network_id=network["id"], **binding)
+    if port["binding:vif_type"] != "other":
+        yield failure(f"Neutron runs without our ML2 driver. {_ENABLE}")
+
+
+def api(conf: cfg.ConfigOpts) -> Findings:
+    try:
+        rest.Cloud(conf).nested_compute.get("/v1/zones", Any, limit=1)
+    except rest.CloudError as error:
+        yield failure(f"{error} Check nova-nested-api, and its endpoint in the catalog.")
+
+
+def services(conf: cfg.ConfigOpts) -> Findings:
+    with engine.Database(conf).transaction() as connection:
+        has_leader, workers = leases.has_leader(connection), leases.live_workers(connection)
+        have_gateways = leases.reachable_since(connection)
+    if not has_leader:
+        yield failure("No controller runs. Start nova-nested-controller.")
+    if not workers:
+        yield failure("No worker runs. Start nova-nested-compute.")
+    elif not have_gateways:
+        yield failure("A worker has no gateway. Start nova-nested-gateway beside it.")
