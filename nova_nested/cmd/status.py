@@ -89,7 +89,7 @@ def main() -> None:
     options.parse(conf, sys.argv[1:])
     # The libraries would repeat each failure, with a traceback.
     logging.disable()
-    broker.name_queues_after(f"nova-nested-status-{os.getpid()}")
+    broker.name_queues_after(f"nova-nested-status-{os.getuid()}")
     # It reads --json from here.
     upgradecheck.CONF = conf
     sys.exit(upgradecheck.run(conf))

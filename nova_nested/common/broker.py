@@ -7,8 +7,6 @@ from typing import Any
 
 from oslo_config import cfg
 
-_METRICS = "oslo_messaging_metrics"
-
 
 def name_queues_after(process: str) -> None:
     """With `use_queue_manager`, two processes of one name would take each other's replies.
@@ -23,10 +21,10 @@ def rpc_transport(conf: cfg.ConfigOpts) -> Any:
     # The worker has to choose Nova's kind of threads before these are imported.
     import oslo_messaging
     from oslo_concurrency import lockutils
-    from oslo_messaging import opts
+    from oslo_messaging._metrics import client as metrics
 
     # Some of its releases register these on the global options, and read them from ours.
-    conf.register_opts(dict(opts.list_opts())[_METRICS], _METRICS)
+    conf.register_opts(metrics.oslo_messaging_metrics, "oslo_messaging_metrics")
     # The queue manager takes a file lock, whose folder it reads from the global options.
     lockutils.set_defaults(tempfile.gettempdir())
     return oslo_messaging.get_rpc_transport(conf)

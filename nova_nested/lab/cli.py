@@ -20,7 +20,7 @@ def up(lab: Lab, arguments: argparse.Namespace) -> None:
     if not 0 <= systemd <= arguments.hosts:
         raise LabError(f"Ask for systemd on 0 to {arguments.hosts} hosts.")
     kinds = (arguments.nested, arguments.bare, arguments.redundant)
-    lifecycle.up(lab, Settings(arguments.hosts, *kinds, systemd))
+    lifecycle.up(lab, Settings(arguments.hosts, *kinds, systemd, arguments.hardened))
 
 
 def down(lab: Lab, arguments: argparse.Namespace) -> None:
@@ -48,7 +48,7 @@ def exec_(lab: Lab, arguments: argparse.Namespace) -> int:
 
 def on(lab: Lab, arguments: argparse.Namespace) -> int:
     """run a command on a test host, whose agent starts serving once it is joined"""
-    _require(arguments.host, layout.host_names(Settings.load(lab).hosts))
+    _require(arguments.host, Settings.load(lab).machines)
     command = _command(arguments)
     return namespaces.in_lab(lab, lambda: machines.run_on(lab, arguments.host, command))
 
@@ -96,7 +96,7 @@ def logs(lab: Lab, arguments: argparse.Namespace) -> None:
 def stop(lab: Lab, arguments: argparse.Namespace) -> int:
     """stop a service, or cut a test host's power"""
     name = _require(arguments.name, _names(lab))
-    if name.startswith("host-"):
+    if name in Settings.load(lab).machines:
         return namespaces.in_lab(lab, lambda: machines.stop(lab, name))
     return namespaces.in_lab(lab, lambda: daemons.stop(lab, name, arguments.kill))
 
@@ -108,7 +108,7 @@ def start(lab: Lab, arguments: argparse.Namespace) -> int:
     def start_unless_running() -> None:
         if daemons.find(lab, name):
             return
-        if name.startswith("host-"):
+        if name in Settings.load(lab).machines:
             machines.start(lab, name)
         else:
             daemons.start(lab, services.by_name(lab, Settings.load(lab))[name]).wait()
@@ -127,7 +127,7 @@ def demo(lab: Lab, arguments: argparse.Namespace) -> None:
 
     is_ours = not namespaces.holder(lab)
     if is_ours:
-        lifecycle.up(lab, Settings(hosts=2, nested=arguments.nested))
+        lifecycle.up(lab, Settings(2, arguments.nested, hardened=arguments.hardened))
     try:
         settings = Settings.load(lab)
         if settings.hosts < 2 or (arguments.nested and not settings.nested):
@@ -142,7 +142,7 @@ def demo(lab: Lab, arguments: argparse.Namespace) -> None:
 
 def _names(lab: Lab) -> list[str]:
     settings = Settings.load(lab)
-    return [*services.by_name(lab, settings), *layout.host_names(settings.hosts)]
+    return [*services.by_name(lab, settings), *settings.machines]
 
 
 def _require(name: str, known: list[str]) -> str:
@@ -179,6 +179,10 @@ def _parser() -> argparse.ArgumentParser:
         metavar="COUNT",
         help="make the test hosts, or the last few, Debian with systemd and no agent yet",
     )
+    for command in (up, demo):
+        of[command].add_argument(
+            "--hardened", action="store_true", help="with TLS, quorum queues and memcached"
+        )
     ours = of[up].add_mutually_exclusive_group()
     ours.add_argument("--bare", action="store_true", help="a stock cloud, without nova-nested")
     ours.add_argument("--redundant", action="store_true", help="two copies of it, on MariaDB")

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nova_nested.cmd import hooks
-from nova_nested.lab import layout, ovn, redundancy, settings
+from nova_nested.lab import hardened, layout, ovn, redundancy, settings
 from nova_nested.lab.layout import Lab
 
 Sections = Mapping[str, Mapping[str, object]]
@@ -46,6 +46,7 @@ def write_all(lab: Lab, wanted: settings.Settings) -> None:
     }
     ours = {} if wanted.bare else writer.ours()
     files |= redundancy.files() if wanted.redundant else {}
+    files |= hardened.files(lab) if wanted.hardened else {}
     for name, sections in {**writer.stock(), **writer.nova(), **ours}.items():
         files[name] = _ini(sections)
     for name, content in files.items():
@@ -61,30 +62,44 @@ class _Writer:
         self.lab, self.wanted = lab, wanted
         self.passwords = settings.passwords(lab)
         self.transport = f"rabbit://lab:{self.passwords['broker']}@127.0.0.1:{layout.BROKER_PORT}/"
-        self.user = {"auth_type": "password", **self._credentials("service", "service")}
+        self.identity = layout.url("identity", wanted.hardened)
+        self.trust = {"cafile": str(hardened.authority_file(lab))} if wanted.hardened else {}
+        self.user = {
+            "auth_type": "password",
+            **self._credentials("service", "service"),
+            **self.trust,
+        }
         self.client = {**self.user, "region_name": layout.REGION}
         self.base: Sections = {
-            "keystone_authtoken": {**self.user, "www_authenticate_uri": layout.url("identity")},
+            "keystone_authtoken": {
+                **self.user,
+                "www_authenticate_uri": self.identity,
+                **({"memcached_servers": hardened.MEMCACHED} if wanted.hardened else {}),
+            },
+            "oslo_messaging_rabbit": hardened.broker_options(lab) if wanted.hardened else {},
             "oslo_concurrency": {"lock_path": lab.run / "locks"},
         }
 
     def broker(self) -> dict[str, str]:
+        plain = f"listeners.tcp.1 = 127.0.0.1:{layout.BROKER_PORT}\n"
+        listener = hardened.broker_listener(self.lab) if self.wanted.hardened else plain
         return {
             "rabbitmq.plugins": "[].\n",
-            "rabbitmq.conf": f"listeners.tcp.1 = 127.0.0.1:{layout.BROKER_PORT}\n"
-            "distribution.listener.interface = 127.0.0.1\n"
+            "rabbitmq.conf": f"{listener}distribution.listener.interface = 127.0.0.1\n"
             f"default_user = lab\ndefault_pass = {self.passwords['broker']}\n",
         }
 
     def clients(self) -> dict[str, str]:
         clouds = {
             name: {"auth": self._credentials(name, name), "region_name": layout.REGION}
+            | {"cacert": self.trust.get("cafile")}
             for name in layout.PROJECTS
         }
         return {"clouds.yaml": json.dumps({"clouds": clouds}, indent=2)}
 
     def stock(self) -> dict[str, Sections]:
-        lab = self.lab
+        # It makes every port dearer, so the usual lab goes without.
+        lab, qos = self.lab, ",qos" * self.wanted.hardened
         return {
             "keystone.conf": {
                 "database": self._database("keystone"),
@@ -124,13 +139,13 @@ class _Writer:
                     "transport_url": self.transport,
                     "state_path": lab.run,
                     "dhcp_agent_notification": False,
-                    "service_plugins": "ovn-router,trunk",
+                    "service_plugins": f"ovn-router,trunk{qos}",
                     "notify_nova_on_port_status_changes": False,
                     "rpc_workers": 0,
                 },
                 "database": self._database("neutron"),
                 "oslo_policy": {"policy_file": lab.etc / "neutron-policy.yaml"},
-                "nova": {**self.client, "endpoint_type": "internal"},
+                "nova": {**self.client, "endpoint_type": "public"},
                 "quotas": {"quota_driver": "neutron.db.quota.driver_null.DbQuotaDriverNull"},
             },
             "plugins/ml2/ml2_conf.ini": {
@@ -138,7 +153,7 @@ class _Writer:
                     "type_drivers": "flat,geneve",
                     "project_network_types": "geneve",
                     "mechanism_drivers": "ovn",
-                    "extension_drivers": "port_security",
+                    "extension_drivers": f"port_security{qos}",
                 },
                 "ml2_type_geneve": {"vni_ranges": "1:500", "max_header_size": 38},
                 "ovn": {
@@ -187,6 +202,8 @@ class _Writer:
                 "rpc_response_timeout": 15 if self.wanted.redundant else 60,
             },
             "api": {"vendordata_jsonfile_path": lab.etc / "vendordata.json"},
+            "glance": self.trust,
+            "keystone": self.trust,
             "neutron": self.client,
             "placement": self.client,
             "service_user": {**self.user, "send_service_user_token": True},
@@ -275,7 +292,7 @@ class _Writer:
 
     def _credentials(self, user: str, project: str) -> dict[str, str]:
         return {
-            "auth_url": f"{layout.url('identity')}/v3",
+            "auth_url": f"{self.identity}/v3",
             "username": user,
             "password": self.passwords[user],
             "project_name": project,

@@ -14,6 +14,8 @@ from nova_nested.lab.layout import Lab, LabError
 
 _START_SECONDS = 120
 _STOP_SECONDS = 60
+# The queue manager would give all that run under gunicorn the same queues.
+_QUEUE_NAME = "OS_OSLO_MESSAGING_RABBIT__PROCESSNAME"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +75,7 @@ def start(lab: Lab, daemon: Daemon) -> Starting:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env={**lab.environment(), **daemon.environment},
+                env={**lab.environment(), _QUEUE_NAME: daemon.name, **daemon.environment},
                 cwd=lab.run,
                 start_new_session=True,
             )

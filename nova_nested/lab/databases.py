@@ -63,7 +63,7 @@ def _stock_commands(lab: Lab) -> list[list[list[object]]]:
     def keystone(*words: object) -> list[object]:
         return manage("keystone-manage", "keystone.conf", *words)
 
-    identity = f"{layout.url('identity')}/v3"
+    identity = f"{layout.url('identity', settings.Settings.load(lab).hardened)}/v3"
     return [
         [
             nova("api_db", "sync"),

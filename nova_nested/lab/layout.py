@@ -20,6 +20,7 @@ PORTS = {
     "baremetal": 6385,
     "nested-compute": 8790,
 }
+TLS_OFFSET = 1000
 BROKER_PORT = 5672
 MONITOR_PORTS = {"controller": 8792, "compute": 8793, "gateway": 8794}
 REGION = "RegionOne"
@@ -34,6 +35,8 @@ PUBLIC_PREFIX = "203.0.113"
 PHYSICAL_NETWORK, RACK_NETWORK, PUBLIC_NETWORK = "provider", "rack", "public"
 MOST_HOSTS = 50
 
+# A machine on the cloud's own network, for following the installation guide.
+OPERATOR = "operator"
 FAKE_COMPUTE = "fake-compute"
 METAL_COMPUTE = "ironic-compute"
 
@@ -42,7 +45,9 @@ class LabError(Exception):
     """A failure of the lab. The text says what failed, why, and what to do."""
 
 
-def url(service_type: str) -> str:
+def url(service_type: str, with_tls: bool = False) -> str:
+    if with_tls:
+        return f"https://127.0.0.1:{PORTS[service_type] + TLS_OFFSET}"
     return f"http://127.0.0.1:{PORTS[service_type]}"
 
 

@@ -16,6 +16,7 @@ from nova_nested.lab import (
     daemons,
     databases,
     debian,
+    hardened,
     layout,
     machines,
     namespaces,
@@ -129,6 +130,7 @@ def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
         wait(start(redundancy.daemons(lab)))
     if not settings.bare:
         databases.create_ours(lab)
+    wait(start(hardened.daemons(lab) if settings.hardened else []))
     print("Starting the APIs", flush=True)
     keystone, *others = start(services.apis(lab, settings))
     wait([*broker, keystone])
@@ -141,7 +143,7 @@ def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
         seed.bare_metal_node(lab)
     wait(control_plane)
     computes = start(services.computes(lab, settings))
-    for name in layout.host_names(settings.hosts):
+    for name in settings.machines:
         machines.start(lab, name)
     wait(computes)
     seed.map_computes(lab, settings.nested)

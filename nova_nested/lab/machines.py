@@ -23,9 +23,12 @@ _IDS_PER_HOST = messages.MAX_SERVERS * agent_config.IDS_PER_SERVER // 64
 
 
 def start(lab: Lab, name: str) -> None:
-    number = int(name.removeprefix("host-"))
     folder = lab.machine(name)
     folder.mkdir(parents=True, exist_ok=True)
+    if name == layout.OPERATOR:
+        _start_operators(lab)
+        return
+    number = int(name.removeprefix("host-"))
     # The test hosts share one kernel, and so one space of user IDs.
     first_id = agent_config.Config.first_id + number * _IDS_PER_HOST
     settings = f"[agent]\nfirst_id = {first_id}\n"
@@ -34,11 +37,21 @@ def start(lab: Lab, name: str) -> None:
     elif not _has_systemd(lab, name):
         files = {"etc/hostname": name, str(agent_config.DEFAULT_FILE).lstrip("/"): settings}
         debian.install(lab, folder / "root", files | _networkd_files(name))
-    boot(lab, name, lambda holder: _wire(lab, name, number, holder))
+    _boot(lab, name, lambda holder: _wire(lab, name, number, holder))
 
 
-def boot(lab: Lab, name: str, wire: Callable[[Process], None] | None) -> None:
-    """Without `wire` a machine shares the lab's own network, as one of the operator's would."""
+def _start_operators(lab: Lab) -> None:
+    """It shares the lab's network, so it must set nothing of that."""
+    if not _has_systemd(lab, layout.OPERATOR):
+        # systemd takes an empty unit for one that is masked.
+        masked = (f"etc/systemd/system/systemd-{each}.service" for each in ("networkd", "sysctl"))
+        files = {"etc/hostname": "localhost", **dict.fromkeys(masked, "")}
+        debian.install(lab, lab.machine(layout.OPERATOR) / "root", files)
+    _boot(lab, layout.OPERATOR, None)
+
+
+def _boot(lab: Lab, name: str, wire: Callable[[Process], None] | None) -> None:
+    """Without `wire` a machine shares the lab's own network."""
     folder, group = lab.machine(name), cgroups.Cgroup.of(lab) / name
     (folder / "wired").unlink(missing_ok=True)
     # A machine that has shut itself down has left its groups.

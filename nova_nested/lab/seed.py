@@ -68,8 +68,10 @@ def identities(lab: Lab, wanted: settings.Settings) -> None:
         if {"baremetal": not wanted.nested, "nested-compute": wanted.bare}.get(service_type):
             continue
         service = keystone.create_service(name=name, type=service_type)
-        url = layout.url(service_type) + ("/v2.1" if service_type == "compute" else "")
-        for interface in ("public", "internal"):
+        url = layout.url(service_type, wanted.hardened) + (
+            "/v2.1" if service_type == "compute" else ""
+        )
+        for interface in ["public"] if wanted.hardened else ["public", "internal"]:
             keystone.create_endpoint(
                 service_id=service.id, interface=interface, url=url, region_id=layout.REGION
             )

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from nova_nested.lab import layout, ovn, redundancy
+from nova_nested.lab import hardened, layout, ovn, redundancy
 from nova_nested.lab.daemons import Daemon
 from nova_nested.lab.layout import Lab
 from nova_nested.lab.settings import Settings
@@ -80,6 +80,7 @@ def by_name(lab: Lab, settings: Settings) -> dict[str, Daemon]:
     every = [*broker(lab), *ovn.databases(lab), *ovn.daemons(), *apis(lab, settings)]
     every += [*control_plane(lab, settings), *computes(lab, settings)]
     every += redundancy.daemons(lab) if settings.redundant else []
+    every += hardened.daemons(lab) if settings.hardened else []
     return {daemon.name: daemon for daemon in every}
 
 

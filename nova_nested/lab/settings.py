@@ -25,10 +25,17 @@ class Settings:
     redundant: bool = False
     # How many of the test hosts, from the last, are Debian with its own systemd.
     systemd: int = 0
+    # TLS, quorum queues and memcached.
+    hardened: bool = False
 
     @property
     def systemd_hosts(self) -> list[str]:
         return layout.host_names(self.hosts)[self.hosts - self.systemd :]
+
+    @property
+    def machines(self) -> list[str]:
+        has_operator = self.bare and self.systemd > 0
+        return layout.host_names(self.hosts) + [layout.OPERATOR] * has_operator
 
     def save(self, lab: Lab) -> None:
         files.write_atomically(lab.run / "settings.json", json.dumps(dataclasses.asdict(self)))

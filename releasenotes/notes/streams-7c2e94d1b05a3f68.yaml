@@ -18,4 +18,4 @@ upgrade:
   - >
     The worker's Python modules have moved, and so have the names of their loggers. Some log lines are
     reworded, such as ``Migration ID of server ID is stuck in state S``.
-  - oslo.messaging must be of version 18.
+  - oslo.messaging must be older than version 19.

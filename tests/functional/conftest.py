@@ -34,16 +34,23 @@ def lab(request):
 
 
 @pytest.fixture(scope="session")
-def cloud(lab):
+def outer_network():
+    """The namespace that the tests started in, for fetching packages."""
+    with Path("/proc/self/ns/net").open() as outside:
+        yield Path(f"/proc/{os.getpid()}/fd/{outside.fileno()}")
+
+
+@pytest.fixture(scope="session")
+def cloud(lab, outer_network):
     """Moves this process into the lab's network, so that no test can reach beyond it."""
     with (
-        Path("/proc/self/ns/net").open() as outside,
+        outer_network.open() as outside,
         Path(f"/proc/{namespaces.holder(lab).pid}/ns/net").open() as inside,
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("no_proxy", "*")
         namespaces.set_namespace(inside.fileno())
-        yield harness.Cloud(lab, f"/proc/{os.getpid()}/fd/{outside.fileno()}")
+        yield harness.Cloud(lab, outer_network)
         namespaces.set_namespace(outside.fileno())
 
 

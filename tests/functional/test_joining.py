@@ -1,16 +1,12 @@
-import contextlib
 import json
-import select
-import socket
-import socketserver
 import sqlite3
 import subprocess
 import textwrap
-import threading
 
 import pytest
 
 from nova_nested.lab import layout, machines
+from tests.functional import proxies
 from tests.functional.harness import unique
 
 
@@ -122,25 +118,8 @@ def test_duplicate_names_are_refused_with_the_remedy(cloud, zone, invited):
 
 @pytest.mark.slow
 def test_the_agent_works_through_an_http_proxy(cloud, make, zone, invited):
-    asked = []
-
-    class Proxy(socketserver.StreamRequestHandler):
-        """Leads to the lab's gateway, whatever it is asked for."""
-
-        def handle(self):
-            asked.append(self.connection.recv(4096).split()[1].decode())
-            with socket.create_connection((layout.GATEWAY_ADDRESS, layout.GATEWAY_PORT)) as gateway:
-                self.connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-                ends = {self.connection: gateway, gateway: self.connection}
-                with contextlib.suppress(OSError):
-                    while data := (source := select.select(list(ends), [], [])[0][0]).recv(65536):
-                        ends[source].sendall(data)
-
-    proxy = socketserver.ThreadingTCPServer((layout.GATEWAY_ADDRESS, 0), Proxy)
-    threading.Thread(target=proxy.serve_forever, daemon=True).start()
-    make.cleanup.callback(proxy.socket.close)
-    make.cleanup.callback(proxy.shutdown)
-    setting = "https_proxy=http://{}:{}".format(*proxy.server_address)
+    proxy = proxies.start(make)
+    setting = f"https_proxy=http://{proxy.address}"
 
     with cloud.agent_down("host-2"):
         cloud.on("host-2", "env", setting, "nova-nested-agent", "join", invited.join_token)
@@ -149,7 +128,19 @@ def test_the_agent_works_through_an_http_proxy(cloud, make, zone, invited):
         cloud.kill_agent("host-2")
 
     # Two to join, the link, and the image's stream.
-    assert asked == [f"{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"] * 4
+    assert proxy.asked == [f"{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"] * 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["http://", "socks5h://", ""])
+def test_a_dead_proxy_is_named_without_its_password(cloud, invited, scheme):
+    setting = f"https_proxy={scheme}me:secret@{layout.GATEWAY_ADDRESS}:9"
+    join = ("nova-nested-agent", "join", invited.join_token)
+
+    refused = cloud.on("host-2", "env", setting, *join, ok=False)
+
+    assert f"The proxy {scheme or 'http://'}{layout.GATEWAY_ADDRESS}:9 does not lead" in refused
+    assert "secret" not in refused and "Traceback" not in refused
 
 
 @pytest.mark.slow

@@ -201,3 +201,23 @@ def test_applying_a_file_twice_changes_nothing_the_second_time(cloud, make, cast
     assert apply(f"zones: [{{name: {name}, members: [], pools: []}}]").count("\n- ") == 2
     until(lambda: is_gone(ours.get_pool, pool.id))
     assert list(ours.members(zone)) == []
+
+
+def test_a_pool_shows_at_once_why_its_parent_did_not_join(cloud, make):
+    """The parent is a real container, whose image has no agent and cannot install one."""
+    below, zone = make.zone(), make.zone()
+    make.host(below, "host-1")
+    pool = cloud.owner.nested_compute.create_pool(
+        name=unique("pool"),
+        zone_id=zone.id,
+        size=1,
+        availability_zone=below.availability_zone,
+        flavor_id=cloud.owner.compute.find_flavor("tiny").id,
+        image_id=cloud.owner.image.find_image("busybox").id,
+        network_id=cloud.network.id,
+    )
+    make.cleanup.callback(delete, cloud, pool)
+
+    shown = pool_with(cloud, pool, "ERROR", "BackingOff")
+
+    assert "did not join. Its console says: " in shown.conditions[0]["message"]

@@ -44,6 +44,7 @@ def test_stacking_sets_everything_up_and_unstacking_and_cleaning_undo_it(tmp_pat
 
     assert "setup_develop" in phase("stack", "install")
     phase("stack", "post-config")
+    copy = Path(shutil.copy(files[0], tmp_path / "cpu.conf"))
     started = phase("stack", "extra")
     phase("stack", "test-config")
 
@@ -63,4 +64,5 @@ def test_stacking_sets_everything_up_and_unstacking_and_cleaning_undo_it(tmp_pat
     assert phase("unstack").count("stop_process") == 4
     phase("clean")
     assert [each.read_text() for each in files] == before
+    assert copy.read_text() == before[0]
     assert not (tmp_path / "etc").exists()

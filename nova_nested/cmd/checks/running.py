@@ -17,9 +17,7 @@ _ENABLE = "Run 'nova-nested-manage cloud enable' on its file, and restart it."
 def filters(conf: cfg.ConfigOpts) -> Findings:
     found = schedulers.look(rest.Cloud(conf))
     if not found.up:
-        yield failure(
-            "Nova lists no scheduler that is up. Start one, or wait for its first report."
-        )
+        yield failure("No scheduler is up. Start one, or wait for its first report.")
     for host in found.unfiltered:
         yield failure(
             f"nova-scheduler on {host} runs without our filters, unless it started in the last "

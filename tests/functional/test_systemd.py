@@ -1,0 +1,178 @@
+"""A Debian host with its own systemd, which joins by the real script and runs the real units."""
+
+import re
+
+import pytest
+
+from nova_nested.common import join_script
+from tests.functional import guests, proxies
+from tests.functional.harness import until
+from tests.functional.networks import address
+
+MACHINE = "host-5"
+HOLD_DPKG = """
+import fcntl, time
+fcntl.lockf(lock := open("/var/lib/dpkg/lock-frontend", "w"), fcntl.LOCK_EX)
+time.sleep(6)
+"""
+# Its stop is slow, and is all that writes the file.
+DATABASE = """
+cat >/etc/systemd/system/database.service <<END
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStop=sh -c "sleep 2; echo flushed >>/data"
+[Install]
+WantedBy=multi-user.target
+END
+systemctl enable --now database
+"""
+LATE_NETWORK = """
+systemctl mask systemd-networkd-wait-online
+mv /etc/systemd/network/br-provider.netdev /etc/systemd/network/late
+"""
+NETWORK_COMES = "cd /etc/systemd/network; mv late br-provider.netdev; networkctl reload"
+
+
+def sh(cloud, script, **options):
+    return cloud.on(MACHINE, "sh", "-ec", script, **options)
+
+
+def join(cloud, host, *environment):
+    script = join_script.render(host.join_token, host.agent_package)
+    return cloud.on(MACHINE, "env", *environment, "sh", feed=script)
+
+
+@pytest.fixture(scope="module")
+def host(cloud, make_for_module, zone):
+    """Joined while another program has dpkg's lock."""
+    made = make_for_module.host(zone)
+    make_for_module.adopt_host(made, MACHINE)
+    cloud.on(MACHINE, "systemd-run", "python3", "-c", HOLD_DPKG)
+    assert "The agent runs as nova-nested-agent.service" in join(cloud, made)
+    assert "ok installed" in sh(cloud, "dpkg-query -s zstd")
+    cloud.host_with(made, "READY")
+    return made
+
+
+def reboot(cloud):
+    sh(cloud, "systemctl reboot", ok=None)
+    until(lambda: re.search(rf"{MACHINE} +stopped", cloud.run("status", ok=None)), 150)
+    cloud.run("start", MACHINE)
+
+
+def debian(cloud, make, zone):
+    server = make.running(zone, image="debian", flavor=make.flavor(ram=256))
+    has_booted(cloud, server)
+    return server
+
+
+def has_booted(cloud, server):
+    until(lambda: cloud.in_guest(server, "systemctl is-system-running", ok=None) == "running\n")
+
+
+def test_a_reboot_shuts_a_debian_child_down_and_starts_it_though_its_bridge_is_late(
+    cloud, make, zone, host
+):
+    server = debian(cloud, make, zone)
+    cloud.in_guest(server, DATABASE)
+    sh(cloud, LATE_NETWORK)
+
+    reboot(cloud)
+    cloud.host_with(host, "READY")
+    assert "There is no bridge br-provider" in sh(cloud, "journalctl -b -u nova-nested-agent")
+    sh(cloud, NETWORK_COMES)
+
+    has_booted(cloud, server)
+    assert cloud.in_guest(server, "cat /data") == "flushed\n"
+    assert "timed out" not in sh(cloud, "journalctl -b -1 _PID=1")
+    ping = f"busybox ping -c 1 -W 1 {address(server)}"
+    until(lambda: "1 packets received" in cloud.run("exec", "--", "sh", "-c", ping, ok=None))
+    assert cloud.server(server).status == "ACTIVE"
+    assert [each.action for each in cloud.owner.compute.server_actions(server)] == ["create"]
+
+
+@pytest.mark.slow
+def test_a_reboot_shuts_a_vm_down_and_leaves_a_stopped_child_off(cloud, make, zone, host):
+    stopped, vm = make.running(zone), guests.VM.start(make, zone, guests.COUNT_BOOTS)
+    cloud.owner.compute.stop_server(stopped)
+    cloud.settled(stopped, "SHUTOFF")
+    cloud.console_with(vm, "boot 1", 200)
+
+    reboot(cloud)
+
+    cloud.host_with(host, "READY")
+    assert "init: shutting down" in cloud.console_with(vm, "boot 2", 200)
+    assert cloud.console(stopped).count("is up as PID 1") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runtime", ["crun", "runc"])
+def test_a_containers_group_is_a_delegated_scope_that_keeps_its_limits(
+    cloud, make, zone, host, runtime
+):
+    restart = "systemctl restart nova-nested-agent"
+    make.cleanup.callback(
+        sh, cloud, f"sed -i /oci_runtime/d /etc/nova-nested/agent.conf; {restart}"
+    )
+    sh(cloud, f"echo oci_runtime = {runtime} >>/etc/nova-nested/agent.conf; {restart}")
+    until(lambda: cloud.agent_status(MACHINE)["agent"] == "connected")
+    cloud.host_with(host, "READY")
+    server = debian(cloud, make, zone)
+
+    sh(cloud, f"systemctl daemon-reload; systemctl daemon-reexec; {restart}")
+
+    assert "Delegate=yes" in sh(cloud, f"systemctl show nova-nested-{server.id}.scope")
+    limits = "cd /sys/fs/cgroup; cat memory.max cpu.max || cat */memory.limit_in_bytes */cpu.cfs_q*"
+    assert {str(256 * 2**20), "100000"} <= set(cloud.in_guest(server, limits).split())
+    until(lambda: cloud.agent_status(MACHINE)["agent"] == "connected")
+    assert cloud.admin.compute.get_server_diagnostics(server).memory_details["used"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["http", "socks5h"])
+def test_joining_again_changes_the_proxy_and_no_user_can_read_it(cloud, make, zone, host, scheme):
+    proxy = proxies.start(make)
+    make.cleanup.callback(join, cloud, host, "https_proxy=")
+    login = "me:secret@" * (scheme == "http")
+
+    assert "Changed the proxy" in join(
+        cloud, host, f"https_proxy={scheme}://{login}{proxy.address}"
+    )
+    assert "Changed" not in join(cloud, host)
+
+    # The trial, and the link.
+    until(lambda: len(proxy.asked) == 2)
+    cloud.host_with(host, "READY")
+    make.delete_server(make.running(zone, networks="none"))
+    readable = "systemctl show nova-nested-agent; nova-nested-agent status; cat /proc/*/cmdline"
+    assert "secret" not in sh(cloud, f"{readable}; cat /etc/systemd/system/nova-*.service", ok=None)
+
+
+@pytest.mark.slow
+def test_the_first_releases_unit_gains_the_new_ones_and_loses_the_proxy(cloud, make, host):
+    proxy = proxies.start(make)
+    make.cleanup.callback(join, cloud, host, "https_proxy=")
+    as_released = f"""
+        systemctl disable --now nova-nested-servers
+        cd /etc/systemd/system; rm -r nova-nested-servers.service nova-nested-.scope.d
+        sed -i '/^ExecStart/a Environment="https_proxy=http://me:secret@{proxy.address}"' \\
+            nova-nested-agent.service
+        sed -i 's/,"proxy":"[^"]*"//' /var/lib/nova-nested-agent/identity.json
+        systemctl daemon-reload; systemctl start nova-nested-agent
+    """
+
+    sh(cloud, as_released)
+    until(lambda: len(proxy.asked) == 1)
+    sh(cloud, "systemctl is-active nova-nested-servers; systemctl restart nova-nested-agent")
+
+    until(lambda: len(proxy.asked) == 2)
+    assert "secret" not in sh(cloud, "systemctl show nova-nested-agent")
+
+
+@pytest.mark.slow
+def test_leaving_takes_the_units_away(cloud, host):
+    cloud.agent(MACHINE, "leave")
+
+    assert sh(cloud, "systemctl list-units --all --no-legend 'nova-nested*'") == ""
+    assert sh(cloud, "find /etc/systemd/system -name 'nova-nested*.*e' -o -name order.conf") == ""
