@@ -3,7 +3,9 @@ pytest_plugins = ["tests.functional.guards"]
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="Also run the tests marked slow.")
-    parser.addoption("--redundant", action="store_true", help="Start the lab with that option.")
+    parser.addoption(
+        "--lab", default="--hosts 5 --nested --systemd 1", help="The options to start the lab with."
+    )
 
 
 def pytest_collection_modifyitems(config, items):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nova_nested.lab import machines, programs, seed
+from nova_nested.lab import machines, ovn, programs, seed
 from nova_nested.lab.layout import Lab, LabError
 
 # The machine's kernel may have no 802.1Q, so a second Open vSwitch does the tagging.
@@ -35,6 +35,8 @@ def plug(lab: Lab, host: str, port_name: str, vlans: bool) -> None:
     )
     # The userspace datapath does not finish checksums that were left to the hardware.
     lines = [f"ethtool -K {wire} tx off >/dev/null"]
+    # The host's bridges are on the provider networks too, and would answer for the port's address.
+    lines += [f"sysctl -qw net.ipv4.conf.br-{each}.arp_ignore=1" for each in ovn.WIRES]
     if vlans:
         lines.append(_SWITCH.format(name=name, wire=wire, mac=port.mac_address))
     else:

@@ -1,11 +1,11 @@
-"""nova-nested-lab"""
+"""nova-nested-lab. Tests run some commands very often, so each imports just what it needs."""
 
 import argparse
 import os
 import sys
 from typing import Any
 
-from nova_nested.lab import daemons, layout, lifecycle, machines, namespaces, services
+from nova_nested.lab import daemons, layout, machines, namespaces
 from nova_nested.lab.layout import Lab, LabError
 from nova_nested.lab.settings import Settings
 
@@ -14,6 +14,8 @@ _ROLES = {layout.FAKE_COMPUTE: "  (Nova's fake driver: stands for the cloud's ow
 
 def up(lab: Lab, arguments: argparse.Namespace) -> None:
     """start a cloud with nova-nested, and test hosts that are not yet delegated"""
+    from nova_nested.lab import lifecycle
+
     if not 0 <= arguments.hosts <= layout.MOST_HOSTS:
         raise LabError(f"Ask for 0 to {layout.MOST_HOSTS} hosts.")
     systemd = arguments.hosts if arguments.systemd is None else arguments.systemd
@@ -25,6 +27,8 @@ def up(lab: Lab, arguments: argparse.Namespace) -> None:
 
 def down(lab: Lab, arguments: argparse.Namespace) -> None:
     """stop everything, and keep only the logs and the cache"""
+    from nova_nested.lab import lifecycle
+
     lifecycle.down(lab)
 
 
@@ -103,6 +107,8 @@ def stop(lab: Lab, arguments: argparse.Namespace) -> int:
 
 def start(lab: Lab, arguments: argparse.Namespace) -> int:
     """start a stopped service or test host"""
+    from nova_nested.lab import services
+
     name = _require(arguments.name, _names(lab))
 
     def start_unless_running() -> None:
@@ -123,6 +129,7 @@ def restart(lab: Lab, arguments: argparse.Namespace) -> int:
 
 def demo(lab: Lab, arguments: argparse.Namespace) -> None:
     """show the product at work, in a lab that is started and stopped unless one is up"""
+    from nova_nested.lab import lifecycle
     from nova_nested.lab.demo import containers, layers, stage
 
     is_ours = not namespaces.holder(lab)
@@ -141,6 +148,8 @@ def demo(lab: Lab, arguments: argparse.Namespace) -> None:
 
 
 def _names(lab: Lab) -> list[str]:
+    from nova_nested.lab import services
+
     settings = Settings.load(lab)
     return [*services.by_name(lab, settings), *settings.machines]
 

@@ -10,9 +10,6 @@ import pytest
 from nova_nested.lab import layout, namespaces
 from tests.functional import harness, networks
 
-HOSTS = 5
-USUAL = ["--nested", "--systemd", 1]
-
 
 @pytest.fixture(scope="session")
 def lab(request):
@@ -22,9 +19,9 @@ def lab(request):
         yield lab
         return
     before = harness.footprint()
-    kind = ["--redundant"] if request.config.getoption("--redundant") else USUAL
+    options = request.config.getoption("--lab").split()
     try:
-        subprocess.run(**harness.lab_command(folder, "up", "--hosts", HOSTS, *kind), check=True)
+        subprocess.run(**harness.lab_command(folder, "up", *options), check=True)
         assert harness.processes_of(lab.folder)
         yield lab
     finally:

@@ -3,6 +3,9 @@
 import contextlib
 import subprocess
 import sys
+from importlib import metadata
+
+import pytest
 
 from tests.functional import harness
 
@@ -41,6 +44,8 @@ class Release:
     @contextlib.contextmanager
     def services(self):
         """On a database of their own, which is upgraded as the manual says and then kept."""
+        if not metadata.version("nova").startswith("34."):
+            pytest.skip("The first release's worker needs Nova 34: use NOVA_NESTED_RELEASE=2026.2.")
         cloud = self._cloud
         settings = ("--config-file", cloud.lab.etc / "nova-nested.conf")
         cloud.contents()

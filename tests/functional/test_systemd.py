@@ -85,7 +85,7 @@ def test_a_reboot_shuts_a_debian_child_down_and_starts_it_though_its_bridge_is_l
 
     has_booted(cloud, server)
     assert cloud.in_guest(server, "cat /data") == "flushed\n"
-    assert "timed out" not in sh(cloud, "journalctl -b -1 _PID=1")
+    assert "timed out" not in sh(cloud, "journalctl _PID=1")
     ping = f"busybox ping -c 1 -W 1 {address(server)}"
     until(lambda: "1 packets received" in cloud.run("exec", "--", "sh", "-c", ping, ok=None))
     assert cloud.server(server).status == "ACTIVE"
