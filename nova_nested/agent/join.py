@@ -6,6 +6,7 @@ import hashlib
 import re
 import ssl
 from collections.abc import Iterator
+from typing import cast
 
 import msgspec
 from cryptography import x509
@@ -115,7 +116,7 @@ def _connected(
             open_timeout=_TIMEOUT,
             max_size=2 * wire.MAX_JOIN_BYTES,
         ) as connection:
-            yield connection
+            yield cast(client.ClientConnection, connection)
     except ssl.SSLCertVerificationError as error:
         raise AgentError(
             f"Cannot trust the gateway at {url}: {error.verify_message}. "

@@ -4,7 +4,7 @@ import contextlib
 import re
 import urllib.parse
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from openstack import connection, exceptions, proxy, service_description
 
@@ -13,6 +13,7 @@ from nova_nested.client.resources import Child, Host, Member, Pool, Quota, Zone
 SERVICE_TYPE = "nested-compute"
 
 R = TypeVar("R", Zone, Host, Pool)
+C = TypeVar("C", Zone, Host, Pool, Member, Quota)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -33,7 +34,7 @@ class Proxy(proxy.Proxy):
         return self._create(Zone, **attributes)
 
     def update_zone(self, zone: Zone, **attributes: Any) -> Zone:
-        return self._update(Zone, Zone.existing(id=zone.id), **attributes)
+        return self._change(Zone, {"id": zone.id}, attributes)
 
     def delete_zone(self, zone: str | Zone) -> None:
         self._delete(Zone, zone, ignore_missing=False)
@@ -45,8 +46,7 @@ class Proxy(proxy.Proxy):
         return self._create(Member, zone_id=zone.id, project_id=project_id, **share)
 
     def update_member(self, zone: Zone, project_id: str, **attributes: Any) -> Member:
-        member = Member.existing(id=project_id, zone_id=zone.id)
-        return self._update(Member, member, **attributes)
+        return self._change(Member, {"id": project_id, "zone_id": zone.id}, attributes)
 
     def remove_member(self, zone: Zone, project_id: str) -> None:
         self._delete(Member, project_id, zone_id=zone.id, ignore_missing=False)
@@ -65,7 +65,7 @@ class Proxy(proxy.Proxy):
         return self._create(Host, **attributes)
 
     def update_host(self, host: Host, **attributes: Any) -> Host:
-        return self._update(Host, Host.existing(id=host.id), **attributes)
+        return self._change(Host, {"id": host.id}, attributes)
 
     def issue_token(self, host: Host) -> Host:
         return self._act(host, "token")
@@ -97,7 +97,7 @@ class Proxy(proxy.Proxy):
         return self._create(Pool, **attributes)
 
     def update_pool(self, pool: Pool, **attributes: Any) -> Pool:
-        return self._update(Pool, Pool.existing(id=pool.id), **attributes)
+        return self._change(Pool, {"id": pool.id}, attributes)
 
     def delete_pool(self, pool: str | Pool) -> None:
         self._delete(Pool, pool, ignore_missing=False)
@@ -107,11 +107,15 @@ class Proxy(proxy.Proxy):
 
     def update_quota(self, project_id: str, **limits: Any) -> Quota:
         """None goes back to the cloud's default."""
-        return self._update(Quota, Quota.existing(id=project_id), **limits)
+        return self._change(Quota, {"id": project_id}, limits)
+
+    def _change(self, kind: type[C], key: dict[str, str], attributes: dict[str, Any]) -> C:
+        """Starts from a blank resource, as the SDK sends only what differs from the one it has."""
+        return cast(C, self._update(kind, kind.existing(**key), **attributes))
 
     def _act(self, host: Host, action: str) -> Host:
         answer = self._call("POST", f"/hosts/{host.id}/{action}").json()
-        return Host.existing(connection=self._get_connection(), **answer)
+        return cast(Host, Host.existing(connection=self._get_connection(), **answer))
 
     def _call(self, method: str, path: str) -> Any:
         response = self.request(path, method, microversion=Host._max_microversion)  # noqa: SLF001

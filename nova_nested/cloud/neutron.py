@@ -130,7 +130,7 @@ def search(cloud: rest.Cloud, kind: type[T], query: dict[str, Any]) -> dict[str,
     path = _COLLECTIONS[kind]
     key = path.replace("-", "_")
     # Neutron checks its policy for every field that it returns.
-    query = {**query, "fields": kind.__struct_encode_fields__}
+    query = {**query, "fields": [each.encode_name for each in msgspec.structs.fields(kind)]}
     found: dict[str, T] = {}
     while True:
         answer = cloud.neutron.get(f"/v2.0/{path}", dict[str, Any], **query)

@@ -8,7 +8,7 @@ home=/opt/nova-nested
 
 # A pool finds this line on its parent's console.
 fail() {
-    echo "nova-nested: the join failed: $*" >&2
+    printf '%s\n' "nova-nested: the join failed: $*" >&2
     exit 1
 }
 
@@ -38,7 +38,7 @@ patiently() {
         said=$(LC_ALL=C "$@" 2>&1) && return
         case $said in *"Could not get lock"*) sleep 5 ;; *) break ;; esac
     done
-    fail "$1 failed: $(echo "$said" | tail -n 2 | tr '\n' ' ')"
+    fail "$1 failed: $(printf %s "$said" | tail -n 2 | tr '\n' ' ')"
 }
 
 install_debs() {
@@ -78,8 +78,8 @@ main() {
     PATH=$PATH:/usr/local/bin
     command -v nova-nested-agent >/dev/null || install_agent
     said=$(printf '%s\n' "$token" | nova-nested-agent join - 2>&1) ||
-        fail "$(echo "$said" | tr '\n' ' ')"
-    echo "$said"
+        fail "$(printf %s "$said" | tr '\n' ' ')"
+    printf '%s\n' "$said"
 }
 
 # Over ssh this script is the standard input, which nothing in it may eat.

@@ -24,7 +24,7 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     current, runtime = lookup.current_host(spec), workloads.Workload.of_image(spec.image).runtime
     unsupported = workloads.unsupported(spec.flavor, runtime, "is_bfv" in spec and spec.is_bfv)
     spec.root_forbidden.add(names.CLOSED_TRAIT)
-    if names.host_id_of(current):
+    if current and names.host_id_of(current):
         home = objects.AggregateList.get_by_host(context, current, key=aggregate_metadata.ZONE)
         if not home:
             raise exception.RequestFilterFailed(reason="The server's host is in no zone")

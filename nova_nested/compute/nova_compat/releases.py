@@ -49,6 +49,8 @@ class _LongTasks:
 class AnyReleaseManager(manager.ComputeManager):
     """Nova's manager, with one way to do each thing that its releases do differently."""
 
+    share_manager: Any
+
     def _take_over(self, driver: Any, builds: executor.Executor) -> None:
         """Builds get threads of their own, so a host that stalls them starves no other."""
         self.driver = driver

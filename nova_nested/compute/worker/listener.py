@@ -59,7 +59,7 @@ class Listener:
 
         chatter = logging.getLogger(f"{__name__}.connections")
         chatter.setLevel(logging.WARNING)
-        async with server.unix_serve(
+        async with await server.unix_serve(
             handle,
             sock=self._socket,
             subprotocols=wire.VERSIONS,
