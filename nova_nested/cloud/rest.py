@@ -41,7 +41,8 @@ class Service:
         return msgspec.json.decode(self._client.get(path, params=query).content, type=kind)
 
     def header(self, path: str, name: str) -> str | None:
-        return self._client.get(path).headers.get(name)
+        found: str | None = self._client.get(path).headers.get(name)
+        return found
 
     def download(self, path: str, file: IO[bytes]) -> None:
         with self._client.get(path, stream=True, log=False) as response:
@@ -108,7 +109,8 @@ class Cloud:
 
     @property
     def roles(self) -> frozenset[str]:
-        return frozenset(self._session.auth.get_access(self._session).role_names)
+        auth: Any = self._session.auth
+        return frozenset(auth.get_access(self._session).role_names)
 
     @property
     def user_id(self) -> str:
