@@ -23,6 +23,8 @@ class Errors(msgspec.Struct):
     """The body of an answer that is an error."""
 
     errors: list[ErrorView]
+    # The detail again, where openstacksdk 4.10 looks for it.
+    message: str
 
 
 class ApiError(Exception):
@@ -42,7 +44,7 @@ class ApiError(Exception):
             detail=self.detail,
             request_id=environ.get(request_id.ENV_REQUEST_ID),
         )
-        return Errors([error])
+        return Errors([error], self.detail)
 
 
 def not_found(kind: str) -> ApiError:

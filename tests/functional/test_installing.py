@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+from openstack import exceptions
 
 from nova_nested.cmd import hooks
 from nova_nested.lab import layout, redundancy, settings
@@ -113,12 +114,13 @@ def test_hooks_that_a_tool_has_removed_are_noticed_and_the_hosts_are_closed(clou
             "API middleware",
             "ML2 driver",
         }
-        assert "No valid host" in make.server(zone, networks="none").fault["message"]
+        with pytest.raises(exceptions.BadRequestException, match="zone is not available"):
+            make.server(zone, networks="none")
     finally:
         hooks.enable(*files)
         restart()
+        cloud.host_with(host, "READY", seconds=120)
 
-    cloud.host_with(host, "READY", seconds=120)
     make.running(zone)
 
 
