@@ -10,12 +10,23 @@ import sys
 import threading
 
 import nova_nested
-from nova_nested.agent import commands, forwarding, identity, network_watch, plugins, service, units
+from nova_nested.agent import (
+    commands,
+    forwarding,
+    identity,
+    local,
+    network_watch,
+    plugins,
+    service,
+    units,
+)
 from nova_nested.agent import config as configuration
 from nova_nested.agent.config import Config
 from nova_nested.agent.connection import Connection
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.host import Host
+from nova_nested.common import terminal
+from nova_nested.common.exceptions import ExecFailed
 from nova_nested.protocol import token
 
 _OPTIONAL = (
@@ -25,6 +36,7 @@ _OPTIONAL = (
     ("unsquashfs", "squashfs-tools", "squashfs images"),
     ("skopeo", "skopeo", "docker and OCI archives"),
     ("umoci", "umoci", "docker and OCI archives"),
+    ("lxcfs", "lxcfs", "a system container's own memory and uptime"),
 )
 
 
@@ -62,10 +74,12 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
         service.announce(config)
         service.upgrade_units(config)
         host = Host(config)
+        host.supervisor.start()
         host.servers.start_after_boot()
         for work in (
             host.servers.keep_starting,
             host.watch_disk_forever,
+            host.refresh_guests_forever,
             lambda: network_watch.watch_forever(
                 config, host.ports.repair, lambda: host.registry.on_change()
             ),
@@ -104,6 +118,19 @@ def status(config: Config, arguments: argparse.Namespace) -> None:
     print(f"servers: {len(_servers(config))}")
     if state != "connected":
         sys.exit(1)
+
+
+def servers(config: Config, arguments: argparse.Namespace) -> None:
+    """list the servers on this host"""
+    service.make_folders(config)
+    print(local.listing(config))
+
+
+def exec_(config: Config, arguments: argparse.Namespace) -> None:
+    """run a command in a container on this host, and exit with its status"""
+    service.make_folders(config)
+    with local.exec_stream(config, arguments.server) as stream:
+        sys.exit(terminal.run(stream, arguments))
 
 
 def leave(config: Config, arguments: argparse.Namespace) -> None:
@@ -162,14 +189,15 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=nova_nested.__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     of = {}
-    for command in (join, run, check, status, shutdown, discard, leave):
-        of[command] = subparsers.add_parser(command.__name__, help=command.__doc__)
+    for command in (join, run, check, status, servers, exec_, shutdown, discard, leave):
+        of[command] = subparsers.add_parser(command.__name__.rstrip("_"), help=command.__doc__)
         of[command].set_defaults(command=command)
     of[join].add_argument(
         "token", nargs=argparse.REMAINDER, metavar="TOKEN", help="the join token, or - for stdin"
     )
     parser.set_defaults(debug=False)
     of[run].add_argument("--debug", action="store_true", help="log each request")
+    terminal.add_arguments(of[exec_])
     of[discard].add_argument("server", metavar="SERVER_ID")
     of[leave].add_argument("--force", action="store_true", help="destroy remaining servers")
     arguments = parser.parse_args()
@@ -181,5 +209,5 @@ def main() -> None:
     logging.getLogger("qemu").setLevel(logging.CRITICAL)
     try:
         arguments.command(configuration.load(), arguments)
-    except (AgentError, OSError) as error:
+    except (AgentError, ExecFailed, OSError) as error:
         sys.exit(str(error))

@@ -12,8 +12,10 @@ from nova_nested.protocol import messages
 
 FILE_VARIABLE = "NOVA_NESTED_AGENT_CONFIG"
 DEFAULT_FILE = Path("/etc/nova-nested/agent.conf")
-IDS_PER_SERVER = 65536
-_HIGHEST_FIRST_ID = 2**31 - messages.MAX_SERVERS * IDS_PER_SERVER
+# Enough for the subordinate IDs that a guest's useradd gives its first two users.
+IDS_PER_SERVER, IDS_OF_FIRST_RELEASE = 262144, 65536
+_LOWEST_FIRST_ID = 65536
+_HIGHEST_FIRST_ID = 2**31 - messages.MAX_SERVERS * IDS_OF_FIRST_RELEASE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,8 +62,8 @@ def _setting(name: str, value: str) -> Any:
             raise ValueError(f"{name} must be an absolute path")
         return Path(value)
     if name == "first_id":
-        if not value.isdecimal() or not IDS_PER_SERVER <= int(value) <= _HIGHEST_FIRST_ID:
-            raise ValueError(f"first_id must be from {IDS_PER_SERVER} to {_HIGHEST_FIRST_ID}")
+        if not value.isdecimal() or not _LOWEST_FIRST_ID <= int(value) <= _HIGHEST_FIRST_ID:
+            raise ValueError(f"first_id must be from {_LOWEST_FIRST_ID} to {_HIGHEST_FIRST_ID}")
         return int(value)
     if name in ("image_cache_gb", "min_free_mb", "shutdown_timeout"):
         if not value.isdecimal():

@@ -16,7 +16,7 @@ from nova_nested.agent.process import Process
 from nova_nested.agent.server import Places
 from nova_nested.protocol.messages import MAX_CONSOLE_BYTES, ConsoleNews, Cursor
 
-_FOLLOW_SECONDS, _POLL_SECONDS = 3, 0.03
+_FOLLOW_SECONDS, _POLL_SECONDS, _KEEPER_SECONDS = 3, 0.03, 0.1
 _SEND_SECONDS, _KEYS_BYTES = 300, 4096
 
 
@@ -43,6 +43,14 @@ def read(log: Path) -> bytes:
         with contextlib.suppress(FileNotFoundError):
             data += part.read_bytes()
     return data[-MAX_CONSOLE_BYTES:]
+
+
+def note(places: Places, text: str) -> None:
+    """Add a line of our own to the log of a server that has ended."""
+    # The keeper may not have copied the guest's last words yet.
+    time.sleep(_KEEPER_SECONDS)
+    with contextlib.suppress(OSError), places.console_log.open("ab") as log:
+        log.write(f"nova-nested: {text}\r\n".encode(errors="replace"))
 
 
 def follow(log: Path, after: Cursor | None, seconds: float = _FOLLOW_SECONDS) -> ConsoleNews:

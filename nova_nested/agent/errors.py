@@ -11,6 +11,13 @@ class AgentError(Exception):
         self.cause = cause
 
 
+class UnusableImage(AgentError):
+    """The text follows "The image cannot be used:". No other host would do better."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, Cause.IMAGE_UNUSABLE)
+
+
 class CommandFailed(AgentError):
     """A program ended with an error."""
 

@@ -1,10 +1,12 @@
 """Carrying out the operator's requests on this machine."""
 
 import functools
+import itertools
 import logging
 import os
 import platform
 import shutil
+import threading
 import time
 from pathlib import Path
 from typing import assert_never
@@ -12,7 +14,7 @@ from typing import assert_never
 import msgspec
 
 import nova_nested
-from nova_nested.agent import console, identity, plugins, space, stored, streams, usage
+from nova_nested.agent import console, execution, identity, plugins, space, stored, streams, usage
 from nova_nested.agent.attachments import bridge, firewall
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
@@ -23,12 +25,14 @@ from nova_nested.agent.registry import Registry
 from nova_nested.agent.runtimes import qemu
 from nova_nested.agent.server import Places
 from nova_nested.agent.servers import Servers
+from nova_nested.agent.supervisor import Supervisor
+from nova_nested.common import pump
 from nova_nested.protocol import extents, frames, messages
-from nova_nested.protocol.report import Report
+from nova_nested.protocol.report import MAX_EXITS, Report
 
 LOG = logging.getLogger(__name__)
 
-_DISK_POLL_SECONDS = 2
+_POLL_SECONDS = 2
 # An image this new is about to be used.
 _JUST_SENT_SECONDS = 300
 
@@ -44,6 +48,7 @@ class Host:
         self.registry.load()
         self.ports = Ports(plugins.load("attachments", config))
         self.servers = Servers(self.registry, self._runtimes, self.ports, self._images)
+        self.supervisor = Supervisor(self.registry, self._runtimes, self.servers)
         self._exports = Exports(config, self.registry, self.servers)
         self._space = space.of(config)
         self._has_disk_pressure = self._space.is_short(was_short=False)
@@ -71,9 +76,15 @@ class Host:
         if was_short and not self._has_disk_pressure:
             self.servers.wake_frozen()
 
+    def refresh_guests_forever(self) -> None:
+        while True:
+            time.sleep(_POLL_SECONDS)
+            for runtime in self._runtimes.values():
+                runtime.refresh(dict(self.registry.processes))
+
     def watch_disk_forever(self) -> None:
         while True:
-            time.sleep(_DISK_POLL_SECONDS)
+            time.sleep(_POLL_SECONDS)
             try:
                 self.check_disk()
             except OSError as error:
@@ -152,6 +163,8 @@ class Host:
             case messages.AttachConsole(server_id, ticket):
                 places = functools.partial(self._places, server_id)
                 console.attach(places, lambda: streams.dial(asked_as, ticket))
+            case messages.Exec(server_id, ticket):
+                self._execute(server_id, ticket, asked_as)
             case messages.Measure(server_id):
                 record, process = self.registry.record(server_id), self.registry.running(server_id)
                 runtime = self._runtimes[record.spec.runtime]
@@ -197,6 +210,15 @@ class Host:
             convert = functools.partial(runtime.import_image, commit)
             self._images.keep(image, Path(file.name), convert)
 
+    def _execute(self, server_id: str, ticket: messages.Ticket, who: identity.Identity) -> None:
+        record = self.registry.record(server_id)
+        if record.resting or not self.registry.running(server_id):
+            raise AgentError("The server is not running. Start it first.")
+        runtime, stream = self._runtimes[record.spec.runtime], streams.dial(who, ticket)
+        start = functools.partial(runtime.execute, self._places(server_id))
+        arguments = (pump.in_the_clear(stream), start)
+        threading.Thread(target=execution.serve, args=arguments, daemon=True).start()
+
     def _places(self, server_id: str) -> Places:
         return self.registry.places(self.registry.record(server_id).spec.id)
 
@@ -226,4 +248,5 @@ class Host:
             capabilities=tuple(each.value for each in messages.Capability if each not in lacking),
             damaged=self.registry.damaged(),
             disk_pressure=self._has_disk_pressure,
+            exits=dict(itertools.islice(dict(self.registry.exits).items(), MAX_EXITS)),
         )

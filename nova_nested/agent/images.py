@@ -17,15 +17,22 @@ from nova_nested.protocol.messages import Cause, Image
 _KEEP_UNUSED_SECONDS = 24 * 3600
 
 
+def folders(state_dir: Path) -> tuple[Path, Path]:
+    """Of the files that are ready, and of those that a restart drops."""
+    return state_dir / "images", state_dir / "incoming"
+
+
 class ImageCache:
     """The images that have arrived, and those that are arriving."""
 
     def __init__(self, state_dir: Path, limit_gb: float = 20) -> None:
         self._limit = limit_gb * 1024**3
-        self._ready = state_dir / "images"
-        self._incoming = state_dir / "incoming"
+        self._ready, self._incoming = folders(state_dir)
         shutil.rmtree(self._incoming, ignore_errors=True)
-        for folder in (self._ready, self._incoming):
+        # What the first release unpacked lacks the entrypoint and the stop signal.
+        if not (current := state_dir / "image-format-2").exists():
+            shutil.rmtree(self._ready, ignore_errors=True)
+        for folder in (self._ready, self._incoming, current):
             folder.mkdir(0o700, exist_ok=True)
 
     def begin(self, image: Image) -> bool:

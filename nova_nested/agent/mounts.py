@@ -10,18 +10,19 @@ from pathlib import Path
 from typing import TypeVar
 
 from nova_nested.agent import commands
-from nova_nested.agent.config import IDS_PER_SERVER
 from nova_nested.agent.errors import AgentError
 
 T = TypeVar("T")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
-_CLONE_NEWNS = 0x20000
+_CLONE_FS, _CLONE_NEWNS = 0x200, 0x20000
+_MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _MS_NODEV = 4
 _LOOP_OPTIONS = "loop,nodev"
 _MS_BIND = 0x1000
-_MS_PRIVATE_RECURSIVE = 0x40000 | 0x4000
+_MS_PRIVATE = 0x40000
+_MS_PRIVATE_RECURSIVE = _MS_PRIVATE | 0x4000
 _AT_FDCWD = -100
 _AT_EMPTY_PATH = 0x1000
 _OPEN_TREE_CLONE = 1
@@ -90,28 +91,56 @@ def overlay(
     _mount("overlay", target, "overlay", _MS_NODEV, layers)
 
 
-def bind_shifted(source: Path, target: Path, stored_id: int, shown_id: int) -> None:
+def bind_shifted(source: Path, target: Path, stored_id: int, shown_id: int, count: int) -> None:
     """Show `source` at `target`, with the owners from `stored_id` up as those from `shown_id`."""
     target.mkdir()
+    with _user_namespace(stored_id, shown_id, count) as owners, cloned(source, owners) as tree:
+        attach(tree, target)
+
+
+def fuse_control(target: Path) -> None:
+    target.mkdir()
+    _mount("fusectl", target, "fusectl", 0)
+
+
+@contextlib.contextmanager
+def cloned(source: Path, owners: int | None = None) -> Iterator[int]:
+    """A private mount of `source` that is nowhere yet. `owners` is a user namespace to map by."""
     flags = _OPEN_TREE_CLONE | os.O_CLOEXEC
     tree = _check(_syscall(_OPEN_TREE, _AT_FDCWD, bytes(source), flags), "clone a mount")
     try:
-        with _user_namespace(stored_id, shown_id) as namespace:
-            wanted = (ctypes.c_uint64 * 4)(_MOUNT_ATTR_IDMAP, 0, 0, namespace)
-            result = _syscall(
-                _MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, wanted, ctypes.sizeof(wanted)
-            )
-            _check(result, "map the disk's owners")
-        result = _syscall(
-            _MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(target), _MOVE_MOUNT_F_EMPTY_PATH
-        )
-        _check(result, "attach the disk")
+        mapped = 0 if owners is None else _MOUNT_ATTR_IDMAP
+        wanted = (ctypes.c_uint64 * 4)(mapped, 0, _MS_PRIVATE, owners or 0)
+        result = _syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, wanted, ctypes.sizeof(wanted))
+        _check(result, f"prepare a mount of {source.name}")
+        yield tree
     finally:
         os.close(tree)
 
 
+def attach(tree: int, target: Path) -> None:
+    result = _syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(target), _MOVE_MOUNT_F_EMPTY_PATH)
+    _check(result, f"attach {target}")
+
+
+def detach(target: Path) -> None:
+    _check(_libc.umount2(bytes(target), _MNT_DETACH | _UMOUNT_NOFOLLOW), f"detach {target}")
+
+
+def inside(process_descriptor: int, work: Callable[[], None]) -> None:
+    """Run `work` among a guest's mounts. It must import nothing, and write to no file there."""
+
+    def enter_and_work() -> None:
+        _check(_libc.unshare(_CLONE_FS), "leave the agent's root")
+        _check(_libc.setns(process_descriptor, _CLONE_NEWNS), "enter a container's mounts")
+        work()
+
+    with futures.ThreadPoolExecutor(1) as thread:
+        thread.submit(enter_and_work).result()
+
+
 @contextlib.contextmanager
-def _user_namespace(inner_id: int, outer_id: int) -> Iterator[int]:
+def _user_namespace(inner_id: int, outer_id: int, count: int) -> Iterator[int]:
     with subprocess.Popen(
         ["unshare", "--user", "sh", "-c", "echo && read -r _"],
         stdin=subprocess.PIPE,
@@ -121,9 +150,7 @@ def _user_namespace(inner_id: int, outer_id: int) -> Iterator[int]:
         if not holder.stdout or not holder.stdout.readline():
             raise AgentError("Cannot make a user namespace. Run 'nova-nested-agent check'.")
         for kind in ("uid", "gid"):
-            Path(f"/proc/{holder.pid}/{kind}_map").write_text(
-                f"{inner_id} {outer_id} {IDS_PER_SERVER}"
-            )
+            Path(f"/proc/{holder.pid}/{kind}_map").write_text(f"{inner_id} {outer_id} {count}")
         with Path(f"/proc/{holder.pid}/ns/user").open("rb") as namespace:
             yield namespace.fileno()
 

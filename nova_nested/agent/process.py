@@ -48,9 +48,9 @@ class Process:
         with contextlib.suppress(ProcessLookupError):
             signal.pidfd_send_signal(self.descriptor, number)
 
-    def handles(self, number: int) -> bool:
+    @property
+    def program(self) -> str:
+        """The name of the file that it runs. Empty once it has ended."""
         with contextlib.suppress(OSError):
-            lines = Path(f"/proc/{self.pid}/status").read_bytes().splitlines()
-            masks = (line.split()[1] for line in lines if line.startswith((b"SigBlk", b"SigCgt")))
-            return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
-        return False
+            return Path(f"/proc/{self.pid}/exe").readlink().name.removesuffix(" (deleted)")
+        return ""

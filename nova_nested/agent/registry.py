@@ -1,5 +1,6 @@
 """Which servers this host has: their records, processes, ID ranges and locks."""
 
+import bisect
 import contextlib
 import errno
 import itertools
@@ -14,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nova_nested.agent import stored
-from nova_nested.agent.config import IDS_PER_SERVER, Config
+from nova_nested.agent.config import IDS_OF_FIRST_RELEASE, IDS_PER_SERVER, Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.locks import Locks
 from nova_nested.agent.process import Process
@@ -30,11 +31,16 @@ class Registry:
 
     def __init__(self, config: Config) -> None:
         self.on_change: Callable[[], object] = lambda: None
+        # Decides what follows when a server's process has ended, and takes its time.
+        self.on_end: Callable[[str], None] = lambda server_id: self.supervised.discard(server_id)
         self.records: dict[str, ServerRecord | None] = {}
         self.aside: dict[str, ServerRecord | None] = {}
         self.processes: dict[str, Process] = {}
         # Those that ran before the host's boot, and that the agent is still trying to start.
         self.booting: set[str] = set()
+        # Those that may be started again when their process ends, or that are waiting for that.
+        self.supervised: set[str] = set()
+        self.exits: dict[str, messages.Exit] = {}
         self._config = config
         self._guard = threading.Lock()
         self.locked = Locks().held
@@ -109,7 +115,12 @@ class Registry:
         with self.reserving_ids(spec.id) as free_id:
             is_running = bool(self.running(spec.id))
             resting = Power.SUSPENDED if places.memory.exists() else None
-            record = ServerRecord(spec=spec, first_id=_owner(places.folder) or free_id)
+            is_overlay = places.image(replace(spec.image, format="rootfs")).exists()
+            record = ServerRecord(
+                spec=spec,
+                first_id=_owner(places.folder) or free_id,
+                id_count=IDS_OF_FIRST_RELEASE if is_overlay else IDS_PER_SERVER,
+            )
             self.save(record, start_on_boot=is_running, resting=resting)
 
     def places(self, server_id: str) -> Places:
@@ -122,9 +133,11 @@ class Registry:
     def watch(self, server_id: str, process: Process) -> None:
         def announce_end() -> None:
             process.wait()
+            self.on_end(server_id)
             self.on_change()
 
         self.processes[server_id] = process
+        self.supervised.add(server_id)
         threading.Thread(target=announce_end, daemon=True).start()
 
     @contextlib.contextmanager
@@ -146,17 +159,28 @@ class Registry:
                 del self._reserved_ids[server_id]
 
     def _first_free(self, taken: set[int]) -> int:
-        candidates = itertools.count(self._config.first_id, IDS_PER_SERVER)
-        return next(each for each in candidates if each not in taken)
+        """The first release's ranges are shorter, and so may start within a candidate."""
+        starts = sorted(taken - {0})
+
+        def is_free(first: int) -> bool:
+            nearest = bisect.bisect_right(starts, first - IDS_PER_SERVER)
+            return nearest == len(starts) or starts[nearest] >= first + IDS_PER_SERVER
+
+        return next(filter(is_free, itertools.count(self._config.first_id, IDS_PER_SERVER)))
 
     def _power(self, server_id: str, record: ServerRecord | None) -> Power:
-        resting = record.resting if record else None
-        if self.running(server_id):
-            return resting or Power.RUNNING
+        has_process = bool(self.running(server_id))
+        if record is None:
+            return Power.RUNNING if has_process else Power.STOPPED
         # Nova would stop for good a server that it finds stopped.
-        if server_id in self.booting and record and record.start_on_boot:
-            return Power.RUNNING
-        return Power.SUSPENDED if resting is Power.SUSPENDED else Power.STOPPED
+        is_coming = server_id in self.booting or server_id in self.supervised
+        return record.power(has_process or (is_coming and record.start_on_boot))
+
+
+def stored_records(config: Config) -> dict[str, ServerRecord | None]:
+    """For a command that runs beside the agent, and so must change nothing."""
+    folders = sorted(filter(_is_server, config.state_dir.glob("servers/*")))
+    return {each.name: _read(each) for each in folders if not _holds_nothing(each)}
 
 
 def _is_server(folder: Path) -> bool:

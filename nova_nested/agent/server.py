@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from nova_nested.agent import stored
-from nova_nested.agent.config import Config
+from nova_nested.agent.config import IDS_OF_FIRST_RELEASE, Config
 from nova_nested.protocol import messages
 
 
@@ -15,10 +15,16 @@ class ServerRecord(stored.Stored, frozen=True, kw_only=True):
     spec: messages.ServerSpec
     # The first of the user and group IDs that are this server's alone.
     first_id: int
+    id_count: int = IDS_OF_FIRST_RELEASE
     start_on_boot: bool = False
     # What a server is whose process does not run the guest just now.
     resting: messages.Power | None = None
     rescue: messages.ServerSpec | None = None
+
+    def power(self, has_process: bool) -> messages.Power:
+        if has_process:
+            return self.resting or messages.Power.RUNNING
+        return self.resting if self.resting is messages.Power.SUSPENDED else messages.Power.STOPPED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +93,10 @@ class Places:
     @property
     def process(self) -> Path:
         return self.run_folder / "process"
+
+    @property
+    def exit_status(self) -> Path:
+        return self.run_folder / "exit"
 
     def image(self, image: messages.Image) -> Path:
         return self.folder / f"image.{image.format}"

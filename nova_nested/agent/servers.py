@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nova_nested.agent import console, devices
+from nova_nested.agent.config import IDS_PER_SERVER
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.images import ImageCache
 from nova_nested.agent.ports import Ports
@@ -103,7 +104,7 @@ class Servers:
             self._destroy(spec.id)
             try:
                 with self._known.reserving_ids(spec.id) as first_id:
-                    record = ServerRecord(spec=spec, first_id=first_id)
+                    record = ServerRecord(spec=spec, first_id=first_id, id_count=IDS_PER_SERVER)
                     self._make_files(record, places, request.config_drive)
                     self._known.save(record)
                     places.unfinished.unlink()
@@ -120,6 +121,7 @@ class Servers:
         with self._known.locked(server_id):
             record = self._known.record(server_id)
             if not self._known.running(server_id):
+                self._known.exits.pop(server_id, None)
                 self._halt(record)
                 self._start(replace(record, spec=replace(record.spec, ports=ports)))
                 return
@@ -127,6 +129,11 @@ class Servers:
             if record.resting:
                 record = self._known.save(record, resting=None, start_on_boot=True)
             self._set_ports(record, ports)
+
+    def restart(self, record: ServerRecord) -> None:
+        """Start a server whose process has ended. The caller holds its lock."""
+        self._halt(record)
+        self._start(record)
 
     def restore(self, spec: messages.ServerSpec) -> None:
         with self._known.locked(spec.id):
@@ -162,6 +169,7 @@ class Servers:
         with self._known.locked(server_id):
             record, places = self._known.record(server_id), self._known.places(server_id)
             self._known.save(record, start_on_boot=False)
+            self._known.exits.pop(server_id, None)
             self._shut_down(record, 0 if record.resting else grace_seconds)
             places.memory.unlink(missing_ok=True)
             if record.resting:
@@ -217,8 +225,7 @@ class Servers:
             with _logged(f"start server {server_id} again"), self._known.locked(server_id):
                 record = self._known.records.get(server_id)
                 if record and record.start_on_boot and not self._known.running(server_id):
-                    self._halt(record)
-                    self._start(record)
+                    self.restart(record)
                 self._known.booting.discard(server_id)
 
     def _shut_down(self, record: ServerRecord, grace_seconds: int) -> None:
@@ -339,6 +346,7 @@ class Servers:
             self._kill(server_id, list(self._runtimes.values()))
         for folder in (places.export, places.folder):
             _remove(folder)
+        self._known.exits.pop(server_id, None)
         if server_id in self._known.records:
             del self._known.records[server_id]
             LOG.info("Destroyed server %s", server_id)

@@ -14,7 +14,7 @@ from oslo_policy import policy
 from nova_nested.api import dispatch, errors, openapi, policies, routes
 from nova_nested.api.call import Backends
 from nova_nested.cloud import rest
-from nova_nested.common import monitoring, notify, pki, wake
+from nova_nested.common import broker, exec_rpc, monitoring, notify, pki, wake
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.db import engine, migrate
 
@@ -23,11 +23,18 @@ def from_config(conf: cfg.ConfigOpts) -> Any:
     if not conf.join.gateway_url:
         raise ConfigError("Set [join] gateway_url: join tokens carry it.")
     pki.read_certificates(conf.pki.authority_file)
+    broker.name_queues_after("nova-nested-api")
     database = engine.Database(conf)
     migrate.require_current(database)
     notifier = notify.Notifier(conf, "nova-nested-api")
     backends = Backends(
-        conf, database, rest.Cloud(conf), enforcer(conf), wake.Waker(conf), notifier
+        conf,
+        database,
+        rest.Cloud(conf),
+        enforcer(conf),
+        wake.Waker(conf),
+        notifier,
+        exec_rpc.client(conf),
     )
     # Deciding ourselves gives a 401 the same shape as every other error.
     settings = {"oslo_config_config": conf, "delay_auth_decision": True}

@@ -15,7 +15,7 @@ from oslo_policy import policy
 from nova_nested.api import errors
 from nova_nested.api.schemas import common
 from nova_nested.cloud import rest
-from nova_nested.common import notify
+from nova_nested.common import exec_rpc, notify
 from nova_nested.db import engine, paging, quotas, records
 
 
@@ -29,6 +29,7 @@ class Backends:
     enforcer: policy.Enforcer
     wake_controller: Callable[[], None]
     notify: notify.Notify
+    open_exec: exec_rpc.OpenExec
 
 
 class _Identified(Protocol):
@@ -49,6 +50,12 @@ class Call(Backends):
             raise errors.ApiError(403, "forbidden", "Use a token that is scoped to a project.")
         return self.caller.project_id
 
+    @property
+    def initiator(self) -> dict[str, str | None]:
+        return {
+            name: getattr(self.caller, name) for name in ("user_id", "project_id", "request_id")
+        }
+
     def may(self, rule: str, project_id: str) -> bool:
         return bool(self.enforcer.authorize(rule, {"project_id": project_id}, self.caller))
 
@@ -64,13 +71,7 @@ class Call(Backends):
         return quotas.held(self.database, self.conf, project_id)
 
     def announce(self, event: str, record: records.Record, **more: object) -> None:
-        caller = self.caller
-        initiator = {
-            "user_id": caller.user_id,
-            "project_id": caller.project_id,
-            "request_id": caller.request_id,
-        }
-        self.notify(event, notify.payload(record, initiator=initiator, **more))
+        self.notify(event, notify.payload(record, initiator=self.initiator, **more))
 
     def listed_project(self, query: common.ListQuery, rule: str) -> str | None:
         """Authorise a listing. None stands for every project."""

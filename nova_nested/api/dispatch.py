@@ -38,14 +38,17 @@ class Dispatcher:
     def __call__(self, request: webob.Request) -> webob.Response:
         headers = {"Vary": _VERSION_HEADER, "Cache-Control": "no-store"}
         try:
-            headers[_VERSION_HEADER] = f"{errors.SERVICE_TYPE} {_microversion(request)}"
-            response = self._dispatch(request, headers)
+            version = _microversion(request)
+            headers[_VERSION_HEADER] = f"{errors.SERVICE_TYPE} {version}"
+            response = self._dispatch(request, version, headers)
         except Exception as error:
             response = error_response(request, _as_api_error(error))
         response.headers.update(headers)
         return response
 
-    def _dispatch(self, request: webob.Request, headers: dict[str, str]) -> webob.Response:
+    def _dispatch(
+        self, request: webob.Request, version: Any, headers: dict[str, str]
+    ) -> webob.Response:
         arguments = self._mapper.match(path_of(request))
         if not arguments:
             raise errors.ApiError(404, "no_route", f"No such route. See {routes.OPENAPI_PATH}.")
@@ -54,6 +57,8 @@ class Dispatcher:
             headers["Allow"] = ", ".join(methods)
             raise errors.ApiError(405, "no_method", f"Use one of {headers['Allow']} here.")
         route = methods[request.method]
+        if version < microversion_parse.parse_version_string(route.since):
+            raise errors.ApiError(404, "no_route", f"Ask for microversion {route.since} or later.")
         for name, value in arguments.items():
             inputs.check_segment(name, value, route.types[name])
         if "query" in route.types:
@@ -64,7 +69,7 @@ class Dispatcher:
         caller = context.RequestContext.from_environ(request.environ)
         call = Call(**vars(self._backends), request=request, caller=caller)
         answer = route.handler(call, **arguments)
-        if request.method != "GET":
+        if route.changes_records:
             self._backends.wake_controller()
         return json_response(route.status, answer)
 

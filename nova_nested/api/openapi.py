@@ -57,6 +57,8 @@ def _operation(route: routes.Route, schemas: dict[str, Any]) -> dict[str, Any]:
             "default": {"description": "An error.", **_content(errors.Errors)},
         },
     }
+    if route.since != version.MICROVERSIONS[0]:
+        operation["description"] = f"From microversion {route.since}."
     if body := route.types.get("body"):
         operation["requestBody"] = {"required": True, **_content(body)}
     return operation

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from nova_nested.api.handlers import host, member, pool, quota, version, zone
+from nova_nested.api.handlers import host, member, pool, quota, server, version, zone
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +17,12 @@ class Route:
     path: str
     handler: Callable[..., object]
     status: int = 200
+    # The microversion that added it.
+    since: str = "1.0"
+
+    @property
+    def changes_records(self) -> bool:
+        return self.method != "GET" and self.handler is not server.open_exec
 
     @functools.cached_property
     def types(self) -> dict[str, Any]:
@@ -55,4 +61,5 @@ ROUTES = (
     Route("DELETE", "/v1/pools/{pool_id}", pool.delete_pool, 202),
     Route("GET", "/v1/quotas/{project_id}", quota.show_quota),
     Route("PATCH", "/v1/quotas/{project_id}", quota.update_quota),
+    Route("POST", "/v1/servers/{server_id}/exec", server.open_exec, 201, since="1.1"),
 )

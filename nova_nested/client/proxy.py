@@ -1,14 +1,20 @@
 """`conn.nested_compute`, once `register` has been called or named as a cloud's vendor_hook."""
 
+import base64
 import contextlib
 import re
+import socket
+import ssl
 import urllib.parse
+import urllib.request
 from collections.abc import Iterator
 from typing import Any, TypeVar, cast
 
 from openstack import connection, exceptions, proxy, service_description
 
 from nova_nested.client.resources import Child, Host, Member, Pool, Quota, Zone
+from nova_nested.common import pump
+from nova_nested.protocol import dialing
 
 SERVICE_TYPE = "nested-compute"
 
@@ -109,6 +115,22 @@ class Proxy(proxy.Proxy):
         """None goes back to the cloud's default."""
         return self._change(Quota, {"id": project_id}, limits)
 
+    def open_exec(self, server: Any) -> socket.socket:
+        """A stream for one command in a container, which speaks `protocol.exec_frames`."""
+        server_id = urllib.parse.quote(getattr(server, "id", server), safe="")
+        ticket = self._call("POST", f"/servers/{server_id}/exec", microversion="1.1").json()
+        url, tls = ticket["gateway_url"], ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.load_verify_locations(cadata=ticket["authorities"])
+        is_direct = urllib.request.proxy_bypass(urllib.parse.urlsplit(url).netloc)
+        through = None if is_direct else urllib.request.getproxies().get("https")
+        try:
+            secret = base64.b64decode(ticket["secret"])
+            return pump.in_the_clear(dialing.dial(url, tls, ticket["home"], secret, through))
+        except ConnectionError as error:
+            raise exceptions.SDKException(
+                f"Cannot reach the gateway at {url} ({error}). Check your firewall and https_proxy."
+            ) from None
+
     def _change(self, kind: type[C], key: dict[str, str], attributes: dict[str, Any]) -> C:
         """Starts from a blank resource, as the SDK sends only what differs from the one it has."""
         return cast(C, self._update(kind, kind.existing(**key), **attributes))
@@ -117,8 +139,8 @@ class Proxy(proxy.Proxy):
         answer = self._call("POST", f"/hosts/{host.id}/{action}").json()
         return cast(Host, Host.existing(connection=self._get_connection(), **answer))
 
-    def _call(self, method: str, path: str) -> Any:
-        response = self.request(path, method, microversion=Host._max_microversion)  # noqa: SLF001
+    def _call(self, method: str, path: str, microversion: str = "1.0") -> Any:
+        response = self.request(path, method, microversion=microversion)
         exceptions.raise_from_response(response)
         return response
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from oslo_config import cfg
 
+EXCHANGE = "nova-nested"
+
 
 def name_queues_after(process: str) -> None:
     """With `use_queue_manager`, two processes of one name would take each other's replies.

@@ -1,6 +1,4 @@
-"""The exceptions that the operator's services share."""
-
-from nova_nested.protocol import wire
+"""The exceptions that several parts share. It imports nothing, for Nova's and the client's sake."""
 
 
 class ConfigError(Exception):
@@ -14,7 +12,7 @@ class BadSigningRequest(ValueError):
 class LinkRefused(Exception):
     """A host may not connect. The text is for the agent's log."""
 
-    def __init__(self, code: wire.Close, reason: str) -> None:
+    def __init__(self, code: int, reason: str) -> None:
         super().__init__(reason)
         self.code = code
 
@@ -37,3 +35,7 @@ class BootFailed(Exception):
 
 class MarkerNotFound(Exception):
     """The item after which a page should start does not exist."""
+
+
+class ExecFailed(Exception):
+    """A command was not run in a server, or its end is not known. The text says why."""

@@ -61,12 +61,12 @@ install_agent() {
         [ ! -e /dev/kvm ] || set -- "$@" genisoimage qemu-system-x86 qemu-utils
         # crun does not run with a mix of cgroup versions.
         [ ! -d /sys/fs/cgroup/unified ] || set -- "$@" runc
-        install_debs "$@" iproute2 python3-venv umoci xz-utils
+        install_debs "$@" iproute2 lxcfs python3-venv umoci xz-utils
     elif command -v dnf >/dev/null; then
         [ ! -e /dev/kvm ] || set -- "$@" genisoimage qemu-img qemu-system-x86-core
         # Not every distribution has them all. The agent names what it cannot do without.
         patiently dnf install -q -y --setopt=strict=0 --setopt=skip_unavailable=1 \
-            "$@" iproute iproute-tc python3 tar umoci xz
+            "$@" iproute iproute-tc lxcfs python3 tar umoci xz
     fi
     find_python || fail "The agent needs Python 3.11. Install it, or use a newer image."
     patiently "$python" -m venv "$home"

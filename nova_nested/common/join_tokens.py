@@ -21,5 +21,10 @@ def issue(
     expires_at = records.now() + datetime.timedelta(seconds=conf.join.token_lifetime)
     tokens.replace(connection, host.id, token.digest(secret), expires_at)
     authority = pki.fingerprint(pki.read_certificates(conf.pki.authority_file)[0])
-    url = conf.join.project_gateway_urls.get(host.project_id, conf.join.gateway_url)
+    url = gateway_url(conf, host.project_id)
     return token.JoinToken(url, authority, host.id, secret).format(), expires_at
+
+
+def gateway_url(conf: cfg.ConfigOpts, project_id: str) -> str:
+    """Of the cell that the project's hosts are in."""
+    return str(conf.join.project_gateway_urls.get(project_id, conf.join.gateway_url))

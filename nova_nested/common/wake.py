@@ -12,12 +12,11 @@ from nova_nested.common import broker
 
 LOG = log.getLogger(__name__)
 
-_EXCHANGE = "nova-nested"
 _TOPIC = "nova-nested-controller"
 
 
 def client(conf: cfg.ConfigOpts) -> Any:
-    target = oslo_messaging.Target(exchange=_EXCHANGE, topic=_TOPIC, fanout=True)
+    target = oslo_messaging.Target(exchange=broker.EXCHANGE, topic=_TOPIC, fanout=True)
     return oslo_messaging.get_rpc_client(broker.rpc_transport(conf), target, retry=0)
 
 
@@ -50,5 +49,5 @@ class _Endpoint:
 
 
 def listener(conf: cfg.ConfigOpts, name: str, on_wake: Callable[[], None]) -> Any:
-    target = oslo_messaging.Target(exchange=_EXCHANGE, topic=_TOPIC, server=name)
+    target = oslo_messaging.Target(exchange=broker.EXCHANGE, topic=_TOPIC, server=name)
     return oslo_messaging.get_rpc_server(broker.rpc_transport(conf), target, [_Endpoint(on_wake)])

@@ -8,6 +8,11 @@ HYPERVISORS = {
     "container": (("lxc", "exe"), ("lxd", "exe"), ("docker", "exe")),
     "vm": (("qemu", "hvm"), ("kvm", "hvm")),
 }
+# What OCI images call each architecture, by the name that Linux and Nova give it.
+OCI_ARCHITECTURES = {
+    **{"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"},
+    **{each: each for each in ("ppc64le", "riscv64", "s390x")},
+}
 NO_VOLUMES = "Servers on delegated hosts cannot have volumes. Boot from an image, and use its disk."
 _PASSTHROUGH = ("pci_passthrough:", "accel:", "resources:VGPU")
 _PLURALS = {"container": "containers", "vm": "VMs"}

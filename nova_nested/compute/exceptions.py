@@ -33,6 +33,12 @@ class HostFailed(HostError):
         super().__init__(words=self.words)
 
 
+class ImageUnusable(exception.ImageUnacceptable):
+    """Without the image's ID, which would take the room of the remedy in a fault."""
+
+    msg_fmt = "The image cannot be used: %(reason)s"
+
+
 class DiskRefused(exception.NovaException):
     """The copy of a disk is not what a host may send."""
 

@@ -34,7 +34,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     import nova.conf
 
     from nova_nested.cloud import rest
-    from nova_nested.common import monitoring, notify, pki, reports, wake, watchdog
+    from nova_nested.common import exec_rpc, monitoring, notify, pki, reports, wake, watchdog
     from nova_nested.compute.migration import migration_watch
     from nova_nested.compute.nova_compat.rpc_listener import RpcListener
     from nova_nested.compute.shared import Shared
@@ -75,6 +75,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
     this.start()
+    exec_rpc.listen(conf, worker_id, this.open_exec)
     monitoring.serve(conf.compute, this.lease_keeper.problem)
     for work, *arguments in (
         (asyncio.run, entrance.serve(this)),

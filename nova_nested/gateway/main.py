@@ -26,7 +26,7 @@ from nova_nested.gateway import conf as options
 from nova_nested.gateway import connection_limits, peer, relay, silence
 from nova_nested.gateway.stream_process import StreamProcess
 from nova_nested.gateway.stream_server import StreamServer
-from nova_nested.protocol import streams, wire
+from nova_nested.protocol import dialing, wire
 
 LOG = logging.getLogger(__name__)
 
@@ -40,7 +40,8 @@ def _tls_context(settings: Any) -> ssl.SSLContext:
     tls.minimum_version = ssl.TLSVersion.TLSv1_3
     tls.load_cert_chain(settings.certificate_file)
     tls.load_verify_locations(settings.authority_file)
-    tls.verify_mode = ssl.CERT_REQUIRED
+    # A host that is joining has no certificate yet, and a user's exec has none at all.
+    tls.verify_mode = ssl.CERT_OPTIONAL
     tls.num_tickets = 0
     return tls
 
@@ -98,9 +99,7 @@ def _serve(settings: Any) -> None:
     except OSError as error:
         sys.exit(f"Cannot start: {error}. Check the [gateway] address and certificate files.")
     _leave_root(settings.user)
-    # A host that is only joining has no certificate yet.
-    link_tls.verify_mode = ssl.CERT_OPTIONAL
-    stream_tls.set_alpn_protocols([streams.PROTOCOL])
+    stream_tls.set_alpn_protocols([dialing.PROTOCOL])
     carrier = StreamProcess(StreamServer(stream_tls, settings.compute_socket), peers, entrance)
     entrance.on_stream = carrier.hand_over
     links = TokenBuckets(settings.links_per_minute / 60, settings.links_at_once)

@@ -9,8 +9,8 @@ import time
 
 from oslo_utils import netutils
 
-from nova_nested.gateway import pump
-from nova_nested.protocol import messages, streams, wire
+from nova_nested.common import pump
+from nova_nested.protocol import dialing, messages, streams, wire
 
 LOG = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class StreamServer:
                 answer, sockets = self._ask(streams.Redeem(_secret(host), certificate))
                 (inner,) = (opened.enter_context(each) for each in sockets)
                 grant = streams.GRANTS.read(answer)
-                host.sendall(streams.WELCOME)
+                host.sendall(dialing.WELCOME)
             except (OSError, ValueError, wire.ProtocolError) as error:
                 LOG.debug("Refused a stream: %s", error)
                 return False

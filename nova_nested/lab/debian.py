@@ -13,7 +13,7 @@ _SUITE, _PYTHON = "bookworm", "3.11"
 _IMAGE = ("systemd", "systemd-sysv", "dbus", "procps")
 _HOST = (
     *("python3-venv", "crun", "runc", "e2fsprogs", "iproute2", "nftables", "skopeo", "umoci"),
-    *("squashfs-tools", "xz-utils", "busybox-static", "ethtool", "iptables"),
+    *("squashfs-tools", "xz-utils", "busybox-static", "ethtool", "iptables", "lxcfs"),
     *("genisoimage", "qemu-system-x86", "qemu-utils"),
 )
 # A host reaches no mirror. It has one of its own, from which the join script installs this.

@@ -8,7 +8,7 @@ import webob.dec
 from nova.api import openstack
 from nova.api.openstack import wsgi
 
-from nova_nested.middleware import aggregates, cells, children, events, parents, privacy
+from nova_nested.middleware import aggregates, cells, children, events, parents, privacy, user_data
 from nova_nested.middleware.exchange import Exchange
 
 Guard = Callable[[Exchange], Any]
@@ -20,6 +20,7 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
     ("POST", "/servers"): (
         children.refuse_forcing_from_outside,
         children.refuse_creating_with_volumes,
+        user_data.check_create,
         privacy.create_server,
     ),
     ("PUT", "/servers/{id}"): (children.refuse_unpinning,),
@@ -28,6 +29,7 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
         parents.refuse_action,
         children.refuse_live_migration,
         children.refuse_while_host_is_down,
+        user_data.check_rebuild,
         privacy.unshelve_server,
     ),
     ("GET", "/servers/{id}/os-instance-actions/{request_id}"): (events.show_our_details,),

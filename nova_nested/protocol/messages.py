@@ -125,6 +125,17 @@ class Port(Value, frozen=True):
     firewall: Firewall | None = None
 
 
+class ContainerConfig(Value, frozen=True):
+    """What a container's user data changes of its image's settings. None leaves one as it is."""
+
+    env: dict[str, str] = {}
+    entrypoint: tuple[str, ...] | None = None
+    command: tuple[str, ...] | None = None
+    workdir: str | None = None
+    user: str | None = None
+    restart: Literal["never", "on-failure", "always"] = "never"
+
+
 class ServerSpec(Value, frozen=True):
     """All that a host is told about a server, besides its config drive."""
 
@@ -137,6 +148,11 @@ class ServerSpec(Value, frozen=True):
     ramdisk: Image | None = None
     command_line: Text = ""
     ports: tuple[Port, ...] = ()
+    container: ContainerConfig | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def config(self) -> ContainerConfig:
+        return ContainerConfig() if self.container is msgspec.UNSET else self.container
 
     @property
     def images(self) -> list[Image]:
@@ -361,6 +377,13 @@ class AttachConsole(Message, frozen=True):
     ticket: Ticket
 
 
+class Exec(Message, frozen=True):
+    """Run the command that comes down a stream in a container. Answered once that is open."""
+
+    server_id: Uuid
+    ticket: Ticket
+
+
 class Measure(Message, frozen=True):
     """Measure a running server. Answered by Usage."""
 
@@ -414,6 +437,7 @@ Request = (
     | FollowConsole
     | TypeOnConsole
     | AttachConsole
+    | Exec
     | Measure
     | ReadConsole
     | RestoreRecord
@@ -486,6 +510,20 @@ class Power(enum.StrEnum):
     SUSPENDED = "suspended"
 
 
+class Exit(Value, frozen=True):
+    """How a container's first process last ended by itself."""
+
+    # As a shell gives it: 128 and the number, for a signal.
+    status: Annotated[int, Meta(ge=0, le=255)]
+    out_of_memory: bool = False
+    # Since Nova last started the server.
+    restarts: Amount = 0
+
+    def __str__(self) -> str:
+        why = ", out of memory" if self.out_of_memory else ""
+        return f"The container exited with status {self.status}{why}."
+
+
 class PortSlots(Message, frozen=True):
     """Where each of a server's ports is plugged in."""
 
@@ -499,6 +537,10 @@ class Capability(enum.StrEnum):
     STREAMS = "streams"
     # RestoreRecord and DescribePorts.
     RECOVERY = "recovery"
+    # ServerSpec.container.
+    CONTAINER_CONFIG = "container-config"
+    # Exec, which also needs streams.
+    EXEC = "exec"
 
 
 class Cause(enum.StrEnum):

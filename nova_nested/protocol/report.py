@@ -2,9 +2,12 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
-from nova_nested.protocol.messages import MAX_SERVERS, Message, Power, Size, Uuid, Word
+from nova_nested.protocol.messages import MAX_SERVERS, Exit, Message, Power, Size, Uuid, Word
+
+# With a host's other servers, that many still fit one message.
+MAX_EXITS = 1024
 
 
 class Report(Message, frozen=True, omit_defaults=True):
@@ -23,3 +26,4 @@ class Report(Message, frozen=True, omit_defaults=True):
     # Those among `servers` whose record is lost.
     damaged: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
     disk_pressure: bool = False
+    exits: Annotated[dict[Uuid, Exit], Meta(max_length=MAX_EXITS)] = field(default_factory=dict)

@@ -1,27 +1,16 @@
-"""How a stream opens, and what a gateway asks its worker about one.
-
-The agent makes a second TLS connection to the gateway's port, and sends the secret of its ticket.
-The gateway answers `WELCOME`, and from then on copies bytes. The stream is over when either end
-closes. By ALPN the agent names the ticket's home, so that any gateway can pass the connection on
-unread to the one whose worker that is.
-"""
+"""What a gateway asks its worker about a stream."""
 
 import re
 
 from nova_nested.protocol import messages, wire
+from nova_nested.protocol.dialing import PROTOCOL
 
-PROTOCOL = "nova-nested.stream"
-WELCOME = b"\x01"
 # Appended to the path of the worker's socket.
 SOCKET_SUFFIX = ".streams"
 MAX_LOCAL_BYTES = 32 * 1024
 
 # In a ClientHello, each name follows a byte that is its length.
 _OFFER = re.compile(re.escape(bytes([len(PROTOCOL)]) + PROTOCOL.encode()) + rb"\x24([0-9a-f-]{36})")
-
-
-def alpn_offer(ticket: messages.Ticket) -> list[str]:
-    return [PROTOCOL, ticket.home]
 
 
 def home_named_in(client_hello: bytes) -> str | None:
@@ -48,7 +37,7 @@ class Redeem(messages.Message, frozen=True):
     """Spend a ticket. Answered by a Grant that comes with a socket, or by hanging up."""
 
     secret: bytes
-    # As verified by the gateway, in DER.
+    # As verified by the gateway, in DER. Empty for a user.
     certificate: bytes
 
 

@@ -81,7 +81,9 @@ async def hang_up(connection: Connection, code: int = 1000, reason: str = "") ->
 def as_spoken_in(version: str | None, result: frames.Result) -> frames.Result:
     """Without the fields that a peer of this version would refuse."""
     if version == V1 and isinstance(result, Report):
-        return msgspec.structs.replace(result, capabilities=(), damaged=(), disk_pressure=False)
+        return msgspec.structs.replace(
+            result, capabilities=(), damaged=(), disk_pressure=False, exits={}
+        )
     return result
 
 

@@ -6,8 +6,10 @@ Nova skips its filters for forced hosts, and an operator may forget to enable ou
 import dataclasses
 from collections.abc import Collection
 
-from nova_nested.common import workloads
+from nova_nested.common import container_config, workloads
+from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
+from nova_nested.protocol import messages
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Applicant:
     source_zone_id: str | None = None
     # It is on this very host.
     is_staying: bool = False
+    # In base64.
+    user_data: str | None = None
 
 
 def refusal(
@@ -42,7 +46,21 @@ def refusal(
     if applicant.server_id in parents:
         return "A server cannot run on a host that stands on that same server."
     runs = host.facts.runs if host.facts else frozenset()
-    return workloads.mismatch(applicant.workload, runs, "the host")
+    return workloads.mismatch(applicant.workload, runs, "the host") or _misfit(applicant, host)
+
+
+def _misfit(applicant: Applicant, host: records.Host) -> str | None:
+    """Why its #container-config would not take effect, if it has one."""
+    try:
+        if container_config.of_user_data(applicant.user_data) is None:
+            return None
+    except Unusable as mistake:
+        return str(mistake)
+    if applicant.workload.runtime != "container":
+        return f"{container_config.HEADER} is for containers. Set hw_vm_mode=exe on the image."
+    if not host.facts or messages.Capability.CONTAINER_CONFIG not in host.facts.capabilities:
+        return f"The host's agent is too old for {container_config.HEADER}. Have it upgraded."
+    return None
 
 
 def _belongs(applicant: Applicant, zone: records.Zone) -> bool:

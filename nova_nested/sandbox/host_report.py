@@ -32,6 +32,9 @@ class HostReport:
     def power_of(self, server_id: str) -> messages.Power | None:
         return self._report.servers.get(server_id)
 
+    def exit_of(self, server_id: str) -> messages.Exit | None:
+        return self._report.exits.get(server_id)
+
     def has(self, server_id: str) -> bool:
         return server_id in self._report.servers
 
@@ -60,4 +63,4 @@ class HostReport:
 
 
 def _machine(report: Report) -> Report:
-    return replace(report, servers={}, aside=(), damaged=())
+    return replace(report, servers={}, aside=(), damaged=(), exits={})

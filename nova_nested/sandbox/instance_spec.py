@@ -1,9 +1,11 @@
 """The little that a host is told about a server."""
 
+import dataclasses
 from typing import Any
 
 import msgspec
 
+from nova_nested.common import container_config
 from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
 from nova_nested.protocol import messages
@@ -15,9 +17,12 @@ def build(
     runtime: str,
     images: dict[str, messages.Image],
     ports: tuple[messages.Port, ...],
+    as_rescue: bool = False,
 ) -> messages.ServerSpec:
     """From Nova's objects."""
     flavor = instance.flavor
+    is_configurable = runtime == "container" and not as_rescue
+    settings = container_config.of_user_data(instance.user_data) if is_configurable else None
     spec = messages.ServerSpec(
         id=instance.uuid,
         hostname=instance.hostname,
@@ -28,6 +33,9 @@ def build(
         ramdisk=images.get("ramdisk"),
         command_line=image_meta.properties.get("os_command_line") or "",
         ports=ports,
+        container=messages.ContainerConfig(**dataclasses.asdict(settings))
+        if settings
+        else msgspec.UNSET,
     )
     try:
         # Fail here with a reason, since an agent drops the link on a message beyond the limits.

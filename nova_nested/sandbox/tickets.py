@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections.abc import Iterable
 from typing import Self
 
 from oslo_utils import units
@@ -14,6 +15,9 @@ LIFETIME_SECONDS = 30
 # Of one host: those that are open, and the tickets that wait.
 MOST_STREAMS = 48
 MOST_CONSOLES = 16
+# These are counted apart, so that users' sessions never keep a disk from moving.
+MOST_EXECS, MOST_EXECS_OF_SERVER = 64, 16
+_EXEC_BYTES = 64 * units.Gi
 _CONSOLE_BYTES = units.Gi
 # A host that drips its bytes is cut off at the latest when a transfer at this speed would be over.
 _SLOWEST_BYTES_PER_SECOND = 32 * units.Ki
@@ -27,6 +31,13 @@ class Purpose(enum.StrEnum):
     DISK_OUT = "leaving disk"
     DISK_IN = "arriving disk"
     CONSOLE = "console"
+    EXEC = "exec"
+    # The other end of an exec. It is a user's, who has the ticket and no certificate.
+    EXEC_USER = "user's exec"
+
+    @property
+    def is_exec(self) -> bool:
+        return self in (Purpose.EXEC, Purpose.EXEC_USER)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,18 +55,36 @@ class Terms:
     def of(cls, host: records.Host, purpose: Purpose, server_id: str, size: int = 0) -> Self:
         return cls(host.id, host.key_fingerprint, purpose, server_id, size)
 
-    def admits(self, certificate: pki.HostCertificate) -> bool:
+    def admits(self, certificate: pki.HostCertificate | None) -> bool:
+        if certificate is None or self.purpose is Purpose.EXEC_USER:
+            return certificate is None and self.purpose is Purpose.EXEC_USER
         shown = (certificate.host_id, pki.key_fingerprint(certificate.key))
         return shown == (self.host_id, self.key_fingerprint)
 
     def grant(self, idle_seconds: float) -> streams.Grant:
         if self.purpose is Purpose.CONSOLE:
             return streams.Grant(_CONSOLE_BYTES, None)
+        if self.purpose.is_exec:
+            return streams.Grant(_EXEC_BYTES, None)
         is_from_host = self.purpose in (Purpose.SNAPSHOT, Purpose.DISK_OUT)
         return streams.Grant(extents.most_bytes(self.size) if is_from_host else 0, idle_seconds)
 
     def longest_seconds(self, patience: float) -> float:
         """After which the stream is cut, however busy it is."""
-        if self.purpose is Purpose.CONSOLE:
+        if self.purpose is Purpose.CONSOLE or self.purpose.is_exec:
             return float("inf")
         return patience + self.size / _SLOWEST_BYTES_PER_SECOND
+
+
+def crowding(wanted: Terms, issued: Iterable[Terms]) -> str | None:
+    """Why there is no room for one more stream, if there is none."""
+    own = [each for each in issued if each.host_id == wanted.host_id]
+    execs = [each.server_id for each in own if each.purpose is Purpose.EXEC]
+    others = sum(not each.purpose.is_exec for each in own)
+    if wanted.purpose is Purpose.EXEC and execs.count(wanted.server_id) >= MOST_EXECS_OF_SERVER:
+        return f"The server has {MOST_EXECS_OF_SERVER} commands running. End some, and try again."
+    if wanted.purpose is Purpose.EXEC and len(execs) >= MOST_EXECS:
+        return f"The server's host has {MOST_EXECS} commands running. Try again later."
+    if not wanted.purpose.is_exec and others >= MOST_STREAMS:
+        return f"The delegated host has {others} streams open. Try again when some have ended."
+    return None

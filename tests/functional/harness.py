@@ -17,6 +17,8 @@ import openstack.exceptions
 import requests
 
 from nova_nested.lab import layout, namespaces, seed, settings
+from nova_nested.protocol import exec_frames
+from nova_nested.protocol.exec_frames import Kind
 
 HERE = Path(__file__).parent
 
@@ -144,6 +146,21 @@ class Cloud:
         enter = f'nsenter --all --target $(cut -d " " -f 1 {process_file(server)}) sh -ec "$0"'
         return self.on(self.machine_of(server), "sh", "-c", enter, script, **options)
 
+    def exec(self, server, script, ok=True, who="owner", **start):
+        """Run a script in a container as its user would. Return all that it printed."""
+        printed, status = b"", None
+        with getattr(self, who).nested_compute.open_exec(server) as stream:
+            channel, command = exec_frames.Channel(stream), ["sh", "-ec", script]
+            channel.send(Kind.START, json.dumps({"command": command, **start}).encode())
+            channel.send(Kind.STDIN)
+            for kind, data in channel:
+                printed += b"" if kind == Kind.EXIT else data
+                if kind in (Kind.EXIT, Kind.FAILURE):
+                    status = data
+                    break
+        assert ok is None or (status == b"\0") == ok, printed.decode()
+        return printed.decode()
+
     def calls_to_hosts(self, kind):
         port = layout.MONITOR_PORTS["compute"]
         metrics = requests.get(f"http://127.0.0.1:{port}/metrics", timeout=30).text
@@ -235,7 +252,7 @@ class Cloud:
             "for v in -4 -6; do ip $v rule | grep ^1000; ip $v neighbour show proxy; done; "
             "find /sys/fs/cgroup -name 'nova-nested-*'; "
             "grep nova-nested-agent/stage /proc/mounts; "
-            "pgrep -a -f 'console_[k]eeper|qemu-[s]ystem'"
+            "pgrep -a -f 'console_[k]eeper|exit_[m]onitor|qemu-[s]ystem'"
         )
         return self.on(machine, "sh", "-c", f"{script}; true").splitlines()
 
@@ -338,13 +355,21 @@ class Maker:
         return self.cloud.settled(self.request_server(*arguments, **fields))
 
     def request_server(
-        self, zone=None, who="owner", image="busybox", flavor="tiny", script=None, **fields
+        self,
+        zone=None,
+        who="owner",
+        image="busybox",
+        flavor="tiny",
+        script=None,
+        config=None,
+        **fields,
     ):
         connection = getattr(self.cloud, who)
         if zone:
             fields["availability_zone"] = getattr(zone, "availability_zone", zone)
-        if script:
-            fields["user_data"] = base64.b64encode(f"#!/bin/sh\n{script}\n".encode()).decode()
+        if script or config:
+            text = f"#!/bin/sh\n{script}\n" if script else f"#container-config\n{config}\n"
+            fields["user_data"] = base64.b64encode(text.encode()).decode()
         networks = [{"uuid": self.cloud.network.id}] if self.with_ports else "none"
         server = connection.compute.create_server(
             image_id=connection.image.find_image(image).id,

@@ -34,11 +34,11 @@ def test_a_container_is_confined_and_limited_by_its_flavor(cloud, make, zone):
 
     log = cloud.console_with(first, "finished")
     ranges = [
-        int(re.search(r"uid_map +0 +(\d+) +65536", each)[1])
+        int(re.search(r"uid_map +0 +(\d+) +262144", each)[1])
         for each in (log, cloud.console_with(second, "finished"))
     ]
     assert min(ranges) >= 2**30
-    assert abs(ranges[0] - ranges[1]) >= 65536
+    assert abs(ranges[0] - ranges[1]) >= 262144
     assert f"memory {128 * 1024 * 1024}\n" in log
     assert "cpu 100000" in log
     assert "Seccomp:\t2" in log

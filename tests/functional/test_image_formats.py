@@ -1,7 +1,6 @@
 """Container images as users have them, and real work inside children."""
 
-import base64
-import subprocess
+import functools
 from concurrent import futures
 
 import pytest
@@ -15,6 +14,40 @@ ROOT_FILESYSTEMS = {
     "dot-xz": "tar -cJf image -C root .",
     "zstd": "tar --zstd -cf image -C root .",
     "squashfs": "mksquashfs root image -quiet",
+    "lxd": "mv root rootfs; touch metadata.yaml; tar -czf image metadata.yaml rootfs",
+    "incus-backup": "mkdir -p backup/container; mv root backup/container/rootfs; "
+    "touch backup/index.yaml; tar -czf image backup",
+}
+COPY = "skopeo --insecure-policy copy -q oci:oci:it"
+# A second image, which would print something else, for another platform.
+TWO_PLATFORMS = """
+    umoci config --image oci:it --tag other --architecture s390x --config.cmd 'echo wrong end'
+    sed -i 's/:"it"}/&,"platform":{"architecture":"amd64","os":"linux"}/' oci/index.json
+    sed -i 's/:"other"}/&,"platform":{"architecture":"s390x","os":"linux"}/' oci/index.json
+"""
+LAYERED = {
+    "docker": f"{COPY} docker-archive:image",
+    "docker-gzip": f"{COPY} docker-archive:saved; gzip <saved >image",
+    "oci": f"{COPY} oci-archive:image",
+    "two-tags": "umoci tag --image oci:it latest; tar -cf image -C oci .",
+    "two-platforms": f"{TWO_PLATFORMS} tar -cf image -C oci .",
+}
+FOR_ARM = r"printf '\267' | dd of=root/bin/busybox bs=1 seek=18 conv=notrunc status=none"
+UNUSABLE = {
+    "architecture": (f"{FOR_ARM}; layered --config.cmd sh", "or set hw_architecture on this one."),
+    "no-program": ("layered --config.cmd absent", "or name another in #container-config."),
+    "line-ends": (
+        r"sed -i 's/$/\r/' root/sbin/init; tar -cf image -C root .",
+        "has Windows line ends. Save it with LF, and build again.",
+    ),
+    "high-user": (
+        "layered --config.cmd sh --config.user 1000660000",
+        "Set another user in #container-config.",
+    ),
+    "two-images": (
+        "layered; umoci config --image oci:it --tag b --config.cmd b; tar -cf image -C oci .",
+        "it holds 2 images. Upload an archive of one.",
+    ),
 }
 # Two layers, of which the second deletes a file of the first.
 LAYERS = """
@@ -37,12 +70,7 @@ OCI_INSIDE = """
 
 @pytest.fixture
 def build(cloud, tmp_path):
-    def built(script):
-        unpack = f"mkdir root; tar -xf {cloud.lab.run}/busybox.tar.gz -C root"
-        subprocess.run(["sh", "-ec", f"{unpack}\n{script}"], cwd=tmp_path, check=True)
-        return tmp_path / "image"
-
-    return built
+    return functools.partial(archives.built, cloud, tmp_path)
 
 
 @pytest.mark.parametrize("name", ROOT_FILESYSTEMS)
@@ -52,9 +80,9 @@ def test_a_root_filesystem_is_known_by_its_content(cloud, make, zone, build, nam
     assert "is up as PID 1" in cloud.console_with(make.running(zone, image=image), "is up")
 
 
-@pytest.mark.parametrize("kind", ["docker-archive", "oci-archive"])
+@pytest.mark.parametrize("kind", LAYERED)
 def test_an_archive_of_layers_runs_as_its_configuration_says(cloud, make, zone, build, kind):
-    file = build(f"{LAYERS}\nskopeo --insecure-policy copy -q oci:oci:it {kind}:image")
+    file = build(f"{LAYERS}\n{LAYERED[kind]}")
 
     log = cloud.console_with(make.running(zone, image=make.image(file, hw_vm_mode="exe")), "end")
 
@@ -67,6 +95,30 @@ def test_an_archive_with_the_root_one_folder_down_says_what_was_found(make, zone
     image = make.image(build("tar -cf image root"), hw_vm_mode="exe")
 
     assert "At its top it has: root" in make.server(zone, image=image).fault["message"]
+
+
+@pytest.mark.parametrize("kind", UNUSABLE)
+def test_the_fault_of_an_image_that_cannot_run_ends_with_the_remedy(make, zone, build, kind):
+    script, remedy = UNUSABLE[kind]
+
+    fault = make.server(zone, image=make.image(build(script), hw_vm_mode="exe")).fault["message"]
+
+    assert fault.startswith("The image cannot be used: it")
+    assert fault.endswith(remedy)
+
+
+@pytest.mark.parametrize("packing", ["tar -cf image -C root .", "layered --config.cmd /sbin/init"])
+def test_root_can_change_a_file_whoever_owned_it_in_the_image(cloud, make, zone, build, packing):
+    files = (
+        "echo a | tee root/near >root/far; chown 197609:197121 root/near; chown 1000660000 root/far"
+    )
+    image = make.image(
+        build(f"{files}; chmod 4700 root/near root/far; {packing}"), hw_vm_mode="exe"
+    )
+
+    said = cloud.exec(make.running(zone, image=image), "stat -c '%u:%g %a' near far; tee near far")
+
+    assert said.splitlines() == ["197609:197121 4700", "0:0 700"]
 
 
 @pytest.mark.in_ci
@@ -93,42 +145,3 @@ def test_an_oci_container_runs_in_a_vm(cloud, make, zone):
     log = cloud.console_with(guests.VM.start(make, zone, OCI_INSIDE), "finished")
 
     assert "inner PID 1 on crun" in log
-
-
-def test_a_stock_system_container_is_configured_by_cloud_init(cloud, make, zone, debian_system):
-    command = "echo configured $(hostname) $(cat /home/debian/.ssh/auth*) >/dev/console"
-    config = f"#cloud-config\nruncmd:\n- {command}\n"
-    pair = cloud.owner.compute.create_keypair(name="stock", public_key=guests.PUBLIC_KEY)
-    make.cleanup.callback(cloud.owner.compute.delete_keypair, pair)
-
-    server = make.running(
-        zone,
-        image=make.image(debian_system, hw_vm_mode="exe"),
-        flavor=make.flavor(ram=512, disk=2),
-        key_name=pair.name,
-        user_data=base64.b64encode(config.encode()).decode(),
-    )
-
-    assert f"configured {server.name} {guests.PUBLIC_KEY}" in cloud.console_with(
-        server, "configured ", 120
-    )
-    cloud.owner.compute.stop_server(server)
-    cloud.settled(server, "SHUTOFF")
-    assert "System Power Off" in cloud.console(server)
-
-
-@pytest.fixture
-def debian_system(cloud):
-    """Debian as it comes, except that cloud-init is to try no metadata address."""
-    file = cloud.lab.cache / "debian-system.tar"
-    if not file.exists():
-        only_drive = 'echo "datasource_list: [ConfigDrive]" >"$1/etc/cloud/cloud.cfg.d/99.cfg"'
-        subprocess.run(
-            [
-                *("nsenter", f"--net={cloud.outer_network}", "env", "-u", "no_proxy"),
-                *("mmdebstrap", "--quiet", "--variant=apt", f"--customize-hook={only_drive}"),
-                *("--include=systemd-sysv,cloud-init", "bookworm", file),
-            ],
-            check=True,
-        )
-    return file

@@ -11,6 +11,7 @@ from nova_nested.api import app
 from nova_nested.api.call import Backends
 from nova_nested.cloud import rest
 from nova_nested.cmd import manage
+from nova_nested.protocol import messages
 from tests.unit import samples
 
 POOL = {"flavor_id": "1", "image_id": samples.an_id(1), "network_id": samples.an_id(1)}
@@ -69,6 +70,7 @@ class Api:
             app.enforcer(conf),
             lambda: self.wakes.append(None),
             lambda event, payload: self.events.append(event),
+            lambda worker_id, *_: messages.Ticket(worker_id, bytes(messages.SECRET_BYTES)),
         )
         self.application = app.assemble(backends, lambda inner: inner)
 

@@ -3,6 +3,7 @@
 import pytest
 
 from nova_nested.api import routes
+from nova_nested.db import hosts
 from tests.unit import fake_api, samples
 
 # As Keystone implies them.
@@ -25,6 +26,7 @@ def anywhere(callers):
     return callers | {each.replace("own", "other") for each in callers}
 
 
+EXEC = "POST /v1/servers/{server_id}/exec"
 TABLE = [
     ("GET /v1/zones", None, anywhere(READERS)),
     ("GET /v1/zones?all_projects=true", None, OVERSEERS),
@@ -92,8 +94,30 @@ def test_a_route_is_open_to_just_these(conf, database, line, body, allowed):
     assert admitted == allowed
 
 
+@pytest.mark.guard("here", "nova_nested.api.call:Call.may=lambda *_: True")
+def test_exec_is_open_to_just_the_members_of_the_servers_project(conf, database):
+    api = fake_api.Api(conf, database)
+    host_id = api.host(api.zone())["id"]
+    with database.transaction() as connection:
+        hosts.update(connection, host_id, connected=True, worker_id=samples.an_id(7))
+    line = EXEC.format(server_id=api.nova.add(1, host=f"nested-{host_id}"))
+    newer = {"OpenStack_API_Version": "nested-compute 1.1"}
+    api.events.clear()
+
+    own, other = (
+        [api(line, project=project, roles=roles, **newer).status_int for roles in ROLES.values()]
+        for project in (samples.OWNER, "b" * 32)
+    )
+
+    assert own == [403, 403, 201, 201, 201, 403]
+    assert set(other) == {404}
+    assert api.events == ["server.exec"] * 3
+    assert "Ask for microversion 1.1" in api.refused(404, line)
+
+
 def test_the_table_has_every_route():
-    assert {line.partition("?")[0].replace("invited", "project_id") for line, *_ in TABLE} == {
+    lines = [EXEC, *(line for line, *_ in TABLE)]
+    assert {line.partition("?")[0].replace("invited", "project_id") for line in lines} == {
         f"{route.method} {route.path}" for route in routes.ROUTES
     }
 

@@ -7,11 +7,10 @@ from concurrent import futures
 
 import pytest
 
-from nova_nested.common import pki
+from nova_nested.common import pki, pump
 from nova_nested.compute.exceptions import Explained
 from nova_nested.compute.transport.streams import Streams
-from nova_nested.gateway import pump
-from nova_nested.protocol import messages, streams
+from nova_nested.protocol import dialing, messages, streams
 from nova_nested.sandbox import claims, tickets
 from tests.unit import samples
 
@@ -115,7 +114,7 @@ def test_streams_are_used_only_where_every_gateway_can_place_them(issuer, addres
 def test_a_gateway_reads_a_streams_home_from_a_real_client_hello(is_stream):
     tls, hello = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
     if is_stream:
-        tls.set_alpn_protocols(streams.alpn_offer(messages.Ticket(WORKER, b"")))
+        tls.set_alpn_protocols(dialing.alpn_offer(WORKER))
     with pytest.raises(ssl.SSLWantReadError):
         tls.wrap_bio(ssl.MemoryBIO(), hello, server_hostname="gateway.example").do_handshake()
 

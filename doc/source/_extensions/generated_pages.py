@@ -24,7 +24,8 @@ def _api() -> Iterator[str]:
     document = openapi.document()
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
-            yield f"**`{method.upper()} {path}`**\n\n{operation['summary']}\n"
+            yield f"**`{method.upper()} {path}`**\n\n{operation['summary']}"
+            yield f"{operation.get('description', '')}\n"
             if query := [p["name"] for p in operation["parameters"] if p["in"] == "query"]:
                 yield f"- Query: {', '.join(f'`{name}`' for name in query)}"
             status, answer = next(iter(operation["responses"].items()))

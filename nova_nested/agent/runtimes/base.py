@@ -2,8 +2,10 @@
 
 import abc
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 
+from nova_nested.agent import execution
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
@@ -18,6 +20,14 @@ class Prepared:
     process: Process
     # A descriptor for the caller to read, and to close.
     console: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Ending:
+    """How a guest has ended by itself. With neither, it has switched itself off."""
+
+    is_reboot: bool = False
+    exit: messages.Exit | None = None
 
 
 class Runtime(abc.ABC):
@@ -56,6 +66,17 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def ask_to_shut_down(self, places: Places, process: Process) -> None: ...
+
+    def ending(self, places: Places) -> Ending | None:
+        """Of a guest whose process has ended, before `clean_up`. None if that is not known."""
+        return None
+
+    def refresh(self, running: Mapping[str, Process]) -> None:  # noqa: B027
+        """Mend what guests take from the host. Called every few seconds, with every runtime's."""
+
+    def execute(self, places: Places, command: execution.Command) -> execution.Running:
+        """Start another process in a running guest."""
+        raise AgentError("Only a container can run a command. Use ssh or the serial console.")
 
     @abc.abstractmethod
     def pause(self, places: Places) -> None: ...

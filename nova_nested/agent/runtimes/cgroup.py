@@ -54,6 +54,19 @@ def consumption(server_id: str) -> tuple[int, int]:
     return cpu, number("memory.current", "memory.usage_in_bytes")
 
 
+def oom_counters(server_id: str) -> list[Path]:
+    """The files of which one will count the container's kills for lack of memory."""
+    places = ((_ROOT, "memory.events"), (_ROOT / "memory", "memory.oom_control"))
+    return [top / name / file for name in _names(server_id) for top, file in places]
+
+
+def can_pin() -> bool:
+    """Whether groups can be kept to some of the processors."""
+    with contextlib.suppress(FileNotFoundError):
+        return "cpuset" in (_ROOT / "cgroup.controllers").read_text().split()
+    return (_ROOT / "cpuset").is_dir()
+
+
 def _names(server_id: str) -> tuple[str, str]:
     """Both, since a container keeps its group while the agent is upgraded."""
     return f"nova-nested-{server_id}", f"{_SLICE}/nova-nested-{server_id}.scope"

@@ -1,29 +1,40 @@
 """Containers, under crun or runc."""
 
 import contextlib
+import functools
 import json
+import logging
 import os
 import platform
 import re
 import signal
-import socket
+from collections.abc import Mapping
 from pathlib import Path
 
-from nova_nested.agent import commands, devices, mounts, space
-from nova_nested.agent.errors import AgentError, CommandFailed
+from nova_nested.agent import commands, devices, execution, mounts, space
+from nova_nested.agent.config import Config
+from nova_nested.agent.errors import AgentError, CommandFailed, UnusableImage
 from nova_nested.agent.process import Process
 from nova_nested.agent.runtimes import (
     archive,
     base,
+    bundle,
     cgroup,
-    launch,
+    exits,
+    fuse,
+    lxcfs,
+    network_files,
     oci,
-    resolver,
+    oci_exec,
     rootfs,
     unpacking,
 )
+from nova_nested.agent.runtimes.spare_disks import SpareDisks
+from nova_nested.agent.runtimes.started import StartedContainers
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.protocol import messages
+
+LOG = logging.getLogger(__name__)
 
 _PROGRAMS = {
     "find": "findutils",
@@ -36,6 +47,7 @@ _PROGRAMS = {
     "nft": "nftables",
     "nsenter": "util-linux",
     "prlimit": "util-linux",
+    "setpriv": "util-linux",
     "tar": "tar",
     "unshare": "util-linux",
 }
@@ -46,7 +58,16 @@ _NO_INIT = re.compile(r"executable file|open executable|exec: \"|Exec format err
 
 
 class ContainerRuntime(base.Runtime):
-    """Runs a server as a system container, in a user namespace of its own."""
+    """Runs a server as a system or an application container, in a user namespace of its own."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._started = StartedContainers(config)
+        self._spares = SpareDisks(config, self._stage)
+        # The applications that have been sent their stop signal.
+        self._asked: set[str] = set()
+        # Which start of lxcfs each container has been shown.
+        self._lxcfs: dict[str, int | None] = {}
 
     def problems(self) -> list[str]:
         program = self._program()
@@ -68,54 +89,51 @@ class ContainerRuntime(base.Runtime):
             unpacking.unpack(sent, usable, request.max_unpacked_gb, self._stage, free)
 
     def create(self, server: ServerRecord, places: Places) -> None:
-        rootfs.create(server, places, self._stage)
+        if self._spares.take(server.spec, places.disk):
+            places.image(server.spec.image).unlink()
+        else:
+            rootfs.create(server, places, self._stage)
+        self._spares.replenish(server.spec)
         for path in (places.config_drive, *places.config_drive.rglob("*")):
             os.chown(path, server.first_id, server.first_id)
 
     def prepare(self, server: ServerRecord, places: Places) -> base.Prepared:
         pid_file, socket_file = places.run_folder / "pid", places.run_folder / "console"
 
-        def create_in_private() -> None:
-            stage, booted = self._stage, places.rescue if server.rescue else places
-            spec = server.rescue or server.spec
-            root = rootfs.mount(server, booted, stage)
-            resolver.write(server, booted, stage)
-            mounts.bind(booted.config_drive, stage / "config-drive")
-            (stage / "cpuinfo").write_text(oci.cpu_info(spec.size.vcpus))
-            bound = {oci.CONFIG_DRIVE: stage / "config-drive", oci.CPU_INFO: stage / "cpuinfo"}
-            if server.rescue:
-                bound[oci.RESCUED] = rootfs.mount(server, places, stage / "rescued")
-            init = launch.of(spec, root)
-            settings = oci.configuration(server, init, root, bound)
-            (stage / "config.json").write_text(json.dumps(settings))
-            tops = sorted(each.name for each in root.iterdir())
+        def create_in_private() -> bundle.Bundle:
+            start = functools.partial(self._started.add, server, places)
+            made = bundle.make(server, places, self._stage, start)
+            counters = cgroup.oom_counters(places.server_id)
             try:
-                self._oci(
-                    *["--systemd-cgroup"] * cgroup.is_by_systemd(),
-                    *("create", "--bundle", stage, "--console-socket", socket_file),
-                    *("--pid-file", pid_file, places.server_id),
-                )
+                with (
+                    exits.result_file(places.exit_status) as result,
+                    exits.monitored(result, pid_file, counters) as (monitor, files),
+                ):
+                    commands.run(
+                        *(
+                            *monitor,
+                            *self._runtime(),
+                            *["--systemd-cgroup"] * cgroup.is_by_systemd(),
+                        ),
+                        *("create", "--bundle", self._stage, "--console-socket", socket_file),
+                        *("--pid-file", pid_file, places.server_id),
+                        files=files,
+                    )
             except CommandFailed as error:
-                if not _NO_INIT.search(error.output):
-                    raise
-                raise AgentError(
-                    f"it has no program {init.args[0]}. Upload a root filesystem with one, or set "
-                    f"os_command_line on the image. At its top it has: {' '.join(tops[:8])}",
-                    messages.Cause.IMAGE_UNUSABLE,
-                ) from None
+                raise _explained(CommandFailed(self._program(), error.output), made) from None
+            return made
 
-        with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(str(socket_file))
-            listener.listen()
-            listener.settimeout(10)
-            mounts.privately(self._stage, create_in_private)
+        with oci_exec.console_socket(socket_file) as listener:
+            made = mounts.privately(self._stage, create_in_private)
             cgroup.delegate(places.server_id, server.first_id)
             process = Process(int(pid_file.read_text()))
+            if not made.started.launch.is_application:
+                mounts.inside(process.descriptor, _uncover)
+                network_files.fill_run(server, process, made.in_run)
+            self._show_lxcfs(places.server_id, process, lxcfs.instance())
             for port in server.spec.ports:
                 _add_interface(process, port)
-            with listener.accept()[0] as connection:
-                console = socket.recv_fds(connection, 4096, 1, socket.MSG_CMSG_CLOEXEC)[1][0]
-        return base.Prepared(process, console)
+            return base.Prepared(process, oci_exec.receive_terminal(listener))
 
     def run(self, places: Places) -> None:
         self._oci("start", places.server_id)
@@ -127,12 +145,34 @@ class ContainerRuntime(base.Runtime):
         """The guest's end goes with the host's."""
 
     def ask_to_shut_down(self, places: Places, process: Process) -> None:
-        """Inits differ in what they listen for. One ignores the signals that it does not."""
-        if process.handles(_SYSTEMD_POWER_OFF):
+        """An application is asked once, since many take a second signal as a demand to hurry."""
+        started = self._started.get(places.server_id)
+        if started and started.launch.is_application:
+            if places.server_id not in self._asked:
+                self._asked.add(places.server_id)
+                process.send(started.launch.stop_signal or signal.SIGTERM)
+        elif started and started.launch.stop_signal:
+            process.send(started.launch.stop_signal)
+        elif process.program == "systemd":
             process.send(_SYSTEMD_POWER_OFF)
         else:
+            # Other inits differ in what they listen for, and each ignores the rest.
             process.send(signal.SIGPWR)
             process.send(signal.SIGTERM)
+
+    def ending(self, places: Places) -> base.Ending | None:
+        return exits.ending_in(places.exit_status)
+
+    def refresh(self, running: Mapping[str, Process]) -> None:
+        current = lxcfs.instance()
+        for server_id, process in running.items():
+            if self._lxcfs.get(server_id, -1) != current:
+                self._show_lxcfs(server_id, process, current)
+
+    def execute(self, places: Places, command: execution.Command) -> execution.Running:
+        if not (started := self._started.get(places.server_id)):
+            raise AgentError("An older agent has started this container. Reboot it.")
+        return oci_exec.start(self._runtime(), places, started, command)
 
     def pause(self, places: Places) -> None:
         if self._status(places) == "running":
@@ -160,10 +200,26 @@ class ContainerRuntime(base.Runtime):
 
     def let_die(self, places: Places) -> None:
         cgroup.thaw(places.server_id)
+        if started := self._started.get(places.server_id):
+            owners = range(started.first_id, started.first_id + started.id_count)
+            fuse.abort_connections(owners, self._stage)
 
     def clean_up(self, places: Places) -> None:
         if (self.config.run_dir / "oci" / places.server_id).exists():
             self._oci("delete", "--force", places.server_id)
+        self._started.remove(places.server_id)
+        self._asked.discard(places.server_id)
+        self._lxcfs.pop(places.server_id, None)
+
+    def _show_lxcfs(self, server_id: str, process: Process, current: int | None) -> None:
+        """A container does well enough without it."""
+        started = self._started.get(server_id)
+        if started and not started.launch.is_application:
+            self._lxcfs[server_id] = current
+            try:
+                lxcfs.show(process, current)
+            except (AgentError, OSError) as error:
+                LOG.warning("Cannot show lxcfs to server %s: %s", server_id, error)
 
     @property
     def _stage(self) -> Path:
@@ -179,7 +235,30 @@ class ContainerRuntime(base.Runtime):
         return str(json.loads(self._oci("state", places.server_id))["status"])
 
     def _oci(self, *arguments: object) -> str:
-        return commands.run(self._program(), "--root", self.config.run_dir / "oci", *arguments)
+        return commands.run(*self._runtime(), *arguments)
+
+    def _runtime(self) -> list[str]:
+        return [self._program(), "--root", str(self.config.run_dir / "oci")]
+
+
+def _uncover() -> None:
+    for covered, place in oci.UNCOVERED.items():
+        mounts.cover(Path(place), Path(covered))
+
+
+def _explained(error: CommandFailed, made: bundle.Bundle) -> AgentError:
+    launch = made.started.launch
+    if not _NO_INIT.search(error.output):
+        return error
+    if launch.is_application:
+        return UnusableImage(
+            f"it has no program {launch.args[0]}, or that is not executable. "
+            "Correct the image's entrypoint, or name another in #container-config."
+        )
+    return UnusableImage(
+        f"it has no program {launch.args[0]}. Upload a root filesystem with one, or set "
+        f"os_command_line on the image. At its top it has: {' '.join(made.tops[:8])}"
+    )
 
 
 def _has_hybrid_cgroups() -> bool:

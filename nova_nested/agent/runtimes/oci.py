@@ -2,23 +2,25 @@
 
 import errno
 import platform
+import resource
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from nova_nested.agent.config import IDS_PER_SERVER
 from nova_nested.agent.runtimes import cgroup
 from nova_nested.agent.runtimes.launch import Launch
+from nova_nested.agent.runtimes.started import Started
 from nova_nested.agent.server import ServerRecord
+from nova_nested.protocol.messages import Size
 
 _CPU_PERIOD = 100_000
 _TASKS_PER_VCPU = 2048
 _MIB = 1024 * 1024
 _HOSTNAME_BYTES = 64
 
-# A guest is a whole system. These count only inside its own user namespace.
+# Enough for a whole system, or a container engine. These count only inside its own user namespace.
 _CAPABILITIES = [
     f"CAP_{name}"
     for name in (
@@ -41,54 +43,43 @@ _SECCOMP_ARCHITECTURES = {
     "x86_64": ["SCMP_ARCH_X86_64", "SCMP_ARCH_X86", "SCMP_ARCH_X32"],
     "aarch64": ["SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"],
 }
-_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_MASKED = ["/proc/kcore", "/proc/keys", "/proc/timer_list", "/sys/firmware"]
+_MASKED = [
+    *("/proc/acpi", "/proc/asound", "/proc/kcore", "/proc/keys", "/proc/latency_stats"),
+    *("/proc/sched_debug", "/proc/scsi", "/proc/timer_list", "/proc/timer_stats"),
+    *("/sys/devices/virtual/powercap", "/sys/firmware"),
+]
 _INERT = ["nosuid", "noexec", "nodev"]
+_MOST_OPEN_FILES = 1024**2
 
-
-CONFIG_DRIVE, RESCUED, CPU_INFO = "/config-drive", "/rescued", "/proc/cpuinfo"
-_BIND_OPTIONS = {CONFIG_DRIVE: ["ro", *_INERT], RESCUED: ["nodev"], CPU_INFO: ["ro", *_INERT]}
+CONFIG_DRIVE, RESCUED = "/config-drive", "/rescued"
+CPU_INFO, CPUS_ONLINE = "/proc/cpuinfo", "/sys/devices/system/cpu/online"
+# A user namespace within a system may mount these only while one of each has nothing over it.
+UNCOVERED = {"/proc": "/dev/.nested/proc", "/sys": "/dev/.nested/sys"}
+# Both act only within the namespaces of whoever opens them.
+DEVICES = {"/dev/fuse": (10, 229), "/dev/net/tun": (10, 200)}
+_BIND_OPTIONS = {
+    **{each: ["ro", *_INERT] for each in (CONFIG_DRIVE, CPU_INFO, CPUS_ONLINE)},
+    **{each: ["nosuid", "noexec"] for each in DEVICES},
+}
 
 
 def configuration(
-    server: ServerRecord, init: Launch, root: Path, bound: Mapping[str, Path]
+    server: ServerRecord, started: Started, root: Path, bound: Mapping[str, Path]
 ) -> dict[str, Any]:
     """`bound` holds files and folders to show in the container, by their place there."""
-    sets = ("bounding",) if init.user.uid else ("bounding", "effective", "permitted")
-    spec = server.spec
-    ids = [{"containerID": 0, "hostID": server.first_id, "size": IDS_PER_SERVER}]
-    memory = spec.size.memory_mb * _MIB
+    spec, is_application = server.spec, started.launch.is_application
+    ids = [{"containerID": 0, "hostID": server.first_id, "size": server.id_count}]
+    # As Docker sets them.
+    for_any_user = {
+        "net.ipv4.ip_unprivileged_port_start": "0",
+        "net.ipv4.ping_group_range": f"0 {server.id_count - 1}",
+    }
     return {
         "ociVersion": "1.0.2",
         "hostname": spec.hostname.encode()[:_HOSTNAME_BYTES].decode(errors="ignore"),
         "root": {"path": str(root)},
-        "process": {
-            "terminal": True,
-            **msgspec.to_builtins(init),
-            "env": [
-                *([] if any(each.startswith("PATH=") for each in init.env) else [_PATH]),
-                "container=nova-nested",
-                f"container_uuid={spec.id}",
-                *init.env,
-            ],
-            "capabilities": dict.fromkeys(sets, _CAPABILITIES),
-        },
-        "mounts": [
-            _mount("/proc", "proc", *_INERT),
-            _mount("/dev", "tmpfs", "nosuid", "mode=755", "size=1m"),
-            _mount(
-                "/dev/pts", "devpts", "nosuid", "noexec", "newinstance", "ptmxmode=0666", "max=256"
-            ),
-            _mount("/dev/shm", "tmpfs", "nosuid", "nodev", "mode=1777"),
-            _mount("/dev/mqueue", "mqueue", *_INERT),
-            _mount("/run", "tmpfs", "nosuid", "nodev", "mode=755"),
-            _mount("/sys", "sysfs", *_INERT, "ro"),
-            _mount("/sys/fs/cgroup", "cgroup", *_INERT, "rw"),
-            *(
-                {**_mount(place, "bind", "bind", *_BIND_OPTIONS[place]), "source": str(source)}
-                for place, source in bound.items()
-            ),
-        ],
+        "process": process(started.launch),
+        "mounts": _mounts(bound, is_application),
         "linux": {
             "namespaces": [
                 {"type": kind}
@@ -96,13 +87,9 @@ def configuration(
             ],
             "uidMappings": ids,
             "gidMappings": ids,
+            "sysctl": for_any_user if is_application else {},
             "cgroupsPath": cgroup.path_for(spec.id),
-            "resources": {
-                # "swap" counts memory and swap together.
-                "memory": {"limit": memory, "swap": memory},
-                "cpu": {"period": _CPU_PERIOD, "quota": spec.size.vcpus * _CPU_PERIOD},
-                "pids": {"limit": spec.size.vcpus * _TASKS_PER_VCPU},
-            },
+            "resources": _resources(spec.size, started),
             "maskedPaths": _MASKED,
             "seccomp": {
                 "defaultAction": "SCMP_ACT_ALLOW",
@@ -119,11 +106,70 @@ def configuration(
     }
 
 
+def process(launch: Launch) -> dict[str, Any]:
+    sets = ("bounding",) if launch.user.uid else ("bounding", "effective", "permitted")
+    files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], _MOST_OPEN_FILES)
+    limits = [{"type": "RLIMIT_NOFILE", "soft": files, "hard": files}]
+    return {
+        "terminal": True,
+        "args": launch.args,
+        "env": launch.env,
+        "cwd": launch.cwd,
+        "user": msgspec.to_builtins(launch.user),
+        "capabilities": dict.fromkeys(sets, _CAPABILITIES),
+        # An init sets those of its services itself.
+        "rlimits": limits if launch.is_application else [],
+    }
+
+
 def cpu_info(vcpus: int) -> str:
     """The host's, cut down: many programs start a thread for each processor that is listed."""
     blocks = Path(CPU_INFO).read_text().split("\n\n")
     surplus = [each for each in blocks if each.startswith("processor")][vcpus:]
     return "\n\n".join(each for each in blocks if each not in surplus)
+
+
+def cpu_list(started: Started) -> str:
+    return ",".join(map(str, started.cpus))
+
+
+def _resources(size: Size, started: Started) -> dict[str, Any]:
+    memory, pinned = size.memory_mb * _MIB, {"cpus": cpu_list(started)} if started.cpus else {}
+    allowed = (
+        {"allow": True, "type": "c", "major": major, "minor": minor, "access": "rw"}
+        for major, minor in DEVICES.values()
+    )
+    return {
+        # "swap" counts memory and swap together.
+        "memory": {"limit": memory, "swap": memory},
+        "cpu": {"period": _CPU_PERIOD, "quota": size.vcpus * _CPU_PERIOD, **pinned},
+        "pids": {"limit": size.vcpus * _TASKS_PER_VCPU},
+        "devices": [{"allow": False, "access": "rwm"}, *allowed],
+    }
+
+
+def _mounts(bound: Mapping[str, Path], is_application: bool) -> list[dict[str, Any]]:
+    terminals = ("newinstance", "ptmxmode=0666", "mode=0620", "gid=5", "max=256")
+    for_system = [
+        # Only to have the folders: crun mounts proc and sysfs nowhere but at the top.
+        *(_mount(each, "tmpfs", "ro") for each in UNCOVERED.values()),
+        # Last, so that no link in the image can put another mount into it.
+        _mount("/run", "tmpfs", "nosuid", "nodev", "mode=755"),
+    ]
+    return [
+        _mount("/proc", "proc", *_INERT),
+        _mount("/dev", "tmpfs", "nosuid", "mode=755", "size=1m"),
+        _mount("/dev/pts", "devpts", "nosuid", "noexec", *terminals),
+        _mount("/dev/shm", "tmpfs", "nosuid", "nodev", "mode=1777"),
+        _mount("/dev/mqueue", "mqueue", *_INERT),
+        _mount("/sys", "sysfs", *_INERT, "ro"),
+        _mount("/sys/fs/cgroup", "cgroup", *_INERT, "rw"),
+        *(
+            {**_mount(at, "bind", "bind", *_BIND_OPTIONS.get(at, ["nodev"])), "source": str(source)}
+            for at, source in bound.items()
+        ),
+        *([] if is_application else for_system),
+    ]
 
 
 def _mount(destination: str, kind: str, *options: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from nova_nested.agent import mounts
+from nova_nested.agent.config import IDS_OF_FIRST_RELEASE
 from nova_nested.agent.server import Places
 
 
@@ -19,14 +20,17 @@ def image_of(places: Places) -> Path | None:
 def mount(image: Path, first_id: int, stage: Path) -> None:
     """At `stage`/root, with the disk mounted at `stage`/disk."""
     upper = _layers(image, first_id, stage)
-    mounts.bind_shifted(stage / "image" / "root", stage / "lower", 0, first_id)
+    mounts.bind_shifted(
+        stage / "image" / "root", stage / "lower", 0, first_id, IDS_OF_FIRST_RELEASE
+    )
     (stage / "disk" / "work").mkdir(exist_ok=True)
     mounts.overlay(stage / "root", [stage / "lower"], upper, stage / "disk" / "work")
 
 
 def mount_to_read(image: Path, first_id: int, stage: Path) -> None:
     """As `mount`, with the guest's own IDs. That shows owners beyond its range too."""
-    mounts.bind_shifted(_layers(image, first_id, stage), stage / "changes", first_id, 0)
+    upper = _layers(image, first_id, stage)
+    mounts.bind_shifted(upper, stage / "changes", first_id, 0, IDS_OF_FIRST_RELEASE)
     mounts.overlay(stage / "root", [stage / "changes", stage / "image" / "root"])
 
 

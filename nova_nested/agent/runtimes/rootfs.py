@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nova_nested.agent import commands, mounts, space
-from nova_nested.agent.errors import AgentError, CommandFailed
+from nova_nested.agent.errors import AgentError, CommandFailed, UnusableImage
 from nova_nested.agent.runtimes import ext4, overlay
+from nova_nested.agent.runtimes.guest_files import GuestFiles
 from nova_nested.agent.server import Places, ServerRecord
-from nova_nested.protocol import messages
 
 # The first release let a container hold up to three times its flavor. A shelved one gets the first
 # of these multiples that holds it. The last reserves a share, so that no disk outgrows them all.
@@ -25,22 +25,30 @@ def create(server: ServerRecord, places: Places, stage: Path) -> None:
         if places.disk.stat().st_size < size:
             ext4.grow(places.disk, size)
         return
+    sizes = _OWN_DISK_SIZES[: 1 if spec.image.keep else None]
     with space.of(places.config).claim(space.taken_by(image), "the server's disk"):
-        if image.stat().st_size == size and ext4.has_journal(image):
-            commands.copy_sparse(image, places.disk)
-            places.disk.chmod(0o600)
-        elif not any(
-            _copy_image(image, places.disk, times * size, reserved, stage)
-            for times, reserved in _OWN_DISK_SIZES[: 1 if spec.image.keep else None]
-        ):
+        if not any(copy_image(image, places.disk, n * size, stage, kept) for n, kept in sizes):
             raise too_large(spec.size.disk_gb)
     image.unlink()
 
 
+def copy_image(image: Path, disk: Path, size: int, stage: Path, reserved: int = 0) -> bool:
+    """Make a disk of an image. False if that does not fit."""
+    if image.stat().st_size == size and ext4.has_journal(image):
+        commands.copy_sparse(image, disk)
+        disk.chmod(0o600)
+        return True
+
+    def mount_and_copy() -> bool:
+        mounts.loop(image, stage / "image", "ro")
+        return _copy_tree(stage / "image" / "root", disk, size, reserved, stage)
+
+    return mounts.privately(stage, mount_and_copy)
+
+
 def too_large(limit_gb: int) -> AgentError:
-    return AgentError(
-        f"it unpacks to more than the flavor's {limit_gb} GiB. Use a larger flavor.",
-        messages.Cause.IMAGE_UNUSABLE,
+    return UnusableImage(
+        f"it unpacks to more than the flavor's {limit_gb} GiB. Use a larger flavor."
     )
 
 
@@ -51,8 +59,17 @@ def mount(server: ServerRecord, places: Places, stage: Path) -> Path:
     if image := overlay.image_of(places):
         overlay.mount(image, server.first_id, stage)
     else:
-        mounts.bind_shifted(stage / "disk" / "root", stage / "root", 0, server.first_id)
+        mounts.bind_shifted(
+            stage / "disk" / "root", stage / "root", 0, server.first_id, server.id_count
+        )
     return stage / "root"
+
+
+def files(server: ServerRecord, places: Places, stage: Path) -> GuestFiles:
+    """After `mount`. The host's root cannot write through the ID map, so this goes around it."""
+    if overlay.image_of(places):
+        return GuestFiles(stage / "root", server.first_id)
+    return GuestFiles(stage / "disk" / "root")
 
 
 @contextlib.contextmanager
@@ -90,14 +107,6 @@ def whole(server: ServerRecord, places: Places, disk: Path, stage: Path) -> Path
 
 def _mount_disk(disk: Path, stage: Path) -> None:
     mounts.loop(disk, stage / "disk", "discard,noinit_itable")
-
-
-def _copy_image(image: Path, disk: Path, size: int, reserved: int, stage: Path) -> bool:
-    def mount_and_copy() -> bool:
-        mounts.loop(image, stage / "image", "ro")
-        return _copy_tree(stage / "image" / "root", disk, size, reserved, stage)
-
-    return mounts.privately(stage, mount_and_copy)
 
 
 def _copy_tree(root: Path, disk: Path, size: int, reserved: int, stage: Path) -> bool:

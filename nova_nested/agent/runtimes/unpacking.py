@@ -12,31 +12,27 @@ from pathlib import Path
 import msgspec
 
 from nova_nested.agent import commands, mounts, space
-from nova_nested.agent.errors import AgentError, CommandFailed
+from nova_nested.agent.config import IDS_PER_SERVER
+from nova_nested.agent.errors import AgentError, CommandFailed, UnusableImage
 from nova_nested.agent.runtimes import archive as archives
-from nova_nested.agent.runtimes import ext4, launch, rootfs
-from nova_nested.protocol.messages import Cause
+from nova_nested.agent.runtimes import ext4, launch, layouts, rootfs
 
 _GIB = space.GIB
 _SMALLEST = 16 * space.MIB
 _OPTIONS = "nosuid,noexec,noinit_itable"
 # An xz header may ask for a dictionary of several GiB.
 _READER = ("prlimit", f"--as={_GIB}", "tar", "--force-local")
+_TOPS = ("", *layouts.EXPORTS.values())
 _TAR = (
     *(*_READER, "--extract", "--same-owner", "--same-permissions", *archives.ATTRIBUTES),
     # A folder's default ACL must not pass to the files that are unpacked into it.
     "--delay-directory-restore",
-    *("--anchored", "--exclude=dev/*", "--exclude=./dev/*"),
+    "--anchored",
+    *(f"--exclude={dot}{Path(top, 'dev')}/*" for dot in ("", "./") for top in _TOPS),
 )
 # In a long listing, tar puts a plus after the mode of a member that has an ACL of its own form.
 _ANY_ACL = '"$@" --list --verbose --acls | grep --count --max-count=1 "^.\\{10\\}+"; true'
 _BOUNDED = ("prlimit", f"--data={2 * _GIB}")
-# The file that marks each kind of archive of layers, and skopeo's name for the kind.
-_TRANSPORTS = {"manifest.json": "docker-archive", "oci-layout": "oci-archive"}
-
-
-class _Bundle(msgspec.Struct):
-    process: launch.Launch
 
 
 class _Full(Exception):
@@ -45,7 +41,7 @@ class _Full(Exception):
 
 def unpack(archive: Path, image: Path, limit_gb: int, stage: Path, free: space.FreeSpace) -> None:
     root = stage / "image" / "root"
-    scratch = image.with_name(f"{image.name}.scratch")
+    layers, scratch = (image.with_name(f"{image.name}.{each}") for each in ("layers", "scratch"))
 
     def extract() -> str | None:
         mounts.loop(image, root.parent, _OPTIONS)
@@ -58,38 +54,57 @@ def unpack(archive: Path, image: Path, limit_gb: int, stage: Path, free: space.F
             _run([*_BOUNDED, "unsquashfs", "-q", "-n", "-f", "-d", root, archive], root)
         else:
             _untar(archive, root)
-        names = {each.name for each in root.iterdir()}
-        found = [kind for mark, kind in _TRANSPORTS.items() if mark in names]
+        if (kind := layouts.kind_of_layers(root)) == layouts.OCI:
+            layouts.keep_own_platform(root)
+        _adopt_strays(root)
         commands.run("umount", "-n", root.parent)
-        return found[0] if found and names.isdisjoint(("bin", "sbin", "usr", "etc")) else None
+        return kind
 
-    def flatten(transport: str) -> None:
-        work, bundle = stage / "scratch", root.parent / "bundle"
+    def flatten(kind: str) -> None:
+        given, work, bundle = stage / "layers" / "root", stage / "scratch", root.parent / "bundle"
+        mounts.loop(layers, given.parent, "ro,nosuid,noexec,nosymfollow")
         mounts.loop(image, root.parent, _OPTIONS)
         mounts.loop(scratch, work, _OPTIONS)
         mounts.seal_all_but(root.parent, work)
+        source, flat = f"oci:{given}", f"{work}/oci:it"
+        if kind == layouts.DOCKER:
+            # skopeo reads this kind only as an archive, and not under every compression.
+            _run(["tar", "--create", "--file", work / "plain", "--directory", given, "."], work)
+            source = f"docker-archive:{work}/plain"
         tools = ("env", f"TMPDIR={work}", f"HOME={work}", *_BOUNDED)
-        copy = ("skopeo", "--insecure-policy", "--tmpdir", work, "copy", "--quiet")
+        skopeo = (*tools, "skopeo", "--insecure-policy", "--tmpdir", work)
         # umoci reads only layers under gzip.
-        layers = ("--format=oci", "--dest-compress-format=gzip", "--dest-compress-level=1")
-        _run([*tools, *copy, *layers, f"{transport}:{archive}", f"oci:{work}/oci:it"], work)
-        _run([*tools, "umoci", "unpack", "--image", f"{work}/oci:it", bundle], root.parent)
-        process = msgspec.json.decode((bundle / "config.json").read_bytes(), type=_Bundle).process
+        as_gzip = ("--format=oci", "--dest-compress-format=gzip", "--dest-compress-level=1")
+        _run([*skopeo, "copy", "--quiet", *as_gzip, source, f"oci:{flat}"], work)
+        _run([*tools, "umoci", "unpack", "--image", flat, bundle], root.parent)
+        settings = _run([*skopeo, "inspect", "--config", "--raw", f"oci:{flat}"], work)
+        process = layouts.first_process(settings, (bundle / "config.json").read_bytes())
         (bundle / "rootfs").rename(root)
         shutil.rmtree(bundle)
+        _adopt_strays(root)
         (root / launch.FILE).unlink(missing_ok=True)
         (root / launch.FILE).write_bytes(msgspec.json.encode(process))
-        commands.run("umount", "-n", root.parent, work)
+        commands.run("umount", "-n", root.parent, work, given.parent)
 
     with _filesystems({image: 1}, limit_gb, free):
-        transport = mounts.privately(stage, extract)
-    if transport:
+        kind = mounts.privately(stage, extract)
+    if kind:
         _require({"skopeo": "skopeo", "umoci": "umoci"})
         try:
+            image.rename(layers)
             with _filesystems({image: 1, scratch: 3}, limit_gb, free):
-                mounts.privately(stage, lambda: flatten(transport))
+                mounts.privately(stage, lambda: flatten(kind))
         finally:
-            scratch.unlink(missing_ok=True)
+            for each in (layers, scratch):
+                each.unlink(missing_ok=True)
+
+
+def _adopt_strays(root: Path) -> None:
+    """Nobody in a container could change a file whose owner is beyond its IDs, so root gets it."""
+    highest = f"+{IDS_PER_SERVER - 1}"
+    owners = ("(", "-uid", highest, "-execdir", "chown", "-h", "0", "{}", "+", ")")
+    groups = ("(", "-gid", highest, "-execdir", "chgrp", "-h", "0", "{}", "+", ")")
+    _run(["env", "PATH=/usr/bin:/bin", "find", root, *owners, ",", *groups], root)
 
 
 @contextlib.contextmanager
@@ -112,6 +127,7 @@ def _filesystems(shares: dict[Path, int], limit_gb: int, free: space.FreeSpace) 
 def _untar(archive: Path, root: Path) -> None:
     command = [*_TAR, "--file", archive, "--directory", root]
     _run(command, root)
+    layouts.lift_exported_root(root)
     listing = ("sh", "-c", _ANY_ACL, "sh", *_READER, "--file", archive)
     if "1" not in commands.run(*listing, timeout=commands.LONG_SECONDS).splitlines():
         return
@@ -124,6 +140,7 @@ def _untar(archive: Path, root: Path) -> None:
     shutil.rmtree(root)
     root.mkdir()
     _run([*command, "--acls"], root)
+    layouts.lift_exported_root(root)
 
 
 def _require(packages: dict[str, str]) -> None:
@@ -131,18 +148,18 @@ def _require(packages: dict[str, str]) -> None:
         raise AgentError(f"This host cannot unpack such an image. {problems[0]}")
 
 
-def _run(command: Sequence[object], target: Path) -> None:
+def _run(command: Sequence[object], target: Path) -> str:
     try:
         said = commands.run(*command, timeout=commands.LONG_SECONDS)
         # tar only warns of an attribute that it could not set.
         if "no space left" in said.lower():
             raise _Full
+        return said
     except CommandFailed as error:
         if ext4.is_full(target, error):
             raise _Full from None
         words = error.output.strip().partition("\n")[0].rpartition(' msg="')[2]
-        raise AgentError(
+        raise UnusableImage(
             f"it does not unpack ({words[-90:]}). "
-            "Upload a whole root filesystem, or an archive of one image.",
-            Cause.IMAGE_UNUSABLE,
+            "Upload a whole root filesystem, or an archive of one image."
         ) from None

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nova_nested.agent import commands, devices, space
-from nova_nested.agent.errors import AgentError, MonitorFailed
+from nova_nested.agent.errors import AgentError, MonitorFailed, UnusableImage
 from nova_nested.agent.process import Process
 from nova_nested.agent.runtimes import base, monitor, qemu
 from nova_nested.agent.server import Places, ServerRecord
@@ -65,10 +65,9 @@ class VmRuntime(base.Runtime):
         needed = _virtual_size(places.image(spec.image), spec.image)
         size = spec.size.disk_gb * _GIB or needed + -needed % _SECTOR
         if needed > size:
-            raise AgentError(
+            raise UnusableImage(
                 f"its disk of {needed / _GIB:.1f} GiB is larger than the flavor's "
-                f"{spec.size.disk_gb} GiB. Use a larger flavor.",
-                messages.Cause.IMAGE_UNUSABLE,
+                f"{spec.size.disk_gb} GiB. Use a larger flavor."
             )
         # The image is named only at each start, so nothing running as root ever parses it.
         commands.run("qemu-img", "create", "-q", "-f", "qcow2", places.disk, size)
@@ -250,7 +249,7 @@ def _check_stands_alone(qcow2: Path) -> None:
         header = file.read(_QCOW2_HEADER.size).ljust(_QCOW2_HEADER.size, b"\0")
     magic, version, backing_file, features = _QCOW2_HEADER.unpack(header)
     if magic != b"QFI\xfb" or backing_file or (version > 2 and features & _QCOW2_DATA_FILE):
-        raise AgentError("it is not a qcow2 that stands alone.", messages.Cause.IMAGE_UNUSABLE)
+        raise UnusableImage("it is not a qcow2 that stands alone.")
 
 
 def _open_tap(opened: contextlib.ExitStack, port: messages.Port) -> int:

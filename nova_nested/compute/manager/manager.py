@@ -52,6 +52,7 @@ class NestedManager(migrations.MigratingManager):
             is_member=bool(member and member.status is records.MemberStatus.ACCEPTED),
             source_zone_id=left.zone_id if left else source and "",
             is_staying=source == self.host,
+            user_data=instance.user_data,
         )
         reason = admission.refusal(applicant, delegation.zone, delegation.host, delegation.parents)
         if reason:

@@ -11,8 +11,9 @@ from nova.compute import power_state, vm_states
 from oslo_log import log
 
 from nova_nested.compute.manager import manager
-from nova_nested.compute.nova_compat import multi_host
+from nova_nested.compute.nova_compat import events, multi_host
 from nova_nested.compute.virt import driver as drivers
+from nova_nested.protocol import messages
 
 LOG = log.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class Periodics:
 
     def __init__(self, compute: manager.NestedManager) -> None:
         self._manager, self._host = compute, compute.served
+        self._restarts: dict[str, int] = {}
 
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(exception.ResourceProviderSyncFailed),
@@ -103,12 +105,25 @@ class Periodics:
             is_defiant = expected == power_state.SHUTDOWN and power != expected
             if server.task_state is None and (not is_defiant or may_stop_again()):
                 with _logged("sync its power state", server):
+                    has_ended = (expected, power) == (power_state.RUNNING, power_state.SHUTDOWN)
+                    # No more often than the action by which Nova then stops it.
+                    if has_ended and (last := report.exit_of(server.uuid)):
+                        events.add_action(server, "exited", _told(last) if last.status else None)
                     multi_host.sync_power_state(self._manager, context, server)
                     if server.power_state == power_state.NOSTATE != expected:
                         self._host.incidents.show(server, "server-missing", _MISSING)
             else:
                 settled = False
         return settled
+
+    def show_restarts(self, servers: Sequence[Any]) -> None:
+        earlier, self._restarts = self._restarts, {}
+        for server in servers:
+            if (last := self._host.link.report.exit_of(server.uuid)) and last.restarts:
+                self._restarts[server.uuid] = last.restarts
+                if last.restarts != earlier.get(server.uuid):
+                    with _logged("show that it was restarted", server):
+                        self._host.incidents.show(server, "restarted", _told(last))
 
     def show_disconnection(self) -> None:
         """On the servers themselves, since a zone's members cannot see its hosts."""
@@ -119,6 +134,12 @@ class Periodics:
                     server.power_state = power_state.NOSTATE
                     server.save(expected_task_state=[None])
                     self._host.incidents.show(server, "host-disconnected", _DISCONNECTED)
+
+
+def _told(last: messages.Exit) -> str:
+    count = f" Restarts so far: {last.restarts}." if last.restarts else ""
+    remedy = "Use a flavor with more memory." if last.out_of_memory else "See its console log."
+    return f"{last}{count} {remedy}"
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from oslo_log import log
 from nova_nested.compute.exceptions import Refused
 from nova_nested.compute.nova_compat import events, multi_host
 from nova_nested.compute.virt import guests
+from nova_nested.sandbox import text
 
 LOG = log.getLogger(__name__)
 
@@ -34,6 +35,15 @@ class AdmittingManager(multi_host.MultiHostManager):
         super().build_and_run_instance(context, instance, **call)
 
     def _build_and_run_instance(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._admit_and_build(*args, **kwargs)
+        except (exception.BuildAbortException, exception.RescheduledException) as error:
+            # Nova's preamble repeats the server's ID, and pushes the remedy out of the fault.
+            reason = str(error.kwargs.get("reason", error))
+            error.args = (text.shortened(reason, events.FAULT_CHARACTERS),)
+            raise
+
+    def _admit_and_build(self, *args: Any, **kwargs: Any) -> Any:
         inherited = super()._build_and_run_instance
         call = inspect.signature(inherited).bind(*args, **kwargs).arguments
         instance = call["instance"]
@@ -128,8 +138,8 @@ class AdmittingManager(multi_host.MultiHostManager):
             if isinstance(error, exception.UnexpectedDeletingTaskStateError):
                 raise
             LOG.exception("The server did not arrive, and is going back", instance=instance)
-            text = f"The server did not arrive, and goes back. {events.explanation(error)}"
-            events.fail_step(context, instance, "arrive", text)
+            words = f"The server did not arrive, and goes back. {events.explanation(error)}"
+            events.fail_step(context, instance, "arrive", words)
         mark_reverting(instance, migration)
         return instance.get_network_info()
 

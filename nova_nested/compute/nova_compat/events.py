@@ -11,9 +11,11 @@ from oslo_log import log
 
 from nova_nested.common import names
 from nova_nested.compute.exceptions import Explained
+from nova_nested.sandbox.text import shortened
 
 LOG = log.getLogger(__name__)
 
+FAULT_CHARACTERS = 255
 # A host can cause these at will, and each is a row in Nova's database.
 _REPEAT_SECONDS = 3600
 
@@ -25,7 +27,7 @@ def explanation(error: Exception) -> str:
 
 def fail_step(context: Any, server: Any, step: str, text: str) -> None:
     """As a fault, and as an event of the context's action, or else of the server's latest."""
-    failure = Explained(text=text)
+    failure = Explained(text=shortened(text, FAULT_CHARACTERS))
     try:
         with (
             contextlib.suppress(Explained),
@@ -39,6 +41,15 @@ def fail_step(context: Any, server: Any, step: str, text: str) -> None:
         LOG.warning("Cannot record the failed step %s: %s", step, error, instance=server)
 
 
+def add_action(server: Any, action: str, failure: str | None) -> None:
+    """For what no request has led to."""
+    context = nova_context.get_admin_context()
+    with contextlib.suppress(exception.InstanceNotFound):
+        objects.InstanceAction.action_start(context, server.uuid, action, want_result=False)
+        if failure:
+            fail_step(context, server, action.replace("-", "_"), failure)
+
+
 class Incidents:
     """What befalls one host's servers unasked. Each shows as an action of its own."""
 
@@ -49,10 +60,6 @@ class Incidents:
         now = time.monotonic()
         recent = {k: at for k, at in self._shown_at.items() if now - at < _REPEAT_SECONDS}
         self._shown_at = {(server.uuid, action): now} | recent
-        if (server.uuid, action) in recent:
-            return
-        LOG.warning("%s", text, instance=server)
-        context = nova_context.get_admin_context()
-        with contextlib.suppress(exception.InstanceNotFound):
-            objects.InstanceAction.action_start(context, server.uuid, action, want_result=False)
-            fail_step(context, server, action.replace("-", "_"), text)
+        if (server.uuid, action) not in recent:
+            LOG.warning("%s", text, instance=server)
+            add_action(server, action, text)

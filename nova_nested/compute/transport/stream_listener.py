@@ -28,9 +28,9 @@ def _answer(gateway: socket.socket, issuer: Streams) -> None:
     question = streams.QUESTIONS.read(gateway.recv(streams.MAX_LOCAL_BYTES))
     if isinstance(question, streams.Locate):
         gateway.send(wire.encode(issuer.locate(question.home)))
-    elif given := issuer.redeem(
-        question.secret, pki.HostCertificate.from_der(question.certificate)
-    ):
+        return
+    shown = pki.HostCertificate.from_der(question.certificate) if question.certificate else None
+    if given := issuer.redeem(question.secret, shown):
         grant, end = given
         with end:
             socket.send_fds(gateway, [wire.encode(grant)], [end.fileno()])

@@ -75,14 +75,22 @@ class Streams:
     def between(
         self, one: tickets.Terms, other: tickets.Terms
     ) -> Iterator[tuple[messages.Ticket, messages.Ticket]]:
-        """Tickets for two hosts whose streams are joined. No byte passes through the worker."""
+        """Tickets for two streams that are joined. No byte passes through the worker."""
+        with self.joined(one, other) as (first, second, _):
+            yield first, second
+
+    @contextlib.contextmanager
+    def joined(
+        self, one: tickets.Terms, other: tickets.Terms
+    ) -> Iterator[tuple[messages.Ticket, messages.Ticket, socket.socket]]:
+        """As `between`, with a copy of the first's end. That hangs up when either stream does."""
         with (
             _pair() as (left, right),
             left.dup() as handle,
             self._issue(one, left, handle) as first,
             self._issue(other, right, handle) as second,
         ):
-            yield first, second
+            yield first, second, handle
 
     def locate(self, home: str) -> streams.Location:
         if home == self.worker_id:
@@ -90,14 +98,16 @@ class Streams:
         return streams.Location(address=self.peer_addresses.get(home))
 
     def redeem(
-        self, secret: bytes, certificate: pki.HostCertificate
+        self, secret: bytes, certificate: pki.HostCertificate | None
     ) -> tuple[streams.Grant, socket.socket] | None:
         """Spend a ticket. The caller closes the socket."""
         with self._lock:
             issued = self._issued.get(secret)
             end = issued.end if issued else None
             if not issued or not end or issued.has_expired or not issued.terms.admits(certificate):
-                LOG.debug("Refused a ticket from host %s", certificate.host_id)
+                LOG.debug(
+                    "Refused a ticket from %s", certificate.host_id if certificate else "a user"
+                )
                 return None
             issued.end = None
             terms, given = issued.terms, socket.socket(fileno=end.detach())
@@ -126,12 +136,8 @@ class Streams:
     ) -> Iterator[messages.Ticket]:
         secret, issued = secrets.token_bytes(messages.SECRET_BYTES), _Issued(terms, end, handle)
         with self._lock:
-            held = sum(each.terms.host_id == terms.host_id for each in self._issued.values())
-            if held >= tickets.MOST_STREAMS:
-                text = (
-                    f"The delegated host has {held} streams open. Try again when some have ended."
-                )
-                raise Explained(text=text)
+            if why := tickets.crowding(terms, (each.terms for each in self._issued.values())):
+                raise Explained(text=why)
             self._issued[secret] = issued
         try:
             yield messages.Ticket(self.worker_id, secret)

@@ -12,7 +12,7 @@ from oslo_log import log
 from nova_nested.common import workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute import executor
-from nova_nested.compute.exceptions import HostError, HostFailed
+from nova_nested.compute.exceptions import HostError, HostFailed, ImageUnusable
 from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.nova_compat import config_drive
 from nova_nested.compute.vif import addressing
@@ -83,7 +83,7 @@ class Guests:
                     raise exception.InstanceNotFound(instance_id=instance.uuid)
                 self.cancel_delete(instance.uuid)
                 told = self._ports.connect(instance, vifs, start)
-                spec = _spec(instance, image_meta, runtime, provided, told)
+                spec = _spec(instance, image_meta, runtime, provided, told, as_rescue)
                 static = addressing.for_config_drive(vifs, told)
                 zone, host = self._host.delegation.zone, self._host.record
                 with_vendordata = instance_spec.may_have_vendordata(zone, host)
@@ -96,7 +96,7 @@ class Guests:
                 self._ports.settle_soon(instance.uuid, self.builds)
 
         try:
-            _twice_if_evicted(attempt, image_meta)
+            _twice_if_evicted(attempt)
         except Exception:
             if not as_rescue:
                 self.destroy(instance.uuid)
@@ -223,7 +223,7 @@ def _spec(instance: Any, image_meta: Any, *more: Any) -> messages.ServerSpec:
         raise exception.InvalidInput(reason=str(error)) from None
 
 
-def _twice_if_evicted(attempt: Callable[[], None], image_meta: Any) -> None:
+def _twice_if_evicted(attempt: Callable[[], None]) -> None:
     """The host may evict an image between saying that it has it and using it."""
 
     def is_evicted(error: BaseException) -> bool:
@@ -234,6 +234,5 @@ def _twice_if_evicted(attempt: Callable[[], None], image_meta: Any) -> None:
         tenacity.Retrying(retry=again, stop=tenacity.stop_after_attempt(2), reraise=True)(attempt)
     except HostFailed as error:
         if error.cause is messages.Cause.IMAGE_UNUSABLE:
-            image_id = image_meta.id if "id" in image_meta else "of the disk"
-            raise exception.ImageUnacceptable(image_id=image_id, reason=error.words) from None
+            raise ImageUnusable(reason=error.words) from None
         raise

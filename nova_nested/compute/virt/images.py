@@ -17,7 +17,7 @@ from oslo_utils import units
 
 from nova_nested.cloud import glance as image_service
 from nova_nested.common.exceptions import Unusable
-from nova_nested.compute.exceptions import ChannelClosed, HostError, HostUnreachable
+from nova_nested.compute.exceptions import ChannelClosed, HostError, HostUnreachable, ImageUnusable
 from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.transport import chunks
 from nova_nested.compute.virt import spool
@@ -115,9 +115,7 @@ class ImageSender:
             except Exception as error:
                 self.abort(image)
                 if isinstance(error, Unusable):
-                    raise exception.ImageUnacceptable(
-                        image_id=image_id, reason=f"{error}."
-                    ) from None
+                    raise ImageUnusable(reason=f"{error}.") from None
                 raise
         return image
 

@@ -161,7 +161,7 @@ class HostSession(threading.Thread):
         if is_reclaimed and self.host.link.report.is_empty:
             # Not waited for: an honest agent wipes itself whether or not the link lasts.
             channel.call(messages.Release())
-        self.connection.refuse(refusal.code, str(refusal))
+        self.connection.refuse(wire.Close(refusal.code), str(refusal))
         self.host.shared.streams.cut(self.host.id)
         return True
 

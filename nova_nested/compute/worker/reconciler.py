@@ -45,6 +45,7 @@ class Reconciler:
         servers = periodics.servers()
         is_settled = periodics.restore_records(servers, lambda: allows(Work.RESTORE_RECORD))
         is_settled &= periodics.sync_power_states(servers, lambda: allows(Work.NEWS))
+        periodics.show_restarts(servers)
         placed = {each.uuid for each in servers}
         self._has_moves = any(each.vm_state == vm_states.RESIZED for each in servers)
         pause = periodics.sync_ports()

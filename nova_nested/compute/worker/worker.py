@@ -13,11 +13,12 @@ from nova_nested.compute.served_host import ServedHost
 from nova_nested.compute.shared import Shared
 from nova_nested.compute.transport import channel as channels
 from nova_nested.compute.transport.connection import State
+from nova_nested.compute.virt import execs
 from nova_nested.compute.worker import host_session as sessions
 from nova_nested.compute.worker import throttle
 from nova_nested.compute.worker.lease_keeper import LeaseKeeper
 from nova_nested.db import hosts, leases, tokens
-from nova_nested.protocol import wire
+from nova_nested.protocol import messages, wire
 from nova_nested.sandbox import authentication
 
 LOG = log.getLogger(__name__)
@@ -53,6 +54,10 @@ class Worker:
 
     def session_of(self, host_id: str) -> sessions.HostSession | None:
         return self._sessions.get(host_id)
+
+    def open_exec(self, host_id: str, server_id: str) -> messages.Ticket:
+        session = self.session_of(host_id)
+        return execs.issue(session.host if session else None, server_id)
 
     def suspect(self, host_id: str) -> None:
         if session := self.session_of(host_id):

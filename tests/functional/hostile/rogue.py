@@ -10,7 +10,7 @@ import threading
 from nova_nested.agent import identity
 from nova_nested.lab import layout
 from nova_nested.lab.pretender import Pretender
-from nova_nested.protocol import frames, streams, wire
+from nova_nested.protocol import dialing, frames, wire
 
 
 @functools.cache
@@ -66,7 +66,7 @@ class Rogue(Pretender):
         """The TLS connection, before the ticket's secret."""
         own = self.key + self.credentials.certificate if with_certificate else None
         tls = identity.tls_context(self.credentials.authorities, own)
-        tls.set_alpn_protocols(streams.alpn_offer(ticket))
+        tls.set_alpn_protocols(dialing.alpn_offer(ticket.home))
         gateway = (layout.GATEWAY_ADDRESS, layout.GATEWAY_PORT)
         plain = socket.create_connection(gateway, 20, (self.source, 0))
         return tls.wrap_socket(plain, server_hostname=gateway[0])
@@ -76,7 +76,7 @@ class Rogue(Pretender):
         with contextlib.suppress(OSError), contextlib.ExitStack() as unless_welcome:
             stream = unless_welcome.enter_context(self.start_stream(ticket, **options))
             stream.sendall(ticket.secret)
-            if stream.recv(1) == streams.WELCOME:
+            if stream.recv(1) == dialing.WELCOME:
                 unless_welcome.pop_all()
                 return stream
         return None

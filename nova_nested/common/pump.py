@@ -1,8 +1,10 @@
 """Copying bytes both ways between two sockets, in one thread, since TLS allows no second."""
 
+import contextlib
 import select
 import socket
 import ssl
+import threading
 
 _BUFFER_BYTES = 256 * 1024
 
@@ -73,3 +75,15 @@ def pump(
                 poll.register(each, sum(events))
         if not poll.poll(None if idle_seconds is None else idle_seconds * 1000):
             raise TimeoutError("no byte has passed for too long")
+
+
+def in_the_clear(encrypted: socket.socket) -> socket.socket:
+    """A socket for the same stream that two threads can share. Closing it ends the stream."""
+    ours, theirs = socket.socketpair()
+
+    def copy() -> None:
+        with encrypted, theirs, contextlib.suppress(OSError):
+            pump(encrypted, theirs)
+
+    threading.Thread(target=copy, daemon=True).start()
+    return ours

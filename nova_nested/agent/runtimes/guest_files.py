@@ -1,0 +1,65 @@
+"""The files of a container that is not running, as its own programs would find them."""
+
+import contextlib
+import dataclasses
+import os
+from pathlib import Path, PurePosixPath
+
+_MOST_LINKS = 40
+_MOST_BYTES = 4 * 1024**2
+
+
+@dataclasses.dataclass(frozen=True)
+class GuestFiles:
+    """Links are followed within the root. That is safe only while nothing else can change it."""
+
+    root: Path
+    # Who the guest's root is, in this view of its disk.
+    owner: int = 0
+
+    def resolve(self, path: str) -> PurePosixPath | None:
+        """The guest's path with no link in it, whether or not it exists. None for a loop."""
+        found, left, links = PurePosixPath("/"), path.split("/"), 0
+        while left:
+            name = left.pop(0)
+            found = found.parent if name == ".." else found / name
+            if os.path.islink(self._on_host(found)):  # noqa: PTH114
+                if (links := links + 1) > _MOST_LINKS:
+                    return None
+                target = str(self._on_host(found).readlink())
+                found = PurePosixPath("/") if target.startswith("/") else found.parent
+                left[:0] = target.split("/")
+        return found
+
+    def find(self, path: str) -> Path | None:
+        """Where the host has that, if it is a plain file."""
+        resolved = self.resolve(path)
+        file = self._on_host(resolved) if resolved else None
+        return file if file and os.path.isfile(file) else None  # noqa: PTH113
+
+    def is_plain_folder(self, path: str) -> bool:
+        """With no link on the way to it."""
+        wanted = PurePosixPath("/", path)
+        return self.resolve(path) == wanted and self._on_host(wanted).is_dir()
+
+    def read(self, path: str, most: int = _MOST_BYTES) -> bytes:
+        """Empty if it is not a plain file."""
+        if file := self.find(path):
+            with file.open("rb") as content:
+                return content.read(most)
+        return b""
+
+    def write(self, path: str, content: bytes) -> None:
+        """If it can be done. A full or an odd disk must not keep the server from starting."""
+        if not (resolved := self.resolve(path)):
+            return
+        with contextlib.suppress(OSError):
+            for each in (*reversed(resolved.parents), resolved):
+                if not (made := self._on_host(each)).exists():
+                    made.touch(0o644) if each == resolved else made.mkdir(0o755)
+                    os.chown(made, self.owner, self.owner)
+            if made.is_file():
+                made.write_bytes(content)
+
+    def _on_host(self, path: PurePosixPath) -> Path:
+        return self.root / path.relative_to("/")

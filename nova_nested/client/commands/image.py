@@ -1,0 +1,144 @@
+"""openstack nested image"""
+
+import argparse
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import IO, Any
+
+from openstack import exceptions as sdk_errors
+from osc_lib import exceptions
+from osc_lib.cli import parseractions
+from osc_lib.command import command
+
+from nova_nested.client.commands import base
+from nova_nested.common import workloads
+
+_FIELDS = ("id", "name", "status", "size", "visibility")
+_TRANSPORT = re.compile(
+    r"(docker://|(containers-storage|dir|docker-(archive|daemon)|oci(-archive)?):)"
+)
+_STEPS = 10
+
+
+class ImportImage(base.NestedCommand, command.ShowOne):
+    """Copy a container image from a registry to Glance, by way of this machine"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "source", metavar="<source>", help="docker://REFERENCE, or any other that skopeo takes"
+        )
+        parser.add_argument("name", metavar="<name>", help="The new image's name")
+        parser.add_argument(
+            "--architecture",
+            choices=sorted(workloads.OCI_ARCHITECTURES),
+            default="x86_64",
+            help="Which to take, if the source has several (default: x86_64)",
+        )
+        parser.add_argument(
+            "--property",
+            dest="properties",
+            action=parseractions.KeyValueAction,
+            default={},
+            metavar="<key=value>",
+            help="Set a property on the image (repeat for several)",
+        )
+        parser.add_argument(
+            "--no-tls-verify",
+            action="store_true",
+            help="Allow a registry with plain HTTP, or an unknown certificate",
+        )
+
+    def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
+        source = parsed_args.source
+        source = source if _TRANSPORT.match(source) else f"docker://{source}"
+        with tempfile.TemporaryDirectory() as folder:
+            _download(source, archive := Path(folder, "image.tar"), parsed_args)
+            properties = {**_properties(archive), "nested_source": source, **parsed_args.properties}
+            image = self._upload(parsed_args.name, archive, properties)
+        return (*_FIELDS, *properties), [image[each] for each in (*_FIELDS, *properties)]
+
+    def _upload(self, name: str, archive: Path, properties: dict[str, str]) -> Any:
+        """In two calls, as the SDK's one would read the file twice and skip a name that exists."""
+        glance = self.app.client_manager.sdk_connection.image
+        fields = {"name": name, "disk_format": "raw", "container_format": "bare", **properties}
+        path = f"/images/{_answer(glance.post('/images', json=fields)).json()['id']}"
+        try:
+            with archive.open("rb") as file:
+                data = _Progress(file, archive.stat().st_size, self.app.stderr)
+                octets = {"Content-Type": "application/octet-stream"}
+                _answer(glance.put(f"{path}/file", data=data, headers=octets))
+        except BaseException:
+            glance.delete(path)
+            raise
+        return _answer(glance.get(path)).json()
+
+
+class _Progress:
+    """A file that says how much of it has been read."""
+
+    def __init__(self, file: IO[bytes], size: int, output: IO[str]) -> None:
+        self._file, self._size, self._output = file, size, output
+        self._told = -1
+
+    def __len__(self) -> int:
+        return self._size
+
+    def read(self, count: int = -1) -> bytes:
+        data = self._file.read(count)
+        if (step := self._file.tell() * _STEPS // self._size) != self._told:
+            self._told, share = step, step / _STEPS
+            print(
+                f"Uploading {self._size / 2**20:.1f} MiB to Glance: {share:.0%}", file=self._output
+            )
+        return data
+
+
+def _answer(response: Any) -> Any:
+    sdk_errors.raise_from_response(response)
+    return response
+
+
+def _download(source: str, archive: Path, parsed: argparse.Namespace) -> None:
+    if not shutil.which("skopeo"):
+        raise exceptions.CommandError("This needs skopeo on this machine. Install its package.")
+    architecture = workloads.OCI_ARCHITECTURES[parsed.architecture]
+    done = subprocess.run(
+        [
+            *("skopeo", "--override-os=linux", f"--override-arch={architecture}"),
+            *("--tmpdir", archive.parent, "copy", "--retry-times=2", "--remove-signatures"),
+            *["--src-tls-verify=false"] * parsed.no_tls_verify,
+            *(source, f"oci-archive:{archive}"),
+        ],
+        # Its progress must not get into the result.
+        stdout=sys.stderr,
+    )
+    if done.returncode:
+        raise exceptions.CommandError(
+            f"skopeo could not copy {source}, as it says above. Check the name, and for a private "
+            "registry run 'skopeo login'. If the disk is full, set TMPDIR."
+        )
+
+
+def _properties(archive: Path) -> dict[str, str]:
+    with tarfile.open(archive) as layout:
+
+        def read(name: str) -> Any:
+            return json.load(layout.extractfile(name))  # type: ignore[arg-type]
+
+        def blob(descriptor: dict[str, str]) -> Any:
+            return read(f"blobs/{descriptor['digest'].replace(':', '/')}")
+
+        configuration = blob(blob(read("index.json")["manifests"][0])["config"])
+    names = {oci: name for name, oci in workloads.OCI_ARCHITECTURES.items()}
+    system, architecture = configuration.get("os"), configuration.get("architecture")
+    if system != "linux" or architecture not in names:
+        raise exceptions.CommandError(
+            f"The source is for {system} on {architecture}, which no host runs. Use another."
+        )
+    return {"hw_vm_mode": "exe", "hw_architecture": names[architecture], "os_type": "linux"}

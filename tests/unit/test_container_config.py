@@ -1,0 +1,117 @@
+import base64
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nova_nested.common import container_config
+from nova_nested.common.container_config import Settings
+from nova_nested.common.exceptions import Unusable
+
+WHOLE = """\
+#container-config
+env: {POSTGRES_PASSWORD: sécret}
+entrypoint: [docker-entrypoint.sh]
+command: [postgres, -c, fsync=on]
+workdir: /srv
+user: postgres
+restart: on-failure      # or: never (the default), always
+"""
+MEANT = Settings(
+    {"POSTGRES_PASSWORD": "sécret"},
+    ("docker-entrypoint.sh",),
+    ("postgres", "-c", "fsync=on"),
+    "/srv",
+    "postgres",
+    "on-failure",
+)
+
+
+def parse(text):
+    return container_config.parse(f"#container-config\n{text}".encode())
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        WHOLE.encode(),
+        WHOLE.replace("\n", "\r\n").encode("utf-8-sig"),
+        WHOLE.replace("\n", "\r").encode(),
+        WHOLE.replace("\n", "\r\n").encode("utf-16"),
+        f"\n{WHOLE}".replace("\n", "  \n").replace("#c", "# c").rstrip().encode(),
+        WHOLE.replace("\n", "\n---\n", 1).encode(),
+    ],
+)
+def test_it_means_the_same_however_it_was_saved(saved):
+    assert container_config.of_user_data(base64.encodebytes(saved).decode()) == MEANT
+
+
+@pytest.mark.parametrize(
+    "other", [None, "é", *(base64.b64encode(b).decode() for b in (b"#cloud-config", b"\x1f\x8b"))]
+)
+def test_other_user_data_is_left_alone(other):
+    assert container_config.of_user_data(other) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("", Settings()),
+        ("env:\ncommand:", Settings()),
+        (
+            "env: {A: 0123, B: no, C: 1.10, D: , E: ~}",
+            Settings({"A": "0123", "B": "no", "C": "1.10", "D": "", "E": "~"}),
+        ),
+        ("env:\n- A=b=c\n- D=", Settings({"A": "b=c", "D": ""})),
+        ("command: sh -c 'echo  a'\nentrypoint: []", Settings({}, (), ("sh", "-c", "echo  a"))),
+        ("user: 12:34\nrestart: no", Settings(user="12:34")),
+    ],
+)
+def test_values_are_taken_as_typed(text, meant):
+    assert parse(text) == meant
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("user: a\nenviron: {A: hunter2}", "line 3: there is no such key. Use env, entrypoint"),
+        ("env:\n  A: hunter2\n  A: b", "line 4: this key is there twice"),
+        ("env:\n\tA: hunter2", "line 3: this is not YAML"),
+        ("env:\n  A: 'hunter2\nuser: a", "line 4: this is not YAML, in what starts on line 3"),
+        ("env:\n  A: *hunter2", "line 3: this is not YAML"),
+        ("env:\n  A: !hunter2\n", "line 3: a value starts with ! or &"),
+        ("env:\n  A: &hunter2\n", "line 3: a value starts with ! or &"),
+        ("env:\n  A: {hunter2}", "line 3: a single value belongs here"),
+        ("env:\n  A=hunter2", "line 3: write a variable under env as"),
+        ('env:\n  A: "hunter2\\0"', "line 3: an escape gives"),
+        ("command: sh -c 'hunter2", "line 2: a quote is not closed"),
+        ("restart:always", "line 2: write each setting as"),
+        ("restart: sometimes", "line 2: restart must be"),
+        ("workdir: srv", "line 2: workdir must start with /"),
+        ("user: a b", "line 2: write user as"),
+        ("command: " + "[" * 5000, "nested too deeply"),
+        (f"command: [&a {'x' * 9000}{', *a' * 9}]", "over 64 KiB"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line_and_without_any_value(text, says):
+    with pytest.raises(Unusable) as error:
+        parse(text)
+
+    assert says in str(error.value)
+    assert "hunter2" not in str(error.value)
+
+
+def test_another_encoding_is_named():
+    with pytest.raises(Unusable, match=r"line 2: this is not text\. Save it as UTF-8"):
+        container_config.parse(WHOLE.encode("cp1252"))
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.integers(18, len(WHOLE)), st.text("!&*[]{}:-?|>'\"\\U9\n\t %@<=", max_size=6))
+def test_any_slip_gives_settings_or_an_explanation(place, slip):
+    try:
+        found = container_config.parse((WHOLE[:place] + slip + WHOLE[place:]).encode())
+    except Unusable as error:
+        assert str(error).startswith("#container-config")
+    else:
+        assert all(isinstance(each, str) for each in (*found.env.values(), *(found.command or ())))
