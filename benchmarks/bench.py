@@ -47,13 +47,19 @@ class Create:
     whole: float
 
 
-def time_create(make: harness.Maker, zone: Any = None, count: int = 1) -> Create:
+def time_create(
+    make: harness.Maker,
+    zone: Any = None,
+    count: int = 1,
+    image: str = "busybox",
+    flavor: str = "tiny",
+) -> Create:
     """Of servers with one port. Watches Nova's database, since polling its API would slow it."""
     cloud, name = make.cloud, harness.unique("timed")
     enter(cloud.lab)
     wanted = {
-        "image_id": cloud.owner.image.find_image("busybox").id,
-        "flavor_id": cloud.owner.compute.find_flavor("tiny").id,
+        "image_id": cloud.owner.image.find_image(image).id,
+        "flavor_id": cloud.owner.compute.find_flavor(flavor).id,
         "networks": [{"uuid": cloud.network.id}],
         **({"availability_zone": getattr(zone, "availability_zone", zone)} if zone else {}),
     }

@@ -103,7 +103,7 @@ def test_a_command_is_as_confined_as_its_container(cloud, server):
     assert cloud.exec(server, facts.format("/proc/self")) == cloud.exec(
         server, facts.format("/proc/1")
     )
-    assert cloud.exec(server, "ls /proc/$$/fd").split() == ["0", "1", "2"]
+    assert cloud.exec(server, "ls /proc/$$/fd; true").split() == ["0", "1", "2"]
     assert cloud.exec(server, "id -u; id -g", user="12:34").split() == ["12", "34"]
     assert "Give the user as root, UID" in cloud.exec(server, "true", user="www", ok=False)
 

@@ -14,7 +14,12 @@ CAPABILITIES = (messages.Capability.STREAMS.value, messages.Capability.EXEC.valu
 
 @pytest.fixture
 def rogue(make_rogue):
-    return make_rogue(capabilities=CAPABILITIES)
+    async def has_it(request):
+        return messages.Done()
+
+    rogue = make_rogue(capabilities=CAPABILITIES)
+    rogue.tricks[messages.BeginImage] = has_it
+    return rogue
 
 
 @pytest.mark.guard("compute", "nova_nested.sandbox.tickets:Terms.admits=lambda *_: True")
