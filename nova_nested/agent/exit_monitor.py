@@ -21,7 +21,11 @@ def monitor(tell: int, result: int, home: int, pid_file: str, counters: str, *co
     libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     for each in (result, home):
         os.set_inheritable(each, False)
-    runtime = os.posix_spawnp(command[0], command, os.environ, setsigdef=_IGNORED)
+    # Not posix_spawn, which leaves glibc's own two signals ignored.
+    if not (runtime := os.fork()):
+        for each in _IGNORED:
+            libc.signal(each, None)
+        os.execvp(command[0], command)
     if os.waitpid(runtime, 0)[1]:
         return
     pid = int(_content(pid_file))

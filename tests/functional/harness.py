@@ -298,7 +298,7 @@ class Cloud:
         with contextlib.suppress(AssertionError):
             until(lambda: text in self.console(server), seconds)
         log = self.console(server)
-        assert text in log
+        assert text in log, log
         return log
 
     def host(self, host):

@@ -8,7 +8,7 @@ done
 for each in /etc/*; do
     echo "file:$each there"
 done
-echo "name:localhost $(grep -cw localhost /etc/hosts)"
+echo "name:localhost $(grep -c "^127.0.0.1.*localhost" /etc/hosts)"
 echo "name:own $(grep -cw "$(hostname)" /etc/hosts) $(grep -cx "$(hostname)" /etc/hostname)"
 env | sed "s/=/ /; s/^/env:/; s/ $(hostname)$/ its name/"
 sed -n 's/^Max \([a-z ]*[a-z]\)  *\([0-9u][^ ]*\)  *\([^ ]*\).*/\1=\2 \3/p' /proc/self/limits |

@@ -38,7 +38,7 @@ PODMAN = """
     mount -t tmpfs tmpfs /var/lib
     podman --storage-driver vfs --cgroup-manager cgroupfs --events-backend none --runtime runc \\
         --network-config-dir /run/tmp/networks \\
-        run --quiet --rm --tty --network ns:/proc/1/ns/net oci-archive:/run/host/probe.tar
+        run --quiet --rm --tty --network none oci-archive:/run/host/probe.tar
 """
 
 
@@ -64,7 +64,7 @@ def actions(cloud, server):
 @pytest.mark.in_ci
 def test_user_data_sets_an_application_up_and_it_has_what_docker_gives(cloud, run):
     script = f"""
-        echo "$KEPT $CHANGED $PIN [$SECRET] in $PWD as $(id -u):$(id -G) at $HOME"
+        echo "$KEPT $CHANGED $PIN in $PWD as $(id -u):$(id -G) at $HOME"
         echo page >/tmp/index.html; httpd -p 80 -h /tmp
         echo $(wget -qO- localhost; wget -qO- $HOSTNAME; head -c 1 /config-drive/o*/l*/user_data)
         trap 'echo got 38' 38; trap 'echo got TERM; sleep 6; exit' TERM; {IDLE}
@@ -73,8 +73,9 @@ def test_user_data_sets_an_application_up_and_it_has_what_docker_gives(cloud, ru
     server = run(script, f"{variables}\nuser: app\nworkdir: /srv/new")
 
     log = cloud.console_with(server, "ready")
-    assert "image user 0123 [it's $HOME; é] in /srv/new as 101:102 50 at /tmp\n" in log
+    assert "image user 0123 in /srv/new as 101:102 50 at /tmp\n" in log
     assert "page page #\n" in log
+    assert cloud.exec(server, 'echo "$SECRET"') == "it's $HOME; é\n"
     cloud.owner.compute.stop_server(server)
     cloud.settled(server, "SHUTOFF")
     assert cloud.console(server).endswith("ready\ngot TERM\n")
@@ -153,7 +154,7 @@ def test_an_application_is_restarted_while_it_fails_with_longer_and_longer_waits
     assert sorted(actions(cloud, server)) == ["create", "exited", "restarted", "stop"]
 
 
-def test_always_holds_without_the_agent_and_yields_to_a_stop(cloud, run):
+def test_always_holds_without_the_agent_and_yields_to_a_stop(cloud, host, run):
     server = run(
         f"{COUNT_STARTS}; [ $starts -gt 1 ] || {{ trap exit TERM; {IDLE}; }}", "restart: always"
     )
@@ -161,7 +162,9 @@ def test_always_holds_without_the_agent_and_yields_to_a_stop(cloud, run):
 
     with cloud.agent_down("host-1"):
         cloud.agent("host-1", "exec", server.id, "kill", "1", ok=None)
+        cloud.host_with(host, "OFFLINE")
 
+    cloud.host_with(host, "READY")
     cloud.console_with(server, "start 7")
     assert (cloud.server(server).status, cloud.server(server).power_state) == ("ACTIVE", 1)
     cloud.owner.compute.stop_server(server)
@@ -226,6 +229,7 @@ def postgres(cloud, make, registry, tmp_path):
     script = f"""
         rm -r root; mkdir root; tar -xf {packages} -C root
         install entrypoint root/usr/local/bin
+        chroot root install -d -o postgres /run/postgresql
         layered --config.user postgres --config.stopsignal SIGINT --config.entrypoint entrypoint \\
             --config.cmd postgres --config.env PGDATA=/var/lib/postgresql/data \\
             --config.env PATH=/usr/local/bin:/usr/bin:/usr/lib/postgresql/15/bin

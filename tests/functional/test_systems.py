@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("host")]
 
 PACKAGES = (
     "systemd-sysv,dbus,procps,cloud-init,ifupdown,busybox-static,docker.io,iptables,"
-    "fuse3,bindfs,uidmap"
+    "fuse3,bindfs,uidmap,locales,openssh-server"
 )
 # As it comes, except that cloud-init is to try no metadata address.
 ONLY_DRIVE = 'echo "datasource_list: [ConfigDrive]" >"$1/etc/cloud/cloud.cfg.d/99.cfg"'
@@ -79,11 +79,7 @@ def test_debian_reboots_from_inside_and_sees_its_own_size_while_lxcfs_runs(cloud
         until(lambda: cloud.exec(server, MEMORY) == "256\n")
 
     cloud.exec(server, "touch /kept /run/lost; echo renamed >/etc/hostname; reboot", ok=None)
-    until(
-        lambda: cloud.exec(server, "ls /kept /run/lost; true", ok=None).endswith(
-            "directory\n/kept\n"
-        )
-    )
+    until(lambda: cloud.exec(server, "[ -e /run/lost ] || ls /kept", ok=None) == "/kept\n")
     assert cloud.exec(booted(cloud, server), "hostname") == "renamed\n"
     assert [each.action for each in cloud.owner.compute.server_actions(server)] == ["create"]
 

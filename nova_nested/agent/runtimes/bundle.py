@@ -44,6 +44,7 @@ def make(
         contents[oci.CPUS_ONLINE] = f"{oci.cpu_list(started)}\n".encode()
     if first.is_application:
         contents |= network_files.for_application(server, files, stage)
+        files.link("/etc/mtab", "/proc/mounts")
     else:
         in_run = network_files.for_system(server, files, stage)
 

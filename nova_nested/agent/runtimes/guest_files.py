@@ -61,5 +61,13 @@ class GuestFiles:
             if made.is_file():
                 made.write_bytes(content)
 
+    def link(self, path: str, target: str) -> None:
+        """Unless something is there, and if it can be done."""
+        place = PurePosixPath(path)
+        if folder := self.resolve(str(place.parent)):
+            with contextlib.suppress(OSError):
+                (made := self._on_host(folder) / place.name).symlink_to(target)
+                os.lchown(made, self.owner, self.owner)
+
     def _on_host(self, path: PurePosixPath) -> Path:
         return self.root / path.relative_to("/")
