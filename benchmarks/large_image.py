@@ -16,7 +16,7 @@ def main() -> None:
         make.cloud.outer_network = Path(f"/proc/{os.getpid()}/fd/{outside.fileno()}")
         zone = make.zone()
         make.host(zone, "host-1")
-        file = archives.debian(make.cloud, "stock", test_systems.PACKAGES, test_systems.ONLY_DRIVE)
+        file = archives.debian(make.cloud, "stock", test_systems.PACKAGES, test_systems.SETTINGS)
         bench.report(f"The image has {file.stat().st_size / 10**6:.0f} MB")
         image, flavor = make.image(file, hw_vm_mode="exe"), make.flavor(ram=512, disk=3)
 

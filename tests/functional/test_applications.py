@@ -162,7 +162,7 @@ def test_always_holds_without_the_agent_and_yields_to_a_stop(cloud, host, run):
 
     with cloud.agent_down("host-1"):
         cloud.agent("host-1", "exec", server.id, "kill", "1", ok=None)
-        cloud.host_with(host, "OFFLINE")
+        cloud.host_with(host, "UNAVAILABLE")
 
     cloud.host_with(host, "READY")
     cloud.console_with(server, "start 7")

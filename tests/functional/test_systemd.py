@@ -127,6 +127,9 @@ def test_a_containers_group_is_a_delegated_scope_that_keeps_its_limits(
     assert {str(256 * 2**20), "100000"} <= set(cloud.in_guest(server, limits).split())
     until(lambda: cloud.agent_status(MACHINE)["agent"] == "connected")
     assert cloud.admin.compute.get_server_diagnostics(server).memory_details["used"]
+    assert cloud.exec(server, "nproc; free -m").split()[:9:8] == ["1", "256"]
+    greedy = make.server(zone, config="command: [awk, 'BEGIN { while (1) a = a a 1 }']")
+    cloud.console_with(greedy, "status 137, out of memory.")
 
 
 @pytest.mark.slow

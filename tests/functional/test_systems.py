@@ -16,8 +16,11 @@ PACKAGES = (
     "systemd-sysv,dbus,procps,cloud-init,ifupdown,busybox-static,docker.io,iptables,"
     "fuse3,bindfs,uidmap,locales,openssh-server"
 )
-# As it comes, except that cloud-init is to try no metadata address.
-ONLY_DRIVE = 'echo "datasource_list: [ConfigDrive]" >"$1/etc/cloud/cloud.cfg.d/99.cfg"'
+# With the locale of Debian's cloud images. cloud-init is to try no metadata address.
+SETTINGS = """
+    echo LANG=C.UTF-8 >"$1/etc/default/locale"
+    echo "datasource_list: [ConfigDrive]" >"$1/etc/cloud/cloud.cfg.d/99.cfg"
+"""
 MEMORY = "free -m | awk '/^Mem/ { print $2 }'"
 DOCKER = """
     docker info --format '{{.Driver}}'
@@ -53,7 +56,7 @@ def booted(cloud, server):
 
 @pytest.fixture(scope="module")
 def stock_image(cloud, make_for_module):
-    file = archives.debian(cloud, "stock", PACKAGES, ONLY_DRIVE)
+    file = archives.debian(cloud, "stock", PACKAGES, SETTINGS)
     return make_for_module.image(file, hw_vm_mode="exe")
 
 

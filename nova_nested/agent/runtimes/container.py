@@ -172,6 +172,8 @@ class ContainerRuntime(base.Runtime):
     def execute(self, places: Places, command: execution.Command) -> execution.Running:
         if not (started := self._started.get(places.server_id)):
             raise AgentError("An older agent has started this container. Reboot it.")
+        # runc starts from where the root was, which only a private namespace has had.
+        (self._stage / "root").mkdir(exist_ok=True)
         return oci_exec.start(self._runtime(), places, started, command)
 
     def pause(self, places: Places) -> None:
