@@ -128,7 +128,7 @@ class ContainerRuntime(base.Runtime):
             cgroup.delegate(places.server_id, server.first_id)
             process = Process(int(pid_file.read_text()))
             if not made.started.launch.is_application:
-                mounts.inside(process.descriptor, _uncover)
+                _uncover(places.server_id, process)
                 network_files.fill_run(server, process, made.in_run)
             self._show_lxcfs(places.server_id, process, lxcfs.instance())
             for port in server.spec.ports:
@@ -243,9 +243,14 @@ class ContainerRuntime(base.Runtime):
         return [self._program(), "--root", str(self.config.run_dir / "oci")]
 
 
-def _uncover() -> None:
+def _uncover(server_id: str, container: Process) -> None:
+    """It fails where the host's own is covered, and only engines inside the container need it."""
     for covered, place in oci.UNCOVERED.items():
-        mounts.cover(Path(place), Path(covered))
+        bind = functools.partial(mounts.cover, Path(place), Path(covered))
+        try:
+            mounts.inside(container.descriptor, bind)
+        except AgentError as error:
+            LOG.warning("Containers in server %s may not get %s: %s", server_id, covered, error)
 
 
 def _explained(error: CommandFailed, made: bundle.Bundle) -> AgentError:
