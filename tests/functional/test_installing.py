@@ -141,7 +141,8 @@ def bare(lab, outer_network):
         run("up", "--bare", "--hardened", "--systemd", "--hosts", 1)
         folder, lock = other.machine(layout.OPERATOR), ROOT / f"locks/{RELEASE}.txt"
         wheels = [*outside, sys.executable, "-m", "pip", "wheel", "--quiet", "-c", lock, "-w"]
-        needed = (f"{ROOT}[server]", "pymysql", "python-openstackclient")
+        # redis needs async-timeout below Python 3.11.3.
+        needed = (f"{ROOT}[server]", "pymysql", "python-openstackclient", "async-timeout")
         subprocess.run([*wheels, folder / "root/var/cache/lab", *needed], check=True)
         shutil.copy(next(folder.glob("root/var/cache/lab/nova_nested-*")), folder)
         shutil.copy(lock, folder / "constraints.txt")

@@ -7,7 +7,10 @@ import inspect
 import os
 import re
 import textwrap
+import threading
+from unittest import mock
 
+import oslo_messaging
 import pytest
 
 os.environ["OS_NOVA_DISABLE_EVENTLET_PATCHING"] = "true"
@@ -30,6 +33,7 @@ from nova_nested.compute.nova_compat import (  # noqa: E402
     multi_host,
     releases,
     rpc_listener,
+    rpc_replies,
     tracker,
 )
 from nova_nested.compute.nova_compat import service as our_service  # noqa: E402
@@ -212,3 +216,18 @@ def test_a_hosts_queue_is_declared_with_all_that_oslo_messaging_declares():
     theirs = keywords(impl_rabbit.Connection.declare_topic_consumer)
 
     assert keywords(rpc_listener.RpcListener._consumer) == theirs != set()
+
+
+def test_a_call_gets_its_answer_or_its_timeout_without_polling(monkeypatch):
+    monkeypatch.setattr(amqpdriver, "ReplyWaiters", amqpdriver.ReplyWaiters)
+    monkeypatch.setattr(amqpdriver, "time", None)
+    monkeypatch.setattr(amqpdriver.ReplyWaiter, "poll", lambda self: None)
+    rpc_replies.stop_polling()
+    waiter = amqpdriver.ReplyWaiter("replies", mock.Mock(), [])
+    waiter.listen("call")
+    answer = {"result": 7, "failure": None, "ending": True}
+    threading.Timer(0.05, waiter.waiters.put, ["call", answer]).start()
+
+    assert waiter.wait("call", 60, None, "replies") == 7
+    with pytest.raises(oslo_messaging.MessagingTimeout):
+        waiter.wait("call", 0.01, None, "replies")

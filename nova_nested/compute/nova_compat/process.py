@@ -24,6 +24,9 @@ def become_nova_compute(conf: cfg.ConfigOpts) -> None:
     from nova.objects import base
     from oslo_service import opts
 
+    from nova_nested.compute.nova_compat import rpc_replies
+
+    rpc_replies.stop_polling()
     nova_conf = nova.conf.CONF
     files = [f"--config-file={path}" for path in conf.compute.nova_config_files]
     try:
