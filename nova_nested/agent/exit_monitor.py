@@ -7,13 +7,16 @@ memory. Arguments: the descriptor for that, one of the agent's mount namespace, 
 file, the files that may count those kills, and the runtime's command.
 """
 
+import contextlib
 import ctypes
 import os
+import select
 import sys
 
 _SET_CHILD_SUBREAPER, _CLONE_NEWNS = 36, 0x20000
 # Python ignores SIGPIPE and SIGXFSZ, which a child would inherit.
 _IGNORED = (13, 25)
+_VERSION_1 = "memory.oom_control"
 
 
 def monitor(tell: int, result: int, home: int, pid_file: str, counters: str, *command: str) -> None:
@@ -32,12 +35,55 @@ def monitor(tell: int, result: int, home: int, pid_file: str, counters: str, *co
     # The namespace in which the container was made must not outlast its making.
     libc.setns(home, _CLONE_NEWNS)
     os.closerange(0, 3)
+    counter = next(filter(_content, counters.split(":")), "")
+    notices = _subscribe(counter)
     os.write(tell, b"!")
+    kills = _kills_during(pid, counter, notices)
     while (ended := os.wait())[0] != pid:
         pass
-    lines = (line for each in counters.split(":") for line in _content(each).splitlines())
-    kills = sum(int(line.split()[1]) for line in lines if line.startswith(b"oom_kill "))
     os.write(result, b"%d %d" % (os.waitstatus_to_exitcode(ended[1]), kills))
+
+
+def _subscribe(counter: str) -> int | None:
+    """A descriptor that becomes ready when the group runs out of memory."""
+    with contextlib.suppress(OSError):
+        file = os.open(counter, os.O_RDONLY)
+        if not counter.endswith(_VERSION_1):
+            return file
+        events = os.eventfd(0)
+        control = os.open(counter.replace(_VERSION_1, "cgroup.event_control"), os.O_WRONLY)
+        os.write(control, b"%d %d" % (events, file))
+        os.close(control)
+        return events
+    return None
+
+
+def _kills_during(pid: int, counter: str, notices: int | None) -> int:
+    """systemd removes a group as soon as it is empty, so the end may be too late to ask."""
+    kills, process, poller = 0, os.pidfd_open(pid), select.poll()
+    poller.register(process, select.POLLIN)
+    is_version_1 = counter.endswith(_VERSION_1)
+    if notices is not None:
+        poller.register(notices, select.POLLIN if is_version_1 else select.POLLPRI)
+    ready: dict[int, int] = {}
+    while process not in ready:
+        ready = dict(poller.poll())
+        if notices is None or notices not in ready:
+            continue
+        try:
+            if is_version_1:
+                # The group's removal is an event too.
+                kills += os.eventfd_read(notices) - (not _content(counter))
+            else:
+                kills = _kills_in(os.pread(notices, 4096, 0))
+        except OSError:
+            poller.unregister(notices)
+    return _kills_in(last) if (last := _content(counter)) else kills
+
+
+def _kills_in(counters: bytes) -> int:
+    lines = counters.splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(b"oom_kill "))
 
 
 def _content(path: str) -> bytes:

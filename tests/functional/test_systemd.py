@@ -31,7 +31,17 @@ LATE_NETWORK = """
 systemctl mask systemd-networkd-wait-online
 mv /etc/systemd/network/br-provider.netdev /etc/systemd/network/late
 """
-NETWORK_COMES = "cd /etc/systemd/network; mv late br-provider.netdev; networkctl reload"
+NETWORK_COMES = """
+cd /etc/systemd/network
+mv late br-provider.netdev
+touch eth1.network
+networkctl reload
+"""
+# Debian's own unit does not start in a container, which a test host is.
+LXCFS = """
+test -e /dev/fuse || mknod /dev/fuse c 10 229
+systemd-run --collect --unit views lxcfs /var/lib/lxcfs
+"""
 
 
 def sh(cloud, script, **options):
@@ -127,9 +137,13 @@ def test_a_containers_group_is_a_delegated_scope_that_keeps_its_limits(
     assert {str(256 * 2**20), "100000"} <= set(cloud.in_guest(server, limits).split())
     until(lambda: cloud.agent_status(MACHINE)["agent"] == "connected")
     assert cloud.admin.compute.get_server_diagnostics(server).memory_details["used"]
-    assert cloud.exec(server, "nproc; free -m").split()[:9:8] == ["1", "256"]
+    sh(cloud, LXCFS)
+    make.cleanup.callback(sh, cloud, "systemctl stop views")
+    until(lambda: cloud.exec(server, "nproc; free -m").split()[:9:8] == ["1", "256"])
     greedy = make.server(zone, config="command: [awk, 'BEGIN { while (1) a = a a 1 }']")
     cloud.console_with(greedy, "status 137, out of memory.")
+    failing = make.server(zone, config="command: [sh, -c, 'exit 3']")
+    cloud.console_with(failing, "status 3.")
 
 
 @pytest.mark.slow

@@ -11,6 +11,8 @@ _ROOT = Path("/sys/fs/cgroup")
 # The files that manage the groups below. The limits stay the host's.
 _DELEGATED = ("", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control", "tasks")
 _MOST_DESCENDANTS = 4096
+# Under systemd, crun puts the container one level down.
+_BY_CRUN = "container"
 
 
 def is_by_systemd() -> bool:
@@ -26,8 +28,7 @@ def path_for(server_id: str) -> str:
 def delegate(server_id: str, owner: int) -> None:
     """systemd and container engines need groups of their own."""
     for outer in _folders(server_id):
-        # Under systemd and version 2, crun puts the container one level down.
-        folder = outer / "container" if (outer / "container").is_dir() else outer
+        folder = outer / _BY_CRUN if (outer / _BY_CRUN).is_dir() else outer
         with contextlib.suppress(OSError):
             (folder / "cgroup.max.descendants").write_text(str(_MOST_DESCENDANTS))
         for name in _DELEGATED:
@@ -55,9 +56,10 @@ def consumption(server_id: str) -> tuple[int, int]:
 
 
 def oom_counters(server_id: str) -> list[Path]:
-    """The files of which one will count the container's kills for lack of memory."""
+    """The first of these files to be there counts the container's kills for lack of memory."""
     places = ((_ROOT, "memory.events"), (_ROOT / "memory", "memory.oom_control"))
-    return [top / name / file for name in _names(server_id) for top, file in places]
+    groups = (Path(name, level) for name in _names(server_id) for level in (_BY_CRUN, ""))
+    return [top / group / file for group in groups for top, file in places]
 
 
 def can_pin() -> bool:
