@@ -183,6 +183,15 @@ def test_what_is_not_supported_is_refused_before_anything_changes(cloud, make, z
             action()
 
     assert [each.action for each in compute.server_actions(server)] == ["create"]
+    # With no limit for the class, Nova 33 fails before we are asked.
+    keystone = cloud.admin.identity
+    limit = keystone.create_registered_limit(
+        service_id=next(keystone.services(type="compute")).id,
+        region_id=layout.REGION,
+        resource_name="class:VGPU",
+        default_limit=1,
+    )
+    make.cleanup.callback(keystone.delete_registered_limit, limit)
     refused = make.server(zone, flavor=make.flavor({"resources:VGPU": "1"}))
     assert "cannot pass devices through" in refused.fault["message"]
 

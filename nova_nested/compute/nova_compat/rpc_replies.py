@@ -19,4 +19,4 @@ class BlockingReplyWaiters(amqpdriver.ReplyWaiters):
 
 def stop_polling() -> None:
     """Holds for the transports that make their first call after it."""
-    amqpdriver.ReplyWaiters = BlockingReplyWaiters  # type: ignore[misc]
+    amqpdriver.ReplyWaiters = BlockingReplyWaiters
