@@ -27,7 +27,7 @@ def test_the_map_has_every_part_of_the_package_and_of_the_worker():
 
 
 def test_every_functional_file_has_a_test_in_ci():
-    command = [sys.executable, "-m", "pytest", "--collect-only", "-q", "tests/functional"]
+    command = [sys.executable, "-m", "pytest", "--co", "--verbosity=-1", "tests/functional"]
     listed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
     files = (each.relative_to(ROOT) for each in ROOT.glob("tests/functional/**/test_*.py"))
 

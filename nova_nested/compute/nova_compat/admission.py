@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 from nova import exception
@@ -14,6 +15,17 @@ from nova_nested.compute.virt import guests
 from nova_nested.sandbox import text
 
 LOG = log.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def _reason_first() -> Iterator[None]:
+    """Nova's preamble repeats the server's ID, and pushes the remedy out of the fault."""
+    try:
+        yield
+    except (exception.BuildAbortException, exception.RescheduledException) as error:
+        reason = str(error.kwargs.get("reason", error))
+        error.args = (text.shortened(reason, events.FAULT_CHARACTERS),)
+        raise
 
 
 class AdmittingManager(multi_host.MultiHostManager):
@@ -35,30 +47,22 @@ class AdmittingManager(multi_host.MultiHostManager):
         super().build_and_run_instance(context, instance, **call)
 
     def _build_and_run_instance(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return self._admit_and_build(*args, **kwargs)
-        except (exception.BuildAbortException, exception.RescheduledException) as error:
-            # Nova's preamble repeats the server's ID, and pushes the remedy out of the fault.
-            reason = str(error.kwargs.get("reason", error))
-            error.args = (text.shortened(reason, events.FAULT_CHARACTERS),)
-            raise
-
-    def _admit_and_build(self, *args: Any, **kwargs: Any) -> Any:
         inherited = super()._build_and_run_instance
         call = inspect.signature(inherited).bind(*args, **kwargs).arguments
         instance = call["instance"]
-        try:
-            ticket = self._admit(instance, call.get("request_spec"), call["image"])
-        except Refused as refusal:
-            # Nova keeps the allocation of a build that fails by policy and is not tried again.
-            self.reportclient.delete_allocation_for_instance(
-                call["context"], instance.uuid, force=True
-            )
-            raise exception.RescheduledByPolicyException(
-                instance_uuid=instance.uuid, reason=str(refusal)
-            ) from None
-        with ticket:
-            return inherited(*args, **kwargs)
+        with _reason_first():
+            try:
+                ticket = self._admit(instance, call.get("request_spec"), call["image"])
+            except Refused as refusal:
+                # Nova keeps the allocation of a build that fails by policy and is not tried again.
+                self.reportclient.delete_allocation_for_instance(
+                    call["context"], instance.uuid, force=True
+                )
+                raise exception.RescheduledByPolicyException(
+                    instance_uuid=instance.uuid, reason=str(refusal)
+                ) from None
+            with ticket:
+                return inherited(*args, **kwargs)
 
     def _unshelve_instance(
         self,
