@@ -176,7 +176,8 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             "console_port",
             default=0,
             help="Where Nova's serial proxy reaches this worker, on Nova's [serial_console] "
-            "proxyclient_address. 0 takes any free port.",
+            "proxyclient_address. 0 takes any free port. With Nova 33, each console has a port "
+            "of Nova's [serial_console] port_range instead.",
         ),
         cfg.IntOpt("builds_per_host", default=4, min=1, help="Concurrent builds on one host."),
         cfg.IntOpt(

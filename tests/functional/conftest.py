@@ -18,7 +18,7 @@ def lab(request):
     if namespaces.holder(lab):
         yield lab
         return
-    before = harness.footprint()
+    before = harness.footprint(folder)
     options = request.config.getoption("--lab").split()
     try:
         subprocess.run(**harness.lab_command(folder, "up", *options), check=True)
@@ -27,7 +27,7 @@ def lab(request):
     finally:
         subprocess.run(**harness.lab_command(folder, "down"), check=True)
     assert harness.processes_of(lab.folder) == []
-    harness.until(lambda: harness.footprint() == before)
+    harness.until(lambda: harness.footprint(folder) <= before)
 
 
 @pytest.fixture(scope="session")

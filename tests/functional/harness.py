@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import dataclasses
+import importlib.metadata
 import json
 import os
 import re
@@ -16,11 +17,12 @@ import amqp
 import openstack.exceptions
 import requests
 
-from nova_nested.lab import layout, namespaces, seed, settings
+from nova_nested.lab import cgroups, layout, namespaces, seed, settings
 from nova_nested.protocol import exec_frames
 from nova_nested.protocol.exec_frames import Kind
 
 HERE = Path(__file__).parent
+IS_NOVA_33 = importlib.metadata.version("nova").startswith("33.")
 
 
 def until(check, seconds=60):
@@ -43,14 +45,19 @@ def lab_command(folder, *words):
     return {"args": [layout.PROGRAMS / "nova-nested-lab", *map(str, words)], "env": environment}
 
 
-def footprint():
-    """What a lab must not leave on the machine."""
-    return {
-        "cgroups": sorted(str(each) for each in Path("/sys/fs/cgroup").rglob("nova-nested*")),
-        "mounts": Path("/proc/self/mountinfo").read_text(),
-        "interfaces": sorted(each.name for each in Path("/sys/class/net").iterdir()),
-        "loops": sorted(str(each) for each in Path("/sys/block").glob("loop*/loop")),
-    }
+def footprint(folder):
+    """What the lab in this folder must not leave on the machine. Another may run beside it."""
+    ours = cgroups.Cgroup.of(layout.Lab(Path(folder).resolve())).folders[0].name
+    found, has_company = set(), False
+    for parent, names, _ in os.walk("/sys/fs/cgroup"):
+        theirs = {each for each in names if each.startswith("nova-nested-lab-") and each != ours}
+        has_company |= bool(theirs)
+        names[:] = set(names) - theirs
+        found |= {f"{parent}/{each}" for each in names if each.startswith("nova-nested")}
+    # Nothing says whose a loop device is.
+    loops = () if has_company else Path("/sys/block").glob("loop*/loop")
+    found |= set(map(str, (*loops, *Path("/sys/class/net").iterdir())))
+    return found | set(Path("/proc/self/mountinfo").read_text().splitlines())
 
 
 def processes_of(folder):

@@ -10,7 +10,7 @@ from websockets.sync import client
 from nova_nested.lab import layout
 from tests.functional import guests
 from tests.functional.guests import COUNT_BOOTS, TICK, both
-from tests.functional.harness import unique, until
+from tests.functional.harness import IS_NOVA_33, unique, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("host")]
 
@@ -129,6 +129,7 @@ def test_the_serial_console_is_interactive_through_novas_proxy(cloud, make, zone
     assert b"listening" not in heard
 
 
+@pytest.mark.skipif(IS_NOVA_33, reason="Its proxy takes no path. A unit test has its ports.")
 def test_the_workers_console_port_refuses_an_unsigned_path(cloud, make, zone):
     server = make.running(zone)
     cloud.owner.compute.create_server_remote_console(server, protocol="serial", type="serial")

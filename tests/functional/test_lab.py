@@ -7,19 +7,19 @@ from tests.functional import harness
 
 def test_down_clears_up_after_an_up_that_was_killed(tmp_path):
     folder = tmp_path / "lab"
-    before = harness.footprint()
+    before = harness.footprint(folder)
     up = subprocess.Popen(**harness.lab_command(folder, "up"))
     try:
         harness.until(lambda: (folder / "run" / "pids" / "rabbitmq").exists())
         up.send_signal(signal.SIGKILL)
         up.wait()
         assert harness.processes_of(folder)
-        assert harness.footprint() != before
+        assert harness.footprint(folder) - before
     finally:
         subprocess.run(**harness.lab_command(folder, "down"), check=True)
 
     assert harness.processes_of(folder) == []
-    assert harness.footprint() == before
+    assert harness.footprint(folder) - before == set()
     assert not (folder / "run").exists()
 
 

@@ -15,7 +15,7 @@ from nova_nested.compute import executor
 
 LOG = log.getLogger(__name__)
 
-_IS_NOVA_33 = not hasattr(manager.ComputeManager, "_start_recorded_task")
+IS_NOVA_33 = not hasattr(manager.ComputeManager, "_start_recorded_task")
 
 
 class _LongTasks:
@@ -55,7 +55,7 @@ class AnyReleaseManager(manager.ComputeManager):
         """Builds get threads of their own, so a host that stalls them starves no other."""
         self.driver = driver
         self._long_task_executor = _LongTasks(builds)
-        if not _IS_NOVA_33:
+        if not IS_NOVA_33:
             self.share_manager = type(self.share_manager)(self.manila_api, driver)
 
     def _start_recorded_task(
@@ -77,5 +77,5 @@ class AnyReleaseManager(manager.ComputeManager):
 
     def _forget_pending_resize(self, server_id: str) -> None:
         """Nova 34 keeps a note of each until its own `finish_resize` has run."""
-        if not _IS_NOVA_33:
+        if not IS_NOVA_33:
             self._end_pending_dest_resize_task(server_id)
