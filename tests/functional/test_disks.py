@@ -60,7 +60,9 @@ def test_a_random_tree_is_the_same_after_every_way_of_moving(
 
     copied = snapshot(cloud, make, server)
     copy = make.running(zone, image=copied.id)
-    assert trees.differences(before, trees.of_server(cloud, copy)) == {}
+    renamed = trees.differences(before, trees.of_server(cloud, copy))
+    assert renamed.keys() == {"b'/etc/hostname'", "b'/etc/hosts'"}
+    assert cloud.in_guest(copy, "cat /etc/hostname") == f"{copy.name}\n"
     cloud.owner.image.download_image(copied.id, output=str(tmp_path / "snapshot"))
     with tarfile.open(tmp_path / "snapshot") as edited:
         assert edited.getmember("./srv/private").uid == 100999

@@ -2,12 +2,14 @@ import json
 
 import pytest
 
+from tests.functional.harness import IS_NOVA_33
+
 pytestmark = pytest.mark.usefixtures("host")
 
 NOVA = "http://127.0.0.1:8774"
 
 
-def request(connection, method, path, body=None, version="2.104"):
+def request(connection, method, path, body=None, version="latest"):
     answer = connection.session.request(
         NOVA + path,
         method,
@@ -87,6 +89,7 @@ def test_an_outsider_does_not_find_the_zone_or_its_host_in_our_api(cloud, zone, 
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(IS_NOVA_33, reason="No server can be unpinned before microversion 2.104.")
 def test_a_child_cannot_be_unpinned_from_its_zone(cloud, make, zone):
     child, ordinary = make.running(zone), make.running("nova")
     unpin = {"server": {"pinned_availability_zone": None}}

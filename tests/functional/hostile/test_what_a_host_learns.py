@@ -98,7 +98,7 @@ def test_no_way_of_placing_a_server_brings_a_strangers_to_the_host(cloud, make, 
     fake = next(compute.services(host=layout.FAKE_COMPUTE))
     log = cloud.lab.log("nested-compute")
 
-    def act(version="2.104", **action):
+    def act(version="2.91", **action):
         compute.post(f"/servers/{server.id}/action", json=action, microversion=version)
         return cloud.settled(server)
 

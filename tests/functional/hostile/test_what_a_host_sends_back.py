@@ -4,6 +4,7 @@ import struct
 
 import pytest
 
+from nova_nested.common import names
 from nova_nested.protocol import messages
 from tests.functional import placement_checks
 from tests.functional.harness import is_gone, unique, until
@@ -92,13 +93,18 @@ def test_a_host_gets_nothing_in_a_trusted_zone_until_its_very_key_is_approved(
     assert make.running(who="other", networks="none").compute_host == rogue.host.compute_host
     assert b"operator_secret" in rogue.received
 
-    # With the controller stopped, the scheduler still offers the host.
+    # With the controller stopped, the host stays trusted in Placement.
     with cloud.stopped("nested-controller"):
         usurper = type(rogue)(cloud, cloud.owner.nested_compute.issue_token(rogue.host))
         make.cleanup.callback(usurper.disconnect)
         run(usurper.join())
         usurper.connect()
         until(lambda: usurper.asked(messages.Describe))
+        # The worker closes it there, if it sees the gap between the two links.
+        path = f"/resource_providers/{rogue.host.id}/traits"
+        traits = cloud.placement(path)
+        traits["traits"] = [each for each in traits["traits"] if each != names.CLOSED_TRAIT]
+        cloud.admin.placement.put(path, json=traits, microversion="1.39", raise_exc=True)
         refused = make.server(who="other", networks="none")
     assert refused.id.encode() not in usurper.received
     assert "awaits an administrator's approval" in refused.fault["message"]
