@@ -215,6 +215,8 @@ class _Writer:
             "nova-cpu.conf": compute,
             "nova.conf": {
                 **compute,
+                # Nova 33's scheduler and conductor sleep for this long before they stop.
+                "DEFAULT": {**compute["DEFAULT"], "manager_shutdown_timeout": 0},
                 "api_database": self._database("nova-api"),
                 "database": self._database("nova-cell1"),
                 "conductor": {"workers": 1},

@@ -175,6 +175,7 @@ def test_saved_memory_that_does_not_load_is_kept_for_another_try(cloud, make, zo
     )
 
 
+@pytest.mark.slow
 def test_on_a_nearly_full_host_a_snapshot_is_refused_and_harms_no_server(cloud, make, zone, first):
     make.with_ports = False
     large, other = make.running(zone), make.running(zone)

@@ -46,6 +46,7 @@ class TestWithoutAdmission:
             make.running(zone, networks="none")
 
 
+@pytest.mark.slow
 def test_admission_is_enough(cloud, make, zone):
     with scheduler(cloud, request_filter=False, host_filter=False):
         assert_kept_out(cloud, strays(make, zone), "takes only servers that name its availability")

@@ -52,6 +52,7 @@ def has_removed_all(ours):
     return False
 
 
+@pytest.mark.slow
 def test_generated_requests_get_the_answers_that_the_description_promises(cloud, make, tmp_path):
     project, ours = cloud.other.current_project_id, cloud.other.nested_compute
     cloud.admin.nested_compute.update_quota(project, zones=3, hosts=3)

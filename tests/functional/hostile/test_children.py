@@ -50,6 +50,7 @@ def test_a_disk_that_names_another_file_never_reaches_the_host(
 
 
 @pytest.mark.guard("compute", "nova_nested.sandbox.images:check=lambda *_: None")
+@pytest.mark.slow
 def test_a_filesystem_is_not_taken_as_an_image(make, rogue, tmp_path):
     subprocess.run(["mkfs.ext4", "-q", tmp_path / "ext4", "2M"], check=True)
 
@@ -60,6 +61,7 @@ def test_a_filesystem_is_not_taken_as_an_image(make, rogue, tmp_path):
 
 
 @pytest.mark.guard("agent", "nova_nested.agent.runtimes.oci:_TASKS_PER_VCPU=4000")
+@pytest.mark.slow
 def test_a_fork_bomb_stops_at_the_limit(cloud, make, zone):
     script = """
         (for i in $(seq 2200); do sleep 60 & done; echo all started)
@@ -78,6 +80,7 @@ def test_a_fork_bomb_stops_at_the_limit(cloud, make, zone):
     "nova_nested.agent.runtimes.ext4:make="
     "lambda file, size, *more, real=make: real(file, size + 2**30, *more)",
 )
+@pytest.mark.slow
 def test_a_container_fills_no_more_disk_than_its_flavors(cloud, make, zone):
     script = "dd if=/dev/zero of=/root/fill bs=1M count=1100; echo finished"
 
@@ -92,6 +95,7 @@ def test_a_container_fills_no_more_disk_than_its_flavors(cloud, make, zone):
     "nova_nested.agent.console:MAX_CONSOLE_BYTES=2**30",
     "nova_nested.agent.console:read=lambda log: log.read_bytes()[-1000:]",
 )
+@pytest.mark.slow
 def test_a_flooded_console_keeps_only_its_end(cloud, make, zone):
     server = make.running(zone, script="head -c 1000000 /dev/zero | tr '\\0' x; echo finished")
 

@@ -41,6 +41,7 @@ def test_a_certificate_near_its_end_is_renewed_over_the_link(cloud, host):
     assert credentials(cloud)["expires_at"] < time.time() + 8 * 86400
 
 
+@pytest.mark.slow
 def test_a_host_that_was_off_past_its_expiry_rejoins_and_keeps_its_children(
     cloud, make, zone, host
 ):
@@ -88,6 +89,7 @@ def test_joining_with_a_new_token_cuts_off_the_old_key(cloud, rogue):
 @pytest.mark.guard(
     "compute", "nova_nested.compute.worker.listener:_refuse_clone=lambda *_: asyncio.sleep(0)"
 )
+@pytest.mark.slow
 def test_a_cloned_disk_is_noticed_and_shown_and_the_first_machine_stays(cloud, make, zone, host):
     server = make.running(zone)
     make.cleanup.callback(cloud.agent, "host-2", "leave", "--force")
@@ -103,6 +105,7 @@ def test_a_cloned_disk_is_noticed_and_shown_and_the_first_machine_stays(cloud, m
     cloud.host_with(host, "READY")
 
 
+@pytest.mark.slow
 def test_the_authority_is_rotated_without_any_host_joining_again(
     cloud, make, zone, host, make_rogue
 ):

@@ -85,6 +85,7 @@ def test_a_host_that_sends_on_a_stream_meant_for_it_to_read_is_cut_off(rogue, ti
     assert read_all(stream) < SIZE
 
 
+@pytest.mark.slow
 def test_a_quarantine_ends_a_hosts_streams(cloud, make, rogue, ticket):
     stream, ours = rogue.open_stream(ticket), cloud.admin.nested_compute
 
@@ -95,6 +96,7 @@ def test_a_quarantine_ends_a_hosts_streams(cloud, make, rogue, ticket):
     assert read_all(stream) < SIZE
 
 
+@pytest.mark.slow
 def test_stalled_streams_hold_up_no_other_host(cloud, make, rogue, ticket):
     make.cleanup.enter_context(rogue.open_stream(ticket))
     make.host(zone := make.zone(), "host-1")
@@ -108,6 +110,7 @@ def test_stalled_streams_hold_up_no_other_host(cloud, make, rogue, ticket):
 
 
 @pytest.mark.guard("gateway", "nova_nested.common.token_bucket:TokenBucket.spend=lambda *_: True")
+@pytest.mark.slow
 def test_an_address_that_keeps_guessing_tickets_gets_no_handshake(make, rogue, ticket):
     make.cleanup.callback(setattr, rogue, "source", an_address())
     guessed = msgspec.structs.replace(ticket, secret=bytes(messages.SECRET_BYTES))
@@ -159,6 +162,7 @@ def test_a_streamed_snapshot_is_taken_only_whole_and_inspected(cloud, make, rogu
 
 
 @pytest.mark.guard("agent", "nova_nested.agent.runtimes.vm:_check_stands_alone=lambda _: None")
+@pytest.mark.slow
 def test_a_moved_disk_that_names_another_file_is_refused_by_its_destination(cloud, make, rogue, vm):
     make.host(rogue.zone, "host-1")
     make.cleanup.callback(make.delete_server, vm)

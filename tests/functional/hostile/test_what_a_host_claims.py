@@ -79,6 +79,7 @@ def test_another_hosts_certificate_is_of_no_use_without_its_key(cloud, make_rogu
 
 
 @pytest.mark.guard("compute", "nova_nested.sandbox.claims:_capped=lambda size, limit: size")
+@pytest.mark.slow
 def test_a_host_is_no_larger_than_its_parent(cloud, make, make_rogue):
     rogue = make_rogue(parent_id=make.running(flavor="small").id)
 
@@ -86,6 +87,7 @@ def test_a_host_is_no_larger_than_its_parent(cloud, make, make_rogue):
 
 
 @pytest.mark.guard("compute", "nova_nested.sandbox.claims:room=lambda *_: Size(9999, 10**6, 9999)")
+@pytest.mark.slow
 def test_a_zones_hosts_together_stay_within_its_quota(cloud, make, make_rogue):
     quota = ("admin", "nested", "quota", "set", "owner", "--zone-vcpus")
     cloud.openstack(*quota, "100")

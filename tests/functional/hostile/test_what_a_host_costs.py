@@ -77,6 +77,7 @@ def test_a_stranger_who_drips_bytes_is_cut_off(cloud):
 
 
 @pytest.mark.guard("gateway", "nova_nested.gateway.main:_HANDSHAKE_SECONDS=600")
+@pytest.mark.slow
 def test_a_stranger_who_says_nothing_is_cut_off(make_rogue):
     with socket.create_connection(GATEWAY, source_address=(an_address(), 0)) as silent:
         rogue = make_rogue(connect=False)
@@ -153,6 +154,7 @@ def test_a_host_that_keeps_breaking_the_protocol_is_quarantined(cloud, make, rog
 
 
 @pytest.mark.guard("compute", "nova_nested.sandbox.rate_limit:RateLimit.delay=lambda *_: 0")
+@pytest.mark.slow
 def test_a_host_that_keeps_changing_its_size_has_to_wait(cloud, rogue):
     async def grow(request):
         rogue.size = messages.Size(rogue.size.vcpus + 1, 4096, 100)
@@ -172,6 +174,7 @@ def test_a_host_that_keeps_changing_its_size_has_to_wait(cloud, rogue):
     "nova_nested.compute.nova_compat.multi_host:MultiHostManager._start_recorded_task="
     "manager.ComputeManager._start_recorded_task",
 )
+@pytest.mark.slow
 def test_stalled_builds_hold_up_no_other_host(cloud, make, make_rogue, rogue):
     honest, relent = make_rogue(), asyncio.Event()
 
@@ -195,6 +198,7 @@ def test_stalled_builds_hold_up_no_other_host(cloud, make, make_rogue, rogue):
 
 
 @pytest.mark.guard("compute", "nova_nested.compute.transport.link:Link.ask_briefly=Link.ask")
+@pytest.mark.slow
 def test_a_stalled_console_holds_one_thread_of_nova_api(cloud, make, rogue):
     server = make.running(rogue.zone)
     rogue.tricks[messages.ReadConsole] = stall

@@ -65,6 +65,7 @@ def test_a_barred_image_is_not_sent(cloud, make, rogue, tmp_path, use):
     assert "the operator has barred it from delegated hosts" in server.fault["message"]
 
 
+@pytest.mark.slow
 def test_an_image_that_glance_would_not_give_the_user_is_not_sent(cloud, make, rogue, tmp_path):
     (tmp_path / "licensed").write_bytes(b"licensed code " * 100)
     image = make.image(tmp_path / "licensed")
@@ -79,6 +80,7 @@ def test_an_image_that_glance_would_not_give_the_user_is_not_sent(cloud, make, r
 
 
 @pytest.mark.guard("compute", EXPORT_ANYTHING)
+@pytest.mark.slow
 def test_an_admins_rebuild_does_not_carry_a_private_image_over(cloud, make, rogue, tmp_path):
     (tmp_path / "private").write_bytes(b"private data " * 100)
     private = cloud.admin.image.find_image(make.image(tmp_path / "private", visibility="private"))

@@ -62,6 +62,7 @@ def test_a_host_chooses_neither_the_format_of_a_disk_nor_a_backing_file(cloud, m
 
 
 @pytest.mark.guard("compute", "nova_nested.sandbox.disks:largest_copy_gb=lambda *_: 999")
+@pytest.mark.slow
 def test_a_disk_beyond_the_flavor_is_not_read_for_a_snapshot_or_a_move(
     cloud, make, make_rogue, rogue, vm
 ):
@@ -77,6 +78,7 @@ def test_a_disk_beyond_the_flavor_is_not_read_for_a_snapshot_or_a_move(
 
 
 @pytest.mark.guard("compute", placement_checks.NO_ADMISSION)
+@pytest.mark.slow
 def test_a_host_gets_nothing_in_a_trusted_zone_until_its_very_key_is_approved(
     cloud, make, make_rogue
 ):
