@@ -12,7 +12,7 @@ from nova_nested.agent.process import Process
 from nova_nested.lab import programs
 from nova_nested.lab.layout import Lab, LabError
 
-_START_SECONDS = 120
+_START_SECONDS = 300
 _STOP_SECONDS = 60
 # The queue manager would give all that run under gunicorn the same queues.
 _QUEUE_NAME = "OS_OSLO_MESSAGING_RABBIT__PROCESSNAME"

@@ -38,7 +38,7 @@ _LIMITS = {
 # vCPUs, MiB and GiB. "huge" fills the fake compute node.
 _FLAVORS = {"tiny": (1, 128, 1), "small": (1, 768, 4), "huge": (1, 8192, 1), "metal": (1, 1, 1)}
 _NODE_SIZE = {"cpus": 2, "memory_mb": 4096, "local_gb": 40, "cpu_arch": "x86_64"}
-_WAIT_SECONDS = 120
+_WAIT_SECONDS = 300
 
 
 def connect(lab: Lab, project: str) -> Any:
