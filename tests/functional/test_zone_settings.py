@@ -4,7 +4,7 @@ import json
 import pytest
 from openstack import exceptions
 
-from tests.functional.harness import until
+from tests.functional.harness import IS_NOVA_33, until
 
 pytestmark = pytest.mark.slow
 
@@ -40,6 +40,14 @@ def test_a_project_at_its_core_quota_fills_its_parent_in_a_prepaid_zone(cloud, m
         resource_limit=1,
     )
     make.cleanup.callback(keystone.delete_limit, limit)
+    for name in ("VCPU", "MEMORY_MB", "DISK_GB") if IS_NOVA_33 else ():
+        unlimited = keystone.create_registered_limit(
+            service_id=limit.service_id,
+            region_id="RegionOne",
+            resource_name=f"class:CUSTOM_NESTED_{name}",
+            default_limit=-1,
+        )
+        make.cleanup.callback(keystone.delete_registered_limit, unlimited)
     ordinary, prepaid = make.zone(), make.zone()
     make.host(ordinary, "host-2")
     parent = make.running(flavor="small")
