@@ -39,7 +39,9 @@ class TestWithoutAdmission:
         with scheduler(cloud, request_filter=False, host_filter=False):
             assert {each.compute_host for each in strays(make, zone)} == {host.compute_host}
 
-    @pytest.mark.parametrize("check", ["request_filter", "host_filter"])
+    @pytest.mark.parametrize(
+        "check", ["request_filter", pytest.param("host_filter", marks=pytest.mark.slow)]
+    )
     def test_one_scheduling_check_is_enough(self, cloud, make, zone, check):
         with scheduler(cloud, check == "request_filter", check == "host_filter"):
             assert_kept_out(cloud, strays(make, zone), "No valid host")
@@ -59,6 +61,7 @@ def test_forcing_a_delegated_host_under_another_zones_name_is_refused(make, host
             make.server(f"{name}:{host.compute_host}", who="admin")
 
 
+@pytest.mark.slow
 def test_forcing_another_projects_server_onto_the_host_fails(cloud, make, zone, host):
     forced = make.server(f"{zone.availability_zone}:{host.compute_host}", who="admin")
 

@@ -63,6 +63,7 @@ def test_an_outsider_gets_the_answer_for_a_zone_that_does_not_exist(
     assert real[0] == status
 
 
+@pytest.mark.slow
 def test_an_outsider_cannot_unshelve_into_the_zone(cloud, make, zone):
     server = make.running(who="other", networks="none")
     cloud.other.compute.shelve_server(server)

@@ -70,6 +70,7 @@ def test_the_sealed_mounts_alone_keep_paths_and_links_inside(tmp_path, monkeypat
     "nova_nested.agent.runtimes.ext4:make="
     "lambda file, size, *more, real=make: real(file, size + 2**30, *more)",
 )
+@pytest.mark.slow
 def test_a_decompression_bomb_fills_no_more_than_the_flavor(tmp_path):
     bomb = "truncate -s 1100M zeros && tar --zstd -cf bomb zeros"
     subprocess.run(["sh", "-c", bomb], cwd=tmp_path, check=True)

@@ -33,6 +33,7 @@ def age_certificate(cloud, seconds_left):
     "compute",
     "nova_nested.compute.worker.certificates:CertificateRenewer.renew_if_due=lambda *_: 0",
 )
+@pytest.mark.slow
 def test_a_certificate_near_its_end_is_renewed_over_the_link(cloud, host):
     with cloud.agent_down("host-1"):
         age_certificate(cloud, 600)

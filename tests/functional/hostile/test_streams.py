@@ -146,6 +146,7 @@ def vm(make, rogue, tmp_path):
 
 
 @pytest.mark.guard("compute", "nova_nested.sandbox.images:check=lambda *_: None")
+@pytest.mark.slow
 def test_a_streamed_snapshot_is_taken_only_whole_and_inspected(cloud, make, rogue, vm):
     for content, change, says in (
         (qcow2(512), lambda sent: sent, "it fails the checks backing_file"),

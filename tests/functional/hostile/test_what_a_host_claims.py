@@ -25,6 +25,7 @@ def total(cloud, rogue, kind):
     "nova_nested.compute.manager.leftovers:Cleaner._settle="
     "lambda self, context, server_id, *_: self._host.guests.destroy(server_id)",
 )
+@pytest.mark.slow
 def test_reporting_another_hosts_servers_does_nothing_to_them(cloud, make, make_rogue, rogue):
     neighbour = make_rogue()
     living, deleted = make.running(neighbour.zone), make.running(neighbour.zone)
@@ -125,6 +126,7 @@ def test_a_host_chooses_neither_its_traits_nor_its_name(cloud, make_rogue):
 
 
 @pytest.mark.guard("compute", "nova_nested.sandbox.text:clean=lambda text, limit=0: str(text)")
+@pytest.mark.slow
 def test_a_hosts_words_reach_faults_logs_and_tables_as_plain_text(cloud, make, rogue):
     words = "\x1b]0;owned\x07<script>go()</script>%(password)s\r\n2030-01-01 ERROR forged\u202e"
 

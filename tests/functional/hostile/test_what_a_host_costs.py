@@ -125,6 +125,7 @@ def test_a_host_cannot_speak_as_the_gateway(rogue):
 
 
 @pytest.mark.guard("compute", "nova_nested.db.offences:record=lambda *_: None")
+@pytest.mark.slow
 def test_a_host_that_keeps_breaking_the_protocol_is_quarantined(cloud, make, rogue):
     server = make.running(rogue.zone)
     ours = cloud.admin.nested_compute
