@@ -44,8 +44,8 @@ class SerialPorts:
     def console(self, host: HostContext, server_id: str) -> Any:
         with self._lock:
             if server_id not in self._ports:
-                self._ports[server_id] = _Port(self._listen(), host)
-                threading.Thread(target=self._accept, args=[server_id], daemon=True).start()
+                new = self._ports[server_id] = _Port(self._listen(), host)
+                threading.Thread(target=self._accept, args=[server_id, new], daemon=True).start()
             port, now = self._ports[server_id], time.monotonic()
             port.host, port.closes_at = host, now + self._token_seconds
             port.expected.append(now + _ARRIVAL_SECONDS)
@@ -61,9 +61,7 @@ class SerialPorts:
                     raise
         raise exception.SocketPortRangeExhaustedException(host=self._address)
 
-    def _accept(self, server_id: str) -> None:
-        with self._lock:
-            port = self._ports[server_id]
+    def _accept(self, server_id: str, port: _Port) -> None:
         port.listener.settimeout(min(_ARRIVAL_SECONDS, self._token_seconds))
         while True:
             proxy = None
