@@ -5,25 +5,29 @@ With numbers as 64 bits in network order, it is:
 1. `MAGIC`, and the size of the file.
 2. For each extent, in order: its offset, its length and its bytes.
 3. An extent without bytes, at the end of the file.
-4. The SHA-256 of all the above.
+4. The XXH3 hash, of 128 bits, of all the above.
+
+The hash is against accidents: TLS keeps out strangers, and a sender can hash whatever it likes. On
+a processor without instructions for it, SHA-256 costs more than all the rest of a transfer.
 
 Both ends hold one extent at a time. The sender reads the file itself, so a host with a full disk
 can still be drained.
 """
 
 import errno
-import hashlib
 import os
 import socket
 import struct
 from collections.abc import Callable, Iterator
 from typing import IO
 
-MAGIC = b"nova-nested extents 1\n"
+import xxhash
+
+MAGIC = b"nova-nested extents 2\n"
 _HEADER, _EXTENT = struct.Struct(f"!{len(MAGIC)}sQ"), struct.Struct("!QQ")
 # Only the last extent may be shorter than a sector, which bounds the work that a sender can cause.
 _SECTOR, _LONGEST = 512, 1024**2
-_DIGEST_BYTES = hashlib.sha256().digest_size
+_DIGEST_BYTES = xxhash.xxh3_128().digest_size
 
 
 class BrokenTransfer(Exception):
@@ -37,7 +41,7 @@ def most_bytes(size: int) -> int:
 
 def send(file: IO[bytes], stream: socket.socket) -> None:
     """The file must not change meanwhile."""
-    digest, descriptor = hashlib.sha256(), file.fileno()
+    digest, descriptor = xxhash.xxh3_128(), file.fileno()
     size = os.fstat(descriptor).st_size
 
     def put(data: bytes | memoryview) -> None:
@@ -57,7 +61,7 @@ def send(file: IO[bytes], stream: socket.socket) -> None:
 
 def receive(stream: socket.socket, size: int, write: Callable[[memoryview, int], object]) -> str:
     """Pass each extent and its offset to `write`. Return the hash. The sender is not trusted."""
-    digest, buffer = hashlib.sha256(), memoryview(bytearray(_LONGEST))
+    digest, buffer = xxhash.xxh3_128(), memoryview(bytearray(_LONGEST))
 
     def take(length: int) -> memoryview:
         digest.update(data := _fill(stream, buffer[:length]))
