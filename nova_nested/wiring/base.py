@@ -20,6 +20,8 @@ class Wiring(abc.ABC):
 
     # Whether the host has to enforce security groups.
     filters_on_host = True
+    # Whether `carry` may take a port from its server for a moment.
+    borrows_ports = True
 
     def __init__(self, cloud: rest.Cloud, database: engine.Database) -> None:
         self.cloud = cloud

@@ -11,6 +11,8 @@ from nova_nested.wiring import base
 class BridgeWiring(base.Wiring):
     """The wiring of `bridge`, for which Neutron carries nothing."""
 
+    borrows_ports = False
+
     def plan(
         self,
         connection: sa.Connection,

@@ -19,6 +19,8 @@ _ATTEMPTS = 30
 class PairWiring(base.Wiring):
     """The wiring of `address-pair`."""
 
+    borrows_ports = False
+
     def plan(
         self,
         connection: sa.Connection,

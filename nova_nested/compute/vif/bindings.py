@@ -106,7 +106,9 @@ class PortBindings:
         return snapshot.Snapshot.take(shared.cloud, shared.database, shared.wirings, wanted)
 
     def carry(self, server_id: str, seen: Sequence[snapshot.Seen], running: bool) -> None:
-        with _explained(), network.cache_held(server_id):
+        # Nova holds its cache for several calls to Neutron after each change of a port.
+        borrows = any(self._shared.wirings.of(each.binding).borrows_ports for each in seen)
+        with _explained(), network.cache_held(server_id) if borrows else contextlib.nullcontext():
             for each in seen:
                 self._shared.wirings.of(each.binding).carry(each.binding, each.port, running)
         if any(each.binding.carriers and not each.binding.paired for each in seen):
