@@ -4,7 +4,9 @@ pytest_plugins = ["tests.functional.guards"]
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="Also run the tests marked slow.")
     parser.addoption(
-        "--lab", default="--hosts 5 --nested --systemd 1", help="The options to start the lab with."
+        "--lab",
+        default="--hosts 5 --nested --systemd 1 --volumes",
+        help="The options to start the lab with.",
     )
 
 

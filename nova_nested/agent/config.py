@@ -34,6 +34,8 @@ class Config:
     min_free_mb: int = 512
     # Seconds that servers have to shut down when the host does.
     shutdown_timeout: int = 60
+    # A crafted filesystem can break into the kernel that mounts it.
+    mount_foreign_volumes: bool = False
 
 
 def load() -> Config:
@@ -69,6 +71,10 @@ def _setting(name: str, value: str) -> Any:
         if not value.isdecimal():
             raise ValueError(f"{name} must be a whole number")
         return int(value)
+    if name == "mount_foreign_volumes":
+        if value.lower() not in configparser.ConfigParser.BOOLEAN_STATES:
+            raise ValueError(f"{name} must be true or false")
+        return configparser.ConfigParser.BOOLEAN_STATES[value.lower()]
     if name == "oci_runtime":
         return value
     known = (field.name for field in dataclasses.fields(Config) if field.name != "bridges")

@@ -14,6 +14,7 @@ from nova_nested.agent import commands, space
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.registry import Registry
+from nova_nested.agent.runtimes import ext4
 from nova_nested.agent.runtimes.base import Runtime
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.agent.servers import Servers
@@ -29,7 +30,7 @@ class Exports:
         self._known = registry
         self._servers = servers
         self._space = space.of(config)
-        self._files: dict[str, IO[bytes]] = {}
+        self._files: dict[tuple[str, int], IO[bytes]] = {}
         outgoing = config.state_dir / "outgoing"
         outgoing.mkdir(0o700, exist_ok=True)
         for each in outgoing.iterdir():
@@ -53,19 +54,28 @@ class Exports:
                     with self._space.claim(size, "an image of the server"):
                         places.export.mkdir(0o700, exist_ok=True)
                         runtime.export(record, places, disk, made := places.export / "image")
-                self._files[server_id] = made.open("rb")
+                self._files[server_id, messages.ROOT_SLOT] = made.open("rb")
                 return messages.Exported(made.stat().st_size)
             finally:
                 shutil.rmtree(places.export, ignore_errors=True)
 
+    def begin_local_disk(self, server_id: str, slot: int) -> messages.Exported:
+        with self._known.locked(server_id):
+            if self._known.running(server_id):
+                raise AgentError("The server is running. Stop it first.")
+            disk = self._known.places(self._known.record(server_id).spec.id).local_disk(slot)
+            ext4.wait_until_unmounted(disk)
+            self._files[server_id, slot] = disk.open("rb")
+            return messages.Exported(disk.stat().st_size)
+
     def read(self, server_id: str, offset: int) -> messages.ExportChunk:
-        descriptor = self._file(server_id).fileno()
+        descriptor = self._file(server_id, messages.ROOT_SLOT).fileno()
         return messages.ExportChunk(os.pread(descriptor, messages.EXPORT_CHUNK_BYTES, offset))
 
-    def send(self, server_id: str, dial: Callable[[], socket.socket]) -> None:
+    def send(self, server_id: str, slot: int, dial: Callable[[], socket.socket]) -> None:
         """Return once the stream is open. Its other end judges the outcome."""
-        file, stream = self._file(server_id), dial()
-        self._files.pop(server_id, None)
+        file, stream = self._file(server_id, slot), dial()
+        self._files.pop((server_id, slot), None)
 
         def send() -> None:
             with file, stream:
@@ -77,11 +87,12 @@ class Exports:
         threading.Thread(target=send, name=threading.current_thread().name, daemon=True).start()
 
     def end(self, server_id: str) -> None:
-        if file := self._files.pop(server_id, None):
-            file.close()
+        for key in list(self._files):
+            if key[0] == server_id and (file := self._files.pop(key, None)):
+                file.close()
 
-    def _file(self, server_id: str) -> IO[bytes]:
-        if not (file := self._files.get(server_id)):
+    def _file(self, server_id: str, slot: int) -> IO[bytes]:
+        if not (file := self._files.get((server_id, slot))):
             raise AgentError("The agent restarted while it sent the disk. Try again.")
         return file
 

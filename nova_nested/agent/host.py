@@ -26,6 +26,8 @@ from nova_nested.agent.runtimes import qemu
 from nova_nested.agent.server import Places
 from nova_nested.agent.servers import Servers
 from nova_nested.agent.supervisor import Supervisor
+from nova_nested.agent.volumes import relay, sockets
+from nova_nested.agent.volumes.attachments import VolumeAttachments
 from nova_nested.common import pump
 from nova_nested.protocol import extents, frames, messages
 from nova_nested.protocol.report import MAX_EXITS, Report
@@ -47,7 +49,11 @@ class Host:
         self.registry = Registry(config)
         self.registry.load()
         self.ports = Ports(plugins.load("attachments", config))
-        self.servers = Servers(self.registry, self._runtimes, self.ports, self._images)
+        self._sockets = sockets.of(config)
+        self.servers = Servers(
+            self.registry, self._runtimes, self.ports, self._images, self._sockets
+        )
+        self._volumes = VolumeAttachments(self.registry, self.servers, self._sockets)
         self.supervisor = Supervisor(self.registry, self._runtimes, self.servers)
         self._exports = Exports(config, self.registry, self.servers)
         self._space = space.of(config)
@@ -123,8 +129,19 @@ class Host:
                 self._images.forget([] if image.keep else [image])
             case messages.CreateServer():
                 self.servers.create(request)
-            case messages.StartServer(server_id, ports):
-                self.servers.start(server_id, ports)
+            case messages.StartServer(server_id, ports, volumes):
+                self.servers.start(server_id, ports, volumes)
+            case messages.AttachVolume(server_id, volume):
+                self._volumes.attach(server_id, volume)
+            case messages.DetachVolume(server_id, volume_id):
+                self._volumes.detach(server_id, volume_id)
+            case messages.ExtendVolume(server_id, volume_id, size):
+                self._volumes.extend(server_id, volume_id, size)
+            case messages.AwaitVolumes():
+                return messages.VolumesWanted(self._sockets.wanted())
+            case messages.ConnectVolume(volume_id, ticket):
+                if client := self._sockets.take(volume_id):
+                    relay.start(client, asked_as, ticket)
             case messages.SetPorts(server_id, ports):
                 self.servers.set_ports(server_id, ports)
             case messages.StopServer(server_id, grace_seconds):
@@ -146,12 +163,14 @@ class Host:
             case messages.DropAside(server_id):
                 self._exports.end(server_id)
                 self.servers.drop_aside(server_id)
-            case messages.BeginExport(server_id, as_blocks):
+            case messages.BeginExport(server_id, as_blocks, slot):
+                if slot != messages.ROOT_SLOT:
+                    return self._exports.begin_local_disk(server_id, slot)
                 return self._exports.begin(server_id, as_blocks)
             case messages.ReadExport(server_id, offset):
                 return self._exports.read(server_id, offset)
-            case messages.SendExport(server_id, ticket):
-                self._exports.send(server_id, lambda: streams.dial(asked_as, ticket))
+            case messages.SendExport(server_id, ticket, slot):
+                self._exports.send(server_id, slot, lambda: streams.dial(asked_as, ticket))
             case messages.EndExport(server_id):
                 self._exports.end(server_id)
             case messages.ReadConsole(server_id):

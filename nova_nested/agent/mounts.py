@@ -6,7 +6,7 @@ import os
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from nova_nested.agent import commands
@@ -26,7 +26,8 @@ _MS_PRIVATE_RECURSIVE = _MS_PRIVATE | 0x4000
 _AT_FDCWD = -100
 _AT_EMPTY_PATH = 0x1000
 _OPEN_TREE_CLONE = 1
-_MOVE_MOUNT_F_EMPTY_PATH = 4
+_MOVE_MOUNT_F_EMPTY_PATH, _MOVE_MOUNT_T_EMPTY_PATH = 4, 0x40
+_PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP = 28, 4
 _AT_RECURSIVE = 0x8000
 _MOUNT_ATTR_RDONLY = 1
 _MOUNT_ATTR_IDMAP = 0x100000
@@ -98,6 +99,54 @@ def bind_shifted(source: Path, target: Path, stored_id: int, shown_id: int, coun
         attach(tree, target)
 
 
+def detached(source: Path, first_id: int = 0, count: int = 0) -> int:
+    """As `cloned`, for the caller to close. With a count, its owners show from `first_id` up."""
+    shifted = _user_namespace(0, first_id, count) if count else contextlib.nullcontext()
+    with shifted as owners, cloned(source, owners) as tree:
+        return os.dup(tree)
+
+
+def attach_in_guest(process_descriptor: int, tree: int, place: str, first_id: int) -> None:
+    """Missing folders are made, as the guest's root."""
+
+    def work() -> None:
+        os.umask(0o022)
+        # For this thread alone. The host's root cannot write through an ID map.
+        _check(_libc.prctl(_PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP, 0, 0, 0), "keep its rights")
+        _libc.setfsuid(first_id)
+        _libc.setfsgid(first_id)
+        _enter(PurePosixPath(place), make=True)
+        flags = _MOVE_MOUNT_F_EMPTY_PATH | _MOVE_MOUNT_T_EMPTY_PATH
+        _check(_syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, b"", flags), f"mount at {place}")
+
+    inside(process_descriptor, work)
+
+
+def unmount_in_guest(process_descriptor: int, place: str, device: int) -> None:
+    """If that device is mounted there, and is not busy."""
+
+    def work() -> None:
+        _enter(PurePosixPath(place).parent, make=False)
+        if (last := Path(PurePosixPath(place).name)).lstat().st_dev == device:
+            _libc.umount2(bytes(last), _UMOUNT_NOFOLLOW)
+
+    with contextlib.suppress(OSError):
+        inside(process_descriptor, work)
+
+
+def _enter(folder: PurePosixPath, make: bool) -> None:
+    """Without following a link, by which a running guest could lead us out of its files."""
+    for name in folder.parts:
+        if make:
+            with contextlib.suppress(FileExistsError):
+                Path(name).mkdir()
+        step = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            os.fchdir(step)
+        finally:
+            os.close(step)
+
+
 def fuse_control(target: Path) -> None:
     target.mkdir()
     _mount("fusectl", target, "fusectl", 0)
@@ -127,16 +176,16 @@ def detach(target: Path) -> None:
     _check(_libc.umount2(bytes(target), _MNT_DETACH | _UMOUNT_NOFOLLOW), f"detach {target}")
 
 
-def inside(process_descriptor: int, work: Callable[[], None]) -> None:
+def inside(process_descriptor: int, work: Callable[[], T]) -> T:
     """Run `work` among a guest's mounts. It must import nothing, and write to no file there."""
 
-    def enter_and_work() -> None:
+    def enter_and_work() -> T:
         _check(_libc.unshare(_CLONE_FS), "leave the agent's root")
         _check(_libc.setns(process_descriptor, _CLONE_NEWNS), "enter a container's mounts")
-        work()
+        return work()
 
     with futures.ThreadPoolExecutor(1) as thread:
-        thread.submit(enter_and_work).result()
+        return thread.submit(enter_and_work).result()
 
 
 @contextlib.contextmanager

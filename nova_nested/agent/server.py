@@ -20,6 +20,8 @@ class ServerRecord(stored.Stored, frozen=True, kw_only=True):
     # What a server is whose process does not run the guest just now.
     resting: messages.Power | None = None
     rescue: messages.ServerSpec | None = None
+    # A VM's saved memory fits only the devices that it was started with.
+    has_disk_bridge: bool = False
 
     def power(self, has_process: bool) -> messages.Power:
         if has_process:
@@ -97,6 +99,9 @@ class Places:
     @property
     def exit_status(self) -> Path:
         return self.run_folder / "exit"
+
+    def local_disk(self, slot: int) -> Path:
+        return self.original.folder / f"disk.{slot}"
 
     def image(self, image: messages.Image) -> Path:
         return self.folder / f"image.{image.format}"

@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import signal
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent import futures
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nova_nested.agent import console, devices
+from nova_nested.agent import console, devices, local_disks
 from nova_nested.agent.config import IDS_PER_SERVER
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.images import ImageCache
@@ -21,6 +22,7 @@ from nova_nested.agent.process import Process
 from nova_nested.agent.registry import Registry
 from nova_nested.agent.runtimes.base import Runtime
 from nova_nested.agent.server import Places, ServerRecord
+from nova_nested.agent.volumes.sockets import VolumeSockets
 from nova_nested.common import files
 from nova_nested.protocol import messages
 from nova_nested.protocol.messages import Power
@@ -30,19 +32,25 @@ LOG = logging.getLogger(__name__)
 # A guest that is still booting may miss the first request to shut down.
 _ASK_AGAIN_SECONDS = 5
 _KILL_SECONDS = 30
-_BOOT_SECONDS, _BOOT_PAUSE = 300, 3
+_BOOT_SECONDS, _BOOT_PAUSE, _BOOT_TRIES = 300, 3, 10
 
 
 class Servers:
     """Creates, starts, stops and destroys servers, each under its own lock."""
 
     def __init__(
-        self, registry: Registry, runtimes: Mapping[str, Runtime], ports: Ports, images: ImageCache
+        self,
+        registry: Registry,
+        runtimes: Mapping[str, Runtime],
+        ports: Ports,
+        images: ImageCache,
+        volumes: VolumeSockets,
     ) -> None:
         self._known = registry
         self._runtimes = runtimes
         self._ports = ports
         self._images = images
+        self._volumes = volumes
 
     def start_after_boot(self) -> None:
         """Take up those that run, and start those that ran when the host went down."""
@@ -50,23 +58,34 @@ class Servers:
         for server_id, record in list(self._known.records.items()):
             if record and self._known.running(server_id):
                 self._ports.adopt(record.spec.ports)
+                with _logged(f"take up the volumes of server {server_id}"):
+                    self._open_volumes(record)
             elif (
                 record
                 and record.start_on_boot
                 and not self._known.places(server_id).process.exists()
             ):
                 self._known.booting.add(server_id)
+                if record.spec.volumes:
+                    threading.Thread(target=self._boot_later, args=[server_id], daemon=True).start()
         self._start_booting()
+
+    def wait_for_volumes(self, server_id: str) -> None:
+        """A server that has any cannot start without the cloud."""
+        while (record := self._known.records.get(server_id)) and record.spec.volumes:
+            if self._volumes.is_served:
+                return
+            time.sleep(1)
 
     def keep_starting(self, seconds: float = _BOOT_SECONDS) -> None:
         """Try again those that did not start: the host's networks may come up after the agent."""
         deadline = time.monotonic() + seconds
-        while self._known.booting and time.monotonic() < deadline:
+        while self._booting_alone() and time.monotonic() < deadline:
             time.sleep(_BOOT_PAUSE)
             self._start_booting()
-        if self._known.booting:
-            LOG.error("Gave up starting %s", ", ".join(sorted(self._known.booting)))
-            self._known.booting.clear()
+        if left := self._booting_alone():
+            LOG.error("Gave up starting %s", ", ".join(sorted(left)))
+            self._known.booting.difference_update(left)
             self._known.on_change()
 
     def shut_down_all(self, grace_seconds: int) -> None:
@@ -105,6 +124,8 @@ class Servers:
             try:
                 with self._known.reserving_ids(spec.id) as first_id:
                     record = ServerRecord(spec=spec, first_id=first_id, id_count=IDS_PER_SERVER)
+                    for volume in spec.volumes:
+                        self.runtime(spec.runtime).check_volume(volume)
                     self._make_files(record, places, request.config_drive)
                     self._known.save(record)
                     places.unfinished.unlink()
@@ -117,13 +138,22 @@ class Servers:
                 raise
         self._images.evict()
 
-    def start(self, server_id: str, ports: tuple[messages.Port, ...]) -> None:
+    def start(
+        self,
+        server_id: str,
+        ports: tuple[messages.Port, ...],
+        volumes: tuple[messages.Volume, ...] | None = None,
+    ) -> None:
         with self._known.locked(server_id):
             record = self._known.record(server_id)
             if not self._known.running(server_id):
                 self._known.exits.pop(server_id, None)
                 self._halt(record)
-                self._start(replace(record, spec=replace(record.spec, ports=ports)))
+                if volumes is None or self._known.places(server_id).memory.exists():
+                    volumes = record.spec.volumes
+                self._start(
+                    replace(record, spec=replace(record.spec, ports=ports, volumes=volumes))
+                )
                 return
             self._runtimes[record.spec.runtime].unpause(self._known.places(server_id))
             if record.resting:
@@ -139,6 +169,8 @@ class Servers:
         with self._known.locked(spec.id):
             if spec.id in self._known.damaged():
                 self._known.restore(spec)
+                if self._known.running(spec.id):
+                    self._open_volumes(self._known.record(spec.id))
                 LOG.info("Restored the record of server %s", spec.id)
 
     def set_ports(self, server_id: str, ports: tuple[messages.Port, ...]) -> None:
@@ -220,13 +252,34 @@ class Servers:
             self._destroy(server_id)
         self._images.evict()
 
+    def _booting_alone(self) -> list[str]:
+        """Those that need nothing of the cloud."""
+        records = ((each, self._known.records.get(each)) for each in list(self._known.booting))
+        return [server_id for server_id, record in records if not record or not record.spec.volumes]
+
     def _start_booting(self) -> None:
-        for server_id in list(self._known.booting):
-            with _logged(f"start server {server_id} again"), self._known.locked(server_id):
-                record = self._known.records.get(server_id)
-                if record and record.start_on_boot and not self._known.running(server_id):
-                    self.restart(record)
-                self._known.booting.discard(server_id)
+        for server_id in self._booting_alone():
+            self._boot(server_id)
+
+    def _boot_later(self, server_id: str) -> None:
+        for _ in range(_BOOT_TRIES):
+            if server_id in self._known.booting:
+                self.wait_for_volumes(server_id)
+                self._boot(server_id)
+                time.sleep(_BOOT_PAUSE)
+        self._known.booting.discard(server_id)
+        self._known.on_change()
+
+    def _boot(self, server_id: str) -> None:
+        with _logged(f"start server {server_id} again"), self._known.locked(server_id):
+            record = self._known.records.get(server_id)
+            if record and record.start_on_boot and not self._known.running(server_id):
+                self.restart(record)
+            self._known.booting.discard(server_id)
+
+    def _open_volumes(self, record: ServerRecord) -> None:
+        for volume in record.spec.volumes:
+            self._volumes.open(volume.id, record.first_id)
 
     def _shut_down(self, record: ServerRecord, grace_seconds: int) -> None:
         places, deadline = self._known.places(record.spec.id), time.monotonic() + grace_seconds
@@ -248,6 +301,10 @@ class Servers:
         for name, content in drive.items():
             (places.config_drive / name).parent.mkdir(parents=True, exist_ok=True)
             (places.config_drive / name).write_bytes(content)
+        if record.spec.boots_from_volume:
+            # A folder with neither a record nor a disk would be taken for rubbish.
+            places.disk.touch(0o600)
+        local_disks.create(record, places, self._images)
         runtime.create(record, places)
         # The other copy of a moved disk may be dropped as soon as this returns.
         for each in (*places.folder.iterdir(), places.folder):
@@ -256,9 +313,14 @@ class Servers:
     def _start(self, record: ServerRecord) -> None:
         spec, places = record.spec, self._known.places(record.spec.id)
         runtime = self.runtime(spec.runtime)
+        if spec.boots_from_volume and all(v.slot != messages.ROOT_SLOT for v in spec.volumes):
+            raise AgentError("The server's root volume is not attached. Rebuild it or delete it.")
+        if not places.memory.exists():
+            record = replace(record, has_disk_bridge=True)
         self._known.save(record, start_on_boot=True, resting=None)
         places.run_folder.mkdir(0o700)
         try:
+            self._open_volumes(record)
             prepared = runtime.prepare(record, places)
             self._known.processes[spec.id] = prepared.process
             try:
@@ -315,6 +377,8 @@ class Servers:
         """Leave nothing of the server but its files."""
         spec = record.spec
         self._kill(spec.id, [self._runtimes[spec.runtime]], spec.ports)
+        for volume in spec.volumes:
+            self._volumes.close(volume.id)
 
     def _kill(
         self, server_id: str, runtimes: Sequence[Runtime], ports: Sequence[messages.Port] = ()

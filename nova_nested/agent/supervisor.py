@@ -61,6 +61,7 @@ class Supervisor:
                     return
             known.on_change()
             time.sleep(delay)
+            self._servers.wait_for_volumes(server_id)
             with known.locked(server_id):
                 # Meanwhile Nova may have stopped it, or started it anew.
                 if (record := self._ended(server_id)) and self._run_of(server_id) == run:

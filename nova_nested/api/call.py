@@ -43,6 +43,7 @@ class Call(Backends):
 
     request: webob.Request
     caller: context.RequestContext
+    microversion: tuple[int, int] = (1, 0)
 
     @property
     def project_id(self) -> str:

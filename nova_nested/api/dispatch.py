@@ -67,7 +67,7 @@ class Dispatcher:
             arguments["body"] = inputs.read_body(request, route.types["body"])
 
         caller = context.RequestContext.from_environ(request.environ)
-        call = Call(**vars(self._backends), request=request, caller=caller)
+        call = Call(**vars(self._backends), request=request, caller=caller, microversion=version)
         answer = route.handler(call, **arguments)
         if route.changes_records:
             self._backends.wake_controller()

@@ -107,7 +107,7 @@ _MEMBER = {"project": _TEXT, "max_servers": _NUMBER, "max_vcpus": _NUMBER, "max_
 _POOL = {
     "name": _NAME,
     **dict.fromkeys(("flavor", "image", "network", "availability_zone", "key_name"), _TEXT),
-    **dict.fromkeys(("size", "min_size", "max_size"), _NUMBER),
+    **dict.fromkeys(("size", "min_size", "max_size", "root_volume_gb"), _NUMBER),
     "heal": _TRUTH,
     "security_groups": _list(_TEXT),
     "attachment": _scalar("auto|trunk|address-pair|bridge", "auto, trunk, address-pair or bridge"),

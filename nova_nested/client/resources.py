@@ -99,6 +99,7 @@ class Pool(_Resource):
 
     base_path = "/pools"
     resources_key = "pools"
+    _max_microversion = "1.2"
     _query_mapping = resource.QueryParameters("name", "status", "all_projects", "zone_id")
 
     zone_id = resource.Body("zone_id")
@@ -109,6 +110,7 @@ class Pool(_Resource):
     key_name = resource.Body("key_name")
     security_groups = resource.Body("security_groups")
     wanted_attachment = resource.Body("wanted_attachment")
+    root_volume_gb = resource.Body("root_volume_gb")
     size = resource.Body("size")
     min_size = resource.Body("min_size")
     max_size = resource.Body("max_size")

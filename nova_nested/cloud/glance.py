@@ -1,5 +1,6 @@
 """Questions to Glance."""
 
+import uuid
 from typing import Any
 
 from nova_nested.cloud import rest
@@ -13,3 +14,12 @@ def is_shared_with(cloud: rest.Cloud, image_id: str, project_id: str) -> bool:
         return bool(visibility == "community")
     members = cloud.glance.get(f"{path}/members", dict[str, Any])["members"]
     return any(each["member_id"] == project_id for each in members)
+
+
+def is_own_or_public(cloud: rest.Cloud, image_id: str, project_id: str) -> bool:
+    """False for one that is gone."""
+    try:
+        image = cloud.glance.get(f"/v2/images/{uuid.UUID(image_id)}", dict[str, Any])
+    except (ValueError, rest.NotFound):
+        return False
+    return bool(image["visibility"] == "public" or image["owner"] == project_id)

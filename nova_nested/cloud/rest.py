@@ -74,6 +74,7 @@ class Cloud:
         self.ironic = self._service(session, "baremetal", "1.46")
         self.neutron = self._service(session, "network")
         self.glance = self._service(session, "image")
+        self.cinder = self._service(session, "block-storage", "3.44")
         self.nested_compute = self._service(session, "nested-compute")
         self.keystone = self._service(session, "identity", version="3")
 

@@ -102,6 +102,40 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             help="Seconds between a worker's looks at its servers' ports and security groups.",
         ),
     ],
+    "volume": [
+        cfg.ListOpt(
+            "backends",
+            default=[],
+            help="The plugins that open Cinder volumes on a worker's machine, in order of "
+            "preference: rbd, and os-brick for the rest. With none, children have no volumes.",
+        ),
+        cfg.StrOpt(
+            "ceph_config_dir",
+            default="/etc/ceph",
+            help="Holds CLUSTER.conf and CLUSTER.client.USER.keyring, for Cinder's RBD user.",
+        ),
+        cfg.StrOpt(
+            "root_helper", default="sudo", help="How os-brick starts its privileged helper."
+        ),
+        cfg.ListOpt(
+            "barred_types",
+            default=[],
+            help="The names of volume types that are never attached on a delegated host.",
+        ),
+        cfg.IntOpt(
+            "exports_per_host",
+            default=64,
+            min=0,
+            max=1024,
+            help="Volumes that one host's servers may have. Each is a process beside the worker.",
+        ),
+        cfg.IntOpt(
+            "check_interval",
+            default=30,
+            min=1,
+            help="Seconds between checks that Cinder still has the attachment of each export.",
+        ),
+    ],
     "pool": [
         cfg.ListOpt(
             "roles",

@@ -25,6 +25,10 @@ class Watchdog:
         self.check()
         self._deadline = asked_at + self._patience
 
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
     def check(self) -> None:
         """Call it before taking on work: a process that was frozen wakes in any order."""
         if time.monotonic() > self._deadline:

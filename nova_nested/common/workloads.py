@@ -13,7 +13,9 @@ OCI_ARCHITECTURES = {
     **{"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"},
     **{each: each for each in ("ppc64le", "riscv64", "s390x")},
 }
-NO_VOLUMES = "Servers on delegated hosts cannot have volumes. Boot from an image, and use its disk."
+NO_VOLUMES = "This cloud gives delegated hosts no volumes. Ask its operator, or use a local disk."
+# Of the rescue disk of a container whose flavor has no disk.
+UNSIZED_GB = 10
 _PASSTHROUGH = ("pci_passthrough:", "accel:", "resources:VGPU")
 _PLURALS = {"container": "containers", "vm": "VMs"}
 
@@ -53,17 +55,18 @@ def mismatch(wanted: Workload, offered: frozenset[Workload], where: str) -> str 
     )
 
 
-def unsupported(flavor: Any, runtime: str, has_volumes: bool) -> str | None:
+def unsupported(flavor: Any, runtime: str, boots_from_volume: bool) -> str | None:
     """Why no delegated host can take a server, if none can."""
-    if has_volumes:
-        return NO_VOLUMES
     if any(key.startswith(_PASSTHROUGH) for key in flavor.extra_specs):
         return "Delegated hosts cannot pass devices through. Use a flavor without them."
-    if flavor.ephemeral_gb or flavor.swap:
-        return "Delegated hosts give a server one disk. Use a flavor without ephemeral or swap."
-    if runtime == "container" and not flavor.root_gb:
-        return "A container's disk needs a size. Use a flavor with a root disk."
+    if runtime == "container" and not flavor.root_gb and not boots_from_volume:
+        return "A container's disk needs a size. Use a flavor with a root disk, or a volume."
     return None
+
+
+def root_gb(flavor: Any, runtime: str) -> int:
+    """Zero for a VM whose disk is as large as its image."""
+    return int(flavor.root_gb or (UNSIZED_GB if runtime == "container" else 0))
 
 
 def runtime_of(instance: Any) -> str:

@@ -56,10 +56,12 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     from nova_nested.compute.transport import stream_listener
     from nova_nested.compute.transport.streams import Streams
     from nova_nested.compute.vif import port_watch
+    from nova_nested.compute.volume import export_table, fence_rpc, nbd_server
     from nova_nested.compute.worker import listener, worker
     from nova_nested.db import engine, migrate
     from nova_nested.wiring.base import Wirings
 
+    dog = watchdog.Watchdog(conf.compute.lease_lifetime)
     try:
         database = engine.Database(conf)
         migrate.require_current(database)
@@ -67,11 +69,14 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
         trust = pki.Trust.load(conf.pki.authority_file, conf.pki.authority_key_file)
         entrance = listener.Listener(Path(conf.compute.socket), conf.compute.socket_group)
         consoles = _serial_consoles(conf)
+        fence = fence_rpc.client(conf, database, worker_id)
+        volumes = export_table.ExportTable(conf, cloud, lambda: dog.seconds_left, fence)
+        if volumes.backends:
+            nbd_server.check_machine()
     except ConfigError as error:
         sys.exit(str(error))
 
     notifier = notify.Notifier(conf, "nova-nested-compute")
-    dog = watchdog.Watchdog(conf.compute.lease_lifetime)
     wirings, waker, rpc_listener = (
         Wirings(cloud, database),
         wake.Waker(conf),
@@ -79,13 +84,24 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     )
     streams = Streams(worker_id, conf.compute.call_timeout)
     shared = Shared(
-        conf, database, cloud, wirings, trust, waker, notifier, rpc_listener, streams, consoles
+        conf,
+        database,
+        cloud,
+        wirings,
+        trust,
+        waker,
+        notifier,
+        rpc_listener,
+        streams,
+        volumes,
+        consoles,
     )
     this = worker.Worker(shared, dog)
     reports.enable(conf)
     # Collections would go over all of Nova's code again and again.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
+    fence_rpc.listen(conf, worker_id, volumes.fence)
     this.start()
     exec_rpc.listen(conf, worker_id, this.open_exec)
     monitoring.serve(conf.compute, this.lease_keeper.problem)
@@ -93,6 +109,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
         (asyncio.run, entrance.serve(this)),
         (stream_listener.serve_forever, entrance.for_streams, streams),
         (port_watch.PortWatch(shared, this).watch_forever,),
+        (volumes.check_forever,),
         (migration_watch.watch_forever, this.suspect),
     ):
         threading.Thread(target=work, args=arguments, daemon=True).start()

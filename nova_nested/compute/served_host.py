@@ -9,6 +9,7 @@ from nova_nested.compute.vif.ports import HostPorts
 from nova_nested.compute.virt.exports import Exports
 from nova_nested.compute.virt.guests import Guests
 from nova_nested.compute.virt.images import ImageSender
+from nova_nested.compute.volume.host_volumes import HostVolumes
 
 
 class ServedHost(HostContext):
@@ -19,6 +20,7 @@ class ServedHost(HostContext):
         images = ImageSender(self)
         self.ports = HostPorts(self)
         self.port_sync = PortSync(self, self.ports)
-        self.guests = Guests(self, self.ports, images)
+        self.volumes = HostVolumes(self)
+        self.guests = Guests(self, self.ports, self.volumes, images)
         self.exports = Exports(self)
         self.cold_migration = ColdMigration(self, self.guests, self.exports, images)

@@ -10,6 +10,7 @@ from nova_nested.cloud import rest
 from nova_nested.common import notify, pki
 from nova_nested.compute.nova_compat.rpc_listener import RpcListener
 from nova_nested.compute.transport.streams import Streams
+from nova_nested.compute.volume.export_table import ExportTable
 from nova_nested.db import engine
 from nova_nested.wiring import base
 
@@ -27,5 +28,6 @@ class Shared:
     notify: notify.Notify
     rpc_listener: RpcListener
     streams: Streams
+    volumes: ExportTable
     # Gives the address of a host's server's console. None unless Nova's serial console is enabled.
     serial_console: Callable[[Any, str], Any] | None

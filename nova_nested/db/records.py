@@ -98,6 +98,8 @@ class Pool(Record, frozen=True, kw_only=True):
     key_name: str | None = None
     security_groups: tuple[str, ...] = ()
     wanted_attachment: str = "auto"
+    # With it, each parent boots from a new volume.
+    root_volume_gb: int | None = None
     size: int = 1
     # With these, the controller changes `size`.
     min_size: int | None = None
@@ -114,7 +116,8 @@ class Pool(Record, frozen=True, kw_only=True):
     @property
     def template(self) -> str:
         """What a parent has to be replaced for, when it changes."""
-        return f"{self.flavor_id} {self.image_id} {self.network_id}"
+        volume = f" {self.root_volume_gb}" if self.root_volume_gb else ""
+        return f"{self.flavor_id} {self.image_id} {self.network_id}{volume}"
 
 
 class Task(enum.StrEnum):

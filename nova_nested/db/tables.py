@@ -225,6 +225,7 @@ pools = sa.Table(
     sa.Column("retry_at", UtcTime),
     _required("status", sa.String(16)),
     _required("conditions", Structure),
+    sa.Column("root_volume_gb", sa.Integer),
     sa.UniqueConstraint("project_id", "name", name="uniq_pools0project_id0name"),
 )
 

@@ -22,7 +22,9 @@ def up(lab: Lab, arguments: argparse.Namespace) -> None:
     if not 0 <= systemd <= arguments.hosts:
         raise LabError(f"Ask for systemd on 0 to {arguments.hosts} hosts.")
     kinds = (arguments.nested, arguments.bare, arguments.redundant)
-    lifecycle.up(lab, Settings(arguments.hosts, *kinds, systemd, arguments.hardened))
+    lifecycle.up(
+        lab, Settings(arguments.hosts, *kinds, systemd, arguments.hardened, arguments.volumes)
+    )
 
 
 def down(lab: Lab, arguments: argparse.Namespace) -> None:
@@ -192,6 +194,7 @@ def _parser() -> argparse.ArgumentParser:
         of[command].add_argument(
             "--hardened", action="store_true", help="with TLS, quorum queues and memcached"
         )
+    of[up].add_argument("--volumes", action="store_true", help="with Cinder, on Ceph")
     ours = of[up].add_mutually_exclusive_group()
     ours.add_argument("--bare", action="store_true", help="a stock cloud, without nova-nested")
     ours.add_argument("--redundant", action="store_true", help="two copies of it, on MariaDB")

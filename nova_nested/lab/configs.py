@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nova_nested.cmd import hooks
-from nova_nested.lab import hardened, layout, ovn, redundancy, settings
+from nova_nested.lab import ceph, hardened, layout, ovn, redundancy, settings
 from nova_nested.lab.layout import Lab
 
 Sections = Mapping[str, Mapping[str, object]]
@@ -47,7 +47,7 @@ def write_all(lab: Lab, wanted: settings.Settings) -> None:
     ours = {} if wanted.bare else writer.ours()
     files |= redundancy.files() if wanted.redundant else {}
     files |= hardened.files(lab) if wanted.hardened else {}
-    for name, sections in {**writer.stock(), **writer.nova(), **ours}.items():
+    for name, sections in {**writer.stock(), **writer.nova(), **writer.cinder(), **ours}.items():
         files[name] = _ini(sections)
     for name, content in files.items():
         (lab.etc / name).parent.mkdir(parents=True, exist_ok=True)
@@ -203,6 +203,7 @@ class _Writer:
             },
             "api": {"vendordata_jsonfile_path": lab.etc / "vendordata.json"},
             "glance": self.trust,
+            "cinder": {**self.client, "catalog_info": "block-storage::publicURL"},
             "keystone": self.trust,
             "neutron": self.client,
             "placement": self.client,
@@ -245,11 +246,50 @@ class _Writer:
             },
         }
 
+    def cinder(self) -> dict[str, Sections]:
+        lab = self.lab
+        sections: Sections = {
+            **self.base,
+            "DEFAULT": {
+                "transport_url": self.transport,
+                "api_paste_config": _STOCK / "cinder" / "api-paste.ini",
+                "resource_query_filters_file": _STOCK / "cinder" / "resource_filters.json",
+                "state_path": lab.run,
+                "my_ip": "127.0.0.1",
+                "enabled_backends": "ceph",
+                "glance_catalog_info": "image::publicURL",
+                "glance_ca_certificates_file": self.trust.get("cafile", ""),
+                "image_conversion_dir": lab.run,
+                # Tempest names one zone for both servers and volumes.
+                "allow_availability_zone_fallback": True,
+                "quota_volumes": 100,
+                "scheduler_driver_init_wait_time": 2,
+            },
+            "database": self._database("cinder"),
+            # It is root already, and sudo would not find the lab's programs.
+            "cinder_sys_admin": {"helper_command": "privsep-helper"},
+            "nova": self.client,
+            "service_user": {**self.user, "send_service_user_token": True},
+            "ceph": {
+                "volume_driver": "cinder.volume.drivers.rbd.RBDDriver",
+                "rbd_ceph_conf": ceph.config_dir(lab) / "ceph.conf",
+                "rbd_pool": ceph.POOL,
+                "rbd_user": ceph.USER,
+            },
+        }
+        return {"cinder.conf": sections} if self.wanted.volumes else {}
+
     def ours(self) -> dict[str, Sections]:
         pki, redundant = self.lab.data / "pki", self.wanted.redundant
         # An emulated host is slow to answer, and its work slows the whole machine.
         patient = {"quiet_after": 15, "cut_after": 30} if self.wanted.nested else {}
         database = redundancy.database_url() if redundant else database_url(self.lab, "nova-nested")
+        volumes = {
+            "backends": "rbd",
+            "barred_types": "barred",
+            "ceph_config_dir": ceph.config_dir(self.lab),
+            "check_interval": 5,
+        }
         group = grp.getgrgid(pwd.getpwnam(_GATEWAY_USER).pw_gid).gr_name
         return {
             "nova-nested.conf": {
@@ -277,6 +317,7 @@ class _Writer:
                 "pki": {"authority_file": pki / "ca.crt", "authority_key_file": pki / "ca.key"},
                 "pool": {"heal_after": 10, "scale_interval": 5},
                 "service_auth": self.client,
+                "volume": volumes if self.wanted.volumes else {},
             },
             "gateway.conf": {
                 "gateway": {

@@ -11,7 +11,15 @@ from pathlib import Path
 from nova_nested.lab import configs, layout, programs, settings
 from nova_nested.lab.layout import Lab
 
-_DISTRIBUTIONS = ("keystone", "openstack-placement", "glance", "neutron", "nova", "ironic")
+_DISTRIBUTIONS = (
+    "keystone",
+    "openstack-placement",
+    "glance",
+    "neutron",
+    "nova",
+    "ironic",
+    "cinder",
+)
 # neutron-db-manage's migrations do not run on SQLite.
 _NEUTRON_SCHEMA = """
 import sys, sqlalchemy
@@ -63,8 +71,10 @@ def _stock_commands(lab: Lab) -> list[list[list[object]]]:
     def keystone(*words: object) -> list[object]:
         return manage("keystone-manage", "keystone.conf", *words)
 
-    identity = f"{layout.url('identity', settings.Settings.load(lab).hardened)}/v3"
+    wanted = settings.Settings.load(lab)
+    identity = f"{layout.url('identity', wanted.hardened)}/v3"
     return [
+        [manage("cinder-manage", "cinder.conf", "db", "sync")] * wanted.volumes,
         [
             nova("api_db", "sync"),
             nova(

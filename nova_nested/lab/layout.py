@@ -18,6 +18,7 @@ PORTS = {
     "network": 9696,
     "compute": 8774,
     "baremetal": 6385,
+    "block-storage": 8776,
     "nested-compute": 8790,
 }
 TLS_OFFSET = 1000

@@ -11,6 +11,7 @@ from concurrent import futures
 from pathlib import Path
 
 from nova_nested.lab import (
+    ceph,
     configs,
     container_image,
     daemons,
@@ -119,6 +120,11 @@ def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
 
     print("Making the databases", flush=True)
     broker = start(services.broker(lab))
+    if settings.volumes:
+        ceph.create(lab)
+        wait(start([ceph.monitor(lab)]))
+        ceph.create_osd(lab)
+        broker += start([ceph.osd(lab)])
     ovn.create_databases(lab)
     wait(start(ovn.databases(lab)))
     ovn.describe_chassis(lab)
@@ -147,3 +153,5 @@ def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
         machines.start(lab, name)
     wait(computes)
     seed.map_computes(lab, settings.nested)
+    if settings.volumes:
+        seed.wait_for_cinder(lab)

@@ -19,6 +19,7 @@ _SERVICE_NAMES = {
     "network": "neutron",
     "compute": "nova",
     "baremetal": "ironic",
+    "block-storage": "cinder",
     "nested-compute": "nova-nested",
 }
 _LIMITS = {
@@ -65,12 +66,12 @@ def identities(lab: Lab, wanted: settings.Settings) -> None:
         if name == "service":
             keystone.assign_system_role_to_user(user, roles["reader"], "all")
     for service_type, name in _SERVICE_NAMES.items():
-        if {"baremetal": not wanted.nested, "nested-compute": wanted.bare}.get(service_type):
+        optional = {"baremetal": wanted.nested, "block-storage": wanted.volumes}
+        if not {**optional, "nested-compute": not wanted.bare}.get(service_type, True):
             continue
         service = keystone.create_service(name=name, type=service_type)
-        url = layout.url(service_type, wanted.hardened) + (
-            "/v2.1" if service_type == "compute" else ""
-        )
+        version = {"compute": "/v2.1", "block-storage": "/v3"}.get(service_type, "")
+        url = layout.url(service_type, wanted.hardened) + version
         for interface in ["public"] if wanted.hardened else ["public", "internal"]:
             keystone.create_endpoint(
                 service_id=service.id, interface=interface, url=url, region_id=layout.REGION
@@ -187,6 +188,11 @@ def map_computes(lab: Lab, nested: bool) -> None:
     programs.run(
         lab, "nova-manage", "--config-file", lab.etc / "nova.conf", "cell_v2", "discover_hosts"
     )
+
+
+def wait_for_cinder(lab: Lab) -> None:
+    cinder = connect(lab, "admin").block_storage
+    _until("Cinder's pool", lambda: list(cinder.backend_pools()))
 
 
 def _is_idle_in(cloud: Any, node_id: str, state: str) -> bool:

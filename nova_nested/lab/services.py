@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from nova_nested.lab import hardened, layout, ovn, redundancy
+from nova_nested.lab import ceph, hardened, layout, ovn, redundancy
 from nova_nested.lab.daemons import Daemon
 from nova_nested.lab.layout import Lab
 from nova_nested.lab.settings import Settings
@@ -49,6 +49,11 @@ def apis(lab: Lab, settings: Settings) -> list[Daemon]:
         wsgi("nova-api", "compute", "nova.wsgi.osapi_compute"),
     ]
     found += _ours(lab, settings, "api") + _ours(lab, settings, "gateway")
+    if settings.volumes:
+        cinder = wsgi("cinder-api", "block-storage", "cinder.wsgi.api")
+        # It finds its files by no variable of its own.
+        files = {"HOME": str(lab.etc)}
+        found.append(dataclasses.replace(cinder, environment={**cinder.environment, **files}))
     if settings.nested:
         command = ["ironic", "--config-file", lab.etc / "ironic.conf"]
         found.append(Daemon("ironic", command, layout.PORTS["baremetal"]))
@@ -61,6 +66,7 @@ def control_plane(lab: Lab, settings: Settings) -> list[Daemon]:
         _nova(lab, "nova-conductor", "conductor", "nova.conf"),
         _nova(lab, "nova-scheduler", "scheduler", "nova.conf"),
         *_ours(lab, settings, "controller"),
+        *(_cinder(lab, kind) for kind in ("scheduler", "volume") if settings.volumes),
         dataclasses.replace(
             _nova(lab, "nova-serialproxy", "", "nova.conf"), ready="WebSocket server"
         ),
@@ -81,6 +87,7 @@ def by_name(lab: Lab, settings: Settings) -> dict[str, Daemon]:
     every += [*control_plane(lab, settings), *computes(lab, settings)]
     every += redundancy.daemons(lab) if settings.redundant else []
     every += hardened.daemons(lab) if settings.hardened else []
+    every += [ceph.monitor(lab), ceph.osd(lab)] if settings.volumes else []
     return {daemon.name: daemon for daemon in every}
 
 
@@ -91,6 +98,11 @@ def _nova(lab: Lab, name: str, kind: str, *files: str) -> Daemon:
     ]
     threads = {"OS_NOVA_DISABLE_EVENTLET_PATCHING": "true"}
     return Daemon(name, command, f"Starting {kind} node", threads)
+
+
+def _cinder(lab: Lab, kind: str) -> Daemon:
+    command = [f"cinder-{kind}", "--config-file", lab.etc / "cinder.conf"]
+    return Daemon(f"cinder-{kind}", command, f"Starting cinder-{kind} node", ceph.environment(lab))
 
 
 def _ours(lab: Lab, settings: Settings, part: str) -> list[Daemon]:

@@ -27,6 +27,8 @@ class Settings:
     systemd: int = 0
     # TLS, quorum queues and memcached.
     hardened: bool = False
+    # Cinder, on Ceph.
+    volumes: bool = False
 
     @property
     def systemd_hosts(self) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 from nova import objects, servicegroup
 from nova.policies import servers as server_policies
 
-from nova_nested.common import aggregate_metadata, names, workloads
+from nova_nested.common import aggregate_metadata, names
 from nova_nested.middleware.exchange import Exchange, conflict
 from nova_nested.scheduler import lookup
 
@@ -29,7 +29,8 @@ def refuse_live_migration(exchange: Exchange) -> Any:
 
 def refuse_while_host_is_down(exchange: Exchange) -> Any:
     """Nova would take the request, and leave the server in its task until the host returns."""
-    if _NEED_THE_HOST.isdisjoint(exchange.document) or not _is_child(exchange):
+    needs_host = not {*_NEED_THE_HOST, "volumeAttachment"}.isdisjoint(exchange.document)
+    if not needs_host or not _is_child(exchange):
         return None
     server, admin = exchange.server, exchange.cell_context.elevated()
     needed = {server.host: "host"}
@@ -47,24 +48,14 @@ def refuse_while_host_is_down(exchange: Exchange) -> Any:
     return None
 
 
-def refuse_attaching_volume(exchange: Exchange) -> Any:
-    return conflict(workloads.NO_VOLUMES) if _is_child(exchange) else None
-
-
-def refuse_creating_with_volumes(exchange: Exchange) -> Any:
-    server = exchange.section("server")
-    name, mappings = server.get("availability_zone"), server.get("block_device_mapping_v2")
-    listed = (
-        [each for each in mappings if isinstance(each, dict)] if isinstance(mappings, list) else []
-    )
-    has_volumes = any(each.get("destination_type") == "volume" for each in listed)
-    if not has_volumes or not isinstance(name, str) or not name.isascii():
+def refuse_swapping_volume(exchange: Exchange) -> Any:
+    """Cinder asks for that when it migrates or retypes a volume that is attached."""
+    old = exchange.match["volume_id"]
+    if exchange.section("volumeAttachment").get("volumeId", old) == old or not _is_child(exchange):
         return None
-    zone = lookup.zone_named(exchange.context, name)
-    return (
-        conflict(workloads.NO_VOLUMES)
-        if zone and zone.admits(exchange.context.project_id)
-        else None
+    return conflict(
+        "A volume cannot be migrated while a server on a delegated host has it. "
+        "Nothing was changed. Detach it first."
     )
 
 

@@ -19,7 +19,6 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
     ("GET", "/os-availability-zone/detail"): (privacy.list_zones,),
     ("POST", "/servers"): (
         children.refuse_forcing_from_outside,
-        children.refuse_creating_with_volumes,
         user_data.check_create,
         privacy.create_server,
     ),
@@ -33,9 +32,10 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
         privacy.unshelve_server,
     ),
     ("GET", "/servers/{id}/os-instance-actions/{request_id}"): (events.show_our_details,),
-    ("POST", "/servers/{id}/os-volume_attachments"): (children.refuse_attaching_volume,),
     ("POST", "/servers/{id}/os-interface"): (children.refuse_unreachable_network,),
     ("DELETE", "/servers/{id}/os-interface/{port_id}"): (parents.refuse_detach,),
+    ("POST", "/servers/{id}/os-volume_attachments"): (children.refuse_while_host_is_down,),
+    ("PUT", "/servers/{id}/os-volume_attachments/{volume_id}"): (children.refuse_swapping_volume,),
     ("POST", "/os-aggregates/{id}/action"): (cells.map_added_host, aggregates.readmit_host),
 }
 # Nova serves servers under a second name too.

@@ -12,6 +12,7 @@ Result = (
     | messages.ExportChunk
     | messages.Usage
     | messages.PortSlots
+    | messages.VolumesWanted
     | Report
     | messages.Failure
 )

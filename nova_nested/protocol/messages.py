@@ -18,6 +18,10 @@ MAX_TEXT = 1024
 MAX_PORTS = 24
 EXPORT_CHUNK_BYTES = 128 * 1024
 SECRET_BYTES = 32
+MAX_VOLUMES = 1024
+ROOT_SLOT = 0
+# The one export that a volume's stream offers.
+NBD_EXPORT = "volume"
 # Where the guest of a host that routes sends all its IPv6.
 LINK_GATEWAY = "fe80::1"
 
@@ -32,6 +36,8 @@ Pem = Annotated[str, Meta(max_length=16384)]
 Amount = Annotated[int, Meta(ge=0, lt=2**31)]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Slot = Annotated[int, Meta(ge=0, lt=MAX_PORTS)]
+# Fixes a disk's PCI address, and so its place among the guest's disks.
+DiskSlot = Annotated[int, Meta(ge=0, lt=32)]
 
 
 class Value(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -55,7 +61,8 @@ class Image(Value, frozen=True):
 
     key: Word
     # "blocks" is a container's own filesystem, and comes only from another host of the zone.
-    format: Literal["rootfs", "qcow2", "raw", "kernel", "ramdisk", "blocks"]
+    # "volume" is no file: the server's root is a volume.
+    format: Literal["rootfs", "qcow2", "raw", "kernel", "ramdisk", "blocks", "volume"]
     # False for the copy of a server's disk, which no second server will use.
     keep: bool = True
 
@@ -136,7 +143,46 @@ class ContainerConfig(Value, frozen=True):
     restart: Literal["never", "on-failure", "always"] = "never"
 
 
-class ServerSpec(Value, frozen=True):
+class Origin(enum.StrEnum):
+    """Who could have crafted what a volume holds, as the zone's owner sees it."""
+
+    OWN = "own"
+    # It is the owner's, and was made of another project's image.
+    FOREIGN_IMAGE = "foreign-image"
+    FOREIGN = "foreign"
+
+
+class Archive(Value, frozen=True):
+    """A container image that Cinder has copied, as it is, to the start of a volume."""
+
+    size: Count
+    md5: Word
+
+
+class Volume(Value, frozen=True):
+    """All that a host is told about a volume."""
+
+    id: Uuid
+    slot: DiskSlot
+    read_only: bool = False
+    # The rest is for containers.
+    mount: Text = ""
+    origin: Origin = Origin.FOREIGN
+    archive: Archive | None = None
+
+
+class LocalDisk(Value, frozen=True):
+    """An ephemeral or a swap disk."""
+
+    slot: DiskSlot
+    size_mb: Amount
+    format: Literal["ext2", "ext3", "ext4", "swap"]
+    label: Word
+    # What it held on the host that it comes from.
+    moved: Image | None = None
+
+
+class ServerSpec(Value, frozen=True, omit_defaults=True):
     """All that a host is told about a server, besides its config drive."""
 
     id: Uuid
@@ -149,6 +195,8 @@ class ServerSpec(Value, frozen=True):
     command_line: Text = ""
     ports: tuple[Port, ...] = ()
     container: ContainerConfig | msgspec.UnsetType = msgspec.UNSET
+    volumes: tuple[Volume, ...] = ()
+    local_disks: tuple[LocalDisk, ...] = ()
 
     @property
     def config(self) -> ContainerConfig:
@@ -156,7 +204,16 @@ class ServerSpec(Value, frozen=True):
 
     @property
     def images(self) -> list[Image]:
-        return [image for image in (self.image, self.kernel, self.ramdisk) if image]
+        every = (self.image, self.kernel, self.ramdisk)
+        return [image for image in every if image and image.format != "volume"]
+
+    @property
+    def boots_from_volume(self) -> bool:
+        return self.image.format == "volume"
+
+    @property
+    def swap_mb(self) -> int:
+        return sum(each.size_mb for each in self.local_disks if each.format == "swap")
 
 
 class Credentials(Message, frozen=True):
@@ -255,11 +312,46 @@ class CreateServer(Message, frozen=True):
     start: bool = True
 
 
-class StartServer(Message, frozen=True):
+class StartServer(Message, frozen=True, omit_defaults=True):
     """Start the server, or wake one that is paused or suspended."""
 
     server_id: Uuid
     ports: tuple[Port, ...]
+    # None keeps those that it has. So does a server that is only woken.
+    volumes: tuple[Volume, ...] | None = None
+
+
+class AttachVolume(Message, frozen=True):
+    """Give the server a volume, whether or not it runs."""
+
+    server_id: Uuid
+    volume: Volume
+
+
+class DetachVolume(Message, frozen=True):
+    """Take a volume from the server, once the guest has let go of it."""
+
+    server_id: Uuid
+    volume_id: Uuid
+
+
+class ExtendVolume(Message, frozen=True):
+    """The volume has grown to this many bytes."""
+
+    server_id: Uuid
+    volume_id: Uuid
+    size: Count
+
+
+class AwaitVolumes(Message, frozen=True):
+    """Answered by VolumesWanted, once a volume needs a stream or after some seconds."""
+
+
+class ConnectVolume(Message, frozen=True):
+    """Join the volume's NBD client to a stream. Answered once that is open."""
+
+    volume_id: Uuid
+    ticket: Ticket
 
 
 class SetPorts(Message, frozen=True):
@@ -327,6 +419,8 @@ class BeginExport(Message, frozen=True, omit_defaults=True):
     server_id: Uuid
     # Of the format "blocks", in place of an archive. Only a stream carries that.
     as_blocks: bool = False
+    # Any other than the root's is an ephemeral disk of a stopped server, as it is.
+    slot: DiskSlot = ROOT_SLOT
 
 
 class ReadExport(Message, frozen=True):
@@ -336,11 +430,12 @@ class ReadExport(Message, frozen=True):
     offset: Count
 
 
-class SendExport(Message, frozen=True):
+class SendExport(Message, frozen=True, omit_defaults=True):
     """Send the export down a stream, which ends it. Answered once the stream is open."""
 
     server_id: Uuid
     ticket: Ticket
+    slot: DiskSlot = ROOT_SLOT
 
 
 class EndExport(Message, frozen=True):
@@ -422,6 +517,11 @@ Request = (
     | CreateServer
     | StartServer
     | SetPorts
+    | AttachVolume
+    | DetachVolume
+    | ExtendVolume
+    | AwaitVolumes
+    | ConnectVolume
     | StopServer
     | DestroyServer
     | PauseServer
@@ -530,6 +630,12 @@ class PortSlots(Message, frozen=True):
     slots: Annotated[dict[Uuid, Slot], Meta(max_length=MAX_PORTS)]
 
 
+class VolumesWanted(Message, frozen=True):
+    """The volumes whose clients wait for a stream."""
+
+    volume_ids: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_VOLUMES)]
+
+
 class Capability(enum.StrEnum):
     """What an agent can do beyond version 1."""
 
@@ -541,6 +647,8 @@ class Capability(enum.StrEnum):
     CONTAINER_CONFIG = "container-config"
     # Exec, which also needs streams.
     EXEC = "exec"
+    # Every request and field about volumes and local disks. Volumes also need streams.
+    VOLUMES = "volumes"
 
 
 class Cause(enum.StrEnum):

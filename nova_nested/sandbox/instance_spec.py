@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from nova_nested.common import container_config
+from nova_nested.common import container_config, workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
 from nova_nested.protocol import messages
@@ -18,6 +18,8 @@ def build(
     images: dict[str, messages.Image],
     ports: tuple[messages.Port, ...],
     as_rescue: bool = False,
+    volumes: tuple[messages.Volume, ...] = (),
+    local_disks: tuple[messages.LocalDisk, ...] = (),
 ) -> messages.ServerSpec:
     """From Nova's objects."""
     flavor = instance.flavor
@@ -27,12 +29,14 @@ def build(
         id=instance.uuid,
         hostname=instance.hostname,
         runtime=runtime,
-        size=messages.Size(flavor.vcpus, flavor.memory_mb, flavor.root_gb),
+        size=messages.Size(flavor.vcpus, flavor.memory_mb, workloads.root_gb(flavor, runtime)),
         image=images["image"],
         kernel=images.get("kernel"),
         ramdisk=images.get("ramdisk"),
         command_line=image_meta.properties.get("os_command_line") or "",
         ports=ports,
+        volumes=volumes,
+        local_disks=local_disks,
         container=messages.ContainerConfig(**dataclasses.asdict(settings))
         if settings
         else msgspec.UNSET,

@@ -19,6 +19,7 @@ MOST_CONSOLES = 16
 MOST_EXECS, MOST_EXECS_OF_SERVER = 64, 16
 _EXEC_BYTES = 64 * units.Gi
 _CONSOLE_BYTES = units.Gi
+_UNLIMITED = 2**63 - 1
 # A host that drips its bytes is cut off at the latest when a transfer at this speed would be over.
 _SLOWEST_BYTES_PER_SECOND = 32 * units.Ki
 
@@ -31,6 +32,7 @@ class Purpose(enum.StrEnum):
     DISK_OUT = "leaving disk"
     DISK_IN = "arriving disk"
     CONSOLE = "console"
+    VOLUME = "volume"
     EXEC = "exec"
     # The other end of an exec. It is a user's, who has the ticket and no certificate.
     EXEC_USER = "user's exec"
@@ -64,6 +66,8 @@ class Terms:
     def grant(self, idle_seconds: float) -> streams.Grant:
         if self.purpose is Purpose.CONSOLE:
             return streams.Grant(_CONSOLE_BYTES, None)
+        if self.purpose is Purpose.VOLUME:
+            return streams.Grant(_UNLIMITED, None)
         if self.purpose.is_exec:
             return streams.Grant(_EXEC_BYTES, None)
         is_from_host = self.purpose in (Purpose.SNAPSHOT, Purpose.DISK_OUT)
@@ -71,14 +75,17 @@ class Terms:
 
     def longest_seconds(self, patience: float) -> float:
         """After which the stream is cut, however busy it is."""
-        if self.purpose is Purpose.CONSOLE or self.purpose.is_exec:
+        if self.purpose in (Purpose.CONSOLE, Purpose.VOLUME) or self.purpose.is_exec:
             return float("inf")
         return patience + self.size / _SLOWEST_BYTES_PER_SECOND
 
 
 def crowding(wanted: Terms, issued: Iterable[Terms]) -> str | None:
     """Why there is no room for one more stream, if there is none."""
-    own = [each for each in issued if each.host_id == wanted.host_id]
+    if wanted.purpose is Purpose.VOLUME:
+        # An export has one stream at a time, and exports have a limit of their own.
+        return None
+    own = [e for e in issued if e.host_id == wanted.host_id and e.purpose is not Purpose.VOLUME]
     execs = [each.server_id for each in own if each.purpose is Purpose.EXEC]
     others = sum(not each.purpose.is_exec for each in own)
     if wanted.purpose is Purpose.EXEC and execs.count(wanted.server_id) >= MOST_EXECS_OF_SERVER:

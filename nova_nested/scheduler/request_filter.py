@@ -22,7 +22,8 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     _define_traits()
     zone = lookup.zone_named(context, spec.availability_zone) if spec.availability_zone else None
     current, runtime = lookup.current_host(spec), workloads.Workload.of_image(spec.image).runtime
-    unsupported = workloads.unsupported(spec.flavor, runtime, "is_bfv" in spec and spec.is_bfv)
+    is_bfv = "is_bfv" in spec and spec.is_bfv
+    unsupported = workloads.unsupported(spec.flavor, runtime, is_bfv)
     spec.root_forbidden.add(names.CLOSED_TRAIT)
     if current and names.host_id_of(current):
         home = objects.AggregateList.get_by_host(context, current, key=aggregate_metadata.ZONE)
@@ -31,7 +32,9 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
         _lift_tenant_limit(context, spec, lookup.zone_of(context, current))
         spec.requested_destination.require_aggregates([home[0].uuid])
     elif zone is None or current:
-        may_trust = not (spec.availability_zone or current or unsupported)
+        # Not every agent or worker has further disks, so such a server has to name the zone.
+        has_more = is_bfv or spec.flavor.ephemeral_gb or spec.flavor.swap
+        may_trust = not (spec.availability_zone or current or unsupported or has_more)
         spec.root_forbidden.add(names.UNTRUSTED_TRAIT if may_trust else names.HOST_TRAIT)
         return True
     elif not zone.admits(spec.project_id):

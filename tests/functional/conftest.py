@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nova_nested.lab import layout, namespaces
-from tests.functional import harness, networks
+from tests.functional import harness, networks, volumes
 
 
 @pytest.fixture(scope="session")
@@ -60,6 +60,11 @@ def make(cloud):
 @pytest.fixture
 def nets(make):
     return networks.Networks(make)
+
+
+@pytest.fixture
+def vols(make):
+    return volumes.Volumes(make)
 
 
 @pytest.fixture(scope="module")

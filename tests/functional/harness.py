@@ -174,9 +174,9 @@ class Cloud:
         counts = re.findall(rf'nested_compute_calls_total{{request="{kind}"}} (\d+)', metrics)
         return sum(map(int, counts))
 
-    def errors(self, server):
+    def errors(self, server, who="owner"):
         """What its owner reads in its failed events."""
-        compute = self.owner.compute
+        compute = getattr(self, who).compute
         path = f"/servers/{server.id}/os-instance-actions"
         actions = (f"{path}/{each.request_id}" for each in compute.server_actions(server))
         shown = (
@@ -259,7 +259,7 @@ class Cloud:
             "for v in -4 -6; do ip $v rule | grep ^1000; ip $v neighbour show proxy; done; "
             "find /sys/fs/cgroup -name 'nova-nested-*'; "
             "grep nova-nested-agent/stage /proc/mounts; "
-            "pgrep -a -f 'console_[k]eeper|exit_[m]onitor|qemu-[s]ystem'"
+            "pgrep -a -f 'console_[k]eeper|exit_[m]onitor|qemu-[s]|nbd[f]use|volumes.[r]elay'"
         )
         return self.on(machine, "sh", "-c", f"{script}; true").splitlines()
 
@@ -378,8 +378,12 @@ class Maker:
             text = f"#!/bin/sh\n{script}\n" if script else f"#container-config\n{config}\n"
             fields["user_data"] = base64.b64encode(text.encode()).decode()
         networks = [{"uuid": self.cloud.network.id}] if self.with_ports else "none"
+        image_id = connection.image.find_image(image).id if image else ""
+        if image and "block_device_mapping" in fields:
+            root = {"source_type": "image", "destination_type": "local", "uuid": image_id}
+            fields["block_device_mapping"].insert(0, {**root, "boot_index": 0})
         server = connection.compute.create_server(
-            image_id=connection.image.find_image(image).id,
+            image_id=image_id,
             flavor_id=connection.compute.find_flavor(flavor).id,
             **{"name": unique("server"), "networks": networks, **fields},
         )

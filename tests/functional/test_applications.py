@@ -5,12 +5,11 @@ import fnmatch
 import json
 import re
 import shutil
-import socket
 
 import pytest
 from openstack import exceptions
 
-from tests.functional import archives, harness
+from tests.functional import archives, harness, postgres
 from tests.functional.harness import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("host")]
@@ -25,14 +24,6 @@ APPLICATION = """
         --config.env KEPT=image --config.env CHANGED=image
 """
 COUNT_STARTS = "echo x >>/starts; starts=$(wc -l </starts); echo start $starts"
-POSTGRES_ENTRYPOINT = """#!/bin/sh -e
-if [ ! -e "$PGDATA/PG_VERSION" ]; then
-    echo "${POSTGRES_PASSWORD:?}" >/tmp/password
-    initdb --auth=scram-sha-256 --pwfile=/tmp/password
-    echo 'host all all all scram-sha-256' >>"$PGDATA/pg_hba.conf"
-fi
-exec "$@"
-"""
 # Podman's own files go nowhere but to the test host's /run.
 PODMAN = """
     mount -t tmpfs tmpfs /var/lib
@@ -207,56 +198,15 @@ def test_each_difference_from_podman_is_in_the_manual(cloud, make, zone, tmp_pat
     assert not unlisted, "\n".join(f"{key}: {both}" for key, both in sorted(unlisted.items()))
 
 
-@pytest.fixture
-def registry(cloud, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    storage = {"filesystem": {"rootdirectory": str(tmp_path / "registry")}}
-    settings = {"version": "0.1", "storage": storage, "http": {"addr": address}}
-    (tmp_path / "registry.yml").write_text(json.dumps(settings))
-    with cloud.running(
-        "registry", ["docker-registry", "serve", tmp_path / "registry.yml"], "listening"
-    ):
-        yield address
-
-
-@pytest.fixture
-def postgres(cloud, make, registry, tmp_path):
-    """Built as the official image is, and imported from a registry."""
-    no_cluster = 'rm -r "$1"/var/lib/postgresql/* "$1"/etc/postgresql/*'
-    (tmp_path / "entrypoint").write_text(POSTGRES_ENTRYPOINT)
-    packages = archives.debian(cloud, "postgres", "postgresql", no_cluster)
-    script = f"""
-        rm -r root; mkdir root; tar -xf {packages} -C root
-        install entrypoint root/usr/local/bin
-        chroot root install -d -o postgres /run/postgresql
-        layered --config.user postgres --config.stopsignal SIGINT --config.entrypoint entrypoint \\
-            --config.cmd postgres --config.env PGDATA=/var/lib/postgresql/data \\
-            --config.env PATH=/usr/local/bin:/usr/bin:/usr/lib/postgresql/15/bin
-    """
-    source, name = f"docker://{registry}/postgres:15", harness.unique("postgres")
-    archive = f"oci-archive:{archives.built(cloud, tmp_path, script)}"
-    cloud.run("exec", "--", "skopeo", "copy", "--dest-tls-verify=false", archive, source)
-    words = ("nested", "image", "import", "--no-tls-verify", "-f", "json")
-
-    assert "Check the name" in cloud.openstack("owner", *words, f"{source}x", name, ok=False)
-    said = cloud.openstack("owner", *words, source.removeprefix("docker://"), name, ok=None)
-
-    shown = json.JSONDecoder().raw_decode(said)[0]
-    make.cleanup.callback(cloud.owner.image.delete_image, shown["id"])
-    assert (shown["hw_architecture"], shown["nested_source"]) == ("x86_64", source)
-    assert re.search(r"Copying blob.*Glance: 50%.*Glance: 100%", said, re.DOTALL)
-    return name
-
-
 def test_postgresql_takes_its_password_stops_cleanly_and_survives_a_crash(
-    cloud, make, zone, postgres
+    cloud, make, zone, tmp_path
 ):
+    image = postgres.image(make, tmp_path)
     config = """
 env: {POSTGRES_PASSWORD: 's3cret #1'}
 command: [postgres, -c, listen_addresses=*]
 restart: on-failure"""
-    server = make.running(zone, image=postgres, flavor=make.flavor(ram=512, disk=2), config=config)
+    server = make.running(zone, image=image, flavor=make.flavor(ram=512, disk=2), config=config)
     (port,) = cloud.owner.network.ports(device_id=server.id)
 
     def query(sql, password="s3cret #1", **options):

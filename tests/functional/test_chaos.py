@@ -1,6 +1,6 @@
 """Servers are created, moved and deleted while our processes, the links and the disks fail.
 
-It takes any lab. `tox -e chaos` gives it one with two copies of each service, on MariaDB.
+It takes any lab with --volumes. `tox -e chaos` gives it two copies of each service, on MariaDB.
 """
 
 import contextlib
@@ -12,13 +12,13 @@ from concurrent import futures
 
 import pytest
 
-from tests.functional import faults
+from tests.functional import faults, volumes
 from tests.functional.faults import REFUSALS
 from tests.functional.guests import COUNT_BOOTS
 from tests.functional.harness import until
 
 MACHINES = ("host-1", "host-2", "host-3", "host-4")
-BUSY_SERVERS = 3
+BUSY_SERVERS = 4
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))]
 # Longer than a stuck move waits for a lost message, twice over.
 PATIENCE = 240
@@ -39,23 +39,47 @@ def checksum(cloud, server):
     return found[-1] if found else None
 
 
-@pytest.fixture(scope="module")
-def residents(cloud, make_for_module, zone, hosts):
-    """Nothing is ever asked of these. By ID, the checksum of each."""
+@contextlib.contextmanager
+def without_the_spare(cloud, hosts):
     ours, spare = cloud.owner.nested_compute, hosts[MACHINES[-1]]
     ours.update_host(spare, disabled=True)
     cloud.host_with(spare, "DISABLED")
-    asked = [make_for_module.request_server(zone, script=SCRIPT) for _ in MACHINES[:-1]]
-    running = [cloud.settled(each, "ACTIVE") for each in asked]
+    yield
     ours.update_host(spare, disabled=False)
     cloud.host_with(spare, "READY")
+
+
+@pytest.fixture(scope="module")
+def residents(cloud, make_for_module, zone, hosts):
+    """Nothing is ever asked of these. By ID, the checksum of each."""
+    with without_the_spare(cloud, hosts):
+        asked = [make_for_module.request_server(zone, script=SCRIPT) for _ in MACHINES[:-1]]
+        running = [cloud.settled(each, "ACTIVE") for each in asked]
     return {each.id: until(lambda server=each: checksum(cloud, server)) for each in running}
 
 
+@pytest.fixture(scope="module")
+def writers(cloud, make_for_module, zone, hosts):
+    """They write to volumes without pause. The first is a resident, and the second is moved."""
+    vols, script = volumes.Volumes(make_for_module), volumes.WRITER.format(folder="/volume")
+    with without_the_spare(cloud, hosts):
+        asked = [
+            make_for_module.request_server(
+                zone,
+                script=script,
+                block_device_mapping=[volumes.mapping(vols.new(mount="/volume"))],
+            )
+            for _ in range(2)
+        ]
+        return [cloud.settled(each, "ACTIVE") for each in asked]
+
+
 class User:
-    def __init__(self, cloud, make, zone, dice):
+    def __init__(self, cloud, make, zone, dice, writer):
         self.cloud, self.make, self.zone, self.dice = cloud, make, zone, dice
-        self.made = []
+        self.made, self.writer = [writer], writer
+        # The most records that the writer has been seen to confirm.
+        self.confirmed = 0
         # The checksums of the servers that have been ACTIVE, and that it has not had deleted.
         self.kept = {}
         self.is_moving, self.is_done = threading.Event(), threading.Event()
@@ -72,6 +96,9 @@ class User:
         compute = self.cloud.admin.compute
         if server.status == "VERIFY_RESIZE":
             self.dice.choice([compute.confirm_server_resize, compute.revert_server_resize])(server)
+        elif server.id == self.writer.id:
+            self.confirmed = max(self.confirmed, volumes.last_record(self.cloud.console(server)))
+            compute.migrate_server(server)
         elif server.status == "ACTIVE" and self.dice.random() < 0.75:
             if server.id not in self.kept and (first := checksum(self.cloud, server)):
                 self.kept[server.id] = first
@@ -128,6 +155,17 @@ def disagreements(cloud, hosts, server_ids):
     return found
 
 
+def miscounted_attachments(cloud, writers):
+    """The volumes that have other than one attachment in Cinder, and one export."""
+    found = {}
+    for server in writers:
+        volume = cloud.admin.block_storage.get_volume(server.attached_volumes[0]["id"])
+        seen = (volume.status, len(volume.attachments), len(volumes.exports(cloud, volume)))
+        if seen != ("in-use", 1, 1):
+            found[volume.id] = seen
+    return found
+
+
 def leftovers(cloud, hosts, residents):
     allocations = (
         cloud.placement(f"/resource_providers/{h.id}/allocations") for h in hosts.values()
@@ -159,9 +197,9 @@ def strikes(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_child_is_lost_doubled_or_stopped_and_nothing_leaks(
-    cloud, make, make_for_module, zone, hosts, residents, seed
+    cloud, make, make_for_module, zone, hosts, residents, writers, seed
 ):
-    dice, user = random.Random(seed), User(cloud, make, zone, random.Random(seed))
+    dice, user = random.Random(seed), User(cloud, make, zone, random.Random(seed), writers[1])
     wrongs = faults.Faults(make_for_module, zone, hosts, dice)
     with futures.ThreadPoolExecutor(1) as pool:
         using = pool.submit(user.keep_busy)
@@ -177,12 +215,17 @@ def test_no_child_is_lost_doubled_or_stopped_and_nothing_leaks(
 
     for host in hosts.values():
         cloud.host_with(host, "READY", seconds=PATIENCE)
-    resident_ids, checksums = set(residents), user.kept | residents
-    comes_to_nothing(lambda: disagreements(cloud, hosts, checksums))
+    resident_ids, checksums = {*residents, *(each.id for each in writers)}, user.kept | residents
+    comes_to_nothing(lambda: disagreements(cloud, hosts, {*checksums, *resident_ids}))
     comes_to_nothing(lambda: {host.name for host in hosts.values() if cloud.listeners(host) != 1})
     for server in map(cloud.admin.compute.get_server, checksums):
         assert cloud.in_guest(server, "md5sum /data").split()[0] == checksums[server.id]
         assert server.id not in residents or "boot 2" not in cloud.console_with(server, "boot 1")
+
+    for server, confirmed in zip(writers, (0, user.confirmed), strict=True):
+        volumes.goes_on(cloud, server, PATIENCE)
+        volumes.check_records(cloud, server, "/volume", confirmed)
+    comes_to_nothing(lambda: miscounted_attachments(cloud, writers))
 
     def delete_the_rest():
         rest = {each.id for each in cloud.owner.compute.servers(details=False)} - resident_ids
@@ -192,4 +235,4 @@ def test_no_child_is_lost_doubled_or_stopped_and_nothing_leaks(
         return rest
 
     comes_to_nothing(delete_the_rest)
-    comes_to_nothing(lambda: leftovers(cloud, hosts, residents))
+    comes_to_nothing(lambda: leftovers(cloud, hosts, resident_ids))

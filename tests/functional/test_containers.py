@@ -162,25 +162,12 @@ def test_a_create_that_fails_at_the_last_step_leaves_nothing(cloud, make, zone):
 
 
 @pytest.mark.slow
-def test_a_flavor_with_more_disks_is_refused_with_the_reason(make, zone):
-    server = make.server(zone, flavor=make.flavor(ephemeral=1))
-
-    assert "Use a flavor without ephemeral or swap" in server.fault["message"]
-
-
-@pytest.mark.slow
 def test_what_is_not_supported_is_refused_before_anything_changes(cloud, make, zone):
     server = make.running(zone)
     compute = cloud.admin.compute
-    actions = [
-        lambda: compute.live_migrate_server(server, block_migration="auto"),
-        lambda: compute.create_volume_attachment(server, volume=server.id),
-        lambda: make.server(zone, block_device_mapping=[{"destination_type": "volume"}]),
-    ]
 
-    for action in actions:
-        with pytest.raises(exceptions.ConflictException, match="on delegated hosts"):
-            action()
+    with pytest.raises(exceptions.ConflictException, match="on delegated hosts"):
+        compute.live_migrate_server(server, block_migration="auto")
 
     assert [each.action for each in compute.server_actions(server)] == ["create"]
     # With no limit for the class, Nova 33 fails before we are asked.

@@ -1,14 +1,21 @@
 """A pool's parents are servers of the fake compute node. Test hosts run their user data."""
 
 import base64
+import contextlib
+import json
+import re
 import threading
 import time
 
 import pytest
 
 from nova_nested.lab import layout
+from nova_nested.protocol import exec_frames
+from nova_nested.protocol.exec_frames import Kind
+from tests.functional import postgres
 from tests.functional.guests import COUNT_BOOTS
 from tests.functional.harness import is_gone, unique, until
+from tests.functional.volumes import mapping
 
 pytestmark = pytest.mark.slow
 
@@ -117,6 +124,55 @@ def test_a_killed_host_is_replaced_and_a_stopped_gateway_heals_nothing(cloud, ma
     assert {cloud.settled(each, "ACTIVE").compute_host for each in servers} <= after - {
         killed.compute_host
     }
+
+
+def test_postgresql_keeps_every_committed_row_through_a_killed_host_and_healing(
+    cloud, make, vols, cast, new_pool, tmp_path
+):
+    image, flavor = postgres.image(make, tmp_path), make.flavor(ram=1024, disk=0)
+    zone, pool = new_pool(
+        "--size=2", "--heal", f"--flavor={flavor}", "--boot-from-volume=8", "--wait"
+    )
+    volume = vols.new(mount="/var/lib/postgresql")
+    server = make.running(
+        zone,
+        image=image,
+        flavor=make.flavor(ram=512, disk=2),
+        config="env: {POSTGRES_PASSWORD: secret, PGPASSWORD: secret}",
+        block_device_mapping=[mapping(volume)],
+    )
+    (doomed,) = (each for each in hosts_of(cloud, pool) if each.compute_host == server.compute_host)
+    (root,) = cloud.admin.compute.get_server(doomed.parent_id).attached_volumes
+    assert (cloud.host(doomed).capacity["disk_gb"] > 2, pool.root_volume_gb) == (True, 8)
+    cloud.console_with(server, "ready to accept connections", 180)
+    cloud.exec(server, "psql -c 'create table kept (n int primary key, sum text)'")
+    insert = """n=0; while n=$((n+1)) && psql -qc "insert into kept values ($n, md5('$n'))"
+        do echo "committed $n"; done"""
+    committed = []
+
+    def write():
+        with (
+            cloud.owner.nested_compute.open_exec(server) as stream,
+            contextlib.suppress(OSError, EOFError),
+        ):
+            channel = exec_frames.Channel(stream)
+            channel.send(Kind.START, json.dumps({"command": ["sh", "-c", insert]}).encode())
+            for _, data in channel:
+                committed.extend(map(int, re.findall(rb"committed (\d+)\s", data)))
+
+    (writer := threading.Thread(target=write, daemon=True)).start()
+    until(lambda: len(committed) > 50, 120)
+    cloud.run("stop", "--kill", cast.playing[doomed.parent_id])
+    until(lambda: is_gone(cloud.admin.compute.get_server, doomed.parent_id), 240)
+    writer.join(60)
+
+    pool_with(cloud, pool, "READY")
+    assert cloud.settled(server, "ACTIVE").compute_host != doomed.compute_host
+    log = cloud.console_with(server, "ready to accept connections", 180)
+    assert "automatic recovery in progress" in log
+    whole = f"select count(*) from kept where n <= {committed[-1]} and sum = md5(n::text)"
+    assert cloud.exec(server, f"psql -Atc '{whole}'") == f"{committed[-1]}\n"
+    until(lambda: is_gone(cloud.admin.block_storage.get_volume, root["id"]))
 
 
 def test_a_new_flavor_replaces_the_hosts_and_shrinking_drains_first(cloud, make, new_pool):

@@ -1,6 +1,7 @@
 """Upstream's tests, with every server a real container on a delegated host."""
 
 import collections
+import contextlib
 import json
 import re
 import subprocess
@@ -8,7 +9,7 @@ import subprocess
 import pytest
 
 from nova_nested.lab import layout, settings
-from tests.functional import archives, harness, networks
+from tests.functional import archives, harness, networks, volumes
 
 SUBSET = r"nova_nested|test_server_actions.*test_(stop_start_server|resize_server_revert)\["
 # Does the little of cloud-init's work that the tests look for: the key, and injected files.
@@ -26,6 +27,8 @@ ip address
 exec /sbin/init
 """
 SERVERS = r"tempest\.api\.compute\.servers\."
+VOLUMES = r"tempest\.api\.compute\..*([Vv]olume|Tagg)|test_volume_boot_pattern"
+MACHINES = ("host-1", "host-2")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +36,7 @@ def tempest(cloud, make_for_module, tmp_path_factory):
     make, admin = make_for_module, cloud.admin
     nets, zone = networks.Networks(make), make.zone()
     below, group = nets.network("10.2.0.0/24"), nets.open_group()
-    hosts = [nets.host(zone, each, "trunk", below, group) for each in ("host-1", "host-2")]
+    hosts = [nets.host(zone, each, "trunk", below, group) for each in MACHINES]
     admin.nested_compute.update_zone(zone, public=True, trusted=True)
     for host in hosts:
         admin.nested_compute.update_host(host, approved=True, memory_ratio=50, disk_ratio=50)
@@ -78,13 +81,14 @@ def tempest(cloud, make_for_module, tmp_path_factory):
             **dict.fromkeys(on.split(), True),
             **dict.fromkeys(off.split(), False),
         },
+        "volume": {"max_microversion": "latest", "catalog_type": "block-storage"},
+        "volume-feature-enabled": {"backup": False, "extend_attached_volume": True},
         "network": {
             "public_network_id": admin.network.find_network("public").id,
             "floating_network_name": "public",
         },
         "validation": {"image_ssh_user": "root", "image_alt_ssh_user": "root", "ssh_timeout": 60},
         "service_available": {
-            "cinder": False,
             "swift": False,
             "neutron": True,
             "nested_compute": True,
@@ -100,11 +104,17 @@ def tempest(cloud, make_for_module, tmp_path_factory):
         check=True,
         capture_output=True,
     )
-    with (folder / "run/etc/tempest.conf").open("a") as file:
-        for name, values in sections.items():
-            file.write(f"[{name}]\n" + "".join(f"{k} = {v}\n" for k, v in values.items()))
+    conf = folder / "run/etc/tempest.conf"
+    usual = conf.read_text()
 
-    def run(pattern):
+    def run(pattern, with_volumes=False):
+        sections["service_available"]["cinder"] = with_volumes
+        named = zone.availability_zone if with_volumes else ""
+        sections["compute"]["compute_volume_common_az"] = named
+        with conf.open("w") as file:
+            file.write(usual)
+            for name, values in sections.items():
+                file.write(f"[{name}]\n" + "".join(f"{k} = {v}\n" for k, v in values.items()))
         log = cloud.lab.log("tempest")
         excluded = ("--exclude-list", harness.HERE / "tempest-exclusions.txt")
         with log.open("w") as output:
@@ -145,3 +155,15 @@ def test_upstreams_tests_of_servers_pass(tempest):
 
     assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
     assert list(outcomes.values()).count("ok") >= 198
+
+
+@pytest.mark.slow
+def test_upstreams_tests_of_volumes_pass(cloud, tempest):
+    with contextlib.ExitStack() as stack:
+        for machine in MACHINES:
+            stack.enter_context(volumes.allowing_foreign_volumes(cloud, machine))
+        outcomes = tempest(VOLUMES, with_volumes=True)
+
+    assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
+    assert list(outcomes.values()).count("ok") >= 40
+    assert [o for name, o in outcomes.items() if ".test_volume_boot_pattern[" in name] == ["ok"]

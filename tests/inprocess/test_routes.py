@@ -59,9 +59,12 @@ HARMLESS = {
         /servers/{server_id}/os-security-groups /servers/{server_id}/tags
         /servers/{server_id}/tags/{id} /servers/{server_id}/topology
     """,
-    "need a volume or a share, which no child has and a parent's children do not stand on": """
+    "read or detach a volume, which the driver does": """
         GET:/servers/{server_id}/os-volume_attachments
-        /servers/{server_id}/os-volume_attachments/{id}
+        GET:/servers/{server_id}/os-volume_attachments/{id}
+        DELETE:/servers/{server_id}/os-volume_attachments/{id}
+    """,
+    "need a share, which no child has and a parent's children do not stand on": """
         /servers/{server_id}/shares /servers/{server_id}/shares/{id}
     """,
 }

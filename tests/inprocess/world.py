@@ -14,6 +14,7 @@ from nova_nested.common.exceptions import LinkRefused
 from nova_nested.compute.shared import Shared
 from nova_nested.compute.transport.streams import Streams
 from nova_nested.compute.vif import port_watch
+from nova_nested.compute.volume.export_table import ExportTable
 from nova_nested.compute.worker import worker
 from nova_nested.controller import loop
 from nova_nested.db import hosts, leases
@@ -75,6 +76,7 @@ class World:
             _nothing,
             self.broker,
             Streams(samples.an_id(7), 60),
+            ExportTable(conf, cloud, lambda: 60, _nothing),
             None,
         )
         self.worker = worker.Worker(self.shared, mock.Mock())

@@ -186,3 +186,14 @@ def test_while_nova_is_down_a_host_is_not_taken_for_empty(api, monkeypatch):
     assert "nova.internal" not in api.refused(503, f"DELETE /v1/hosts/{host['id']}")
     assert api.ok(f"GET /v1/hosts/{host['id']}")["status"] == "PENDING"
     assert "No such host" in api.refused(404, f"DELETE /v1/hosts/{samples.an_id(9)}")
+
+
+def test_a_pools_root_volume_exists_from_microversion_1_2(api):
+    new, body = {"OpenStack_API_Version": "nested-compute 1.2"}, {"root_volume_gb": 8}
+    path = f"/v1/pools/{api.one_of_each('workers')['pool_id']}"
+
+    assert "needs microversion 1.2" in api.refused(400, f"PATCH {path}", body)
+    assert api.ok(f"GET {path}", **new)["root_volume_gb"] is None
+    api.ok(f"PATCH {path}", body, **new)
+    assert "root_volume_gb" not in api.ok(f"PATCH {path}", {"size": 2})
+    assert api.ok(f"GET {path}", **new)["root_volume_gb"] == 8

@@ -23,6 +23,7 @@ from nova import service  # noqa: E402
 from nova.compute import manager, resource_tracker  # noqa: E402
 from nova.scheduler.client import report  # noqa: E402
 from nova.servicegroup.drivers import db, mc  # noqa: E402
+from nova.virt import block_device  # noqa: E402
 from oslo_messaging._drivers import amqpdriver, impl_rabbit  # noqa: E402
 from oslo_messaging.rpc import server  # noqa: E402
 
@@ -35,6 +36,7 @@ from nova_nested.compute.nova_compat import (  # noqa: E402
     rpc_listener,
     rpc_replies,
     tracker,
+    volumes,
 )
 from nova_nested.compute.nova_compat import service as our_service  # noqa: E402
 
@@ -61,6 +63,7 @@ LEADING_PARAMETERS = {
     "_error_out_instances_whose_build_was_interrupted": "context already_handled_instances",
     "_finish_resize_helper": "context disk_info image instance migration request_spec",
     "_finish_revert_resize": "context instance migration request_spec",
+    "_detach_volume": "context bdm instance",
     "_get_power_state": "instance",
     "_set_instance_obj_error_state": "instance clean_task_state",
     "_destroy_evacuated_instances": "context node_cache",
@@ -90,7 +93,7 @@ def test_a_private_method_still_takes_what_we_pass(name, leading):
 
 
 def test_every_private_method_that_we_touch_is_pinned_here():
-    source = "".join(map(inspect.getsource, (admission, migrations, multi_host, releases)))
+    source = "".join(map(inspect.getsource, (admission, migrations, multi_host, releases, volumes)))
     mentioned = set(re.findall(r"\b_[a-z]\w+", source))
 
     assert mentioned & set(dir(manager.ComputeManager)) == set(LEADING_PARAMETERS)
@@ -195,6 +198,8 @@ def test_every_periodic_task_has_been_judged():
             manager.ComputeManager.build_and_run_instance,
             "spawn_on(self._long_task_executor" if IS_NOVA_33 else "ExecutorType.LONG_TASK",
         ),
+        (block_device.DriverVolumeBlockDevice, "if CONF.host == instance.host:"),
+        (block_device.DriverVolumeBlockDevice, "Unable to call for a driver detach"),
         (db.DbDriver, "service.service_ref.report_count += 1"),
         (mc.MemcachedDriver, "def _report_state(self, service)"),
         (report.SchedulerReportClient, "self._adapter or utils.get_sdk_adapter("),

@@ -64,6 +64,23 @@ class Runtime(abc.ABC):
     def remove_port(self, places: Places, port: messages.Port) -> None:
         """The caller deletes the device afterwards."""
 
+    def check_volume(self, volume: messages.Volume) -> None:
+        """Raise if no guest of this runtime may have it here."""
+        raise AgentError("This runtime has no volumes.")
+
+    def add_volume(
+        self, server: ServerRecord, places: Places, process: Process, volume: messages.Volume
+    ) -> None:
+        """Give a running guest a volume whose socket is open. `prepare` does so at a start."""
+        raise NotImplementedError
+
+    def remove_volume(self, places: Places, process: Process, volume: messages.Volume) -> None:
+        """Undo `add_volume`, however far it got. Raise if the guest does not let go."""
+        raise NotImplementedError
+
+    def extend_volume(self, places: Places, volume: messages.Volume, size: int) -> None:  # noqa: B027
+        """Show a running guest the new size. Otherwise it finds that at its next start."""
+
     @abc.abstractmethod
     def ask_to_shut_down(self, places: Places, process: Process) -> None: ...
 

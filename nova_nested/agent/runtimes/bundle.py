@@ -26,10 +26,14 @@ class Bundle:
 
 
 def make(
-    server: ServerRecord, places: Places, stage: Path, start: Callable[[launch.Launch], Started]
+    server: ServerRecord,
+    places: Places,
+    stage: Path,
+    start: Callable[[launch.Launch], Started],
+    root_volume: int | None,
 ) -> Bundle:
     booted, spec = (places.rescue, server.rescue) if server.rescue else (places, server.spec)
-    root = rootfs.mount(server, booted, stage)
+    root = rootfs.mount(server, booted, stage, root_volume)
     files, tops = rootfs.files(server, booted, stage), sorted(each.name for each in root.iterdir())
     first = launch.of(spec, files)
     if first.user.highest_id >= server.id_count:
@@ -62,7 +66,7 @@ def make(
     booted.config_drive.chmod(0o755 if first.is_application else 0o700)
     mounts.bind(booted.config_drive, bound[oci.CONFIG_DRIVE])
     if server.rescue:
-        bound[oci.RESCUED] = rootfs.mount(server, places, stage / "rescued")
+        bound[oci.RESCUED] = rootfs.mount(server, places, stage / "rescued", root_volume)
     settings = oci.configuration(server, started, root, bound)
     # Its environment may hold secrets.
     (stage / "config.json").touch(0o600)

@@ -20,6 +20,7 @@ from nova_nested.agent.runtimes import (
     base,
     bundle,
     cgroup,
+    container_disks,
     exits,
     fuse,
     lxcfs,
@@ -32,6 +33,7 @@ from nova_nested.agent.runtimes import (
 from nova_nested.agent.runtimes.spare_disks import SpareDisks
 from nova_nested.agent.runtimes.started import StartedContainers
 from nova_nested.agent.server import Places, ServerRecord
+from nova_nested.agent.volumes import filesystem
 from nova_nested.protocol import messages
 
 LOG = logging.getLogger(__name__)
@@ -89,11 +91,12 @@ class ContainerRuntime(base.Runtime):
             unpacking.unpack(sent, usable, request.max_unpacked_gb, self._stage, free)
 
     def create(self, server: ServerRecord, places: Places) -> None:
-        if self._spares.take(server.spec, places.disk):
-            places.image(server.spec.image).unlink()
-        else:
-            rootfs.create(server, places, self._stage)
-        self._spares.replenish(server.spec)
+        if not server.spec.boots_from_volume:
+            if self._spares.take(server.spec, places.disk):
+                places.image(server.spec.image).unlink()
+            else:
+                rootfs.create(server, places, self._stage)
+            self._spares.replenish(server.spec)
         for path in (places.config_drive, *places.config_drive.rglob("*")):
             os.chown(path, server.first_id, server.first_id)
 
@@ -102,7 +105,7 @@ class ContainerRuntime(base.Runtime):
 
         def create_in_private() -> bundle.Bundle:
             start = functools.partial(self._started.add, server, places)
-            made = bundle.make(server, places, self._stage, start)
+            made = bundle.make(server, places, self._stage, start, root_volume)
             counters = cgroup.oom_counters(places.server_id)
             try:
                 with (
@@ -124,13 +127,15 @@ class ContainerRuntime(base.Runtime):
             return made
 
         with oci_exec.console_socket(socket_file) as listener:
-            made = mounts.privately(self._stage, create_in_private)
+            with container_disks.root_volume(server, places) as root_volume:
+                made = mounts.privately(self._stage, create_in_private)
             cgroup.delegate(places.server_id, server.first_id)
             process = Process(int(pid_file.read_text()))
             if not made.started.launch.is_application:
                 _uncover(places.server_id, process)
                 network_files.fill_run(server, process, made.in_run)
             self._show_lxcfs(places.server_id, process, lxcfs.instance())
+            container_disks.add_all(server, places, process, made.started)
             for port in server.spec.ports:
                 _add_interface(process, port)
             return base.Prepared(process, oci_exec.receive_terminal(listener))
@@ -143,6 +148,19 @@ class ContainerRuntime(base.Runtime):
 
     def remove_port(self, places: Places, port: messages.Port) -> None:
         """The guest's end goes with the host's."""
+
+    def check_volume(self, volume: messages.Volume) -> None:
+        filesystem.check_origin(self.config, volume)
+
+    def add_volume(
+        self, server: ServerRecord, places: Places, process: Process, volume: messages.Volume
+    ) -> None:
+        if not (started := self._started.get(places.server_id)):
+            raise AgentError("An older agent has started this container. Reboot it.")
+        container_disks.add(places, process, started, volume)
+
+    def remove_volume(self, places: Places, process: Process, volume: messages.Volume) -> None:
+        container_disks.remove(places, process, volume)
 
     def ask_to_shut_down(self, places: Places, process: Process) -> None:
         """An application is asked once, since many take a second signal as a demand to hurry."""
@@ -205,10 +223,12 @@ class ContainerRuntime(base.Runtime):
         if started := self._started.get(places.server_id):
             owners = range(started.first_id, started.first_id + started.id_count)
             fuse.abort_connections(owners, self._stage)
+        container_disks.release_all(places)
 
     def clean_up(self, places: Places) -> None:
         if (self.config.run_dir / "oci" / places.server_id).exists():
             self._oci("delete", "--force", places.server_id)
+        container_disks.release_all(places)
         self._started.remove(places.server_id)
         self._asked.discard(places.server_id)
         self._lxcfs.pop(places.server_id, None)

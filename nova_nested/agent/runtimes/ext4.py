@@ -10,6 +10,9 @@ from nova_nested.agent.errors import AgentError, CommandFailed
 
 # The compatible features in the superblock, and the one that says that there is a journal.
 _FEATURES, _HAS_JOURNAL = struct.Struct("<1116xI"), 0x4
+# The low half of the number of blocks, the logarithm of their KiB, and the high half.
+_SIZE = struct.Struct("<1028xI16xI308xI")
+_COPY = ("cp", "--recursive", "--no-dereference", "--preserve=all,xattr", "--sparse=auto")
 _ERRORS_CORRECTED = 1
 _UNMOUNT_SECONDS = 60
 
@@ -25,6 +28,30 @@ def make(file: Path, size: int, reserved_percent: int = 0) -> None:
     )
 
 
+def format_volume(file: Path, uuid: str, owner: str, label: str = "") -> None:
+    """`owner` is UID:GID. There is no lost+found: databases refuse a folder that is not empty."""
+    commands.run(
+        *("mkfs.ext4", "-q", "-F", "-T", "default", "-b", 4096, "-m", 0, "-U", uuid, "-L", label),
+        *("-E", f"lazy_itable_init=1,lazy_journal_init=1,nodiscard,root_owner={owner}", file),
+        timeout=commands.LONG_SECONDS,
+    )
+    commands.run("debugfs", "-w", "-R", "rmdir lost+found", file)
+
+
+def copy_files(source: Path, target: Path) -> None:
+    """With all their attributes, durably."""
+    commands.run(*_COPY, "--no-target-directory", source, target, timeout=commands.LONG_SECONDS)
+    # Unmounting would not tell of a write that failed.
+    commands.run("sync", "--file-system", target, timeout=commands.LONG_SECONDS)
+
+
+def size_of(file: Path) -> int:
+    """Of the filesystem, which may be less than that of the file."""
+    with file.open("rb") as start:
+        low, logarithm, high = _SIZE.unpack(start.read(_SIZE.size))
+    return int((high << 32 | low) * 1024 << logarithm)
+
+
 def has_journal(file: Path) -> bool:
     with file.open("rb") as start:
         return bool(_FEATURES.unpack(start.read(_FEATURES.size))[0] & _HAS_JOURNAL)
@@ -38,7 +65,8 @@ def grow(file: Path, size: int) -> None:
             raise AgentError(
                 "The server's filesystem has errors, and cannot grow. Run e2fsck on its disk."
             ) from None
-    os.truncate(file, size)
+    if file.stat().st_size < size:
+        os.truncate(file, size)
     commands.run("resize2fs", file, timeout=commands.LONG_SECONDS)
 
 

@@ -89,7 +89,7 @@ def configuration(
             "gidMappings": ids,
             "sysctl": for_any_user if is_application else {},
             "cgroupsPath": cgroup.path_for(spec.id),
-            "resources": _resources(spec.size, started),
+            "resources": _resources(spec.size, spec.swap_mb, started),
             "maskedPaths": _MASKED,
             "seccomp": {
                 "defaultAction": "SCMP_ACT_ALLOW",
@@ -133,7 +133,7 @@ def cpu_list(started: Started) -> str:
     return ",".join(map(str, started.cpus))
 
 
-def _resources(size: Size, started: Started) -> dict[str, Any]:
+def _resources(size: Size, swap_mb: int, started: Started) -> dict[str, Any]:
     memory, pinned = size.memory_mb * _MIB, {"cpus": cpu_list(started)} if started.cpus else {}
     allowed = (
         {"allow": True, "type": "c", "major": major, "minor": minor, "access": "rw"}
@@ -141,7 +141,7 @@ def _resources(size: Size, started: Started) -> dict[str, Any]:
     )
     return {
         # "swap" counts memory and swap together.
-        "memory": {"limit": memory, "swap": memory},
+        "memory": {"limit": memory, "swap": memory + swap_mb * _MIB},
         "cpu": {"period": _CPU_PERIOD, "quota": size.vcpus * _CPU_PERIOD, **pinned},
         "pids": {"limit": size.vcpus * _TASKS_PER_VCPU},
         "devices": [{"allow": False, "access": "rwm"}, *allowed],

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from nova_nested.agent.server import ServerRecord
-from nova_nested.protocol.messages import Port
+from nova_nested.agent.volumes import sockets
+from nova_nested.protocol.messages import ROOT_SLOT, Port, ServerSpec, Volume
 
 PROGRAM = "qemu-system-x86_64"
 KVM = Path("/dev/kvm")
 _GROUP_MAY_USE = 0o060
 _FIRST_INTERFACE_SLOT = 8
+# The ports take the rest of the first bus, so further disks are behind a bridge.
+_DISK_BRIDGE = "pci-bridge,id=disks,chassis_nr=1,shpc=off,addr=7"
 _SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 
 
@@ -25,7 +28,7 @@ class Descriptors:
     console: int
     taps: list[int]
     # By use: disk, config-drive and image, and perhaps kernel, ramdisk, rescued-disk,
-    # rescued-image and memory.
+    # rescued-image, memory, and each local disk by its node.
     files: Mapping[str, int]
 
     def all(self) -> list[int]:
@@ -53,6 +56,49 @@ def interface(port: Port) -> dict[str, Any]:
     }
 
 
+def node_of(slot: int) -> str:
+    return f"slot{slot}"
+
+
+def volume_device(volume: Volume) -> dict[str, Any]:
+    """As under libvirt, its serial number is its ID."""
+    return {**_disk_device(volume.slot), "serial": volume.id}
+
+
+def _disk_device(slot: int) -> dict[str, Any]:
+    place = {"bus": "disks", "addr": f"{slot:x}"} if slot != ROOT_SLOT else {}
+    return {"driver": "virtio-blk-pci", "id": f"disk{slot}", "drive": node_of(slot), **place}
+
+
+def _disks(
+    server: ServerRecord, files: Mapping[str, int], volumes: sockets.VolumeSockets
+) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """Each one's node and device, in the order in which the guest finds them."""
+    spec = server.spec
+
+    def local(name: str, node: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        device = {"driver": "virtio-blk-pci", "drive": name}
+        return {**node, "node-name": name, "discard": "unmap"}, device
+
+    def root(name: str, disk: str, image: str, of: ServerSpec) -> Any:
+        if of.boots_from_volume:
+            return attached.pop(ROOT_SLOT)
+        return local(name, layered(files[disk], files[image], of.image.format))
+
+    attached = {
+        each.slot: (volumes.blockdev(each, node_of(each.slot)), volume_device(each))
+        for each in spec.volumes
+    }
+    for each in spec.local_disks:
+        name = node_of(each.slot)
+        attached[each.slot] = local(name, _node("raw", files[name]))[0], _disk_device(each.slot)
+    first = [root("disk", "disk", "image", server.rescue or spec)]
+    first += [root("rescued", "rescued-disk", "rescued-image", spec)] if server.rescue else []
+    first += [local("drive", {**_node("raw", files["config-drive"]), "read-only": True})]
+    ordered = [(node, {**device, "bootindex": n}) for n, (node, device) in enumerate(first, 1)]
+    return ordered + [attached[slot] for slot in sorted(attached)]
+
+
 def unprivileged(owner: int, group: int | None = None) -> list[str]:
     """The start of a command line for a program that parses what a guest can write."""
     return [
@@ -74,13 +120,11 @@ def _node(driver: str, file: int) -> dict[str, Any]:
     return {"driver": driver, "file": {"driver": "file", "filename": f"/proc/self/fd/{file}"}}
 
 
-def command(server: ServerRecord, given: Descriptors, kvm_group: int | None) -> list[str]:
+def command(
+    server: ServerRecord, given: Descriptors, kvm_group: int | None, volumes: sockets.VolumeSockets
+) -> list[str]:
     spec, booted, files = server.spec, server.rescue or server.spec, given.files
     paths = {use: f"/proc/self/fd/{descriptor}" for use, descriptor in files.items()}
-    disks = {"disk": layered(files["disk"], files["image"], booted.image.format)}
-    if server.rescue:
-        disks["rescued"] = layered(files["rescued-disk"], files["rescued-image"], spec.image.format)
-    disks["drive"] = {**_node("raw", files["config-drive"]), "read-only": True}
     arguments = [
         *unprivileged(server.first_id, kvm_group),
         *(PROGRAM, "-S", "-sandbox", _SANDBOX, "-nodefaults", "-no-user-config"),
@@ -95,11 +139,11 @@ def command(server: ServerRecord, given: Descriptors, kvm_group: int | None) -> 
         *("-mon", "monitor,mode=control"),
         *("-chardev", f"socket,id=console,fd={given.console}", "-serial", "chardev:console"),
         *("-device", "virtio-rng-pci", "-device", "pvpanic"),
+        *(("-device", _DISK_BRIDGE) if server.has_disk_bridge else ()),
         *(("-incoming", f"fd:{files['memory']}") if "memory" in files else ()),
     ]
-    for order, (name, disk) in enumerate(disks.items(), 1):
-        arguments += ["-blockdev", json.dumps({**disk, "node-name": name, "discard": "unmap"})]
-        arguments += ["-device", f"virtio-blk-pci,drive={name},bootindex={order}"]
+    for node, device in _disks(server, files, volumes):
+        arguments += ["-blockdev", json.dumps(node), "-device", json.dumps(device)]
     for port, tap in zip(spec.ports, given.taps, strict=True):
         arguments += ["-netdev", f"tap,id=net{port.slot},fd={tap}"]
         arguments += ["-device", json.dumps(interface(port))]

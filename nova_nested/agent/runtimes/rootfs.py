@@ -13,7 +13,6 @@ from nova_nested.agent.server import Places, ServerRecord
 # The first release let a container hold up to three times its flavor. A shelved one gets the first
 # of these multiples that holds it. The last reserves a share, so that no disk outgrows them all.
 _OWN_DISK_SIZES = ((1, 0), (2, 0), (3, 0), (4, 25))
-_COPY = ("cp", "--recursive", "--no-dereference", "--preserve=all,xattr", "--sparse=auto")
 
 
 def create(server: ServerRecord, places: Places, stage: Path) -> None:
@@ -52,10 +51,17 @@ def too_large(limit_gb: int) -> AgentError:
     )
 
 
-def mount(server: ServerRecord, places: Places, stage: Path) -> Path:
-    """The container's root, under `stage`, which is in a private namespace."""
+def mount(server: ServerRecord, places: Places, stage: Path, volume: int | None) -> Path:
+    """The container's root, under `stage`, which is in a private namespace.
+
+    `volume` is the detached mount of its root volume, if it has one.
+    """
     stage.mkdir(0o711, exist_ok=True)
-    _mount_disk(places.disk, stage)
+    if volume is None or places.is_rescue:
+        _mount_disk(places.disk, stage)
+    else:
+        (stage / "disk" / "root").mkdir(parents=True)
+        mounts.attach(volume, stage / "disk" / "root")
     if image := overlay.image_of(places):
         overlay.mount(image, server.first_id, stage)
     else:
@@ -114,12 +120,10 @@ def _copy_tree(root: Path, disk: Path, size: int, reserved: int, stage: Path) ->
     ext4.make(disk, size, reserved)
     mounts.loop(disk, stage / "copy", "noinit_itable")
     try:
-        commands.run(*_COPY, root, stage / "copy" / "root", timeout=commands.LONG_SECONDS)
+        ext4.copy_files(root, stage / "copy" / "root")
     except CommandFailed as error:
         if ext4.is_full(stage / "copy", error):
             return False
         raise
-    # Unmounting would not tell of a write that failed.
-    commands.run("sync", "--file-system", stage / "copy", timeout=commands.LONG_SECONDS)
     commands.run("umount", "-n", stage / "copy")
     return True

@@ -19,6 +19,7 @@ from nova_nested.agent.errors import AgentError, MonitorFailed, UnusableImage
 from nova_nested.agent.process import Process
 from nova_nested.agent.runtimes import base, monitor, qemu
 from nova_nested.agent.server import Places, ServerRecord
+from nova_nested.agent.volumes import sockets
 from nova_nested.common import files as file_system
 from nova_nested.protocol import messages
 
@@ -61,16 +62,8 @@ class VmRuntime(base.Runtime):
         usable.hardlink_to(sent)
 
     def create(self, server: ServerRecord, places: Places) -> None:
-        spec = server.spec
-        needed = _virtual_size(places.image(spec.image), spec.image)
-        size = spec.size.disk_gb * _GIB or needed + -needed % _SECTOR
-        if needed > size:
-            raise UnusableImage(
-                f"its disk of {needed / _GIB:.1f} GiB is larger than the flavor's "
-                f"{spec.size.disk_gb} GiB. Use a larger flavor."
-            )
-        # The image is named only at each start, so nothing running as root ever parses it.
-        commands.run("qemu-img", "create", "-q", "-f", "qcow2", places.disk, size)
+        if not server.spec.boots_from_volume:
+            _make_disk(server.spec, places)
         commands.run(
             *("genisoimage", "-quiet", "-r", "-J", "-V", "config-2"),
             *("-o", _drive(places), places.config_drive),
@@ -94,7 +87,7 @@ class VmRuntime(base.Runtime):
                 )
                 kvm_group = qemu.KVM.stat().st_gid if qemu.has_kvm() else None
                 child = subprocess.Popen(
-                    qemu.command(server, given, kvm_group),
+                    qemu.command(server, given, kvm_group, sockets.of(self.config)),
                     pass_fds=given.all(),
                     stdin=subprocess.DEVNULL,
                     stdout=given.console,
@@ -187,20 +180,43 @@ class VmRuntime(base.Runtime):
         monitor.execute(places, "device_add", qemu.interface(port))
 
     def remove_port(self, places: Places, port: messages.Port) -> None:
-        """The guest has to let go of the card, or its slot could not be used again."""
         card = qemu.interface(port)
-        deadline = time.monotonic() + _EJECT_SECONDS
-        while any(
-            each["name"] == card["id"]
-            for each in monitor.execute(places, "qom-list", {"path": "/machine/peripheral"})
-        ):
-            if time.monotonic() > deadline:
-                raise AgentError("The guest does not let go of the interface. Stop it first.")
-            with contextlib.suppress(MonitorFailed):
-                monitor.execute(places, "device_del", {"id": card["id"]})
-            time.sleep(0.5)
+        _eject(places, card["id"], "interface")
         with contextlib.suppress(MonitorFailed):
             monitor.execute(places, "netdev_del", {"id": card["netdev"]})
+
+    def check_volume(self, volume: messages.Volume) -> None:
+        """Only the guest reads what it holds."""
+
+    def add_volume(
+        self, server: ServerRecord, places: Places, process: Process, volume: messages.Volume
+    ) -> None:
+        if not server.has_disk_bridge:
+            raise AgentError("An older agent has started this VM. Hard reboot it first.")
+        node = sockets.of(self.config).blockdev(volume, qemu.node_of(volume.slot))
+        monitor.execute(places, "blockdev-add", node)
+        monitor.execute(places, "device_add", qemu.volume_device(volume))
+
+    def remove_volume(self, places: Places, process: Process, volume: messages.Volume) -> None:
+        _eject(places, qemu.volume_device(volume)["id"], "volume")
+        name, deadline = qemu.node_of(volume.slot), time.monotonic() + _EJECT_SECONDS
+        # A device gives up its node a moment after it has gone.
+        while any(
+            n["node-name"] == name for n in monitor.execute(places, "query-named-block-nodes")
+        ):
+            try:
+                monitor.execute(places, "blockdev-del", {"node-name": name})
+            except MonitorFailed:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+
+    def extend_volume(self, places: Places, volume: messages.Volume, size: int) -> None:
+        name = qemu.node_of(volume.slot)
+        # QEMU learns the size as it reconnects, which it does only for a request.
+        read = f'qemu-io {name} "read 0 512"'
+        monitor.execute(places, "human-monitor-command", {"command-line": read})
+        monitor.execute(places, "block_resize", {"node-name": name, "size": size})
 
     def ask_to_shut_down(self, places: Places, process: Process) -> None:
         with contextlib.suppress(MonitorFailed):
@@ -213,12 +229,41 @@ class VmRuntime(base.Runtime):
                 monitor.execute(places, "quit")
 
 
+def _make_disk(spec: messages.ServerSpec, places: Places) -> None:
+    needed = _virtual_size(places.image(spec.image), spec.image)
+    size = spec.size.disk_gb * _GIB or needed + -needed % _SECTOR
+    if needed > size:
+        raise UnusableImage(
+            f"its disk of {needed / _GIB:.1f} GiB is larger than the flavor's "
+            f"{spec.size.disk_gb} GiB. Use a larger flavor."
+        )
+    # The image is named only at each start, so nothing running as root ever parses it.
+    commands.run("qemu-img", "create", "-q", "-f", "qcow2", places.disk, size)
+
+
+def _eject(places: Places, device_id: str, what: str) -> None:
+    """The guest has to let go of a device, or its slot could not be used again."""
+    deadline = time.monotonic() + _EJECT_SECONDS
+    while any(
+        each["name"] == device_id
+        for each in monitor.execute(places, "qom-list", {"path": "/machine/peripheral"})
+    ):
+        if time.monotonic() > deadline:
+            raise AgentError(f"The guest does not let go of the {what}. Stop it first.")
+        with contextlib.suppress(MonitorFailed):
+            monitor.execute(places, "device_del", {"id": device_id})
+        time.sleep(0.5)
+
+
 def _files(server: ServerRecord, places: Places) -> dict[str, Path]:
     spec, booted = (server.rescue, places.rescue) if server.rescue else (server.spec, places)
     images = {"image": spec.image, "kernel": spec.kernel, "ramdisk": spec.ramdisk}
-    found = {use: booted.image(image) for use, image in images.items() if image}
+    found = {
+        use: booted.image(image) for use, image in images.items() if image and image in spec.images
+    }
     found |= {"disk": booted.disk, "config-drive": _drive(booted)}
-    if server.rescue:
+    found |= {qemu.node_of(d.slot): places.local_disk(d.slot) for d in server.spec.local_disks}
+    if server.rescue and not server.spec.boots_from_volume:
         found |= {"rescued-disk": places.disk, "rescued-image": places.image(server.spec.image)}
     return found | ({"memory": places.memory} if places.memory.exists() else {})
 

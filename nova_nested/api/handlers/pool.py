@@ -18,6 +18,7 @@ from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import keystone, rest, servers
 from nova_nested.db import hosts, pools, records
 
+_WITH_VOLUMES = (1, 2)
 _FRESH_START = {"failures": 0, "failure": None, "retry_at": None}
 
 
@@ -28,13 +29,13 @@ def list_pools(call: Call, query: schema.PoolQuery) -> schema.Pools:
     equal = {"name": query.name, "status": query.status, "zone_id": query.zone_id}
     with call.database.transaction() as connection:
         found = pools.find(connection, page, project_id=project_id, **equal)
-    return schema.Pools([_view(pool) for pool in found], call.links(page, found))
+    return schema.Pools([_view(call, pool) for pool in found], call.links(page, found))
 
 
 def show_pool(call: Call, pool_id: Id) -> schema.Pool:
     """Show a pool."""
     with call.database.transaction() as connection:
-        return _view(_visible_pool(call, connection, pool_id))
+        return _view(call, _visible_pool(call, connection, pool_id))
 
 
 def create_pool(call: Call, body: schema.NewPool) -> schema.Pool:
@@ -49,7 +50,7 @@ def create_pool(call: Call, body: schema.NewPool) -> schema.Pool:
         "updated_at": now,
         "trust_id": "",
     }
-    pool = _checked(records.Pool(id=str(uuid.uuid4()), **own, **body.given()), zone)
+    pool = _checked(records.Pool(id=str(uuid.uuid4()), **own, **_given(call, body)), zone)
     try:
         with (
             _new_trust(call, zone.project_id) as trust_id,
@@ -70,7 +71,7 @@ def create_pool(call: Call, body: schema.NewPool) -> schema.Pool:
             f"The project already has a pool named {pool.name}. Choose another name.",
         ) from None
     call.announce("pool.create", pool)
-    return _view(pool)
+    return _view(call, pool)
 
 
 def update_pool(call: Call, pool_id: Id, body: schema.PoolChange) -> schema.Pool:
@@ -79,7 +80,7 @@ def update_pool(call: Call, pool_id: Id, body: schema.PoolChange) -> schema.Pool
         before = _visible_pool(call, connection, pool_id)
         zone = visible_zone(call, connection, before.zone_id)
     call.authorize(policy.UPDATE, before.project_id)
-    changes = body.given()
+    changes = _given(call, body)
     renews = changes.pop("renew_trust")
     changes["size"] = _checked(msgspec.structs.replace(before, **changes), zone).size
     trust = (
@@ -92,7 +93,7 @@ def update_pool(call: Call, pool_id: Id, body: schema.PoolChange) -> schema.Pool
     if renews:
         keystone.revoke_trust(call.cloud, before.trust_id)
     call.announce("pool.update", pool)
-    return _view(pool)
+    return _view(call, pool)
 
 
 def delete_pool(call: Call, pool_id: Id) -> None:
@@ -163,5 +164,14 @@ def _visible_pool(call: Call, connection: sa.Connection, pool_id: str) -> record
     return pool
 
 
-def _view(pool: records.Pool) -> schema.Pool:
-    return msgspec.convert(pool, schema.Pool, from_attributes=True)
+def _given(call: Call, body: schema.NewPool | schema.PoolChange) -> dict[str, Any]:
+    if body.root_volume_gb is not msgspec.UNSET and call.microversion < _WITH_VOLUMES:
+        raise errors.ApiError(400, "invalid_input", "root_volume_gb needs microversion 1.2.")
+    return body.given()
+
+
+def _view(call: Call, pool: records.Pool) -> schema.Pool:
+    view = msgspec.convert(pool, schema.Pool, from_attributes=True)
+    if call.microversion < _WITH_VOLUMES:
+        return msgspec.structs.replace(view, root_volume_gb=msgspec.UNSET)
+    return view

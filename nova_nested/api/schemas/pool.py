@@ -12,6 +12,9 @@ from nova_nested.db.records import Condition, Status
 
 Size = Annotated[int, Meta(ge=0, le=1000, description="a whole number from 0 to 1000")]
 Bound = Annotated[int, Meta(ge=1, le=1000, description="from 1 to 1000, or null for none")]
+VolumeSize = Annotated[
+    int, Meta(ge=1, le=2**20, description="GiB, or null for the flavor's disk. Since 1.2")
+]
 Groups = Annotated[tuple[Id, ...], Meta(max_length=32, description="up to 32 security group IDs")]
 
 
@@ -24,6 +27,7 @@ class _Settings(Input, frozen=True, kw_only=True):
     key_name: host.Name | UnsetType | None = UNSET
     security_groups: Groups | UnsetType = UNSET
     wanted_attachment: host.Attachment | UnsetType = UNSET
+    root_volume_gb: VolumeSize | UnsetType | None = UNSET
 
 
 class PoolChange(_Settings, frozen=True, kw_only=True):
@@ -75,6 +79,7 @@ class Pool(msgspec.Struct, frozen=True):
     conditions: tuple[Condition, ...]
     created_at: datetime.datetime
     updated_at: datetime.datetime
+    root_volume_gb: VolumeSize | UnsetType | None = UNSET
 
 
 class Pools(msgspec.Struct, frozen=True):

@@ -19,7 +19,7 @@ from nova_nested.client.resources import Zone
 _ZONE = {"description": "", "packing": "spread"}
 _SHARE = dict.fromkeys(("max_servers", "max_vcpus", "max_memory_mb"))
 _POOL: dict[str, Any] = {
-    **dict.fromkeys(("min_size", "max_size", "availability_zone", "key_name")),
+    **dict.fromkeys(("min_size", "max_size", "availability_zone", "key_name", "root_volume_gb")),
     **{"size": 1, "heal": False, "security_groups": [], "attachment": "auto"},
 }
 
@@ -126,6 +126,9 @@ class ApplyZones(base.NestedCommand):
                 # The controller owns the size of a pool that follows its free capacity.
                 del wanted["size"]
             if found is None:
+                # An API from before 1.2 would refuse even a null.
+                if not wanted["root_volume_gb"]:
+                    del wanted["root_volume_gb"]
                 yield _Change(pool.line, f"+ {label}", functools.partial(create, wanted))
             elif differing := _differing(found, wanted):
                 update = functools.partial(client.update_pool, found, **differing)

@@ -19,11 +19,12 @@ _SETTINGS = (
     "availability_zone",
     "key_name",
     "wanted_attachment",
+    "root_volume_gb",
 )
 _ALL = (
     *_LONG,
     *("network_id", "availability_zone", "key_name", "security_groups", "wanted_attachment"),
-    *("trust_id", "conditions", "project_id", "created_at", "updated_at"),
+    *("root_volume_gb", "trust_id", "conditions", "project_id", "created_at", "updated_at"),
 )
 
 
@@ -44,8 +45,15 @@ class _PoolWriter(base.NestedCommand):
             add(f"--{bound}", summary, dest=f"{bound}_size", type=base.limit, metavar="<n|none>")
         add(
             "--heal",
-            "Replace a host that stays silent. Its servers are rebuilt, and lose their disks",
+            "Replace a host that stays silent. Its servers are rebuilt, and keep only volumes",
             action=argparse.BooleanOptionalAction,
+        )
+        add(
+            "--boot-from-volume",
+            "Boot each parent from a new volume of this many GiB",
+            dest="root_volume_gb",
+            type=base.limit,
+            metavar="<size|none>",
         )
         add("--availability-zone", "Where the parents run", metavar="<zone>")
         add("--key-name", "A key pair for the parents", metavar="<name>")

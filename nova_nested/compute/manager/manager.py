@@ -7,18 +7,20 @@ from typing import Any
 from nova import objects
 
 from nova_nested.common import names, workloads
+from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.delegation import Delegation
 from nova_nested.compute.exceptions import Refused
 from nova_nested.compute.manager import member_quota
 from nova_nested.compute.migration import peer_rpc
-from nova_nested.compute.nova_compat import migrations
+from nova_nested.compute.nova_compat import volumes
 from nova_nested.compute.served_host import ServedHost
 from nova_nested.compute.virt import driver as drivers
+from nova_nested.compute.volume import host_volumes
 from nova_nested.db import hosts, members, records
 from nova_nested.sandbox import admission
 
 
-class NestedManager(migrations.MigratingManager):
+class NestedManager(volumes.DetachingManager):
     """One host's manager. Every public method is open to RPC, so ours are on other classes."""
 
     def __init__(self, served: ServedHost, since: datetime.datetime) -> None:
@@ -32,7 +34,12 @@ class NestedManager(migrations.MigratingManager):
         return peer_rpc.has_old_disk(context, migration.source_compute, server_id)
 
     def _admit(
-        self, instance: Any, request_spec: Any, image: Any, source: str | None = None
+        self,
+        instance: Any,
+        request_spec: Any,
+        image: Any,
+        source: str | None = None,
+        mappings: Any = None,
     ) -> contextlib.AbstractContextManager[None]:
         image_meta = objects.ImageMeta.from_dict(image) if image else instance.image_meta
         named = request_spec is not None and "availability_zone" in request_spec
@@ -59,6 +66,11 @@ class NestedManager(migrations.MigratingManager):
             raise Refused(reason)
         # On a resize only the request has the new flavor.
         flavor = request_spec.flavor if source and request_spec else instance.flavor
+        try:
+            mappings = host_volumes.mappings_of(instance.uuid) if mappings is None else mappings
+            self.served.volumes.check(flavor, applicant.workload.runtime, mappings)
+        except Unusable as error:
+            raise Refused(str(error)) from None
         database = self.served.shared.database
         if member and (reason := member_quota.claim(database, member, instance.uuid, flavor)):
             raise Refused(reason)

@@ -77,6 +77,7 @@ class HostService:
             if self._started is None:
                 LOG.debug("Starting the service of %s", self._name)
                 compute = manager.NestedManager(self._host, self._since)
+                self._host.volumes.restore()
                 compute.init_host(self._record)
                 compute.pre_start_hook(self._record)
                 self._started = Started(

@@ -5,6 +5,7 @@ server, joins a stream of the source's to one of its own. A host without streams
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from nova import exception
@@ -19,13 +20,15 @@ from nova_nested.compute.migration import peer_rpc
 from nova_nested.compute.virt import images
 from nova_nested.compute.virt.exports import Exports
 from nova_nested.compute.virt.guests import Guests
+from nova_nested.compute.volume import block_devices
 from nova_nested.protocol import messages
 from nova_nested.sandbox import disks
 from nova_nested.sandbox.tickets import Purpose, Terms
 
 LOG = log.getLogger(__name__)
 
-# Nova's disk_info is this and the size of a copy that the source holds, or an image's ID in Glance.
+# Nova's disk_info is an image's ID in Glance, or this and the sizes of the copies that the source
+# holds, by slot. A root that is a volume has none.
 _HELD = "stream:"
 
 
@@ -38,12 +41,26 @@ class ColdMigration:
         self._host, self._guests, self._exports, self._sender = host, guests, exports, sender
         self._cloud, self._streams = host.shared.cloud, host.shared.streams
 
-    def leave(self, instance: Any, destination: str, flavor: Any, vifs: Any, grace: int) -> str:
-        """Return where the disk waits, which Nova hands to the destination."""
-        runtime = workloads.runtime_of(instance)
-        reason = workloads.unsupported(flavor, runtime, has_volumes=False)
-        if flavor.root_gb < instance.flavor.root_gb:
+    def leave(
+        self,
+        instance: Any,
+        destination: str,
+        flavor: Any,
+        vifs: Any,
+        mappings: Sequence[Any],
+        grace: int,
+    ) -> str:
+        """Return where the disks wait, which Nova hands to the destination."""
+        runtime, can_stream = workloads.runtime_of(instance), self._can_stream_to(destination)
+        has_root = not block_devices.boots_from_volume(mappings)
+        ephemeral = _ephemeral(instance.flavor, mappings)
+        sizes = {each.slot: each.size_mb for each in _ephemeral(flavor, mappings)}
+        reason = workloads.unsupported(flavor, runtime, boots_from_volume=not has_root)
+        is_smaller = any(sizes.get(each.slot, 0) < each.size_mb for each in ephemeral)
+        if is_smaller or (has_root and flavor.root_gb < instance.flavor.root_gb):
             reason = "A disk cannot shrink. Choose a flavor with at least as much."
+        if ephemeral and not can_stream:
+            reason = "An ephemeral disk moves only between hosts that have streams."
         if not names.host_id_of(destination):
             reason = "A server on a delegated host moves only within its zone."
         if reason:
@@ -51,8 +68,10 @@ class ColdMigration:
         disk_info = None
         try:
             self._guests.stop(instance, grace)
-            if self._can_stream_to(destination):
-                disk_info = f"{_HELD}{self._exports.begin(instance, runtime == 'container')}"
+            if can_stream or not has_root:
+                held = [self._exports.begin(instance, runtime == "container") if has_root else 0]
+                held += [self._exports.begin_local_disk(instance.uuid, d) for d in ephemeral]
+                disk_info = _HELD + ",".join(map(str, held))
             else:
                 with self._exports.fetch(instance) as (file, disk_format):
                     disk_info = migration_images.store(
@@ -77,15 +96,26 @@ class ColdMigration:
         disk_info: str,
         vifs: Any,
         image_meta: Any,
+        mappings: Sequence[Any],
         start: bool,
     ) -> None:
-        if disk_info.startswith(_HELD):
-            size = int(disk_info.removeprefix(_HELD))
-            bring = functools.partial(self._from_source, context, migration, instance, size)
-        else:
-            bring = functools.partial(self._from_glance, instance, disk_info)
+        def bring() -> dict[int, messages.Image]:
+            if not disk_info.startswith(_HELD):
+                return {messages.ROOT_SLOT: self._from_glance(instance, disk_info)}
+            sizes = enumerate(map(int, disk_info.removeprefix(_HELD).split(",")))
+            fetch = functools.partial(self._from_source, context, migration, instance)
+            return {slot: fetch(slot, size) for slot, size in sizes if size}
+
         try:
-            self._guests.create(context, instance, image_meta, vifs, start=start, bring_disk=bring)
+            self._guests.create(
+                context,
+                instance,
+                image_meta,
+                vifs,
+                start=start,
+                mappings=mappings,
+                bring_disks=bring,
+            )
         finally:
             self._discard(disk_info)
 
@@ -97,19 +127,21 @@ class ColdMigration:
         return all(self._streams.can_join(each, there.worker_id) for each in (here, there))
 
     def _from_source(
-        self, context: Any, migration: Any, instance: Any, size: int
+        self, context: Any, migration: Any, instance: Any, slot: int, size: int
     ) -> messages.Image:
         source, here = self._host.read_record(migration.source_compute), self._host.record
         if source is None or not disks.may_pass_unread(source, here):
             raise Explained(text="The source is no longer a host of this zone.")
         runtime = workloads.runtime_of(instance)
         image = images.named(migration.uuid, disks.export_format(runtime, as_blocks=True), False)
+        if slot != messages.ROOT_SLOT:
+            image = images.named(f"{migration.uuid} {slot}", "blocks", keep=False)
         leaving = Terms.of(source, Purpose.DISK_OUT, instance.uuid, size)
         arriving = Terms.of(here, Purpose.DISK_IN, instance.uuid, size)
         limit_gb = disks.largest_copy_gb(instance.flavor, runtime)
         try:
             with self._streams.between(leaving, arriving) as (theirs, ours):
-                peer_rpc.send_disk(context, migration.source_compute, instance.uuid, theirs)
+                peer_rpc.send_disk(context, migration.source_compute, instance.uuid, theirs, slot)
                 request = messages.ReceiveImage(image, ours, size, runtime, limit_gb)
                 self._host.link.tell_once(request, self._streams.longest_seconds(arriving))
         except Exception:
@@ -127,3 +159,7 @@ class ColdMigration:
     def _discard(self, disk_info: str) -> None:
         if not disk_info.startswith(_HELD):
             migration_images.discard(self._cloud, disk_info)
+
+
+def _ephemeral(flavor: Any, mappings: Sequence[Any]) -> list[messages.LocalDisk]:
+    return [each for each in block_devices.local_disks(flavor, mappings) if each.format != "swap"]

@@ -31,9 +31,11 @@ class SourceEndpoint:
         except HostError:
             return False
 
-    def send_disk(self, context: Any, server_id: str, ticket: dict[str, Any]) -> str | None:
+    def send_disk(
+        self, context: Any, server_id: str, ticket: dict[str, Any], slot: int = messages.ROOT_SLOT
+    ) -> str | None:
         """Have the host start sending. Return why it cannot, if it cannot."""
-        request = messages.SendExport(server_id, msgspec.convert(ticket, messages.Ticket))
+        request = messages.SendExport(server_id, msgspec.convert(ticket, messages.Ticket), slot)
         try:
             self._link.tell_once(request)
         except HostError as error:
@@ -52,10 +54,13 @@ def has_old_disk(context: Any, source: str, server_id: str) -> bool:
         return False
 
 
-def send_disk(context: Any, source: str, server_id: str, ticket: messages.Ticket) -> None:
-    plain = msgspec.to_builtins(ticket)
+def send_disk(
+    context: Any, source: str, server_id: str, ticket: messages.Ticket, slot: int
+) -> None:
+    # A worker from before there were further disks takes no slot.
+    more = {"ticket": msgspec.to_builtins(ticket), **({"slot": slot} if slot else {})}
     try:
-        problem = _call(context, source, "send_disk", server_id=server_id, ticket=plain)
+        problem = _call(context, source, "send_disk", server_id=server_id, **more)
     except oslo_messaging.MessagingTimeout:
         problem = "Its worker did not answer."
     if problem:

@@ -32,11 +32,17 @@ class AdmittingManager(multi_host.MultiHostManager):
     """A manager that takes no server until `_admit` has let it in."""
 
     def _admit(
-        self, instance: Any, request_spec: Any, image: Any, source: str | None = None
+        self,
+        instance: Any,
+        request_spec: Any,
+        image: Any,
+        source: str | None = None,
+        mappings: Any = None,
     ) -> contextlib.AbstractContextManager[None]:
         """Raise Refused, or return what to hold while the server arrives.
 
-        `source` is the host that it is on, for a server that has one.
+        `source` is the host that it is on, for a server that has one. `mappings` are its block
+        devices, if they are at hand.
         """
         raise NotImplementedError
 
@@ -52,7 +58,9 @@ class AdmittingManager(multi_host.MultiHostManager):
         instance = call["instance"]
         with _reason_first():
             try:
-                ticket = self._admit(instance, call.get("request_spec"), call["image"])
+                _refuse_tagged_ports(call["requested_networks"])
+                spec, mappings = call.get("request_spec"), call["block_device_mapping"]
+                ticket = self._admit(instance, spec, call["image"], mappings=mappings)
             except Refused as refusal:
                 # Nova keeps the allocation of a build that fails by policy and is not tried again.
                 self.reportclient.delete_allocation_for_instance(
@@ -152,6 +160,12 @@ class AdmittingManager(multi_host.MultiHostManager):
     @manager.wrap_instance_fault
     def _fail_action(self, context: Any, instance: Any, reason: str) -> None:
         raise _unacceptable(instance, reason)
+
+
+def _refuse_tagged_ports(requested: Any) -> None:
+    """Nova has one capability for the tags of disks and of ports."""
+    if any("tag" in each and each.tag is not None for each in requested or ()):
+        raise Refused("On a delegated host only disks can have tags. Leave out the port's tag.")
 
 
 def mark_reverting(instance: Any, migration: Any) -> None:

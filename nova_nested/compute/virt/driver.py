@@ -1,6 +1,7 @@
 """The virt driver: Nova's operations as requests to one host."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,10 +12,12 @@ from nova.image import glance
 from nova.virt import driver, hardware
 
 from nova_nested.common import workloads
+from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.exceptions import HostError
 from nova_nested.compute.nova_compat import events
 from nova_nested.compute.served_host import ServedHost
 from nova_nested.compute.virt import diagnostics, inventory
+from nova_nested.compute.volume import block_devices, host_volumes
 from nova_nested.protocol import messages
 
 POWER_STATES = {
@@ -32,10 +35,14 @@ class NestedDriver(driver.ComputeDriver):
     capabilities = {  # noqa: RUF012
         **driver.ComputeDriver.capabilities,
         "supports_attach_interface": True,
+        "supports_bfv_rescue": True,
+        "supports_device_tagging": True,
         "supports_evacuate": True,
+        "supports_extend_volume": True,
         "supports_image_type_ami": True,
         "supports_image_type_qcow2": True,
         "supports_image_type_raw": True,
+        "supports_tagged_attach_volume": True,
     }
 
     def __init__(self, host: ServedHost) -> None:
@@ -105,8 +112,9 @@ class NestedDriver(driver.ComputeDriver):
         accel_info: Any = None,
     ) -> None:
         runtime = workloads.Workload.of_image(image_meta).runtime
-        has_volumes = bool(driver.block_device_info_get_mapping(block_device_info))
-        if reason := workloads.unsupported(instance.flavor, runtime, has_volumes):
+        mappings = _mappings(instance, block_device_info)
+        is_bfv = block_devices.boots_from_volume(mappings)
+        if reason := workloads.unsupported(instance.flavor, runtime, is_bfv):
             raise exception.BuildAbortException(instance_uuid=instance.uuid, reason=reason)
         self._guests.create(
             context,
@@ -116,6 +124,7 @@ class NestedDriver(driver.ComputeDriver):
             start=power_on,
             files=injected_files,
             password=admin_password,
+            mappings=mappings,
         )
 
     def destroy(self, context: Any, instance: Any, *_: Any, **__: Any) -> None:
@@ -197,7 +206,10 @@ class NestedDriver(driver.ComputeDriver):
         timeout: int = 0,
         retry_interval: int = 0,
     ) -> str:
-        return self._host.cold_migration.leave(instance, dest, flavor, network_info, timeout)
+        mappings = _mappings(instance, block_device_info)
+        return self._host.cold_migration.leave(
+            instance, dest, flavor, network_info, mappings, timeout
+        )
 
     def finish_migration(
         self,
@@ -213,8 +225,9 @@ class NestedDriver(driver.ComputeDriver):
         power_on: bool = True,
         share_info: Any = None,
     ) -> None:
+        mappings = _mappings(instance, block_device_info)
         self._host.cold_migration.arrive(
-            context, migration, instance, disk_info, network_info, image_meta, power_on
+            context, migration, instance, disk_info, network_info, image_meta, mappings, power_on
         )
 
     def confirm_migration(self, context: Any, migration: Any, instance: Any, vifs: Any) -> None:
@@ -233,6 +246,46 @@ class NestedDriver(driver.ComputeDriver):
         share_info: Any = None,
     ) -> None:
         self._guests.bring_back(instance, network_info, power_on)
+
+    # Its volumes.
+
+    def get_volume_connector(self, instance: Any) -> dict[str, Any]:
+        return self._host.shared.volumes.backends.connector(self._name)
+
+    def default_root_device_name(self, instance: Any, image_meta: Any, root_bdm: Any) -> str:
+        return block_devices.ROOT_NAME
+
+    def default_device_names_for_instance(
+        self, instance: Any, root_device_name: str, *lists: Any
+    ) -> None:
+        with _invalid():
+            block_devices.name_all(instance, mappings := list(itertools.chain(*lists)))
+        for each in mappings:
+            if "device_name" in each.obj_what_changed():
+                each.save()
+
+    def get_device_name_for_instance(self, instance: Any, bdms: Any, block_device_obj: Any) -> str:
+        """Nova's API waits for this before it changes anything, and shows a refusal."""
+        runtime = workloads.runtime_of(instance)
+        with _invalid():
+            self._host.volumes.check(instance.flavor, runtime, [block_device_obj])
+            return block_devices.next_name(instance, bdms)
+
+    def attach_volume(
+        self, context: Any, connection_info: Any, instance: Any, *_: Any, **__: Any
+    ) -> None:
+        self._host.volumes.attach(instance, connection_info)
+
+    def detach_volume(
+        self, context: Any, connection_info: Any, instance: Any, *_: Any, **__: Any
+    ) -> None:
+        if connection_info:
+            self._host.volumes.detach(instance, connection_info["serial"])
+
+    def extend_volume(
+        self, context: Any, connection_info: Any, instance: Any, requested_size: int
+    ) -> None:
+        self._host.volumes.extend(instance, connection_info["serial"], requested_size)
 
     # Its ports.
 
@@ -265,6 +318,21 @@ class NestedDriver(driver.ComputeDriver):
 
     def _usage(self, instance: Any) -> messages.Usage:
         return self._link.ask_briefly(messages.Measure(instance.uuid), messages.Usage)
+
+
+def _mappings(instance: Any, block_device_info: Any) -> list[Any]:
+    """Most servers have only their image, and are spared the query."""
+    info = block_device_info or {}
+    has_more = any(info.get(kind) for kind in ("block_device_mapping", "ephemerals", "swap"))
+    return host_volumes.mappings_of(instance.uuid) if has_more else []
+
+
+@contextlib.contextmanager
+def _invalid() -> Iterator[None]:
+    try:
+        yield
+    except Unusable as error:
+        raise exception.InvalidVolume(reason=str(error)) from None
 
 
 @contextlib.contextmanager

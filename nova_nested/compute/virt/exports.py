@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterator
 from typing import IO, Any
 
+from oslo_utils import units
+
 from nova_nested.common import workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.exceptions import DiskRefused, HostError
@@ -31,6 +33,13 @@ class Exports:
         ).size
         with _judged():
             disks.check_size(size, instance.flavor, workloads.runtime_of(instance))
+        return size
+
+    def begin_local_disk(self, server_id: str, disk: messages.LocalDisk) -> int:
+        request = messages.BeginExport(server_id, as_blocks=True, slot=disk.slot)
+        size = self._link.ask(request, messages.Exported).size
+        if size != disk.size_mb * units.Mi:
+            raise DiskRefused(reason=f"{disk.label} is not of its size")
         return size
 
     def end(self, server_id: str) -> None:

@@ -1,10 +1,11 @@
 """Making, starting, stopping and destroying one host's servers, together with their ports."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tenacity
+from msgspec.structs import replace
 from nova import exception, objects
 from nova.compute import task_states, vm_states
 from oslo_log import log
@@ -18,22 +19,32 @@ from nova_nested.compute.nova_compat import config_drive
 from nova_nested.compute.vif import addressing
 from nova_nested.compute.vif.ports import HostPorts
 from nova_nested.compute.virt.images import ImageSender
+from nova_nested.compute.volume import block_devices, host_volumes
 from nova_nested.db import pending_deletes
 from nova_nested.protocol import messages
 from nova_nested.sandbox import image_access, instance_spec
 
 LOG = log.getLogger(__name__)
 
+_ROOT_VOLUME = messages.Image("volume", "volume", keep=False)
+_RESTING = (messages.Power.PAUSED, messages.Power.SUSPENDED)
+
 
 class Guests:
     """The servers on one host."""
 
-    def __init__(self, host: HostContext, ports: HostPorts, images: ImageSender) -> None:
+    def __init__(
+        self,
+        host: HostContext,
+        ports: HostPorts,
+        volumes: host_volumes.HostVolumes,
+        images: ImageSender,
+    ) -> None:
         self.admitted: set[str] = set()
         self.builds = executor.Executor(host.shared.conf.compute.builds_per_host)
         # A destroy has been left for later since the cleaner last looked.
         self.has_pending_deletes = False
-        self._host, self._ports, self._images = host, ports, images
+        self._host, self._ports, self._volumes, self._images = host, ports, volumes, images
         self._database, self._link, self._locks = host.shared.database, host.link, host.locks
         self._long_time: int = host.shared.conf.compute.build_timeout
 
@@ -56,10 +67,11 @@ class Guests:
         start: bool = True,
         files: Any = (),
         password: str | None = None,
-        bring_disk: Callable[[], messages.Image] | None = None,
+        mappings: Sequence[Any] = (),
+        bring_disks: Callable[[], Mapping[int, messages.Image]] | None = None,
         as_rescue: bool = False,
     ) -> None:
-        """`bring_disk` gets the host a moved disk, which is used in place of the image."""
+        """`bring_disks` gets the host the disks of a server that moves, and gives them by slot."""
         if instance.uuid not in self.admitted and not as_rescue:
             raise exception.BuildAbortException(
                 instance_uuid=instance.uuid,
@@ -68,9 +80,14 @@ class Guests:
         runtime = workloads.Workload.of_image(image_meta).runtime
         self._ports.bindings.check_reach(() if as_rescue else vifs)
 
+        local = () if as_rescue else block_devices.local_disks(instance.flavor, mappings)
+
         def attempt() -> None:
-            if bring_disk:
-                provided = {"image": bring_disk()}
+            moved = bring_disks() if bring_disks else {}
+            if block_devices.boots_from_volume(mappings):
+                provided = {"image": _ROOT_VOLUME}
+            elif bring_disks:
+                provided = {"image": moved[messages.ROOT_SLOT]}
             else:
                 provided = {"image": self._images.root(context, instance, image_meta, runtime)}
             if runtime == "vm":
@@ -79,11 +96,18 @@ class Guests:
             with self._locks.hold(instance.uuid):
                 # Nova has a delete wait for a build, but for no other arrival.
                 if instance.vm_state != vm_states.BUILDING and is_deleted(context, instance.uuid):
-                    self._images.abort(provided["image"])
+                    for image in {provided["image"], *moved.values()} - {_ROOT_VOLUME}:
+                        self._images.abort(image)
                     raise exception.InstanceNotFound(instance_id=instance.uuid)
                 self.cancel_delete(instance.uuid)
                 told = self._ports.connect(instance, vifs, start)
-                spec = _spec(instance, image_meta, runtime, provided, told, as_rescue)
+                disks = (
+                    self._volumes.open(runtime, mappings),
+                    tuple(replace(each, moved=moved.get(each.slot)) for each in local),
+                )
+                spec = _spec(instance, image_meta, runtime, provided, told, as_rescue, *disks)
+                if any(each.tag for each in mappings):
+                    instance.device_metadata = block_devices.device_metadata(mappings, runtime)
                 static = addressing.for_config_drive(vifs, told)
                 zone, host = self._host.delegation.zone, self._host.record
                 with_vendordata = instance_spec.may_have_vendordata(zone, host)
@@ -103,7 +127,7 @@ class Guests:
             raise
         instance.config_drive = True
         if not as_rescue:
-            self._note_images(instance, runtime, is_moved=bool(bring_disk))
+            self._note_images(instance, runtime, is_moved=bool(bring_disks))
 
     def _note_images(self, instance: Any, runtime: str, is_moved: bool) -> None:
         zone_id = self._host.record.zone_id
@@ -119,7 +143,12 @@ class Guests:
         with self._locks.hold(instance.uuid):
             self.restore_record(instance)
             told = self._ports.connect(instance, vifs, running=True)
-            self.change(messages.StartServer(instance.uuid, told), self._long_time)
+            volumes = None
+            is_resting = self._link.report.power_of(instance.uuid) in _RESTING
+            if self._volumes.may_be_attached and not is_resting:
+                mappings = host_volumes.mappings_of(instance.uuid)
+                volumes = self._volumes.open(workloads.runtime_of(instance), mappings)
+            self.change(messages.StartServer(instance.uuid, told, volumes), self._long_time)
             self._ports.settle(instance.uuid)
 
     def stop(self, instance: Any, grace: int) -> None:
@@ -140,6 +169,7 @@ class Guests:
     def set_aside(self, instance: Any) -> None:
         with self._locks.hold(instance.uuid):
             self.change(messages.SetAside(instance.uuid))
+            self._volumes.close(instance.uuid)
             self._ports.disconnect(instance.uuid)
 
     def bring_back(self, instance: Any, vifs: Any, start: bool) -> None:
@@ -158,9 +188,14 @@ class Guests:
         """Tell the host again what the server is, if it has the disk but not the record."""
         if not self._link.report.has_lost_record(instance.uuid):
             return
-        runtime = workloads.runtime_of(instance)
-        unnamed = {"image": messages.Image("restored", "rootfs", keep=False)}
-        spec = _spec(instance, instance.image_meta, runtime, unnamed, ())
+        runtime, mappings = workloads.runtime_of(instance), host_volumes.mappings_of(instance.uuid)
+        unnamed = messages.Image("restored", "rootfs", keep=False)
+        root = {"image": _ROOT_VOLUME if block_devices.boots_from_volume(mappings) else unnamed}
+        disks = (
+            self._volumes.open(runtime, mappings),
+            block_devices.local_disks(instance.flavor, mappings),
+        )
+        spec = _spec(instance, instance.image_meta, runtime, root, (), False, *disks)
         self.change(messages.RestoreRecord(spec))
         self._ports.doubt([instance.uuid])
         text = "The host lost its record of the server. The disk was kept, and the record restored."
@@ -186,6 +221,8 @@ class Guests:
             else:
                 self.cancel_delete(server_id)
                 is_gone = True
+            finally:
+                self._volumes.close(server_id)
             self._ports.disconnect(server_id)
         return is_gone
 

@@ -16,6 +16,7 @@ from oslo_log import log
 from oslo_utils import units
 
 from nova_nested.cloud import glance as image_service
+from nova_nested.common import workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.exceptions import ChannelClosed, HostError, HostUnreachable, ImageUnusable
 from nova_nested.compute.host_context import HostContext
@@ -46,7 +47,8 @@ class ImageSender:
             meta = objects.ImageMeta.from_image_ref(context, self._glance, instance.image_ref)
         is_shelved = instance.system_metadata.get("shelved_image_id") == meta.id
         flavor = instance.flavor
-        limit_gb = disks.largest_copy_gb(flavor, runtime) if is_shelved else flavor.root_gb
+        own_gb = workloads.root_gb(flavor, runtime)
+        limit_gb = disks.largest_copy_gb(flavor, runtime) if is_shelved else own_gb
         if limit_gb and meta.size > limit_gb * units.Gi:
             raise exception.FlavorDiskSmallerThanImage(
                 flavor_size=limit_gb * units.Gi, image_size=meta.size

@@ -70,6 +70,9 @@ class HostSession(threading.Thread):
         """Without a link there are no heartbeats, so that Nova sees the host go down."""
         if self._service and not self.is_leaving and self.connection.channel:
             self._service.pass_time(now)
+        # Before that: Nova's API frees the volumes of a server that is deleted on a down host.
+        if self.connection.seconds_lost > NOVA.service_down_time / 2:
+            self.host.volumes.cut()
 
     def note_clone(self) -> None:
         LOG.warning("A second machine has the key of %s", self.name)
@@ -199,4 +202,5 @@ class HostSession(threading.Thread):
             LOG.exception("Could not stop the service of %s", self.name)
         self.connection.close(wire.Close.TRY_AGAIN, "this worker no longer serves the host")
         self.host.shared.streams.cut(self.host.id)
+        self.host.volumes.close_all()
         LOG.info("%s is no longer served here", self.name)

@@ -131,6 +131,7 @@ class Worker:
             time.sleep(_POLL_SECONDS)
             self._dog.check()
             self.shared.streams.cut_overdue()
+            self.shared.volumes.prolong()
             now = time.monotonic()
             for session in list(self._sessions.values()):
                 session.pass_time(now)

@@ -183,7 +183,7 @@ class PoolManager:
         server = {
             "name": host.name,
             "flavorRef": pool.flavor_id,
-            "imageRef": pool.image_id,
+            **_root_disk(pool),
             "networks": [{"uuid": pool.network_id}],
             "user_data": base64.b64encode(script.encode()).decode(),
             "tags": [names.service_name(host.id)],
@@ -211,6 +211,14 @@ class PoolManager:
             pools.update(
                 connection, pool.id, failures=pool.failures + 1, failure=failure, retry_at=retry_at
             )
+
+
+def _root_disk(pool: records.Pool) -> dict[str, object]:
+    if not pool.root_volume_gb:
+        return {"imageRef": pool.image_id}
+    volume = {"source_type": "image", "uuid": pool.image_id, "destination_type": "volume"}
+    own = {"boot_index": 0, "volume_size": pool.root_volume_gb, "delete_on_termination": True}
+    return {"block_device_mapping_v2": [volume | own]}
 
 
 def _is_starting(host: records.Host) -> bool:

@@ -1,0 +1,1 @@
+"""Volumes, which reach this host as NBD in a stream."""

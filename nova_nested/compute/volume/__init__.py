@@ -1,0 +1,1 @@
+"""Cinder volumes, which the worker opens and exports to a host one by one."""

@@ -1,0 +1,113 @@
+"""All of a worker's exports. In the whole cloud, a volume has one at most."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+
+from oslo_config import cfg
+from oslo_log import log
+
+from nova_nested.cloud import cinder, rest
+from nova_nested.common.exceptions import Unusable
+from nova_nested.compute.volume.backends import Backends
+from nova_nested.compute.volume.export import Attachment, Export
+
+LOG = log.getLogger(__name__)
+
+_REMEMBERED_SECONDS = 3600
+
+
+class ExportTable:
+    """By volume. It is in memory only, and is filled again from Nova's records."""
+
+    def __init__(
+        self,
+        conf: cfg.ConfigOpts,
+        cloud: rest.Cloud,
+        seconds_left: Callable[[], float],
+        fence_elsewhere: Callable[[Collection[str]], None],
+    ) -> None:
+        """`seconds_left` is of this worker's lease. `fence_elsewhere` calls the others' `fence`."""
+        self.backends = Backends(conf)
+        self._options, self._cloud = conf.volume, cloud
+        self._seconds_left, self._fence_elsewhere = seconds_left, fence_elsewhere
+        self._lock = threading.Lock()
+        self._exports: dict[str, Export] = {}
+        self._fenced_at: dict[str, float] = {}
+
+    def of_host(self, host_id: str) -> dict[str, Export]:
+        with self._lock:
+            return {v: e for v, e in self._exports.items() if e.attachment.host_id == host_id}
+
+    def check_room(self, host_id: str, volume_ids: Collection[str]) -> None:
+        with self._lock:
+            self._check_room(host_id, volume_ids)
+
+    def add(self, attachment: Attachment) -> Export:
+        """Whichever host had the volume has lost it once this returns."""
+        volume_id, export = attachment.volume_id, self._new(attachment)
+        if (present := self._exports.get(volume_id)) and present.attachment == attachment:
+            return present
+        self._fence_elsewhere([volume_id])
+        self.fence([volume_id])
+        with self._lock:
+            self._check_room(attachment.host_id, [volume_id])
+            if self._exports.setdefault(volume_id, export) is not export:
+                raise Unusable(f"Volume {volume_id} is being attached elsewhere. Try again.")
+        LOG.info("Exporting %s", attachment)
+        return export
+
+    def restore(self, attachment: Attachment, read_at: float) -> None:
+        """Unless the volume has gone to another host since Nova's records were read."""
+        export = self._new(attachment)
+        with self._lock:
+            if self._fenced_at.get(attachment.volume_id, float("-inf")) < read_at:
+                self._exports.setdefault(attachment.volume_id, export)
+
+    def fence(self, volume_ids: Collection[str]) -> None:
+        """End this worker's exports of these, to whichever host."""
+        now = time.monotonic()
+        with self._lock:
+            recent = {v: at for v, at in self._fenced_at.items() if now - at < _REMEMBERED_SECONDS}
+            self._fenced_at = recent | dict.fromkeys(volume_ids, now)
+            found = [self._exports[each] for each in volume_ids if each in self._exports]
+        for export in found:
+            self.end(export)
+
+    def end(self, export: Export) -> None:
+        export.end()
+        with self._lock:
+            if self._exports.get(export.attachment.volume_id) is export:
+                del self._exports[export.attachment.volume_id]
+
+    def prolong(self) -> None:
+        for export in list(self._exports.values()):
+            export.prolong()
+
+    def check(self, export: Export) -> None:
+        """Nova's API and an administrator can delete an attachment without telling the worker."""
+        try:
+            if cinder.is_detached(self._cloud, export.attachment.id):
+                LOG.warning("Cinder no longer has %s", export.attachment)
+                self.end(export)
+        except rest.CloudError as error:
+            LOG.warning("Cannot check %s: %s", export.attachment, error)
+
+    def check_forever(self) -> None:
+        while True:
+            time.sleep(self._options.check_interval)
+            for export in list(self._exports.values()):
+                try:
+                    self.check(export)
+                    export.stop_if_unused()
+                except Exception:
+                    LOG.exception("Cannot look after %s", export.attachment)
+
+    def _new(self, attachment: Attachment) -> Export:
+        return Export(attachment, self.backends.of(attachment.connection_info), self._seconds_left)
+
+    def _check_room(self, host_id: str, volume_ids: Collection[str]) -> None:
+        present = {v for v, e in self._exports.items() if e.attachment.host_id == host_id}
+        most = self._options.exports_per_host
+        if not present.issuperset(volume_ids) and len(present.union(volume_ids)) > most:
+            raise Unusable(f"A delegated host may have {most} volumes. Use another host.")
