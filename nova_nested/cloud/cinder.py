@@ -22,8 +22,22 @@ class _One(msgspec.Struct):
     volume: Volume
 
 
+class _Attachment(msgspec.Struct):
+    id: str
+
+
+class _Attachments(msgspec.Struct):
+    attachments: list[_Attachment]
+
+
 def volume(cloud: rest.Cloud, volume_id: str) -> Volume:
     return cloud.cinder.get(f"/volumes/{volume_id}", _One).volume
+
+
+def attachment_ids(cloud: rest.Cloud, volume_id: str, server_id: str) -> set[str]:
+    """Also of those that are only reserved."""
+    query = {"all_tenants": "1", "volume_id": volume_id, "instance_id": server_id}
+    return {each.id for each in cloud.cinder.get("/attachments", _Attachments, **query).attachments}
 
 
 def is_detached(cloud: rest.Cloud, attachment_id: str) -> bool:

@@ -56,7 +56,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     from nova_nested.compute.transport import stream_listener
     from nova_nested.compute.transport.streams import Streams
     from nova_nested.compute.vif import port_watch
-    from nova_nested.compute.volume import export_table, fence_rpc, nbd_server
+    from nova_nested.compute.volume import export_table, fence_rpc, host_volumes, nbd_server
     from nova_nested.compute.worker import listener, worker
     from nova_nested.db import engine, migrate
     from nova_nested.wiring.base import Wirings
@@ -73,6 +73,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
         volumes = export_table.ExportTable(conf, cloud, lambda: dog.seconds_left, fence)
         if volumes.backends:
             nbd_server.check_machine()
+            host_volumes.check_credentials()
     except ConfigError as error:
         sys.exit(str(error))
 

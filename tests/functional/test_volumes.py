@@ -6,7 +6,7 @@ import json
 import pytest
 from openstack import exceptions
 
-from tests.functional import volumes
+from tests.functional import guards, volumes
 from tests.functional.guests import COUNT_BOOTS
 from tests.functional.harness import is_gone, until
 from tests.functional.volumes import mapping
@@ -232,7 +232,10 @@ def test_a_root_volume_moves_without_a_copy_and_outlives_its_host(cloud, make, v
     cloud.owner.nested_compute.update_host(hosts[machine], disabled=False)
     cloud.host_with(hosts[machine], "READY")
 
-    compute.rescue_server(server, image=image.id)
+    stable = {"hw_rescue_bus": "virtio", "hw_rescue_device": "disk"}
+    rescuer = make.image(cloud.lab.run / "busybox.tar.gz", hw_vm_mode="exe", **stable)
+    rescue = {"rescue": {"rescue_image_ref": cloud.admin.image.find_image(rescuer).id}}
+    compute.post(f"/servers/{server.id}/action", json=rescue, microversion="2.87", raise_exc=True)
     cloud.settled(server, "RESCUE")
     assert cloud.in_guest(server, "wc -l </rescued/boots") == "3\n"
     compute.unrescue_server(server)
@@ -271,6 +274,40 @@ def test_a_fault_on_the_way_only_stalls_writes(cloud, make, vols, zone):
     until(lambda: answers(cloud, server), 120)
     volumes.goes_on(cloud, server)
     volumes.check_records(cloud, server, "/data")
+
+
+DIE = "__import__('os')._exit(1)"
+DEATHS = {
+    "with two attachments": f"nova.volume.cinder:API.attachment_delete=lambda *_: {DIE}",
+    "with the wrong one noted": (
+        "nova.volume.cinder:API.attachment_delete="
+        f"lambda *words, real=API.attachment_delete: (real(*words), {DIE})"
+    ),
+    "with one reserved": f"nova.network.neutron:API.migrate_instance_start=lambda *_: {DIE}",
+    "on arrival": f"nova.volume.cinder:API.attachment_complete=lambda *_: {DIE}",
+}
+
+
+@pytest.mark.parametrize("when", DEATHS)
+def test_a_worker_that_dies_in_a_move_leaves_the_volume_attached_once(
+    cloud, make, vols, zone, when
+):
+    volume, script = vols.new(mount="/data"), volumes.WRITER.format(folder="/data")
+    server = make.running(zone, script=script, block_device_mapping=[mapping(volume)])
+
+    with guards.switched_off(cloud, "compute", DEATHS[when]):
+        for host in cloud.owner.nested_compute.hosts(zone_id=zone.id):
+            cloud.host_with(host, "READY")
+        until(lambda: answers(cloud, server))
+        cloud.admin.compute.migrate_server(server)
+        until(lambda: cloud.listeners(host) == 0)
+
+    assert cloud.settled(server, "ACTIVE", 240).compute_host == server.compute_host
+    volumes.goes_on(cloud, server)
+    volumes.check_records(cloud, server, "/data")
+    assert (vols.status(volume), len(vols.exports(volume))) == ("in-use", 1)
+    make.delete_server(server)
+    vols.wait(volume, "available")
 
 
 def answers(cloud, server):

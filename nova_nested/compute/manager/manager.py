@@ -6,6 +6,7 @@ from typing import Any
 
 from nova import objects
 
+from nova_nested.cloud import cinder
 from nova_nested.common import names, workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.delegation import Delegation
@@ -20,12 +21,16 @@ from nova_nested.db import hosts, members, records
 from nova_nested.sandbox import admission
 
 
-class NestedManager(volumes.DetachingManager):
+class NestedManager(volumes.AttachingManager):
     """One host's manager. Every public method is open to RPC, so ours are on other classes."""
 
     def __init__(self, served: ServedHost, since: datetime.datetime) -> None:
         super().__init__(drivers.NestedDriver(served), served.name, served.guests.builds, since)
         self.served = served
+
+    def _attachment_ids(self, mapping: Any) -> set[str]:
+        cloud = self.served.shared.cloud
+        return cinder.attachment_ids(cloud, mapping.volume_id, mapping.instance_uuid)
 
     def _is_safe_to_revert(self, context: Any, migration: Any) -> bool:
         server_id = migration.instance_uuid

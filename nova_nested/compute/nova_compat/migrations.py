@@ -42,6 +42,10 @@ class MigratingManager(admission.AdmittingManager):
         """Whether this host's copy of the disk is not the only one."""
         raise NotImplementedError
 
+    def _reattach_volumes(self, context: Any, instance: Any) -> None:
+        """To this host, which may have begun to hand them over."""
+        raise NotImplementedError
+
     def prep_resize(self, context: Any, instance: Any, **call: Any) -> None:
         try:
             if _reread(context, call["migration"]).status == "pre-migrating":
@@ -206,6 +210,7 @@ def _give_up(compute: MigratingManager, context: Any, server: Any, move: Any) ->
     if server.task_state != task_states.RESIZE_PREP or server.vm_state == vm_states.ERROR:
         is_off = server.system_metadata.get("old_vm_state") == vm_states.STOPPED
         vifs = server.get_network_info()
+        compute._reattach_volumes(context, server)
         compute.driver.finish_revert_migration(context, server, vifs, move, power_on=not is_off)
         server.vm_state = vm_states.STOPPED if is_off else vm_states.ACTIVE
         server.power_state = compute._get_power_state(server)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import nova.conf
 from msgspec.structs import replace
 from nova import context as nova_context
 from nova import objects
@@ -14,7 +15,7 @@ from oslo_serialization import jsonutils
 
 from nova_nested.cloud import cinder, glance, rest
 from nova_nested.common import workloads
-from nova_nested.common.exceptions import Unusable
+from nova_nested.common.exceptions import ConfigError, Unusable
 from nova_nested.compute.exceptions import Explained, HostError
 from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.volume import block_devices
@@ -24,6 +25,8 @@ from nova_nested.protocol import messages
 from nova_nested.sandbox import volumes
 
 LOG = log.getLogger(__name__)
+
+_NOTED = "nested_access_noted"
 
 
 class HostVolumes:
@@ -130,9 +133,9 @@ class HostVolumes:
         mappings = objects.BlockDeviceMappingList.get_by_instance_uuids(context, list(own))
         for each in _connected(mappings):
             try:
-                self._table.restore(
-                    self._attachment(each, jsonutils.loads(each.connection_info)), now
-                )
+                if _NOTED not in (info := jsonutils.loads(each.connection_info)):
+                    _note_access(each, info, self._read(each.volume_id))
+                self._table.restore(self._attachment(each, info), now)
             except Unusable as error:
                 LOG.error("Cannot export volume %s: %s", each.volume_id, error)
         for export in self._exports().values():
@@ -140,16 +143,9 @@ class HostVolumes:
         self._streams.serve()
 
     def _open(self, runtime: str, mapping: Any, connection_info: Any) -> messages.Volume:
-        found, attachment = (
-            self._read(mapping.volume_id),
-            self._attachment(mapping, connection_info),
-        )
-        self._judge(found, runtime)
-        # Cinder's attachments say "rw" whatever the volume's flag. Noted for `restore`.
-        if found.metadata.get("readonly") == "True" and not attachment.read_only:
-            connection_info["data"]["access_mode"] = "ro"
-            mapping.connection_info = jsonutils.dumps(connection_info)
-            mapping.save()
+        self._judge(found := self._read(mapping.volume_id), runtime)
+        _note_access(mapping, connection_info, found)
+        attachment = self._attachment(mapping, connection_info)
         told = messages.Volume(found.id, block_devices.slot_of(mapping), attachment.read_only)
         if runtime == "container":
             told = self._for_container(told, found)
@@ -188,9 +184,28 @@ class HostVolumes:
         return self._table.of_host(self._host.id)
 
 
+def check_credentials() -> None:
+    """Nova's manager has no user's token when it undoes a stuck move."""
+    if not nova.conf.CONF.cinder.auth_type:
+        raise ConfigError(
+            "Volumes need an administrator's credentials in the section [cinder] of Nova's file. "
+            "Add them, or empty [volume] backends."
+        )
+
+
 def mappings_of(server_id: str) -> list[Any]:
     context = nova_context.get_admin_context()
     return list(objects.BlockDeviceMappingList.get_by_instance_uuid(context, server_id))
+
+
+def _note_access(mapping: Any, connection_info: Any, found: cinder.Volume) -> None:
+    """Cinder's attachments say "rw" whatever the volume's flag. `restore` may find Cinder down."""
+    if _NOTED not in connection_info:
+        connection_info[_NOTED] = True
+        if found.metadata.get("readonly") == "True":
+            connection_info["data"]["access_mode"] = "ro"
+        mapping.connection_info = jsonutils.dumps(connection_info)
+        mapping.save()
 
 
 def _connected(mappings: Sequence[Any]) -> list[Any]:

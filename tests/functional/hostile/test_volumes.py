@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import sqlite3
 import struct
 
 import openstack
@@ -177,6 +178,29 @@ def test_an_export_ends_with_an_attachment_that_nova_did_not_delete(cloud, make,
     rogue.connect()
     until(lambda: cloud.host(rogue.host).status == "READY" and cloud.console(server))
     ask_in_vain(rogue, volume)
+
+
+def test_a_starting_worker_does_not_take_novas_word_that_a_volume_is_writable(
+    cloud, make, vols, rogue
+):
+    cloud.owner.block_storage.set_volume_readonly(volume := vols.new(), True)
+    server = make.running(rogue.zone, block_device_mapping=[mapping(volume)])
+
+    with (
+        cloud.stopped("nested-compute"),
+        contextlib.closing(sqlite3.connect(cloud.lab.data / "nova-cell1.sqlite")) as cell,
+        cell,
+    ):
+        # As Nova leaves it whenever it has asked Cinder again.
+        cell.execute(
+            "UPDATE block_device_mapping SET connection_info = json_set(json_remove("
+            "connection_info, '$.nested_access_noted'), '$.data.access_mode', 'rw')"
+            "WHERE instance_uuid = ? AND volume_id IS NOT NULL",
+            [server.id],
+        )
+    rogue.connect()
+
+    assert connect(rogue, volume).ask(WRITE)
 
 
 def test_a_frozen_worker_exports_nothing_past_its_lease(cloud, make, vols, rogue):
