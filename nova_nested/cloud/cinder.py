@@ -24,6 +24,7 @@ class _One(msgspec.Struct):
 
 class _Attachment(msgspec.Struct):
     id: str
+    status: str
 
 
 class _Attachments(msgspec.Struct):
@@ -34,10 +35,11 @@ def volume(cloud: rest.Cloud, volume_id: str) -> Volume:
     return cloud.cinder.get(f"/volumes/{volume_id}", _One).volume
 
 
-def attachment_ids(cloud: rest.Cloud, volume_id: str, server_id: str) -> set[str]:
-    """Also of those that are only reserved."""
+def attachments(cloud: rest.Cloud, volume_id: str, server_id: str) -> dict[str, str]:
+    """The status of each, by ID. Some may be only reserved."""
     query = {"all_tenants": "1", "volume_id": volume_id, "instance_id": server_id}
-    return {each.id for each in cloud.cinder.get("/attachments", _Attachments, **query).attachments}
+    found = cloud.cinder.get("/attachments", _Attachments, **query)
+    return {each.id: each.status for each in found.attachments}
 
 
 def is_detached(cloud: rest.Cloud, attachment_id: str) -> bool:

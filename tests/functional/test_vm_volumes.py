@@ -109,7 +109,7 @@ def test_a_vm_boots_from_a_volume_is_drained_and_its_snapshot_boots(cloud, make,
 
 def test_a_flavors_ephemeral_disk_and_swap_are_there_and_move(cloud, make, vols, boot):
     script = """
-        mount LABEL=ephemeral0 /mnt && echo x >>/mnt/boots && sync
+        mkdir -p /mnt; mount LABEL=ephemeral0 /mnt && echo x >>/mnt/boots && sync
         swapon LABEL=swap; cat /proc/swaps; grep /mnt /proc/mounts; echo "boot $(wc -l </mnt/boots)"
     """
     server = boot(script, flavor=make.flavor(ram=256, disk=2, ephemeral=1, swap=64))

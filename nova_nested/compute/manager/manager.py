@@ -28,9 +28,9 @@ class NestedManager(volumes.AttachingManager):
         super().__init__(drivers.NestedDriver(served), served.name, served.guests.builds, since)
         self.served = served
 
-    def _attachment_ids(self, mapping: Any) -> set[str]:
+    def _attachments(self, mapping: Any) -> dict[str, str]:
         cloud = self.served.shared.cloud
-        return cinder.attachment_ids(cloud, mapping.volume_id, mapping.instance_uuid)
+        return cinder.attachments(cloud, mapping.volume_id, mapping.instance_uuid)
 
     def _is_safe_to_revert(self, context: Any, migration: Any) -> bool:
         server_id = migration.instance_uuid

@@ -17,8 +17,8 @@ logging.getLogger(block_device.__name__).addFilter(
 class AttachingManager(migrations.MigratingManager):
     """A manager that keeps Cinder's attachments true."""
 
-    def _attachment_ids(self, mapping: Any) -> set[str]:
-        """Of all that Cinder has between the mapping's volume and its server."""
+    def _attachments(self, mapping: Any) -> dict[str, str]:
+        """The status of each that Cinder has between the mapping's volume and its server."""
         raise NotImplementedError
 
     def _detach_volume(
@@ -47,9 +47,12 @@ class AttachingManager(migrations.MigratingManager):
     def _keep_one_attachment(self, context: Any, bdms: Any) -> None:
         """A move makes a new one, deletes the old and notes that. It may die between any two."""
         for bdm in (each for each in bdms if each.is_volume and each.attachment_id):
-            found = self._attachment_ids(bdm)
+            found = self._attachments(bdm)
             if found and bdm.attachment_id not in found:
                 bdm.attachment_id = min(found)
                 bdm.save()
-            for spare in found - {bdm.attachment_id}:
+            for spare in found.keys() - {bdm.attachment_id}:
                 self.volume_api.attachment_delete(context, spare)
+            # After an arrival that failed. Cinder makes no further attachment in that state.
+            if found.get(bdm.attachment_id) == "attaching":
+                self.volume_api.attachment_complete(context, bdm.attachment_id)

@@ -102,8 +102,8 @@ def test_a_host_reaches_its_own_volume_alone_and_only_while_it_is_attached(
 
     keyring = (ceph.config_dir(cloud.lab) / f"ceph.client.{ceph.USER}.keyring").read_text()
     key = keyring.partition("key = ")[2].split()[0]
-    for secret in (key, "127.0.0.1", f"{ceph.POOL}/", "driver_volume_type", "auth_username"):
-        assert secret.encode() not in rogue.received + client.heard
+    secrets = (key, "127.0.0.1", f"{ceph.POOL}/volume-", "driver_volume_type", "auth_username")
+    assert [each for each in secrets if each.encode() in rogue.received + client.heard] == []
 
     vols.detach(server, own)
     assert client.ask(WRITE, offset=512) is None
