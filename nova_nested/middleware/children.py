@@ -53,6 +53,10 @@ def refuse_swapping_volume(exchange: Exchange) -> Any:
     old = exchange.match["volume_id"]
     if exchange.section("volumeAttachment").get("volumeId", old) == old or not _is_child(exchange):
         return None
+    server_id, context = exchange.server.uuid, exchange.cell_context
+    mappings = objects.BlockDeviceMappingList.get_by_instance_uuid(context, server_id)
+    if all(each.volume_id != old for each in mappings):
+        return None
     return conflict(
         "A volume cannot be migrated while a server on a delegated host has it. "
         "Nothing was changed. Detach it first."

@@ -18,8 +18,14 @@ class NestedZoneFilter(filters.BaseHostFilter):
     run_filter_once_per_request = True
 
     def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
-        current = lookup.current_host(spec)
-        return (each for each in host_states if self._passes(each, spec, current))
+        current, states = lookup.current_host(spec), list(host_states)
+        if delegated := [each for each in states if names.host_id_of(each.host)]:
+            # The scheduler's own copy stays out of date for good if the broker loses one message.
+            for fresh in lookup.zone_aggregates(spec, current):
+                for state in delegated:
+                    others = [each for each in state.aggregates if each.id != fresh.id]
+                    state.aggregates = [fresh] * (state.host in fresh.hosts) + others
+        return (each for each in states if self._passes(each, spec, current))
 
     def _passes(self, host_state: Any, spec: Any, current: str | None) -> bool:
         zone = aggregate_metadata.ZoneMetadata.among(host_state.aggregates)

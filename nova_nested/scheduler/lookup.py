@@ -9,6 +9,19 @@ from nova_nested.common import aggregate_metadata
 
 
 def zone_named(context: Any, availability_zone: str) -> aggregate_metadata.ZoneMetadata | None:
+    return aggregate_metadata.ZoneMetadata.among(_aggregates_named(context, availability_zone))
+
+
+def zone_aggregates(spec: Any, current: str | None) -> list[Any]:
+    """That of the zone which a server is in, or else asks for, if there is one."""
+    context = nova_context.get_admin_context()
+    if current:
+        found = objects.AggregateList.get_by_host(context, current)
+        return [each for each in found if aggregate_metadata.ZONE in each.metadata]
+    return _aggregates_named(context, spec.availability_zone) if spec.availability_zone else []
+
+
+def _aggregates_named(context: Any, availability_zone: str) -> list[Any]:
     # Nova's search by metadata loads only the item that matched, so each needs loading again.
     for match in objects.AggregateList.get_by_metadata(
         context, key=aggregate_metadata.AVAILABILITY_ZONE, value=availability_zone
@@ -20,8 +33,8 @@ def zone_named(context: Any, availability_zone: str) -> aggregate_metadata.ZoneM
         zone = aggregate_metadata.ZoneMetadata.from_metadata(aggregate.metadata)
         # MariaDB also matches other cases and trailing spaces, which Nova's own checks do not.
         if zone and zone.availability_zone == availability_zone:
-            return zone
-    return None
+            return [aggregate]
+    return []
 
 
 def zone_of(context: Any, nova_host: str) -> aggregate_metadata.ZoneMetadata | None:

@@ -10,3 +10,5 @@ upgrade:
   - >
     A child with volumes waits for them while its worker or gateway is down. Hosts need this release's
     agent for volumes, and a running VM needs a hard reboot after that.
+fixes:
+  - A zone stays usable when the broker loses the message that tells a scheduler of a change to it.

@@ -165,5 +165,5 @@ def test_upstreams_tests_of_volumes_pass(cloud, tempest):
         outcomes = tempest(VOLUMES, with_volumes=True)
 
     assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
-    assert list(outcomes.values()).count("ok") >= 40
+    assert list(outcomes.values()).count("ok") >= 44
     assert [o for name, o in outcomes.items() if ".test_volume_boot_pattern[" in name] == ["ok"]

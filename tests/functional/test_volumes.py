@@ -141,6 +141,10 @@ def test_what_is_not_supported_is_refused_before_anything_changes(cloud, make, v
         assert vols.status(volume) == "available"
 
     assert not cloud.server(server).attached_volumes
+    vols.attach(server, attached := vols.new())
+    path = f"/servers/{server.id}/os-volume_attachments/{attached.id}"
+    swap = cloud.admin.compute.put(path, json={"volumeAttachment": {"volumeId": volume.id}})
+    assert "Detach it first" in swap.text
     blank = mapping(None, "blank", volume_size=1, volume_type=barred)
     assert (
         "bars this volume type" in make.server(zone, block_device_mapping=[blank]).fault["message"]

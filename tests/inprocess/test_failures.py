@@ -104,13 +104,11 @@ def test_an_action_that_needs_a_host_that_is_down_is_refused(world, action, argu
     assert "not connected" in response.text
 
 
-def test_a_volume_is_neither_swapped_nor_attached_while_its_host_is_down(world):
+def test_a_volume_is_not_attached_while_its_host_is_down(world):
     path = f"/servers/{world.resident}/os-volume_attachments"
     body = {"json": {"volumeAttachment": {"volumeId": world.resident}}, "raise_exc": False}
-
-    assert "Detach it first" in world.admin.put(f"{path}/{world.zone['id']}", **body).text
-    assert world.admin.put(f"{path}/{world.resident}", **body).status_code == 404
     world.lose(world.first)
+
     assert "not connected" in world.owner.post(path, **body).text
 
 

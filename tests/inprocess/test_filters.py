@@ -33,3 +33,14 @@ def test_the_zones_packing_chooses_the_host(world, packing, chosen):
     world.converge()
 
     assert world.host_of(world.server()) is world.machines[chosen]
+
+
+def test_a_scheduler_that_missed_a_change_of_the_zone_still_uses_it(world):
+    """Nova tells its schedulers by a message, which a restart of the broker can lose."""
+    known = world.services._scheduler.host_manager
+    known.aggs_by_id.clear()
+    known.host_aggregates_map.clear()
+
+    assert world.status(world.server()) == "ACTIVE"
+    world.act(world.resident, "migrate")
+    assert world.status(world.resident) == "VERIFY_RESIZE"
