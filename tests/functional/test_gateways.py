@@ -3,34 +3,13 @@
 import json
 import re
 
-import pytest
 import requests
 
 from nova_nested.lab import layout
+from tests.functional import second_pair
 from tests.functional.guests import CONTAINER, COUNT_BOOTS
 from tests.functional.harness import until
-
-# Below the ports that the kernel gives to outgoing connections, which may hold any of those.
-PORT, MONITOR_PORT, SOCKET = 8891, 8893, "/run/nova-nested/second.sock"
-SECOND_PAIR = f"""
-[compute]
-socket = {SOCKET}
-monitor_port = {MONITOR_PORT}
-[gateway]
-compute_socket = {SOCKET}
-bind_port = {PORT}
-monitor_port = 8894
-peer_port = 8895
-"""
-
-
-@pytest.fixture
-def second_pair(cloud, make):
-    (changes := cloud.lab.etc / "second-pair.conf").write_text(SECOND_PAIR)
-    for part, file in (("compute", "nova-nested.conf"), ("gateway", "gateway.conf")):
-        files = (f"--config-file={each}" for each in (cloud.lab.etc / file, changes))
-        started = cloud.running(f"second-{part}", [f"nova-nested-{part}", *files], "is listening")
-        make.cleanup.enter_context(started)
+from tests.functional.second_pair import MONITOR_PORT
 
 
 def metric(port, name):
@@ -38,7 +17,8 @@ def metric(port, name):
     return sum(map(int, re.findall(rf"^nested_compute_{name} (\d+)", text, re.MULTILINE)))
 
 
-def test_a_server_moves_between_hosts_on_two_gateways_and_back(cloud, make, second_pair):
+def test_a_server_moves_between_hosts_on_two_gateways_and_back(cloud, make):
+    second_pair.start(make)
     zone = make.zone()
     make.host(zone, "host-1")
     server = CONTAINER.start(make, zone, COUNT_BOOTS)
@@ -48,7 +28,7 @@ def test_a_server_moves_between_hosts_on_two_gateways_and_back(cloud, make, seco
     make.cleanup.callback(make.delete_server, server)
     with cloud.agent_down("host-2"):
         file = cloud.state("host-2") / "identity.json"
-        url = f"wss://{layout.GATEWAY_ADDRESS}:{PORT}"
+        url = second_pair.URL
         file.write_text(json.dumps(json.loads(file.read_text()) | {"gateway_url": url}))
     until(lambda: metric(MONITOR_PORT, "hosts_linked"))
     cloud.host_with(far, "READY")

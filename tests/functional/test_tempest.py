@@ -166,4 +166,5 @@ def test_upstreams_tests_of_volumes_pass(cloud, tempest):
 
     assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
     assert list(outcomes.values()).count("ok") >= 44
-    assert [o for name, o in outcomes.items() if ".test_volume_boot_pattern[" in name] == ["ok"]
+    pattern = "tempest.scenario.test_volume_boot_pattern.TestVolumeBootPattern"
+    assert outcomes[f"{pattern}.test_volume_boot_pattern"] == "ok"

@@ -6,17 +6,20 @@ import json
 import sqlite3
 import struct
 
+import msgspec
 import openstack
 import pytest
 
 from nova_nested.lab import ceph, settings
 from nova_nested.protocol import messages
+from tests.functional import second_pair
 from tests.functional.harness import until
 from tests.functional.volumes import mapping
 
 pytestmark = pytest.mark.slow
 
 CAPABILITIES = (messages.Capability.STREAMS.value, messages.Capability.VOLUMES.value)
+TABLE = "nova_nested.compute.volume.export_table:ExportTable"
 READ, WRITE, TRIM, WRITE_ZEROES = 0, 1, 4, 6
 
 
@@ -43,9 +46,11 @@ class Nbd:
 
 
 @pytest.fixture
-def new_rogue(make_rogue):
-    def made(zone=None):
-        rogue = make_rogue(zone, capabilities=CAPABILITIES)
+def new_rogue(cloud, make_rogue):
+    def made(zone=None, gateway_url=None):
+        rogue = make_rogue(zone, connect=False, capabilities=CAPABILITIES)
+        if gateway_url:
+            rogue.invitation = msgspec.structs.replace(rogue.invitation, gateway_url=gateway_url)
         rogue.wants = []
 
         async def name_them(request):
@@ -54,6 +59,8 @@ def new_rogue(make_rogue):
             return messages.VolumesWanted(named)
 
         rogue.tricks[messages.AwaitVolumes] = name_them
+        rogue.connect()
+        cloud.host_with(rogue.host, "READY")
         return rogue
 
     return made
@@ -82,6 +89,7 @@ def ask_in_vain(rogue, volume):
     assert len(rogue.asked(messages.ConnectVolume)) == before
 
 
+@pytest.mark.guard("compute", "nova_nested.compute.volume.export:Attachment.read_only=False")
 @pytest.mark.in_ci
 def test_a_host_reaches_its_own_volume_alone_and_only_while_it_is_attached(
     cloud, make, vols, rogue
@@ -128,12 +136,16 @@ def test_an_export_sees_only_its_own_key_and_has_no_rights(cloud, make, vols, ro
     assert all(each in look("cat status") for each in ("CapEff:\t" + "0" * 16, "NoNewPrivs:\t1"))
 
 
+@pytest.mark.guard("compute", f"{TABLE}.fence=lambda *_: None")
+@pytest.mark.parametrize("gateway_url", [None, second_pair.URL], ids=["one worker", "two workers"])
 def test_a_host_that_keeps_its_stream_is_fenced_by_an_evacuation(
-    cloud, make, vols, rogue, new_rogue
+    cloud, make, vols, rogue, new_rogue, gateway_url
 ):
+    if gateway_url:
+        second_pair.start(make)
     volume = vols.new()
     server = make.running(rogue.zone, block_device_mapping=[mapping(volume)])
-    rescuer, client = new_rogue(rogue.zone), connect(rogue, volume)
+    rescuer, client = new_rogue(rogue.zone, gateway_url), connect(rogue, volume)
     rogue.disconnect()
     service = next(cloud.admin.compute.services(host=rogue.host.compute_host))
     cloud.admin.compute.update_service_forced_down(service, forced=True)
@@ -155,6 +167,7 @@ def test_a_host_that_keeps_its_stream_is_fenced_by_an_evacuation(
     make.delete_server(server)
 
 
+@pytest.mark.guard("compute", f"{TABLE}.check=lambda *_: None")
 def test_an_export_ends_with_an_attachment_that_nova_did_not_delete(cloud, make, vols, rogue):
     volume = vols.new()
     server = make.running(rogue.zone, block_device_mapping=[mapping(volume)])
