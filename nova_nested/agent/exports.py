@@ -18,6 +18,7 @@ from nova_nested.agent.runtimes import ext4
 from nova_nested.agent.runtimes.base import Runtime
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.agent.servers import Servers
+from nova_nested.common import priority
 from nova_nested.protocol import extents, messages
 
 LOG = logging.getLogger(__name__)
@@ -78,6 +79,7 @@ class Exports:
         self._files.pop((server_id, slot), None)
 
         def send() -> None:
+            priority.lower()
             with file, stream:
                 try:
                     extents.send(file, stream)

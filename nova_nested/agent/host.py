@@ -8,6 +8,7 @@ import platform
 import shutil
 import threading
 import time
+from concurrent import futures
 from pathlib import Path
 from typing import assert_never
 
@@ -28,7 +29,7 @@ from nova_nested.agent.servers import Servers
 from nova_nested.agent.supervisor import Supervisor
 from nova_nested.agent.volumes import relay, sockets
 from nova_nested.agent.volumes.attachments import VolumeAttachments
-from nova_nested.common import pump
+from nova_nested.common import priority, pump
 from nova_nested.protocol import extents, frames, messages
 from nova_nested.protocol.report import MAX_EXITS, Report
 
@@ -220,8 +221,11 @@ class Host:
 
         with self._images.arriving(image) as file:
             try:
-                with streams.dial(asked_as, request.ticket) as stream:
-                    digest = extents.receive(stream, request.size, write)
+                with (
+                    streams.dial(asked_as, request.ticket) as stream,
+                    futures.ThreadPoolExecutor(1, initializer=priority.lower) as thread,
+                ):
+                    digest = thread.submit(extents.receive, stream, request.size, write).result()
             except extents.BrokenTransfer as error:
                 raise AgentError(f"The disk did not arrive whole: {error}. Try again.") from None
             file.truncate(request.size)

@@ -9,7 +9,7 @@ import time
 
 from oslo_utils import netutils
 
-from nova_nested.common import pump
+from nova_nested.common import priority, pump
 from nova_nested.protocol import dialing, messages, streams, wire
 
 LOG = logging.getLogger(__name__)
@@ -56,6 +56,8 @@ class StreamServer:
                 LOG.debug("Refused a stream: %s", error)
                 return False
             host.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, bytes(len(_RESET)))
+            if grant.is_transfer:
+                priority.lower()
             try:
                 pump.pump(host, inner, grant.most_from_host, grant.idle_seconds)
             except OSError as error:

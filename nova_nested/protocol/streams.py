@@ -48,6 +48,11 @@ class Grant(messages.Message, frozen=True):
     # How long no byte may pass. None for as long as the connection lives.
     idle_seconds: float | None
 
+    @property
+    def is_transfer(self) -> bool:
+        """Of a file. Only those may not pause."""
+        return self.idle_seconds is not None
+
 
 QUESTIONS = wire.Reader[Locate | Redeem](Locate | Redeem)
 LOCATIONS, GRANTS = wire.Reader[Location](Location), wire.Reader[Grant](Grant)

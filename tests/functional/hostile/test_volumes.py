@@ -136,7 +136,7 @@ def test_an_export_sees_only_its_own_key_and_has_no_rights(cloud, make, vols, ro
     assert all(each in look("cat status") for each in ("CapEff:\t" + "0" * 16, "NoNewPrivs:\t1"))
 
 
-@pytest.mark.guard("compute", f"{TABLE}.fence=lambda *_: None")
+@pytest.mark.guard("compute", f"{TABLE}.fence=lambda *_: None", f"{TABLE}.check=lambda *_: None")
 @pytest.mark.parametrize("gateway_url", [None, second_pair.URL], ids=["one worker", "two workers"])
 def test_a_host_that_keeps_its_stream_is_fenced_by_an_evacuation(
     cloud, make, vols, rogue, new_rogue, gateway_url
@@ -146,7 +146,6 @@ def test_a_host_that_keeps_its_stream_is_fenced_by_an_evacuation(
     volume = vols.new()
     server = make.running(rogue.zone, block_device_mapping=[mapping(volume)])
     rescuer, client = new_rogue(rogue.zone, gateway_url), connect(rogue, volume)
-    rogue.disconnect()
     service = next(cloud.admin.compute.services(host=rogue.host.compute_host))
     cloud.admin.compute.update_service_forced_down(service, forced=True)
     assert client.ask(WRITE) == 0
@@ -160,7 +159,6 @@ def test_a_host_that_keeps_its_stream_is_fenced_by_an_evacuation(
 
     assert until(lambda: fenced) == [None]
     until(lambda: cloud.server(server).compute_host == rescuer.host.compute_host)
-    rogue.connect()
     ask_in_vain(rogue, volume)
     assert connect(rescuer, volume).ask(READ) == 0
     vols.io(volume, "read -P 0 512 512")
