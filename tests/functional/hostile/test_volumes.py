@@ -146,6 +146,7 @@ def test_a_host_that_keeps_its_stream_is_fenced_by_an_evacuation(
     volume = vols.new()
     server = make.running(rogue.zone, block_device_mapping=[mapping(volume)])
     rescuer, client = new_rogue(rogue.zone, gateway_url), connect(rogue, volume)
+    make.cleanup.callback(make.delete_server, server)
     service = next(cloud.admin.compute.services(host=rogue.host.compute_host))
     cloud.admin.compute.update_service_forced_down(service, forced=True)
     assert client.ask(WRITE) == 0
@@ -162,7 +163,6 @@ def test_a_host_that_keeps_its_stream_is_fenced_by_an_evacuation(
     ask_in_vain(rogue, volume)
     assert connect(rescuer, volume).ask(READ) == 0
     vols.io(volume, "read -P 0 512 512")
-    make.delete_server(server)
 
 
 @pytest.mark.guard("compute", f"{TABLE}.check=lambda *_: None")
