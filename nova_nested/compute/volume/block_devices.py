@@ -17,6 +17,7 @@ from nova_nested.protocol import messages
 
 ROOT_NAME = "/dev/vda"
 _NAMES = tuple(f"/dev/vd{letter}" for letter in string.ascii_lowercase[2:])
+_TOO_MANY = f"A server on a delegated host has at most {len(_NAMES)} further disks."
 _MOST_EPHEMERAL = 4
 _SWAP_SLOT = _MOST_EPHEMERAL + 1
 _FORMATS = ("ext2", "ext3", "ext4")
@@ -54,7 +55,7 @@ def slot_of(mapping: Any) -> int:
     if mapping.is_root:
         return messages.ROOT_SLOT
     if not (found := re.fullmatch(r"/dev/[a-z]+d([b-z])", mapping.device_name or "")):
-        raise Unusable(f"A server on a delegated host has at most {len(_NAMES)} further disks.")
+        raise Unusable(_TOO_MANY)
     return _SWAP_SLOT + string.ascii_lowercase.index(found[1])
 
 
@@ -104,4 +105,4 @@ def _ephemeral(mappings: Sequence[Any]) -> list[Any]:
 
 def _or_else_full(names: Iterable[str]) -> Iterator[str]:
     yield from names
-    raise Unusable(f"A server on a delegated host has at most {len(_NAMES)} further disks.")
+    raise Unusable(_TOO_MANY)
