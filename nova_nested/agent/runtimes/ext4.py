@@ -39,10 +39,16 @@ def format_volume(file: Path, uuid: str, owner: str, label: str = "") -> None:
 
 
 def copy_files(source: Path, target: Path) -> None:
-    """With all their attributes, durably."""
+    """With all their attributes."""
     commands.run(*_COPY, "--no-target-directory", source, target, timeout=commands.LONG_SECONDS)
-    # Unmounting would not tell of a write that failed.
-    commands.run("sync", "--file-system", target, timeout=commands.LONG_SECONDS)
+
+
+def unmount(file: Path, mounted: Path) -> None:
+    """Return once the file holds all that was written, and no longer changes."""
+    # Unmounting tells neither of a write that failed, nor of another mount that is left.
+    commands.run("sync", "--file-system", mounted, timeout=commands.LONG_SECONDS)
+    commands.run("umount", "-n", mounted, timeout=commands.LONG_SECONDS)
+    wait_until_unmounted(file)
 
 
 def size_of(file: Path) -> int:

@@ -125,5 +125,5 @@ def _copy_tree(root: Path, disk: Path, size: int, reserved: int, stage: Path) ->
         if ext4.is_full(stage / "copy", error):
             return False
         raise
-    commands.run("umount", "-n", stage / "copy")
+    ext4.unmount(disk, stage / "copy")
     return True

@@ -57,7 +57,7 @@ def unpack(archive: Path, image: Path, limit_gb: int, stage: Path, free: space.F
         if (kind := layouts.kind_of_layers(root)) == layouts.OCI:
             layouts.keep_own_platform(root)
         _adopt_strays(root)
-        commands.run("umount", "-n", root.parent)
+        ext4.unmount(image, root.parent)
         return kind
 
     def flatten(kind: str) -> None:
@@ -84,7 +84,8 @@ def unpack(archive: Path, image: Path, limit_gb: int, stage: Path, free: space.F
         _adopt_strays(root)
         (root / launch.FILE).unlink(missing_ok=True)
         (root / launch.FILE).write_bytes(msgspec.json.encode(process))
-        commands.run("umount", "-n", root.parent, work, given.parent)
+        commands.run("umount", "-n", work, given.parent)
+        ext4.unmount(image, root.parent)
 
     with _filesystems({image: 1}, limit_gb, free):
         kind = mounts.privately(stage, extract)
@@ -140,6 +141,8 @@ def _untar(archive: Path, root: Path) -> None:
     shutil.rmtree(root)
     root.mkdir()
     _run([*command, "--acls"], root)
+    # These two would keep the image's filesystem mounted.
+    commands.run("umount", "-n", "/etc/passwd", "/etc/group")
     layouts.lift_exported_root(root)
 
 

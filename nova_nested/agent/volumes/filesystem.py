@@ -91,7 +91,8 @@ def _fill(config: Config, volume: messages.Volume, file: Path) -> None:
         mounts.loop(image, stage / "image", "ro")
         mounts.loop(file, stage / "new", "noinit_itable")
         ext4.copy_files(stage / "image" / "root", stage / "new")
-        commands.run("umount", "-n", stage / "new", stage / "image", timeout=commands.LONG_SECONDS)
+        ext4.unmount(file, stage / "new")
+        commands.run("umount", "-n", stage / "image")
         commands.run("e2label", file, "")
 
 
