@@ -5,8 +5,9 @@ import logging
 import os
 import shutil
 import socket
+import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -14,7 +15,7 @@ from nova_nested.agent import commands, space
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.registry import Registry
-from nova_nested.agent.runtimes import ext4
+from nova_nested.agent.runtimes import ext4, vm_files
 from nova_nested.agent.runtimes.base import Runtime
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.agent.servers import Servers
@@ -69,6 +70,16 @@ class Exports:
             self._files[server_id, slot] = disk.open("rb")
             return messages.Exported(disk.stat().st_size)
 
+    def begin_vm_files(self, server_id: str) -> messages.Exported:
+        with self._known.locked(server_id):
+            places = self._known.places(self._known.record(server_id).spec.id)
+            files = vm_files.to_bundle(places, is_running=bool(self._known.running(server_id)))
+            with self._space.claim(space.taken_by(*files), "a copy of the server's files"):
+                bundle = tempfile.TemporaryFile(dir=places.export.parent)  # noqa: SIM115
+                vm_files.pack(files, bundle)
+            self._files[server_id, messages.FILES_SLOT] = bundle
+            return messages.Exported(os.fstat(bundle.fileno()).st_size)
+
     def read(self, server_id: str, offset: int) -> messages.ExportChunk:
         descriptor = self._file(server_id, messages.ROOT_SLOT).fileno()
         return messages.ExportChunk(os.pread(descriptor, messages.EXPORT_CHUNK_BYTES, offset))
@@ -102,13 +113,35 @@ class Exports:
         """The disk of a server that is off, and a copy of any other's."""
         if not (process := self._known.running(places.server_id)):
             return places.disk
-        try:
-            runtime.pause(places)
-            runtime.flush(process)
-            with self._space.claim(space.taken_by(places.disk), "a copy of the server's disk"):
-                places.export.mkdir(0o700)
-                commands.copy_sparse(places.disk, places.export / "disk")
-        finally:
-            if not record.resting:
-                runtime.unpause(places)
+        with _quiesced(record, runtime, places):
+            try:
+                runtime.pause(places)
+                runtime.flush(process)
+                with self._space.claim(space.taken_by(places.disk), "a copy of the server's disk"):
+                    places.export.mkdir(0o700)
+                    commands.copy_sparse(places.disk, places.export / "disk")
+            finally:
+                if not record.resting:
+                    runtime.unpause(places)
         return places.export / "disk"
+
+
+@contextlib.contextmanager
+def _quiesced(record: ServerRecord, runtime: Runtime, places: Places) -> Iterator[None]:
+    """If the guest can be. Only an image that insists makes that a condition."""
+    hardware = record.spec.hardware
+    if hardware.has_guest_agent and not record.resting:
+        places.quiesced.touch()
+        try:
+            runtime.quiesce(places, frozen=True)
+        except AgentError as error:
+            places.quiesced.unlink()
+            if hardware.must_quiesce:
+                raise
+            LOG.warning("Copying the disk of %s without quiescing: %s", places.server_id, error)
+    try:
+        yield
+    finally:
+        if places.quiesced.exists():
+            runtime.quiesce(places, frozen=False)
+            places.quiesced.unlink()

@@ -8,6 +8,7 @@ import platform
 import shutil
 import threading
 import time
+from collections.abc import Mapping
 from concurrent import futures
 from pathlib import Path
 from typing import assert_never
@@ -21,9 +22,12 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.exports import Exports
 from nova_nested.agent.images import ImageCache
+from nova_nested.agent.live_migration.destination import Destination
+from nova_nested.agent.live_migration.source import Source
 from nova_nested.agent.ports import Ports
 from nova_nested.agent.registry import Registry
-from nova_nested.agent.runtimes import qemu
+from nova_nested.agent.runtimes import hypervisor
+from nova_nested.agent.runtimes.base import Runtime
 from nova_nested.agent.server import Places
 from nova_nested.agent.servers import Servers
 from nova_nested.agent.supervisor import Supervisor
@@ -45,7 +49,7 @@ class Host:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._runtimes = plugins.load("runtimes", config)
+        self._runtimes: Mapping[str, Runtime] = plugins.load("runtimes", config)
         self._images = ImageCache(config.state_dir, config.image_cache_gb)
         self.registry = Registry(config)
         self.registry.load()
@@ -57,6 +61,9 @@ class Host:
         self._volumes = VolumeAttachments(self.registry, self.servers, self._sockets)
         self.supervisor = Supervisor(self.registry, self._runtimes, self.servers)
         self._exports = Exports(config, self.registry, self.servers)
+        self._source = Source(self.registry, self.servers)
+        self._source.recover()
+        self._destination = Destination(self.registry, self.servers, self.ports, self._images)
         self._space = space.of(config)
         self._has_disk_pressure = self._space.is_short(was_short=False)
 
@@ -112,6 +119,7 @@ class Host:
     def _carry_out(
         self, request: messages.Request, asked_as: identity.Identity
     ) -> frames.Result | None:
+        dial = functools.partial(streams.dial_without_delay, asked_as)
         match request:
             case messages.Describe():
                 return self._report(asked_as)
@@ -165,6 +173,8 @@ class Host:
                 self._exports.end(server_id)
                 self.servers.drop_aside(server_id)
             case messages.BeginExport(server_id, as_blocks, slot):
+                if slot == messages.FILES_SLOT:
+                    return self._exports.begin_vm_files(server_id)
                 if slot != messages.ROOT_SLOT:
                     return self._exports.begin_local_disk(server_id, slot)
                 return self._exports.begin(server_id, as_blocks)
@@ -185,6 +195,33 @@ class Host:
                 console.attach(places, lambda: streams.dial(asked_as, ticket))
             case messages.Exec(server_id, ticket):
                 self._execute(server_id, ticket, asked_as)
+            case messages.AttachDisplay(server_id, ticket):
+                with pump.in_the_clear(dial(ticket)) as client:
+                    self._runtime_of_running(server_id).show_display(
+                        self._places(server_id), client
+                    )
+            case messages.Quiesce(server_id, frozen):
+                self._runtime_of_running(server_id).quiesce(self._places(server_id), frozen)
+            case messages.SetPassword(server_id, user, password):
+                self._runtime_of_running(server_id).set_password(
+                    self._places(server_id), user, password
+                )
+            case messages.DescribeVm(server_id):
+                return self._source.describe(server_id)
+            case messages.CheckPlatform():
+                hypervisor.check(request.platform)
+            case messages.ExpectVm(spec, source):
+                self._destination.expect(spec, source)
+            case messages.ReceiveVm(server_id, tickets):
+                self._destination.receive(server_id, tickets, dial)
+            case messages.SendVm(server_id, tickets):
+                self._source.send(server_id, tickets, dial)
+            case messages.FollowVm(server_id, force):
+                return self._source.follow(server_id, force)
+            case messages.RunVm(server_id, paused):
+                self._destination.run(server_id, paused)
+            case messages.KeepVm(server_id, restart):
+                self._source.keep(server_id, restart)
             case messages.Measure(server_id):
                 record, process = self.registry.record(server_id), self.registry.running(server_id)
                 runtime = self._runtimes[record.spec.runtime]
@@ -242,6 +279,12 @@ class Host:
         arguments = (pump.in_the_clear(stream), start)
         threading.Thread(target=execution.serve, args=arguments, daemon=True).start()
 
+    def _runtime_of_running(self, server_id: str) -> Runtime:
+        record = self.registry.record(server_id)
+        if not self.registry.running(server_id):
+            raise AgentError("The server is not running. Start it first.")
+        return self._runtimes[record.spec.runtime]
+
     def _places(self, server_id: str) -> Places:
         return self.registry.places(self.registry.record(server_id).spec.id)
 
@@ -264,7 +307,8 @@ class Host:
                 disk_gb=shutil.disk_usage(self._config.state_dir).total // 1024**3,
             ),
             runtimes=usable,
-            kvm="vm" in usable and qemu.has_kvm(),
+            kvm="vm" in usable and hypervisor.has_kvm(),
+            hypervisor=hypervisor.describe() if "vm" in usable else None,
             servers=self.registry.states(),
             aside=tuple(self.registry.aside),
             physical_networks=bridge.physical_networks(self._config),

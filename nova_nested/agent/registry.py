@@ -40,6 +40,8 @@ class Registry:
         self.booting: set[str] = set()
         # Those that may be started again when their process ends, or that are waiting for that.
         self.supervised: set[str] = set()
+        # VMs that a live migration is sending, and may pause.
+        self.leaving: set[str] = set()
         self.exits: dict[str, messages.Exit] = {}
         self._config = config
         self._guard = threading.Lock()
@@ -95,6 +97,13 @@ class Registry:
         self.records[server_id] = record
         return record
 
+    def save_or_fail(self, record: ServerRecord, **changes: object) -> ServerRecord:
+        """For a change that the next agent must know of."""
+        record = replace(record, **changes)
+        stored.write(self.places(record.spec.id).record, record)
+        self.records[record.spec.id] = record
+        return record
+
     def save_pending(self) -> None:
         for server_id in list(self._unsaved):
             with self.locked(server_id):
@@ -105,11 +114,14 @@ class Registry:
     def restore(self, spec: messages.ServerSpec) -> None:
         """Write a lost record anew. The server's files tell what the cloud does not know."""
         places = self.places(spec.id)
-        kinds: tuple[Any, ...] = ("qcow2", "raw", "kernel", "ramdisk")
+        kinds: tuple[Any, ...] = ("qcow2", "raw", "kernel", "ramdisk", "iso")
         images = (replace(spec.image, format=each) for each in kinds)
         found = {each.format: each for each in images if places.image(each).exists()}
         image = found.get("qcow2") or found.get("raw") or spec.image
-        spec = replace(spec, image=image, kernel=found.get("kernel"), ramdisk=found.get("ramdisk"))
+        if spec.runtime == "vm" and image.format == "rootfs":
+            image = replace(image, format="blank")
+        media = {"kernel": found.get("kernel"), "ramdisk": found.get("ramdisk")}
+        spec = replace(spec, image=image, cdrom=found.get("iso"), **media)
         with contextlib.suppress(FileNotFoundError):
             places.record.rename(places.record.with_suffix(".damaged"))
         with self.reserving_ids(spec.id) as free_id:

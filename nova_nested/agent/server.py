@@ -1,12 +1,20 @@
 """One server's place on the host."""
 
 import dataclasses
+import enum
 from pathlib import Path
 from typing import Self
 
 from nova_nested.agent import stored
 from nova_nested.agent.config import IDS_OF_FIRST_RELEASE, Config
 from nova_nested.protocol import messages
+
+
+class Migration(enum.StrEnum):
+    """A VM that must not run here until the worker says so, since it may run on another host."""
+
+    INCOMING = "incoming"
+    SENT = "sent"
 
 
 class ServerRecord(stored.Stored, frozen=True, kw_only=True):
@@ -22,8 +30,11 @@ class ServerRecord(stored.Stored, frozen=True, kw_only=True):
     rescue: messages.ServerSpec | None = None
     # A VM's saved memory fits only the devices that it was started with.
     has_disk_bridge: bool = False
+    migration: Migration | None = None
 
     def power(self, has_process: bool) -> messages.Power:
+        if has_process and self.migration:
+            return messages.Power.PAUSED
         if has_process:
             return self.resting or messages.Power.RUNNING
         return self.resting if self.resting is messages.Power.SUSPENDED else messages.Power.STOPPED
@@ -99,6 +110,11 @@ class Places:
     @property
     def exit_status(self) -> Path:
         return self.run_folder / "exit"
+
+    @property
+    def quiesced(self) -> Path:
+        """There while the guest's filesystems are frozen for a copy of its disk."""
+        return self.run_folder / "quiesced"
 
     def local_disk(self, slot: int) -> Path:
         return self.original.folder / f"disk.{slot}"

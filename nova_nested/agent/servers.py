@@ -7,7 +7,7 @@ import shutil
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from nova_nested.agent.ports import Ports
 from nova_nested.agent.process import Process
 from nova_nested.agent.registry import Registry
 from nova_nested.agent.runtimes.base import Runtime
-from nova_nested.agent.server import Places, ServerRecord
+from nova_nested.agent.server import Migration, Places, ServerRecord
 from nova_nested.agent.volumes.sockets import VolumeSockets
 from nova_nested.common import files
 from nova_nested.protocol import messages
@@ -57,12 +57,14 @@ class Servers:
         self.wake_frozen()
         for server_id, record in list(self._known.records.items()):
             if record and self._known.running(server_id):
-                self._ports.adopt(record.spec.ports)
+                if record.migration is not Migration.INCOMING:
+                    self._ports.adopt(record.spec.ports)
                 with _logged(f"take up the volumes of server {server_id}"):
                     self._open_volumes(record)
             elif (
                 record
                 and record.start_on_boot
+                and not record.migration
                 and not self._known.places(server_id).process.exists()
             ):
                 self._known.booting.add(server_id)
@@ -94,8 +96,9 @@ class Servers:
         def shut_down(server_id: str) -> None:
             with _logged(f"shut server {server_id} down"), self._known.locked(server_id):
                 record = self._known.record(server_id)
-                self._runtimes[record.spec.runtime].unpause(self._known.places(server_id))
-                self._shut_down(record, grace_seconds)
+                if not record.migration:
+                    self._runtimes[record.spec.runtime].unpause(self._known.places(server_id))
+                self._shut_down(record, 0 if record.migration else grace_seconds)
                 LOG.info("Shut server %s down", server_id)
 
         running = [each for each in self._known.records if self._known.running(each)]
@@ -107,8 +110,17 @@ class Servers:
         for server_id in list(self._known.records):
             with _logged(f"wake server {server_id}"), self._known.locked(server_id):
                 record = self._known.records.get(server_id)
-                if record and not record.resting and self._known.running(server_id):
-                    self._runtimes[record.spec.runtime].unpause(self._known.places(server_id))
+                if not record or record.resting or record.migration:
+                    continue
+                if self._known.running(server_id) and server_id not in self._known.leaving:
+                    runtime, places = (
+                        self._runtimes[record.spec.runtime],
+                        self._known.places(server_id),
+                    )
+                    runtime.unpause(places)
+                    if places.quiesced.exists():
+                        places.quiesced.unlink()
+                        runtime.quiesce(places, frozen=False)
 
     def runtime(self, name: str) -> Runtime:
         runtime = self._runtimes.get(name)
@@ -118,19 +130,38 @@ class Servers:
         return runtime
 
     def create(self, request: messages.CreateServer) -> None:
-        spec, places = request.spec, self._known.places(request.spec.id)
+        def make_files(record: ServerRecord, places: Places) -> None:
+            self._make_files(record, places, request.config_drive)
+
+        self.build(request.spec, make_files, request.start)
+
+    def build(
+        self,
+        spec: messages.ServerSpec,
+        make_files: Callable[[ServerRecord, Places], None],
+        start: bool,
+        migration: Migration | None = None,
+    ) -> None:
+        """In place of any server with its ID. A failure leaves nothing."""
+        places = self._known.places(spec.id)
         with self._known.locked(spec.id):
             self._destroy(spec.id)
             try:
                 with self._known.reserving_ids(spec.id) as first_id:
-                    record = ServerRecord(spec=spec, first_id=first_id, id_count=IDS_PER_SERVER)
+                    record = ServerRecord(
+                        spec=spec, first_id=first_id, id_count=IDS_PER_SERVER, migration=migration
+                    )
                     for volume in spec.volumes:
                         self.runtime(spec.runtime).check_volume(volume)
-                    self._make_files(record, places, request.config_drive)
+                    places.folder.mkdir(0o700)
+                    places.unfinished.touch()
+                    make_files(record, places)
+                    # The other copy of a moved disk may be dropped as soon as this returns.
+                    _flush(places)
                     self._known.save(record)
                     places.unfinished.unlink()
                     files.flush(places.folder.parent)
-                if request.start:
+                if start:
                     self._start(record)
             except BaseException:
                 self._destroy(spec.id)
@@ -146,6 +177,8 @@ class Servers:
     ) -> None:
         with self._known.locked(server_id):
             record = self._known.record(server_id)
+            if record.migration:
+                raise AgentError("The server is in a live migration. Hard reboot it.")
             if not self._known.running(server_id):
                 self._known.exits.pop(server_id, None)
                 self._halt(record)
@@ -202,17 +235,21 @@ class Servers:
             record, places = self._known.record(server_id), self._known.places(server_id)
             self._known.save(record, start_on_boot=False)
             self._known.exits.pop(server_id, None)
-            self._shut_down(record, 0 if record.resting else grace_seconds)
+            is_frozen = record.resting or record.migration
+            self._shut_down(record, 0 if is_frozen else grace_seconds)
             places.memory.unlink(missing_ok=True)
-            if record.resting:
-                self._known.save(record, start_on_boot=False, resting=None)
+            # Nova stops only the copy that it takes for the server.
+            if is_frozen:
+                self._known.save(record, start_on_boot=False, resting=None, migration=None)
 
     def rescue(self, request: messages.RescueServer) -> None:
         spec, places = request.spec, self._known.places(request.spec.id)
         with self._known.locked(spec.id):
             record = self._end_rescue(self._known.record(spec.id))
             try:
+                places.rescue.folder.mkdir(0o700)
                 self._make_files(replace(record, spec=spec), places.rescue, request.config_drive)
+                _flush(places.rescue)
                 own = replace(record.spec, ports=spec.ports)
                 self._start(replace(record, spec=own, rescue=spec))
             except BaseException:
@@ -290,9 +327,6 @@ class Servers:
 
     def _make_files(self, record: ServerRecord, places: Places, drive: Mapping[str, bytes]) -> None:
         runtime = self.runtime(record.spec.runtime)
-        places.folder.mkdir(0o700)
-        if not places.is_rescue:
-            places.unfinished.touch()
         for image in record.spec.images:
             self._images.hold(image, places.image(image))
         # Its link is now the only one that a server's own disk needs.
@@ -306,9 +340,6 @@ class Servers:
             places.disk.touch(0o600)
         local_disks.create(record, places, self._images)
         runtime.create(record, places)
-        # The other copy of a moved disk may be dropped as soon as this returns.
-        for each in (*places.folder.iterdir(), places.folder):
-            files.flush(each)
 
     def _start(self, record: ServerRecord) -> None:
         spec, places = record.spec, self._known.places(record.spec.id)
@@ -327,9 +358,10 @@ class Servers:
                 console.start_keeping(prepared.console, prepared.process, places)
             finally:
                 os.close(prepared.console)
-            for port in spec.ports:
-                self._ports.plug(port)
-            runtime.run(places)
+            if not record.migration:
+                for port in spec.ports:
+                    self._ports.plug(port)
+                runtime.run(places)
         except BaseException:
             self._halt(record)
             if places.memory.exists():
@@ -414,6 +446,11 @@ class Servers:
         if server_id in self._known.records:
             del self._known.records[server_id]
             LOG.info("Destroyed server %s", server_id)
+
+
+def _flush(places: Places) -> None:
+    for each in (*places.folder.iterdir(), places.folder):
+        files.flush(each)
 
 
 def _remove(folder: Path) -> None:

@@ -13,6 +13,13 @@ def can_dial(who: identity.Identity) -> bool:
     return through is None or through.startswith("http://")
 
 
+def dial_without_delay(who: identity.Identity, ticket: messages.Ticket) -> socket.socket:
+    """For small requests that each wait for an answer."""
+    stream = dial(who, ticket)
+    stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return stream
+
+
 def dial(who: identity.Identity, ticket: messages.Ticket) -> socket.socket:
     if who.credentials is None:
         raise AgentError("This host has not joined.")

@@ -52,6 +52,7 @@ ROUTES = (
     Route("DELETE", "/v1/hosts/{host_id}", host.reclaim_host, 202),
     Route("GET", "/v1/hosts/{host_id}/servers", host.list_children),
     Route("POST", "/v1/hosts/{host_id}/token", host.issue_token, 201),
+    Route("GET", "/v1/hosts/{host_id}/drain", host.plan_drain, since="1.3"),
     Route("POST", "/v1/hosts/{host_id}/drain", host.drain_host, 202),
     Route("POST", "/v1/hosts/{host_id}/evacuate", host.evacuate_host, 202),
     Route("GET", "/v1/pools", pool.list_pools),

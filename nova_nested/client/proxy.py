@@ -76,6 +76,10 @@ class Proxy(proxy.Proxy):
     def issue_token(self, host: Host) -> Host:
         return self._act(host, "token")
 
+    def drain_plan(self, host: Host) -> list[dict[str, Any]]:
+        """Each of its servers, with why a drain would have to stop it, if it would."""
+        return list(self._call("GET", f"/hosts/{host.id}/drain", "1.3").json()["servers"])
+
     def drain_host(self, host: Host) -> Host:
         return self._act(host, "drain")
 

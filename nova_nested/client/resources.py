@@ -26,11 +26,13 @@ class Zone(_Resource):
 
     base_path = "/zones"
     resources_key = "zones"
+    _max_microversion = "1.3"
     _query_mapping = resource.QueryParameters("name", "status", "all_projects", "member_status")
 
     description = resource.Body("description")
     availability_zone = resource.Body("availability_zone")
     packing = resource.Body("packing")
+    cpu_model = resource.Body("cpu_model")
     prepaid = resource.Body("prepaid", type=bool)
     networks = resource.Body("networks", type=list)
     public = resource.Body("public", type=bool)

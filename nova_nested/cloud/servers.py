@@ -2,17 +2,18 @@
 
 import contextlib
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 from oslo_utils import uuidutils
 
-from nova_nested.cloud import placement, rest
+from nova_nested.cloud import cinder, placement, rest
 from nova_nested.common import names
 from nova_nested.db.records import Parent, ParentState
 from nova_nested.protocol.messages import Size
 
+RUNNING = ("ACTIVE", "PAUSED", "MIGRATING")
 _OVER = ("error", "failed", "reverted", "confirmed", "done", "completed", "cancelled")
 _CONSOLE_LINES = 200
 _OFF = {"SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED"}
@@ -25,6 +26,7 @@ class Flavor(msgspec.Struct, frozen=True):
     ram: int = 0
     disk: int = 0
     ephemeral: int = 0
+    extra_specs: dict[str, str] = {}
 
     @property
     def size(self) -> Size:
@@ -126,6 +128,33 @@ def open_moves(cloud: rest.Cloud, host_id: str) -> list[Move]:
     """Resizes and migrations to or from the host, of which either end may have the disk."""
     found = _moves(cloud, {"host": names.service_name(host_id)})
     return [each for each in found if not each.is_over and each.migration_type != "evacuation"]
+
+
+def image_properties(cloud: rest.Cloud, server_id: str) -> Mapping[str, str]:
+    """As Nova remembers them, or as its root volume has them."""
+    try:
+        shown = cloud.nova.send("GET", f"/servers/{server_id}", microversion="2.98")["server"]
+    except rest.NotFound:
+        return {}
+    if shown["image"]:
+        return dict(shown["image"]["properties"])
+    attached = cloud.nova.send("GET", f"/servers/{server_id}/os-volume_attachments")
+    for each in attached["volumeAttachments"]:
+        if each["device"] == shown.get("OS-EXT-SRV-ATTR:root_device_name"):
+            return cinder.volume(cloud, each["volumeId"]).volume_image_metadata
+    return {}
+
+
+def was_refused_live(cloud: rest.Cloud, server_id: str) -> bool:
+    """Whether its last live migration found a host with room, which could not take it running."""
+    path = f"/servers/{server_id}/os-instance-actions"
+    actions = cloud.nova.send("GET", path)["instanceActions"]
+    for action in [each for each in actions if each["action"] == "live-migration"][:1]:
+        events = cloud.nova.send("GET", f"{path}/{action['request_id']}")["instanceAction"][
+            "events"
+        ]
+        return any(each["event"] == names.EVENT_PREFIX + names.LIVE_CHECK for each in events)
+    return False
 
 
 def act(cloud: rest.Cloud, server_id: str, action: str, arguments: object = None) -> None:

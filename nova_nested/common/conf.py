@@ -213,6 +213,20 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             "proxyclient_address. 0 takes any free port. With Nova 33, each console has a port "
             "of Nova's [serial_console] port_range instead.",
         ),
+        cfg.PortOpt(
+            "vnc_port",
+            default=0,
+            help="Where Nova's noVNC proxy reaches this worker, on Nova's [vnc] "
+            "server_proxyclient_address. 0 takes any free port. With Nova 33, each console has "
+            "a port from 5900 up instead.",
+        ),
+        cfg.IntOpt(
+            "live_migration_seconds_per_gib",
+            default=800,
+            min=1,
+            help="How long a live migration may take for each GiB of the VM's memory and local "
+            "disks, of which it counts at least two. It is then undone.",
+        ),
         cfg.IntOpt("builds_per_host", default=4, min=1, help="Concurrent builds on one host."),
         cfg.IntOpt(
             "call_timeout",

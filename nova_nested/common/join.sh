@@ -58,12 +58,12 @@ install_agent() {
     check_machine
     set -- crun e2fsprogs nftables skopeo squashfs-tools zstd
     if command -v apt-get >/dev/null; then
-        [ ! -e /dev/kvm ] || set -- "$@" genisoimage qemu-system-x86 qemu-utils
+        [ ! -e /dev/kvm ] || set -- "$@" genisoimage ovmf qemu-system-x86 qemu-utils swtpm
         # crun does not run with a mix of cgroup versions.
         [ ! -d /sys/fs/cgroup/unified ] || set -- "$@" runc
         install_debs "$@" iproute2 lxcfs python3-venv umoci xz-utils
     elif command -v dnf >/dev/null; then
-        [ ! -e /dev/kvm ] || set -- "$@" genisoimage qemu-img qemu-system-x86-core
+        [ ! -e /dev/kvm ] || set -- "$@" edk2-ovmf genisoimage qemu-img qemu-system-x86-core swtpm
         # Not every distribution has them all. The agent names what it cannot do without.
         patiently dnf install -q -y --setopt=strict=0 --setopt=skip_unavailable=1 \
             "$@" iproute iproute-tc lxcfs python3 tar umoci xz

@@ -5,6 +5,8 @@ import re
 HYPERVISOR_TYPE = "nested"
 # How the name of a server's event, or else its details, start if we wrote them for its user.
 EVENT_PREFIX, DETAILS_PREFIX = "nested_", "The delegated host "
+# The step that fails when a host cannot take a VM live.
+LIVE_CHECK = "check_live_migration"
 
 # On every delegated host. Scheduling forbids it unless the request names a nested zone.
 HOST_TRAIT = "CUSTOM_NESTED_HOST"
@@ -19,6 +21,27 @@ RUNTIME_TRAITS = {
     "vm": "CUSTOM_NESTED_RUNTIME_VM",
 }
 TRAITS = frozenset({HOST_TRAIT, *CONTROLLERS_TRAITS, KVM_TRAIT, *RUNTIME_TRAITS.values()})
+
+# Standard traits, by the feature of a host's QEMU that each stands for.
+HARDWARE_TRAITS = {
+    "firmware.bios": ("COMPUTE_FIRMWARE_BIOS", "HW_ARCH_X86_64"),
+    "firmware.uefi": ("COMPUTE_FIRMWARE_UEFI", "COMPUTE_SECURITY_STATELESS_FIRMWARE"),
+    "firmware.secure-boot": ("COMPUTE_SECURITY_UEFI_SECURE_BOOT",),
+    "tpm.tpm-crb": ("COMPUTE_SECURITY_TPM_CRB",),
+    "tpm.tpm-tis": tuple(
+        f"COMPUTE_SECURITY_TPM_{each}"
+        for each in ("TIS", "1_2", "2_0", "SECRET_SECURITY_USER", "SECRET_SECURITY_HOST")
+    ),
+    **{
+        f"{kind}.{model}": (f"COMPUTE_{prefix}_{model.upper()}",)
+        for kind, prefix, models in (
+            ("bus", "STORAGE_BUS", "virtio scsi sata ide usb"),
+            ("nic", "NET_VIF_MODEL", "virtio e1000 e1000e igb ne2k_pci pcnet rtl8139 vmxnet3"),
+            ("video", "GRAPHICS_MODEL", "vga cirrus virtio qxl bochs vmvga none"),
+        )
+        for model in models.split()
+    },
+}
 
 # What the hosts of a prepaid zone offer in place of each standard resource class.
 PREPAID_CLASSES = {

@@ -35,12 +35,17 @@ class Workload:
             return cls("vm", None)
         properties = image.properties
         hypervisor, mode = properties.get("img_hv_type"), properties.get("hw_vm_mode")
-        is_container = mode == "exe" or (hypervisor, "exe") in HYPERVISORS["container"]
-        return cls("container" if is_container else "vm", properties.get("hw_architecture"))
+        return cls(runtime_for(hypervisor, mode), properties.get("hw_architecture"))
 
     def __str__(self) -> str:
         plural = _PLURALS.get(self.runtime, self.runtime)
         return f"{self.architecture} {plural}" if self.architecture else plural
+
+
+def runtime_for(hypervisor: str | None, mode: str | None) -> str:
+    """Of an image with this hypervisor type and VM mode."""
+    is_container = mode == "exe" or (hypervisor, "exe") in HYPERVISORS["container"]
+    return "container" if is_container else "vm"
 
 
 def mismatch(wanted: Workload, offered: frozenset[Workload], where: str) -> str | None:

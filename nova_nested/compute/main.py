@@ -8,9 +8,7 @@ import socket
 import sys
 import threading
 import uuid
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from oslo_config import cfg
 
@@ -32,21 +30,6 @@ def main() -> None:
     _serve(conf, str(worker_id))
 
 
-def _serial_consoles(conf: cfg.ConfigOpts) -> Callable[[Any, str], Any] | None:
-    import nova.conf
-
-    from nova_nested.compute.nova_compat import releases
-    from nova_nested.compute.virt import serial, serial_ports
-
-    wanted, token_seconds = nova.conf.CONF.serial_console, nova.conf.CONF.consoleauth.token_ttl
-    address = wanted.proxyclient_address
-    if not wanted.enabled:
-        return None
-    if releases.IS_NOVA_33:
-        return serial_ports.SerialPorts(address, wanted.port_range, token_seconds).console
-    return serial.SerialListener(address, conf.compute.console_port).console
-
-
 def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     from nova_nested.cloud import rest
     from nova_nested.common import exec_rpc, monitoring, notify, pki, reports, wake, watchdog
@@ -56,6 +39,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     from nova_nested.compute.transport import stream_listener
     from nova_nested.compute.transport.streams import Streams
     from nova_nested.compute.vif import port_watch
+    from nova_nested.compute.virt import consoles
     from nova_nested.compute.volume import export_table, fence_rpc, host_volumes, nbd_server
     from nova_nested.compute.worker import listener, worker
     from nova_nested.db import engine, migrate
@@ -68,7 +52,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
         cloud = rest.Cloud(conf)
         trust = pki.Trust.load(conf.pki.authority_file, conf.pki.authority_key_file)
         entrance = listener.Listener(Path(conf.compute.socket), conf.compute.socket_group)
-        consoles = _serial_consoles(conf)
+        serial, vnc = consoles.serial(conf), consoles.vnc(conf)
         fence = fence_rpc.client(conf, database, worker_id)
         volumes = export_table.ExportTable(conf, cloud, lambda: dog.seconds_left, fence)
         if volumes.backends:
@@ -95,7 +79,8 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
         rpc_listener,
         streams,
         volumes,
-        consoles,
+        serial,
+        vnc,
     )
     this = worker.Worker(shared, dog)
     reports.enable(conf)

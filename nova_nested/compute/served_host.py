@@ -3,6 +3,7 @@
 from nova_nested.compute.delegation import Delegation
 from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.migration.cold_migration import ColdMigration
+from nova_nested.compute.migration.live_source import LiveSource
 from nova_nested.compute.shared import Shared
 from nova_nested.compute.vif.port_sync import PortSync
 from nova_nested.compute.vif.ports import HostPorts
@@ -17,10 +18,11 @@ class ServedHost(HostContext):
 
     def __init__(self, shared: Shared, delegation: Delegation) -> None:
         super().__init__(shared, delegation)
-        images = ImageSender(self)
+        self.images = images = ImageSender(self)
         self.ports = HostPorts(self)
         self.port_sync = PortSync(self, self.ports)
         self.volumes = HostVolumes(self)
         self.guests = Guests(self, self.ports, self.volumes, images)
         self.exports = Exports(self)
         self.cold_migration = ColdMigration(self, self.guests, self.exports, images)
+        self.live_source = LiveSource(self, self.exports)

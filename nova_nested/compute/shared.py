@@ -31,3 +31,4 @@ class Shared:
     volumes: ExportTable
     # Gives the address of a host's server's console. None unless Nova's serial console is enabled.
     serial_console: Callable[[Any, str], Any] | None
+    vnc_console: Callable[[Any, str], Any] | None = None

@@ -6,6 +6,7 @@ import enum
 import msgspec
 
 from nova_nested.common.workloads import Workload
+from nova_nested.protocol.hardware import Hypervisor
 from nova_nested.protocol.messages import Port, Size
 
 
@@ -49,6 +50,8 @@ class Zone(Record, frozen=True, kw_only=True):
     updated_at: datetime.datetime
     description: str = ""
     packing: str = "spread"
+    # Of its VMs. None gives each as much of its host's own as can be migrated.
+    cpu_model: str | None = None
     prepaid: bool = False
     # IDs of networks that the operator lets its hosts put servers on by themselves.
     networks: tuple[str, ...] = ()
@@ -179,6 +182,7 @@ class Facts(Record, frozen=True, kw_only=True):
     physical_networks: tuple[str, ...] = ()
     capabilities: tuple[str, ...] = ()
     disk_pressure: bool = False
+    hypervisor: Hypervisor | None = None
 
     @property
     def runs(self) -> frozenset[Workload]:
@@ -316,6 +320,8 @@ class PortBinding(Record, frozen=True, kw_only=True):
     # Set while the port is without its server's ID, which joining a trunk needs.
     in_transit_since: datetime.datetime | None = None
     revision: int = 0
+    # In a live migration: the destination's binding until the switch, and the source's after it.
+    other: "PortBinding | None" = None
 
 
 # The name by which wiring plugins of the first release know it.

@@ -58,6 +58,7 @@ zones = sa.Table(
     _required("deleting", sa.Boolean),
     _required("status", sa.String(16)),
     _required("conditions", Structure),
+    sa.Column("cpu_model", sa.String(48)),
     sa.UniqueConstraint("project_id", "name", name="uniq_zones0project_id0name"),
     sa.UniqueConstraint("availability_zone", name="uniq_zones0availability_zone"),
 )
@@ -144,6 +145,7 @@ port_bindings = sa.Table(
     _required("paired", Structure),
     sa.Column("in_transit_since", UtcTime),
     _required("revision", sa.Integer),
+    sa.Column("other", Structure),
     sa.UniqueConstraint("host_id", "vlan", name="uniq_plugs0host_id0vlan"),
     sa.Index("ix_plugs_server_id", "server_id"),
     sa.Index("ix_plugs_uplink_id", "uplink_id"),

@@ -208,7 +208,7 @@ class _Writer:
             "neutron": self.client,
             "placement": self.client,
             "service_user": {**self.user, "send_service_user_token": True},
-            "vnc": {"enabled": False},
+            "vnc": {"enabled": True, "novncproxy_host": "127.0.0.1"},
             "serial_console": {"enabled": True, "serialproxy_host": "127.0.0.1"},
         }
         system_reader = {k: v for k, v in self.user.items() if not k.startswith("project")}

@@ -5,7 +5,7 @@ from typing import Any
 from nova import objects, servicegroup
 from nova.policies import servers as server_policies
 
-from nova_nested.common import aggregate_metadata, names
+from nova_nested.common import aggregate_metadata, names, workloads
 from nova_nested.middleware.exchange import Exchange, conflict
 from nova_nested.scheduler import lookup
 
@@ -13,18 +13,17 @@ _NEED_THE_HOST = frozenset(
     {
         *("createBackup", "createImage", "migrate", "os-start", "os-stop", "pause", "reboot"),
         *("rebuild", "rescue", "resize", "resume", "revertResize", "shelve", "suspend"),
-        *("unpause", "unrescue"),
+        *("changePassword", "os-migrateLive", "unpause", "unrescue"),
     }
 )
 
 
 def refuse_live_migration(exchange: Exchange) -> Any:
-    if "os-migrateLive" in exchange.document and _is_child(exchange):
-        return conflict(
-            "Live migration is not supported for servers on delegated hosts. Nothing was changed. "
-            "Use cold migration."
-        )
-    return None
+    if "os-migrateLive" not in exchange.document or not _is_child(exchange):
+        return None
+    if workloads.runtime_of(exchange.server) == "vm":
+        return None
+    return conflict("A container cannot be migrated live. Nothing was changed. Use cold migration.")
 
 
 def refuse_while_host_is_down(exchange: Exchange) -> Any:

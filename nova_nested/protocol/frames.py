@@ -13,6 +13,8 @@ Result = (
     | messages.Usage
     | messages.PortSlots
     | messages.VolumesWanted
+    | messages.RunningVm
+    | messages.MigrationProgress
     | Report
     | messages.Failure
 )

@@ -12,6 +12,12 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from nova_nested.protocol.hardware import USUAL, Hardware, Platform
+from nova_nested.protocol.values import Amount as Amount
+from nova_nested.protocol.values import Count as Count
+from nova_nested.protocol.values import Value as Value
+from nova_nested.protocol.values import Word as Word
+
 MAX_SERVERS = 4096
 MAX_CONSOLE_BYTES = 100 * 1024
 MAX_TEXT = 1024
@@ -20,28 +26,22 @@ EXPORT_CHUNK_BYTES = 128 * 1024
 SECRET_BYTES = 32
 MAX_VOLUMES = 1024
 ROOT_SLOT = 0
+# In an export, this stands for a VM's files other than its disks.
+FILES_SLOT = 31
 # The one export that a volume's stream offers.
 NBD_EXPORT = "volume"
 # Where the guest of a host that routes sends all its IPv6.
 LINK_GATEWAY = "fe80::1"
 
 Uuid = Annotated[str, Meta(pattern=r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
-Word = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_.+-]{0,127}\Z")]
 Mac = Annotated[str, Meta(pattern=r"\A[0-9a-f]{2}(:[0-9a-f]{2}){5}\Z")]
 Address = Annotated[str, Meta(pattern=r"\A[0-9a-f.:]{2,45}(/[0-9]{1,3})?\Z")]
 RelativePath = Annotated[str, Meta(pattern=r"\A(\w[\w.-]*/)*\w[\w.-]*\Z", max_length=255)]
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 Pem = Annotated[str, Meta(max_length=16384)]
-# Placement stores amounts as signed 32-bit integers.
-Amount = Annotated[int, Meta(ge=0, lt=2**31)]
-Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Slot = Annotated[int, Meta(ge=0, lt=MAX_PORTS)]
 # Fixes a disk's PCI address, and so its place among the guest's disks.
 DiskSlot = Annotated[int, Meta(ge=0, lt=32)]
-
-
-class Value(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The base of a part of a message."""
 
 
 class Message(Value, frozen=True, tag=True):
@@ -62,9 +62,16 @@ class Image(Value, frozen=True):
     key: Word
     # "blocks" is a container's own filesystem, and comes only from another host of the zone.
     # "volume" is no file: the server's root is a volume.
-    format: Literal["rootfs", "qcow2", "raw", "kernel", "ramdisk", "blocks", "volume"]
+    # Neither is "blank": the root is a disk with no image below it.
+    format: Literal[
+        "rootfs", "qcow2", "raw", "kernel", "ramdisk", "blocks", "volume", "blank", "iso"
+    ]
     # False for the copy of a server's disk, which no second server will use.
     keep: bool = True
+
+    @property
+    def is_file(self) -> bool:
+        return self.format not in ("volume", "blank")
 
 
 class Route(Value, frozen=True):
@@ -135,7 +142,7 @@ class Port(Value, frozen=True):
 class ContainerConfig(Value, frozen=True):
     """What a container's user data changes of its image's settings. None leaves one as it is."""
 
-    env: dict[str, str] = {}
+    env: dict[str, str] = msgspec.field(default_factory=dict)
     entrypoint: tuple[str, ...] | None = None
     command: tuple[str, ...] | None = None
     workdir: str | None = None
@@ -197,6 +204,10 @@ class ServerSpec(Value, frozen=True, omit_defaults=True):
     container: ContainerConfig | msgspec.UnsetType = msgspec.UNSET
     volumes: tuple[Volume, ...] = ()
     local_disks: tuple[LocalDisk, ...] = ()
+    hardware: Hardware = USUAL
+    cdrom: Image | None = None
+    # What FILES_SLOT held on the host that a VM comes from.
+    moved_files: Image | None = None
 
     @property
     def config(self) -> ContainerConfig:
@@ -204,8 +215,8 @@ class ServerSpec(Value, frozen=True, omit_defaults=True):
 
     @property
     def images(self) -> list[Image]:
-        every = (self.image, self.kernel, self.ramdisk)
-        return [image for image in every if image and image.format != "volume"]
+        every = (self.image, self.kernel, self.ramdisk, self.cdrom, self.moved_files)
+        return [image for image in every if image and image.is_file]
 
     @property
     def boots_from_volume(self) -> bool:
@@ -479,6 +490,103 @@ class Exec(Message, frozen=True):
     ticket: Ticket
 
 
+class AttachDisplay(Message, frozen=True):
+    """Join a VM's VNC server to a stream. Answered once that is open."""
+
+    server_id: Uuid
+    ticket: Ticket
+
+
+class Quiesce(Message, frozen=True):
+    """Have a VM's guest agent freeze its filesystems, or thaw them."""
+
+    server_id: Uuid
+    frozen: bool
+
+
+class SetPassword(Message, frozen=True):
+    """Have a VM's guest agent change a user's password."""
+
+    server_id: Uuid
+    user: Text
+    password: Text
+
+
+class DescribeVm(Message, frozen=True):
+    """Say what a running VM is made of. Answered by RunningVm."""
+
+    server_id: Uuid
+
+
+class CheckPlatform(Message, frozen=True):
+    """Fail unless a VM that runs on this platform could run on here."""
+
+    platform: Platform
+
+
+class RunningVm(Message, frozen=True):
+    """What the destination of a live migration has to know from its source."""
+
+    platform: Platform
+    # Of the root disk: its size, and how much of the host all the VM's disks take.
+    root_bytes: Count
+    used_bytes: Count
+
+
+class MigrationStreams(Value, frozen=True):
+    """One host's tickets for a live migration."""
+
+    memory: Ticket
+    disks: dict[DiskSlot, Ticket]
+
+
+class ExpectVm(Message, frozen=True):
+    """Make a VM with empty disks that waits for its memory, in place of any with its ID."""
+
+    spec: ServerSpec
+    source: RunningVm
+
+
+class ReceiveVm(Message, frozen=True):
+    """Take an expected VM from these streams, and do not run it. Answered once they are open."""
+
+    server_id: Uuid
+    streams: MigrationStreams
+
+
+class SendVm(Message, frozen=True):
+    """Send a running VM down these streams. Answered once they are open."""
+
+    server_id: Uuid
+    streams: MigrationStreams
+
+
+class FollowVm(Message, frozen=True):
+    """Answered by MigrationProgress, once the VM has been sent or after a second.
+
+    A source that has answered that it is sent never runs it again before KeepVm.
+    """
+
+    server_id: Uuid
+    # Stop the guest, so that its memory changes no more.
+    force: bool = False
+
+
+class RunVm(Message, frozen=True):
+    """Run a VM that has been received."""
+
+    server_id: Uuid
+    paused: bool = False
+
+
+class KeepVm(Message, frozen=True):
+    """End a live migration at its source, which runs the VM on."""
+
+    server_id: Uuid
+    # It may have run elsewhere since, so its memory no longer matches its volumes.
+    restart: bool = False
+
+
 class Measure(Message, frozen=True):
     """Measure a running server. Answered by Usage."""
 
@@ -538,6 +646,17 @@ Request = (
     | TypeOnConsole
     | AttachConsole
     | Exec
+    | AttachDisplay
+    | Quiesce
+    | SetPassword
+    | DescribeVm
+    | CheckPlatform
+    | ExpectVm
+    | ReceiveVm
+    | SendVm
+    | FollowVm
+    | RunVm
+    | KeepVm
     | Measure
     | ReadConsole
     | RestoreRecord
@@ -636,6 +755,17 @@ class VolumesWanted(Message, frozen=True):
     volume_ids: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_VOLUMES)]
 
 
+class MigrationProgress(Message, frozen=True):
+    """How far a source has got, in bytes."""
+
+    is_sent: bool = False
+    memory_total: Count = 0
+    memory_processed: Count = 0
+    memory_remaining: Count = 0
+    disk_total: Count = 0
+    disk_processed: Count = 0
+
+
 class Capability(enum.StrEnum):
     """What an agent can do beyond version 1."""
 
@@ -649,6 +779,11 @@ class Capability(enum.StrEnum):
     EXEC = "exec"
     # Every request and field about volumes and local disks. Volumes also need streams.
     VOLUMES = "volumes"
+    # ServerSpec.hardware, .cdrom and .moved_files, FILES_SLOT, the formats "blank" and "iso",
+    # AttachDisplay, Quiesce and SetPassword.
+    VM_HARDWARE = "vm-hardware"
+    # The requests from DescribeVm to KeepVm, which also need streams.
+    LIVE_MIGRATION = "live-migration"
 
 
 class Cause(enum.StrEnum):
@@ -657,6 +792,8 @@ class Cause(enum.StrEnum):
     IMAGE_UNUSABLE = "image-unusable"
     IMAGE_MISSING = "image-missing"
     SERVER_MISSING = "server-missing"
+    # Of RunVm: the VM has never run here, and never will.
+    NOT_RECEIVED = "not-received"
     HOST = "host"
 
 

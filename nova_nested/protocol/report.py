@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from nova_nested.protocol.hardware import Hypervisor
 from nova_nested.protocol.messages import MAX_SERVERS, Exit, Message, Power, Size, Uuid, Word
 
 # With a host's other servers, that many still fit one message.
@@ -27,3 +28,4 @@ class Report(Message, frozen=True, omit_defaults=True):
     damaged: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
     disk_pressure: bool = False
     exits: Annotated[dict[Uuid, Exit], Meta(max_length=MAX_EXITS)] = field(default_factory=dict)
+    hypervisor: Hypervisor | None = None

@@ -82,7 +82,7 @@ def as_spoken_in(version: str | None, result: frames.Result) -> frames.Result:
     """Without the fields that a peer of this version would refuse."""
     if version == V1 and isinstance(result, Report):
         return msgspec.structs.replace(
-            result, capabilities=(), damaged=(), disk_pressure=False, exits={}
+            result, capabilities=(), damaged=(), disk_pressure=False, exits={}, hypervisor=None
         )
     return result
 

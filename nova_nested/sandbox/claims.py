@@ -10,6 +10,7 @@ from nova_nested.db import records
 from nova_nested.protocol import messages
 from nova_nested.protocol.messages import Size
 from nova_nested.protocol.report import Report
+from nova_nested.sandbox import hypervisors
 
 _ARCHITECTURES = frozenset({"aarch64", "armv7l", "i686", "ppc64le", "s390x", "x86_64"})
 # Times the highest overcommit ratio, this still fits Placement's integers.
@@ -55,12 +56,14 @@ def facts(report: Report, room: Size) -> records.Facts:
             each.value for each in messages.Capability if each in report.capabilities
         ),
         disk_pressure=report.disk_pressure,
+        hypervisor=hypervisors.believed(report.hypervisor),
     )
 
 
 def traits(host: records.Facts) -> frozenset[str]:
     runtimes = {names.RUNTIME_TRAITS[runtime] for runtime in host.runtimes}
-    return frozenset({names.HOST_TRAIT, *runtimes, *([names.KVM_TRAIT] if host.kvm else [])})
+    kvm = [names.KVM_TRAIT] if host.kvm else []
+    return frozenset({names.HOST_TRAIT, *runtimes, *kvm, *hypervisors.traits(host.hypervisor)})
 
 
 def offers(host: records.Host) -> dict[str, Offer]:

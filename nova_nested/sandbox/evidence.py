@@ -7,7 +7,10 @@ report any ID, so a server that was never there counts as unknown, whatever Nova
 import dataclasses
 import enum
 
-_OPEN = ("accepted", "pre-migrating", "migrating", "post-migrating", "confirming", "reverting")
+_OPEN = (
+    *("accepted", "pre-migrating", "migrating", "post-migrating", "confirming", "reverting"),
+    *("queued", "preparing", "running"),
+)
 
 
 class Fate(enum.Enum):
@@ -36,7 +39,7 @@ class Server:
 
 @dataclasses.dataclass(frozen=True)
 class Move:
-    """The latest of a server's migrations, resizes and evacuations that involves this host."""
+    """The latest of a server's migrations of any kind that involves this host."""
 
     status: str
     is_from_here: bool
@@ -55,7 +58,7 @@ def of_server(server: Server | None, move: Move | None, is_pending_delete: bool)
     if server.is_here:
         return Fate.KEEP
     has_left = move and move.status in (
-        ("done", "completed") if move.is_from_here else ("reverted", "error", "failed")
+        ("done", "completed") if move.is_from_here else ("reverted", "error", "failed", "cancelled")
     )
     return Fate.REMOVE if is_pending_delete or (has_left and server.has_disk) else Fate.UNKNOWN
 

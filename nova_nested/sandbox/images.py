@@ -36,7 +36,8 @@ def check(file: IO[bytes], declared: str) -> None:
             "it is an archive, not a disk. Set hw_vm_mode=exe on it to run it as a container, "
             "or unpack it"
         )
-    if declared != "rootfs":
+    # No host reads an ISO as anything but raw bytes.
+    if declared not in ("rootfs", "iso"):
         _check_disk(file, declared)
 
 

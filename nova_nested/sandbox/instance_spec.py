@@ -9,6 +9,7 @@ from nova_nested.common import container_config, workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
 from nova_nested.protocol import messages
+from nova_nested.protocol.hardware import USUAL, Hardware
 
 
 def build(
@@ -20,6 +21,7 @@ def build(
     as_rescue: bool = False,
     volumes: tuple[messages.Volume, ...] = (),
     local_disks: tuple[messages.LocalDisk, ...] = (),
+    hardware: Hardware = USUAL,
 ) -> messages.ServerSpec:
     """From Nova's objects."""
     flavor = instance.flavor
@@ -37,6 +39,9 @@ def build(
         ports=ports,
         volumes=volumes,
         local_disks=local_disks,
+        hardware=USUAL if hardware == USUAL else hardware,
+        cdrom=images.get("cdrom"),
+        moved_files=images.get("moved_files"),
         container=messages.ContainerConfig(**dataclasses.asdict(settings))
         if settings
         else msgspec.UNSET,

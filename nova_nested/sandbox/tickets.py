@@ -32,6 +32,9 @@ class Purpose(enum.StrEnum):
     DISK_OUT = "leaving disk"
     DISK_IN = "arriving disk"
     CONSOLE = "console"
+    DISPLAY = "display"
+    # The memory or one disk of a running VM, in either direction.
+    LIVE_MIGRATION = "live migration"
     VOLUME = "volume"
     EXEC = "exec"
     # The other end of an exec. It is a user's, who has the ticket and no certificate.
@@ -40,6 +43,10 @@ class Purpose(enum.StrEnum):
     @property
     def is_exec(self) -> bool:
         return self in (Purpose.EXEC, Purpose.EXEC_USER)
+
+
+# Whoever opens one of these ends it.
+_ENDLESS = (Purpose.DISPLAY, Purpose.LIVE_MIGRATION, Purpose.VOLUME)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +73,7 @@ class Terms:
     def grant(self, idle_seconds: float) -> streams.Grant:
         if self.purpose is Purpose.CONSOLE:
             return streams.Grant(_CONSOLE_BYTES, None)
-        if self.purpose is Purpose.VOLUME:
+        if self.purpose in _ENDLESS:
             return streams.Grant(_UNLIMITED, None)
         if self.purpose.is_exec:
             return streams.Grant(_EXEC_BYTES, None)
@@ -75,7 +82,7 @@ class Terms:
 
     def longest_seconds(self, patience: float) -> float:
         """After which the stream is cut, however busy it is."""
-        if self.purpose in (Purpose.CONSOLE, Purpose.VOLUME) or self.purpose.is_exec:
+        if self.purpose in (Purpose.CONSOLE, *_ENDLESS) or self.purpose.is_exec:
             return float("inf")
         return patience + self.size / _SLOWEST_BYTES_PER_SECOND
 

@@ -8,8 +8,14 @@ from nova import exception, objects
 from nova.scheduler import request_filter
 from nova.scheduler.client import report
 
-from nova_nested.common import aggregate_metadata, names, workloads
+from nova_nested.common import aggregate_metadata, names, vm_properties, workloads
 from nova_nested.scheduler import lookup
+
+# A property, its value that asks for nothing, and what a host needs for any other.
+_OPTIONAL = (
+    ("hw_firmware_type", "bios", "COMPUTE_FIRMWARE_UEFI", "UEFI", "ovmf"),
+    ("hw_tpm_version", None, "COMPUTE_SECURITY_TPM_TIS", "a TPM", "swtpm"),
+)
 
 
 def install() -> None:
@@ -24,6 +30,9 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     current, runtime = lookup.current_host(spec), workloads.Workload.of_image(spec.image).runtime
     is_bfv = "is_bfv" in spec and spec.is_bfv
     unsupported = workloads.unsupported(spec.flavor, runtime, is_bfv)
+    # A VM that moves keeps the hardware that it was made with, which its next host judges.
+    if runtime == "vm" and not current:
+        unsupported = unsupported or vm_properties.refusal(spec.flavor, spec.image)
     spec.root_forbidden.add(names.CLOSED_TRAIT)
     if current and names.host_id_of(current):
         home = objects.AggregateList.get_by_host(context, current, key=aggregate_metadata.ZONE)
@@ -46,7 +55,24 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     if reason := unsupported or (zone and _refusal(zone, spec)):
         raise exception.RequestFilterFailed(reason=reason)
     spec.root_required.update((names.HOST_TRAIT, names.RUNTIME_TRAITS[runtime]))
+    if runtime == "vm" and not current:
+        _require_packages(spec)
     return True
+
+
+def _require_packages(spec: Any) -> None:
+    """Placement would offer no host, and not say why."""
+    for name, off, trait, what, package in _OPTIONAL:
+        if vm_properties.value_of(name, spec.flavor, spec.image) not in (None, off):
+            spec.root_required.add(trait)
+            for zone in lookup.zone_aggregates(spec, None):
+                query = f"/resource_providers?member_of={zone.uuid}&required={trait}"
+                answer = report.report_client_singleton().get(query, version="1.18")
+                if answer and not answer.json()["resource_providers"]:
+                    raise exception.RequestFilterFailed(
+                        reason=f"No host of the zone has {what}. Its owner can install the "
+                        f"package {package} on one, and upgrade its agent."
+                    )
 
 
 def _lift_tenant_limit(

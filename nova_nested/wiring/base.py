@@ -5,6 +5,7 @@ import uuid
 from typing import Any
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 from stevedore import extension
 
 from nova_nested.cloud import neutron, rest
@@ -22,6 +23,9 @@ class Wiring(abc.ABC):
     filters_on_host = True
     # Whether `carry` may take a port from its server for a moment.
     borrows_ports = True
+    # Whether two hosts can carry a port at once, as in a live migration. `plan` must then keep
+    # nothing for the port that only the journal's own columns would hold.
+    can_carry_twice = False
 
     def __init__(self, cloud: rest.Cloud, database: engine.Database) -> None:
         self.cloud = cloud
@@ -81,7 +85,16 @@ class Wirings:
         wiring: Wiring = self._by_name[binding.port.attachment]
         return wiring
 
+    def release_other(self, binding: records.PortBinding) -> None:
+        """Of the two ends of a live migration, leave only this one."""
+        if other := binding.other:
+            own = tuple(each for each in other.carriers if each not in binding.carriers)
+            self.of(other).release(replace(other, carriers=own))
+            with self._database.transaction() as connection:
+                port_bindings.update(connection, binding, other=None)
+
     def unplug(self, binding: records.PortBinding) -> None:
+        self.release_other(binding)
         self.of(binding).release(binding)
         with self._database.transaction() as connection:
             port_bindings.remove(connection, binding)

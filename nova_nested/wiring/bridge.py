@@ -12,6 +12,7 @@ class BridgeWiring(base.Wiring):
     """The wiring of `bridge`, for which Neutron carries nothing."""
 
     borrows_ports = False
+    can_carry_twice = True
 
     def plan(
         self,

@@ -20,6 +20,7 @@ class PairWiring(base.Wiring):
     """The wiring of `address-pair`."""
 
     borrows_ports = False
+    can_carry_twice = True
 
     def plan(
         self,

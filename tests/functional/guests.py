@@ -27,3 +27,27 @@ class Kind:
 
 CONTAINER, VM = Kind("container", "busybox", 64, 1), Kind("vm", "debian-vm", 256, 2)
 both = pytest.mark.parametrize("kind", [CONTAINER, VM], ids=lambda kind: kind.name)
+
+# A boot sector that writes the text after it to the first serial port, and halts.
+BOOT_SECTOR = bytes.fromhex(
+    "31c0"  # xor ax, ax
+    "8ed8"  # mov ds, ax
+    "be157c"  # mov si, text
+    "baf803"  # mov dx, 0x3f8
+    "ac"  # next: lodsb
+    "84c0"  # test al, al
+    "7403"  # jz done
+    "ee"  # out dx, al
+    "ebf8"  # jmp next
+    "f4"  # done: hlt
+    "ebfd"  # jmp done
+)
+
+
+def tiny_disk(file):
+    """A raw disk that says "booted from the disk"."""
+    # Glance wants a partition in the table.
+    table = bytes.fromhex("80 000200 83 ffffff 01000000 ff070000").ljust(64, b"\0")
+    sector = (BOOT_SECTOR + b"booted from the disk\n").ljust(446, b"\0") + table + b"\x55\xaa"
+    file.write_bytes(sector.ljust(1024 * 1024, b"\0"))
+    return file

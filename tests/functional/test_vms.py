@@ -3,35 +3,17 @@ import subprocess
 
 import pytest
 
+from tests.functional import guests
 from tests.functional.harness import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("host")]
 
 BOOT_SECONDS = 90
 
-# A boot sector that writes the text after it to the first serial port, and halts.
-BOOT_SECTOR = bytes.fromhex(
-    "31c0"  # xor ax, ax
-    "8ed8"  # mov ds, ax
-    "be157c"  # mov si, text
-    "baf803"  # mov dx, 0x3f8
-    "ac"  # next: lodsb
-    "84c0"  # test al, al
-    "7403"  # jz done
-    "ee"  # out dx, al
-    "ebf8"  # jmp next
-    "f4"  # done: hlt
-    "ebfd"  # jmp done
-)
-
 
 @pytest.fixture
 def raw_disk(tmp_path):
-    # Glance wants a partition in the table.
-    table = bytes.fromhex("80 000200 83 ffffff 01000000 ff070000").ljust(64, b"\0")
-    sector = (BOOT_SECTOR + b"booted from the disk\n").ljust(446, b"\0") + table + b"\x55\xaa"
-    (tmp_path / "raw").write_bytes(sector.ljust(1024 * 1024, b"\0"))
-    return tmp_path / "raw"
+    return guests.tiny_disk(tmp_path / "raw")
 
 
 def qemu_img(*words):

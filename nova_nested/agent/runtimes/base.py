@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import socket
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -94,6 +95,17 @@ class Runtime(abc.ABC):
     def execute(self, places: Places, command: execution.Command) -> execution.Running:
         """Start another process in a running guest."""
         raise AgentError("Only a container can run a command. Use ssh or the serial console.")
+
+    def quiesce(self, places: Places, frozen: bool) -> None:
+        """Have a running guest freeze its filesystems, or thaw them."""
+        raise AgentError("Only a VM has a guest agent.")
+
+    def set_password(self, places: Places, user: str, password: str) -> None:
+        raise AgentError("Only a VM has a guest agent.")
+
+    def show_display(self, places: Places, client: socket.socket) -> None:
+        """Speak VNC on a copy of the socket."""
+        raise AgentError("Only a VM has a display. Use the serial console.")
 
     @abc.abstractmethod
     def pause(self, places: Places) -> None: ...

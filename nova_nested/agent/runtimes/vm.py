@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import json
 import os
-import platform
 import shutil
 import socket
 import struct
@@ -14,17 +13,31 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from nova_nested.agent import commands, devices, space
-from nova_nested.agent.errors import AgentError, MonitorFailed, UnusableImage
+from nova_nested.agent.errors import AgentError, MonitorFailed
 from nova_nested.agent.process import Process
-from nova_nested.agent.runtimes import base, monitor, qemu
+from nova_nested.agent.runtimes import (
+    base,
+    firmware,
+    guest_agent,
+    hypervisor,
+    monitor,
+    qemu,
+    qemu_devices,
+    tpm,
+    vm_files,
+    vm_limits,
+)
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.agent.volumes import sockets
 from nova_nested.common import files as file_system
 from nova_nested.protocol import messages
+from nova_nested.protocol.hardware import USUAL, Hardware, Platform
 
 _PROGRAMS = {
-    qemu.PROGRAM: "qemu-system-x86",
+    hypervisor.PROGRAM: "qemu-system-x86",
     "qemu-img": "qemu-utils",
     "genisoimage": "genisoimage",
     "ip": "iproute2",
@@ -35,13 +48,9 @@ _PROGRAMS = {
 _TUN = Path("/dev/net/tun")
 _TUNSETIFF = 0x400454CA
 _TAP_WITH_VIRTIO_HEADER = 0x0002 | 0x1000 | 0x4000
-_QCOW2_SIZE = struct.Struct(">24xQ")
-_GIB = 1024**3
-_SECTOR = 512
-# The magic, the version, the offset of a backing file's name, and the incompatible features.
-_QCOW2_HEADER, _QCOW2_DATA_FILE = struct.Struct(">4sIQ56xQ"), 1 << 2
 _EJECT_SECONDS = 30
 _MEMORY_KEPT = "The saved memory did not load, and is kept. Try again, or hard reboot to drop it."
+_OLDER_AGENT = "An older agent has started this VM. Hard reboot it first."
 _COPY_SECONDS = commands.LONG_SECONDS
 
 
@@ -49,7 +58,7 @@ class VmRuntime(base.Runtime):
     """Runs a server as a QEMU process, under a user ID of its own."""
 
     def problems(self) -> list[str]:
-        if platform.machine() != "x86_64":
+        if os.uname().machine != "x86_64":
             return ["VMs need an x86_64 host. Use containers on this one."]
         problems = commands.missing(_PROGRAMS)
         if not _TUN.exists():
@@ -58,36 +67,32 @@ class VmRuntime(base.Runtime):
 
     def import_image(self, request: messages.CommitImage, sent: Path, usable: Path) -> None:
         if request.image.format == "qcow2":
-            _check_stands_alone(sent)
+            vm_files.check_stands_alone(sent)
         usable.hardlink_to(sent)
 
     def create(self, server: ServerRecord, places: Places) -> None:
         if not server.spec.boots_from_volume:
-            _make_disk(server.spec, places)
+            vm_files.make_disk(server.spec, places)
+        if moved := server.spec.moved_files:
+            vm_files.unpack(places.image(moved), places, server.first_id, with_media=False)
         commands.run(
             *("genisoimage", "-quiet", "-r", "-J", "-V", "config-2"),
-            *("-o", _drive(places), places.config_drive),
+            *("-o", vm_files.drive(places), places.config_drive),
         )
         shutil.rmtree(places.config_drive)
-        for file in (places.disk, _drive(places)):
+        for file in (places.disk, vm_files.drive(places)):
             os.chown(file, server.first_id, server.first_id)
 
     def prepare(self, server: ServerRecord, places: Places) -> base.Prepared:
-        spec, files = server.spec, _files(server, places)
+        spec, platform = server.spec, _platform(server, places)
+        limits = (server.rescue or spec).hardware.limits
         ours, theirs = socket.socketpair()
         with ours:
-            with theirs, socket.socket(socket.AF_UNIX) as control, contextlib.ExitStack() as opened:
-                control.bind(str(monitor.socket_file(places)))
-                control.listen()
-                given = qemu.Descriptors(
-                    control.fileno(),
-                    theirs.fileno(),
-                    [_open_tap(opened, port) for port in spec.ports],
-                    {use: opened.enter_context(f.open("rb")).fileno() for use, f in files.items()},
-                )
-                kvm_group = qemu.KVM.stat().st_gid if qemu.has_kvm() else None
+            with theirs, contextlib.ExitStack() as opened:
+                given = _open_all(opened, server, places, theirs)
                 child = subprocess.Popen(
-                    qemu.command(server, given, kvm_group, sockets.of(self.config)),
+                    vm_limits.cpu_prefix(spec.id, limits, spec.size.vcpus)
+                    + qemu.command(server, platform, given, sockets.of(self.config)),
                     pass_fds=given.all(),
                     stdin=subprocess.DEVNULL,
                     stdout=given.console,
@@ -100,10 +105,11 @@ class VmRuntime(base.Runtime):
             threading.Thread(target=child.wait, daemon=True).start()
             try:
                 monitor.execute(places, "query-status")
+                vm_limits.limit_disks(places, limits, qemu.local_nodes(spec).values())
             except MonitorFailed:
                 child.kill()
                 words = ours.recv(4096).decode(errors="replace").strip().rpartition("\n")[2]
-                failure = _MEMORY_KEPT if "memory" in files else "QEMU did not start:"
+                failure = _MEMORY_KEPT if "memory" in given.files else "QEMU did not start:"
                 raise AgentError(f"{failure} {words}") from None
             return base.Prepared(process, ours.detach())
 
@@ -135,7 +141,7 @@ class VmRuntime(base.Runtime):
         try:
             with draft.open("wb") as file:
                 monitor.execute(places, "getfd", {"fdname": "memory"}, file.fileno())
-            monitor.execute(places, "migrate-set-parameters", {"max-bandwidth": 64 * _GIB})
+            monitor.execute(places, "migrate-set-parameters", {"max-bandwidth": 64 * space.GIB})
             monitor.execute(places, "migrate", {"uri": "fd:memory"})
             ended = _await(places, "query-migrate", ("completed", "failed").__contains__)
             if ended != "completed":
@@ -149,20 +155,32 @@ class VmRuntime(base.Runtime):
 
     def export(self, server: ServerRecord, places: Places, disk: Path, image: Path) -> None:
         spec = server.spec
-        with (
-            disk.open("rb") as own,
-            places.image(spec.image).open("rb") as below,
-            image.open("wb") as out,
-        ):
+        with contextlib.ExitStack() as opened:
+            stack = [disk, *[places.image(spec.image)] * spec.image.is_file]
+            own, *below = (opened.enter_context(each.open("rb")).fileno() for each in stack)
+            out = opened.enter_context(image.open("wb")).fileno()
             os.chown(image, server.first_id, server.first_id)
-            source = qemu.layered(own.fileno(), below.fileno(), spec.image.format)
+            source = qemu.layered(own, next(iter(below), None), spec.image.format)
             commands.run(
                 *qemu.unprivileged(server.first_id),
                 *("qemu-img", "convert", "-q", "-O", "qcow2", f"json:{json.dumps(source)}"),
-                f"/proc/self/fd/{out.fileno()}",
-                files=[own.fileno(), below.fileno(), out.fileno()],
+                f"/proc/self/fd/{out}",
+                files=[own, *below, out],
                 timeout=_COPY_SECONDS,
             )
+
+    def quiesce(self, places: Places, frozen: bool) -> None:
+        (guest_agent.freeze if frozen else guest_agent.thaw)(places)
+
+    def set_password(self, places: Places, user: str, password: str) -> None:
+        guest_agent.set_password(places, user, password)
+
+    def show_display(self, places: Places, client: socket.socket) -> None:
+        if not vm_files.booted(places):
+            raise AgentError(_OLDER_AGENT)
+        name = f"vnc{client.fileno()}"
+        monitor.execute(places, "getfd", {"fdname": name}, client.fileno())
+        monitor.execute(places, "add_client", {"protocol": "vnc", "fdname": name})
 
     def consumption(self, places: Places, process: Process) -> tuple[int, int]:
         fields = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()
@@ -175,12 +193,12 @@ class VmRuntime(base.Runtime):
     def add_port(self, places: Places, process: Process, port: messages.Port) -> None:
         name = f"net{port.slot}"
         with contextlib.ExitStack() as opened:
-            monitor.execute(places, "getfd", {"fdname": name}, _open_tap(opened, port))
+            monitor.execute(places, "getfd", {"fdname": name}, _open_tap(opened, places, port))
         monitor.execute(places, "netdev_add", {"type": "tap", "id": name, "fd": name})
-        monitor.execute(places, "device_add", qemu.interface(port))
+        monitor.execute(places, "device_add", qemu_devices.interface(port, _hardware(places)))
 
     def remove_port(self, places: Places, port: messages.Port) -> None:
-        card = qemu.interface(port)
+        card = qemu_devices.interface(port, _hardware(places))
         _eject(places, card["id"], "interface")
         with contextlib.suppress(MonitorFailed):
             monitor.execute(places, "netdev_del", {"id": card["netdev"]})
@@ -192,14 +210,14 @@ class VmRuntime(base.Runtime):
         self, server: ServerRecord, places: Places, process: Process, volume: messages.Volume
     ) -> None:
         if not server.has_disk_bridge:
-            raise AgentError("An older agent has started this VM. Hard reboot it first.")
-        node = sockets.of(self.config).blockdev(volume, qemu.node_of(volume.slot))
+            raise AgentError(_OLDER_AGENT)
+        node = sockets.of(self.config).blockdev(volume, qemu_devices.node_of(volume.slot))
         monitor.execute(places, "blockdev-add", node)
-        monitor.execute(places, "device_add", qemu.volume_device(volume))
+        monitor.execute(places, "device_add", qemu_devices.volume_disk(volume))
 
     def remove_volume(self, places: Places, process: Process, volume: messages.Volume) -> None:
-        _eject(places, qemu.volume_device(volume)["id"], "volume")
-        name, deadline = qemu.node_of(volume.slot), time.monotonic() + _EJECT_SECONDS
+        _eject(places, qemu_devices.volume_disk(volume)["id"], "volume")
+        name, deadline = qemu_devices.node_of(volume.slot), time.monotonic() + _EJECT_SECONDS
         # A device gives up its node a moment after it has gone.
         while any(
             n["node-name"] == name for n in monitor.execute(places, "query-named-block-nodes")
@@ -212,7 +230,7 @@ class VmRuntime(base.Runtime):
                 time.sleep(0.1)
 
     def extend_volume(self, places: Places, volume: messages.Volume, size: int) -> None:
-        name = qemu.node_of(volume.slot)
+        name = qemu_devices.node_of(volume.slot)
         # QEMU learns the size as it reconnects, which it does only for a request.
         read = f'qemu-io {name} "read 0 512"'
         monitor.execute(places, "human-monitor-command", {"command-line": read})
@@ -227,18 +245,9 @@ class VmRuntime(base.Runtime):
         if monitor.socket_file(places).exists():
             with contextlib.suppress(MonitorFailed):
                 monitor.execute(places, "quit")
-
-
-def _make_disk(spec: messages.ServerSpec, places: Places) -> None:
-    needed = _virtual_size(places.image(spec.image), spec.image)
-    size = spec.size.disk_gb * _GIB or needed + -needed % _SECTOR
-    if needed > size:
-        raise UnusableImage(
-            f"its disk of {needed / _GIB:.1f} GiB is larger than the flavor's "
-            f"{spec.size.disk_gb} GiB. Use a larger flavor."
-        )
-    # The image is named only at each start, so nothing running as root ever parses it.
-    commands.run("qemu-img", "create", "-q", "-f", "qcow2", places.disk, size)
+        tpm.stop(places)
+        with contextlib.suppress(AgentError):
+            vm_limits.remove(places.server_id, _hardware(places).limits)
 
 
 def _eject(places: Places, device_id: str, what: str) -> None:
@@ -255,19 +264,6 @@ def _eject(places: Places, device_id: str, what: str) -> None:
         time.sleep(0.5)
 
 
-def _files(server: ServerRecord, places: Places) -> dict[str, Path]:
-    spec, booted = (server.rescue, places.rescue) if server.rescue else (server.spec, places)
-    images = {"image": spec.image, "kernel": spec.kernel, "ramdisk": spec.ramdisk}
-    found = {
-        use: booted.image(image) for use, image in images.items() if image and image in spec.images
-    }
-    found |= {"disk": booted.disk, "config-drive": _drive(booted)}
-    found |= {qemu.node_of(d.slot): places.local_disk(d.slot) for d in server.spec.local_disks}
-    if server.rescue and not server.spec.boots_from_volume:
-        found |= {"rescued-disk": places.disk, "rescued-image": places.image(server.spec.image)}
-    return found | ({"memory": places.memory} if places.memory.exists() else {})
-
-
 def _await(places: Places, query: str, is_over: Callable[[str], bool]) -> str:
     deadline = time.monotonic() + _COPY_SECONDS
     while not is_over(status := str(monitor.execute(places, query).get("status"))):
@@ -277,29 +273,52 @@ def _await(places: Places, query: str, is_over: Callable[[str], bool]) -> str:
     return status
 
 
-def _drive(places: Places) -> Path:
-    return places.folder / "config-drive.iso"
+def _platform(server: ServerRecord, places: Places) -> Platform | None:
+    """Memory that is loaded keeps the one that it came from."""
+    last, hardware = vm_files.booted(places), (server.rescue or server.spec).hardware
+    if places.memory.exists() or server.migration:
+        platform = replace(last.platform, qemu=hypervisor.version()) if last else None
+    else:
+        platform = hypervisor.platform_for(hardware, last.platform if last else None)
+        own = places.rescue if server.rescue else places
+        firmware.provide(hardware, own.folder, server.first_id)
+    if platform:
+        vm_files.note_boot(places, platform, hardware)
+    return platform
 
 
-def _virtual_size(file: Path, image: messages.Image) -> int:
-    if image.format != "qcow2":
-        return file.stat().st_size
-    with file.open("rb") as header:
-        return int(_QCOW2_SIZE.unpack(header.read(_QCOW2_SIZE.size))[0])
+def _hardware(places: Places) -> Hardware:
+    """Of a VM that runs."""
+    return last.hardware if (last := vm_files.booted(places)) else USUAL
 
 
-def _check_stands_alone(qcow2: Path) -> None:
-    """The worker inspects images, but a moved disk comes straight from another host."""
-    with qcow2.open("rb") as file:
-        header = file.read(_QCOW2_HEADER.size).ljust(_QCOW2_HEADER.size, b"\0")
-    magic, version, backing_file, features = _QCOW2_HEADER.unpack(header)
-    if magic != b"QFI\xfb" or backing_file or (version > 2 and features & _QCOW2_DATA_FILE):
-        raise UnusableImage("it is not a qcow2 that stands alone.")
+def _open_all(
+    opened: contextlib.ExitStack, server: ServerRecord, places: Places, console: socket.socket
+) -> qemu.Descriptors:
+    def listen(file: Path) -> int:
+        listening = opened.enter_context(socket.socket(socket.AF_UNIX))
+        listening.bind(str(file))
+        listening.listen()
+        return listening.fileno()
+
+    hardware, owner, swtpm = (server.rescue or server.spec).hardware, server.first_id, None
+    if hardware.tpm:
+        swtpm = tpm.start(hardware.tpm, places, owner, qemu.unprivileged(owner))
+    files = vm_files.to_open(server, places)
+    return qemu.Descriptors(
+        monitor=listen(monitor.socket_file(places)),
+        console=console.fileno(),
+        taps=[_open_tap(opened, places, port) for port in server.spec.ports],
+        files={use: opened.enter_context(each.open("rb")).fileno() for use, each in files.items()},
+        guest_agent=listen(guest_agent.socket_file(places)) if hardware.has_guest_agent else None,
+        tpm=opened.enter_context(swtpm).fileno() if swtpm else None,
+    )
 
 
-def _open_tap(opened: contextlib.ExitStack, port: messages.Port) -> int:
+def _open_tap(opened: contextlib.ExitStack, places: Places, port: messages.Port) -> int:
     """The device lasts for as long as QEMU holds the descriptor."""
     tap = opened.enter_context(_TUN.open("r+b", buffering=0))
     request = struct.pack("16sH22x", devices.name_of(port).encode(), _TAP_WITH_VIRTIO_HEADER)
     fcntl.ioctl(tap, _TUNSETIFF, request)
+    vm_limits.limit_interface(places.server_id, _hardware(places).limits, devices.name_of(port))
     return tap.fileno()

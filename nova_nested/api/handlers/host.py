@@ -16,7 +16,7 @@ from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
 from nova_nested.common import join_tokens, lineage, names
 from nova_nested.db import hosts, leases, offences, port_bindings, records, tokens
-from nova_nested.sandbox import claims
+from nova_nested.sandbox import claims, live_migration
 from nova_nested.wiring import reach
 
 
@@ -141,6 +141,22 @@ def issue_token(call: Call, host_id: Id) -> schema.HostWithToken:
 def drain_host(call: Call, host_id: Id) -> schema.Host:
     """Disable a host, and start moving its servers with their disks to the zone's other hosts."""
     return _start_emptying(call, host_id, records.Task.DRAIN)
+
+
+def plan_drain(call: Call, host_id: Id) -> schema.DrainPlan:
+    """Say which of a host's servers a drain would have to stop, and why."""
+    with call.database.transaction() as connection:
+        host = _visible_host(call, connection, host_id)
+        zone = visible_zone(call, connection, host.zone_id)
+        others = hosts.find(connection, zone_id=zone.id)
+    steps = []
+    for child in servers.on_host(call.cloud, host_id):
+        reason = None
+        if child.status in servers.RUNNING:
+            asked = servers.image_properties(call.cloud, child.id), child.flavor.extra_specs
+            reason = live_migration.why_cold(*asked, zone, host, others)
+        steps.append(schema.DrainStep(child.id, child.name, child.status, reason))
+    return schema.DrainPlan(steps)
 
 
 def evacuate_host(call: Call, host_id: Id) -> schema.Host:

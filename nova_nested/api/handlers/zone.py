@@ -1,7 +1,8 @@
 """/v1/zones"""
 
+import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -15,8 +16,10 @@ from nova_nested.api.schemas import zone as schema
 from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
 from nova_nested.db import hosts, members, pools, records, zones
+from nova_nested.sandbox import hypervisors
 
 _PROJECT_PREFIX_LENGTH = 8
+_WITH_CPU_MODEL = (1, 3)
 _GUARDED = {
     "prepaid": policy.PREPAY,
     "networks": policy.ALLOW_NETWORKS,
@@ -38,13 +41,13 @@ def list_zones(call: Call, query: schema.ZoneQuery) -> schema.Zones:
                 None if query.member_status == "all" else records.MemberStatus(query.member_status)
             )
             found = zones.find_for(connection, page, project_id, wanted, **equal)
-    return schema.Zones([_view(zone) for zone in found], call.links(page, found))
+    return schema.Zones([_view(call, zone) for zone in found], call.links(page, found))
 
 
 def show_zone(call: Call, zone_id: Id) -> schema.Zone:
     """Show a zone."""
     with call.database.transaction() as connection:
-        return _view(visible_zone(call, connection, zone_id))
+        return _view(call, visible_zone(call, connection, zone_id))
 
 
 def create_zone(call: Call, body: schema.NewZone) -> schema.Zone:
@@ -60,7 +63,7 @@ def create_zone(call: Call, body: schema.NewZone) -> schema.Zone:
         project_id=call.project_id,
         created_at=now,
         updated_at=now,
-        **{"availability_zone": usual_name, **body.given()},
+        **{"availability_zone": usual_name, **_given(call, body)},
     )
     usual = {each.name: each.default for each in msgspec.structs.fields(zone)}
     _authorize_settings(call, zone.project_id, usual, body)
@@ -77,7 +80,7 @@ def create_zone(call: Call, body: schema.NewZone) -> schema.Zone:
             "already exists. Use that zone, or choose another name.",
         ) from None
     call.announce("zone.create", zone)
-    return _view(zone)
+    return _view(call, zone)
 
 
 def update_zone(call: Call, zone_id: Id, body: schema.ZoneChange) -> schema.Zone:
@@ -87,6 +90,8 @@ def update_zone(call: Call, zone_id: Id, body: schema.ZoneChange) -> schema.Zone
         its_hosts = hosts.find(connection, zone_id=zone_id)
     call.authorize(policy.UPDATE, zone.project_id)
     _authorize_settings(call, zone.project_id, msgspec.structs.asdict(zone), body)
+    if model := _given(call, body).get("cpu_model"):
+        _check_cpu_model(model, its_hosts)
     is_repriced = body.prepaid not in (msgspec.UNSET, zone.prepaid)
     if is_repriced and any(servers.on_host(call.cloud, host.id) for host in its_hosts):
         raise errors.ApiError(
@@ -97,11 +102,11 @@ def update_zone(call: Call, zone_id: Id, body: schema.ZoneChange) -> schema.Zone
         )
 
     with call.database.transaction() as connection:
-        zones.update(connection, zone_id, **body.given())
+        zones.update(connection, zone_id, **_given(call, body))
         hosts.touch(connection, zone_id=zone_id)
         zone = visible_zone(call, connection, zone_id)
     call.announce("zone.update", zone)
-    return _view(zone)
+    return _view(call, zone)
 
 
 def delete_zone(call: Call, zone_id: Id) -> None:
@@ -146,5 +151,27 @@ def _authorize_settings(
             call.authorize(_GUARDED[name], project_id)
 
 
-def _view(zone: records.Zone) -> schema.Zone:
-    return msgspec.convert(zone, schema.Zone, from_attributes=True)
+def _check_cpu_model(model: str, its_hosts: Sequence[records.Host]) -> None:
+    with_vms = [each for each in its_hosts if each.facts and "vm" in each.facts.runtimes]
+    if lacking := [each for each in with_vms if model not in hypervisors.cpu_models(each)]:
+        common = set.intersection(*map(hypervisors.cpu_models, with_vms))
+        plain = sorted(each for each in common if not re.search(r"-v\d+$", each))
+        raise errors.ApiError(
+            409,
+            "zone.cpu_model_lacking",
+            f"Host {lacking[0].name} cannot run the CPU model {model}. "
+            f"All the zone's hosts have these: {', '.join(plain) or 'none'}.",
+        )
+
+
+def _given(call: Call, body: schema.ZoneChange) -> dict[str, Any]:
+    if body.cpu_model is not msgspec.UNSET and call.microversion < _WITH_CPU_MODEL:
+        raise errors.ApiError(400, "invalid_input", "cpu_model needs microversion 1.3.")
+    return body.given()
+
+
+def _view(call: Call, zone: records.Zone) -> schema.Zone:
+    view = msgspec.convert(zone, schema.Zone, from_attributes=True)
+    if call.microversion < _WITH_CPU_MODEL:
+        return msgspec.structs.replace(view, cpu_model=msgspec.UNSET)
+    return view

@@ -21,6 +21,7 @@ RULES = [
         "See a host and its servers. To others it does not exist.",
         "GET /v1/hosts/{host_id}",
         "GET /v1/hosts/{host_id}/servers",
+        "GET /v1/hosts/{host_id}/drain",
     ),
     rule(DELEGATE, MEMBER, "Delegate a host to a zone.", "POST /v1/hosts"),
     rule(UPDATE, MEMBER, "Change a host.", "PATCH /v1/hosts/{host_id}"),

@@ -134,3 +134,19 @@ class Children(msgspec.Struct, frozen=True):
     """The servers on a host."""
 
     servers: list[Child]
+
+
+class DrainStep(msgspec.Struct, frozen=True):
+    """What a drain would do to one server."""
+
+    id: str
+    name: str
+    status: str
+    # Why it would be stopped for its move. Null if it moves live, or is not running.
+    stop_reason: str | None
+
+
+class DrainPlan(msgspec.Struct, frozen=True):
+    """What a drain would do to a host's servers."""
+
+    servers: list[DrainStep]

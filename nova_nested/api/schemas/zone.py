@@ -27,8 +27,14 @@ Description = Annotated[
     ),
 ]
 Packing = Annotated[Literal["spread", "pack"], Meta(description="spread or pack")]
-
-
+CpuModel = Annotated[
+    str,
+    Meta(
+        pattern=rf"^[A-Za-z0-9][A-Za-z0-9._-]*{END}",
+        max_length=40,
+        description="one of QEMU's CPU models, or null for each host's own. Since 1.3",
+    ),
+]
 Networks = Annotated[tuple[Id, ...], Meta(max_length=256, description="up to 256 network IDs")]
 
 
@@ -41,6 +47,7 @@ class ZoneChange(Input, frozen=True, kw_only=True):
     networks: Networks | UnsetType = UNSET
     public: bool | UnsetType = UNSET
     trusted: bool | UnsetType = UNSET
+    cpu_model: CpuModel | UnsetType | None = UNSET
 
 
 class NewZone(ZoneChange, frozen=True, kw_only=True):
@@ -76,6 +83,7 @@ class Zone(msgspec.Struct, frozen=True):
     conditions: tuple[Condition, ...]
     created_at: datetime.datetime
     updated_at: datetime.datetime
+    cpu_model: CpuModel | UnsetType | None = UNSET
 
 
 class Zones(msgspec.Struct, frozen=True):

@@ -1,10 +1,12 @@
 """openstack nested host"""
 
 import argparse
+import contextlib
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TextIO
 
+from openstack import exceptions as sdk_exceptions
 from osc_lib import exceptions
 from osc_lib.command import command
 
@@ -221,15 +223,15 @@ class SetHost(base.NestedCommand):
         )
 
 
-class DrainHost(base.NestedCommand):
-    """Disable a delegated host, and move its servers with their disks within the zone"""
+class _EmptyHost(base.NestedCommand):
+    """The base of the commands that take the servers off a host."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_host(parser)
         base.add_wait(parser, "the host is empty, or no server that is left can move")
 
     def start(self, host: Host) -> None:
-        self.client.drain_host(host)
+        raise NotImplementedError
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         host = self.client.find_host(parsed_args.host)
@@ -238,7 +240,35 @@ class DrainHost(base.NestedCommand):
             self.wait(lambda: self.client.get_host(host.id), ["DISABLED"], parsed_args)
 
 
-class EvacuateHost(DrainHost):
+class DrainHost(_EmptyHost):
+    """Disable a delegated host, and move its servers within the zone, live where they can be"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument(
+            "--dry-run", action="store_true", help="Only say which servers it would have to stop"
+        )
+
+    def start(self, host: Host) -> None:
+        # An API from before 1.3 stops them all.
+        with contextlib.suppress(sdk_exceptions.HttpException):
+            self._tell_of_stops(host, self.app.stderr)
+        self.client.drain_host(host)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        if not parsed_args.dry_run:
+            super().take_action(parsed_args)
+        elif not self._tell_of_stops(self.client.find_host(parsed_args.host), self.app.stdout):
+            print("No server would be stopped.", file=self.app.stdout)
+
+    def _tell_of_stops(self, host: Host, file: TextIO) -> bool:
+        stopped = [each for each in self.client.drain_plan(host) if each["stop_reason"]]
+        for each in stopped:
+            print(f"Stops {each['name']!r} ({each['id']}): {each['stop_reason']}", file=file)
+        return bool(stopped)
+
+
+class EvacuateHost(_EmptyHost):
     """Rebuild a lost host's servers on the zone's other hosts. What was on their disks is lost
 
     The host's parent is stopped first. Switch an external machine off yourself.

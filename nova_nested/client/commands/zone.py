@@ -9,8 +9,8 @@ from nova_nested.client.commands import base
 
 _BRIEF = ("id", "name", "availability_zone", "status")
 _LONG = (*_BRIEF, "project_id", "packing", "prepaid", "public", "trusted", "description")
-_ALL = (*_LONG, "networks", "conditions", "created_at", "updated_at")
-_SETTINGS = ("description", "packing", "prepaid", "public", "trusted")
+_ALL = (*_LONG, "cpu_model", "networks", "conditions", "created_at", "updated_at")
+_SETTINGS = ("description", "packing", "prepaid", "public", "trusted", "cpu_model")
 _WARNING = (
     "The zone's owner has root on its hosts: they can read and change the servers that you put "
     "there, and act in their place on your networks."
@@ -29,6 +29,13 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         choices=("spread", "pack"),
         help="Whether new servers go to the emptiest host (the default) or the fullest",
     )
+    cpu = parser.add_mutually_exclusive_group()
+    cpu.add_argument(
+        "--cpu-model",
+        metavar="<model>",
+        help="Give new VMs this CPU, which all the hosts have, so that they can move live",
+    )
+    cpu.add_argument("--no-cpu-model", action="store_true", help="Give each its host's own")
     parser.add_argument(
         "--prepaid",
         action=argparse.BooleanOptionalAction,
@@ -122,6 +129,7 @@ class SetZone(base.NestedCommand):
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         zone = self.client.find_zone(parsed_args.zone)
         changes = base.given(parsed_args, *_SETTINGS)
+        changes |= {"cpu_model": None} if parsed_args.no_cpu_model else {}
         if parsed_args.network is not None:
             find = self.app.client_manager.sdk_connection.network.find_network
             changes["networks"] = [find(n, ignore_missing=False).id for n in parsed_args.network]

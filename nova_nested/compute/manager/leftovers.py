@@ -12,7 +12,7 @@ from oslo_log import log
 
 from nova_nested.compute.exceptions import HostFailed
 from nova_nested.compute.manager import manager
-from nova_nested.compute.nova_compat import migrations, multi_host
+from nova_nested.compute.nova_compat import live_migrations, migrations, multi_host
 from nova_nested.db import records
 from nova_nested.protocol import messages
 from nova_nested.sandbox import evidence
@@ -138,6 +138,14 @@ class Cleaner:
             and self._host.has_given_up_on(move.dest_compute, records.Task.EVACUATE)
         )
 
+    def _has_arrived_live(self, context: Any, move: Any) -> bool:
+        """And the worker died before its last step."""
+        if not move.is_live_migration or move.status != "post-migrating" or move.deleted:
+            return False
+        server = _servers(context, [move.instance_uuid]).get(move.instance_uuid)
+        is_busy = migrations.is_busy(self._compute, move.instance_uuid)
+        return bool(server and server.host != self._compute.host and not is_busy)
+
     def _evacuations(self, context: Any) -> Any:
         wanted = {"source_compute": self._compute.host, "migration_type": "evacuation"}
         return objects.MigrationList.get_by_filters(
@@ -155,8 +163,10 @@ class Cleaner:
                     )
                 move.status = "completed"
                 move.save()
+            elif move.uuid in held and self._has_arrived_live(context, move):
+                live_migrations.complete(self._compute, context, move)
             elif move.uuid in held:
-                is_over = move.deleted or move.status == "confirmed"
+                is_over = move.deleted or move.status in ("confirmed", "completed")
                 if is_over and not migrations.is_busy(self._compute, move.instance_uuid):
                     client.delete_allocation_for_instance(
                         context, move.uuid, consumer_type="migration", force=True

@@ -13,15 +13,16 @@ from nova_nested.compute.delegation import Delegation
 from nova_nested.compute.exceptions import Refused
 from nova_nested.compute.manager import member_quota
 from nova_nested.compute.migration import peer_rpc
-from nova_nested.compute.nova_compat import volumes
+from nova_nested.compute.nova_compat import live_migrations
 from nova_nested.compute.served_host import ServedHost
 from nova_nested.compute.virt import driver as drivers
+from nova_nested.compute.virt import hardware
 from nova_nested.compute.volume import host_volumes
 from nova_nested.db import hosts, members, records
 from nova_nested.sandbox import admission
 
 
-class NestedManager(volumes.AttachingManager):
+class NestedManager(live_migrations.LiveMigratingManager):
     """One host's manager. Every public method is open to RPC, so ours are on other classes."""
 
     def __init__(self, served: ServedHost, since: datetime.datetime) -> None:
@@ -74,6 +75,10 @@ class NestedManager(volumes.AttachingManager):
         try:
             mappings = host_volumes.mappings_of(instance.uuid) if mappings is None else mappings
             self.served.volumes.check(flavor, applicant.workload.runtime, mappings)
+            if applicant.workload.runtime == "vm" and source in (None, self.host):
+                hardware.for_new(flavor, image_meta, delegation)
+            elif applicant.workload.runtime == "vm":
+                hardware.of(instance, delegation, flavor)
         except Unusable as error:
             raise Refused(str(error)) from None
         database = self.served.shared.database

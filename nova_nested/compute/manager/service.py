@@ -19,7 +19,7 @@ from oslo_utils import timeutils
 from nova_nested.compute import executor
 from nova_nested.compute.manager import leftovers, manager, periodics
 from nova_nested.compute.migration import migration_watch, peer_rpc
-from nova_nested.compute.nova_compat import rpc_listener, service
+from nova_nested.compute.nova_compat import live_destination, rpc_listener, service
 from nova_nested.compute.served_host import ServedHost
 
 LOG = log.getLogger(__name__)
@@ -86,7 +86,11 @@ class HostService:
                     migration_watch.MigrationWatch(compute),
                     leftovers.Cleaner(compute),
                     service.NovaPeriodics(compute),
-                    service.dispatcher(compute, peer_rpc.SourceEndpoint(self._host.link)),
+                    service.dispatcher(
+                        compute,
+                        peer_rpc.SourceEndpoint(self._host.link),
+                        live_destination.DestinationEndpoint(compute, self._host),
+                    ),
                 )
                 if NOVA.periodic_enable:
                     self._periodics_at = time.monotonic() + random.uniform(30, 90)
@@ -129,7 +133,8 @@ class HostService:
 
     def _wait_for_operations(self, deadline: float) -> None:
         """In this order, since a call may start a build."""
-        for each in (self._calls, self._host.guests.builds, self._timers):
+        host = self._host
+        for each in (self._calls, host.guests.builds, host.live_source.threads, self._timers):
             each.wait_until_empty(deadline - time.monotonic())
 
     def _take(self, topic: str, message: Any) -> None:

@@ -17,18 +17,19 @@ from nova_nested.common import names, workloads
 from nova_nested.compute.exceptions import Explained
 from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.migration import peer_rpc
-from nova_nested.compute.virt import images
+from nova_nested.compute.virt import hardware, images
 from nova_nested.compute.virt.exports import Exports
 from nova_nested.compute.virt.guests import Guests
 from nova_nested.compute.volume import block_devices
 from nova_nested.protocol import messages
 from nova_nested.sandbox import disks
+from nova_nested.sandbox.live_migration import MOST_STATE_BYTES
 from nova_nested.sandbox.tickets import Purpose, Terms
 
 LOG = log.getLogger(__name__)
 
 # Nova's disk_info is an image's ID in Glance, or this and the sizes of the copies that the source
-# holds, by slot. A root that is a volume has none.
+# holds, by slot. A root that is a volume has none. A VM's state may follow, as SLOT=SIZE.
 _HELD = "stream:"
 
 
@@ -61,6 +62,11 @@ class ColdMigration:
             reason = "A disk cannot shrink. Choose a flavor with at least as much."
         if ephemeral and not can_stream:
             reason = "An ephemeral disk moves only between hosts that have streams."
+        old, new = hardware.as_made(instance), hardware.as_made(instance, flavor)
+        if old.has_state and not can_stream:
+            reason = "UEFI variables and a TPM move only between hosts that have streams."
+        if old.firmware != new.firmware:
+            reason = "A resize cannot switch secure boot. Choose a flavor that is alike in that."
         if not names.host_id_of(destination):
             reason = "A server on a delegated host moves only within its zone."
         if reason:
@@ -72,6 +78,9 @@ class ColdMigration:
                 held = [self._exports.begin(instance, runtime == "container") if has_root else 0]
                 held += [self._exports.begin_local_disk(instance.uuid, d) for d in ephemeral]
                 disk_info = _HELD + ",".join(map(str, held))
+                if old.has_state:
+                    size = self._exports.begin_vm_files(instance.uuid, MOST_STATE_BYTES)
+                    disk_info += f",{messages.FILES_SLOT}={size}"
             else:
                 with self._exports.fetch(instance) as (file, disk_format):
                     disk_info = migration_images.store(
@@ -102,7 +111,8 @@ class ColdMigration:
         def bring() -> dict[int, messages.Image]:
             if not disk_info.startswith(_HELD):
                 return {messages.ROOT_SLOT: self._from_glance(instance, disk_info)}
-            sizes = enumerate(map(int, disk_info.removeprefix(_HELD).split(",")))
+            held = (each.rpartition("=") for each in disk_info.removeprefix(_HELD).split(","))
+            sizes = ((int(slot or place), int(size)) for place, (slot, _, size) in enumerate(held))
             fetch = functools.partial(self._from_source, context, migration, instance)
             return {slot: fetch(slot, size) for slot, size in sizes if size}
 

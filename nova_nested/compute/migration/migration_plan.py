@@ -6,6 +6,9 @@ import enum
 TASKS = ("resize_prep", "resize_migrating", "resize_migrated", "resize_finish", "resize_reverting")
 # The statuses of a move whose server has not arrived.
 LEAVING = ("pre-migrating", "migrating", "post-migrating")
+# Of a live migration: the status from which the VM is its destination's, and all that are open.
+SWITCHED = "post-migrating"
+LIVE = ("accepted", "queued", "preparing", "running", SWITCHED)
 
 
 class Remedy(enum.Enum):

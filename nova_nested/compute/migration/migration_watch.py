@@ -8,6 +8,7 @@ from typing import Any
 import nova.conf
 from nova import context as nova_context
 from nova import exception, objects
+from nova.compute import task_states
 from oslo_log import log
 from oslo_utils import timeutils
 
@@ -15,7 +16,7 @@ from nova_nested.cloud import migration_images
 from nova_nested.common import names
 from nova_nested.compute.manager import manager
 from nova_nested.compute.migration import migration_plan
-from nova_nested.compute.nova_compat import events, migrations
+from nova_nested.compute.nova_compat import events, live_migrations, migrations
 from nova_nested.db.records import Task
 
 LOG = log.getLogger(__name__)
@@ -27,6 +28,7 @@ _LONGEST_PATIENCE = 3600
 # For clocks that differ, and for transactions that commit late.
 _OVERLAP = datetime.timedelta(seconds=5)
 _NEWEST = 50
+_OPEN = (*migration_plan.LEAVING, *migration_plan.LIVE, "confirming", "reverting")
 _KINDS = ("migration", "resize")
 _UNDOING = (migration_plan.Remedy.GIVE_UP, migration_plan.Remedy.GO_BACK)
 
@@ -39,9 +41,7 @@ def watch_forever(suspect: Callable[[str], None]) -> None:
         now = timeutils.utcnow(with_timezone=True)
         try:
             find = objects.MigrationList.get_by_filters
-            under_way = find(
-                context, {"status": [*migration_plan.LEAVING, "confirming", "reverting"]}
-            )
+            under_way = find(context, {"status": [*_OPEN]})
             # The filter by time of change does not survive the way to the conductor.
             newest = find(context, {}, sort_keys=["updated_at"], sort_dirs=["desc"], limit=_NEWEST)
         except Exception as error:
@@ -60,7 +60,7 @@ class MigrationWatch:
     def __init__(self, compute: manager.NestedManager) -> None:
         self._compute = compute
         # By server: how it last stood, since when, and how many remedies it has had.
-        self._stuck: dict[str, tuple[migration_plan.MigrationState, float, int]] = {}
+        self._stuck: dict[str, tuple[object, float, int]] = {}
 
     def look(self) -> bool:
         """False if a move needs looking at again."""
@@ -71,7 +71,9 @@ class MigrationWatch:
         moving = [
             each.uuid
             for each in servers
-            if each.task_state in migration_plan.TASKS or each.old_flavor or each.new_flavor
+            if each.task_state in (*migration_plan.TASKS, task_states.MIGRATING)
+            or each.old_flavor
+            or each.new_flavor
         ]
         self._stuck = {each: self._stuck[each] for each in moving if each in self._stuck}
         is_settled = True
@@ -86,12 +88,16 @@ class MigrationWatch:
         return is_settled
 
     def _see_through(self, context: Any, server_id: str) -> bool:
-        if migrations.is_busy(self._compute, server_id):
+        is_live = self._compute.served.live_source.is_under_way(server_id)
+        if is_live or migrations.is_busy(self._compute, server_id):
             self._stuck.pop(server_id, None)
             return False
         with migrations.turn(self._compute, server_id):
             server = migrations.server_by_id(context, server_id)
             move = migrations.latest_move(context, server_id)
+            if server.task_state == task_states.MIGRATING:
+                self._see_live_through(context, server, move)
+                return False
             move = move if move and move.migration_type in _KINDS else None
             state = migration_plan.MigrationState(
                 move_id=move and move.id,
@@ -105,7 +111,7 @@ class MigrationWatch:
             remedy = migration_plan.remedy(state)
             if remedy is None or server.host != self._compute.host:
                 return server.task_state is None
-            if self._is_due(server_id, state):
+            if self._is_due(server_id, state, state.may_await_others):
                 LOG.warning(
                     "Migration %s of server %s is stuck in state %s: %s",
                     *(move and move.uuid, server_id, state.status or state.task, remedy.value),
@@ -117,11 +123,23 @@ class MigrationWatch:
                 migration_images.discard_all_of(self._compute.served.shared.cloud, server_id)
         return False
 
-    def _is_due(self, server_id: str, state: migration_plan.MigrationState) -> bool:
+    def _see_live_through(self, context: Any, server: Any, move: Any) -> None:
+        source = self._compute.served.live_source
+        if source.is_under_way(server.uuid) or server.host != self._compute.host:
+            return
+        move = move if move and move.is_live_migration else None
+        state = (move and move.id, move and move.status)
+        # Until it is queued, the conductor has it.
+        is_ours = state[1] in migration_plan.LIVE[1:] or server.uuid in source.unreached
+        if self._is_due(server.uuid, state, may_await_others=not is_ours):
+            LOG.warning("The live migration of %s is stuck in state %s", server.uuid, state[1])
+            live_migrations.see_through(self._compute, context, server, move)
+
+    def _is_due(self, server_id: str, state: object, may_await_others: bool) -> bool:
         now = time.monotonic()
         before, since, tries = self._stuck.get(server_id, (state, now, 0))
         since = since if before == state else now
-        patience = NOVA.rpc_response_timeout if state.may_await_others else _BRIEF_PATIENCE
+        patience = NOVA.rpc_response_timeout if may_await_others else _BRIEF_PATIENCE
         is_due: bool = now - since >= min(patience * 2 ** (tries // 3), _LONGEST_PATIENCE)
         self._stuck[server_id] = (state, now if is_due else since, tries + is_due)
         return is_due

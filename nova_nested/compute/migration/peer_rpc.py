@@ -1,10 +1,11 @@
-"""What the destination of a move asks of its source, whose worker may be another."""
+"""What each host of a move asks of the other, whose worker may be another."""
 
 from typing import Any
 
 import msgspec
+import nova.conf
 import oslo_messaging
-from nova import objects, rpc, servicegroup
+from nova import exception, objects, rpc, servicegroup
 from oslo_log import log
 
 from nova_nested.compute.exceptions import Explained, HostError
@@ -13,14 +14,16 @@ from nova_nested.compute.transport.link import Link
 from nova_nested.protocol import messages
 
 LOG = log.getLogger(__name__)
+NOVA = nova.conf.CONF
 
 _NAMESPACE, _VERSION = "nova_nested", "1.0"
+TARGET = oslo_messaging.Target(namespace=_NAMESPACE, version=_VERSION)
 
 
 class SourceEndpoint:
     """Served beside Nova's manager, on the host's own queues."""
 
-    target = oslo_messaging.Target(namespace=_NAMESPACE, version=_VERSION)
+    target = TARGET
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -30,6 +33,14 @@ class SourceEndpoint:
             return self._link.refresh().has_old_disk(server_id)
         except HostError:
             return False
+
+    def describe_vm(self, context: Any, server_id: str) -> Any:
+        """A RunningVm, or why there is none."""
+        try:
+            described = self._link.ask(messages.DescribeVm(server_id), messages.RunningVm)
+        except HostError as error:
+            return str(error)
+        return msgspec.to_builtins(described)
 
     def send_disk(
         self, context: Any, server_id: str, ticket: dict[str, Any], slot: int = messages.ROOT_SLOT
@@ -43,12 +54,27 @@ class SourceEndpoint:
         return None
 
 
+def is_up(context: Any, host: str) -> bool:
+    """A call to a host that is not would wait for its whole timeout."""
+    try:
+        record = objects.Service.get_by_compute_host(context.elevated(), host)
+    except exception.NotFound:
+        return False
+    return bool(servicegroup.API().service_is_up(record))
+
+
+def describe_vm(context: Any, source: str, server_id: str) -> messages.RunningVm:
+    answer = call(context, source, "describe_vm", server_id=server_id)
+    if isinstance(answer, str):
+        raise Explained(text=answer)
+    return msgspec.convert(answer, messages.RunningVm)
+
+
 def has_old_disk(context: Any, source: str, server_id: str) -> bool:
     """False too if the source cannot be asked."""
     try:
-        record = objects.Service.get_by_compute_host(context.elevated(), source)
-        is_up = servicegroup.API().service_is_up(record)
-        return bool(is_up and _call(context, source, "has_old_disk", server_id=server_id))
+        is_there = is_up(context, source)
+        return bool(is_there and call(context, source, "has_old_disk", server_id=server_id))
     except Exception as error:
         LOG.warning("Cannot ask %s for the disk: %s", source, error)
         return False
@@ -60,15 +86,18 @@ def send_disk(
     # A worker from before there were further disks takes no slot.
     more = {"ticket": msgspec.to_builtins(ticket), **({"slot": slot} if slot else {})}
     try:
-        problem = _call(context, source, "send_disk", server_id=server_id, **more)
+        problem = call(context, source, "send_disk", server_id=server_id, **more)
     except oslo_messaging.MessagingTimeout:
         problem = "Its worker did not answer."
     if problem:
         raise Explained(text=f"The source did not send the disk. {problem}")
 
 
-def _call(context: Any, source: str, method: str, **arguments: Any) -> Any:
+def call(context: Any, host: str, method: str, is_long: bool = False, **arguments: Any) -> Any:
+    """A long one lasts for as long as the other worker shows that it is at it."""
     target = oslo_messaging.Target(
-        topic=service.LASTING_TOPIC, namespace=_NAMESPACE, version=_VERSION, server=source
+        topic=service.LASTING_TOPIC, namespace=_NAMESPACE, version=_VERSION, server=host
     )
-    return rpc.get_client(target).call(context, method, **arguments)
+    patience = {"timeout": NOVA.long_rpc_timeout, "call_monitor_timeout": NOVA.rpc_response_timeout}
+    client = rpc.get_client(target).prepare(**patience if is_long else {})
+    return client.call(context, method, **arguments)

@@ -55,7 +55,7 @@ class PortBindings:
             others = [p.port for p in port_bindings.find(connection, server_id=instance.uuid)]
             slot = known.port.slot if (known := former or lost) else _free_slot(others)
             others = [each for each in others if each.id != vif["id"]]
-            draft = _draft(instance, vif, host, slot, others)
+            draft = draft_of(instance, vif, host, slot, others)
             draft = replace(draft, vlan=lost.vlan if lost else None)
             wiring = self._shared.wirings.of(draft)
             planned = wiring.plan(connection, host, vif["network"]["id"], draft)
@@ -80,7 +80,7 @@ class PortBindings:
             LOG.info("Recovering port %s", vif["id"], instance=instance)
             others = [each.port for each in self.find(instance.uuid)]
             with _explained():
-                draft = _draft(
+                draft = draft_of(
                     instance, vif, host, slots.get(vif["id"], _free_slot(others)), others
                 )
             self.add(instance, vif, self._shared.wirings.of(draft).recover(host, draft))
@@ -120,7 +120,7 @@ class PortBindings:
             return port_bindings.find(connection, host_id=self._host_id, **of_one)
 
 
-def _draft(
+def draft_of(
     instance: Any, vif: Any, host: records.Host, slot: int, others: Sequence[messages.Port]
 ) -> records.PortBinding:
     if host.networking is None:

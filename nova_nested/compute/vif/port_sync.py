@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent import futures
 from typing import Any
 
+from nova.compute import task_states
 from oslo_log import log
 
 from nova_nested.cloud import rest
@@ -59,6 +60,10 @@ class PortSync:
         # Only those that run have a VLAN to keep, so they choose first.
         for server in sorted(servers, key=lambda each: not report.is_running(each.uuid)):
             lost = [v for v in server.get_network_info() if (server.uuid, v["id"]) not in journal]
+            if lost and server.task_state == task_states.MIGRATING:
+                # They are its destination's by now.
+                self._backlog.add(server.uuid)
+                continue
             recover = functools.partial(self._bindings.recover, server, lost)
             if not lost or self._attempt(server, recover):
                 ready[server.uuid] = server

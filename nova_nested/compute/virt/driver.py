@@ -16,9 +16,11 @@ from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.exceptions import HostError
 from nova_nested.compute.nova_compat import events
 from nova_nested.compute.served_host import ServedHost
-from nova_nested.compute.virt import diagnostics, inventory
+from nova_nested.compute.virt import diagnostics, guest_agent, inventory
+from nova_nested.compute.virt import hardware as vm_hardware
 from nova_nested.compute.volume import block_devices, host_volumes
 from nova_nested.protocol import messages
+from nova_nested.sandbox import hypervisors
 
 POWER_STATES = {
     messages.Power.RUNNING: power_state.RUNNING,
@@ -40,6 +42,7 @@ class NestedDriver(driver.ComputeDriver):
         "supports_evacuate": True,
         "supports_extend_volume": True,
         "supports_image_type_ami": True,
+        "supports_image_type_iso": True,
         "supports_image_type_qcow2": True,
         "supports_image_type_raw": True,
         "supports_tagged_attach_volume": True,
@@ -247,6 +250,41 @@ class NestedDriver(driver.ComputeDriver):
     ) -> None:
         self._guests.bring_back(instance, network_info, power_on)
 
+    # Live migration, whose other steps are the manager's.
+
+    def check_can_live_migrate_destination(self, *_: Any, **__: Any) -> Any:
+        unshared = {"is_shared_block_storage": False, "is_shared_instance_path": False}
+        return objects.LibvirtLiveMigrateData(block_migration=True, **unshared)
+
+    def check_can_live_migrate_source(self, context: Any, instance: Any, data: Any, *_: Any) -> Any:
+        return data
+
+    def cleanup_live_migration_destination_check(self, context: Any, data: Any) -> None:
+        """The check leaves nothing."""
+
+    def post_live_migration_at_destination(self, context: Any, instance: Any, *_: Any) -> None:
+        """The VM already runs."""
+
+    def live_migration_force_complete(self, instance: Any) -> None:
+        self._host.live_source.force(instance.uuid)
+
+    # Its guest agent.
+
+    def quiesce(self, context: Any, instance: Any, image_meta: Any) -> None:
+        guest_agent.quiesce(self._link, instance, frozen=True)
+
+    def unquiesce(self, context: Any, instance: Any, image_meta: Any) -> None:
+        guest_agent.quiesce(self._link, instance, frozen=False)
+
+    def set_admin_password(self, instance: Any, new_pass: str) -> None:
+        try:
+            guest_agent.set_password(self._link, instance, new_pass)
+        except HostError as error:
+            # Nova's own answer says only that it failed.
+            context = nova_context.get_admin_context()
+            events.fail_step(context, instance, "set_password", str(error))
+            raise
+
     # Its volumes.
 
     def get_volume_connector(self, instance: Any) -> dict[str, Any]:
@@ -309,6 +347,15 @@ class NestedDriver(driver.ComputeDriver):
         if self._host.shared.serial_console is None:
             raise exception.ConsoleTypeUnavailable(console_type="serial")
         return self._host.shared.serial_console(self._host, instance.uuid)
+
+    def get_vnc_console(self, context: Any, instance: Any) -> Any:
+        self.get_info(instance)
+        host, is_vm = self._host, workloads.runtime_of(instance) == "vm"
+        is_shown = is_vm and vm_hardware.as_made(instance).video != "none"
+        is_reached = host.has_streams and hypervisors.knows_hardware(host.record)
+        if not (host.shared.vnc_console and is_shown and is_reached):
+            raise exception.ConsoleTypeUnavailable(console_type="vnc")
+        return host.shared.vnc_console(host, instance.uuid)
 
     def get_diagnostics(self, instance: Any) -> dict[str, int]:
         return diagnostics.legacy(self._usage(instance))

@@ -42,6 +42,14 @@ class Exports:
             raise DiskRefused(reason=f"{disk.label} is not of its size")
         return size
 
+    def begin_vm_files(self, server_id: str, most_bytes: int) -> int:
+        request = messages.BeginExport(server_id, as_blocks=True, slot=messages.FILES_SLOT)
+        patience = self._host.shared.conf.compute.build_timeout
+        size = self._link.ask(request, messages.Exported, extra_time=patience).size
+        if not 0 < size <= most_bytes:
+            raise DiskRefused(reason="the VM's other files are too large")
+        return size
+
     def end(self, server_id: str) -> None:
         with contextlib.suppress(HostError):
             self._link.tell(messages.EndExport(server_id))

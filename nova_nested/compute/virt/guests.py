@@ -18,15 +18,17 @@ from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.nova_compat import config_drive
 from nova_nested.compute.vif import addressing
 from nova_nested.compute.vif.ports import HostPorts
-from nova_nested.compute.virt.images import ImageSender
+from nova_nested.compute.virt import hardware
+from nova_nested.compute.virt.images import ImageSender, boot_file_ids
 from nova_nested.compute.volume import block_devices, host_volumes
 from nova_nested.db import pending_deletes
 from nova_nested.protocol import messages
+from nova_nested.protocol.hardware import USUAL, Hardware
 from nova_nested.sandbox import image_access, instance_spec
 
 LOG = log.getLogger(__name__)
 
-_ROOT_VOLUME = messages.Image("volume", "volume", keep=False)
+ROOT_VOLUME = messages.Image("volume", "volume", keep=False)
 _RESTING = (messages.Power.PAUSED, messages.Power.SUSPENDED)
 
 
@@ -81,11 +83,13 @@ class Guests:
         self._ports.bindings.check_reach(() if as_rescue else vifs)
 
         local = () if as_rescue else block_devices.local_disks(instance.flavor, mappings)
+        is_new = not bring_disks and not as_rescue
+        wanted = self._hardware(instance, image_meta, is_new) if runtime == "vm" else USUAL
 
         def attempt() -> None:
             moved = bring_disks() if bring_disks else {}
             if block_devices.boots_from_volume(mappings):
-                provided = {"image": _ROOT_VOLUME}
+                provided = {"image": ROOT_VOLUME}
             elif bring_disks:
                 provided = {"image": moved[messages.ROOT_SLOT]}
             else:
@@ -93,10 +97,12 @@ class Guests:
             if runtime == "vm":
                 rescue_image_id = image_meta.id if as_rescue else None
                 provided |= self._images.boot_files(context, instance, rescue_image_id)
+            if messages.FILES_SLOT in moved:
+                provided["moved_files"] = moved[messages.FILES_SLOT]
             with self._locks.hold(instance.uuid):
                 # Nova has a delete wait for a build, but for no other arrival.
                 if instance.vm_state != vm_states.BUILDING and is_deleted(context, instance.uuid):
-                    for image in {provided["image"], *moved.values()} - {_ROOT_VOLUME}:
+                    for image in (e for e in {provided["image"], *moved.values()} if e.is_file):
                         self._images.abort(image)
                     raise exception.InstanceNotFound(instance_id=instance.uuid)
                 self.cancel_delete(instance.uuid)
@@ -105,7 +111,9 @@ class Guests:
                     self._volumes.open(runtime, mappings),
                     tuple(replace(each, moved=moved.get(each.slot)) for each in local),
                 )
-                spec = _spec(instance, image_meta, runtime, provided, told, as_rescue, *disks)
+                spec = _spec(
+                    instance, image_meta, runtime, provided, told, as_rescue, *disks, wanted
+                )
                 if any(each.tag for each in mappings):
                     instance.device_metadata = block_devices.device_metadata(mappings, runtime)
                 static = addressing.for_config_drive(vifs, told)
@@ -128,10 +136,20 @@ class Guests:
         instance.config_drive = True
         if not as_rescue:
             self._note_images(instance, runtime, is_moved=bool(bring_disks))
+        if is_new and runtime == "vm":
+            hardware.note_new(instance, self._host.delegation)
+
+    def _hardware(self, instance: Any, image_meta: Any, is_new: bool) -> Hardware:
+        try:
+            if is_new:
+                return hardware.for_new(instance.flavor, image_meta, self._host.delegation)
+            return hardware.of(instance, self._host.delegation, image=image_meta)
+        except Unusable as error:
+            raise exception.InvalidInput(reason=str(error)) from None
 
     def _note_images(self, instance: Any, runtime: str, is_moved: bool) -> None:
         zone_id = self._host.record.zone_id
-        sent = {instance.kernel_id, instance.ramdisk_id} if runtime == "vm" else set()
+        sent = {*boot_file_ids(instance).values()} if runtime == "vm" else set()
         # A moved or a shelved server came with its own disk.
         if is_moved or "shelved_image_id" in instance.system_metadata:
             sent.update(image_access.delivered(instance, zone_id))
@@ -190,12 +208,13 @@ class Guests:
             return
         runtime, mappings = workloads.runtime_of(instance), host_volumes.mappings_of(instance.uuid)
         unnamed = messages.Image("restored", "rootfs", keep=False)
-        root = {"image": _ROOT_VOLUME if block_devices.boots_from_volume(mappings) else unnamed}
+        root = {"image": ROOT_VOLUME if block_devices.boots_from_volume(mappings) else unnamed}
         disks = (
             self._volumes.open(runtime, mappings),
             block_devices.local_disks(instance.flavor, mappings),
         )
-        spec = _spec(instance, instance.image_meta, runtime, root, (), False, *disks)
+        made = hardware.as_made(instance) if runtime == "vm" else USUAL
+        spec = _spec(instance, instance.image_meta, runtime, root, (), False, *disks, made)
         self.change(messages.RestoreRecord(spec))
         self._ports.doubt([instance.uuid])
         text = "The host lost its record of the server. The disk was kept, and the record restored."

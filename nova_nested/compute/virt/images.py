@@ -23,11 +23,14 @@ from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.transport import chunks
 from nova_nested.compute.virt import spool
 from nova_nested.protocol import extents, messages
-from nova_nested.sandbox import disks, image_access, images, tickets
+from nova_nested.sandbox import disks, hypervisors, image_access, images, tickets
 
 LOG = log.getLogger(__name__)
 
 _DISK_FORMATS: dict[str, Any] = {"raw": "raw", "ami": "raw", "qcow2": "qcow2"}
+# The root of a VM that has no image below its disk.
+BLANK = messages.Image("blank", "blank", keep=False)
+_MOST_GB = {"kernel": 1, "ramdisk": 1, "iso": 16}
 
 
 class ImageSender:
@@ -45,6 +48,8 @@ class ImageSender:
         if "size" not in meta:
             # An evacuation brings only what the server remembers of its image.
             meta = objects.ImageMeta.from_image_ref(context, self._glance, instance.image_ref)
+        if runtime == "vm" and meta.disk_format == "iso":
+            return BLANK
         is_shelved = instance.system_metadata.get("shelved_image_id") == meta.id
         flavor = instance.flavor
         own_gb = workloads.root_gb(flavor, runtime)
@@ -65,21 +70,24 @@ class ImageSender:
     def boot_files(
         self, context: Any, instance: Any, rescue_image_id: str | None = None
     ) -> dict[str, messages.Image]:
-        """A VM's kernel and ramdisk, by those names, where it has them."""
-        ids = {"kernel": instance.kernel_id, "ramdisk": instance.ramdisk_id}
+        """A VM's kernel, ramdisk and cdrom, by those names, where it has them."""
+        ids = boot_file_ids(instance)
         if rescue_image_id:
-            properties = self._glance.get(context, rescue_image_id)["properties"]
-            ids = {use: properties.get(f"{use}_id") for use in ids}
+            rescue = self._glance.get(context, rescue_image_id)
+            ids = {use: rescue["properties"].get(f"{use}_id") for use in ("kernel", "ramdisk")}
+            ids |= {"cdrom": rescue_image_id} if rescue["disk_format"] == "iso" else {}
         provided = {}
         for use, image_id in ids.items():
             if image_id and image_id != "nokernel":
                 meta = objects.ImageMeta.from_image_ref(context, self._glance, image_id)
-                if meta.size > units.Gi:
-                    raise exception.ImageUnacceptable(
-                        image_id=image_id, reason=f"a {use} may have 1 GiB. Use a smaller one."
-                    )
+                kind = format_for(use)
+                if meta.size > _MOST_GB[kind] * units.Gi:
+                    reason = f"a {use} may have {_MOST_GB[kind]} GiB. Use a smaller one."
+                    raise exception.ImageUnacceptable(image_id=image_id, reason=reason)
+                if kind == "iso" and not hypervisors.knows_hardware(self._host.record):
+                    raise ImageUnusable(reason="the host's agent is too old for an ISO.")
                 fetch = functools.partial(self._download, context, instance, image_id)
-                image = named(f"{image_id} {meta.checksum}", use)
+                image = named(f"{image_id} {meta.checksum}", kind)
                 provided[use] = self.send(instance.uuid, image, image_id, "vm", 1, fetch)
         return provided
 
@@ -173,6 +181,19 @@ def _feed(file: IO[bytes], stream: socket.socket) -> None:
 def _stop(stream: socket.socket) -> None:
     with contextlib.suppress(OSError):
         stream.shutdown(socket.SHUT_WR)
+
+
+def boot_file_ids(instance: Any) -> dict[str, str]:
+    """By use. A VM that was made from an ISO keeps it in its drive."""
+    noted = instance.system_metadata
+    is_of_iso = instance.image_ref and noted.get("image_disk_format") == "iso"
+    iso = noted.get("image_base_image_ref") if is_of_iso else None
+    ids = {"kernel": instance.kernel_id, "ramdisk": instance.ramdisk_id, "cdrom": iso}
+    return {use: each for use, each in ids.items() if each and each != "nokernel"}
+
+
+def format_for(use: str) -> str:
+    return "iso" if use == "cdrom" else use
 
 
 def named(identity: str, image_format: Any, keep: bool = True) -> messages.Image:

@@ -2,10 +2,15 @@
 
 from typing import Any
 
+import os_traits
+
 from nova_nested.common import names, workloads
 from nova_nested.compute.delegation import Delegation
 from nova_nested.db import records
 from nova_nested.sandbox import claims
+
+# The Placement of an older release lacks some standard traits, as its library does.
+_KNOWN = names.TRAITS.union(os_traits.get_traits())
 
 
 def node_resources(host: records.Host) -> dict[str, Any]:
@@ -41,9 +46,10 @@ def update_provider(tree: Any, delegation: Delegation) -> None:
         # which Placement takes the host for one of the cloud's own.
         tree.add_traits(host.id, names.HOST_TRAIT, *names.CONTROLLERS_TRAITS)
         return
-    not_ours = present - (names.TRAITS - names.CONTROLLERS_TRAITS)
+    ours = names.TRAITS.union(*names.HARDWARE_TRAITS.values()) - names.CONTROLLERS_TRAITS
+    not_ours = present - ours
     believed = claims.traits(host.facts) if host.facts else {names.HOST_TRAIT}
-    tree.update_traits(host.id, not_ours | believed)
+    tree.update_traits(host.id, not_ours | (believed & _KNOWN))
     tree.update_inventory(
         host.id,
         {

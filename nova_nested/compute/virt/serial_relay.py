@@ -6,6 +6,9 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from typing import Any
+
+from nova.console import type as console_types
 
 from nova_nested.compute.exceptions import HostError
 from nova_nested.compute.host_context import HostContext
@@ -18,6 +21,9 @@ _PAUSE = 0.02
 
 class Relays:
     """The serial sessions of a worker, of which a host has only so many."""
+
+    console_type: Any = console_types.ConsoleSerial
+    options = "[serial_console] proxyclient_address and [compute] console_port"
 
     def __init__(self) -> None:
         self._seats: weakref.WeakKeyDictionary[HostContext, threading.Semaphore] = (
@@ -32,10 +38,15 @@ class Relays:
         if not seats.acquire(blocking=False):
             return False
         try:
-            (_relay_stream if host.has_streams else _relay_calls)(proxy, host, server_id, greeting)
+            self.relay(proxy, host, server_id, greeting)
         finally:
             seats.release()
         return True
+
+    def relay(
+        self, proxy: socket.socket, host: HostContext, server_id: str, greeting: bytes
+    ) -> None:
+        (_relay_stream if host.has_streams else _relay_calls)(proxy, host, server_id, greeting)
 
 
 def _relay_stream(proxy: socket.socket, host: HostContext, server_id: str, greeting: bytes) -> None:

@@ -1,4 +1,7 @@
-"""All of a worker's exports. In the whole cloud, a volume has one at most."""
+"""All of a worker's exports. In the whole cloud, a volume has one at most.
+
+The one exception is a live migration, during which both of its hosts have one.
+"""
 
 import threading
 import time
@@ -18,7 +21,7 @@ _REMEMBERED_SECONDS = 3600
 
 
 class ExportTable:
-    """By volume. It is in memory only, and is filled again from Nova's records."""
+    """By volume and host. It is in memory only, and is filled again from Nova's records."""
 
     def __init__(
         self,
@@ -32,12 +35,12 @@ class ExportTable:
         self._options, self._cloud = conf.volume, cloud
         self._seconds_left, self._fence_elsewhere = seconds_left, fence_elsewhere
         self._lock = threading.Lock()
-        self._exports: dict[str, Export] = {}
+        self._exports: dict[tuple[str, str], Export] = {}
         self._fenced_at: dict[str, float] = {}
 
     def of_host(self, host_id: str) -> dict[str, Export]:
         with self._lock:
-            return {v: e for v, e in self._exports.items() if e.attachment.host_id == host_id}
+            return {v: e for (v, host), e in self._exports.items() if host == host_id}
 
     def check_room(self, host_id: str, volume_ids: Collection[str]) -> None:
         with self._lock:
@@ -46,15 +49,26 @@ class ExportTable:
     def add(self, attachment: Attachment) -> Export:
         """Whichever host had the volume has lost it once this returns."""
         volume_id, export = attachment.volume_id, self._new(attachment)
-        if (present := self._exports.get(volume_id)) and present.attachment == attachment:
+        if (present := self._exports.get(_key(attachment))) and present.attachment == attachment:
             return present
         self._fence_elsewhere([volume_id])
         self.fence([volume_id])
         with self._lock:
             self._check_room(attachment.host_id, [volume_id])
-            if self._exports.setdefault(volume_id, export) is not export:
+            if any(each == volume_id for each, _ in self._exports):
                 raise Unusable(f"Volume {volume_id} is being attached elsewhere. Try again.")
+            self._exports[_key(attachment)] = export
         LOG.info("Exporting %s", attachment)
+        return export
+
+    def add_beside(self, attachment: Attachment) -> Export:
+        """For the destination of a live migration, whose QEMU opens the volume as it starts."""
+        if former := self._exports.get(_key(attachment)):
+            self.end(former)
+        with self._lock:
+            self._check_room(attachment.host_id, [attachment.volume_id])
+            self._exports[_key(attachment)] = export = self._new(attachment)
+        LOG.info("Exporting %s for a live migration", attachment)
         return export
 
     def restore(self, attachment: Attachment, read_at: float) -> None:
@@ -62,7 +76,7 @@ class ExportTable:
         export = self._new(attachment)
         with self._lock:
             if self._fenced_at.get(attachment.volume_id, float("-inf")) < read_at:
-                self._exports.setdefault(attachment.volume_id, export)
+                self._exports.setdefault(_key(attachment), export)
 
     def fence(self, volume_ids: Collection[str]) -> None:
         """End this worker's exports of these, to whichever host."""
@@ -70,15 +84,15 @@ class ExportTable:
         with self._lock:
             recent = {v: at for v, at in self._fenced_at.items() if now - at < _REMEMBERED_SECONDS}
             self._fenced_at = recent | dict.fromkeys(volume_ids, now)
-            found = [self._exports[each] for each in volume_ids if each in self._exports]
+            found = [e for (volume_id, _), e in self._exports.items() if volume_id in volume_ids]
         for export in found:
             self.end(export)
 
     def end(self, export: Export) -> None:
         export.end()
         with self._lock:
-            if self._exports.get(export.attachment.volume_id) is export:
-                del self._exports[export.attachment.volume_id]
+            if self._exports.get(_key(export.attachment)) is export:
+                del self._exports[_key(export.attachment)]
 
     def prolong(self) -> None:
         for export in list(self._exports.values()):
@@ -107,7 +121,11 @@ class ExportTable:
         return Export(attachment, self.backends.of(attachment.connection_info), self._seconds_left)
 
     def _check_room(self, host_id: str, volume_ids: Collection[str]) -> None:
-        present = {v for v, e in self._exports.items() if e.attachment.host_id == host_id}
+        present = {volume_id for volume_id, host in self._exports if host == host_id}
         most = self._options.exports_per_host
         if not present.issuperset(volume_ids) and len(present.union(volume_ids)) > most:
             raise Unusable(f"A delegated host may have {most} volumes. Use another host.")
+
+
+def _key(attachment: Attachment) -> tuple[str, str]:
+    return attachment.volume_id, attachment.host_id

@@ -73,6 +73,20 @@ class HostVolumes:
                 for each in _connected(mappings)
             )
 
+    def open_beside(self, mapping: Any, attachment_id: str, info: Any) -> messages.Volume:
+        """For a VM that is to arrive live. Nova's mapping stays its source's."""
+        with _explained():
+            self._judge(found := self._read(mapping.volume_id), "vm")
+            _mark_access(info, found)
+            of = (mapping.volume_id, mapping.instance_uuid, self._host.id)
+            self._table.add_beside(attachment := Attachment(attachment_id, *of, info)).probe()
+        self._streams.serve()
+        return messages.Volume(found.id, block_devices.slot_of(mapping), attachment.read_only)
+
+    def attachment_of(self, volume_id: str) -> Attachment | None:
+        """The one that this host has an export of."""
+        return export.attachment if (export := self._exports().get(volume_id)) else None
+
     def attach(self, instance: Any, connection_info: Any) -> None:
         runtime, mappings = workloads.runtime_of(instance), mappings_of(instance.uuid)
         (mapping,) = (each for each in mappings if each.volume_id == connection_info["serial"])
@@ -201,11 +215,15 @@ def mappings_of(server_id: str) -> list[Any]:
 def _note_access(mapping: Any, connection_info: Any, found: cinder.Volume) -> None:
     """Cinder's attachments say "rw" whatever the volume's flag. `restore` may find Cinder down."""
     if _NOTED not in connection_info:
-        connection_info[_NOTED] = True
-        if found.metadata.get("readonly") == "True":
-            connection_info["data"]["access_mode"] = "ro"
+        _mark_access(connection_info, found)
         mapping.connection_info = jsonutils.dumps(connection_info)
         mapping.save()
+
+
+def _mark_access(connection_info: Any, found: cinder.Volume) -> None:
+    connection_info[_NOTED] = True
+    if found.metadata.get("readonly") == "True":
+        connection_info["data"]["access_mode"] = "ro"
 
 
 def _connected(mappings: Sequence[Any]) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import datetime
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from nova_nested.cloud.servers import Move, Server
 from nova_nested.db.records import Task
@@ -12,6 +12,7 @@ _NAMED_AT_MOST = 5
 # For a server that fitted nowhere. Looking for a host costs the server nothing.
 _RETRY = datetime.timedelta(seconds=20)
 _MOVABLE = ("ACTIVE", "SHUTOFF")
+_LIVE = "live-migration"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,13 +40,15 @@ def plan(
     moves: Sequence[Move],
     now: datetime.datetime,
     awaited: Sequence[Move] = (),
+    live: Collection[str] = (),
 ) -> Plan:
     """`moves` are those from the host since the task began, newest first.
 
-    The host is not empty before the `awaited` moves are over, whoever began them.
+    The host is not empty before the `awaited` moves are over, whoever began them. The servers
+    in `live` can move while they run.
     """
-    kind = "migration" if task is Task.DRAIN else "evacuation"
-    latest = {m.instance_uuid: m for m in reversed(moves) if m.migration_type == kind}
+    kinds = ("migration", _LIVE) if task is Task.DRAIN else ("evacuation",)
+    latest = {m.instance_uuid: m for m in reversed(moves) if m.migration_type in kinds}
     under_way = {server for server, move in latest.items() if not move.is_over}
     actions = [Action(s, "confirmResize") for s in under_way if latest[s].status == "finished"]
     others = {m.instance_uuid: m for m in awaited if m.instance_uuid not in under_way}
@@ -62,23 +65,35 @@ def plan(
         if child.id in under_way or child.id in others or (child.task and task is Task.DRAIN):
             continue
         if last and last.dest_compute:
-            # Each try stops the server, so only its owner asks for another.
+            # Each try stops the server or copies all of it, so only its owner asks for another.
             obstacles.append(f"{child.name} failed to move: see 'openstack server event list'")
             continue
-        if task is Task.DRAIN and child.status not in _MOVABLE:
+        if task is Task.DRAIN and child.status not in _MOVABLE and child.id not in live:
             obstacles.append(f"{child.name} is {child.status}, and must be ACTIVE or SHUTOFF")
             continue
         if last:
             obstacles.append(f"{child.name} fits on no other host of the zone")
         if room > 0 and (not last or now.replace(tzinfo=None) - last.created_at >= _RETRY):
             room -= 1
-            actions += _moving(task, child)
+            actions += _moving(task, child, child.id in live)
     left = len({*under_way, *others, *(each.id for each in children)})
     progress = " ".join([f"{left} server(s) left.", *(f"{o}." for o in obstacles[:_NAMED_AT_MOST])])
+    cold = [each.name for each in children if each.status == "ACTIVE" and each.id not in live]
+    if cold and task is Task.DRAIN:
+        more = f" and {len(cold) - _NAMED_AT_MOST} more" * (len(cold) > _NAMED_AT_MOST)
+        progress += f" To be stopped for the move: {', '.join(cold[:_NAMED_AT_MOST])}{more}."
     return Plan(tuple(actions), progress, is_stuck=len(obstacles) == left)
 
 
-def _moving(task: Task, child: Server) -> list[Action]:
+def were_turned_down(moves: Sequence[Move], server_id: str) -> bool:
+    """Whether two live migrations of it have not even begun. One may be bad luck."""
+    tried = [m for m in moves if (m.instance_uuid, m.migration_type) == (server_id, _LIVE)]
+    return sum(each.status == "error" for each in tried) > 1
+
+
+def _moving(task: Task, child: Server, is_live: bool) -> list[Action]:
+    if is_live:
+        return [Action(child.id, "os-migrateLive", {"host": None, "block_migration": "auto"})]
     if task is Task.DRAIN:
         return [Action(child.id, "migrate")]
     is_ready = not child.task and child.status in (*_MOVABLE, "ERROR")

@@ -1,6 +1,8 @@
 """Draining and evacuating hosts. All progress is read from Nova, so a crash loses none."""
 
 import contextlib
+import functools
+from collections.abc import Sequence
 
 import msgspec
 from oslo_log import log
@@ -11,8 +13,11 @@ from nova_nested.controller import state, steps
 from nova_nested.controller.drain import drain_plan
 from nova_nested.db import engine, hosts, records
 from nova_nested.db.records import Task
+from nova_nested.sandbox import live_migration
 
 LOG = log.getLogger(__name__)
+
+_REMEMBERED = 4096
 
 
 class Drainer:
@@ -21,6 +26,10 @@ class Drainer:
     def __init__(self, database: engine.Database, cloud: rest.Cloud) -> None:
         self._database = database
         self._cloud = cloud
+        # They change only with the image.
+        self._properties_of = functools.lru_cache(_REMEMBERED)(
+            lambda server_id, image: servers.image_properties(cloud, server_id)
+        )
 
     def advance(self, wanted: state.Wanted, observed: state.Observed) -> bool:
         """True if a host is not empty yet, or has just become so."""
@@ -70,7 +79,8 @@ class Drainer:
             plan = drain_plan.Plan(progress="Deleting its servers.", is_done=is_done)
         else:
             moves = servers.moves_from(cloud, host.id, emptying.started_at)
-            plan = drain_plan.plan(task, children, moves, wanted.now, awaited)
+            live = self._live(host, children, moves, wanted) if task is Task.DRAIN else []
+            plan = drain_plan.plan(task, children, moves, wanted.now, awaited, live)
         # Nova's lists are empty while a cell is down. Placement has no cells.
         if plan.is_done and task is Task.DRAIN and (held := placement.consumers(cloud, host.id)):
             return drain_plan.Plan(progress=f"Placement still has an allocation for {min(held)}.")
@@ -80,6 +90,30 @@ class Drainer:
         if plan.is_done and task is not Task.DRAIN:
             placement.drop_allocations(cloud, host.id)
         return plan
+
+    def _live(
+        self,
+        host: records.Host,
+        children: Sequence[servers.Server],
+        moves: Sequence[servers.Move],
+        wanted: state.Wanted,
+    ) -> list[str]:
+        """The servers that can move without being stopped."""
+        if live_migration.host_refusal(host):
+            return []
+        zone, found = wanted.zones[host.zone_id], []
+        others = [each for each in wanted.hosts.values() if each.zone_id == host.zone_id]
+        for child in (each for each in children if each.status in servers.RUNNING):
+            properties, specs = (
+                self._properties_of(child.id, str(child.image)),
+                child.flavor.extra_specs,
+            )
+            if live_migration.why_cold(properties, specs, zone, host, others):
+                continue
+            is_doubtful = drain_plan.were_turned_down(moves, child.id)
+            if not (is_doubtful and servers.was_refused_live(self._cloud, child.id)):
+                found.append(child.id)
+        return found
 
     def _awaited(self, host: records.Host, task: Task) -> list[servers.Move]:
         """A lost host cannot end its moves, so the worker of each one's other host is woken to."""

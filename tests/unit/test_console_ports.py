@@ -7,7 +7,7 @@ import pytest
 import tenacity
 from nova import exception
 
-from nova_nested.compute.virt import serial_ports, serial_relay
+from nova_nested.compute.virt import console_ports, serial_relay
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,9 @@ def heard(console):
 
 
 def ports(token_seconds=5):
-    return serial_ports.SerialPorts("127.0.0.1", "10000:20000", token_seconds)
+    return console_ports.ConsolePorts(
+        "127.0.0.1", "10000:20000", token_seconds, serial_relay.Relays()
+    )
 
 
 def test_a_server_keeps_a_port_of_its_own_with_no_path():
@@ -45,7 +47,7 @@ def test_a_port_takes_one_connection_each_time_that_nova_asks():
 
 
 def test_a_late_connection_is_refused(monkeypatch):
-    monkeypatch.setattr(serial_ports, "_ARRIVAL_SECONDS", 0.05)
+    monkeypatch.setattr(console_ports, "_ARRIVAL_SECONDS", 0.05)
     web = ports().console("a", "web")
     time.sleep(0.1)
 
@@ -55,7 +57,9 @@ def test_a_late_connection_is_refused(monkeypatch):
 def test_a_port_is_free_again_once_its_tokens_have_expired():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         number = probe.getsockname()[1]
-    consoles = serial_ports.SerialPorts("127.0.0.1", f"{number}:{number + 1}", 1)
+    consoles = console_ports.ConsolePorts(
+        "127.0.0.1", f"{number}:{number + 1}", 1, serial_relay.Relays()
+    )
     consoles.console("a", "web")
     with pytest.raises(exception.SocketPortRangeExhaustedException):
         consoles.console("a", "database")

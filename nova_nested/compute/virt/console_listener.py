@@ -1,4 +1,4 @@
-"""Where Nova's serial proxy connects, to reach a server's console on its host."""
+"""Where a console proxy of Nova's connects, to reach a server's console on its host."""
 
 import contextlib
 import hmac
@@ -7,8 +7,6 @@ import socket
 import threading
 import weakref
 from typing import Any
-
-from nova.console import type as console_types
 
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.compute.exceptions import Explained, HostError
@@ -19,28 +17,27 @@ _GREETING_SECONDS, _MOST_GREETING_BYTES = 10, 512
 _AGREED = b"HTTP/1.1 200 OK\r\n\r\n"
 
 
-class SerialListener:
+class ConsoleListener:
     """A port for the proxy. That does not authenticate itself, so we sign each path."""
 
-    def __init__(self, address: str, port: int) -> None:
+    def __init__(self, address: str, port: int, relays: serial_relay.Relays) -> None:
         self._secret = secrets.token_bytes(32)
         self._hosts: weakref.WeakValueDictionary[str, HostContext] = weakref.WeakValueDictionary()
-        self._relays = serial_relay.Relays()
+        self._relays = relays
         self._address = address
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         try:
             self._socket = socket.create_server((address, port), family=family)
         except OSError as error:
             raise ConfigError(
-                f"Cannot listen for serial consoles on {address}: {error}. "
-                "Check [serial_console] proxyclient_address and [compute] console_port."
+                f"Cannot listen for consoles on {address}: {error}. Check {relays.options}."
             ) from None
         threading.Thread(target=self._accept_forever, daemon=True).start()
 
     def console(self, host: HostContext, server_id: str) -> Any:
         self._hosts[server_id] = host
         path = f"/{server_id}/{self._signature(server_id)}"
-        return console_types.ConsoleSerial(self._address, self._socket.getsockname()[1], path)
+        return self._relays.console_type(self._address, self._socket.getsockname()[1], path)
 
     def _signature(self, server_id: str) -> str:
         return hmac.new(self._secret, server_id.encode(), "sha256").hexdigest()

@@ -1,4 +1,4 @@
-"""A port for each server's console, since the serial proxy of Nova 33 fails on a path."""
+"""A port for each server's console, since the console proxies of Nova 33 fail on a path."""
 
 import collections
 import contextlib
@@ -10,7 +10,6 @@ import time
 from typing import Any
 
 from nova import exception
-from nova.console import type as console_types
 
 from nova_nested.compute.exceptions import Explained, HostError
 from nova_nested.compute.host_context import HostContext
@@ -28,16 +27,18 @@ class _Port:
     expected: collections.deque[float] = dataclasses.field(default_factory=collections.deque)
 
 
-class SerialPorts:
+class ConsolePorts:
     """The proxy has Nova ask for the port again just before it connects.
 
     So a port takes one connection for each time that Nova has just asked, and no other.
     """
 
-    def __init__(self, address: str, port_range: str, token_seconds: float) -> None:
+    def __init__(
+        self, address: str, port_range: str, token_seconds: float, relays: serial_relay.Relays
+    ) -> None:
         self._address, self._token_seconds = address, token_seconds
         self._numbers = range(*map(int, port_range.split(":")))
-        self._relays = serial_relay.Relays()
+        self._relays = relays
         self._ports: dict[str, _Port] = {}
         self._lock = threading.Lock()
 
@@ -49,7 +50,7 @@ class SerialPorts:
             port, now = self._ports[server_id], time.monotonic()
             port.host, port.closes_at = host, now + self._token_seconds
             port.expected.append(now + _ARRIVAL_SECONDS)
-            return console_types.ConsoleSerial(self._address, port.listener.getsockname()[1])
+            return self._relays.console_type(self._address, port.listener.getsockname()[1])
 
     def _listen(self) -> socket.socket:
         family = socket.AF_INET6 if ":" in self._address else socket.AF_INET

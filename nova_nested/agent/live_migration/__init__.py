@@ -1,0 +1,1 @@
+"""Sending and receiving running VMs. The worker alone decides on which host one runs."""

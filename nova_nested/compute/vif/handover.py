@@ -1,0 +1,77 @@
+"""Ports in a live migration. Both hosts carry each until the switch, which so needs no Neutron."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from nova_nested.common.exceptions import CannotWire
+from nova_nested.compute.shared import Shared
+from nova_nested.compute.vif import bindings
+from nova_nested.db import hosts, port_bindings, records
+from nova_nested.protocol import messages
+from nova_nested.wiring import reach, snapshot
+
+
+def check(shared: Shared, instance: Any, host: records.Host) -> None:
+    """Raise CannotWire unless the running VM's ports can come to the host."""
+    vifs, present = instance.get_network_info(), _of(shared, instance.uuid)
+    if reason := reach.refusal(host, (vif["network"]["id"] for vif in vifs)):
+        raise CannotWire(reason)
+    if {each.port_id for each in present} != {vif["id"] for vif in vifs}:
+        raise CannotWire("The server's ports are being changed. Try again.")
+    for each in present:
+        if not shared.wirings.of(each).can_carry_twice:
+            raise CannotWire(f"A port with the attachment {each.port.attachment} cannot move live.")
+        if not host.networking or host.networking.attachment != each.port.attachment:
+            raise CannotWire("The two hosts have different attachments.")
+    with shared.database.transaction() as connection:
+        if port_bindings.above(connection, [each.port_id for each in present if each.carriers]):
+            raise CannotWire("The server's host routes for the server's own children too.")
+
+
+def prepare(shared: Shared, instance: Any, host_id: str) -> tuple[messages.Port, ...]:
+    """Have the cloud deliver to the destination too. Return what that is to be told."""
+    vifs = {vif["id"]: vif for vif in instance.get_network_info()}
+    present, planned = {each.port_id: each for each in _of(shared, instance.uuid)}, []
+    for each in present.values():
+        shared.wirings.release_other(each)
+        with shared.database.transaction() as connection:
+            if (host := hosts.get(connection, host_id, lock=True)) is None:
+                raise CannotWire("The chosen host is no longer delegated.")
+            vif = vifs[each.port_id]
+            others = [p.port for p in present.values() if p.port.slot < each.port.slot]
+            draft = bindings.draft_of(instance, vif, host, each.port.slot, others)
+            planned.append(
+                shared.wirings.of(draft).plan(connection, host, vif["network"]["id"], draft)
+            )
+    taken = snapshot.Snapshot.take(shared.cloud, shared.database, shared.wirings, planned)
+    for seen in (found := taken.servers.get(instance.uuid, ())):
+        other = replace(
+            seen.binding, paired=tuple(seen.port.addresses) * bool(seen.binding.carriers)
+        )
+        with shared.database.transaction() as connection:
+            port_bindings.update(connection, present[other.port_id], other=other)
+        shared.wirings.of(other).carry(other, seen.port, running=True)
+    return tuple(seen.told for seen in found)
+
+
+def switch(shared: Shared, server_id: str, host_id: str) -> None:
+    """In the journal alone."""
+    with shared.database.transaction() as connection:
+        for each in port_bindings.find(connection, server_id=server_id):
+            if each.other and each.other.host_id == host_id:
+                port_bindings.remove(connection, each)
+                port_bindings.add(connection, replace(each.other, other=replace(each, other=None)))
+
+
+def release_other(shared: Shared, server_id: str) -> None:
+    """The source after the switch, and the destination if there was none."""
+    for each in _of(shared, server_id):
+        shared.wirings.release_other(each)
+        if each.other and each.other.carriers:
+            shared.wake_controller()
+
+
+def _of(shared: Shared, server_id: str) -> list[records.PortBinding]:
+    with shared.database.transaction() as connection:
+        return port_bindings.find(connection, server_id=server_id)

@@ -1,0 +1,234 @@
+"""What a VM's image and flavor ask for, with small guests. The lab needs --nested."""
+
+import re
+import struct
+import subprocess
+
+import pytest
+from openstack import exceptions
+from websockets.sync import client
+
+from nova_nested.lab import layout
+from tests.functional import guests, live
+from tests.functional.harness import until
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hosts")]
+
+BOOT_SECONDS = 180
+
+
+@pytest.fixture(scope="module")
+def hosts(make_for_module, zone):
+    return [make_for_module.host(zone, each) for each in ("host-1", "host-2")]
+
+
+@pytest.fixture
+def tiny(make, zone, tmp_path):
+    make.with_ports = False
+
+    def made(specs=None, **properties):
+        image = make.image(guests.tiny_disk(tmp_path / "disk"), **properties)
+        networks = [{"uuid": make.cloud.network.id}] if "hw_vif_model" in properties else "none"
+        return make.server(zone, image=image, flavor=make.flavor(specs, ram=128), networks=networks)
+
+    return made
+
+
+def debian(make, **properties):
+    usual = make.cloud.admin.image.find_image("debian-vm")
+    boot = {"kernel_id": usual.kernel_id, "ramdisk_id": usual.ramdisk_id}
+    (disk,) = make.cloud.lab.cache.glob("vm-image-*/disk")
+    return make.image(disk, "qcow2", **boot, **properties)
+
+
+def command_line(cloud, server):
+    return cloud.on(cloud.machine_of(server), "pgrep", "-af", f"qemu-system.*{server.id}")
+
+
+@pytest.mark.parametrize(
+    ("machine", "bus", "scsi", "nic", "video"),
+    [
+        ("pc", "ide", None, "e1000", "cirrus"),
+        ("pc", "sata", None, "rtl8139", "bochs"),
+        ("q35", "sata", None, "e1000e", "virtio"),
+        ("pc", "usb", None, "ne2k_pci", "qxl"),
+        ("q35", "scsi", None, "vmxnet3", "none"),
+        ("pc", "scsi", "lsilogic", "pcnet", "vmvga"),
+        ("pc-i440fx-6.2", "scsi", "lsisas1068", "virtio", "vga"),
+        ("pc", "scsi", "lsisas1078", "virtio", "vga"),
+        ("pc-q35-6.0", "scsi", "vmpvscsi", "virtio", "vga"),
+    ],
+)
+def test_a_disk_boots_on_each_bus_beside_each_model(cloud, tiny, machine, bus, scsi, nic, video):
+    models = {"hw_vif_model": nic, "hw_video_model": video, "hw_scsi_model": scsi or "virtio-scsi"}
+
+    server = tiny(hw_machine_type=machine, hw_disk_bus=bus, os_type="windows", **models)
+
+    assert server.status == "ACTIVE", server.fault
+    cloud.console_with(server, "booted from the disk")
+    line = command_line(cloud, server)
+    assert f'"driver": "{nic}' in line
+    assert "virtio-blk" not in line
+    assert "base=localtime" in line
+
+
+@pytest.mark.in_ci
+def test_uefi_firmware_runs_and_shows_its_screen_through_novas_proxy(cloud, tiny, hosts):
+    server = tiny(hw_firmware_type="uefi")
+    traits = cloud.placement(f"/resource_providers/{hosts[0].id}/traits")["traits"]
+    assert {"COMPUTE_SECURITY_UEFI_SECURE_BOOT", "COMPUTE_STORAGE_BUS_SATA"} <= set(traits)
+    proxy = [layout.PROGRAMS / "nova-novncproxy", "--config-file", cloud.lab.etc / "nova.conf"]
+    options = ["--web", cloud.lab.logs, "--config-file", cloud.lab.etc / "nova-cpu.conf"]
+
+    with cloud.running("novnc", [*proxy[:1], *options, *proxy[1:]], "WebSocket server"):
+        assert "booted from the disk" not in cloud.console_with(server, "BdsDxe", BOOT_SECONDS)
+        url = cloud.owner.compute.create_server_remote_console(server, protocol="vnc", type="novnc")
+        token = re.search(r"token%3D([\w-]+)", url.url)[1]
+        pixels = screen(f"ws://127.0.0.1:6080/?token={token}")
+
+    assert len(set(pixels)) > 1
+
+
+def screen(url):
+    with client.connect(url, subprotocols=["binary"], proxy=None, max_size=None) as vnc:
+        pending = bytearray()
+
+        def read(count):
+            while len(pending) < count:
+                pending.extend(vnc.recv(60))
+            taken, pending[:count] = bytes(pending[:count]), b""
+            return taken
+
+        vnc.send(read(12))
+        assert read(2) == b"\1\1"
+        vnc.send(b"\1")
+        assert read(4) == bytes(4)
+        vnc.send(b"\1")
+        width, height, bits, name = struct.unpack(">HHB15xI", read(24))
+        read(name)
+        vnc.send(struct.pack(">BBHHHH", 3, 0, 0, 0, width, height))
+        *_, width, height, encoding = struct.unpack(">BxHHHHHi", read(16))
+        assert encoding == 0
+        return read(width * height * bits // 8)
+
+
+def test_a_container_has_no_graphical_console(cloud, make, zone):
+    with pytest.raises(exceptions.BadRequestException, match="Unavailable console type"):
+        cloud.owner.compute.create_server_remote_console(
+            make.running(zone), protocol="vnc", type="novnc"
+        )
+
+
+@pytest.mark.parametrize(
+    ("specs", "properties", "says"),
+    [
+        ({}, {"hw_disk_bus": "xen"}, "have no such bus"),
+        ({}, {"hw_vif_model": "spapr-vlan"}, "The host has no nic spapr-vlan"),
+        ({}, {"hw_machine_type": "pc-q35-99.9"}, "The host has no machine pc-q35-99.9"),
+        ({}, {"hw_machine_type": "pc,dumpdtb=/x"}, "hardware that is not valid"),
+        ({}, {"hw_machine_type": "q35", "hw_disk_bus": "ide"}, "A q35 has no IDE bus"),
+        ({}, {"os_secure_boot": "required"}, "Secure boot needs UEFI"),
+        ({"hw:mem_page_size": "large"}, {}, "without hw_mem_page_size=large"),
+    ],
+    ids=range(7),
+)
+def test_what_cannot_be_honoured_is_refused_with_the_reason(tiny, specs, properties, says):
+    assert says in tiny(specs, **properties).fault["message"]
+
+
+def test_an_iso_boots_beside_an_empty_disk_and_stays_through_moves(cloud, make, zone, tmp_path):
+    (tmp_path / "cd").mkdir()
+    (tmp_path / "cd/boot").write_bytes((guests.BOOT_SECTOR + b"from the CD\n").ljust(2048, b"\0"))
+    making = ["genisoimage", "-quiet", "-b", "boot", "-no-emul-boot", "-o", tmp_path / "iso"]
+    subprocess.run([*making, tmp_path / "cd"], check=True)
+    server = make.running(zone, image=make.image(tmp_path / "iso", "iso"))
+    cloud.console_with(server, "from the CD")
+
+    live.migrate(cloud, server)
+    cloud.owner.compute.reboot_server(server, "HARD")
+    cloud.settled(server, "ACTIVE")
+    cloud.console_with(server, "from the CD")
+    live.migrate_cold(cloud, server)
+
+    cloud.console_with(server, "from the CD")
+
+
+def test_a_q35_has_its_topology_takes_a_port_and_resumes_on_its_machine_type(cloud, make, zone):
+    image = debian(make, hw_machine_type="q35", hw_cpu_threads="2", hw_watchdog_action="reset")
+    script = f"""
+        cd /sys/devices/system/cpu; echo siblings $(cat cpu0/topology/thread_siblings_list)
+        grep -q 0x25ab /sys/bus/pci/devices/*/device && echo has a watchdog
+        cat /sys/class/dmi/id/product_version
+        (until [ -e /sys/class/net/eth1 ]; do sleep 1; done; echo has eth1) &
+        {guests.TICK}
+    """
+    flavor = make.flavor(vcpus=2, ram=256, disk=2)
+    server = make.running(zone, image=image, flavor=flavor, script=script)
+    log = cloud.console_with(server, "tick 1", BOOT_SECONDS)
+    assert re.search(r"siblings 0-1\nhas a watchdog\npc-q35-\d", log)
+
+    cloud.owner.compute.create_server_interface(server, net_id=cloud.network.id)
+    cloud.console_with(server, "has eth1")
+    live.migrate(cloud, server)
+    cloud.owner.compute.suspend_server(server)
+    cloud.settled(server, "SUSPENDED")
+    ticks = cloud.console(server).count("tick")
+    cloud.owner.compute.resume_server(server)
+
+    until(lambda: cloud.console(server).count("tick") > ticks + 2)
+    assert "is up on Linux" not in cloud.console(server)
+
+
+def test_a_vm_keeps_its_machine_type_when_the_usual_one_changes(cloud, tiny):
+    server = tiny()
+    cloud.owner.compute.stop_server(server)
+    cloud.settled(server, "SHUTOFF", 180)
+    # As if an older QEMU had first started it.
+    live.pretend_platform(cloud, server, machine="pc-i440fx-5.2")
+
+    cloud.owner.compute.start_server(server)
+    cloud.settled(server, "ACTIVE")
+    live.migrate(cloud, server)
+
+    assert "-machine pc-i440fx-5.2 " in command_line(cloud, server)
+
+
+def test_a_zone_names_a_cpu_model_that_all_its_hosts_have(cloud, make, zone, tiny):
+    def set_model(*options, ok=True):
+        return cloud.openstack("owner", "nested", "zone", "set", *options, zone.name, ok=ok)
+
+    assert re.search("cannot run .* have these: .*Westmere", set_model("--cpu-model=Z80", ok=False))
+    make.cleanup.callback(set_model, "--no-cpu-model")
+    set_model("--cpu-model", "Westmere")
+
+    until(lambda: "-cpu Westmere," in command_line(cloud, tiny()))
+
+
+def test_the_flavors_quotas_hold_the_guest_back(cloud, make, zone):
+    """A slow machine can only make these take longer."""
+    specs = {"quota:disk_write_bytes_sec": "1000000", "quota:cpu_quota": "90000"}
+    specs |= {f"quota:vif_{way}_average": "200" for way in ("inbound", "outbound")}
+    script = """
+        began=$(date +%s); dd if=/dev/zero of=/big bs=64k count=128 oflag=direct 2>/dev/null
+        echo "wrote for $(($(date +%s) - began)) s"
+        began=$(date +%s); head -c 2000000 /dev/zero | busybox nc -l -p 81 >/dev/null
+        echo "sent for $(($(date +%s) - began)) s"
+        busybox nc -l -p 82 -e sh -c 'b=$(date +%s); head -c 2000000 >/x; echo $(($(date +%s)-b))'
+    """
+    flavor = make.flavor(specs, ram=256, disk=2)
+    server = make.running(
+        zone, image="debian-vm", flavor=flavor, script=script, **live.reachable(make)
+    )
+    assert int(re.search(r"wrote for (\d+)", cloud.console_with(server, " s\n", 300))[1]) >= 6
+
+    with live.connect(server, 81) as sender, sender.makefile("rb") as sent:
+        assert len(sent.read(2_000_000)) == 2_000_000
+    assert int(re.search(r"sent for (\d+)", cloud.console_with(server, "sent for"))[1]) >= 6
+    with live.connect(server, 82) as receiver:
+        receiver.sendall(bytes(2_000_000))
+        assert int(receiver.recv(100)) >= 6
+    machine, group = cloud.machine_of(server), f"nova-nested-{server.id}"
+    limit = f"cd /sys/fs/cgroup; cat {group}/cpu.max || cat cpu/{group}/cpu.cfs_quota_us"
+    assert cloud.on(machine, "sh", "-c", limit).startswith("90000")
+    make.delete_server(server)
+    assert group not in cloud.on(machine, "sh", "-c", "nft list tables; ls -R /sys/fs/cgroup")
