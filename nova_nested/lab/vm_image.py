@@ -1,11 +1,12 @@
 """The VM image: Debian's kernel and packages, with the agent from this installation."""
 
+import functools
 import importlib.metadata
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import nova_nested
@@ -41,23 +42,26 @@ _FILES = {
 }
 
 
-def build(lab: Lab) -> dict[str, Path]:
-    """Needs the network for the first build, so it runs outside the lab's namespaces."""
+def build(lab: Lab, name: str = "vm", more: Sequence[str] = ()) -> dict[str, Path]:
+    """Needs the network for the first build, so it runs outside the lab's namespaces.
+
+    An image with `more` packages needs a name of its own.
+    """
     if not shutil.which("apt-get") or os.uname().machine != "x86_64":
         raise LabError("The VM image is made of Debian's packages for x86_64. Use such a machine.")
-    base = cache.folder_of(
-        lab, "vm-base", repr((_PACKAGES, wheels.agent_requirements())).encode(), _make_base
-    )
+    packages = (*_PACKAGES, *more)
+    wanted = repr((packages, wheels.agent_requirements())).encode()
+    base = cache.folder_of(lab, f"{name}-base", wanted, functools.partial(_make_base, packages))
     source = Path(nova_nested.__file__).parent
     inputs = [Path(__file__), *layout.GUEST_FILES.glob("vm-*"), *_python_files(source)]
     recipe = bytes(base) + b"".join(file.read_bytes() for file in sorted(inputs))
     made = cache.folder_of(
-        lab, "vm-image", recipe, lambda lab, folder: _make_image(lab, base, folder)
+        lab, f"{name}-image", recipe, lambda lab, folder: _make_image(lab, base, folder)
     )
     return {part: made / part for part in ("disk", "kernel", "ramdisk")}
 
 
-def _make_base(lab: Lab, root: Path) -> None:
+def _make_base(packages: Sequence[str], lab: Lab, root: Path) -> None:
     """Unpack the packages without running their scripts, which the guest does not need."""
     debs = lab.run / "debs"
     (debs / "partial").mkdir(parents=True)
@@ -67,7 +71,7 @@ def _make_base(lab: Lab, root: Path) -> None:
         lab,
         *("apt-get", "install", "--yes", "--download-only", "--no-install-recommends"),
         *(f"--option={each}" for each in (*options, "APT::Sandbox::User=root")),
-        *_PACKAGES,
+        *packages,
         environment=outside,
     )
     for name in ("bin", "sbin", "lib", "lib64"):

@@ -26,17 +26,20 @@ def believed(claimed: Hypervisor | None) -> Hypervisor | None:
 
 def traits(hypervisor: Hypervisor | None) -> set[str]:
     """A host chooses among ours, and can invent none."""
-    features = hypervisor.features if hypervisor else ()
-    return {trait for each in features for trait in names.HARDWARE_TRAITS.get(each, ())}
+    claimed = hypervisor.features if hypervisor else ()
+    return {trait for each in claimed for trait in names.HARDWARE_TRAITS.get(each, ())}
 
 
 def knows_hardware(host: records.Host) -> bool:
     return bool(host.facts and Capability.VM_HARDWARE in host.facts.capabilities)
 
 
+def features(host: records.Host) -> tuple[str, ...]:
+    return host.facts.hypervisor.features if host.facts and host.facts.hypervisor else ()
+
+
 def cpu_models(host: records.Host) -> set[str]:
-    features = host.facts.hypervisor.features if host.facts and host.facts.hypervisor else ()
-    return {each.removeprefix("cpu.") for each in features if each.startswith("cpu.")}
+    return {each.removeprefix("cpu.") for each in features(host) if each.startswith("cpu.")}
 
 
 def granted(asked: Hardware, host: records.Host, may_dispense: bool) -> Hardware:
@@ -46,11 +49,11 @@ def granted(asked: Hardware, host: records.Host, may_dispense: bool) -> Hardware
     """
     if asked == USUAL:
         return USUAL
-    if not knows_hardware(host) or not host.facts or not host.facts.hypervisor:
+    if not knows_hardware(host):
         if may_dispense and _is_dispensable(asked):
             return USUAL
         raise Unusable("The host's agent is too old for the VM's hardware. Have it upgraded.")
-    if lacking := asked.features.difference(host.facts.hypervisor.features):
+    if lacking := asked.features.difference(features(host)):
         kind, _, name = min(lacking).partition(".")
         remedy = _REMEDIES.get(kind, "Use another image or host.")
         raise Unusable(f"The host has no {kind} {name}, which the VM needs. {remedy}")

@@ -4,6 +4,8 @@ import dataclasses
 
 import pytest
 
+from nova_nested.lab import layout
+
 # Counts boots on the server's own disk, in a file with an unusual owner.
 COUNT_BOOTS = """
     echo x >>/boots; [ -e /owned ] || { touch /owned; chown 1234:567 /owned; }; sync
@@ -44,10 +46,21 @@ BOOT_SECTOR = bytes.fromhex(
 )
 
 
-def tiny_disk(file):
+def tiny_disk(file, lines=1):
     """A raw disk that says "booted from the disk"."""
     # Glance wants a partition in the table.
     table = bytes.fromhex("80 000200 83 ffffff 01000000 ff070000").ljust(64, b"\0")
-    sector = (BOOT_SECTOR + b"booted from the disk\n").ljust(446, b"\0") + table + b"\x55\xaa"
+    sector = (
+        (BOOT_SECTOR + b"booted from the disk\n" * lines).ljust(446, b"\0") + table + b"\x55\xaa"
+    )
     file.write_bytes(sector.ljust(1024 * 1024, b"\0"))
     return file
+
+
+def novnc_proxy(cloud):
+    """Nova's own, with a fake of the page that it serves."""
+    (web := cloud.lab.run / "web").mkdir(exist_ok=True)
+    (web / "vnc_lite.html").write_text("<html>A fake of noVNC.<script></script></html>")
+    files = [f"--config-file={cloud.lab.etc / each}" for each in ("nova-cpu.conf", "nova.conf")]
+    command = [layout.PROGRAMS / "nova-novncproxy", "--web", web, *files]
+    return cloud.running("novnc", command, "WebSocket server")

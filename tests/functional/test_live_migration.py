@@ -3,12 +3,15 @@
 import pytest
 from openstack import exceptions
 
+from nova_nested.lab import settings
 from tests.functional import guests, live, networks, volumes
 from tests.functional.harness import until
 
 pytestmark = pytest.mark.slow
 
 MACHINES = ("host-1", "host-2")
+# For a guest that does not hear the request to shut down.
+AT_ONCE = {"os_shutdown_timeout": "0"}
 
 
 @pytest.fixture
@@ -93,14 +96,19 @@ def test_a_trunk_rules_it_out_and_a_drain_says_so_and_moves_the_vm_cold(
 ):
     below, anyone, zone = nets.network("10.2.0.0/24"), nets.open_group(), make.zone()
     hosts = [nets.host(zone, each, "trunk", below, anyone) for each in MACHINES]
-    image, network = make.image(guests.tiny_disk(tmp_path / "disk")), nets.network("10.1.0.0/24")
+    image, network = (
+        make.image(guests.tiny_disk(tmp_path / "disk"), **AT_ONCE),
+        nets.network("10.1.0.0/24"),
+    )
     server = make.running(zone, image=image, **networks.on(network, anyone))
     source, other = sorted(hosts, key=lambda each: each.compute_host != server.compute_host)
 
     # What Nova's conductor does before every live migration.
     second = {"binding": {"host": other.compute_host}}
     path = f"/ports/{nets.port_of(server).id}/bindings"
-    assert "trunk:subport" in cloud.admin.network.post(path, json=second).text
+    password = settings.passwords(cloud.lab)["service"]
+    nova = cloud.admin.connect_as(username="service", project_name="service", password=password)
+    assert "only valid on compute" in nova.network.post(path, json=second).text
     assert live.outcome(cloud, server, live.start(cloud, server)) == "error"
     assert "cannot bind a trunk's subport to two hosts" in cloud.errors(server)
 
@@ -115,7 +123,7 @@ def test_a_drain_moves_a_vm_live_and_names_the_container_that_it_stops(cloud, ma
     vm, container = live.Witness(make, zone), make.running(zone)
     make.host(zone, "host-2")
     with pytest.raises(exceptions.ConflictException, match="A container cannot"):
-        live.start(cloud, container)
+        cloud.admin.compute.live_migrate_server(container)
 
     said = cloud.openstack("owner", "nested", "host", "drain", "--wait", source.id, ok=None)
 
@@ -179,7 +187,7 @@ def test_an_incompatible_destination_is_refused_beforehand(
 
 def test_a_drain_stops_a_vm_that_no_host_takes_live(cloud, make, pair, tmp_path):
     zone, hosts = pair
-    server = make.running(zone, image=make.image(guests.tiny_disk(tmp_path / "disk")))
+    server = make.running(zone, image=make.image(guests.tiny_disk(tmp_path / "disk"), **AT_ONCE))
     live.pretend_platform(cloud, server, cpu="Icelake-Server")
     (source,) = (each for each in hosts if each.compute_host == server.compute_host)
 

@@ -1,4 +1,4 @@
-"""Upstream's tests, with every server a real container on a delegated host."""
+"""Upstream's tests, with every server a real container or VM on a delegated host."""
 
 import collections
 import contextlib
@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from nova_nested.lab import layout, settings
-from tests.functional import archives, harness, networks, volumes
+from tests.functional import archives, guests, harness, networks, volumes
 
 SUBSET = r"nova_nested|test_server_actions.*test_(stop_start_server|resize_server_revert)\["
 # Does the little of cloud-init's work that the tests look for: the key, and injected files.
@@ -31,12 +31,18 @@ VOLUMES = r"tempest\.api\.compute\..*([Vv]olume|Tagg)|test_volume_boot_pattern"
 MACHINES = ("host-1", "host-2")
 
 
-@pytest.fixture(scope="module")
-def tempest(cloud, make_for_module, tmp_path_factory):
-    make, admin = make_for_module, cloud.admin
+LIVE = r"tempest\.api\.compute\.admin\.test_live_migration"
+
+
+@pytest.fixture
+def tempest(request, cloud, make, tmp_path):
+    """A parameter gives the runtime and the attachment."""
+    admin, folder = cloud.admin, tmp_path
+    runtime, attachment = getattr(request, "param", ("container", "trunk"))
+    is_vm, is_trunk = runtime == "vm", attachment == "trunk"
     nets, zone = networks.Networks(make), make.zone()
     below, group = nets.network("10.2.0.0/24"), nets.open_group()
-    hosts = [nets.host(zone, each, "trunk", below, group) for each in MACHINES]
+    hosts = [nets.host(zone, each, attachment, below, group) for each in MACHINES]
     admin.nested_compute.update_zone(zone, public=True, trusted=True)
     for host in hosts:
         admin.nested_compute.update_host(host, approved=True, memory_ratio=50, disk_ratio=50)
@@ -47,24 +53,28 @@ def tempest(cloud, make_for_module, tmp_path_factory):
     admin.compute.disable_service(fake)
     make.cleanup.callback(admin.compute.enable_service, fake)
     # Tempest's projects each make a network, and expect to see no other.
-    admin.network.update_network(cloud.network.id, is_shared=False)
+    admin.network.update_network(cloud.network.id, is_shared=not is_trunk)
     make.cleanup.callback(admin.network.update_network, cloud.network.id, is_shared=True)
-    folder = tmp_path_factory.mktemp("tempest")
-    login = [
-        archives.member("sbin/ssh-init", content=SSH_INIT),
-        *archives.program("/usr/sbin/dropbear"),
-    ]
-    file = archives.busybox_with(cloud, folder / "image", *login)
-    images = [
-        make.image(file, hw_vm_mode="exe", os_command_line="/sbin/ssh-init") for _ in range(2)
-    ]
+    if is_vm:
+        # Hundreds of emulated kernels would take a day, so this guest only prints some lines.
+        file, properties = guests.tiny_disk(folder / "image", 15), {"os_shutdown_timeout": "0"}
+    else:
+        login = [
+            archives.member("sbin/ssh-init", content=SSH_INIT),
+            *archives.program("/usr/sbin/dropbear"),
+        ]
+        file = archives.busybox_with(cloud, folder / "image", *login)
+        properties = {"hw_vm_mode": "exe", "os_command_line": "/sbin/ssh-init"}
+    images = [make.image(file, **properties) for _ in range(2)]
     on = "resize serial_console hostname_fqdn_sanitization personality stable_rescue"
-    off = "block_migration_for_live_migration live_migration metadata_service vnc_console"
+    live = "block_migration_for_live_migration block_migrate_cinder_iscsi live_migration"
+    live += " live_migrate_back_and_forth volume_backed_live_migration"
     sections = {
         "auth": {
             "admin_username": "admin",
             "admin_project_name": "admin",
             "admin_domain_name": "Default",
+            "create_isolated_networks": is_trunk,
             "admin_password": settings.passwords(cloud.lab)["admin"],
         },
         "identity": {"uri_v3": f"{layout.url('identity')}/v3", "region": layout.REGION},
@@ -75,11 +85,14 @@ def tempest(cloud, make_for_module, tmp_path_factory):
             "flavor_ref_alt": admin.compute.find_flavor(make.flavor(ram=128)).id,
             "min_compute_nodes": 2,
             "max_microversion": "latest",
-            "build_timeout": 120,
+            "build_timeout": 240,
+            **({} if is_trunk else {"fixed_network_name": cloud.network.name}),
         },
         "compute-feature-enabled": {
             **dict.fromkeys(on.split(), True),
-            **dict.fromkeys(off.split(), False),
+            **dict.fromkeys(live.split(), is_vm and not is_trunk),
+            "vnc_console": is_vm,
+            "metadata_service": False,
         },
         "volume": {"max_microversion": "latest", "catalog_type": "block-storage"},
         "volume-feature-enabled": {"backup": False, "extend_attached_volume": True},
@@ -87,7 +100,12 @@ def tempest(cloud, make_for_module, tmp_path_factory):
             "public_network_id": admin.network.find_network("public").id,
             "floating_network_name": "public",
         },
-        "validation": {"image_ssh_user": "root", "image_alt_ssh_user": "root", "ssh_timeout": 60},
+        "validation": {
+            "image_ssh_user": "root",
+            "image_alt_ssh_user": "root",
+            "ssh_timeout": 60,
+            "run_validation": not is_vm,
+        },
         "service_available": {
             "swift": False,
             "neutron": True,
@@ -116,8 +134,13 @@ def tempest(cloud, make_for_module, tmp_path_factory):
             for name, values in sections.items():
                 file.write(f"[{name}]\n" + "".join(f"{k} = {v}\n" for k, v in values.items()))
         log = cloud.lab.log("tempest")
-        excluded = ("--exclude-list", harness.HERE / "tempest-exclusions.txt")
-        with log.open("w") as output:
+        lists = (harness.HERE / f"tempest-exclusions{each}.txt" for each in ("", f"-{runtime}"))
+        (folder / "excluded").write_text("".join(each.read_text() for each in lists))
+        excluded = ("--exclude-list", folder / "excluded")
+        with (
+            log.open("w") as output,
+            guests.novnc_proxy(cloud) if is_vm else contextlib.nullcontext(),
+        ):
             subprocess.run(
                 [
                     layout.PROGRAMS / "tempest",
@@ -168,3 +191,21 @@ def test_upstreams_tests_of_volumes_pass(cloud, tempest):
     assert list(outcomes.values()).count("ok") >= 44
     pattern = "tempest.scenario.test_volume_boot_pattern.TestVolumeBootPattern"
     assert outcomes[f"{pattern}.test_volume_boot_pattern"] == "ok"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tempest", [("vm", "trunk")], indirect=True, ids=["vm"])
+def test_upstreams_tests_of_servers_pass_on_vms(tempest):
+    outcomes = tempest(SERVERS)
+
+    assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
+    assert list(outcomes.values()).count("ok") >= 180
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tempest", [("vm", "bridge")], indirect=True, ids=["vm"])
+def test_upstreams_tests_of_live_migration_pass(tempest):
+    outcomes = tempest(LIVE, with_volumes=True)
+
+    assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
+    assert list(outcomes.values()).count("ok") >= 10

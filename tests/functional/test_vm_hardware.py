@@ -8,7 +8,6 @@ import pytest
 from openstack import exceptions
 from websockets.sync import client
 
-from nova_nested.lab import layout
 from tests.functional import guests, live
 from tests.functional.harness import until
 
@@ -77,10 +76,8 @@ def test_uefi_firmware_runs_and_shows_its_screen_through_novas_proxy(cloud, tiny
     server = tiny(hw_firmware_type="uefi")
     traits = cloud.placement(f"/resource_providers/{hosts[0].id}/traits")["traits"]
     assert {"COMPUTE_SECURITY_UEFI_SECURE_BOOT", "COMPUTE_STORAGE_BUS_SATA"} <= set(traits)
-    proxy = [layout.PROGRAMS / "nova-novncproxy", "--config-file", cloud.lab.etc / "nova.conf"]
-    options = ["--web", cloud.lab.logs, "--config-file", cloud.lab.etc / "nova-cpu.conf"]
 
-    with cloud.running("novnc", [*proxy[:1], *options, *proxy[1:]], "WebSocket server"):
+    with guests.novnc_proxy(cloud):
         assert "booted from the disk" not in cloud.console_with(server, "BdsDxe", BOOT_SECONDS)
         url = cloud.owner.compute.create_server_remote_console(server, protocol="vnc", type="novnc")
         token = re.search(r"token%3D([\w-]+)", url.url)[1]
@@ -141,7 +138,7 @@ def test_an_iso_boots_beside_an_empty_disk_and_stays_through_moves(cloud, make, 
     (tmp_path / "cd/boot").write_bytes((guests.BOOT_SECTOR + b"from the CD\n").ljust(2048, b"\0"))
     making = ["genisoimage", "-quiet", "-b", "boot", "-no-emul-boot", "-o", tmp_path / "iso"]
     subprocess.run([*making, tmp_path / "cd"], check=True)
-    server = make.running(zone, image=make.image(tmp_path / "iso", "iso"))
+    server = make.running(zone, image=make.image(tmp_path / "iso", "iso", os_shutdown_timeout="0"))
     cloud.console_with(server, "from the CD")
 
     live.migrate(cloud, server)
@@ -180,7 +177,7 @@ def test_a_q35_has_its_topology_takes_a_port_and_resumes_on_its_machine_type(clo
 
 
 def test_a_vm_keeps_its_machine_type_when_the_usual_one_changes(cloud, tiny):
-    server = tiny()
+    server = tiny(os_shutdown_timeout="0")
     cloud.owner.compute.stop_server(server)
     cloud.settled(server, "SHUTOFF", 180)
     # As if an older QEMU had first started it.

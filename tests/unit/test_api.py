@@ -197,3 +197,13 @@ def test_a_pools_root_volume_exists_from_microversion_1_2(api):
     api.ok(f"PATCH {path}", body, **new)
     assert "root_volume_gb" not in api.ok(f"PATCH {path}", {"size": 2})
     assert api.ok(f"GET {path}", **new)["root_volume_gb"] == 8
+
+
+def test_a_zones_cpu_model_exists_from_microversion_1_3(api):
+    new, body = {"OpenStack_API_Version": "nested-compute 1.3"}, {"cpu_model": "Westmere"}
+    path = f"/v1/zones/{api.zone()}"
+
+    assert "needs microversion 1.3" in api.refused(400, f"PATCH {path}", body)
+    assert api.ok(f"PATCH {path}", body, **new)["cpu_model"] == "Westmere"
+    assert "cpu_model" not in api.ok(f"PATCH {path}", {"packing": "pack"})
+    assert api.ok(f"PATCH {path}", {"cpu_model": None}, **new)["cpu_model"] is None

@@ -94,13 +94,14 @@ def test_a_database_of_the_first_release_opens_whole(conf):
     database, host = engine.Database(conf), samples.served_host(parent=samples.parent())
     migrate.upgrade(database, "0001")
     row = msgspec.structs.asdict(host)
-    del row["leftovers"]
+    zone = msgspec.structs.asdict(samples.zone())
+    del row["leftovers"], zone["cpu_model"]
     row["facts"] = {k: v for k, v in msgspec.to_builtins(host.facts).items() if k in FIRST_FACTS}
     with database.transaction() as connection:
-        zones.add(connection, samples.zone())
+        connection.execute(tables.zones.insert().values(zone))
         connection.execute(tables.hosts.insert().values(row))
 
     migrate.upgrade(database)
 
     with database.transaction() as connection:
-        assert hosts.find(connection) == [host]
+        assert (zones.find(connection), hosts.find(connection)) == ([samples.zone()], [host])

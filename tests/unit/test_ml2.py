@@ -16,7 +16,9 @@ CHILD = {"id": "port", "device_id": "child", "device_owner": "compute:zone", "bi
 
 
 def bound(host, **port):
-    context = mock.Mock(host=host, current=port, segments_to_bind=[{"id": "segment"}])
+    context = mock.Mock(
+        host=host, current={"binding:host_id": host, **port}, segments_to_bind=[{"id": "segment"}]
+    )
     ml2.NestedMechanismDriver().bind_port(context)
     return context.set_binding.call_args
 

@@ -30,6 +30,8 @@ from oslo_messaging.rpc import server  # noqa: E402
 from nova_nested.compute.manager.manager import NestedManager  # noqa: E402
 from nova_nested.compute.nova_compat import (  # noqa: E402
     admission,
+    live_destination,
+    live_migrations,
     migrations,
     multi_host,
     releases,
@@ -51,11 +53,15 @@ REPLACED_BODIES = {
     "confirm_resize": "a981f5778243",
     "finish_resize": "9bb299a49eb9" if IS_NOVA_33 else "ed206969f776",
     "finish_revert_resize": "4df316a6394f",
+    "live_migration": "95c9ce0c8b3c" if IS_NOVA_33 else "85de56bea337",
+    "live_migration_abort": "028960b062a1",
     "revert_resize": "5d053b8a3550" if IS_NOVA_33 else "434b60e1edb2",
 }
 
 LEADING_PARAMETERS = {
     "_build_and_run_instance": "context instance image",
+    "_clean_instance_console_tokens": "ctxt instance",
+    "_update_scheduler_instance_info": "context instance",
     "_confirm_resize": "context instance migration",
     "_delete_allocation_after_move": "context instance migration",
     "_delete_scheduler_instance_info": "context instance_uuid",
@@ -97,7 +103,16 @@ def test_a_private_method_still_takes_what_we_pass(name, leading):
 
 
 def test_every_private_method_that_we_touch_is_pinned_here():
-    source = "".join(map(inspect.getsource, (admission, migrations, multi_host, releases, volumes)))
+    modules = (
+        admission,
+        live_destination,
+        live_migrations,
+        migrations,
+        multi_host,
+        releases,
+        volumes,
+    )
+    source = "".join(map(inspect.getsource, modules))
     mentioned = set(re.findall(r"\b_[a-z]\w+", source))
 
     assert mentioned & set(dir(manager.ComputeManager)) == set(LEADING_PARAMETERS)

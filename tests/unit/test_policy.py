@@ -27,6 +27,7 @@ def anywhere(callers):
 
 
 EXEC = "POST /v1/servers/{server_id}/exec"
+NEWEST = {"OpenStack_API_Version": "nested-compute latest"}
 TABLE = [
     ("GET /v1/zones", None, anywhere(READERS)),
     ("GET /v1/zones?all_projects=true", None, OVERSEERS),
@@ -47,6 +48,7 @@ TABLE = [
     ("PATCH /v1/zones/{zone_id}/members/{invited}", {"status": "accepted"}, ADMINS),
     ("DELETE /v1/zones/{zone_id}/members/{invited}", None, MEMBERS),
     ("PATCH /v1/hosts/{host_id}", {"approved": False}, ADMINS),
+    ("GET /v1/hosts/{host_id}/drain", None, READERS),
     ("POST /v1/hosts/{host_id}/drain", None, MEMBERS),
     ("POST /v1/hosts/{host_id}/evacuate", None, MEMBERS),
     ("GET /v1/pools", None, anywhere(READERS)),
@@ -82,7 +84,7 @@ def test_a_route_is_open_to_just_these(conf, database, line, body, allowed):
             sent = body and {key: fill.get(str(value), value) for key, value in body.items()}
             api.events.clear()
 
-            response = api(line.format(**ids), sent, project=project, roles=roles)
+            response = api(line.format(**ids), sent, project=project, roles=roles, **NEWEST)
 
             is_admitted = response.status_int < 300
             admitted |= {f"{whose} {role}"} if is_admitted else set()

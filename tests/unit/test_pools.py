@@ -99,3 +99,14 @@ def test_a_drain_confirms_arrivals_and_never_stops_a_server_twice_for_a_move_tha
     assert all(
         each in plan.progress for each in ("big fits on no", "sick failed", "idle is PAUSED")
     )
+
+
+def test_a_drain_moves_live_what_it_can_and_names_what_it_stops():
+    children = [Server(each, "ACTIVE", "p", each) for each in ("vm", "container", "cut")]
+    moves = [Move("cut", "failed", "live-migration", NOW.replace(tzinfo=None), "other")]
+
+    plan = drain_plan.plan(Task.DRAIN, children, moves, NOW, live={"vm", "cut"})
+
+    assert [a.name for a in plan.actions] == ["os-migrateLive", "migrate"]
+    assert "cut failed to move" in plan.progress
+    assert plan.progress.endswith("To be stopped for the move: container.")

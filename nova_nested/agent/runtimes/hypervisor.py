@@ -44,6 +44,14 @@ def has_kvm() -> bool:
     return KVM.stat().st_mode & _GROUP_MAY_USE == _GROUP_MAY_USE
 
 
+def problems() -> list[str]:
+    try:
+        _installed()
+    except (AgentError, OSError, ValueError) as error:
+        return [f"QEMU does not describe itself ({error}). Install it again."]
+    return []
+
+
 def describe() -> Hypervisor:
     qemu = _installed()
     features = [

@@ -63,7 +63,7 @@ class VmRuntime(base.Runtime):
         problems = commands.missing(_PROGRAMS)
         if not _TUN.exists():
             problems.append(f"There is no {_TUN}. Run 'modprobe tun'.")
-        return problems
+        return problems or hypervisor.problems()
 
     def import_image(self, request: messages.CommitImage, sent: Path, usable: Path) -> None:
         if request.image.format == "qcow2":

@@ -28,6 +28,8 @@ _LONGEST_PATIENCE = 3600
 # For clocks that differ, and for transactions that commit late.
 _OVERLAP = datetime.timedelta(seconds=5)
 _NEWEST = 50
+# It may try several hosts for a live migration.
+_CONDUCTORS_CALLS = 5
 _OPEN = (*migration_plan.LEAVING, *migration_plan.LIVE, "confirming", "reverting")
 _KINDS = ("migration", "resize")
 _UNDOING = (migration_plan.Remedy.GIVE_UP, migration_plan.Remedy.GO_BACK)
@@ -111,7 +113,7 @@ class MigrationWatch:
             remedy = migration_plan.remedy(state)
             if remedy is None or server.host != self._compute.host:
                 return server.task_state is None
-            if self._is_due(server_id, state, state.may_await_others):
+            if self._is_due(server_id, state, int(state.may_await_others)):
                 LOG.warning(
                     "Migration %s of server %s is stuck in state %s: %s",
                     *(move and move.uuid, server_id, state.status or state.task, remedy.value),
@@ -131,15 +133,16 @@ class MigrationWatch:
         state = (move and move.id, move and move.status)
         # Until it is queued, the conductor has it.
         is_ours = state[1] in migration_plan.LIVE[1:] or server.uuid in source.unreached
-        if self._is_due(server.uuid, state, may_await_others=not is_ours):
+        waits = 0 if is_ours else _CONDUCTORS_CALLS if state[1] == "accepted" else 1
+        if self._is_due(server.uuid, state, waits):
             LOG.warning("The live migration of %s is stuck in state %s", server.uuid, state[1])
             live_migrations.see_through(self._compute, context, server, move)
 
-    def _is_due(self, server_id: str, state: object, may_await_others: bool) -> bool:
+    def _is_due(self, server_id: str, state: object, awaited_calls: int) -> bool:
         now = time.monotonic()
         before, since, tries = self._stuck.get(server_id, (state, now, 0))
         since = since if before == state else now
-        patience = NOVA.rpc_response_timeout if may_await_others else _BRIEF_PATIENCE
+        patience = NOVA.rpc_response_timeout * awaited_calls or _BRIEF_PATIENCE
         is_due: bool = now - since >= min(patience * 2 ** (tries // 3), _LONGEST_PATIENCE)
         self._stuck[server_id] = (state, now if is_due else since, tries + is_due)
         return is_due

@@ -76,6 +76,9 @@ class NestedDriver(driver.ComputeDriver):
     def update_provider_tree(
         self, provider_tree: Any, nodename: str, allocations: Any = None
     ) -> None:
+        # Nova sets this one trait itself, by the capability.
+        has_it = "firmware.secure-boot" in hypervisors.features(self._host.record)
+        self.capabilities = {**self.capabilities, "supports_secure_boot": has_it}
         inventory.update_provider(provider_tree, self._host.delegation)
 
     # What runs on it.

@@ -136,8 +136,8 @@ class Guests:
         instance.config_drive = True
         if not as_rescue:
             self._note_images(instance, runtime, is_moved=bool(bring_disks))
-        if is_new and runtime == "vm":
-            hardware.note_new(instance, self._host.delegation)
+        if is_new:
+            hardware.note_new(instance, runtime, self._host.delegation)
 
     def _hardware(self, instance: Any, image_meta: Any, is_new: bool) -> Hardware:
         try:

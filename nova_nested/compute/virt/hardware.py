@@ -46,8 +46,8 @@ def as_made(instance: Any, flavor: Any = None) -> Hardware:
     return _asked(flavor or instance.flavor, instance.image_meta, None)
 
 
-def note_new(instance: Any, delegation: Delegation) -> None:
-    if hypervisors.knows_hardware(delegation.host):
+def note_new(instance: Any, runtime: str, delegation: Delegation) -> None:
+    if runtime == "vm" and hypervisors.knows_hardware(delegation.host):
         instance.system_metadata[_MARK] = "1"
     else:
         instance.system_metadata.pop(_MARK, None)
@@ -88,7 +88,7 @@ def _asked(flavor: Any, image: Any, cpu_model: str | None) -> Hardware:
             "limits": _limits(specs),
         }
         asked = msgspec.convert({k: v for k, v in fields.items() if v}, Hardware)
-    except (exception.Invalid, ValueError) as error:
+    except (exception.Invalid, ValueError, msgspec.ValidationError) as error:
         raise Unusable(
             f"The image or the flavor asks for hardware that is not valid: {error}"
         ) from None
