@@ -181,7 +181,7 @@ class Servers:
                 raise AgentError("The server is in a live migration. Hard reboot it.")
             if not self._known.running(server_id):
                 self._known.exits.pop(server_id, None)
-                self._halt(record)
+                self.halt(record)
                 if volumes is None or self._known.places(server_id).memory.exists():
                     volumes = record.spec.volumes
                 self._start(
@@ -195,8 +195,15 @@ class Servers:
 
     def restart(self, record: ServerRecord) -> None:
         """Start a server whose process has ended. The caller holds its lock."""
-        self._halt(record)
+        self.halt(record)
         self._start(record)
+
+    def halt(self, record: ServerRecord) -> None:
+        """Leave nothing of the server but its files. The caller holds its lock."""
+        spec = record.spec
+        self._kill(spec.id, [self._runtimes[spec.runtime]], spec.ports)
+        for volume in spec.volumes:
+            self._volumes.close(volume.id)
 
     def restore(self, spec: messages.ServerSpec) -> None:
         with self._known.locked(spec.id):
@@ -224,7 +231,7 @@ class Servers:
             try:
                 runtime.pause(places)
                 if suspend and runtime.save_memory(record, places):
-                    self._halt(record)
+                    self.halt(record)
             except BaseException:
                 runtime.unpause(places)
                 self._known.save(record)
@@ -265,7 +272,7 @@ class Servers:
         with known.locked(server_id):
             if server_id not in known.records and server_id in known.aside:
                 return
-            self._halt(record := known.record(server_id))
+            self.halt(record := known.record(server_id))
             self._drop_aside(server_id)
             places.folder.rename(places.aside)
             known.aside[server_id] = record
@@ -323,7 +330,7 @@ class Servers:
         while (process := self._known.running(record.spec.id)) and time.monotonic() < deadline:
             self._runtimes[record.spec.runtime].ask_to_shut_down(places, process)
             process.wait(max(0, min(_ASK_AGAIN_SECONDS, deadline - time.monotonic())))
-        self._halt(record)
+        self.halt(record)
 
     def _make_files(self, record: ServerRecord, places: Places, drive: Mapping[str, bytes]) -> None:
         runtime = self.runtime(record.spec.runtime)
@@ -363,7 +370,7 @@ class Servers:
                     self._ports.plug(port)
                 runtime.run(places)
         except BaseException:
-            self._halt(record)
+            self.halt(record)
             if places.memory.exists():
                 self._known.save(record, start_on_boot=False, resting=Power.SUSPENDED)
             raise
@@ -399,18 +406,11 @@ class Servers:
                     plug(port, process)
 
     def _end_rescue(self, record: ServerRecord) -> ServerRecord:
-        self._halt(record)
+        self.halt(record)
         record = self._known.save(record, rescue=None, start_on_boot=False)
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self._known.places(record.spec.id).rescue.folder)
         return record
-
-    def _halt(self, record: ServerRecord) -> None:
-        """Leave nothing of the server but its files."""
-        spec = record.spec
-        self._kill(spec.id, [self._runtimes[spec.runtime]], spec.ports)
-        for volume in spec.volumes:
-            self._volumes.close(volume.id)
 
     def _kill(
         self, server_id: str, runtimes: Sequence[Runtime], ports: Sequence[messages.Port] = ()
@@ -437,7 +437,7 @@ class Servers:
     def _destroy(self, server_id: str) -> None:
         places = self._known.places(server_id)
         if record := self._known.records.get(server_id):
-            self._halt(record)
+            self.halt(record)
         elif server_id in self._known.records:
             self._kill(server_id, list(self._runtimes.values()))
         for folder in (places.export, places.folder):

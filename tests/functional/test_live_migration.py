@@ -122,6 +122,8 @@ def test_a_drain_moves_a_vm_live_and_names_the_container_that_it_stops(cloud, ma
     source = make.host(zone, "host-1")
     vm, container = live.Witness(make, zone), make.running(zone)
     make.host(zone, "host-2")
+    for each in (vm.server, container):
+        make.cleanup.callback(make.delete_server, each)
     with pytest.raises(exceptions.ConflictException, match="A container cannot"):
         cloud.admin.compute.live_migrate_server(container)
 

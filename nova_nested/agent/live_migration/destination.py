@@ -61,22 +61,26 @@ class Destination:
 
     def run(self, server_id: str, paused: bool) -> None:
         with self._known.locked(server_id):
-            record, places = self._known.record(server_id), self._known.places(server_id)
+            record = self._known.record(server_id)
             if record.migration is Migration.INCOMING:
                 try:
-                    qemu_migration.stop_listening(places)
-                    for port in record.spec.ports:
-                        self._ports.plug(port)
-                    resting = messages.Power.PAUSED if paused else None
-                    record = self._known.save_or_fail(
-                        record, migration=None, resting=resting, start_on_boot=not paused
-                    )
+                    record = self._take(record, paused)
                 except (AgentError, OSError) as error:
-                    self._servers.destroy(server_id)
+                    # So that no later request can run it after all.
+                    self._servers.halt(record)
                     raise AgentError(str(error), messages.Cause.NOT_RECEIVED) from None
-                LOG.info("Server %s has arrived", server_id)
             if not record.resting and self._known.running(server_id):
-                qemu_migration.resume(places)
+                qemu_migration.resume(self._known.places(server_id))
+
+    def _take(self, record: ServerRecord, paused: bool) -> ServerRecord:
+        qemu_migration.stop_listening(self._known.places(record.spec.id))
+        for port in record.spec.ports:
+            self._ports.plug(port)
+        LOG.info("Server %s has arrived", record.spec.id)
+        resting = messages.Power.PAUSED if paused else None
+        return self._known.save_or_fail(
+            record, migration=None, resting=resting, start_on_boot=not paused
+        )
 
 
 def _copy(stream: socket.socket, qemus: socket.socket) -> None:

@@ -1,6 +1,7 @@
 """QEMU's steps in a live migration: mirror each local disk over NBD, then send the memory."""
 
 import contextlib
+import select
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -65,6 +66,11 @@ def send(
     for slot, node in nodes.items():
         name = f"{_MIRROR}{slot}"
         target = {"driver": "nbd", "node-name": name, "export": str(slot), "discard": "unmap"}
+        # QEMU holds the guest still while it waits for an NBD server's greeting.
+        greeting = select.poll()
+        greeting.register(disks[slot], select.POLLIN)
+        if not greeting.poll(_SETTLE_SECONDS * 1000):
+            raise AgentError("The destination does not take the disks.")
         _give(places, name, disks[slot])
         monitor.execute(places, "blockdev-add", {**target, "server": {"type": "fd", "str": name}})
         job = {"job-id": name, "device": node, "target": name, "auto-dismiss": False}

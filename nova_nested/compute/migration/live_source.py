@@ -86,7 +86,7 @@ class LiveSource:
         self._heed(server.uuid)
         if (there := self._host.read_record(move.dest_compute)) is None:
             raise Explained(text="The chosen host is no longer delegated.")
-        ask = functools.partial(peer_rpc.call, context, move.dest_compute, move_id=move.id)
+        ask = functools.partial(peer_rpc.ask, context, move.dest_compute, move_id=move.id)
         _set_status(move, "preparing")
         self._prepare(server.uuid, there, ask)
         self._heed(server.uuid)

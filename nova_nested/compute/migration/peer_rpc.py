@@ -1,5 +1,7 @@
 """What each host of a move asks of the other, whose worker may be another."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -8,7 +10,8 @@ import oslo_messaging
 from nova import exception, objects, rpc, servicegroup
 from oslo_log import log
 
-from nova_nested.compute.exceptions import Explained, HostError
+from nova_nested.common.exceptions import CannotWire, Unusable
+from nova_nested.compute.exceptions import Explained, HostError, Refused
 from nova_nested.compute.nova_compat import service
 from nova_nested.compute.transport.link import Link
 from nova_nested.protocol import messages
@@ -18,6 +21,19 @@ NOVA = nova.conf.CONF
 
 _NAMESPACE, _VERSION = "nova_nested", "1.0"
 TARGET = oslo_messaging.Target(namespace=_NAMESPACE, version=_VERSION)
+
+
+def explaining(method: Callable[..., Any]) -> Callable[..., dict[str, Any]]:
+    """For `ask`. oslo.messaging would not carry an exception of ours, nor one without its trace."""
+
+    @functools.wraps(method)
+    def answer(*arguments: Any, **named: Any) -> dict[str, Any]:
+        try:
+            return {"result": method(*arguments, **named)}
+        except (exception.NovaException, CannotWire, Refused, Unusable) as error:
+            return {"problem": str(error)}
+
+    return answer
 
 
 class SourceEndpoint:
@@ -34,12 +50,9 @@ class SourceEndpoint:
         except HostError:
             return False
 
+    @explaining
     def describe_vm(self, context: Any, server_id: str) -> Any:
-        """A RunningVm, or why there is none."""
-        try:
-            described = self._link.ask(messages.DescribeVm(server_id), messages.RunningVm)
-        except HostError as error:
-            return str(error)
+        described = self._link.ask(messages.DescribeVm(server_id), messages.RunningVm)
         return msgspec.to_builtins(described)
 
     def send_disk(
@@ -64,9 +77,7 @@ def is_up(context: Any, host: str) -> bool:
 
 
 def describe_vm(context: Any, source: str, server_id: str) -> messages.RunningVm:
-    answer = call(context, source, "describe_vm", server_id=server_id)
-    if isinstance(answer, str):
-        raise Explained(text=answer)
+    answer = ask(context, source, "describe_vm", server_id=server_id)
     return msgspec.convert(answer, messages.RunningVm)
 
 
@@ -91,6 +102,13 @@ def send_disk(
         problem = "Its worker did not answer."
     if problem:
         raise Explained(text=f"The source did not send the disk. {problem}")
+
+
+def ask(context: Any, host: str, method: str, **arguments: Any) -> Any:
+    """Of a method that is `explaining`."""
+    if "problem" in (answer := call(context, host, method, **arguments)):
+        raise Explained(text=answer["problem"])
+    return answer["result"]
 
 
 def call(context: Any, host: str, method: str, is_long: bool = False, **arguments: Any) -> Any:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
-import oslo_messaging
 from nova import context as nova_context
 from nova import exception, objects
 from oslo_serialization import jsonutils
@@ -70,7 +69,7 @@ class DestinationEndpoint:
     def __init__(self, compute: volumes.AttachingManager, host: ServedHost) -> None:
         self._compute, self._host = compute, host
 
-    @oslo_messaging.expected_exceptions(exception.NovaException)
+    @peer_rpc.explaining
     def expect_vm(self, context: Any, move_id: int, ticket: dict[str, Any], size: int) -> None:
         host = self._host
         with self._step(context, move_id, "preparing") as move:
@@ -90,13 +89,13 @@ class DestinationEndpoint:
                 host.images.abort(files)
                 raise
 
-    @oslo_messaging.expected_exceptions(exception.NovaException)
+    @peer_rpc.explaining
     def receive_vm(self, context: Any, move_id: int, streams: str) -> None:
         with self._step(context, move_id, "preparing") as move:
             tickets = msgspec.json.decode(streams, type=messages.MigrationStreams)
             self._host.link.tell_once(messages.ReceiveVm(move.instance_uuid, tickets))
 
-    @oslo_messaging.expected_exceptions(exception.NovaException)
+    @peer_rpc.explaining
     def run_vm(self, context: Any, move_id: int, paused: bool) -> tuple[str, str] | None:
         """If the host says that it has no such VM to run: the cause, and its words."""
         with self._step(context, move_id, "post-migrating") as move:
@@ -124,11 +123,8 @@ class DestinationEndpoint:
         move = objects.Migration.get_by_id(context.elevated(), move_id)
         if (move.status, move.dest_compute) != (status, self._host.name):
             raise Explained(text="The live migration is over.")
-        try:
-            with migrations.turn(self._compute, move.instance_uuid):
-                yield move
-        except (CannotWire, Refused, Unusable) as error:
-            raise Explained(text=str(error)) from None
+        with migrations.turn(self._compute, move.instance_uuid):
+            yield move
 
     def _spec(self, server: Any, files: messages.Image) -> messages.ServerSpec:
         """From Nova's records alone. The source's host has no say in it."""

@@ -146,7 +146,7 @@ def _finish(compute: LiveMigratingManager, context: Any, server: Any, move: Any)
         _undo(compute, context, server, move, "The destination is lost. The server is restarted.")
         return
     paused = server.vm_state == vm_states.PAUSED
-    absence = peer_rpc.call(context, there, "run_vm", move_id=move.id, paused=paused)
+    absence = peer_rpc.ask(context, there, "run_vm", move_id=move.id, paused=paused)
     if absence and host.guests.has(server.uuid):
         text = f"The server stays on its host. The destination says: {absence[1]}"
         _undo(

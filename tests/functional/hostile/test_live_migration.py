@@ -113,6 +113,7 @@ def test_a_destination_that_takes_nothing_leaves_the_vm_running_and_holds_up_no_
     make.with_ports = True
     vm, other = live.Witness(make, zone), make.running(zone, image=disk)
     rogue, honest = liar(zone), make.host(zone, "host-2")
+    make.cleanup.callback(make.delete_server, other)
 
     async def receive(request):
         for ticket in (request.streams.memory, *request.streams.disks.values()):
