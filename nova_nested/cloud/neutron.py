@@ -106,6 +106,7 @@ class SecurityGroup(Resource, frozen=True):
 
     security_group_rules: tuple[GroupRule, ...] = ()
     stateful: bool = True
+    name: str = ""
 
 
 class AddressGroup(Resource, frozen=True):

@@ -20,6 +20,8 @@ class Seen:
     port: neutron.Port
     # What the host is to be told.
     told: messages.Port
+    # Of its security groups. None unless they were read, for the host to enforce.
+    group_names: tuple[str, ...] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,14 +50,23 @@ class Snapshot:
                     carried.setdefault(carrier, []).extend(upper.paired)
         servers: dict[str, list[Seen]] = {}
         for binding in sorted(held, key=lambda each: each.port.slot):
-            port, told = ports[binding.port_id], binding.port
+            port, told, names = ports[binding.port_id], binding.port, None
             if binding.port_id in filtered:
                 told = replace(told, firewall=groups.firewall(port))
+                own = (groups.by_id[each] for each in port.security_groups if each in groups.by_id)
+                names = tuple(each.name or each.id for each in own)
             if binding.carriers and told.uplink:
                 addresses = tuple(sorted({*port.addresses, *carried.get(port.id, ())}))
                 told = replace(told, uplink=replace(told.uplink, carried=addresses))
-            servers.setdefault(binding.server_id, []).append(Seen(binding, port, told))
+            servers.setdefault(binding.server_id, []).append(Seen(binding, port, told, names))
         return cls(servers)
+
+
+def group_names(seen: Sequence[Seen]) -> list[str] | None:
+    """Of all these ports' security groups, if all were read."""
+    if any(each.group_names is None for each in seen):
+        return None
+    return [name for each in seen for name in each.group_names or ()]
 
 
 def is_held(binding: records.PortBinding, port: neutron.Port | None) -> bool:

@@ -1,10 +1,13 @@
 """Moving VMs while they run. The lab needs --nested and --volumes."""
 
+import contextlib
+import types
+
 import pytest
 from openstack import exceptions
 
 from nova_nested.lab import settings
-from tests.functional import guests, live, networks, volumes
+from tests.functional import guests, harness, live, networks, stepping, volumes
 from tests.functional.harness import until
 
 pytestmark = pytest.mark.slow
@@ -39,22 +42,22 @@ def assert_tidy(cloud, server, hosts):
     until(lambda: cloud.admin.network.get_port(port.id).status == "ACTIVE")
 
 
-@pytest.mark.in_ci
-def test_a_vm_moves_there_and_back_with_its_disks_its_volume_and_its_connection(
-    cloud, make, vols, pair
-):
+@pytest.mark.in_ci("there")
+@pytest.mark.parametrize("moves", [1, 2], ids=["there", "there and back"])
+def test_a_vm_moves_with_its_disks_its_volume_and_its_connection(cloud, make, vols, pair, moves):
     (zone, hosts), volume = pair, vols.new()
     disks = {"size": {"ephemeral": 1}, "block_device_mapping": [volumes.mapping(volume)]}
     vm = live.Witness(make, zone, "/dev/vdc /dev/vdd", **disks)
 
-    for _ in hosts:
+    for _ in range(moves):
         live.migrate(cloud, vm.server)
         vm.check()
 
     assert_tidy(cloud, vm.server, hosts)
     assert len(vols.wait(volume, "in-use").attachments) == len(vols.exports(volume)) == 1
-    cloud.owner.compute.reboot_server(vm.server, "HARD")
-    cloud.console_with(vm.server, "is up on Linux", 180)
+    if moves > 1:
+        cloud.owner.compute.reboot_server(vm.server, "HARD")
+        cloud.console_with(vm.server, "is up on Linux", 180)
 
 
 def test_a_vm_that_boots_from_a_volume_moves_while_paused(cloud, make, vols, pair):
@@ -196,3 +199,47 @@ def test_a_drain_stops_a_vm_that_no_host_takes_live(cloud, make, pair, tmp_path)
     cloud.owner.nested_compute.drain_host(source)
 
     until(lambda: cloud.moves(server) == ["confirmed", "error", "error"], 400)
+
+
+@pytest.fixture(scope="module")
+def site(cloud, tmp_path_factory):
+    """One VM goes through every fault. It takes the hosts, so its tests come last."""
+    worker = stepping.Worker(cloud, tmp_path_factory.mktemp("steps"))
+    with cloud.stopped("nested-compute"), contextlib.ExitStack() as cleanup:
+        worker.start()
+        cleanup.callback(worker.stop)
+        make = harness.Maker(cloud, cleanup)
+        vols, zone = volumes.Volumes(make), make.zone()
+        hosts, volume = [make.host(zone, each) for each in MACHINES], vols.new()
+        vm = live.Witness(make, zone, "/dev/vdc", block_device_mapping=[volumes.mapping(volume)])
+        yield types.SimpleNamespace(**locals())
+
+
+@pytest.mark.parametrize("step", stepping.STEPS)
+@pytest.mark.parametrize("victim", ["source", "destination", "gateway", "worker"])
+def test_one_copy_runs_on_with_its_data_whatever_dies_at_any_step(cloud, site, victim, step):
+    server, source = site.vm.server, cloud.machine_of(site.vm.server)
+    for host in site.hosts:
+        cloud.host_with(host, "READY", seconds=180)
+
+    with site.worker.before(step, lambda: live.start(cloud, server)) as before:
+        if victim == "worker":
+            site.worker.kill()
+            site.worker.start()
+        elif victim == "gateway":
+            # That cuts every stream, and both links.
+            cloud.run("restart", "--kill", "nested-gateway")
+        else:
+            (other,) = set(MACHINES) - {source}
+            cloud.kill_agent(source if victim == "source" else other)
+
+    status = live.outcome(cloud, server, before, 400)
+    print(victim, step, status, site.vm.check())
+    assert status in ("completed", "failed")
+    assert (cloud.machine_of(server) != source) == (status == "completed")
+    if stepping.STEPS.index(step) >= stepping.STEPS.index("RunVm"):
+        assert status == "completed"
+    assert cloud.server(server).status == "ACTIVE"
+    assert_tidy(cloud, server, site.hosts)
+    until(lambda: len(site.vols.wait(site.volume, "in-use").attachments) == 1)
+    until(lambda: len(site.vols.exports(site.volume)) == 1)

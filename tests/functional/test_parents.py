@@ -24,6 +24,7 @@ def inventory(cloud, host):
     return {name: (i["total"], i["reserved"], i["allocation_ratio"]) for name, i in found.items()}
 
 
+@pytest.mark.in_ci
 def test_capacity_is_the_parents_flavor_less_the_owners_reserve(cloud, make, stack):
     zone, _, host, _ = stack
     assert inventory(cloud, host) == {
@@ -75,7 +76,6 @@ def test_racing_requests_make_a_server_the_parent_of_one_host(make):
     assert all("is already the host" in each for each in losers)
 
 
-@pytest.mark.in_ci
 def test_a_parent_with_children_can_be_stopped_but_not_taken_away(cloud, make, stack):
     _, parent, host, child = stack
     compute = cloud.owner.compute

@@ -27,6 +27,7 @@ def assert_kept_out(cloud, servers, fault):
     assert not {each.id for each in servers} & set(cloud.host_contents("host-1"))
 
 
+@pytest.mark.slow
 class TestWithoutAdmission:
     @pytest.fixture(scope="class", autouse=True)
     @staticmethod

@@ -1,4 +1,4 @@
-"""What a VM's image and flavor ask for, with small guests. The lab needs --nested."""
+"""What a VM's image and flavor ask for. The lab needs --nested."""
 
 import re
 import struct
@@ -8,12 +8,14 @@ import pytest
 from openstack import exceptions
 from websockets.sync import client
 
-from tests.functional import guests, live
-from tests.functional.harness import until
+from tests.functional import cloud_image, guests, live
+from tests.functional.harness import is_gone, unique, until
+from tests.functional.networks import address
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hosts")]
 
-BOOT_SECONDS = 180
+BOOT_SECONDS = 900
+VARIABLES = "/sys/firmware/efi/efivars"
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,7 @@ def tiny(make, zone, tmp_path):
     return made
 
 
-def debian(make, **properties):
+def small_debian(make, **properties):
     usual = make.cloud.admin.image.find_image("debian-vm")
     boot = {"kernel_id": usual.kernel_id, "ramdisk_id": usual.ramdisk_id}
     (disk,) = make.cloud.lab.cache.glob("vm-image-*/disk")
@@ -151,7 +153,9 @@ def test_an_iso_boots_beside_an_empty_disk_and_stays_through_moves(cloud, make, 
 
 
 def test_a_q35_has_its_topology_takes_a_port_and_resumes_on_its_machine_type(cloud, make, zone):
-    image = debian(make, hw_machine_type="q35", hw_cpu_threads="2", hw_watchdog_action="reset")
+    image = small_debian(
+        make, hw_machine_type="q35", hw_cpu_threads="2", hw_watchdog_action="reset"
+    )
     script = f"""
         cd /sys/devices/system/cpu; echo siblings $(cat cpu0/topology/thread_siblings_list)
         grep -q 0x25ab /sys/bus/pci/devices/*/device && echo has a watchdog
@@ -229,3 +233,93 @@ def test_the_flavors_quotas_hold_the_guest_back(cloud, make, zone):
     assert cloud.on(machine, "sh", "-c", limit).startswith("90000")
     make.delete_server(server)
     assert group not in cloud.on(machine, "sh", "-c", "nft list tables; ls -R /sys/fs/cgroup")
+
+
+class Debian:
+    """As clouds get it: a whole disk, with GRUB and cloud-init. It takes minutes to build."""
+
+    def __init__(self, make, zone, folder, specs=None, **properties):
+        self._key, cloud = folder / "key", make.cloud
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self._key], check=True)
+        public = self._key.with_suffix(".pub").read_text()
+        pair = cloud.owner.compute.create_keypair(name=unique("key"), public_key=public)
+        make.cleanup.callback(cloud.owner.compute.delete_keypair, pair)
+        image = make.image(cloud_image.build(cloud), "qcow2", **properties)
+        flavor = make.flavor(specs, ram=768, disk=4)
+        self.server = make.running(
+            zone, image=image, flavor=flavor, key_name=pair.name, **live.reachable(make)
+        )
+        self.wait()
+
+    def wait(self):
+        until(lambda: self._ssh("true").returncode == 0, BOOT_SECONDS)
+
+    def run(self, script):
+        done = self._ssh(script)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def _ssh(self, script):
+        options = ("StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "BatchMode=yes")
+        login = ("-F", "none", "-i", self._key, f"debian@{address(self.server)}", "sudo sh -e")
+        words = ["ssh", *(f"-o{each}" for each in (*options, "ConnectTimeout=30")), *login]
+        return subprocess.run(words, input=script, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("firmware", ["bios", "uefi"])
+def test_a_cloud_image_boots_takes_its_key_and_grows_its_disk(make, zone, tmp_path, firmware):
+    debian = Debian(make, zone, tmp_path, hw_firmware_type=firmware)
+
+    said = debian.run("hostname; df -BG --output=size / | tail -1; ls /sys/firmware").split()
+
+    assert said[:2] == [debian.server.name, "4G"]
+    assert ("efi" in said) == (firmware == "uefi")
+
+
+def test_secure_boots_variables_and_the_tpm_last_through_both_kinds_of_move(
+    cloud, make, zone, tmp_path
+):
+    specs = {"hw:tpm_version": "2.0", "hw:tpm_model": "tpm-crb", "hw:tpm_secret_security": "host"}
+    asked = {"hw_firmware_type": "uefi", "os_secure_boot": "required", "hw_disk_bus": "scsi"}
+    debian = Debian(make, zone, tmp_path, specs, **asked)
+    assert debian.run(f"od -An -j4 -tu1 {VARIABLES}/SecureBoot-*").split() == ["1"]
+    own = f"{VARIABLES}/Kept-{debian.server.id}"
+    debian.run(f"printf '\\7\\0\\0\\0in the flash' >{own}; tpm2_nvdefine -s 10 1")
+    debian.run("printf 'in the TPM' | tpm2_nvwrite -i - 1")
+
+    live.migrate(cloud, debian.server)
+    assert debian.run("tpm2_nvread -s 10 1") == "in the TPM"
+    live.migrate_cold(cloud, debian.server)
+    debian.wait()
+
+    assert debian.run(f"cat {own} | tail -c +5; tpm2_nvread -s 10 1") == "in the flashin the TPM"
+    make.delete_server(debian.server)
+    assert cloud.run("exec", "--", "pgrep", "swtpm", ok=None) == ""
+
+
+def test_the_guest_agent_changes_the_password_and_quiesces_a_snapshot(cloud, make, zone, tmp_path):
+    asked = {"hw_qemu_guest_agent": "yes", "os_require_quiesce": "yes", "hw_disk_bus": "sata"}
+    debian, compute = Debian(make, zone, tmp_path, **asked), cloud.owner.compute
+    server, password = debian.server, 'it\'s "ü" $HOME'
+
+    def snapshot():
+        body = {"createImage": {"name": unique("copy")}}
+        made = compute.post(f"/servers/{server.id}/action", json=body, microversion="2.45")
+        make.cleanup.callback(cloud.owner.image.delete_image, image := made.json()["image_id"])
+        cloud.settled(server, seconds=600)
+        return not is_gone(cloud.owner.image.get_image, image)
+
+    debian.run("systemctl start qemu-guest-agent")
+    compute.change_server_password(server, password)
+    stored = "open('/etc/shadow').readline().split(':')[1]"
+    check = f"import crypt; s = {stored}; print(crypt.crypt({password!r}, s) == s)"
+    assert debian.run(f"python3 -W ignore <<'END'\n{check}\nEND") == "True\n"
+    assert snapshot()
+    assert "guest-fsfreeze called" in debian.run("touch /thawed; journalctl -u qemu-guest-agent")
+
+    debian.run("systemctl stop qemu-guest-agent")
+    assert not snapshot()
+    assert "Run qemu-guest-agent in the guest" in cloud.errors(server)
+    with pytest.raises(exceptions.ConflictException):
+        compute.change_server_password(server, password)
+    assert cloud.settled(server).status == "ACTIVE"

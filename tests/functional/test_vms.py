@@ -1,14 +1,27 @@
 import re
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from tests.functional import guests
+from tests.functional import guests, live
 from tests.functional.harness import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("host")]
 
 BOOT_SECONDS = 90
+NESTED_SECONDS = 1200
+BUILD = """
+import pathlib, sys
+from nova_nested.lab import layout, vm_image
+more = ["qemu-system-x86", "qemu-utils", "genisoimage"]
+print(vm_image.build(layout.Lab(pathlib.Path(sys.argv[1])), "kvm", more)["disk"])
+"""
+# In the emulated host, whose own device this is.
+JOIN = (
+    "modprobe -a kvm-amd tun; chmod 660 /dev/kvm; nova-nested-agent join {}; nova-nested-agent run"
+)
 
 
 @pytest.fixture
@@ -20,7 +33,6 @@ def qemu_img(*words):
     subprocess.run(["qemu-img", *map(str, words)], check=True)
 
 
-@pytest.mark.in_ci
 def test_a_vm_boots_a_kernel_outlives_the_agent_and_shuts_down_cleanly(cloud, make, zone, host):
     script = "echo x >>/boots; echo boot $(wc -l </boots); nproc; head -1 /proc/meminfo"
     server = make.running(zone, image="debian-vm", flavor="small", script=script)
@@ -51,6 +63,7 @@ def test_a_vm_boots_a_kernel_outlives_the_agent_and_shuts_down_cleanly(cloud, ma
     cloud.console_with(server, "boot 2", BOOT_SECONDS)
 
 
+@pytest.mark.in_ci("qcow2")
 @pytest.mark.parametrize("disk_format", ["raw", "qcow2"])
 def test_a_whole_disk_image_boots(cloud, make, zone, raw_disk, disk_format):
     file = raw_disk.with_name("disk")
@@ -102,3 +115,40 @@ def test_the_image_chooses_among_hosts_by_their_runtime(cloud, make, raw_disk):
     both = make.host(zone, "host-3")
     assert {make.running(zone).compute_host for _ in range(2)} == {both.compute_host}
     assert make.running(zone, image=make.image(raw_disk)).compute_host == vms_only.compute_host
+
+
+def test_a_vm_runs_under_kvm_moves_live_and_resumes(cloud, make, zone, host):
+    """Emulated VMs are the hosts, so the machine needs no /dev/kvm."""
+    building = ["nsenter", f"--net={cloud.outer_network}", sys.executable, "-c", BUILD]
+    disk = subprocess.check_output([*building, cloud.lab.folder], text=True).split()[-1]
+    usual = cloud.admin.image.find_image("debian-vm")
+    image = make.image(Path(disk), "qcow2", kernel_id=usual.kernel_id, ramdisk_id=usual.ramdisk_id)
+    cloud.owner.nested_compute.update_zone(zone, cpu_model="max")
+    make.cleanup.callback(cloud.owner.nested_compute.update_zone, zone, cpu_model=None)
+    flavor, upper = make.flavor(ram=1280, disk=6), make.zone()
+    hosts = [make.host(upper) for _ in range(2)]
+    for each in hosts:
+        make.running(zone, image=image, flavor=flavor, script=JOIN.format(each.join_token))
+    for each in hosts:
+        cloud.host_with(each, "READY", seconds=NESTED_SECONDS)
+        assert (
+            "CUSTOM_NESTED_KVM"
+            in cloud.placement(f"/resource_providers/{each.id}/traits")["traits"]
+        )
+    script = f"busybox dmesg | grep -i 'hypervisor detected'; {guests.TICK}"
+
+    asked = {"flavor": make.flavor(ram=192, disk=1), "networks": "none", "script": script}
+    server = cloud.settled(
+        make.request_server(upper, image="debian-vm", **asked), seconds=NESTED_SECONDS
+    )
+
+    assert server.status == "ACTIVE", server.fault
+    assert "Hypervisor detected: KVM" in cloud.console_with(server, "tick 1", NESTED_SECONDS)
+    moved = live.outcome(cloud, server, live.start(cloud, server), NESTED_SECONDS)
+    assert moved == "completed", cloud.errors(server)
+    cloud.owner.compute.suspend_server(server)
+    cloud.settled(server, "SUSPENDED", NESTED_SECONDS)
+    ticks = cloud.console(server).count("tick")
+    cloud.owner.compute.resume_server(server)
+    until(lambda: cloud.console(server).count("tick") > ticks + 2, NESTED_SECONDS)
+    assert "is up on Linux" not in cloud.console(server)

@@ -20,6 +20,7 @@ from nova import objects, safe_utils
 objects.register_all()
 
 from nova import service  # noqa: E402
+from nova.api.metadata import base as metadata  # noqa: E402
 from nova.compute import manager, resource_tracker  # noqa: E402
 from nova.scheduler.client import report  # noqa: E402
 from nova.servicegroup.drivers import db, mc  # noqa: E402
@@ -219,6 +220,7 @@ def test_every_periodic_task_has_been_judged():
         ),
         (block_device.DriverVolumeBlockDevice, "if CONF.host == instance.host:"),
         (block_device.DriverVolumeBlockDevice, "Unable to call for a driver detach"),
+        (metadata.InstanceMetadata, "security_group_api.get_instance_security_groups("),
         (db.DbDriver, "service.service_ref.report_count += 1"),
         (mc.MemcachedDriver, "def _report_state(self, service)"),
         (report.SchedulerReportClient, "self._adapter or utils.get_sdk_adapter("),

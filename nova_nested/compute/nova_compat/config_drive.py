@@ -1,9 +1,14 @@
 """The files of a server's config drive, as Nova makes them."""
 
+import contextvars
+from collections.abc import Sequence
 from typing import Any
 
 from nova.api.metadata import base as metadata
 from nova.api.metadata import vendordata
+from nova.network import security_group_api
+
+_GROUPS = contextvars.ContextVar[Sequence[str] | None]("security groups", default=None)
 
 
 class _NoVendorData(vendordata.VendorDataDriver):
@@ -11,9 +16,35 @@ class _NoVendorData(vendordata.VendorDataDriver):
         return {}
 
 
+class _KnownGroups:
+    """In place of Nova's two calls to Neutron for names that we have just read."""
+
+    @staticmethod
+    def get_instance_security_groups(context: Any, instance: Any) -> Any:
+        if (known := _GROUPS.get()) is None:
+            return security_group_api.get_instance_security_groups(context, instance)
+        return [{"name": each} for each in known]
+
+
+metadata.security_group_api = _KnownGroups
+
+
+def load_ahead(instance: Any) -> None:
+    """Each takes a call to the conductor, which is free while Neutron is making the ports."""
+    for name in ("ec2_ids", "keypairs", "device_metadata", "numa_topology"):
+        getattr(instance, name)
+
+
 def files(
-    instance: Any, vifs: Any, injected_files: Any, admin_password: str | None, with_vendordata: bool
+    instance: Any,
+    vifs: Any,
+    injected_files: Any,
+    admin_password: str | None,
+    with_vendordata: bool,
+    group_names: Sequence[str] | None,
 ) -> dict[str, bytes]:
+    """`group_names` are those of the server's security groups, if they are at hand."""
+    _GROUPS.set(group_names)
     contents = metadata.InstanceMetadata(
         instance,
         content=injected_files,

@@ -33,6 +33,9 @@ class HostPorts:
 
     def connect(self, instance: Any, vifs: Any, running: bool) -> tuple[messages.Port, ...]:
         """Make these the server's ports. Return what its host is to be told."""
+        return tuple(each.told for each in self.connect_and_read(instance, vifs, running))
+
+    def connect_and_read(self, instance: Any, vifs: Any, running: bool) -> Sequence[snapshot.Seen]:
         wanted = {vif["id"] for vif in vifs or ()}
         for binding in self.bindings.find(instance.uuid):
             if binding.port_id not in wanted:
@@ -41,8 +44,8 @@ class HostPorts:
             self.bindings.add(instance, vif)
         seen = self.bindings.read(instance.uuid)
         self.bindings.carry(instance.uuid, seen, running)
-        self._told[instance.uuid] = told = tuple(each.told for each in seen)
-        return told
+        self._told[instance.uuid] = tuple(each.told for each in seen)
+        return seen
 
     def attach(self, instance: Any, vif: Any) -> None:
         with self._locks.hold(instance.uuid):

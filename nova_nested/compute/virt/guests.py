@@ -25,6 +25,7 @@ from nova_nested.db import pending_deletes
 from nova_nested.protocol import messages
 from nova_nested.protocol.hardware import USUAL, Hardware
 from nova_nested.sandbox import image_access, instance_spec
+from nova_nested.wiring import snapshot
 
 LOG = log.getLogger(__name__)
 
@@ -80,6 +81,7 @@ class Guests:
                 reason="This way of bringing a server to a delegated host is not supported.",
             )
         runtime = workloads.Workload.of_image(image_meta).runtime
+        config_drive.load_ahead(instance)
         self._ports.bindings.check_reach(() if as_rescue else vifs)
 
         local = () if as_rescue else block_devices.local_disks(instance.flavor, mappings)
@@ -106,7 +108,8 @@ class Guests:
                         self._images.abort(image)
                     raise exception.InstanceNotFound(instance_id=instance.uuid)
                 self.cancel_delete(instance.uuid)
-                told = self._ports.connect(instance, vifs, start)
+                seen = self._ports.connect_and_read(instance, vifs, start)
+                told = tuple(each.told for each in seen)
                 disks = (
                     self._volumes.open(runtime, mappings),
                     tuple(replace(each, moved=moved.get(each.slot)) for each in local),
@@ -119,7 +122,9 @@ class Guests:
                 static = addressing.for_config_drive(vifs, told)
                 zone, host = self._host.delegation.zone, self._host.record
                 with_vendordata = instance_spec.may_have_vendordata(zone, host)
-                drive = config_drive.files(instance, static, files, password, with_vendordata)
+                drive = config_drive.files(
+                    instance, static, files, password, with_vendordata, snapshot.group_names(seen)
+                )
                 LOG.debug("Creating it with %d port(s)", len(told), instance=instance)
                 if as_rescue:
                     self.change(messages.RescueServer(spec, drive), self._long_time)
