@@ -38,7 +38,7 @@ class Worker:
             f"nova_nested.compute.{module}:{name}={wrap.format(name)}"
             for module, name in (
                 ("transport.link", "Link.submit"),
-                ("nova_compat.live_migrations", "_set_status"),
+                ("migration.live_source", "set_status"),
             )
         ]
         start = [sys.executable, harness.HERE / "tampered.py", "nova_nested.compute.main"]

@@ -219,8 +219,6 @@ def site(cloud, tmp_path_factory):
 @pytest.mark.parametrize("victim", ["source", "destination", "gateway", "worker"])
 def test_one_copy_runs_on_with_its_data_whatever_dies_at_any_step(cloud, site, victim, step):
     server, source = site.vm.server, cloud.machine_of(site.vm.server)
-    for host in site.hosts:
-        cloud.host_with(host, "READY", seconds=180)
 
     with site.worker.before(step, lambda: live.start(cloud, server)) as before:
         if victim == "worker":
@@ -234,6 +232,9 @@ def test_one_copy_runs_on_with_its_data_whatever_dies_at_any_step(cloud, site, v
             cloud.kill_agent(source if victim == "source" else other)
 
     status = live.outcome(cloud, server, before, 400)
+    for machine, host in zip(MACHINES, site.hosts, strict=True):
+        until(lambda m=machine: cloud.agent_status(m)["agent"] == "connected", 180)
+        cloud.host_with(host, "READY", seconds=180)
     print(victim, step, status, site.vm.check())
     assert status in ("completed", "failed")
     assert (cloud.machine_of(server) != source) == (status == "completed")

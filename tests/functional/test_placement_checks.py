@@ -35,14 +35,11 @@ class TestWithoutAdmission:
         with guards.switched_off(cloud, "compute", NO_ADMISSION):
             yield
 
-    @pytest.mark.slow
     def test_with_no_check_at_all_they_do_land(self, cloud, make, zone, host):
         with scheduler(cloud, request_filter=False, host_filter=False):
             assert {each.compute_host for each in strays(make, zone)} == {host.compute_host}
 
-    @pytest.mark.parametrize(
-        "check", ["request_filter", pytest.param("host_filter", marks=pytest.mark.slow)]
-    )
+    @pytest.mark.parametrize("check", ["request_filter", "host_filter"])
     def test_one_scheduling_check_is_enough(self, cloud, make, zone, check):
         with scheduler(cloud, check == "request_filter", check == "host_filter"):
             assert_kept_out(cloud, strays(make, zone), "No valid host")

@@ -19,9 +19,7 @@ more = ["qemu-system-x86", "qemu-utils", "genisoimage"]
 print(vm_image.build(layout.Lab(pathlib.Path(sys.argv[1])), "kvm", more)["disk"])
 """
 # In the emulated host, whose own device this is.
-JOIN = (
-    "modprobe -a kvm-amd tun; chmod 660 /dev/kvm; nova-nested-agent join {}; nova-nested-agent run"
-)
+JOIN = "modprobe -a kvm-amd tun; chmod 660 /dev/kvm; nova-nested-agent join {}"
 
 
 @pytest.fixture

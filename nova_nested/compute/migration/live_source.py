@@ -87,7 +87,7 @@ class LiveSource:
         if (there := self._host.read_record(move.dest_compute)) is None:
             raise Explained(text="The chosen host is no longer delegated.")
         ask = functools.partial(peer_rpc.ask, context, move.dest_compute, move_id=move.id)
-        _set_status(move, "preparing")
+        set_status(move, "preparing")
         self._prepare(server.uuid, there, ask)
         self._heed(server.uuid)
         mappings = host_volumes.mappings_of(server.uuid)
@@ -105,7 +105,7 @@ class LiveSource:
                 for end in (0, 1)
             )
             ask("receive_vm", streams=msgspec.json.encode(theirs).decode())
-            _set_status(move, "running")
+            set_status(move, "running")
             self._host.link.tell_once(messages.SendVm(server.uuid, ours))
             size_gb = max((server.flavor.memory_mb + sum(sizes.values())) / units.Ki, 2)
             self._follow(server, move, size_gb * self._options.live_migration_seconds_per_gib)
@@ -150,7 +150,7 @@ class LiveSource:
         return wishes
 
 
-def _set_status(move: Any, status: str) -> None:
+def set_status(move: Any, status: str) -> None:
     move.status = status
     move.save()
 

@@ -58,7 +58,7 @@ class LiveMigratingManager(volumes.AttachingManager):
         with migrations.turn(self, instance.uuid):
             move = objects.Migration.get_by_id(context.elevated(), migration.id)
             if move.status == "accepted":
-                _set_status(move, "queued")
+                live_source.set_status(move, "queued")
                 work = functools.partial(_migrate, self, context, move)
                 self.served.live_source.submit(instance.uuid, work)
 
@@ -99,7 +99,7 @@ def see_through(compute: LiveMigratingManager, context: Any, server: Any, move: 
 
 def complete(compute: LiveMigratingManager, context: Any, move: Any) -> None:
     """The source's last step, once Nova has the server on its destination."""
-    _set_status(move, "completed")
+    live_source.set_status(move, "completed")
     compute.reportclient.delete_allocation_for_instance(
         context, move.uuid, consumer_type="migration", force=True
     )
@@ -136,7 +136,7 @@ def _copy_and_switch(compute: LiveMigratingManager, context: Any, server: Any, m
             _undo(compute, context, server, move, text)
         else:
             # If this fails, it may have been stored all the same, so neither side runs the VM yet.
-            _set_status(move, _SWITCHED)
+            live_source.set_status(move, _SWITCHED)
             _finish(compute, context, server, move)
 
 
@@ -184,7 +184,7 @@ def _undo(
     admin.request_id = context.request_id
     is_ours = move is not None and move.source_compute == compute.host
     if is_ours and move.status == _SWITCHED:
-        _set_status(move, "running")
+        live_source.set_status(move, "running")
     has_run = has_run or (is_ours and _is_lost(host, move.dest_compute))
     try:
         host.guests.change(
@@ -199,7 +199,7 @@ def _undo(
         with _announced(compute, admin, server, "live_migration_rollback"):
             _drop(compute, admin, move)
             _restore(compute, admin, server, move)
-            _set_status(move, status)
+            live_source.set_status(move, status)
     if unreached:
         host.live_source.unreached.add(server.uuid)
         raise unreached
@@ -233,11 +233,6 @@ def _restore(compute: LiveMigratingManager, context: Any, server: Any, move: Any
 
 def _is_lost(host: ServedHost, name: str | None) -> bool:
     return bool(name) and host.has_given_up_on(name or "", Task.EVACUATE, Task.DELETE_SERVERS)
-
-
-def _set_status(move: Any, status: str) -> None:
-    move.status = status
-    move.save()
 
 
 @contextlib.contextmanager
