@@ -6,7 +6,7 @@ import time
 from benchmarks import bench
 from tests.functional import live, networks, volumes
 
-_ROUNDS = 6
+_ROUNDS = 5
 
 
 def main() -> None:

@@ -224,8 +224,8 @@ class Host:
                 self._source.keep(server_id, restart)
             case messages.Measure(server_id):
                 record, process = self.registry.record(server_id), self.registry.running(server_id)
-                runtime = self._runtimes[record.spec.runtime]
-                return usage.measure(record, self._places(server_id), runtime, process)
+                own = self._runtimes[record.spec.runtime]
+                return usage.measure(record, self._places(server_id), own, process)
             case messages.RestoreRecord(spec):
                 self.servers.restore(spec)
             case messages.DescribePorts(server_id):

@@ -60,7 +60,15 @@ def tiny_disk(file, lines=1):
 def novnc_proxy(cloud):
     """Nova's own, with a fake of the page that it serves."""
     (web := cloud.lab.run / "web").mkdir(exist_ok=True)
-    (web / "vnc_lite.html").write_text("<html>A fake of noVNC.<script></script></html>")
+    (web / "vnc_auto.html").write_text("<html>A fake of noVNC.<script></script></html>")
     files = [f"--config-file={cloud.lab.etc / each}" for each in ("nova-cpu.conf", "nova.conf")]
     command = [layout.PROGRAMS / "nova-novncproxy", "--web", web, *files]
     return cloud.running("novnc", command, "WebSocket server")
+
+
+def small_debian(make, **properties):
+    """The lab's VM image, with these properties."""
+    usual = make.cloud.admin.image.find_image("debian-vm")
+    boot = {"kernel_id": usual.kernel_id, "ramdisk_id": usual.ramdisk_id}
+    (disk,) = make.cloud.lab.cache.glob("vm-image-*/disk")
+    return make.image(disk, "qcow2", **boot, **properties)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import json
 import re
 import subprocess
@@ -28,6 +29,7 @@ exec /sbin/init
 """
 SERVERS = r"tempest\.api\.compute\.servers\."
 VOLUMES = r"tempest\.api\.compute\..*([Vv]olume|Tagg)|test_volume_boot_pattern"
+ROOMY = {"cpu_ratio": 50, "memory_ratio": 50, "disk_ratio": 50}
 MACHINES = ("host-1", "host-2")
 
 
@@ -45,7 +47,7 @@ def tempest(request, cloud, make, tmp_path):
     hosts = [nets.host(zone, each, attachment, below, group) for each in MACHINES]
     admin.nested_compute.update_zone(zone, public=True, trusted=True)
     for host in hosts:
-        admin.nested_compute.update_host(host, approved=True, memory_ratio=50, disk_ratio=50)
+        admin.nested_compute.update_host(host, approved=True, **ROOMY)
     harness.until(lambda: cloud.zone_metadata(zone)["nested:trusted"] == "true")
     for host in hosts:
         cloud.host_with(host, "READY")
@@ -65,7 +67,10 @@ def tempest(request, cloud, make, tmp_path):
         ]
         file = archives.busybox_with(cloud, folder / "image", *login)
         properties = {"hw_vm_mode": "exe", "os_command_line": "/sbin/ssh-init"}
-    images = [make.image(file, **properties) for _ in range(2)]
+    # Only an operating system lets go of a volume.
+    upload = functools.partial(make.image, file, **properties)
+    images = [upload() if is_trunk else guests.small_debian(make) for _ in range(2)]
+    ram = 64 if is_trunk else 256
     on = "resize serial_console hostname_fqdn_sanitization personality stable_rescue"
     live = "block_migration_for_live_migration block_migrate_cinder_iscsi live_migration"
     live += " live_migrate_back_and_forth volume_backed_live_migration"
@@ -81,8 +86,8 @@ def tempest(request, cloud, make, tmp_path):
         "compute": {
             "image_ref": admin.image.find_image(images[0]).id,
             "image_ref_alt": admin.image.find_image(images[1]).id,
-            "flavor_ref": admin.compute.find_flavor(make.flavor(ram=64)).id,
-            "flavor_ref_alt": admin.compute.find_flavor(make.flavor(ram=128)).id,
+            "flavor_ref": admin.compute.find_flavor(make.flavor(ram=ram)).id,
+            "flavor_ref_alt": admin.compute.find_flavor(make.flavor(ram=2 * ram)).id,
             "min_compute_nodes": 2,
             "max_microversion": "2.103" if harness.IS_NOVA_33 else "latest",
             "build_timeout": 240,
@@ -199,7 +204,7 @@ def test_upstreams_tests_of_servers_pass_on_vms(tempest):
     outcomes = tempest(SERVERS)
 
     assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
-    assert list(outcomes.values()).count("ok") >= 180
+    assert list(outcomes.values()).count("ok") >= 189
 
 
 @pytest.mark.slow
@@ -208,4 +213,4 @@ def test_upstreams_tests_of_live_migration_pass(tempest):
     outcomes = tempest(LIVE, with_volumes=True)
 
     assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
-    assert list(outcomes.values()).count("ok") >= 10
+    assert list(outcomes.values()).count("ok") >= 14

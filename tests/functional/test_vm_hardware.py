@@ -35,13 +35,6 @@ def tiny(make, zone, tmp_path):
     return made
 
 
-def small_debian(make, **properties):
-    usual = make.cloud.admin.image.find_image("debian-vm")
-    boot = {"kernel_id": usual.kernel_id, "ramdisk_id": usual.ramdisk_id}
-    (disk,) = make.cloud.lab.cache.glob("vm-image-*/disk")
-    return make.image(disk, "qcow2", **boot, **properties)
-
-
 def command_line(cloud, server):
     return cloud.on(cloud.machine_of(server), "pgrep", "-af", f"qemu-system.*{server.id}")
 
@@ -153,7 +146,7 @@ def test_an_iso_boots_beside_an_empty_disk_and_stays_through_moves(cloud, make, 
 
 
 def test_a_q35_has_its_topology_takes_a_port_and_resumes_on_its_machine_type(cloud, make, zone):
-    image = small_debian(
+    image = guests.small_debian(
         make, hw_machine_type="q35", hw_cpu_threads="2", hw_watchdog_action="reset"
     )
     script = f"""
