@@ -57,8 +57,7 @@ class NestedMechanismDriver(api.MechanismDriver):
         vnic_type = port.get(portbindings.VNIC_TYPE, portbindings.VNIC_NORMAL)
         if not names.host_id_of(context.host) or vnic_type != portbindings.VNIC_NORMAL:
             return
-        if port.get(portbindings.HOST_ID) != context.host:
-            _forget_levels(context.plugin_context, port["id"], context.host)
+        _forget_stale_levels(context.plugin_context, port["id"], context.host)
         mark = str((port.get(portbindings.PROFILE) or {}).get(names.UP_ON))
         is_up = mark.startswith(f"{context.host}/")
         context.set_binding(
@@ -125,13 +124,14 @@ def _may_be_child(port: dict[str, Any]) -> bool:
     return is_servers and (not host or bool(names.host_id_of(host)))
 
 
-def _forget_levels(context: Any, port_id: str, host: str) -> None:
+def _forget_stale_levels(context: Any, port_id: str, host: str) -> None:
     """Before a second binding, for a live migration back to a host that routed for the port.
 
     OVN wipes a virtual port's bindings but not their levels, on which Neutron then trips.
     """
-    levels = objects.load_class("PortBindingLevel")
-    levels.delete_objects(context.elevated(), port_id=port_id, host=host)
+    admin, which = context.elevated(), {"port_id": port_id, "host": host}
+    if not objects.load_class("PortBinding").objects_exist(admin, **which):
+        objects.load_class("PortBindingLevel").delete_objects(admin, **which)
 
 
 def _take_off_our_trunks(context: Any, port_id: str) -> None:

@@ -83,7 +83,8 @@ def test_a_routed_vm_moves_and_only_its_new_parent_keeps_its_address(cloud, make
     nets.plugged("host-4", network, anyone)
     vm = live.Witness(make, zone, peer="host-4", **networks.on(network, anyone))
 
-    for _ in hosts:
+    # Often, since OVN wipes the port's bindings at moments of its own.
+    for _ in range(5):
         live.migrate(cloud, vm.server)
         print("silent for", vm.check())
         for host in hosts:

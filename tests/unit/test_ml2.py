@@ -17,9 +17,10 @@ CHILD = {"id": "port", "device_id": "child", "device_owner": "compute:zone", "bi
 
 def bound(host, **port):
     context = mock.Mock(
-        host=host, current={"binding:host_id": host, **port}, segments_to_bind=[{"id": "segment"}]
+        host=host, current={"id": "port", **port}, segments_to_bind=[{"id": "segment"}]
     )
-    ml2.NestedMechanismDriver().bind_port(context)
+    with mock.patch.object(ml2.objects, "load_class"):
+        ml2.NestedMechanismDriver().bind_port(context)
     return context.set_binding.call_args
 
 
