@@ -135,11 +135,12 @@ def test_the_workers_console_port_refuses_an_unsigned_path(cloud, make, zone):
     cloud.owner.compute.create_server_remote_console(server, protocol="serial", type="serial")
     listening = cloud.run("exec", "--", "ss", "-Hltnp")
     ports = map(int, re.findall(r"127.0.0.1:(\d+) .*nova-nested-com", listening))
-    (port,) = set(ports) - {layout.MONITOR_PORTS["compute"]}
+    serial, graphical = set(ports) - {layout.MONITOR_PORTS["compute"]}
 
-    with socket.create_connection(("127.0.0.1", port)) as worker:
-        worker.sendall(f"CONNECT /{server.id}/{'0' * 64} HTTP/1.1\r\n\r\n".encode())
-        assert b" 403 " in worker.recv(100)
+    for port in (serial, graphical):
+        with socket.create_connection(("127.0.0.1", port)) as worker:
+            worker.sendall(f"CONNECT /{server.id}/{'0' * 64} HTTP/1.1\r\n\r\n".encode())
+            assert b" 403 " in worker.recv(100)
 
 
 @both

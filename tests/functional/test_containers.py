@@ -166,7 +166,7 @@ def test_what_is_not_supported_is_refused_before_anything_changes(cloud, make, z
     server = make.running(zone)
     compute = cloud.admin.compute
 
-    with pytest.raises(exceptions.ConflictException, match="on delegated hosts"):
+    with pytest.raises(exceptions.ConflictException, match="A container cannot be migrated live"):
         compute.live_migrate_server(server, block_migration="auto")
 
     assert [each.action for each in compute.server_actions(server)] == ["create"]
