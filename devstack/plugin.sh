@@ -42,6 +42,9 @@ function configure_nested {
     iniset "$NESTED_CONF" compute nova_config_files "$NOVA_CPU_CONF"
     iniset "$NESTED_CONF" compute socket "$socket"
     iniset "$NESTED_CONF" network open_physical_networks "$NESTED_OPEN_PHYSICAL_NETWORKS"
+    iniset "$NESTED_CONF" network fallback_name_servers "$NESTED_NAME_SERVERS"
+    iniset "$NESTED_CONF" tunnel state_dir "$NESTED_STATE_DIR/tunnel"
+    iniset "$NESTED_CONF" os_vif_ovs ovsdb_connection unix:/run/openvswitch/db.sock
     iniset "$NESTED_CONF" service_auth region_name "$REGION_NAME"
     configure_keystone_authtoken_middleware "$NESTED_CONF" nova-nested
     configure_keystone_authtoken_middleware "$NESTED_CONF" nova-nested service_auth
@@ -73,11 +76,12 @@ function start_nested {
         run_process "nested-$part" "$(nested_bin $part) --config-file $NESTED_CONF"
     done
     run_process nested-gateway "$(nested_bin gateway) --config-file $NESTED_GATEWAY_CONF"
+    run_process nested-tunnel "$(nested_bin tunnel) --config-file $NESTED_CONF" root root
 }
 
 function stop_nested {
     local part
-    for part in gateway compute controller api; do
+    for part in tunnel gateway compute controller api; do
         stop_process "nested-$part"
     done
     if [[ -e $NESTED_CONF ]]; then

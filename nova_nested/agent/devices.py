@@ -7,9 +7,10 @@ from pathlib import Path
 
 from nova_nested.agent import commands
 from nova_nested.agent.errors import AgentError, CommandFailed
+from nova_nested.common import tap
 from nova_nested.protocol.messages import Port, Uplink
 
-PREFIX, _VLAN_PREFIX = "nn", "nv"
+PREFIX, _CARRIER_PREFIX = "nn", "nv"
 _UP = 1
 
 
@@ -18,8 +19,14 @@ def name_of(port: Port) -> str:
     return PREFIX + port.id.replace("-", "")[:13]
 
 
+def carrier_name_of(port_id: str) -> str:
+    """The VLAN or the tap by which a port's frames leave the host."""
+    return _CARRIER_PREFIX + port_id.replace("-", "")[:13]
+
+
 def vlan_name_of(port: Port) -> str:
-    return _VLAN_PREFIX + name_of(port).removeprefix(PREFIX)
+    """The name by which attachment plugins of the first release know it."""
+    return carrier_name_of(port.id)
 
 
 def host_mac(port: Port) -> str:
@@ -54,6 +61,18 @@ def find_uplink(uplink: Uplink | None) -> str:
         f"No interface has the address {uplink and uplink.mac} of the parent's port. "
         "Bring that interface up on the host."
     )
+
+
+def splice(one: str, other: str) -> None:
+    """Every frame is redirected, so the host's own stack is not on the child's network."""
+    for source, sink in ((one, other), (other, one)):
+        sysctl(f"ipv6/conf/{source}/disable_ipv6", 1)
+        if f"device {sink})" not in commands.run("tc", "filter", "show", "dev", source, "ingress"):
+            commands.run("tc", "-batch", "-", feed="\n".join(tap.redirection(source, sink)) + "\n")
+
+
+def is_spliced(port: Port) -> bool:
+    return is_up(name_of(port)) and is_up(carrier_name_of(port.id))
 
 
 def delete(name: str) -> None:

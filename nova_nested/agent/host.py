@@ -16,7 +16,17 @@ from typing import assert_never
 import msgspec
 
 import nova_nested
-from nova_nested.agent import console, execution, identity, plugins, space, stored, streams, usage
+from nova_nested.agent import (
+    console,
+    execution,
+    identity,
+    plugins,
+    space,
+    stored,
+    streams,
+    tunnel_relay,
+    usage,
+)
 from nova_nested.agent.attachments import bridge, firewall
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
@@ -151,6 +161,8 @@ class Host:
             case messages.ConnectVolume(volume_id, ticket):
                 if client := self._sockets.take(volume_id):
                     relay.start(client, asked_as, ticket)
+            case messages.ConnectTunnel(ticket):
+                tunnel_relay.start(asked_as, ticket)
             case messages.SetPorts(server_id, ports):
                 self.servers.set_ports(server_id, ports)
             case messages.StopServer(server_id, grace_seconds):

@@ -190,6 +190,7 @@ class Servers:
                 return
             self._runtimes[record.spec.runtime].unpause(self._known.places(server_id))
             if record.resting:
+                self._mute(record, False)
                 record = self._known.save(record, resting=None, start_on_boot=True)
             self._set_ports(record, ports)
 
@@ -230,10 +231,12 @@ class Servers:
             self._known.save(record, resting=resting, start_on_boot=False)
             try:
                 runtime.pause(places)
+                self._mute(record, True)
                 if suspend and runtime.save_memory(record, places):
                     self.halt(record)
             except BaseException:
                 runtime.unpause(places)
+                self._mute(record, False)
                 self._known.save(record)
                 raise
 
@@ -368,6 +371,7 @@ class Servers:
             if not record.migration:
                 for port in spec.ports:
                     self._ports.plug(port)
+                    runtime.shape_port(places, port)
                 runtime.run(places)
         except BaseException:
             self.halt(record)
@@ -388,6 +392,7 @@ class Servers:
             if devices.name_of(port) not in devices.present():
                 runtime.add_port(places, guest, port)
             self._ports.plug(port)
+            runtime.shape_port(places, port)
 
         present = {port.id for port in record.spec.ports}
         with contextlib.ExitStack() as in_any_case:
@@ -404,6 +409,11 @@ class Servers:
             for port in ports:
                 if process and port.id not in present:
                     plug(port, process)
+
+    def _mute(self, record: ServerRecord, is_muted: bool) -> None:
+        for port in record.spec.ports:
+            if devices.name_of(port) in devices.present():
+                self._runtimes[record.spec.runtime].mute_port(port, is_muted)
 
     def _end_rescue(self, record: ServerRecord) -> ServerRecord:
         self.halt(record)

@@ -110,7 +110,9 @@ _POOL = {
     **dict.fromkeys(("size", "min_size", "max_size", "root_volume_gb"), _NUMBER),
     "heal": _TRUTH,
     "security_groups": _list(_TEXT),
-    "attachment": _scalar("auto|trunk|address-pair|bridge", "auto, trunk, address-pair or bridge"),
+    "attachment": _scalar(
+        "auto|trunk|tunnel|address-pair|bridge", "auto, trunk, tunnel, address-pair or bridge"
+    ),
 }
 _ZONE = {
     "name": _NAME,

@@ -44,6 +44,7 @@ class Host(_Resource):
 
     base_path = "/hosts"
     resources_key = "hosts"
+    _max_microversion = "1.4"
     _query_mapping = resource.QueryParameters(
         "name", "status", "all_projects", "zone_id", "parent_id", "pool_id"
     )
@@ -101,7 +102,7 @@ class Pool(_Resource):
 
     base_path = "/pools"
     resources_key = "pools"
-    _max_microversion = "1.2"
+    _max_microversion = "1.4"
     _query_mapping = resource.QueryParameters("name", "status", "all_projects", "zone_id")
 
     zone_id = resource.Body("zone_id")

@@ -178,6 +178,14 @@ def change_port(
         cloud.neutron.send("PUT", f"/v2.0/ports/{port_id}", {"port": fields}, headers=headers)
 
 
+def bind_port(cloud: rest.Cloud, port: Port, host: str) -> tuple[str, dict[str, Any]]:
+    """Unless it has changed since it was read. Return the VIF's type and details."""
+    body = {"port": {"binding:host_id": host}}
+    headers = {"If-Match": f"revision_number={port.revision_number}"}
+    bound = cloud.neutron.send("PUT", f"/v2.0/ports/{port.id}", body, headers=headers)["port"]
+    return bound["binding:vif_type"], bound.get("binding:vif_details") or {}
+
+
 def delete(cloud: rest.Cloud, kind: type[Resource], resource_id: str) -> None:
     with contextlib.suppress(rest.NotFound):
         cloud.neutron.send("DELETE", f"/v2.0/{_COLLECTIONS[kind]}/{resource_id}")

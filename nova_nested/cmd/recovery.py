@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from nova_nested.cloud import neutron, placement, rest, servers
 from nova_nested.common import aggregate_metadata, names
 from nova_nested.db import engine, hosts, members, pools, port_bindings, records, zones
+from nova_nested.wiring import tunnel
 
 _JOIN_AGAIN = "Its owner must issue a token and join it again."
 
@@ -117,6 +118,8 @@ def _host(
     attachment = "auto"
     if parent and names.trunk_name(host_id) in {each.name for each in trunks.values()}:
         attachment = names.TRUNK
+    elif _has_only_tunnels(cloud, host_id):
+        attachment = names.TUNNEL
     elif parent and placement.consumers(cloud, host_id):
         ports = neutron.among(cloud, neutron.Port, [parent.id], by="device_id").values()
         is_routed = any(each.allowed_address_pairs for each in ports)
@@ -133,6 +136,12 @@ def _host(
         depth=max(len(below), 1),
         wanted_attachment=attachment,
     )
+
+
+def _has_only_tunnels(cloud: rest.Cloud, host_id: str) -> bool:
+    children = placement.consumers(cloud, host_id)
+    ports = neutron.among(cloud, neutron.Port, children, by="device_id").values()
+    return bool(ports) and all(map(tunnel.holds, ports))
 
 
 def _trunks(cloud: rest.Cloud) -> dict[str, neutron.Trunk]:

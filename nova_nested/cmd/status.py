@@ -50,6 +50,7 @@ _WHILE_RUNNING = {
     "ML2 driver": running.ml2_driver,
     "API": running.api,
     "Services": running.services,
+    "Tunnel services": running.tunnel_services,
 }
 
 

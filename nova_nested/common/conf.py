@@ -1,5 +1,6 @@
 """The options of nova-nested.conf, which the API, the controller and compute share."""
 
+import socket
 from collections.abc import Sequence
 
 from keystoneauth1 import loading
@@ -101,6 +102,53 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             min=0.5,
             help="Seconds between a worker's looks at its servers' ports and security groups.",
         ),
+        cfg.ListOpt(
+            "fallback_name_servers",
+            item_type=types.IPAddress(),
+            default=[],
+            help="For a child whose subnet names none, and has no DHCP agent to ask. Neutron gives "
+            "its own only by DHCP. With ML2/OVN, repeat its [ovn] dns_servers here.",
+        ),
+    ],
+    "tunnel": [
+        cfg.BoolOpt(
+            "enabled",
+            default=True,
+            help="Whether hosts may use tunnels, once a nova-nested-tunnel runs. Set to false for "
+            "the controller and the workers, it also cuts off the ports that use one.",
+        ),
+        cfg.StrOpt(
+            "host",
+            default=socket.gethostname(),
+            sample_default="<this machine's name>",
+            max_length=255,
+            help="The name that 'openstack network agent list' shows for the machine of this "
+            "nova-nested-tunnel.",
+        ),
+        cfg.IntOpt(
+            "host_mbps",
+            default=1000,
+            min=0,
+            help="Megabits a second that one host may send through this service, and as many that "
+            "it may receive. 0 is no limit.",
+        ),
+        cfg.IntOpt(
+            "lease_lifetime",
+            default=6,
+            min=3,
+            help="Seconds after which the ports of a silent service go to another.",
+        ),
+        cfg.StrOpt(
+            "relay_user",
+            default="nobody",
+            help="The Unix user of the processes that read what hosts send.",
+        ),
+        cfg.StrOpt(
+            "state_dir",
+            default="/var/lib/nova-nested-tunnel",
+            help="Where the service notes the ports that it has plugged.",
+        ),
+        *monitoring.options(),
     ],
     "volume": [
         cfg.ListOpt(
@@ -291,8 +339,9 @@ def parse(conf: cfg.ConfigOpts, arguments: Sequence[str]) -> None:
         raise SystemExit(str(error)) from None
 
 
-def load_with_logging(arguments: Sequence[str]) -> cfg.ConfigOpts:
+def load_with_logging(arguments: Sequence[str], flags: Sequence[cfg.Opt] = ()) -> cfg.ConfigOpts:
     conf = new()
+    conf.register_cli_opts(flags)
     log.register_options(conf)
     parse(conf, arguments)
     log.setup(conf, "nova-nested")

@@ -75,6 +75,7 @@ def trunk_name(host_id: str) -> str:
 # On nova-api's list of zones, to show that our middleware is in its pipeline.
 MIDDLEWARE_HEADER = "X-Nova-Nested"
 
-BRIDGE, TRUNK, ADDRESS_PAIR = "bridge", "trunk", "address-pair"
+BRIDGE, TRUNK, ADDRESS_PAIR, TUNNEL = "bridge", "trunk", "address-pair", "tunnel"
+ATTACHMENTS = (TRUNK, TUNNEL, ADDRESS_PAIR, BRIDGE)
 # In a port's binding profile: the host on which it is up, a slash, and something unique.
 UP_ON = "nested_up_on"

@@ -1,5 +1,7 @@
 """What every part that works for one host needs."""
 
+import threading
+
 from nova_nested.common import names
 from nova_nested.compute.delegation import Delegation
 from nova_nested.compute.locks import ServerLocks
@@ -21,6 +23,8 @@ class HostContext:
         self.link = Link(self.name, shared.conf.compute.call_timeout)
         self.locks = ServerLocks()
         self.incidents = Incidents()
+        # Set when the host's session has work.
+        self.woken = threading.Event()
 
     @property
     def record(self) -> records.Host:

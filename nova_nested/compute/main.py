@@ -63,7 +63,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
 
     notifier = notify.Notifier(conf, "nova-nested-compute")
     wirings, waker, rpc_listener = (
-        Wirings(cloud, database),
+        Wirings(cloud, database, conf),
         wake.Waker(conf),
         RpcListener(dog.check),
     )

@@ -1,96 +1,43 @@
-"""Choosing each host's attachment. No side effects."""
+"""Choosing each host's attachment, from what the plugins offer. No side effects."""
 
-import dataclasses
-from collections.abc import Collection, Mapping, Sequence
-
-from nova_nested.cloud import neutron
 from nova_nested.common import names
 from nova_nested.db import records
+from nova_nested.wiring import base, tunnel
+from nova_nested.wiring.survey import Survey
 
 
-@dataclasses.dataclass(frozen=True)
-class Survey:
-    """What Neutron has, and what the operator allows."""
-
-    # The ports of all parents, oldest first, by the parent's ID.
-    ports: Mapping[str, Sequence[neutron.Port]]
-    # Theirs, and every flat one.
-    networks: Mapping[str, neutron.Network]
-    # Ours, by name. None where the cloud has no trunks.
-    trunks: Mapping[str, neutron.Trunk] | None
-    # Ports that Neutron would not make a trunk of.
-    untrunkable: Collection[str]
-    # For a parent's port that is routed itself: the ports below it.
-    carriers: Mapping[str, Sequence[neutron.Port]]
-    open_physical_networks: Collection[str]
-    max_pairs: int
-
-
-def choose(host: records.Host, survey: Survey) -> tuple[str, str]:
+def choose(host: records.Host, zone: records.Zone, survey: Survey) -> tuple[str, str]:
     """The attachment, and the reason for it."""
-    ports = survey.ports.get(host.parent_id or "", ())
-    wanted = host.wanted_attachment
-    if wanted in (names.BRIDGE, names.ADDRESS_PAIR):
+    plugins, wanted, present = base.plugins(), host.wanted_attachment, host.networking
+    if wanted in plugins and plugins[wanted].serves_on_request:
         return wanted, "Its owner chose it."
-    if host.parent is None:
-        return names.BRIDGE, "It is an external machine."
-    if host.parent.is_metal and wanted != names.TRUNK:
-        return names.BRIDGE, "Its parent is bare metal."
-    if host.depth > 1:
-        return names.ADDRESS_PAIR, "Its parent is itself a child, whose port cannot be a trunk."
-    if survey.trunks is None:
-        return names.ADDRESS_PAIR, "The cloud has no trunks."
-    if ports and all(port.id in survey.untrunkable for port in ports):
-        return names.ADDRESS_PAIR, "Neutron would not make a trunk of its parent's port."
-    return names.TRUNK, "Its parent's port can be a trunk, so the cloud filters for each child."
+    offers = {name: o for name, each in plugins.items() if (o := each.offer(host, zone, survey))}
+    if present and not _is_open(host):
+        # A tunnel comes and goes with the operator's services, and the host must not follow.
+        if present.attachment == names.TUNNEL:
+            return present.attachment, present.reason
+        offers.pop(names.TUNNEL, None)
+    best = max(offers, key=lambda name: (name == wanted, offers[name].rank))
+    return best, offers[best].reason
 
 
 def networking(host: records.Host, zone: records.Zone, survey: Survey) -> records.Networking:
-    attachment, reason = choose(host, survey)
-    ports = survey.ports.get(host.parent_id or "", ())
-    uplinks: list[records.Uplink] = []
-    bridged = {}
-    if attachment == names.BRIDGE:
-        bridged = {
-            each.id: each.physical_network
-            for each in survey.networks.values()
-            if each.kind == "flat" and each.physical_network and _is_allowed(each, zone, survey)
-        }
-    elif attachment == names.TRUNK:
-        trunk = (survey.trunks or {}).get(names.trunk_name(host.id))
-        uplinks = [_uplink(p, trunk_id=trunk.id) for p in ports if trunk and p.id == trunk.port_id]
-    else:
-        # Our credential may set pairs anywhere, so Neutron's rule on who may is applied here.
-        uplinks = [
-            _uplink(port, free_pairs=_free_pairs(port, survey))
-            for port in ports
-            if (network := survey.networks.get(port.network_id))
-            and (network.project_id == zone.project_id or _is_allowed(network, zone, survey))
-        ]
-    return records.Networking(
-        attachment=attachment, reason=reason, uplinks=tuple(uplinks), bridged=bridged
+    attachment, reason = choose(host, zone, survey)
+    chosen = records.Networking(
+        attachment=attachment,
+        reason=reason,
+        has_tunnel=survey.has_tunnels and tunnel.has_capable_agent(host),
+        wanted=host.wanted_attachment,
+        is_provisional=survey.has_tunnels and host.facts is None and _is_open(host),
     )
+    return base.plugins()[attachment].complete(chosen, host, zone, survey)
 
 
-def _is_allowed(network: neutron.Network, zone: records.Zone, survey: Survey) -> bool:
-    is_open = network.kind == "flat" and network.physical_network in survey.open_physical_networks
-    return is_open or network.id in zone.networks
-
-
-def _uplink(
-    port: neutron.Port, trunk_id: str | None = None, free_pairs: int | None = None
-) -> records.Uplink:
-    return records.Uplink(
-        port_id=port.id,
-        network_id=port.network_id,
-        mac=port.mac_address.lower(),
-        addresses=port.addresses,
-        trunk_id=trunk_id,
-        free_pairs=free_pairs,
+def _is_open(host: records.Host) -> bool:
+    """Until the host has joined, and again when its owner asks for something else."""
+    present = host.networking
+    return (
+        not present
+        or present.is_provisional
+        or present.wanted not in (None, host.wanted_attachment)
     )
-
-
-def _free_pairs(port: neutron.Port, survey: Survey) -> int | None:
-    chain = (each for each in (port, *survey.carriers.get(port.id, ())))
-    used = [len(each.allowed_address_pairs) for each in chain if each.port_security_enabled]
-    return max(survey.max_pairs - max(used), 0) if used else None

@@ -51,7 +51,8 @@ def unfitness(host: Host, wanted: Wanted, observed: Observed) -> Reason | None:
         return Reason.NoCapacity
     if wanted.zones[host.zone_id].trusted and not host.is_approved:
         return Reason.AwaitingApproval
-    is_known = host.networking and (host.parent or not host.pool_id)
+    is_chosen = host.networking and not host.networking.is_provisional
+    is_known = is_chosen and (host.parent or not host.pool_id)
     return None if is_known else Reason.Registering
 
 

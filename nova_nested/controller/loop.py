@@ -53,8 +53,8 @@ class Controller:
         self._database = database
         self._cloud = cloud
         self._parents = parents.ParentWatcher(database, cloud)
-        self._uplinks = uplinks.UplinkWatcher(database, cloud, conf.network)
-        self._sweeper = sweep.PortSweeper(database, cloud)
+        self._uplinks = uplinks.UplinkWatcher(database, cloud, conf)
+        self._sweeper = sweep.PortSweeper(database, cloud, conf)
         self._filters = filter_watch.FilterWatcher(cloud)
         self._drainer = drainer.Drainer(database, cloud)
         self._pools = pool_manager.PoolManager(conf, database, cloud, notifier)

@@ -2,6 +2,7 @@
 
 import datetime
 
+from oslo_config import cfg
 from oslo_log import log
 
 from nova_nested.cloud import neutron, rest, servers
@@ -18,10 +19,10 @@ _LONGEST_TRANSIT = datetime.timedelta(seconds=200)
 class PortSweeper:
     """Releases the bindings of ports that their servers no longer have."""
 
-    def __init__(self, database: engine.Database, cloud: rest.Cloud) -> None:
+    def __init__(self, database: engine.Database, cloud: rest.Cloud, conf: cfg.ConfigOpts) -> None:
         self._database = database
         self._cloud = cloud
-        self._wirings = base.Wirings(cloud, database)
+        self._wirings = base.Wirings(cloud, database, conf)
 
     def refresh(self) -> None:
         with self._database.transaction() as connection:

@@ -1,15 +1,16 @@
 """Keeping the records of hosts' networking, and their trunks, up to date with Neutron."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
+from oslo_config import cfg
 from oslo_log import log
 
 from nova_nested.cloud import neutron, rest
 from nova_nested.common import names
 from nova_nested.controller import attachments
-from nova_nested.db import engine, hosts, port_bindings, records, zones
+from nova_nested.db import engine, hosts, port_bindings, records, tunnels, zones
+from nova_nested.wiring.survey import Survey
 
 LOG = log.getLogger(__name__)
 
@@ -20,10 +21,11 @@ _MARK = "Carries the servers of a host that is delegated through nova-nested."
 class UplinkWatcher:
     """Reads each parent's ports, and chooses its host's attachment."""
 
-    def __init__(self, database: engine.Database, cloud: rest.Cloud, options: Any) -> None:
+    def __init__(self, database: engine.Database, cloud: rest.Cloud, conf: cfg.ConfigOpts) -> None:
         self._database = database
         self._cloud = cloud
-        self._options = options
+        self._options = conf.network
+        self._may_tunnel: bool = conf.tunnel.enabled
         self._untrunkable: set[str] = set()
         self._inputs: object = None
 
@@ -33,16 +35,18 @@ class UplinkWatcher:
             by_id = {zone.id: zone for zone in zones.find(connection)}
             served = [host for host in hosts.find(connection) if host.may_be_served]
             paired = [each.paired for each in port_bindings.find(connection) if each.paired]
+            has_tunnels = self._may_tunnel and tunnels.has_run_lately(connection)
         inputs = (
             [(h.id, h.parent_id, h.parent, h.wanted_attachment) for h in served],
+            [h.facts and h.facts.capabilities for h in served] if has_tunnels else None,
             [zone.networks for zone in by_id.values() if zone.networks],
             paired,
         )
         if inputs == self._inputs and not is_due:
             return
-        survey = self._survey(served)
+        survey = dataclasses.replace(self._survey(served), has_tunnels=has_tunnels)
         if survey.trunks is not None:
-            survey = dataclasses.replace(survey, trunks=self._match_trunks(served, survey))
+            survey = dataclasses.replace(survey, trunks=self._match_trunks(served, by_id, survey))
         for host in served:
             networking = attachments.networking(host, by_id[host.zone_id], survey)
             if networking != host.networking:
@@ -50,7 +54,7 @@ class UplinkWatcher:
                     hosts.update(connection, host.id, networking=networking)
         self._inputs = inputs
 
-    def _survey(self, served: Sequence[records.Host]) -> attachments.Survey:
+    def _survey(self, served: Sequence[records.Host]) -> Survey:
         cloud = self._cloud
         parents = (host.parent_id for host in served if host.parent_id)
         ports = neutron.among(cloud, neutron.Port, parents, by="device_id")
@@ -65,7 +69,7 @@ class UplinkWatcher:
         networks = neutron.among(cloud, neutron.Network, (p.network_id for p in ports.values()))
         if served:
             networks |= neutron.search(cloud, neutron.Network, {"provider:network_type": "flat"})
-        return attachments.Survey(
+        return Survey(
             ports=by_parent,
             networks=networks,
             trunks=self._our_trunks(),
@@ -83,12 +87,13 @@ class UplinkWatcher:
             return None
 
     def _match_trunks(
-        self, served: Sequence[records.Host], survey: attachments.Survey
+        self, served: Sequence[records.Host], by_id: Mapping[str, records.Zone], survey: Survey
     ) -> dict[str, neutron.Trunk]:
         wanted = {
             names.trunk_name(host.id): [port.id for port in survey.ports.get(host.parent_id, ())]
             for host in served
-            if host.parent_id and attachments.choose(host, survey)[0] == names.TRUNK
+            if host.parent_id
+            and attachments.choose(host, by_id[host.zone_id], survey)[0] == names.TRUNK
         }
         kept = {}
         for name, trunk in (survey.trunks or {}).items():

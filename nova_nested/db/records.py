@@ -218,6 +218,12 @@ class Networking(Record, frozen=True, kw_only=True):
     uplinks: tuple[Uplink, ...] = ()
     # The physical network of each network that the host may bridge onto.
     bridged: dict[str, str] = {}
+    # Whether ports can go through a tunnel now, where the attachment itself does not reach.
+    has_tunnel: bool = False
+    # The owner's wish that this answers. None if that is not known.
+    wanted: str | None = None
+    # The host has yet to say what it can do, and may get another attachment then.
+    is_provisional: bool = False
 
 
 class Host(Record, frozen=True, kw_only=True):
@@ -300,6 +306,23 @@ class Host(Record, frozen=True, kw_only=True):
         return self.phase is not Phase.RETIRED and not self.parent_is_gone
 
 
+class Tap(Record, frozen=True, kw_only=True):
+    """How Neutron's driver wants a port plugged into the switch of a tunnel service's machine."""
+
+    bridge: str
+    datapath: str
+    # By way of a Linux bridge, on which iptables enforces its security groups.
+    is_hybrid: bool = False
+
+
+class TunnelService(Record, frozen=True, kw_only=True):
+    """A copy of the tunnel service."""
+
+    # Its machine's name in Neutron.
+    host: str
+    expires_at: datetime.datetime
+
+
 class PortBinding(Record, frozen=True, kw_only=True):
     """A child's port on a host. Written before Neutron is changed, and removed after."""
 
@@ -319,6 +342,9 @@ class PortBinding(Record, frozen=True, kw_only=True):
     paired: tuple[str, ...] = ()
     # Set while the port is without its server's ID, which joining a trunk needs.
     in_transit_since: datetime.datetime | None = None
+    # Of a tunnel: the service that the port is bound to, and while its server runs its tap there.
+    tunnel_host: str | None = None
+    tap: Tap | None = None
     revision: int = 0
     # In a live migration: the destination's binding until the switch, and the source's after it.
     other: "PortBinding | None" = None

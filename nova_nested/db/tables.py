@@ -146,9 +146,19 @@ port_bindings = sa.Table(
     sa.Column("in_transit_since", UtcTime),
     _required("revision", sa.Integer),
     sa.Column("other", Structure),
+    sa.Column("tunnel_host", sa.String(255)),
+    sa.Column("tap", Structure),
     sa.UniqueConstraint("host_id", "vlan", name="uniq_plugs0host_id0vlan"),
     sa.Index("ix_plugs_server_id", "server_id"),
     sa.Index("ix_plugs_uplink_id", "uplink_id"),
+    sa.Index("ix_plugs_tunnel_host", "tunnel_host"),
+)
+
+tunnel_services = sa.Table(
+    "tunnel_services",
+    metadata,
+    sa.Column("host", sa.String(255), primary_key=True),
+    _required("expires_at", UtcTime),
 )
 
 pending_deletes = sa.Table(

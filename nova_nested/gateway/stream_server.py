@@ -18,6 +18,7 @@ _OPEN_SECONDS = 10
 _RESET = struct.pack("ii", 1, 0)
 # A console may be idle for hours, but its host has to be there.
 _KEEPALIVE = ((socket.TCP_KEEPIDLE, 30), (socket.TCP_KEEPINTVL, 10), (socket.TCP_KEEPCNT, 3))
+_MOST_UNSENT_BYTES = 256 * 1024
 
 
 class StreamServer:
@@ -58,6 +59,8 @@ class StreamServer:
             host.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, bytes(len(_RESET)))
             if grant.is_transfer:
                 priority.lower()
+            else:
+                _keep_queue_short(host)
             try:
                 pump.pump(host, inner, grant.most_from_host, grant.idle_seconds)
             except OSError as error:
@@ -95,6 +98,7 @@ def _pass_on(host: socket.socket, address: str) -> bool:
     with peer:
         for each in (host, peer):
             _tune(each)
+            _keep_queue_short(each)
         if pump.pump(host, peer) is peer:
             return True
         peer.shutdown(socket.SHUT_WR)
@@ -106,3 +110,8 @@ def _tune(connection: socket.socket) -> None:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
     for option, value in (*_KEEPALIVE, (socket.TCP_NODELAY, True)):
         connection.setsockopt(socket.IPPROTO_TCP, option, value)
+
+
+def _keep_queue_short(connection: socket.socket) -> None:
+    """The kernel would hold megabytes, which on a slow line delay all behind them by seconds."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT_BYTES)

@@ -22,9 +22,10 @@ def up(lab: Lab, arguments: argparse.Namespace) -> None:
     if not 0 <= systemd <= arguments.hosts:
         raise LabError(f"Ask for systemd on 0 to {arguments.hosts} hosts.")
     kinds = (arguments.nested, arguments.bare, arguments.redundant)
-    lifecycle.up(
-        lab, Settings(arguments.hosts, *kinds, systemd, arguments.hardened, arguments.volumes)
-    )
+    if arguments.tunnels and arguments.bare:
+        raise LabError("A bare lab has no tunnel service. Leave --tunnels out.")
+    more = (arguments.hardened, arguments.volumes, arguments.tunnels, arguments.ovs)
+    lifecycle.up(lab, Settings(arguments.hosts, *kinds, systemd, *more))
 
 
 def down(lab: Lab, arguments: argparse.Namespace) -> None:
@@ -74,6 +75,29 @@ def unplug(lab: Lab, arguments: argparse.Namespace) -> int:
 
     host = _require(arguments.host, layout.host_names(Settings.load(lab).hosts))
     return namespaces.in_lab(lab, lambda: cables.unplug(lab, host, arguments.port))
+
+
+def tunnels(lab: Lab, arguments: argparse.Namespace) -> int:
+    """start the tunnel services"""
+    from nova_nested.lab import tunnels
+
+    return namespaces.in_lab(lab, lambda: (tunnels.retire if arguments.off else tunnels.start)(lab))
+
+
+def nat(lab: Lab, arguments: argparse.Namespace) -> int:
+    """put a test host behind NAT, and take it off the provider networks"""
+    from nova_nested.lab import nat
+
+    settings = Settings.load(lab)
+    plain = [h for h in layout.host_names(settings.hosts) if h not in settings.systemd_hosts]
+    host = _require(arguments.host, plain)
+    if arguments.off:
+        return namespaces.in_lab(lab, lambda: nat.move_back(lab, host))
+    if not (0 <= arguments.delay <= 10_000 and 0 <= arguments.loss <= 100):
+        raise LabError("Give a delay of 0 to 10000 ms, and a loss of 0 to 100 percent.")
+    return namespaces.in_lab(
+        lab, lambda: nat.move_behind(lab, host, arguments.delay, arguments.loss)
+    )
 
 
 def status(lab: Lab, arguments: argparse.Namespace) -> int:
@@ -177,7 +201,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     of: dict[Any, argparse.ArgumentParser] = {}
-    for command in (up, demo, exec_, on, plug, unplug, status, logs, stop, start, restart, down):
+    wiring = (plug, unplug, nat, tunnels)
+    for command in (up, demo, exec_, on, *wiring, status, logs, stop, start, restart, down):
         of[command] = subparsers.add_parser(command.__name__.rstrip("_"), help=command.__doc__)
         of[command].set_defaults(command=command)
     of[up].add_argument("--hosts", type=int, default=2, help="how many test hosts (default: 2)")
@@ -195,6 +220,8 @@ def _parser() -> argparse.ArgumentParser:
             "--hardened", action="store_true", help="with TLS, quorum queues and memcached"
         )
     of[up].add_argument("--volumes", action="store_true", help="with Cinder, on Ceph")
+    of[up].add_argument("--tunnels", action="store_true", help="with tunnel services")
+    of[up].add_argument("--ovs", action="store_true", help="with ML2/OVS in place of OVN")
     ours = of[up].add_mutually_exclusive_group()
     ours.add_argument("--bare", action="store_true", help="a stock cloud, without nova-nested")
     ours.add_argument("--redundant", action="store_true", help="two copies of it, on MariaDB")
@@ -203,7 +230,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     of[demo].add_argument("--keep", action="store_true", help="leave the lab up")
     of[exec_].add_argument("--as", dest="project", choices=layout.PROJECTS, default="owner")
-    for command in (on, plug, unplug):
+    of[nat].add_argument("--delay", type=float, default=0, metavar="MS", help="of a round trip")
+    of[nat].add_argument("--loss", type=float, default=0, metavar="PERCENT", help="each way")
+    for command in (nat, tunnels):
+        of[command].add_argument("--off", action="store_true", help="undo it")
+    for command in (on, plug, unplug, nat):
         of[command].add_argument("host", metavar="HOST")
     for command in (plug, unplug):
         of[command].add_argument("port", metavar="PORT")

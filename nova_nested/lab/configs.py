@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nova_nested.cmd import hooks
-from nova_nested.lab import ceph, hardened, layout, ovn, redundancy, settings
+from nova_nested.lab import ceph, hardened, layout, ml2_ovs, ovn, redundancy, settings, tunnels
 from nova_nested.lab.layout import Lab
 
 Sections = Mapping[str, Mapping[str, object]]
@@ -46,8 +46,15 @@ def write_all(lab: Lab, wanted: settings.Settings) -> None:
     }
     ours = {} if wanted.bare else writer.ours()
     files |= redundancy.files() if wanted.redundant else {}
+    files |= tunnels.files(lab)
     files |= hardened.files(lab) if wanted.hardened else {}
-    for name, sections in {**writer.stock(), **writer.nova(), **writer.cinder(), **ours}.items():
+    stock = writer.stock()
+    if wanted.ovs:
+        neutron = stock["neutron.conf"]
+        stock["neutron.conf"] = {**neutron, "DEFAULT": {**neutron["DEFAULT"], **ml2_ovs.SERVER}}
+        stock["plugins/ml2/ml2_conf.ini"] = ml2_ovs.ML2
+        stock["neutron-agents.conf"] = ml2_ovs.agents_file()
+    for name, sections in {**stock, **writer.nova(), **writer.cinder(), **ours}.items():
         files[name] = _ini(sections)
     for name, content in files.items():
         (lab.etc / name).parent.mkdir(parents=True, exist_ok=True)
@@ -312,7 +319,11 @@ class _Writer:
                     "gateway_url": f"wss://{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}",
                     **({"agent_package": "nova-nested[agent]"} if self.wanted.systemd else {}),
                 },
-                "network": {"open_physical_networks": layout.PHYSICAL_NETWORK, "poll_interval": 3},
+                "network": {
+                    "open_physical_networks": layout.PHYSICAL_NETWORK,
+                    "poll_interval": 3,
+                    "fallback_name_servers": layout.NAME_SERVER,
+                },
                 "oslo_messaging_notifications": {"driver": "messagingv2", "topics": "nested"},
                 "pki": {"authority_file": pki / "ca.crt", "authority_key_file": pki / "ca.key"},
                 "pool": {"heal_after": 10, "scale_interval": 5},

@@ -23,7 +23,8 @@ PORTS = {
 }
 TLS_OFFSET = 1000
 BROKER_PORT = 5672
-MONITOR_PORTS = {"controller": 8792, "compute": 8793, "gateway": 8794}
+MONITOR_PORTS = {"controller": 8792, "compute": 8793, "gateway": 8794, "tunnel": 8796}
+PEER_PORT = 8795
 REGION = "RegionOne"
 PROJECTS = ("owner", "other", "admin")
 
@@ -32,6 +33,8 @@ UPLINK_PREFIX = "192.0.2"
 DATA_PREFIX = "198.51.100"
 GATEWAY_ADDRESS, GATEWAY_PORT = f"{UPLINK_PREFIX}.1", 8791
 PUBLIC_PREFIX = "203.0.113"
+# For subnets that name none. Nothing answers there.
+NAME_SERVER = f"{PUBLIC_PREFIX}.1"
 # Test hosts are wired to the first two, and only the first is open to every zone.
 PHYSICAL_NETWORK, RACK_NETWORK, PUBLIC_NETWORK = "provider", "rack", "public"
 MOST_HOSTS = 50

@@ -24,6 +24,7 @@ from nova_nested.lab import (
     ovn,
     redundancy,
     services,
+    tunnels,
     vm_image,
 )
 from nova_nested.lab.cgroups import Cgroup
@@ -128,7 +129,7 @@ def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
     ovn.create_databases(lab)
     wait(start(ovn.databases(lab)))
     ovn.describe_chassis(lab)
-    wait(start(ovn.daemons()))
+    wait(start(ovn.daemons(not settings.ovs)))
     ovn.wire(lab)
     databases.create(lab)
     if settings.redundant:
@@ -153,5 +154,7 @@ def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
         machines.start(lab, name)
     wait(computes)
     seed.map_computes(lab, settings.nested)
+    if settings.tunnels:
+        tunnels.start(lab)
     if settings.volumes:
         seed.wait_for_cinder(lab)

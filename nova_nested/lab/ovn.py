@@ -1,19 +1,23 @@
 """The lab's data plane: OVN with one chassis, on Open vSwitch's userspace datapath."""
 
+from collections.abc import Mapping
+
 from nova_nested.lab import layout, programs
 from nova_nested.lab.daemons import Daemon
 from nova_nested.lab.layout import Lab
 
 NORTH, SOUTH = "unix:/run/ovn/nb.sock", "unix:/run/ovn/sb.sock"
+SWITCH_SCHEMA = "/usr/share/openvswitch/vswitch.ovsschema"
 _DATABASES = {
     "ovn-nb": ("/usr/share/ovn/ovn-nb.ovsschema", NORTH),
     "ovn-sb": ("/usr/share/ovn/ovn-sb.ovsschema", SOUTH),
-    "ovsdb": ("/usr/share/openvswitch/vswitch.ovsschema", "unix:/run/openvswitch/db.sock"),
+    "ovsdb": (SWITCH_SCHEMA, "unix:/run/openvswitch/db.sock"),
 }
 # The Linux bridge that joins each physical network to the test hosts.
 WIRES = {layout.PHYSICAL_NETWORK: "data", layout.RACK_NETWORK: "rack"}
 _PHYSICAL = (*WIRES, layout.PUBLIC_NETWORK)
-_LOGGING = ("-vconsole:info", "-vsyslog:off")
+MAPPINGS = ",".join(f"{each}:br-{each}" for each in _PHYSICAL)
+LOGGING = ("-vconsole:info", "-vsyslog:off")
 
 
 def create_databases(lab: Lab) -> None:
@@ -25,36 +29,43 @@ def databases(lab: Lab) -> list[Daemon]:
     return [
         Daemon(
             name,
-            ["ovsdb-server", lab.run / f"{name}.db", f"--remote=p{address}", *_LOGGING],
+            ["ovsdb-server", lab.run / f"{name}.db", f"--remote=p{address}", *LOGGING],
             "(Open vSwitch)",
         )
         for name, (_, address) in _DATABASES.items()
     ]
 
 
-def daemons() -> list[Daemon]:
+def daemons(with_ovn: bool = True) -> list[Daemon]:
     northd = ["ovn-northd", f"--ovnnb-db={NORTH}", f"--ovnsb-db={SOUTH}"]
-    return [
-        Daemon("ovs-vswitchd", ["ovs-vswitchd", "--pidfile", *_LOGGING], "connected"),
-        Daemon("ovn-northd", [*northd, *_LOGGING], "connected"),
-        Daemon("ovn-controller", ["ovn-controller", *_LOGGING], "connected"),
+    ovns = [
+        Daemon("ovn-northd", [*northd, *LOGGING], "connected"),
+        Daemon("ovn-controller", ["ovn-controller", *LOGGING], "connected"),
     ]
+    switch = Daemon("ovs-vswitchd", ["ovs-vswitchd", "--pidfile", *LOGGING], "connected")
+    return [switch, *(ovns if with_ovn else ())]
 
 
 def describe_chassis(lab: Lab) -> None:
-    settings = {
-        "system-id": layout.FAKE_COMPUTE,
-        "hostname": layout.FAKE_COMPUTE,
-        "ovn-remote": SOUTH,
-        # There is no second chassis, so no tunnel is ever made.
-        "ovn-encap-type": "geneve",
-        "ovn-encap-ip": "127.0.0.1",
-        "ovn-bridge-datapath-type": "netdev",
-        "ovn-bridge-mappings": ",".join(f"{each}:br-{each}" for each in _PHYSICAL),
+    more = {
+        "ovn-bridge-mappings": MAPPINGS,
         "ovn-cms-options": "enable-chassis-as-gw",
     }
+    programs.run(lab, *chassis_command(layout.FAKE_COMPUTE, "127.0.0.1", more))
+
+
+def chassis_command(name: str, address: str, more: Mapping[str, str] = {}) -> list[str]:
+    settings = {
+        "system-id": name,
+        "hostname": name,
+        "ovn-remote": SOUTH,
+        "ovn-encap-type": "geneve",
+        "ovn-encap-ip": address,
+        "ovn-bridge-datapath-type": "netdev",
+        **more,
+    }
     pairs = (f'external_ids:{name}="{value}"' for name, value in settings.items())
-    programs.run(lab, "ovs-vsctl", "--no-wait", "init", "--", "set", "open", ".", *pairs)
+    return ["ovs-vsctl", "--no-wait", "init", "--", "set", "open", ".", *pairs]
 
 
 def wire(lab: Lab) -> None:

@@ -68,7 +68,7 @@ def files() -> dict[str, str]:
         made[f"copy-{copy}-gateway.conf"] = (
             f"[gateway]\nbind_host = 127.0.0.1\nbind_port = {copy}8791\n"
             f"monitor_port = {copy}8794\ncompute_socket = {socket}\n"
-            f"peer_port = {copy}8795\n"
+            f"peer_port = {peer_port(copy)}\n"
             # This balancer hides the hosts' addresses.
             "strangers_at_once = 5000\n"
         )
@@ -77,3 +77,7 @@ def files() -> dict[str, str]:
 
 def api_port(copy: int) -> int:
     return int(f"{copy}8790")
+
+
+def peer_port(copy: int) -> int:
+    return int(f"{copy}{layout.PEER_PORT}")

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from nova_nested.lab import ceph, hardened, layout, ovn, redundancy
+from nova_nested.lab import ceph, hardened, layout, ml2_ovs, ovn, redundancy, tunnels
 from nova_nested.lab.daemons import Daemon
 from nova_nested.lab.layout import Lab
 from nova_nested.lab.settings import Settings
@@ -66,6 +66,7 @@ def control_plane(lab: Lab, settings: Settings) -> list[Daemon]:
         _nova(lab, "nova-conductor", "conductor", "nova.conf"),
         _nova(lab, "nova-scheduler", "scheduler", "nova.conf"),
         *_ours(lab, settings, "controller"),
+        *(ml2_ovs.daemons(lab) if settings.ovs else ()),
         *(_cinder(lab, kind) for kind in ("scheduler", "volume") if settings.volumes),
         dataclasses.replace(
             _nova(lab, "nova-serialproxy", "", "nova.conf"), ready="WebSocket server"
@@ -83,11 +84,17 @@ def computes(lab: Lab, settings: Settings) -> list[Daemon]:
 
 
 def by_name(lab: Lab, settings: Settings) -> dict[str, Daemon]:
-    every = [*broker(lab), *ovn.databases(lab), *ovn.daemons(), *apis(lab, settings)]
+    every = [
+        *broker(lab),
+        *ovn.databases(lab),
+        *ovn.daemons(not settings.ovs),
+        *apis(lab, settings),
+    ]
     every += [*control_plane(lab, settings), *computes(lab, settings)]
     every += redundancy.daemons(lab) if settings.redundant else []
     every += hardened.daemons(lab) if settings.hardened else []
     every += [ceph.monitor(lab), ceph.osd(lab)] if settings.volumes else []
+    every += tunnels.services(lab, settings) if settings.tunnels else []
     return {daemon.name: daemon for daemon in every}
 
 

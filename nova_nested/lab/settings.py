@@ -29,6 +29,10 @@ class Settings:
     hardened: bool = False
     # Cinder, on Ceph.
     volumes: bool = False
+    # Tunnel services run.
+    tunnels: bool = False
+    # ML2/OVS with Neutron's agents, in place of OVN.
+    ovs: bool = False
 
     @property
     def systemd_hosts(self) -> list[str]:

@@ -27,17 +27,26 @@ def alpn_offer(home: str) -> list[str]:
 
 
 def dial(
-    gateway_url: str, tls: ssl.SSLContext, home: str, secret: bytes, http_proxy: str | None
+    gateway_url: str,
+    tls: ssl.SSLContext,
+    home: str,
+    secret: bytes,
+    http_proxy: str | None,
+    address: str | None = None,
 ) -> socket.socket:
-    """A balancer may pick a gateway that cannot place the stream, so it is tried a few times."""
+    """A balancer may pick a gateway that cannot place the stream, so it is tried a few times.
+
+    `address` is a HOST:PORT to connect to in place of the URL's.
+    """
     gateway = urllib.parse.urlsplit(gateway_url)
+    target = urllib.parse.urlsplit(f"//{address}") if address else gateway
     proxy = urllib.parse.urlsplit(http_proxy) if http_proxy else None
     tls.set_alpn_protocols(alpn_offer(home))
     deadline, problem = time.monotonic() + _OPEN_SECONDS, ""
     for pause in _PAUSES:
         time.sleep(pause)
         try:
-            connection = _connect(gateway, proxy)
+            connection = _connect(target, proxy)
             return _present(secret, tls.wrap_socket(connection, server_hostname=gateway.hostname))
         except (OSError, http.client.HTTPException) as error:
             problem = str(error) or type(error).__name__

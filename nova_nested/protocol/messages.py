@@ -365,6 +365,12 @@ class ConnectVolume(Message, frozen=True):
     ticket: Ticket
 
 
+class ConnectTunnel(Message, frozen=True):
+    """Carry the frames of the ports that this stream names. Answered once it is open."""
+
+    ticket: Ticket
+
+
 class SetPorts(Message, frozen=True):
     """Attach, detach and change ports, so that the server has just these."""
 
@@ -630,6 +636,7 @@ Request = (
     | ExtendVolume
     | AwaitVolumes
     | ConnectVolume
+    | ConnectTunnel
     | StopServer
     | DestroyServer
     | PauseServer
@@ -784,6 +791,10 @@ class Capability(enum.StrEnum):
     VM_HARDWARE = "vm-hardware"
     # The requests from DescribeVm to KeepVm, which also need streams.
     LIVE_MIGRATION = "live-migration"
+    # ConnectTunnel and the attachment "tunnel", which also need streams.
+    TUNNEL = "tunnel"
+    # A guest's route that has no next hop.
+    ON_LINK_ROUTES = "on-link-routes"
 
 
 class Cause(enum.StrEnum):

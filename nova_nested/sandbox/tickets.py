@@ -39,14 +39,21 @@ class Purpose(enum.StrEnum):
     EXEC = "exec"
     # The other end of an exec. It is a user's, who has the ticket and no certificate.
     EXEC_USER = "user's exec"
+    # The frames of all of a host's ports on one tunnel service, and that service's end of them.
+    TUNNEL = "tunnel"
+    TUNNEL_SERVICE = "tunnel service"
 
     @property
     def is_exec(self) -> bool:
         return self in (Purpose.EXEC, Purpose.EXEC_USER)
 
 
+_TUNNELS = (Purpose.TUNNEL, Purpose.TUNNEL_SERVICE)
 # Whoever opens one of these ends it.
-_ENDLESS = (Purpose.DISPLAY, Purpose.LIVE_MIGRATION, Purpose.VOLUME)
+_ENDLESS = (Purpose.DISPLAY, Purpose.LIVE_MIGRATION, Purpose.VOLUME, *_TUNNELS)
+_WITHOUT_CERTIFICATE = (Purpose.EXEC_USER, Purpose.TUNNEL_SERVICE)
+# An export or a tunnel service has one stream for the host at a time, and those are few.
+_UNCOUNTED = (Purpose.VOLUME, *_TUNNELS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,8 +72,8 @@ class Terms:
         return cls(host.id, host.key_fingerprint, purpose, server_id, size)
 
     def admits(self, certificate: pki.HostCertificate | None) -> bool:
-        if certificate is None or self.purpose is Purpose.EXEC_USER:
-            return certificate is None and self.purpose is Purpose.EXEC_USER
+        if certificate is None or self.purpose in _WITHOUT_CERTIFICATE:
+            return certificate is None and self.purpose in _WITHOUT_CERTIFICATE
         shown = (certificate.host_id, pki.key_fingerprint(certificate.key))
         return shown == (self.host_id, self.key_fingerprint)
 
@@ -89,10 +96,9 @@ class Terms:
 
 def crowding(wanted: Terms, issued: Iterable[Terms]) -> str | None:
     """Why there is no room for one more stream, if there is none."""
-    if wanted.purpose is Purpose.VOLUME:
-        # An export has one stream at a time, and exports have a limit of their own.
+    if wanted.purpose in _UNCOUNTED:
         return None
-    own = [e for e in issued if e.host_id == wanted.host_id and e.purpose is not Purpose.VOLUME]
+    own = [e for e in issued if e.host_id == wanted.host_id and e.purpose not in _UNCOUNTED]
     execs = [each.server_id for each in own if each.purpose is Purpose.EXEC]
     others = sum(not each.purpose.is_exec for each in own)
     if wanted.purpose is Purpose.EXEC and execs.count(wanted.server_id) >= MOST_EXECS_OF_SERVER:

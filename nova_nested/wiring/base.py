@@ -1,16 +1,20 @@
 """What the cloud's half of an attachment does. Every method is safe to repeat."""
 
 import abc
+import functools
 import uuid
+from collections.abc import Mapping
 from typing import Any
 
 import sqlalchemy as sa
 from msgspec.structs import replace
+from oslo_config import cfg
 from stevedore import extension
 
 from nova_nested.cloud import neutron, rest
 from nova_nested.common import exceptions, names
 from nova_nested.db import engine, port_bindings, records
+from nova_nested.wiring.survey import Offer, Survey
 
 # Plugins raise it by this name.
 CannotWire = exceptions.CannotWire
@@ -26,10 +30,26 @@ class Wiring(abc.ABC):
     # Whether two hosts can carry a port at once, as in a live migration. `plan` must then keep
     # nothing for the port that only the journal's own columns would hold.
     can_carry_twice = False
+    # Whether a host gets it when its owner asks, even where `offer` makes none.
+    serves_on_request = True
+    # The services' options. Set once the plugin is made.
+    conf: cfg.ConfigOpts
 
     def __init__(self, cloud: rest.Cloud, database: engine.Database) -> None:
         self.cloud = cloud
         self.database = database
+
+    @classmethod
+    def offer(cls, host: records.Host, zone: records.Zone, survey: Survey) -> Offer | None:
+        """How well it would serve the host, if at all. The highest rank is chosen."""
+        return None
+
+    @classmethod
+    def complete(
+        cls, chosen: records.Networking, host: records.Host, zone: records.Zone, survey: Survey
+    ) -> records.Networking:
+        """Add the ways by which the host reaches networks with this attachment."""
+        return chosen
 
     @abc.abstractmethod
     def plan(
@@ -53,6 +73,10 @@ class Wiring(abc.ABC):
     def release(self, binding: records.PortBinding) -> None:
         """Undo `carry`, however far it got."""
 
+    def follow(self, binding: records.PortBinding) -> None:
+        """A live migration has just switched to the host of this binding."""
+        return
+
     def show_status(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
         """Neutron has no call for this, so our ML2 driver reads it from the binding profile."""
         host, profile = names.service_name(binding.host_id), dict(port.profile or {})
@@ -71,19 +95,23 @@ class Wiring(abc.ABC):
                 self.show_status(binding, fresh, running)
 
 
+@functools.cache
+def plugins() -> Mapping[str, type[Wiring]]:
+    found: extension.ExtensionManager[Any] = extension.ExtensionManager("nova_nested.wirings")
+    return {each.name: each.entry_point.load() for each in found}
+
+
 class Wirings:
     """All the installed wirings."""
 
-    def __init__(self, cloud: rest.Cloud, database: engine.Database) -> None:
-        found: extension.ExtensionManager[Any] = extension.ExtensionManager(
-            "nova_nested.wirings", invoke_on_load=True, invoke_args=(cloud, database)
-        )
-        self._by_name: dict[str, Any] = {each.name: each.obj for each in found}
+    def __init__(self, cloud: rest.Cloud, database: engine.Database, conf: cfg.ConfigOpts) -> None:
+        self._by_name = {name: plugin(cloud, database) for name, plugin in plugins().items()}
+        for each in self._by_name.values():
+            each.conf = conf
         self._database = database
 
     def of(self, binding: records.PortBinding) -> Wiring:
-        wiring: Wiring = self._by_name[binding.port.attachment]
-        return wiring
+        return self._by_name[binding.port.attachment]
 
     def release_other(self, binding: records.PortBinding) -> None:
         """Of the two ends of a live migration, leave only this one."""

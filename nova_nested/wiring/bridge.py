@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from nova_nested.cloud import neutron
 from nova_nested.db import records
 from nova_nested.wiring import base
+from nova_nested.wiring.survey import Offer, Rank, Survey
 
 
 class BridgeWiring(base.Wiring):
@@ -13,6 +14,24 @@ class BridgeWiring(base.Wiring):
 
     borrows_ports = False
     can_carry_twice = True
+
+    @classmethod
+    def offer(cls, host: records.Host, zone: records.Zone, survey: Survey) -> Offer | None:
+        if host.parent and not host.parent.is_metal:
+            return None
+        wired = host.facts.physical_networks if host.facts else ()
+        rank = (
+            Rank.LIMITED if set(_allowed(zone, survey).values()).isdisjoint(wired) else Rank.DIRECT
+        )
+        return Offer(
+            rank, "Its parent is bare metal." if host.parent else "It is an external machine."
+        )
+
+    @classmethod
+    def complete(
+        cls, chosen: records.Networking, host: records.Host, zone: records.Zone, survey: Survey
+    ) -> records.Networking:
+        return replace(chosen, bridged=_allowed(zone, survey))
 
     def plan(
         self,
@@ -29,3 +48,11 @@ class BridgeWiring(base.Wiring):
 
     def release(self, binding: records.PortBinding) -> None:
         """Nothing was set up."""
+
+
+def _allowed(zone: records.Zone, survey: Survey) -> dict[str, str]:
+    return {
+        each.id: each.physical_network
+        for each in survey.networks.values()
+        if each.kind == "flat" and each.physical_network and survey.allows(each, zone)
+    }

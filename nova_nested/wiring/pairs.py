@@ -11,7 +11,9 @@ from nova_nested.cloud import neutron, rest
 from nova_nested.common.exceptions import CannotWire
 from nova_nested.db import port_bindings, records
 from nova_nested.protocol import messages
-from nova_nested.wiring import base
+from nova_nested.wiring import base, trunk
+from nova_nested.wiring.survey import Offer, Rank, Survey
+from nova_nested.wiring.survey import uplink as uplink_of
 
 _ATTEMPTS = 30
 
@@ -21,6 +23,25 @@ class PairWiring(base.Wiring):
 
     borrows_ports = False
     can_carry_twice = True
+
+    @classmethod
+    def offer(cls, host: records.Host, zone: records.Zone, survey: Survey) -> Offer | None:
+        why = trunk.obstacle(host, survey) if trunk.is_candidate(host) else None
+        # Above a bridge that reaches nothing.
+        return Offer(Rank.LIMITED + 1, why) if why else None
+
+    @classmethod
+    def complete(
+        cls, chosen: records.Networking, host: records.Host, zone: records.Zone, survey: Survey
+    ) -> records.Networking:
+        # Our credential may set pairs anywhere, so Neutron's rule on who may is applied here.
+        uplinks = (
+            uplink_of(port, free_pairs=_free_pairs(port, survey))
+            for port in survey.ports_of(host)
+            if (network := survey.networks.get(port.network_id))
+            and (network.project_id == zone.project_id or survey.allows(network, zone))
+        )
+        return replace(chosen, uplinks=tuple(uplinks))
 
     def plan(
         self,
@@ -101,6 +122,12 @@ class PairWiring(base.Wiring):
             pairs = [{"ip_address": p.ip_address, "mac_address": p.mac_address} for p in wanted]
             fields = {"allowed_address_pairs": pairs}
             neutron.change_port(self.cloud, port_id, fields, carrier.revision_number)
+
+
+def _free_pairs(port: neutron.Port, survey: Survey) -> int | None:
+    chain = (each for each in (port, *survey.carriers.get(port.id, ())))
+    used = [len(each.allowed_address_pairs) for each in chain if each.port_security_enabled]
+    return max(survey.max_pairs - max(used), 0) if used else None
 
 
 def as_routed(port: messages.Port) -> messages.Port:

@@ -11,6 +11,7 @@ from nova_nested.common.exceptions import CannotWire
 from nova_nested.db import port_bindings, records
 from nova_nested.protocol import messages
 from nova_nested.wiring import base
+from nova_nested.wiring.survey import Offer, Rank, Survey, uplink
 
 _VLANS = range(2, 4095)
 _SUBPORT_OWNER = "trunk:subport"
@@ -20,6 +21,24 @@ class TrunkWiring(base.Wiring):
     """The wiring of `trunk`."""
 
     filters_on_host = False
+    serves_on_request = False
+
+    @classmethod
+    def offer(cls, host: records.Host, zone: records.Zone, survey: Survey) -> Offer | None:
+        if not is_candidate(host) or obstacle(host, survey):
+            return None
+        return Offer(
+            Rank.DIRECT, "Its parent's port can be a trunk, so the cloud filters for each child."
+        )
+
+    @classmethod
+    def complete(
+        cls, chosen: records.Networking, host: records.Host, zone: records.Zone, survey: Survey
+    ) -> records.Networking:
+        trunk = (survey.trunks or {}).get(names.trunk_name(host.id))
+        ports = survey.ports_of(host)
+        uplinks = (uplink(p, trunk_id=trunk.id) for p in ports if trunk and p.id == trunk.port_id)
+        return replace(chosen, uplinks=tuple(uplinks))
 
     def plan(
         self,
@@ -28,14 +47,14 @@ class TrunkWiring(base.Wiring):
         network_id: str,
         draft: records.PortBinding,
     ) -> records.PortBinding:
-        (uplink,) = host.uplinks
+        (parent,) = host.uplinks
         taken = {each.vlan for each in port_bindings.find(connection, host_id=host.id)}
         vlan = draft.vlan or next((each for each in _VLANS if each not in taken), None)
         if vlan is None:
             raise CannotWire("The host's trunk has no VLAN left. Use another host.")
-        port = replace(draft.port, uplink=messages.Uplink(uplink.mac, vlan))
+        port = replace(draft.port, uplink=messages.Uplink(parent.mac, vlan))
         return replace(
-            draft, port=port, uplink_id=uplink.port_id, trunk_id=uplink.trunk_id, vlan=vlan
+            draft, port=port, uplink_id=parent.port_id, trunk_id=parent.trunk_id, vlan=vlan
         )
 
     def recover(self, host: records.Host, draft: records.PortBinding) -> records.PortBinding:
@@ -93,3 +112,22 @@ class TrunkWiring(base.Wiring):
     def _change_trunk(self, binding: records.PortBinding, action: str, **more: object) -> None:
         body = {"sub_ports": [{"port_id": binding.port_id, **more}]}
         self.cloud.neutron.send("PUT", f"/v2.0/trunks/{binding.trunk_id}/{action}", body)
+
+
+def is_candidate(host: records.Host) -> bool:
+    """Metal needs a switch that Neutron programs, of which only its owner knows."""
+    if host.parent is None:
+        return False
+    return not host.parent.is_metal or host.wanted_attachment == names.TRUNK
+
+
+def obstacle(host: records.Host, survey: Survey) -> str | None:
+    """Why a candidate cannot have a trunk, if it cannot."""
+    ports = survey.ports_of(host)
+    if host.depth > 1:
+        return "Its parent is itself a child, whose port cannot be a trunk."
+    if survey.trunks is None:
+        return "The cloud has no trunks."
+    if ports and all(port.id in survey.untrunkable for port in ports):
+        return "Neutron would not make a trunk of its parent's port."
+    return None

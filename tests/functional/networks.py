@@ -3,6 +3,7 @@
 import dataclasses
 
 from nova_nested.lab import layout
+from nova_nested.lab.settings import Settings
 from tests.functional.harness import Maker, unique, until
 
 # Serves the container's name on two ports.
@@ -31,7 +32,7 @@ class Networks:
                 network_id=network.id,
                 cidr=cidr,
                 ip_version=6 if ":" in cidr else 4,
-                **({} if ":" in cidr else subnet or {}),
+                **({"gateway_ip": cidr.replace("/64", "1")} if ":" in cidr else subnet or {}),
             )
         return self.cloud.admin.network.get_network(network.id)
 
@@ -75,6 +76,8 @@ class Networks:
     def host(self, zone, machine, attachment, network=None, group=None):
         if attachment == "bridge":
             return self.make.host(zone, machine)
+        if attachment == "tunnel":
+            return self.remote_host(zone, machine)
         is_trunk = attachment == "trunk"
         parent = self.plugged(machine, network, group, *["--vlans"] * is_trunk)
         roomy = {"reserved_memory_mb": 0, "reserved_disk_gb": 0, "disk_ratio": 9, "cpu_ratio": 30}
@@ -83,6 +86,21 @@ class Networks:
             zone, machine, parent_id=parent.id, wanted_attachment=wanted, memory_ratio=9, **roomy
         )
         assert self.cloud.host(host).attachment == attachment
+        return host
+
+    def tunnels(self):
+        """Run the tunnel services, unless they run already."""
+        if not Settings.load(self.cloud.lab).tunnels:
+            self.make.cleanup.callback(self.cloud.run, "tunnels", "--off")
+            self.cloud.run("tunnels")
+
+    def remote_host(self, zone, machine, *line, **fields):
+        """An external machine behind NAT, whose owner asks for no attachment."""
+        self.tunnels()
+        self.cloud.run("nat", machine, *line)
+        self.make.cleanup.callback(self.cloud.run, "nat", machine, "--off")
+        host = self.make.host(zone, machine, wanted_attachment="auto", **fields)
+        assert self.cloud.host(host).attachment == "tunnel"
         return host
 
     def web(self, zone, network, group, **fields):

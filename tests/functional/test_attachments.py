@@ -5,6 +5,7 @@ import types
 
 import pytest
 
+from nova_nested.lab import layout
 from tests.functional import harness, networks
 from tests.functional.harness import until
 from tests.functional.networks import address
@@ -13,7 +14,10 @@ pytestmark = pytest.mark.slow
 
 SUBNET = {
     "dns_nameservers": ["10.1.0.53"],
-    "host_routes": [{"destination": "10.9.0.0/24", "nexthop": "10.1.0.9"}],
+    "host_routes": [
+        {"destination": "10.9.0.0/24", "nexthop": "10.1.0.9"},
+        {"destination": "10.8.0.0/24", "nexthop": "0.0.0.0"},
+    ],
 }
 
 
@@ -21,6 +25,7 @@ SUBNET = {
     scope="module",
     params=[
         "trunk",
+        "tunnel",
         "address-pair",
         "bridge",
     ],
@@ -31,7 +36,8 @@ def site(request, cloud):
         nets, attachment = networks.Networks(harness.Maker(cloud, cleanup)), request.param
         new = nets.rack if attachment == "bridge" else nets.network
         network = new("10.1.0.0/24", "fd00:1::/64", subnet=SUBNET, mtu=1400)
-        nets.router(network)
+        beyond = nets.network("10.3.0.0/24", "fd00:3::/64")
+        nets.router(network, beyond)
         anyone, group = (
             nets.open_group(),
             nets.group({"port": 80}, {"port": 80, "ether_type": "IPv6"}),
@@ -42,6 +48,9 @@ def site(request, cloud):
         below = nets.network("10.2.0.0/24") if attachment == "trunk" else network
         hosts = [nets.host(zone, m, attachment, below, anyone) for m in ("host-1", "host-2")]
         ordinary = nets.plugged("host-4", network, anyone)
+        nets.plugged("host-3", beyond, anyone)
+        routes = "ip route add 10.1.0.0/24 via 10.3.0.1; ip route add fd00:1::/64 via fd00:3::1"
+        cloud.on("host-3", "sh", "-ec", routes)
         cleanup.callback(lambda: assert_nothing_left(cloud, hosts))
         first, second = (nets.web(zone, network, group) for _ in hosts)
         assert first.compute_host != second.compute_host
@@ -89,7 +98,28 @@ def test_a_child_has_its_networks_mtu_routes_and_name_servers(cloud, site):
 
     assert "mtu 1400" in shown
     assert "10.9.0.0/24 via 10.1.0.9" in shown
+    assert "10.8.0.0/24 dev eth0 scope link" in shown
     assert "nameserver 10.1.0.53" in resolver
+    assert layout.NAME_SERVER not in resolver
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_child_is_reached_through_a_router_by_each_of_its_addresses(cloud, site, nets, version):
+    nets.reaches("host-3", site.first, address(site.first, version))
+
+
+def test_a_paused_container_does_not_answer_until_it_is_woken(cloud, site, nets):
+    ping = ("busybox", "ping", "-c", "2", "-W", "1", address(site.second))
+    nets.reaches("host-4", site.second)
+
+    cloud.owner.compute.pause_server(site.second)
+    cloud.settled(site.second, "PAUSED")
+    silence = cloud.on("host-4", *ping, ok=None)
+    cloud.owner.compute.unpause_server(site.second)
+    cloud.settled(site.second, "ACTIVE")
+
+    assert " 0 packets received" in silence
+    nets.reaches("host-4", site.second)
 
 
 def test_a_closed_port_opens_to_just_the_group_that_a_new_rule_names(cloud, site, nets):

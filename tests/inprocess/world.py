@@ -65,7 +65,7 @@ class World:
             self.broker.hang_up(queue)
         conf, database, cloud = self.conf, self.database, self.cloud
         trust = pki.Trust.load(conf.pki.authority_file, conf.pki.authority_key_file)
-        wirings = Wirings(cloud, database)
+        wirings = Wirings(cloud, database, conf)
         self.shared = Shared(
             conf,
             database,

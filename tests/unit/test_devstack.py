@@ -58,10 +58,10 @@ def test_stacking_sets_everything_up_and_unstacking_and_cleaning_undo_it(tmp_pat
     assert hooks.is_in_every_pipeline(files[1])
     assert "mechanism_drivers = nested,ovn,logger" in files[2].read_text()
     assert "get_or_create_endpoint nested-compute one http://192.0.2.1:8790" in started
-    assert started.count("run_process") == 4
+    assert started.count("run_process") == 5
     assert "nested_compute = True" in (tmp_path / "tempest.conf").read_text()
 
-    assert phase("unstack").count("stop_process") == 4
+    assert phase("unstack").count("stop_process") == 5
     phase("clean")
     assert [each.read_text() for each in files] == before
     assert copy.read_text() == before[0]

@@ -17,7 +17,7 @@ class TrunkAttachment(base.Attachment):
 
     def plug(self, port: Port) -> None:
         uplink = devices.find_uplink(port.uplink)
-        device, vlan = devices.name_of(port), devices.vlan_name_of(port)
+        device, vlan = devices.name_of(port), devices.carrier_name_of(port.id)
         tag = port.uplink and port.uplink.vlan
         if vlan not in devices.present() and _is_switch(uplink):
             _switch(
@@ -26,21 +26,7 @@ class TrunkAttachment(base.Attachment):
             )
         elif vlan not in devices.present():
             commands.run("ip", "link", "add", vlan, "link", uplink, "type", "vlan", "id", tag)
-        # Every frame is redirected, so the host's own stack is not on the child's network.
-        for source, sink in ((device, vlan), (vlan, device)):
-            devices.sysctl(f"ipv6/conf/{source}/disable_ipv6", 1)
-            if f"device {sink})" not in commands.run(
-                "tc", "filter", "show", "dev", source, "ingress"
-            ):
-                # Open vSwitch would remove one of the kind "ingress" from its ports.
-                commands.run("tc", "qdisc", "replace", "dev", source, "clsact")
-                # A filter may be left that leads to a VLAN device which is gone.
-                commands.run("tc", "filter", "delete", "dev", source, "ingress")
-                commands.run(
-                    *("tc", "filter", "add", "dev", source, "ingress", "protocol", "all"),
-                    *("u32", "match", "u32", 0, 0, "action", "mirred", "egress", "redirect"),
-                    *("dev", sink),
-                )
+        devices.splice(device, vlan)
         devices.ip(
             [
                 f"link set dev {uplink} up",
@@ -52,13 +38,11 @@ class TrunkAttachment(base.Attachment):
     def unplug(self, port: Port) -> None:
         if _SWITCH_SOCKET.exists():
             with contextlib.suppress(CommandFailed):
-                _switch("--if-exists", "del-port", devices.vlan_name_of(port))
-        devices.delete(devices.vlan_name_of(port))
+                _switch("--if-exists", "del-port", devices.carrier_name_of(port.id))
+        devices.delete(devices.carrier_name_of(port.id))
 
     def drifted(self, ports: Sequence[Port]) -> Iterator[Port]:
-        for port in ports:
-            if not all(map(devices.is_up, (devices.name_of(port), devices.vlan_name_of(port)))):
-                yield port
+        return (port for port in ports if not devices.is_spliced(port))
 
 
 def _is_switch(device: str) -> bool:

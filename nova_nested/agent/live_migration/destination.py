@@ -73,9 +73,10 @@ class Destination:
                 qemu_migration.resume(self._known.places(server_id))
 
     def _take(self, record: ServerRecord, paused: bool) -> ServerRecord:
-        qemu_migration.stop_listening(self._known.places(record.spec.id))
+        qemu_migration.stop_listening(places := self._known.places(record.spec.id))
         for port in record.spec.ports:
             self._ports.plug(port)
+            self._servers.runtime(record.spec.runtime).shape_port(places, port)
         LOG.info("Server %s has arrived", record.spec.id)
         resting = messages.Power.PAUSED if paused else None
         return self._known.save_or_fail(

@@ -65,6 +65,14 @@ class Runtime(abc.ABC):
     def remove_port(self, places: Places, port: messages.Port) -> None:
         """The caller deletes the device afterwards."""
 
+    def shape_port(self, places: Places, port: messages.Port) -> None:
+        """Apply the limits that depend on how the port has been plugged."""
+        return
+
+    def mute_port(self, port: messages.Port, is_muted: bool) -> None:
+        """For a guest that would still answer on the network while it is paused."""
+        return
+
     def check_volume(self, volume: messages.Volume) -> None:
         """Raise if no guest of this runtime may have it here."""
         raise AgentError("This runtime has no volumes.")

@@ -149,6 +149,14 @@ class ContainerRuntime(base.Runtime):
     def remove_port(self, places: Places, port: messages.Port) -> None:
         """The guest's end goes with the host's."""
 
+    def mute_port(self, port: messages.Port, is_muted: bool) -> None:
+        """The host's kernel would answer pings and accept connections for a frozen container."""
+        root = ("dev", devices.name_of(port), "root")
+        if is_muted:
+            commands.run("tc", "qdisc", "replace", *root, "pfifo", "limit", 0)
+        elif "pfifo" in commands.run("tc", "qdisc", "show", *root):
+            commands.run("tc", "qdisc", "delete", *root)
+
     def check_volume(self, volume: messages.Volume) -> None:
         filesystem.check_origin(self.config, volume)
 
@@ -305,7 +313,10 @@ def _add_interface(container: Process, port: messages.Port) -> None:
     lines = [
         *(f"address add {each} dev {name}{' nodad' * (':' in each)}" for each in port.addresses),
         f"link set {name} up",
-        *(f"route replace {r.destination} via {r.via} dev {name} onlink" for r in port.routes),
+        *(
+            f"route replace {r.destination} dev {name}" + (f" via {r.via} onlink" if r.via else "")
+            for r in port.routes
+        ),
     ]
     commands.run(
         *("nsenter", "--net", "--target", container.pid, "ip", "-batch", "-"),

@@ -1,12 +1,10 @@
 """VMs, under an unprivileged QEMU."""
 
 import contextlib
-import fcntl
 import json
 import os
 import shutil
 import socket
-import struct
 import subprocess
 import threading
 import time
@@ -33,6 +31,7 @@ from nova_nested.agent.runtimes import (
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.agent.volumes import sockets
 from nova_nested.common import files as file_system
+from nova_nested.common import tap as taps
 from nova_nested.protocol import messages
 from nova_nested.protocol.hardware import USUAL, Hardware, Platform
 
@@ -45,9 +44,7 @@ _PROGRAMS = {
     "setpriv": "util-linux",
     "unshare": "util-linux",
 }
-_TUN = Path("/dev/net/tun")
-_TUNSETIFF = 0x400454CA
-_TAP_WITH_VIRTIO_HEADER = 0x0002 | 0x1000 | 0x4000
+_TUN = Path(taps.DEVICE)
 _EJECT_SECONDS = 30
 _MEMORY_KEPT = "The saved memory did not load, and is kept. Try again, or hard reboot to drop it."
 _OLDER_AGENT = "An older agent has started this VM. Hard reboot it first."
@@ -197,6 +194,9 @@ class VmRuntime(base.Runtime):
         monitor.execute(places, "netdev_add", {"type": "tap", "id": name, "fd": name})
         monitor.execute(places, "device_add", qemu_devices.interface(port, _hardware(places)))
 
+    def shape_port(self, places: Places, port: messages.Port) -> None:
+        vm_limits.limit_spliced(_hardware(places).limits, devices.carrier_name_of(port.id))
+
     def remove_port(self, places: Places, port: messages.Port) -> None:
         card = qemu_devices.interface(port, _hardware(places))
         _eject(places, card["id"], "interface")
@@ -318,7 +318,6 @@ def _open_all(
 def _open_tap(opened: contextlib.ExitStack, places: Places, port: messages.Port) -> int:
     """The device lasts for as long as QEMU holds the descriptor."""
     tap = opened.enter_context(_TUN.open("r+b", buffering=0))
-    request = struct.pack("16sH22x", devices.name_of(port).encode(), _TAP_WITH_VIRTIO_HEADER)
-    fcntl.ioctl(tap, _TUNSETIFF, request)
+    taps.attach(tap.fileno(), devices.name_of(port))
     vm_limits.limit_interface(places.server_id, _hardware(places).limits, devices.name_of(port))
     return tap.fileno()

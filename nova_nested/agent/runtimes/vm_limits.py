@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Collection
 from pathlib import Path
 
-from nova_nested.agent import commands
+from nova_nested.agent import commands, devices
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.runtimes import cgroup, monitor
 from nova_nested.agent.server import Places
-from nova_nested.protocol.hardware import Limits
+from nova_nested.protocol.hardware import Bandwidth, Limits
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _USUAL_PERIOD, _USUAL_SHARES, _USUAL_WEIGHT, _HIGHEST_WEIGHT = 100_000, 1024, 100, 10_000
@@ -52,12 +52,7 @@ def limit_disks(places: Places, limits: Limits, nodes: Collection[str]) -> None:
 def limit_interface(server_id: str, limits: Limits, tap: str) -> None:
     """What goes to the guest is delayed. What comes from it can only be dropped."""
     if rate := limits.inbound:
-        commands.run("tc", "qdisc", "add", "dev", tap, "root", "handle", "1:", "htb", "default", 1)
-        commands.run(
-            *("tc", "class", "add", "dev", tap, "parent", "1:", "classid", "1:1", "htb"),
-            *("rate", f"{rate.average}kbps", "ceil", f"{rate.peak or rate.average}kbps"),
-            *(("burst", f"{rate.burst}kb") if rate.burst else ()),
-        )
+        _shape(tap, rate)
     if rate := limits.outbound:
         chain, burst = f"{_table(server_id)} {tap}", max(rate.burst, _SMALLEST_BURST_KIB)
         commands.run(
@@ -67,6 +62,23 @@ def limit_interface(server_id: str, limits: Limits, tap: str) -> None:
             f"add rule {chain} limit rate over {rate.average * 1000} bytes/second "
             f"burst {burst * 1024} bytes drop\n",
         )
+
+
+def limit_spliced(limits: Limits, carrier: str) -> None:
+    """Frames that tc redirects to a trunk's VLAN or a tunnel's tap never get to nftables."""
+    if not limits.outbound or carrier not in devices.present():
+        return
+    if "htb" not in commands.run("tc", "qdisc", "show", "dev", carrier):
+        _shape(carrier, limits.outbound)
+
+
+def _shape(device: str, rate: Bandwidth) -> None:
+    commands.run("tc", "qdisc", "add", "dev", device, "root", "handle", "1:", "htb", "default", 1)
+    commands.run(
+        *("tc", "class", "add", "dev", device, "parent", "1:", "classid", "1:1", "htb"),
+        *("rate", f"{rate.average}kbps", "ceil", f"{rate.peak or rate.average}kbps"),
+        *(("burst", f"{rate.burst}kb") if rate.burst else ()),
+    )
 
 
 def remove(server_id: str, limits: Limits) -> None:

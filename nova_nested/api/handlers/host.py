@@ -19,6 +19,8 @@ from nova_nested.db import hosts, leases, offences, port_bindings, records, toke
 from nova_nested.sandbox import claims, live_migration
 from nova_nested.wiring import reach
 
+_WITH_TUNNELS = (1, 4)
+
 
 def list_hosts(call: Call, query: schema.HostQuery) -> schema.Hosts:
     """List hosts, oldest first."""
@@ -61,6 +63,7 @@ def delegate_host(call: Call, body: schema.NewHost) -> schema.HostWithToken:
     with call.database.transaction() as connection:
         zone = visible_zone(call, connection, body.zone_id)
     call.authorize(policy.DELEGATE, zone.project_id)
+    check_attachment(call, body.wanted_attachment)
     fields = body.given()
     if body.parent_id:
         fields = {**_from_parent(call, zone, body.parent_id), **fields}
@@ -91,6 +94,7 @@ def delegate_host(call: Call, body: schema.NewHost) -> schema.HostWithToken:
 
 def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host:
     """Change a host's settings."""
+    check_attachment(call, body.wanted_attachment)
     changes = body.given()
     try:
         with call.database.transaction() as connection:
@@ -235,6 +239,11 @@ def _key_to_approve(host: records.Host) -> str:
     return host.key_fingerprint
 
 
+def check_attachment(call: Call, wanted: object) -> None:
+    if wanted == names.TUNNEL and call.microversion < _WITH_TUNNELS:
+        raise errors.ApiError(400, "invalid_input", "The attachment tunnel needs microversion 1.4.")
+
+
 def _visible_host(
     call: Call, connection: sa.Connection, host_id: str, lock: bool = False
 ) -> records.Host:
@@ -315,7 +324,7 @@ def _fields(host: records.Host) -> dict[str, Any]:
         "approved": host.is_approved,
         "capacity": claims.capacity(host),
         "attachment": host.networking and host.networking.attachment,
-        "attachment_reason": host.networking and host.networking.reason,
+        "attachment_reason": reach.explanation(host),
         "networks": None if reached is None else sorted(reached),
         "free_addresses": reach.free_addresses(host),
     }

@@ -11,6 +11,7 @@ from oslo_db import exception as db_errors
 
 from nova_nested.api import errors
 from nova_nested.api.call import Call
+from nova_nested.api.handlers.host import check_attachment
 from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import pool as policy
 from nova_nested.api.schemas import pool as schema
@@ -167,6 +168,7 @@ def _visible_pool(call: Call, connection: sa.Connection, pool_id: str) -> record
 def _given(call: Call, body: schema.NewPool | schema.PoolChange) -> dict[str, Any]:
     if body.root_volume_gb is not msgspec.UNSET and call.microversion < _WITH_VOLUMES:
         raise errors.ApiError(400, "invalid_input", "root_volume_gb needs microversion 1.2.")
+    check_attachment(call, body.wanted_attachment)
     return body.given()
 
 

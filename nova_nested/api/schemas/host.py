@@ -23,8 +23,8 @@ Ratio = Annotated[float, Meta(ge=0.1, le=100, description="a number from 0.1 to 
 
 
 Attachment = Annotated[
-    Literal["auto", "trunk", "address-pair", "bridge"],
-    Meta(description="auto, trunk, address-pair or bridge"),
+    Literal["auto", "trunk", "address-pair", "bridge", "tunnel"],
+    Meta(description="auto, trunk, address-pair, bridge, or since 1.4 tunnel"),
 ]
 
 

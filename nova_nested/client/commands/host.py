@@ -14,6 +14,7 @@ from nova_nested.client import bootstrap
 from nova_nested.client.commands import base
 from nova_nested.client.commands.zone import add_zone
 from nova_nested.client.resources import Host
+from nova_nested.common import names
 
 _SETTINGS = {
     "reserved_vcpus": (int, "vCPUs that the host keeps for itself (at first 0)"),
@@ -56,7 +57,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--attachment",
         dest="wanted_attachment",
-        choices=("auto", "trunk", "address-pair", "bridge"),
+        choices=("auto", *names.ATTACHMENTS),
         help="How its servers get onto their networks (at first auto)",
     )
 

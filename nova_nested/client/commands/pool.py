@@ -8,6 +8,7 @@ from osc_lib.command import command
 from nova_nested.client import references
 from nova_nested.client.commands import base
 from nova_nested.client.commands.zone import add_zone
+from nova_nested.common import names
 
 _BRIEF = ("id", "name", "status", "size")
 _LONG = (*_BRIEF, "zone_id", "min_size", "max_size", "heal", "flavor_id", "image_id")
@@ -68,7 +69,7 @@ class _PoolWriter(base.NestedCommand):
             "--attachment",
             "How servers get onto their networks (at first auto)",
             dest="wanted_attachment",
-            choices=("auto", "trunk", "address-pair", "bridge"),
+            choices=("auto", *names.ATTACHMENTS),
         )
         base.add_wait(parser, "the pool is READY")
 

@@ -9,7 +9,7 @@ from oslo_config import cfg
 from nova_nested.cloud import rest, schedulers
 from nova_nested.cmd.checks.base import Findings, failure, warning
 from nova_nested.common import filter_heartbeats, names
-from nova_nested.db import engine, leases
+from nova_nested.db import engine, leases, tunnels
 
 _ENABLE = "Run 'nova-nested-manage cloud enable' on its file, and restart it."
 
@@ -69,3 +69,13 @@ def services(conf: cfg.ConfigOpts) -> Findings:
         yield failure("No worker runs. Start nova-nested-compute.")
     elif not have_gateways:
         yield failure("A worker has no gateway. Start nova-nested-gateway beside it.")
+
+
+def tunnel_services(conf: cfg.ConfigOpts) -> Findings:
+    """A cloud may have none."""
+    with engine.Database(conf).transaction() as connection:
+        known, live = tunnels.services(connection), tunnels.live(connection)
+    for host in sorted({each.host for each in known} - live) if conf.tunnel.enabled else ():
+        yield (warning if live else failure)(
+            f"nova-nested-tunnel on {host} is down. Start it, or run it once with --retire."
+        )

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 from typing import Any
 
 from nova import objects
@@ -13,8 +14,9 @@ from nova_nested.compute.delegation import Delegation
 from nova_nested.compute.exceptions import Refused
 from nova_nested.compute.manager import member_quota
 from nova_nested.compute.migration import peer_rpc
-from nova_nested.compute.nova_compat import live_migrations
+from nova_nested.compute.nova_compat import live_migrations, network
 from nova_nested.compute.served_host import ServedHost
+from nova_nested.compute.vif import handover
 from nova_nested.compute.virt import driver as drivers
 from nova_nested.compute.virt import hardware
 from nova_nested.compute.volume import host_volumes
@@ -28,6 +30,8 @@ class NestedManager(live_migrations.LiveMigratingManager):
     def __init__(self, served: ServedHost, since: datetime.datetime) -> None:
         super().__init__(drivers.NestedDriver(served), served.name, served.guests.builds, since)
         self.served = served
+        services = functools.partial(handover.tunnel_services, served.shared)
+        self.network_api = network.NetworkApi(services)
 
     def _attachments(self, mapping: Any) -> dict[str, str]:
         cloud = self.served.shared.cloud

@@ -133,6 +133,7 @@ class DestinationEndpoint:
         provided = {"image": guests.ROOT_VOLUME if is_bfv else images.BLANK, "moved_files": files}
         for use in images.boot_file_ids(server):
             provided[use] = images.named(f"{files.key} {use}", images.format_for(use), keep=False)
+        host.ports.tunnels.expect(handover.tunnel_services(host.shared, server.uuid))
         return instance_spec.build(
             *(server, server.image_meta, "vm", provided),
             ports=handover.prepare(host.shared, server, host.id),

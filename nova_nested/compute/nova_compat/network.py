@@ -1,10 +1,55 @@
-"""Nova's cache of a server's ports."""
+"""Nova's cache of a server's ports, and its bindings of them."""
 
 import contextlib
+from collections.abc import Callable
+from typing import Any
 
+from nova.compute import task_states
+from nova.network import neutron
 from oslo_concurrency import lockutils
 
 
 def cache_held(server_id: str) -> contextlib.AbstractContextManager[object]:
     """Keep Nova from refreshing its list of a server's ports, which would drop one in transit."""
     return lockutils.lock(f"refresh_cache-{server_id}")
+
+
+class NetworkApi(neutron.API):
+    """Leaves the bindings of a VM with a tunnel alone in a live migration, since its taps stay.
+
+    The destination binds any other port of that VM when it shows its status.
+    """
+
+    def __init__(self, has_tunnel: Callable[[str], object]) -> None:
+        super().__init__()
+        self._has_tunnel = has_tunnel
+
+    def setup_networks_on_host(
+        self, context: Any, instance: Any, host: str | None = None, teardown: bool = False
+    ) -> None:
+        if not self._stays_bound(instance):
+            super().setup_networks_on_host(context, instance, host, teardown)
+        elif teardown and host and host != instance.host:
+            self._drop_bindings(context, instance, host)
+
+    def migrate_instance_start(self, context: Any, instance: Any, migration: Any) -> None:
+        if self._stays_bound(instance):
+            self._drop_bindings(context, instance, migration.dest_compute)
+        else:
+            super().migrate_instance_start(context, instance, migration)
+
+    def migrate_instance_finish(
+        self, context: Any, instance: Any, migration: Any, provider_mappings: Any
+    ) -> None:
+        if not self._stays_bound(instance):
+            super().migrate_instance_finish(context, instance, migration, provider_mappings)
+
+    def _stays_bound(self, instance: Any) -> bool:
+        return instance.task_state == task_states.MIGRATING and bool(
+            self._has_tunnel(instance.uuid)
+        )
+
+    def _drop_bindings(self, context: Any, instance: Any, host: str) -> None:
+        """The conductor has made these for the destination."""
+        for vif in instance.get_network_info():
+            self.delete_port_binding(context, vif["id"], host)

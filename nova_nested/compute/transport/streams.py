@@ -87,11 +87,11 @@ class Streams:
 
     @contextlib.contextmanager
     def joined(
-        self, one: tickets.Terms, other: tickets.Terms
+        self, one: tickets.Terms, other: tickets.Terms, *, buffer_bytes: int = _BUFFER_BYTES
     ) -> Iterator[tuple[messages.Ticket, messages.Ticket, socket.socket]]:
         """As `between`, with a copy of the first's end. That hangs up when either stream does."""
         with (
-            _pair() as (left, right),
+            _pair(buffer_bytes) as (left, right),
             left.dup() as handle,
             self._issue(one, left, handle) as first,
             self._issue(other, right, handle) as second,
@@ -154,9 +154,9 @@ class Streams:
 
 
 @contextlib.contextmanager
-def _pair() -> Iterator[tuple[socket.socket, socket.socket]]:
+def _pair(buffer_bytes: int = _BUFFER_BYTES) -> Iterator[tuple[socket.socket, socket.socket]]:
     left, right = socket.socketpair()
     with left, right:
         for each in (left, right):
-            each.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, buffer_bytes)
         yield left, right

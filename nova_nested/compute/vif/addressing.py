@@ -10,24 +10,28 @@ from nova_nested.protocol import messages
 
 _DEFAULT_MTU = 1500
 _EVERYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
+_ON_LINK = {4: "0.0.0.0", 6: "::"}
 
 
 def port_of(
-    vif: Any, attachment: str, slot: int, earlier: Iterable[messages.Port]
+    vif: Any,
+    attachment: str,
+    slot: int,
+    earlier: Iterable[messages.Port],
+    fallback_name_servers: Sequence[str] = (),
+    with_on_link_routes: bool = True,
 ) -> messages.Port:
     """Only the first port with a gateway gets the default route."""
     network = vif["network"]
     routed = {route.destination for port in earlier for route in port.routes}
-    addresses, routes, name_servers = [], [], []
+    addresses, routes = [], []
     for subnet in network["subnets"]:
         block = ipaddress.ip_network(subnet["cidr"])
         addresses += [f"{ip['address']}/{block.prefixlen}" for ip in subnet["ips"]]
-        routes += [
-            messages.Route(each["cidr"], each["gateway"]["address"])
-            for each in subnet["routes"]
-            if not ipaddress.ip_address(each["gateway"]["address"]).is_unspecified
-        ]
-        name_servers += [each["address"] for each in subnet["dns"]]
+        given = (
+            messages.Route(r["cidr"], _named(r["gateway"]["address"])) for r in subnet["routes"]
+        )
+        routes += [each for each in given if each.via or with_on_link_routes]
         gateway = subnet["gateway"] and subnet["gateway"]["address"]
         if gateway and _EVERYWHERE[block.version] not in routed:
             routed.add(_EVERYWHERE[block.version])
@@ -40,8 +44,23 @@ def port_of(
         slot=slot,
         addresses=tuple(addresses),
         routes=tuple(routes),
-        name_servers=tuple(name_servers),
+        name_servers=_name_servers(network["subnets"], fallback_name_servers),
     )
+
+
+def _name_servers(subnets: Sequence[Any], fallback: Sequence[str]) -> tuple[str, ...]:
+    """As Neutron's DHCP would give them. To that, the address 0.0.0.0 means that there are none."""
+    if named := [each["address"] for subnet in subnets for each in subnet["dns"]]:
+        return tuple(filter(_named, named))
+    # Nova sets this only for the port of a DHCP agent, whose dnsmasq resolves too.
+    if agents := [each.get_meta("dhcp_server") for each in subnets if each.get_meta("dhcp_server")]:
+        return tuple(agents)
+    versions = {ipaddress.ip_network(each["cidr"]).version for each in subnets}
+    return tuple(each for each in fallback if ipaddress.ip_address(each).version in versions)
+
+
+def _named(address: str) -> str | None:
+    return None if ipaddress.ip_address(address).is_unspecified else address
 
 
 def for_config_drive(vifs: Any, ports: Sequence[messages.Port]) -> Any:
@@ -58,7 +77,7 @@ def _subnets(port: messages.Port) -> list[Any]:
     subnets = []
     for address in map(ipaddress.ip_interface, port.addresses):
         routes = {
-            each.destination: model.IP(each.via, "gateway")
+            each.destination: model.IP(each.via or _ON_LINK[address.version], "gateway")
             for each in port.routes
             if ipaddress.ip_network(each.destination).version == address.version
         }

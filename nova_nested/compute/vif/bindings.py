@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from oslo_log import log
 
 from nova_nested.cloud import neutron
+from nova_nested.common import names
 from nova_nested.common.exceptions import CannotWire
 from nova_nested.compute.exceptions import NetworkUnusable
 from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.nova_compat import network
+from nova_nested.compute.shared import Shared
 from nova_nested.compute.vif import addressing
 from nova_nested.db import hosts, port_bindings, records
 from nova_nested.protocol import messages
-from nova_nested.wiring import reach, snapshot
+from nova_nested.wiring import reach, snapshot, tunnel
 
 LOG = log.getLogger(__name__)
 
@@ -35,27 +37,28 @@ class PortBindings:
             raise NetworkUnusable(reason=reason)
 
     def add(self, instance: Any, vif: Any, lost: records.PortBinding | None = None) -> None:
-        """`lost` has the slot and the VLAN that the port is known to have already."""
+        """`lost` has the slot, attachment and VLAN that the port is known to have already."""
         self._detached.discard(vif["id"])
         with self._shared.database.transaction() as connection:
             former = port_bindings.get(connection, vif["id"])
         if former and (former.host_id, former.server_id) != (self._host_id, instance.uuid):
             self._shared.wirings.unplug(former)
             former = None
-        with _explained(), self._shared.database.transaction() as connection:
+        with explained(), self._shared.database.transaction() as connection:
             host = hosts.get(connection, self._host_id, lock=True)
             if host is None or host.networking is None:
                 raise CannotWire("The host's networking is not set up yet.")
-            refusal = reach.refusal(host, [vif["network"]["id"]])
-            if former and (refusal or former.port.attachment != host.networking.attachment):
+            ways = reach.attachments(host, vif["network"]["id"])
+            if former and former.port.attachment not in ways:
                 # A change to the zone or the host does not cut off those who are there.
                 return
-            if refusal:
+            if refusal := reach.refusal(host, [vif["network"]["id"]]):
                 raise CannotWire(refusal)
             others = [p.port for p in port_bindings.find(connection, server_id=instance.uuid)]
             slot = known.port.slot if (known := former or lost) else _free_slot(others)
             others = [each for each in others if each.id != vif["id"]]
-            draft = draft_of(instance, vif, host, slot, others)
+            way = known.port.attachment if known and known.port.attachment in ways else ways[0]
+            draft = draft_of(self._shared, instance, vif, host, way, slot, others)
             draft = replace(draft, vlan=lost.vlan if lost else None)
             wiring = self._shared.wirings.of(draft)
             planned = wiring.plan(connection, host, vif["network"]["id"], draft)
@@ -71,7 +74,7 @@ class PortBindings:
         own = {i for i, port in ports.items() if port.device_id == instance.uuid} - self._detached
         with self._shared.database.transaction() as connection:
             host = hosts.get(connection, self._host_id)
-        if not own or host is None:
+        if not own or host is None or host.networking is None:
             return
         slots = {}
         if host.facts and messages.Capability.RECOVERY in host.facts.capabilities:
@@ -79,10 +82,10 @@ class PortBindings:
         for vif in (each for each in vifs if each["id"] in own):
             LOG.info("Recovering port %s", vif["id"], instance=instance)
             others = [each.port for each in self.find(instance.uuid)]
-            with _explained():
-                draft = draft_of(
-                    instance, vif, host, slots.get(vif["id"], _free_slot(others)), others
-                )
+            way = names.TUNNEL if tunnel.holds(ports[vif["id"]]) else host.networking.attachment
+            with explained():
+                slot = slots.get(vif["id"], _free_slot(others))
+            draft = draft_of(self._shared, instance, vif, host, way, slot, others)
             self.add(instance, vif, self._shared.wirings.of(draft).recover(host, draft))
 
     def remove(self, server_id: str, port_id: str | None = None) -> None:
@@ -108,7 +111,7 @@ class PortBindings:
     def carry(self, server_id: str, seen: Sequence[snapshot.Seen], running: bool) -> None:
         # Nova holds its cache for several calls to Neutron after each change of a port.
         borrows = any(self._shared.wirings.of(each.binding).borrows_ports for each in seen)
-        with _explained(), network.cache_held(server_id) if borrows else contextlib.nullcontext():
+        with explained(), network.cache_held(server_id) if borrows else contextlib.nullcontext():
             for each in seen:
                 self._shared.wirings.of(each.binding).carry(each.binding, each.port, running)
         if any(each.binding.carriers and not each.binding.paired for each in seen):
@@ -121,15 +124,23 @@ class PortBindings:
 
 
 def draft_of(
-    instance: Any, vif: Any, host: records.Host, slot: int, others: Sequence[messages.Port]
+    shared: Shared,
+    instance: Any,
+    vif: Any,
+    host: records.Host,
+    attachment: str,
+    slot: int,
+    others: Sequence[messages.Port],
 ) -> records.PortBinding:
-    if host.networking is None:
-        raise CannotWire("The host's networking is not set up yet.")
+    fallback = shared.conf.network.fallback_name_servers
+    on_link = (
+        host.facts is not None and messages.Capability.ON_LINK_ROUTES in host.facts.capabilities
+    )
     return records.PortBinding(
         port_id=vif["id"],
         host_id=host.id,
         server_id=instance.uuid,
-        port=addressing.port_of(vif, host.networking.attachment, slot, others),
+        port=addressing.port_of(vif, attachment, slot, others, fallback, on_link),
         device_owner=f"compute:{instance.availability_zone}",
         preserve=bool(vif.get("preserve_on_delete")),
     )
@@ -143,7 +154,7 @@ def _free_slot(ports: Sequence[messages.Port]) -> int:
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except CannotWire as error:

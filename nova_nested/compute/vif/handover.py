@@ -19,10 +19,11 @@ def check(shared: Shared, instance: Any, host: records.Host) -> None:
         raise CannotWire(reason)
     if {each.port_id for each in present} != {vif["id"] for vif in vifs}:
         raise CannotWire("The server's ports are being changed. Try again.")
+    networks = {vif["id"]: vif["network"]["id"] for vif in vifs}
     for each in present:
         if not shared.wirings.of(each).can_carry_twice:
             raise CannotWire(f"A port with the attachment {each.port.attachment} cannot move live.")
-        if not host.networking or host.networking.attachment != each.port.attachment:
+        if each.port.attachment not in reach.attachments(host, networks[each.port_id]):
             raise CannotWire("The two hosts have different attachments.")
     with shared.database.transaction() as connection:
         if port_bindings.above(connection, [each.port_id for each in present if each.carriers]):
@@ -40,7 +41,9 @@ def prepare(shared: Shared, instance: Any, host_id: str) -> tuple[messages.Port,
                 raise CannotWire("The chosen host is no longer delegated.")
             vif = vifs[each.port_id]
             others = [p.port for p in present.values() if p.port.slot < each.port.slot]
-            draft = bindings.draft_of(instance, vif, host, each.port.slot, others)
+            draft = bindings.draft_of(
+                shared, instance, vif, host, each.port.attachment, each.port.slot, others
+            )
             planned.append(
                 shared.wirings.of(draft).plan(connection, host, vif["network"]["id"], draft)
             )
@@ -56,12 +59,17 @@ def prepare(shared: Shared, instance: Any, host_id: str) -> tuple[messages.Port,
 
 
 def switch(shared: Shared, server_id: str, host_id: str) -> None:
-    """In the journal alone."""
+    """With no call to Neutron."""
+    switched = []
     with shared.database.transaction() as connection:
         for each in port_bindings.find(connection, server_id=server_id):
             if each.other and each.other.host_id == host_id:
+                tap = {"tunnel_host": each.tunnel_host, "tap": each.tap}
+                switched.append(replace(each.other, other=replace(each, other=None), **tap))
                 port_bindings.remove(connection, each)
-                port_bindings.add(connection, replace(each.other, other=replace(each, other=None)))
+                port_bindings.add(connection, switched[-1])
+    for each in switched:
+        shared.wirings.of(each).follow(each)
 
 
 def release_other(shared: Shared, server_id: str) -> None:
@@ -70,6 +78,11 @@ def release_other(shared: Shared, server_id: str) -> None:
         shared.wirings.release_other(each)
         if each.other and each.other.carriers:
             shared.wake_controller()
+
+
+def tunnel_services(shared: Shared, server_id: str) -> set[str]:
+    """Those that hold the server's ports."""
+    return {each.tunnel_host for each in _of(shared, server_id) if each.tunnel_host}
 
 
 def _of(shared: Shared, server_id: str) -> list[records.PortBinding]:

@@ -4,19 +4,23 @@ import time
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import tenacity
 from oslo_log import log
 
 from nova_nested.cloud import neutron
+from nova_nested.common import names
 from nova_nested.compute import executor
 from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.vif.backlog import Backlog
-from nova_nested.compute.vif.bindings import PortBindings
+from nova_nested.compute.vif.bindings import PortBindings, explained
+from nova_nested.compute.vif.tunnels import HostTunnels
 from nova_nested.protocol import messages
 from nova_nested.wiring import snapshot
 
 LOG = log.getLogger(__name__)
 
 _LONGEST_UNSHOWN = 60
+_WIRING_SECONDS = 30
 
 
 class HostPorts:
@@ -26,6 +30,8 @@ class HostPorts:
         self._shared, self._link, self._locks = host.shared, host.link, host.locks
         self.bindings = PortBindings(host)
         self.backlog = Backlog()
+        self.tunnels = HostTunnels(host, self._displace)
+        self._woken = host.woken
         self._later = executor.Executor(2)
         self._told: dict[str, tuple[messages.Port, ...]] = {}
         # New servers, whose ports' status is left to `settle_soon`.
@@ -43,7 +49,9 @@ class HostPorts:
         for vif in vifs or ():
             self.bindings.add(instance, vif)
         seen = self.bindings.read(instance.uuid)
-        self.bindings.carry(instance.uuid, seen, running)
+        self._carry(instance.uuid, seen, running)
+        if running:
+            self._await_tunnels(seen)
         self._told[instance.uuid] = tuple(each.told for each in seen)
         return seen
 
@@ -96,7 +104,7 @@ class HostPorts:
         running = self._link.report.is_running(server_id)
         told = tuple(each.told for each in seen)
         try:
-            self.bindings.carry(server_id, seen, running)
+            self._carry(server_id, seen, running)
         finally:
             # A rule that was revoked must close, even if Neutron takes no change just now.
             if told != self._told.pop(server_id, None):
@@ -126,3 +134,27 @@ class HostPorts:
     def disconnect(self, server_id: str, port_id: str | None = None) -> None:
         self._told.pop(server_id, None)
         self.bindings.remove(server_id, port_id)
+
+    def _carry(self, server_id: str, seen: Sequence[snapshot.Seen], running: bool) -> None:
+        self.bindings.carry(server_id, seen, running)
+        if running and any(each.told.attachment == names.TUNNEL for each in seen):
+            held = self.bindings.find(server_id)
+            with explained():
+                self.tunnels.require({p.tunnel_host for p in held if p.tap and p.tunnel_host})
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_result(bool),
+        stop=tenacity.stop_after_delay(_WIRING_SECONDS),
+        wait=tenacity.wait_exponential(0.1, max=2),
+        retry_error_callback=lambda _: None,
+    )
+    def _await_tunnels(self, seen: Sequence[snapshot.Seen]) -> bool:
+        """True while Neutron is still wiring one. A guest may need its network from the start."""
+        wanted = (each.port.id for each in seen if each.told.attachment == names.TUNNEL)
+        ports = neutron.among(self._shared.cloud, neutron.Port, wanted).values()
+        return any(each.admin_state_up and each.status != "ACTIVE" for each in ports)
+
+    def _displace(self, server_ids: Collection[str]) -> None:
+        for server_id in server_ids:
+            self.backlog.add_at_once(server_id)
+        self._woken.set()

@@ -330,6 +330,10 @@ class NestedDriver(driver.ComputeDriver):
 
     # Its ports.
 
+    def manages_network_binding_host_id(self) -> bool:
+        """Or Nova's healing would take a port off its trunk's or its tunnel's machine."""
+        return True
+
     def attach_interface(self, context: Any, instance: Any, image_meta: Any, vif: Any) -> None:
         self._host.ports.attach(instance, vif)
 

@@ -48,7 +48,7 @@ class HostSession(threading.Thread):
         self._certificates = CertificateRenewer(host, self.presence)
         self._reconciler = Reconciler(host, self.presence, self._rate_limit)
         self._service: HostService | None = None
-        self._woken = threading.Event()
+        self._woken = host.woken
 
     def wake(self) -> None:
         self._woken.set()
@@ -201,6 +201,7 @@ class HostSession(threading.Thread):
         except Exception:
             LOG.exception("Could not stop the service of %s", self.name)
         self.connection.close(wire.Close.TRY_AGAIN, "this worker no longer serves the host")
+        self.host.ports.tunnels.close()
         self.host.shared.streams.cut(self.host.id)
         self.host.volumes.close_all()
         LOG.info("%s is no longer served here", self.name)

@@ -1,0 +1,200 @@
+"""One end of a tunnel: copying frames between taps and a stream, in one thread."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import select
+import socket
+import ssl
+import time
+from collections.abc import Callable
+
+from nova_nested.common.token_bucket import TokenBucket
+from nova_nested.protocol import tunnel_frames
+from nova_nested.protocol.tunnel_frames import HEADER, MAX_BODY_BYTES, Kind
+
+_BATCH_BYTES = 128 * 1024
+_LARGEST = HEADER.size + MAX_BODY_BYTES
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+# A tap that has not been empty for this long starts to lose frames, as in CoDel. The stream loses
+# none, so a guest's TCP would otherwise fill every buffer on the way.
+_STANDING_SECONDS = 0.1
+_BURST_SECONDS = 0.05
+
+
+@dataclasses.dataclass
+class Counts:
+    """What has passed since these were last taken."""
+
+    received_bytes: int = 0
+    sent_bytes: int = 0
+    # For a port that is not this stream's, or malformed.
+    refused_frames: int = 0
+
+
+@dataclasses.dataclass
+class _Tap:
+    """A port's tap, and the state of its queue."""
+
+    port: bytes
+    descriptor: int
+    next_drop_at: float = math.inf
+    drops: int = 0
+
+
+class _Allowance:
+    """The bandwidth of one direction. It may go into debt by one batch."""
+
+    def __init__(self, bytes_per_second: float) -> None:
+        burst = max(bytes_per_second * _BURST_SECONDS, _LARGEST)
+        self._bucket = TokenBucket(bytes_per_second, burst) if bytes_per_second else None
+
+    def charge(self, count: int) -> None:
+        if self._bucket:
+            self._bucket.earn(-count)
+
+    def wait(self) -> float:
+        return self._bucket.seconds_until(0) if self._bucket else 0
+
+
+class TunnelEnd:
+    """Takes frames only for the ports that it has been given. The stream may be hostile."""
+
+    def __init__(
+        self,
+        stream: socket.socket,
+        on_notice: Callable[[int, bytes], None],
+        bytes_per_second: float = 0,
+    ) -> None:
+        """`on_notice` gets the kind and the port of whatever is no frame. 0 is no limit."""
+        stream.setblocking(False)
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _BATCH_BYTES)
+        self.counts = Counts()
+        self.heard_at = time.monotonic()
+        self.taps: dict[bytes, _Tap] = {}
+        self._stream, self._on_notice = stream, on_notice
+        self._by_descriptor: dict[int, _Tap] = {}
+        self._readable = select.epoll()
+        self._inward, self._outward = _Allowance(bytes_per_second), _Allowance(bytes_per_second)
+        self._incoming = memoryview(bytearray(_BATCH_BYTES + 2 * _LARGEST))
+        self._received = 0
+        self._batch = memoryview(bytearray(_BATCH_BYTES + _LARGEST))
+        self._unsent = self._batch[:0]
+        self._notices = bytearray()
+
+    def add(self, port: bytes, descriptor: int) -> None:
+        """The descriptor is this object's from now on."""
+        self.remove(port)
+        self.taps[port] = self._by_descriptor[descriptor] = _Tap(port, descriptor)
+        self._readable.register(descriptor, select.EPOLLIN)
+
+    def remove(self, port: bytes) -> None:
+        if tap := self.taps.pop(port, None):
+            del self._by_descriptor[tap.descriptor]
+            self._readable.unregister(tap.descriptor)
+            os.close(tap.descriptor)
+
+    def notify(self, kind: Kind, port: bytes = b"") -> None:
+        if kind is not Kind.PING or not self._notices:
+            self._notices += HEADER.pack(kind, port, 0)
+
+    def step(self, longest: float, other: socket.socket | None = None) -> bool:
+        """Wait for work and do some. True if `other` is readable. OSError ends the tunnel."""
+        inward, outward = self._inward.wait(), self._outward.wait()
+        poll, has_output = select.poll(), bool(self._unsent or self._notices)
+        poll.register(self._stream, select.POLLIN * (not inward) | select.POLLOUT * has_output)
+        if not self._unsent and not outward:
+            poll.register(self._readable, select.POLLIN)
+        if other:
+            poll.register(other, select.POLLIN)
+        ready = dict(poll.poll(min(longest, inward or longest, outward or longest) * 1000))
+        if ready.get(self._stream.fileno(), 0) & ~select.POLLOUT:
+            self._receive()
+        if not self._unsent and self._notices:
+            self._unsent, self._notices = memoryview(self._notices), bytearray()
+        elif self._readable.fileno() in ready:
+            self._read_taps()
+        with contextlib.suppress(*_WOULD_BLOCK):
+            while self._unsent:
+                self._unsent = self._unsent[self._stream.send(self._unsent) :]
+        return other is not None and other.fileno() in ready
+
+    def _receive(self) -> None:
+        buffer, end = self._incoming, self._received
+        with contextlib.suppress(*_WOULD_BLOCK):
+            # Always with room for a whole TLS record, since poll does not see the rest of one.
+            while end - self._received < _BATCH_BYTES:
+                if not (count := self._stream.recv_into(buffer[end:])):
+                    raise ConnectionError("the stream has ended")
+                end += count
+        self.heard_at = time.monotonic()
+        self.counts.received_bytes += end - self._received
+        start = cost = 0
+        while end - start >= HEADER.size:
+            kind, port, length = HEADER.unpack_from(buffer, start)
+            if length > MAX_BODY_BYTES:
+                raise ConnectionAbortedError(f"it sent a frame of {length} bytes")
+            if start + HEADER.size + length > end:
+                break
+            start += HEADER.size + length
+            if kind:
+                self._on_notice(kind, port)
+            else:
+                cost += self._deliver(port, buffer[start - length : start]) - length
+        self._inward.charge(start + cost)
+        self._received = end - start
+        buffer[: self._received] = buffer[start:end]
+
+    def _deliver(self, port: bytes, body: memoryview) -> int:
+        """Return what it costs."""
+        tap, cost = self.taps.get(port), tunnel_frames.bytes_on_wire(body)
+        if tap and cost:
+            try:
+                os.write(tap.descriptor, body)
+                return cost
+            except OSError:
+                pass
+        self.counts.refused_frames += 1
+        return len(body)
+
+    def _read_taps(self) -> None:
+        """In turns. epoll puts those that it has named behind the others."""
+        ready, filled = self._readable.poll(0, 8), 0
+        share, now = _BATCH_BYTES // max(len(ready), 1), time.monotonic()
+        for descriptor, _ in ready:
+            if filled < _BATCH_BYTES:
+                tap = self._by_descriptor[descriptor]
+                filled = self._read(tap, filled, min(filled + share, _BATCH_BYTES), now)
+        self._unsent = self._batch[:filled]
+        self.counts.sent_bytes += filled
+        self._outward.charge(filled)
+
+    def _read(self, tap: _Tap, filled: int, enough: int, now: float) -> int:
+        tap.next_drop_at = min(tap.next_drop_at, now + _STANDING_SECONDS)
+        try:
+            while filled < enough:
+                body = filled + HEADER.size
+                length = os.readv(tap.descriptor, [self._batch[body : body + MAX_BODY_BYTES]])
+                if now > tap.next_drop_at:
+                    tap.drops += 1
+                    tap.next_drop_at += _STANDING_SECONDS / math.sqrt(tap.drops)
+                elif length <= MAX_BODY_BYTES:
+                    HEADER.pack_into(self._batch, filled, Kind.FRAME, tap.port, length)
+                    filled = body + length
+            if _has_frames(tap.descriptor):
+                return filled
+        except BlockingIOError:
+            pass
+        except OSError:
+            # The device has been deleted.
+            self.remove(tap.port)
+        tap.next_drop_at, tap.drops = math.inf, 0
+        return filled
+
+
+def _has_frames(descriptor: int) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(0))

@@ -1,0 +1,89 @@
+"""How a worker calls a tunnel service. Which ports that is to hold, it reads from the database."""
+
+import threading
+from collections.abc import Callable
+
+import msgspec
+import oslo_messaging
+from oslo_config import cfg
+
+from nova_nested.common import broker
+from nova_nested.common.exceptions import CannotWire
+from nova_nested.protocol import messages
+
+_TOPIC = "nova-nested-tunnel"
+_PLUG_SECONDS, _BRIEF_SECONDS = 30, 3
+
+
+class StreamOrder(msgspec.Struct, frozen=True):
+    """All that a service needs to open its end of one host's stream."""
+
+    host_id: str
+    key_fingerprint: str | None
+    ticket: messages.Ticket
+    gateway_url: str
+    # The gateway's HOST:PORT on the operator's own network, if it has one.
+    address: str | None
+    authorities: str
+
+
+class Client:
+    """Calls any copy of the service, by its machine's name in Neutron."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        target = oslo_messaging.Target(exchange=broker.EXCHANGE, topic=_TOPIC)
+        self._client = oslo_messaging.get_rpc_client(broker.rpc_transport(conf), target, retry=1)
+
+    def plug(self, service: str, port_id: str) -> None:
+        """Raises CannotWire unless the port has its tap."""
+        if not self._call(service, "refresh", _PLUG_SECONDS, port_id=port_id):
+            raise CannotWire("The tunnel service cannot plug the port. Ask the operator.")
+
+    def refresh(self, service: str, port_id: str) -> None:
+        """Raises CannotWire if it does not answer soon. It then finds the change by itself."""
+        self._call(service, "refresh", _BRIEF_SECONDS, port_id=port_id)
+
+    def connect(self, service: str, order: StreamOrder) -> None:
+        """Returns before the stream is open."""
+        self._call(service, "connect", _BRIEF_SECONDS, order=msgspec.to_builtins(order))
+
+    def _call(self, service: str, method: str, seconds: int, **arguments: object) -> object:
+        try:
+            copy = self._client.prepare(server=service, timeout=seconds)
+            return copy.call({}, method, **arguments)
+        except oslo_messaging.MessagingException:
+            raise CannotWire("The tunnel service did not answer. Try again.") from None
+
+
+def client(conf: cfg.ConfigOpts) -> Client:
+    """The one that a process shares. It is made at the first use of a tunnel."""
+    with _making:
+        if not _made:
+            _made.append(Client(conf))
+        return _made[0]
+
+
+_making = threading.Lock()
+_made: list[Client] = []
+
+
+class _Endpoint:
+    def __init__(
+        self, refresh: Callable[[str], bool], connect: Callable[[StreamOrder], None]
+    ) -> None:
+        self._refresh, self._connect = refresh, connect
+
+    def refresh(self, context: object, port_id: str) -> bool:
+        return self._refresh(port_id)
+
+    def connect(self, context: object, order: object) -> None:
+        self._connect(msgspec.convert(order, StreamOrder))
+
+
+def listen(
+    conf: cfg.ConfigOpts, refresh: Callable[[str], bool], connect: Callable[[StreamOrder], None]
+) -> None:
+    """Blocks while the broker is down."""
+    target = oslo_messaging.Target(exchange=broker.EXCHANGE, topic=_TOPIC, server=conf.tunnel.host)
+    endpoint = _Endpoint(refresh, connect)
+    oslo_messaging.get_rpc_server(broker.rpc_transport(conf), target, [endpoint]).start()

@@ -1,0 +1,63 @@
+"""For `up --ovs`: Neutron's own agents in place of OVN, on the same userspace datapath."""
+
+from collections.abc import Mapping
+
+from nova_nested.lab import layout, ovn
+from nova_nested.lab.daemons import Daemon
+from nova_nested.lab.layout import Lab
+
+# In place of those for OVN.
+SERVER = {
+    "service_plugins": "router,trunk",
+    "dhcp_agent_notification": True,
+    "rpc_workers": 1,
+    "rpc_state_report_workers": 0,
+}
+ML2 = {
+    "ml2": {
+        "type_drivers": "flat,vxlan",
+        "project_network_types": "vxlan",
+        "mechanism_drivers": "openvswitch",
+        "extension_drivers": "port_security",
+    },
+    "ml2_type_vxlan": {"vni_ranges": "1:500"},
+}
+
+
+def agents_file() -> Mapping[str, Mapping[str, object]]:
+    # They are root already, and sudo would not find the lab's programs.
+    helper = {"helper_command": "privsep-helper"}
+    return {
+        "DEFAULT": {
+            "host": layout.FAKE_COMPUTE,
+            "interface_driver": "openvswitch",
+            "enable_metadata_proxy": False,
+        },
+        "agent": {"root_helper": "", "tunnel_types": "vxlan", "polling_interval": 1},
+        "ovs": {
+            "datapath_type": "netdev",
+            "bridge_mappings": ovn.MAPPINGS,
+            # There is no second node, so no tunnel is ever made.
+            "local_ip": "127.0.0.1",
+            "ovsdb_connection": "unix:/run/openvswitch/db.sock",
+        },
+        "securitygroup": {"firewall_driver": "openvswitch"},
+        **{
+            f"privsep{each}": helper
+            for each in ("", "_dhcp_release", "_ovs_vsctl", "_namespace", "_conntrack", "_link")
+        },
+    }
+
+
+def daemons(lab: Lab) -> list[Daemon]:
+    def neutron(name: str, ready: str, *more: str) -> Daemon:
+        files = ("neutron.conf", *more)
+        command = [f"neutron-{name}", *(f"--config-file={lab.etc / each}" for each in files)]
+        return Daemon(f"neutron-{name}", command, ready)
+
+    return [
+        neutron("rpc-server", "Loading core plugin", "plugins/ml2/ml2_conf.ini"),
+        neutron("openvswitch-agent", "Agent initialized successfully", "neutron-agents.conf"),
+        neutron("dhcp-agent", "DHCP agent started", "neutron-agents.conf"),
+        neutron("l3-agent", "L3 agent started", "neutron-agents.conf"),
+    ]

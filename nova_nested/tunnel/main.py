@@ -1,0 +1,114 @@
+"""nova-nested-tunnel"""
+
+import os
+import pwd
+import resource
+import signal
+import sys
+import threading
+import time
+from concurrent import futures
+from pathlib import Path
+from typing import Any
+
+from oslo_config import cfg
+from oslo_log import log
+
+from nova_nested.common import broker, monitoring, reports, tunnel_rpc, wake
+from nova_nested.common import conf as options
+from nova_nested.common.exceptions import ConfigError
+from nova_nested.db import engine, migrate, tunnels
+from nova_nested.tunnel import switch
+from nova_nested.tunnel.ports import Ports
+
+LOG = log.getLogger(__name__)
+
+_REVIEW_SECONDS = 3
+_RETIRE = cfg.BoolOpt(
+    "retire",
+    default=False,
+    help="With the service stopped: unplug all its ports, take it off the list, and exit.",
+)
+
+
+class _Lease:
+    """The row by which workers know that this copy is alive."""
+
+    def __init__(self, database: engine.Database, settings: Any) -> None:
+        self._database, self._settings = database, settings
+        self._renewed_at = float("-inf")
+
+    def renew(self) -> None:
+        started = time.monotonic()
+        with self._database.transaction() as connection:
+            tunnels.keep_alive(connection, self._settings.host, self._settings.lease_lifetime)
+        self._renewed_at = started
+
+    def renew_forever(self) -> None:
+        while True:
+            time.sleep(self._settings.lease_lifetime / 6)
+            try:
+                self.renew()
+            except Exception as error:
+                LOG.warning("Cannot renew the lease: %s", error)
+
+    def problem(self) -> str | None:
+        is_late = time.monotonic() - self._renewed_at > self._settings.lease_lifetime
+        return "The lease is not being renewed. Check the database." if is_late else None
+
+
+def main() -> None:
+    conf = options.load_with_logging(sys.argv[1:], [_RETIRE])
+    # os-vif reads the global options.
+    cfg.CONF([], default_config_files=conf.config_file, default_config_dirs=conf.config_dirs)
+    broker.name_queues_after(f"nova-nested-tunnel-{conf.tunnel.host}")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        _check_users(conf.tunnel.relay_user)
+        database = engine.Database(conf)
+        migrate.require_current(database)
+        machine = switch.Switch(Path(conf.tunnel.state_dir))
+    except ConfigError as error:
+        sys.exit(str(error))
+    ports = Ports(database, machine, conf.tunnel)
+    if conf.retire:
+        with database.transaction() as connection:
+            tunnels.forget(connection, conf.tunnel.host)
+        ports.unplug_all()
+    else:
+        _serve(conf, ports, _Lease(database, conf.tunnel))
+
+
+def _serve(conf: cfg.ConfigOpts, ports: Ports, lease: _Lease) -> None:
+    # Relays end with this process, and the ports stay plugged for its next start.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    reports.enable(conf)
+    monitoring.serve(conf.tunnel, lease.problem)
+    tunnel_rpc.listen(conf, ports.refresh, ports.connect)
+    lease.renew()
+    threading.Thread(target=lease.renew_forever, daemon=True).start()
+    wake.Waker(conf)()
+    LOG.info("The tunnel service of %s is running", conf.tunnel.host)
+    # Plugging many ports takes long, and the reviews must go on meanwhile.
+    plugging = futures.ThreadPoolExecutor(1)
+    waiting: dict[str, futures.Future[bool]] = {}
+    while True:
+        waiting = {port_id: each for port_id, each in waiting.items() if not each.done()}
+        try:
+            for port_id in set(ports.review()) - waiting.keys():
+                waiting[port_id] = plugging.submit(ports.refresh, port_id)
+        except Exception as error:
+            LOG.warning("Cannot read the ports: %s", error)
+        time.sleep(_REVIEW_SECONDS)
+
+
+def _check_users(relay_user: str) -> None:
+    if os.geteuid() != 0:
+        raise ConfigError("The tunnel service makes network devices, so it needs root.")
+    try:
+        is_root = pwd.getpwnam(relay_user).pw_uid == 0
+    except KeyError:
+        raise ConfigError(f"There is no user {relay_user}. Correct [tunnel] relay_user.") from None
+    if is_root:
+        raise ConfigError("Relays must not run as root. Correct [tunnel] relay_user.")

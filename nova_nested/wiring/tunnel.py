@@ -1,0 +1,139 @@
+"""A child's port as an ordinary port of a machine that runs the tunnel service."""
+
+import contextlib
+from typing import Any
+
+import sqlalchemy as sa
+import tenacity
+
+from nova_nested.cloud import neutron, rest
+from nova_nested.common import names, tunnel_rpc
+from nova_nested.common.exceptions import CannotWire
+from nova_nested.db import port_bindings, records, tunnels
+from nova_nested.protocol.messages import Capability
+from nova_nested.wiring import base, trunk
+from nova_nested.wiring.survey import Offer, Rank, Survey
+
+_NEEDED = {Capability.TUNNEL, Capability.STREAMS}
+# The second is what a machine with DPDK asks for. Its switch takes a kernel device as well.
+_ON_OPEN_VSWITCH = ("ovs", "vhostuser")
+_RESTART_SECONDS = 10
+_ATTEMPTS = 5
+
+
+class TunnelWiring(base.Wiring):
+    """The wiring of `tunnel`. In a live migration the tap stays, and only its stream changes."""
+
+    filters_on_host = False
+    borrows_ports = False
+    can_carry_twice = True
+
+    @classmethod
+    def offer(cls, host: records.Host, zone: records.Zone, survey: Survey) -> Offer | None:
+        if not survey.has_tunnels or (host.facts and not has_capable_agent(host)):
+            return None
+        if trunk.is_candidate(host):
+            why = trunk.obstacle(host, survey)
+            return Offer(Rank.DETOUR, why) if why else None
+        kind = "Its parent is bare metal" if host.parent else "It is an external machine"
+        return Offer(Rank.DETOUR, f"{kind}, with no bridge to a network that its zone may use.")
+
+    def plan(
+        self,
+        connection: sa.Connection,
+        host: records.Host,
+        network_id: str,
+        draft: records.PortBinding,
+    ) -> records.PortBinding:
+        """A service is chosen when the server runs."""
+        return draft
+
+    def carry(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
+        if not running:
+            self.release(binding)
+            return
+        if not self.conf.tunnel.enabled:
+            raise CannotWire("The operator has switched tunnels off. Use another host.")
+        with self.database.transaction() as connection:
+            current = port_bindings.get(connection, binding.port_id)
+        is_own = current is not None and current.host_id == binding.host_id
+        if current and is_own and not (current.tap and current.tunnel_host == port.host):
+            self._place(current, port)
+
+    def release(self, binding: records.PortBinding) -> None:
+        """The port stays bound, and goes down with its tap."""
+        with self.database.transaction() as connection:
+            found = tunnels.ports(connection, port_id=binding.port_id, host_id=binding.host_id)
+            for each in found:
+                port_bindings.update(connection, each, tap=None)
+        for each in found:
+            self.follow(each)
+
+    def follow(self, binding: records.PortBinding) -> None:
+        with contextlib.suppress(CannotWire):
+            if binding.tunnel_host:
+                tunnel_rpc.client(self.conf).refresh(binding.tunnel_host, binding.port_id)
+
+    def show_status(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
+        """The cloud's own driver does."""
+
+    def _place(self, binding: records.PortBinding, port: neutron.Port) -> None:
+        """On the first service whose machine Neutron can bind the port to."""
+        self.release(binding)
+        for service in self._candidates(binding, port):
+            if tap := self._bind(binding, service):
+                with self.database.transaction() as connection:
+                    port_bindings.update(connection, binding, tunnel_host=service, tap=tap)
+                tunnel_rpc.client(self.conf).plug(service, binding.port_id)
+                return
+        self._bind(binding, names.service_name(binding.host_id))
+        raise CannotWire(
+            f"No machine with a tunnel service is on network {port.network_id}. "
+            "Use another network, or ask the operator."
+        )
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(CannotWire),
+        stop=tenacity.stop_after_delay(_RESTART_SECONDS),
+        wait=tenacity.wait_fixed(1),
+        reraise=True,
+    )
+    def _candidates(self, binding: records.PortBinding, port: neutron.Port) -> list[str]:
+        """A host's ports keep together, since each service costs it a stream."""
+        with self.database.transaction() as connection:
+            live, loads = tunnels.live(connection), tunnels.loads(connection)
+            used = {p.tunnel_host for p in tunnels.ports(connection, host_id=binding.host_id)}
+        if not live:
+            raise CannotWire("No tunnel service is running. Ask the operator.")
+        return sorted(live, key=lambda s: (s not in used, s != port.host, loads.get(s, 0), s))
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(rest.ChangedMeanwhile),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        reraise=True,
+    )
+    def _bind(self, binding: records.PortBinding, host: str) -> records.Tap | None:
+        port = neutron.port(self.cloud, binding.port_id)
+        if port is None or port.device_id != binding.server_id:
+            raise CannotWire(f"Port {binding.port_id} has left the server.")
+        return _tap_of(*neutron.bind_port(self.cloud, port, host))
+
+
+def has_capable_agent(host: records.Host) -> bool:
+    return host.facts is not None and _NEEDED.issubset(host.facts.capabilities)
+
+
+def holds(port: neutron.Port) -> bool:
+    """Whether a child's port has been given to a tunnel service, as far as Neutron shows."""
+    is_elsewhere = bool(port.host) and not names.host_id_of(port.host)
+    return is_elsewhere and port.device_owner.startswith("compute:")
+
+
+def _tap_of(vif_type: str, details: dict[str, Any]) -> records.Tap | None:
+    if vif_type not in _ON_OPEN_VSWITCH:
+        return None
+    return records.Tap(
+        bridge=details.get("bridge_name") or "br-int",
+        datapath=details.get("datapath_type") or "system",
+        is_hybrid=bool(details.get("ovs_hybrid_plug")),
+    )
