@@ -20,6 +20,8 @@ class StreamOrder(msgspec.Struct, frozen=True):
 
     host_id: str
     key_fingerprint: str | None
+    # Of the lease under which the worker serves the host.
+    epoch: int
     ticket: messages.Ticket
     gateway_url: str
     # The gateway's HOST:PORT on the operator's own network, if it has one.

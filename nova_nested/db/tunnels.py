@@ -48,9 +48,9 @@ def loads(connection: sa.Connection) -> dict[str, int]:
     return {host: count for host, count in connection.execute(query) if host}
 
 
-def keys_in_good_standing(connection: sa.Connection, host_ids: Collection[str]) -> dict[str, str]:
-    """The fingerprints of those of these hosts that may connect."""
-    query = sa.select(hosts.c.id, hosts.c.key_fingerprint).where(
+def sessions(connection: sa.Connection, host_ids: Collection[str]) -> dict[str, tuple[str, int]]:
+    """The key's fingerprint and the lease's epoch of each of these hosts that may connect."""
+    query = sa.select(hosts.c.id, hosts.c.key_fingerprint, hosts.c.epoch).where(
         hosts.c.id.in_(host_ids), hosts.c.quarantine.is_(None)
     )
-    return {row.id: row.key_fingerprint for row in connection.execute(query)}
+    return {row.id: (row.key_fingerprint, row.epoch) for row in connection.execute(query)}

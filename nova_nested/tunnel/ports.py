@@ -50,7 +50,7 @@ class Ports:
                 former.end()
             self._relays[order.host_id] = relay = Relay(order, self._options)
             for port_id, held in list(self._held.items()):
-                if held.host_id == order.host_id and held.descriptor is not None:
+                if _is_for(held, order.host_id) and held.descriptor is not None:
                     relay.add(port_id, held.descriptor)
 
     def refresh(self, port_id: str) -> bool:
@@ -74,13 +74,14 @@ class Ports:
             wanted = {
                 p.port_id: p for p in tunnels.ports(connection, tunnel_host=self._options.host)
             }
-            keys = tunnels.keys_in_good_standing(connection, list(relays))
+            sessions = tunnels.sessions(connection, list(relays))
         due = [i for i in held.keys() | wanted.keys() if not self._is_as(i, wanted.get(i))]
         # Without word from here a relay soon ends, even if this machine's switch hangs.
         outdated = {held.get(i) for i in due if i not in wanted or wanted[i].host_id != held.get(i)}
         with self._lock:
             for host_id, relay in relays.items():
-                if keys.get(host_id, "") != relay.key_fingerprint:
+                # A worker cuts its own streams, unless it has crashed.
+                if sessions.get(host_id) != relay.session:
                     relay.end()
                 elif relay.is_running and host_id not in outdated:
                     relay.confirm()
@@ -104,9 +105,11 @@ class Ports:
             # After a restart of the service all but the tap is there, and Neutron sees no change.
             if held.descriptor is not None or not binding or held.vif != _vif_of(binding):
                 descriptor, held.descriptor = held.descriptor, None
-                if descriptor is not None:
-                    os.close(descriptor)
-                self._switch.unplug(held.vif)
+                try:
+                    self._switch.unplug(held.vif)
+                finally:
+                    if descriptor is not None:
+                        os.close(descriptor)
                 LOG.info("Unplugged port %s", port_id)
             del self._held[port_id]
         if binding:
@@ -125,6 +128,10 @@ class Ports:
             held.host_id = host_id
             if (relay := self._relays.get(host_id or "")) and held.descriptor is not None:
                 relay.add(held.vif.port_id, held.descriptor)
+
+
+def _is_for(held: _Held, host_id: str) -> bool:
+    return held.host_id == host_id
 
 
 def _is_plugged_as(held: _Held, binding: records.PortBinding) -> bool:

@@ -33,7 +33,7 @@ class Relay:
     """The process for one host's stream. One that does not take an order is ended."""
 
     def __init__(self, order: StreamOrder, options: Any) -> None:
-        self.key_fingerprint, self._host_id = order.key_fingerprint, order.host_id
+        self.session, self._host_id = (order.key_fingerprint, order.epoch), order.host_id
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._control.settimeout(_ORDER_SECONDS)
         settings = {

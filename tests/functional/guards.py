@@ -75,6 +75,13 @@ def switched_off(cloud, where, *changes):
                 yield
             finally:
                 agent.terminate()
+    elif where == "tunnel":
+        files = (
+            f"--config-file={cloud.lab.etc / f}" for f in ("nova-nested.conf", "tunnel-1.conf")
+        )
+        command = [*start, "nova_nested.tunnel.main", *changes, "--", *files]
+        with cloud.replaced("nested-tunnel-1", command, "is running"):
+            yield
     else:
         file, ready = _SERVICES[where]
         command = [*start, f"nova_nested.{where}.main", *changes, "--", "--config-file"]

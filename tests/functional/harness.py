@@ -174,6 +174,10 @@ class Cloud:
         counts = re.findall(rf'nested_compute_calls_total{{request="{kind}"}} (\d+)', metrics)
         return sum(map(int, counts))
 
+    def health(self):
+        status = ("nova-nested-status", "--config-file", self.lab.etc / "nova-nested.conf")
+        return self.run("exec", "--", *status, "health", "check", "--json", ok=None)
+
     def errors(self, server, who="owner"):
         """What its owner reads in its failed events."""
         compute = getattr(self, who).compute
@@ -259,7 +263,7 @@ class Cloud:
             "for v in -4 -6; do ip $v rule | grep ^1000; ip $v neighbour show proxy; done; "
             "find /sys/fs/cgroup -name 'nova-nested-*'; "
             "grep nova-nested-agent/stage /proc/mounts; "
-            "pgrep -a -f 'console_[k]eeper|exit_[m]onitor|qemu-[s]|nbd[f]use|volumes.[r]elay'"
+            "pgrep -a -f 'console_[k]eeper|exit_[m]onitor|qemu-[s]|nbd[f]use|[._][r]elay$'"
         )
         return self.on(machine, "sh", "-c", f"{script}; true").splitlines()
 

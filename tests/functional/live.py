@@ -70,14 +70,15 @@ OVER = ("completed", "failed", "error", "cancelled")
 class Witness:
     """A VM that runs GUEST, and a peer of it on a test host or in the lab."""
 
-    def __init__(self, make, zone, disks="", peer=None, size=None, **fields):
+    def __init__(self, make, zone, disks="", peer=None, size=None, on=None, **fields):
         self.cloud = cloud = make.cloud
         flavor, script = make.flavor(ram=256, disk=2, **size or {}), GUEST.format(more=disks)
         fields = fields if "security_groups" in fields else fields | reachable(make)
         self.server = make.running(zone, image="debian-vm", flavor=flavor, script=script, **fields)
         cloud.console_with(self.server, "wrote 2", 300)
+        self.first_machine = cloud.machine_of(self.server)
         where = ("on", peer) if peer else ("exec",)
-        words = (*where, "--", sys.executable, "-c", PEER, address(self.server))
+        words = (*where, "--", sys.executable, "-c", PEER, address(self.server, on=on))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._peer = subprocess.Popen(**harness.lab_command(cloud.lab.folder, *words), **pipes)
         make.cleanup.enter_context(self._peer)

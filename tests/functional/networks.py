@@ -1,13 +1,20 @@
 """Networks for tests, and ways to send real packets over them."""
 
+import contextlib
 import dataclasses
+import sqlite3
 
-from nova_nested.lab import layout
+from nova_nested.lab import layout, tunnels
 from nova_nested.lab.settings import Settings
 from tests.functional.harness import Maker, unique, until
 
 # Serves the container's name on two ports.
 SERVE = "mkdir -p /w; hostname >/w/index.html; httpd -p 80 -h /w; httpd -p 81 -h /w; echo serving"
+# Throws away what the config drive has given.
+ASK_DHCP = """ip address flush dev eth0
+    echo '#!/bin/sh' >/lease
+    echo '[ $1 != bound ] || { ip address add $ip/$mask dev eth0; echo leased $ip; }' >>/lease
+    chmod +x /lease; busybox udhcpc -i eth0 -s /lease -f -q"""
 
 
 @dataclasses.dataclass
@@ -32,7 +39,7 @@ class Networks:
                 network_id=network.id,
                 cidr=cidr,
                 ip_version=6 if ":" in cidr else 4,
-                **({"gateway_ip": cidr.replace("/64", "1")} if ":" in cidr else subnet or {}),
+                **({} if ":" in cidr else subnet or {}),
             )
         return self.cloud.admin.network.get_network(network.id)
 
@@ -47,6 +54,15 @@ class Networks:
         for subnet in (each for network in networks for each in network.subnet_ids):
             neutron.add_interface_to_router(router, subnet)
             self.make.cleanup.callback(neutron.remove_interface_from_router, router, subnet)
+
+    def add_routes(self, machine, own, far):
+        """From a test host with a port on one network, by way of its router to another."""
+        near, beyond = (list(self.cloud.admin.network.subnets(network_id=n.id)) for n in (own, far))
+        gateways = {each.ip_version: each.gateway_ip for each in near}
+        for each in beyond:
+            self.cloud.on(
+                machine, "ip", "route", "add", each.cidr, "via", gateways[each.ip_version]
+            )
 
     def group(self, *rules, who="owner"):
         group = self.create("security_group", who, name=unique("group"))
@@ -94,6 +110,16 @@ class Networks:
             self.make.cleanup.callback(self.cloud.run, "tunnels", "--off")
             self.cloud.run("tunnels")
 
+    @contextlib.contextmanager
+    def without_tunnel_service(self, number):
+        host = (layout.FAKE_COMPUTE, tunnels.SECOND_CHASSIS)[number - 1]
+        with self.cloud.stopped(f"nested-tunnel-{number}"):
+            query = "SELECT expires_at < datetime('now') FROM tunnel_services WHERE host = ?"
+            file = self.cloud.lab.data / "nova-nested.sqlite"
+            with contextlib.closing(sqlite3.connect(file, timeout=30)) as database:
+                until(lambda: database.execute(query, [host]).fetchone()[0])
+            yield
+
     def remote_host(self, zone, machine, *line, **fields):
         """An external machine behind NAT, whose owner asks for no attachment."""
         self.tunnels()
@@ -107,6 +133,11 @@ class Networks:
         server = self.make.running(zone, script=SERVE, **on(network, group), **fields)
         self.cloud.console_with(server, "serving")
         return server
+
+    def floating_ip(self, server):
+        public = self.cloud.owner.network.find_network("public")
+        made = self.create("ip", floating_network_id=public.id, port_id=self.port_of(server).id)
+        return made.floating_ip_address
 
     def port_of(self, server):
         (port,) = self.cloud.admin.network.ports(device_id=server.id)
@@ -135,10 +166,30 @@ class Networks:
         until(lambda: self.fetch(source, target or address(server), port) == server.name, 30)
 
 
+class Site:
+    """With tunnel services: a routed network, and on host-4 an ordinary server that serves."""
+
+    def __init__(self, nets):
+        nets.tunnels()
+        self.network = nets.network("10.1.0.0/24", "fd00:1::/64")
+        nets.router(self.network)
+        self.anyone = nets.open_group()
+        self.group = nets.group({"port": 80}, {"port": 80, "ether_type": "IPv6"})
+        self.fields = on(self.network, self.group)
+        self.ordinary = nets.plugged("host-4", self.network, self.anyone)
+        serve = f"""
+            mkdir -p /run/tmp/w; echo {self.ordinary.name} >/run/tmp/w/index.html
+            busybox httpd -f -p 80 -h /run/tmp/w >/dev/null 2>&1 </dev/null & echo $!
+        """
+        pid = nets.cloud.on("host-4", "sh", "-ec", serve).strip()
+        nets.make.cleanup.callback(nets.cloud.on, "host-4", "kill", pid)
+
+
 def on(network, group):
     return {"networks": [{"uuid": network.id}], "security_groups": [{"name": group.id}]}
 
 
-def address(server, version=4):
-    every = (each for network in server.addresses.values() for each in network)
+def address(server, version=4, on=None):
+    found = [server.addresses[on.name]] if on else server.addresses.values()
+    every = (each for network in found for each in network)
     return next(each["addr"] for each in every if each["version"] == version)

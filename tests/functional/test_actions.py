@@ -41,7 +41,8 @@ def test_pause_and_suspend_stop_the_guest_and_it_goes_on_where_it_was(cloud, mak
         cloud.settled(server, "ACTIVE")
         cloud.console_with(server, f"tick {len(before) + 2}")
 
-    assert (counted := ticks(cloud, server)) == list(range(1, len(counted) + 1))
+    counted = ticks(cloud, server)
+    assert counted == list(range(1, len(counted) + 1))
     compute.pause_server(server)
     cloud.settled(server, "PAUSED")
     make.delete_server(server)

@@ -49,8 +49,7 @@ def site(request, cloud):
         hosts = [nets.host(zone, m, attachment, below, anyone) for m in ("host-1", "host-2")]
         ordinary = nets.plugged("host-4", network, anyone)
         nets.plugged("host-3", beyond, anyone)
-        routes = "ip route add 10.1.0.0/24 via 10.3.0.1; ip route add fd00:1::/64 via fd00:3::1"
-        cloud.on("host-3", "sh", "-ec", routes)
+        nets.add_routes("host-3", beyond, network)
         cleanup.callback(lambda: assert_nothing_left(cloud, hosts))
         first, second = (nets.web(zone, network, group) for _ in hosts)
         assert first.compute_host != second.compute_host
@@ -59,7 +58,7 @@ def site(request, cloud):
 
 def assert_nothing_left(cloud, hosts):
     for machine, host in zip(("host-1", "host-2"), hosts, strict=True):
-        assert [each for each in cloud.host_contents(machine) if "/images/" not in each] == []
+        until(lambda m=machine: all("/images/" in each for each in cloud.host_contents(m)))
         for port in cloud.admin.network.ports(device_id=host.parent_id or "none"):
             assert port.allowed_address_pairs == []
             assert not (port.trunk_details or {}).get("sub_ports")
@@ -80,14 +79,10 @@ def test_children_reach_each_other_and_an_ordinary_port(cloud, site, nets, versi
 
 
 def test_a_floating_ip_reaches_a_child_through_a_router(cloud, site, nets):
-    floating = nets.create(
-        "ip",
-        floating_network_id=cloud.owner.network.find_network("public").id,
-        port_id=nets.port_of(site.first).id,
-    )
+    floating = nets.floating_ip(site.first)
 
-    nets.reaches(None, site.first, floating.floating_ip_address)
-    until(lambda: floating.floating_ip_address in str(cloud.server(site.first).addresses))
+    nets.reaches(None, site.first, floating)
+    until(lambda: floating in str(cloud.server(site.first).addresses))
     nets.pings(site.second, "203.0.113.1")
 
 

@@ -14,6 +14,7 @@ from tests.functional import archives, guests, harness, networks, volumes
 
 SUBSET = r"nova_nested|test_server_actions.*test_stop_start_server\["
 # Does the little of cloud-init's work that the tests look for: the key, and injected files.
+# It also asks DHCP for name servers.
 SSH_INIT = b"""#!/bin/sh
 mkdir -p /root/.ssh /etc/dropbear
 printf '#!/bin/sh\\nexec "$@"\\n' >/bin/sudo; chmod +x /bin/sudo
@@ -23,12 +24,20 @@ cd /config-drive/openstack
 grep -o '{"path[^}]*' latest/meta_data.json | while IFS='"' read -r _ _ _ path _ _ _ content _; do
     mkdir -p "$(dirname "$path")"; cp ".$content" "$path"
 done
+mkdir -p /var/run
+cat >/sbin/lease <<'END'
+#!/bin/sh
+[ -z "$dns" ] || printf 'nameserver %s\\n' $dns >/etc/resolv.conf
+END
+chmod +x /sbin/lease
+udhcpc -f -i eth0 -p /var/run/udhcpc.eth0.pid -s /sbin/lease >/dev/null 2>&1 &
 /usr/sbin/dropbear -R -s
 ip address
 exec /sbin/init
 """
 SERVERS = r"tempest\.api\.compute\.servers\."
 VOLUMES = r"tempest\.api\.compute\..*([Vv]olume|Tagg)|test_volume_boot_pattern"
+NETWORKS = r"tempest\.scenario\.test_(network_(basic_ops|v6|advanced)|security_groups)"
 ROOMY = {"cpu_ratio": 50, "memory_ratio": 50, "disk_ratio": 50}
 MACHINES = ("host-1", "host-2")
 
@@ -41,7 +50,7 @@ def tempest(request, cloud, make, tmp_path):
     """A parameter gives the runtime and the attachment."""
     admin, folder = cloud.admin, tmp_path
     runtime, attachment = getattr(request, "param", ("container", "trunk"))
-    is_vm, is_trunk = runtime == "vm", attachment == "trunk"
+    is_vm, has_own_networks = runtime == "vm", attachment != "bridge"
     nets, zone = networks.Networks(make), make.zone()
     below, group = nets.network("10.2.0.0/24"), nets.open_group()
     hosts = [nets.host(zone, each, attachment, below, group) for each in MACHINES]
@@ -55,7 +64,7 @@ def tempest(request, cloud, make, tmp_path):
     admin.compute.disable_service(fake)
     make.cleanup.callback(admin.compute.enable_service, fake)
     # Tempest's projects each make a network, and expect to see no other.
-    admin.network.update_network(cloud.network.id, is_shared=not is_trunk)
+    admin.network.update_network(cloud.network.id, is_shared=not has_own_networks)
     make.cleanup.callback(admin.network.update_network, cloud.network.id, is_shared=True)
     if is_vm:
         # Hundreds of emulated kernels would take a day, so this guest only prints some lines.
@@ -69,8 +78,8 @@ def tempest(request, cloud, make, tmp_path):
         properties = {"hw_vm_mode": "exe", "os_command_line": "/sbin/ssh-init"}
     # Only an operating system lets go of a volume.
     upload = functools.partial(make.image, file, **properties)
-    images = [upload() if is_trunk else guests.small_debian(make) for _ in range(2)]
-    ram = 64 if is_trunk else 256
+    images = [upload() if has_own_networks else guests.small_debian(make) for _ in range(2)]
+    ram = 64 if has_own_networks else 256
     on = "resize serial_console hostname_fqdn_sanitization personality stable_rescue"
     live = "block_migration_for_live_migration block_migrate_cinder_iscsi live_migration"
     live += " live_migrate_back_and_forth volume_backed_live_migration"
@@ -79,7 +88,7 @@ def tempest(request, cloud, make, tmp_path):
             "admin_username": "admin",
             "admin_project_name": "admin",
             "admin_domain_name": "Default",
-            "create_isolated_networks": is_trunk,
+            "create_isolated_networks": has_own_networks,
             "admin_password": settings.passwords(cloud.lab)["admin"],
         },
         "identity": {"uri_v3": f"{layout.url('identity')}/v3", "region": layout.REGION},
@@ -91,11 +100,11 @@ def tempest(request, cloud, make, tmp_path):
             "min_compute_nodes": 2,
             "max_microversion": "2.103" if harness.IS_NOVA_33 else "latest",
             "build_timeout": 240,
-            **({} if is_trunk else {"fixed_network_name": cloud.network.name}),
+            **({} if has_own_networks else {"fixed_network_name": cloud.network.name}),
         },
         "compute-feature-enabled": {
             **dict.fromkeys(on.split(), True),
-            **dict.fromkeys(live.split(), is_vm and not is_trunk),
+            **dict.fromkeys(live.split(), is_vm and not has_own_networks),
             "vnc_console": is_vm,
             "metadata_service": False,
         },
@@ -214,3 +223,17 @@ def test_upstreams_tests_of_live_migration_pass(tempest):
 
     assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
     assert list(outcomes.values()).count("ok") >= 14
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "tempest",
+    [("container", "tunnel"), ("container", "trunk")],
+    indirect=True,
+    ids=["tunnel", "trunk"],
+)
+def test_upstreams_scenarios_of_networks_and_security_groups_pass(tempest):
+    outcomes = tempest(NETWORKS)
+
+    assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
+    assert list(outcomes.values()).count("ok") >= 30

@@ -8,7 +8,7 @@ import pytest
 from openstack import exceptions
 
 from nova_nested.client import bootstrap
-from tests.functional import guests, networks
+from tests.functional import guests, live, networks
 from tests.functional.harness import until
 from tests.functional.networks import address
 
@@ -263,3 +263,29 @@ def test_the_port_that_carries_children_is_not_deleted_or_given_away(cloud, make
     cloud.owner.compute.stop_server(other)
     cloud.settled(other, "SHUTOFF")
     assert other.id in cloud.openstack("owner", "port", *takings[0], ok=False)
+
+
+@pytest.mark.parametrize(
+    "prefixes", [("10.1.0", "fd00:1"), ("172.16.0", "100:1")], ids=["IPv4 first", "IPv6 first"]
+)
+def test_a_routed_child_is_reached_through_a_router_by_both_addresses_also_after_a_move(
+    cloud, make, nets, prefixes
+):
+    """OVN tracks only the address that sorts first, and the router has to ask for the other."""
+    subnets = (f"{prefixes[0]}.0/24", f"{prefixes[1]}::/64")
+    network, beyond = nets.network(*subnets), nets.network("10.3.0.0/24", "fd00:3::/64")
+    nets.router(network, beyond)
+    anyone, zone = nets.open_group(), make.zone()
+    for machine in ("host-1", "host-2"):
+        nets.host(zone, machine, "address-pair", network, anyone)
+    nets.plugged("host-3", beyond, anyone)
+    nets.add_routes("host-3", beyond, network)
+    child = nets.web(zone, network, anyone)
+    floating = nets.floating_ip(child)
+
+    for step in (lambda: None, lambda: live.migrate_cold(cloud, child)):
+        step()
+        nets.port_with(child, "ACTIVE")
+        for version in (4, 6):
+            nets.reaches("host-3", child, address(child, version))
+        nets.reaches(None, child, floating)

@@ -207,3 +207,12 @@ def test_a_zones_cpu_model_exists_from_microversion_1_3(api):
     assert api.ok(f"PATCH {path}", body, **new)["cpu_model"] == "Westmere"
     assert "cpu_model" not in api.ok(f"PATCH {path}", {"packing": "pack"})
     assert api.ok(f"PATCH {path}", {"cpu_model": None}, **new)["cpu_model"] is None
+
+
+def test_the_attachment_tunnel_exists_from_microversion_1_4(api):
+    new = {"OpenStack_API_Version": "nested-compute 1.4"}
+    body = {"zone_id": api.zone(), "name": "far", "wanted_attachment": "tunnel"}
+
+    assert "needs microversion 1.4" in api.refused(400, "POST /v1/hosts", body)
+    made = api.ok("POST /v1/hosts", body, **new)
+    assert api.ok(f"GET /v1/hosts/{made['id']}")["wanted_attachment"] == "tunnel"

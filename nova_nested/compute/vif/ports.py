@@ -134,6 +134,7 @@ class HostPorts:
     def disconnect(self, server_id: str, port_id: str | None = None) -> None:
         self._told.pop(server_id, None)
         self.bindings.remove(server_id, port_id)
+        self.tunnels.review()
 
     def _carry(self, server_id: str, seen: Sequence[snapshot.Seen], running: bool) -> None:
         self.bindings.carry(server_id, seen, running)

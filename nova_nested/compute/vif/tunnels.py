@@ -24,10 +24,10 @@ LOG = log.getLogger(__name__)
 
 # Each stream costs a process on the service's machine.
 _PER_SECOND, _BURST = 0.5, 20
-_RETRY_SECONDS, _OUTAGE_SECONDS, _LOOK_SECONDS = 0.5, 2, 20
+_RETRY_SECONDS, _OUTAGE_SECONDS, _LOOK_SECONDS = 0.5, 2, 30
 # How long a stream outlasts its last port. The next server is often not far.
-_IDLE_SECONDS = 15
-_OPEN_SECONDS = 20
+_IDLE_SECONDS = 10
+_OPEN_SECONDS, _ARRIVAL_SECONDS = 20, 120
 _BUFFER_BYTES = 128 * units.Ki
 
 
@@ -74,11 +74,15 @@ class HostTunnels:
             self._expected_at |= dict.fromkeys(services, time.monotonic())
         self.require(services)
 
-    def close(self) -> None:
+    def review(self) -> None:
+        """A port has gone, and its stream may be of no more use."""
         with self._changed:
-            self._is_closed = True
             if self._bell:
                 self._ring()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.review()
 
     def _ring(self) -> None:
         if self._bell is None:
@@ -117,7 +121,7 @@ class HostTunnels:
             self._expected_at = {
                 service: at
                 for service, at in self._expected_at.items()
-                if service in live - used and (has_servers or now - at < _IDLE_SECONDS)
+                if service in live - used and (has_servers or now - at < _ARRIVAL_SECONDS)
             }
             self._wanted_at |= dict.fromkeys(used | self._expected_at.keys(), now)
             self._wanted_at = {
@@ -132,7 +136,7 @@ class HostTunnels:
                 self._displace(service)
         # A host that connects again has its ports synced, which ends the pause.
         if lacking <= self._streams.keys() or self._host.link.connection.channel is None:
-            return _LOOK_SECONDS
+            return _LOOK_SECONDS if self._wanted_at.keys() == used else _IDLE_SECONDS
         return _RETRY_SECONDS if live else _OUTAGE_SECONDS
 
     def _wait(self, bell: socket.socket, seconds: float) -> None:
@@ -178,6 +182,7 @@ class HostTunnels:
         return tunnel_rpc.StreamOrder(
             host_id=record.id,
             key_fingerprint=record.key_fingerprint,
+            epoch=record.epoch,
             ticket=ticket,
             gateway_url=join_tokens.gateway_url(shared.conf, record.project_id),
             address=shared.streams.peer_addresses.get(shared.streams.worker_id),

@@ -1,0 +1,115 @@
+"""TCP through a tunnel beside wireguard-go, and how long a lost tunnel service stops traffic."""
+
+import contextlib
+import json
+import re
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator
+
+from benchmarks import bench
+from nova_nested.lab import layout
+from tests.functional import harness, networks, test_tunnels
+
+_ROUNDS, _SECONDS = 5, 5
+_FAILOVERS = 3
+_WIREGUARD, _PORT = "198.18.1", 51820
+
+
+def main() -> None:
+    with bench.lab("--hosts", 4, "--tunnels") as make:
+        nets = networks.Networks(make)
+        with contextlib.ExitStack() as make.cleanup:
+            _throughput(nets, ())
+        with contextlib.ExitStack() as make.cleanup:
+            _throughput(nets, ("--delay", 20, "--loss", 0.5))
+        _failover(nets)
+
+
+def _throughput(nets: networks.Networks, line: tuple[object, ...]) -> None:
+    """Between a container and the lab's own namespace, which is on the container's network."""
+    cloud, make = nets.cloud, nets.make
+    if line:
+        cloud.run("nat", "host-1", *line)
+        make.cleanup.callback(cloud.run, "nat", "host-1", "--off")
+    make.host(zone := make.zone(), "host-1", wanted_attachment="tunnel")
+    child = nets.web(zone, cloud.network, nets.open_group())
+    server = ("iperf3", "--server", "--forceflush")
+    with cloud.running("iperf", server, "listening"), _wireguard(cloud, child):
+        for way, flags in (("from", ""), ("to", "--reverse")):
+            ours, theirs = [], []
+            for _ in range(_ROUNDS):
+                ours.append(_measure(cloud, child, f"{layout.DATA_PREFIX}.1", flags))
+                theirs.append(_measure(cloud, child, f"{_WIREGUARD}.1", flags))
+            (one, our_ping), (other, their_ping) = (
+                map(statistics.median, zip(*each, strict=True)) for each in (ours, theirs)
+            )
+            ratios = sorted(a[0] / b[0] for a, b in zip(ours, theirs, strict=True))
+            bench.report(
+                f"{' '.join(map(str, line)) or 'No delay'}, {way} the child: {one:.1f} Mbit/s "
+                f"against {other:.1f}, ratio {one / other:.2f} ({ratios[0]:.2f} to "
+                f"{ratios[-1]:.2f}). A ping meanwhile: {our_ping:.0f} ms against {their_ping:.0f}"
+            )
+
+
+def _measure(cloud: harness.Cloud, child: object, target: str, flags: str) -> tuple[float, float]:
+    """Megabits a second as received, and the milliseconds of a ping beside them."""
+    ping = f"(sleep 1; ping -q -i 0.2 -w {_SECONDS - 1} {target} | tail -n 2 >/run/tmp/ping) &"
+    script = f"{ping} iperf3 --json --client {target} --time {_SECONDS} {flags}; wait"
+    received = json.loads(cloud.inside(child, script))["end"]["sum_received"]
+    pinged = re.search(r"= [\d.]+/([\d.]+)", cloud.on("host-1", "cat", "/run/tmp/ping"))
+    return received["bits_per_second"] / 10**6, float(pinged[1]) if pinged else float("inf")
+
+
+@contextlib.contextmanager
+def _wireguard(cloud: harness.Cloud, child: object) -> Iterator[None]:
+    """On the same line. The host's device goes into the container, and its socket stays."""
+    keys = [subprocess.check_output(["wg", "genkey"], text=True) for _ in range(2)]
+    known = [subprocess.check_output(["wg", "pubkey"], input=k, text=True).strip() for k in keys]
+    places = (("exec",), ("on", "host-1"))
+    settings = (f"listen-port {_PORT}", "")
+    peers = ("", f"endpoint {layout.GATEWAY_ADDRESS}:{_PORT}")
+    with contextlib.ExitStack() as running:
+        for end, place in enumerate(places):
+            command = harness.lab_command(
+                cloud.lab.folder, *place, "--", "wireguard-go", "-f", "wg0"
+            )
+            process = running.enter_context(subprocess.Popen(**command, stderr=subprocess.DEVNULL))
+            running.callback(process.terminate)
+            script = f"""
+                until wg show wg0 >/dev/null 2>&1; do sleep 0.1; done
+                wg set wg0 private-key /dev/stdin {settings[end]} \\
+                    peer {known[1 - end]} allowed-ips {_WIREGUARD}.0/24 {peers[end]}
+            """
+            cloud.run(*place, "--", "sh", "-ec", script, feed=keys[end])
+        up = "ip address add {}/24 dev wg0; ip link set wg0 up"
+        cloud.run("exec", "--", "sh", "-ec", up.format(f"{_WIREGUARD}.1"))
+        pid = f"$(cut -d ' ' -f 1 {harness.process_file(child)})"
+        move = f"ip link set wg0 up; sleep 1; ip link set wg0 netns {pid}"
+        cloud.on("host-1", "sh", "-ec", move)
+        cloud.inside(child, up.format(f"{_WIREGUARD}.2"))
+        yield
+
+
+def _failover(nets: networks.Networks) -> None:
+    cloud, site = nets.cloud, networks.Site(nets)
+    nets.remote_host(zone := nets.make.zone(), "host-1")
+    children = [nets.web(zone, site.network, site.anyone) for _ in range(5)]
+    targets = " ".join(map(networks.address, children))
+    all_answer = f"for each in {targets}; do until ping -c 1 -W 0.2 $each; do :; done; done"
+    for signal in ("KILL", "STOP"):
+        silences = []
+        for _ in range(_FAILOVERS):
+            service = test_tunnels.SERVICES[nets.port_of(children[0]).binding_host_id]
+            cloud.run("exec", "--", "kill", f"-{signal}", "--", f"-{cloud.pid_of(service)}")
+            began = time.monotonic()
+            cloud.on("host-4", "timeout", 120, "sh", "-c", all_answer)
+            silences.append(round(time.monotonic() - began, 1))
+            cloud.run("restart", "--kill", service)
+            time.sleep(5)
+        bench.report(f"After SIG{signal}, {len(children)} children answer in {sorted(silences)} s")
+
+
+if __name__ == "__main__":
+    main()
