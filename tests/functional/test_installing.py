@@ -37,7 +37,7 @@ ml2_conf=/etc/lab/plugins/ml2/ml2_conf.ini
 database='{database}' transport=rabbit://lab:{broker}@127.0.0.1/
 keystone={keystone}/v3 region={region} interface=public ca_file=/etc/lab/cloud-ca.crt
 memcached=127.0.0.1:11211 api_url={api} gateway={gateway} open_networks={network}
-agent_package='nova-nested[agent]'
+agent_package='nova-nested[agent]' name_servers=
 """
 
 

@@ -189,4 +189,4 @@ def test_a_plugin_says_where_it_serves(monkeypatch):
     monkeypatch.setattr(base, "plugins", lambda: installed)
 
     assert settled(samples.host(name="mast")).networking.attachment == "radio"
-    assert settled(samples.host(name="cellar")).networking.attachment == "bridge"
+    assert settled(samples.host(name="cellar")).networking.attachment == "tunnel"
