@@ -43,7 +43,7 @@ from nova_nested.agent.servers import Servers
 from nova_nested.agent.supervisor import Supervisor
 from nova_nested.agent.volumes import relay, sockets
 from nova_nested.agent.volumes.attachments import VolumeAttachments
-from nova_nested.common import priority, pump
+from nova_nested.common import priority, pump, tap
 from nova_nested.protocol import extents, frames, messages
 from nova_nested.protocol.report import MAX_EXITS, Report
 
@@ -309,7 +309,8 @@ class Host:
 
     def _report(self, who: identity.Identity) -> Report:
         usable = tuple(sorted(name for name, each in self._runtimes.items() if not each.problems()))
-        lacking = () if streams.can_dial(who) else (messages.Capability.STREAMS,)
+        lacking = [messages.Capability.STREAMS] * (not streams.can_dial(who))
+        lacking += [messages.Capability.TUNNEL] * (not Path(tap.DEVICE).exists())
         return Report(
             agent_version=nova_nested.__version__,
             architecture=platform.machine(),

@@ -12,6 +12,11 @@ SECOND_CHASSIS = "network-node"
 _INSIDE = ("ip", "netns", "exec", SECOND_CHASSIS)
 _FOLDER = Path("/run", SECOND_CHASSIS)
 _ENVIRONMENT = {"OVS_RUNDIR": str(_FOLDER), "OVN_RUNDIR": str(_FOLDER)}
+# As by its unit.
+_CONFINED = (
+    *("setpriv", "--no-new-privs"),
+    "--bounding-set=-all,+net_admin,+setuid,+setgid,+kill,+dac_override",
+)
 # From the range for benchmarks. Geneve between the two chassis, in Open vSwitch's own code.
 _UNDERLAY = "198.18.0"
 _JOIN_UNDERLAY = """
@@ -27,7 +32,12 @@ _JOIN_UNDERLAY = """
 def services(lab: Lab, settings: Settings) -> list[Daemon]:
     def copy(number: int, *inside: str) -> Daemon:
         files = (lab.etc / "nova-nested.conf", lab.etc / f"tunnel-{number}.conf")
-        command = [*inside, "nova-nested-tunnel", *(f"--config-file={each}" for each in files)]
+        command = [
+            *inside,
+            *_CONFINED,
+            "nova-nested-tunnel",
+            *(f"--config-file={each}" for each in files),
+        ]
         return Daemon(f"nested-tunnel-{number}", command, "is running")
 
     return [copy(1)] if settings.ovs else [copy(1), copy(2, *_INSIDE)]

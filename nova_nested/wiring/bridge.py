@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from nova_nested.cloud import neutron
 from nova_nested.db import records
-from nova_nested.wiring import base
+from nova_nested.wiring import base, trunk
 from nova_nested.wiring.survey import Offer, Rank, Survey
 
 
@@ -17,7 +17,7 @@ class BridgeWiring(base.Wiring):
 
     @classmethod
     def offer(cls, host: records.Host, zone: records.Zone, survey: Survey) -> Offer | None:
-        if host.parent and not host.parent.is_metal:
+        if trunk.is_candidate(host):
             return None
         wired = host.facts.physical_networks if host.facts else ()
         rank = (

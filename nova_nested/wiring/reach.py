@@ -41,7 +41,7 @@ def explanation(host: records.Host) -> str | None:
         if _has_tunnel(host) and _without_tunnel(host, with_room=True) is not None:
             more = "Networks that it does not reach go through a tunnel."
     elif host.facts and not tunnel.has_capable_agent(host):
-        more = "Its agent is too old for a tunnel, or is behind a proxy that is not plain HTTP."
+        more = "A tunnel needs a newer agent, /dev/net/tun, and no proxy but a plain HTTP one."
     elif host.facts and not _has_tunnel(host):
         more = "The operator runs no tunnel service, or has switched tunnels off."
     return f"{host.networking.reason} {more}".strip()

@@ -78,19 +78,25 @@ class TunnelWiring(base.Wiring):
         """The cloud's own driver does."""
 
     def _place(self, binding: records.PortBinding, port: neutron.Port) -> None:
-        """On the first service whose machine Neutron can bind the port to."""
+        """On the first service that Neutron can bind the port to, and that plugs it."""
         self.release(binding)
+        problem = CannotWire(
+            f"No machine with a tunnel service is on network {port.network_id}. "
+            "Use another network, or ask the operator."
+        )
         for service in self._candidates(binding, port):
             if tap := self._bind(binding, service):
                 with self.database.transaction() as connection:
                     port_bindings.update(connection, binding, tunnel_host=service, tap=tap)
-                tunnel_rpc.client(self.conf).plug(service, binding.port_id)
-                return
+                try:
+                    tunnel_rpc.client(self.conf).plug(service, binding.port_id)
+                except CannotWire as error:
+                    problem = error
+                    self.release(binding)
+                else:
+                    return
         self._bind(binding, names.service_name(binding.host_id))
-        raise CannotWire(
-            f"No machine with a tunnel service is on network {port.network_id}. "
-            "Use another network, or ask the operator."
-        )
+        raise problem
 
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(CannotWire),

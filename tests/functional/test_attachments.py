@@ -6,6 +6,7 @@ import types
 import pytest
 
 from nova_nested.lab import layout
+from nova_nested.lab.settings import Settings
 from tests.functional import harness, networks
 from tests.functional.harness import until
 from tests.functional.networks import address
@@ -187,3 +188,33 @@ def test_a_port_made_beforehand_is_attached_and_detached_while_running(cloud, si
     until(lambda: not cloud.owner.network.get_port(port.id).device_id)
     assert "eth0" not in cloud.inside(server, "ip link")
     assert "parent_name" not in cloud.admin.network.get_port(port.id).binding_profile
+
+
+def test_dhcp_answers_a_child_wherever_the_attachment_carries_it(cloud, site):
+    """OVN does not answer on a provider wire, where a DHCP agent does."""
+    has_agent = Settings.load(cloud.lab).ovs
+    is_carried = {"address-pair": False, "bridge": has_agent}.get(site.attachment, True)
+
+    said = cloud.in_guest(
+        site.first, "udhcpc -i eth0 -s /bin/true -f -q -n -t 5 -T 1 2>&1", ok=None
+    )
+
+    assert (f"lease of {address(site.first)} " in said) == is_carried, said
+
+
+def test_a_child_has_a_name_server_though_its_subnet_names_none(cloud, site, nets):
+    (subnet,) = cloud.owner.network.subnets(network_id=site.network.id, ip_version=4)
+    cloud.owner.network.update_subnet(subnet, dns_nameservers=[])
+    nets.make.cleanup.callback(
+        cloud.owner.network.update_subnet, subnet, dns_nameservers=SUBNET["dns_nameservers"]
+    )
+    agents = cloud.admin.network.ports(network_id=site.network.id, device_owner="network:dhcp")
+    own = [a["ip_address"] for p in agents for a in p.fixed_ips if a["subnet_id"] == subnet.id]
+    (expected,) = own or [layout.NAME_SERVER]
+
+    child = nets.web(site.zone, site.network, site.group)
+
+    drive = "/config-drive/openstack/latest/network_data.json"
+    told = cloud.in_guest(child, f"cat /etc/resolv.conf {drive}")
+    assert f"nameserver {expected}\n" in told
+    assert f'"type": "dns", "address": "{expected}"' in told

@@ -114,6 +114,7 @@ def tempest(request, cloud, make, tmp_path):
             "public_network_id": admin.network.find_network("public").id,
             "floating_network_name": "public",
         },
+        "network-feature-enabled": {"port_security": True, "ipv6_subnet_attributes": True},
         "validation": {
             "image_ssh_user": "root",
             "image_alt_ssh_user": "root",

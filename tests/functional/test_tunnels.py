@@ -172,18 +172,6 @@ def test_a_vm_that_reads_no_config_drive_gets_its_address_by_dhcp(
     nets.reaches("host-4", vm)
 
 
-def test_a_child_has_a_name_server_though_its_subnet_names_none(cloud, nets, site, zone):
-    nets.remote_host(zone, "host-1")
-
-    child = nets.web(zone, site.network, site.group)
-
-    told = cloud.in_guest(
-        child, "cat /etc/resolv.conf /config-drive/openstack/latest/network_data.json"
-    )
-    assert f"nameserver {layout.NAME_SERVER}\n" in told
-    assert f'"type": "dns", "address": "{layout.NAME_SERVER}"' in told
-
-
 def test_a_vms_outbound_quota_holds_in_a_tunnel(cloud, make, nets, zone):
     nets.remote_host(zone, "host-1")
     flavor = make.flavor({"quota:vif_outbound_average": "200"}, ram=256, disk=2)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.functional import volumes
+from tests.functional import live, volumes
 from tests.functional.guests import COUNT_BOOTS
 from tests.functional.harness import is_gone, until
 from tests.functional.volumes import mapping
@@ -94,6 +94,8 @@ def test_a_vm_boots_from_a_volume_is_drained_and_its_snapshot_boots(cloud, make,
 
     cloud.owner.nested_compute.update_host(source, disabled=False)
     assert cloud.settled(server, "ACTIVE").compute_host != source.compute_host
+    assert "boot" not in cloud.console_with(server, "wrote ")
+    live.migrate_cold(cloud, server)
     log = cloud.console_with(server, "wrote ", BOOT_SECONDS)
     assert "boot 2" in log
     assert int(log.partition("wrote ")[2].split()[0]) > confirmed

@@ -8,6 +8,7 @@ import pytest
 from openstack import exceptions
 
 from nova_nested.client import bootstrap
+from nova_nested.lab.settings import Settings
 from tests.functional import guests, live, networks
 from tests.functional.harness import until
 from tests.functional.networks import address
@@ -289,3 +290,18 @@ def test_a_routed_child_is_reached_through_a_router_by_both_addresses_also_after
         for version in (4, 6):
             nets.reaches("host-3", child, address(child, version))
         nets.reaches(None, child, floating)
+
+
+def test_a_vm_that_has_no_trunk_gets_a_tunnel_to_networks_that_are_not_its_own(cloud, make, nets):
+    """ML2/OVS refuses the trunk. OVN does too, for a port that has one of its owner's."""
+    site, zone = networks.Site(nets), make.zone()
+    parent = make.running(flavor="small", **networks.on(nets.network("10.2.0.0/24"), site.anyone))
+    if not Settings.load(cloud.lab).ovs:
+        nets.create("trunk", port_id=nets.port_of(parent).id)
+    host = make.host(zone, "host-1", parent_id=parent.id, wanted_attachment="auto")
+
+    child = nets.web(zone, site.network, site.group)
+
+    assert cloud.host(host).attachment == "tunnel"
+    assert "would not make a trunk" in cloud.host(host).attachment_reason
+    nets.reaches("host-4", child)

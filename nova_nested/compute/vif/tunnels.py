@@ -64,9 +64,8 @@ class HostTunnels:
             if self._streams.keys() >= set(services):
                 return
             self._ring()
-            if not self._changed.wait_for(
-                lambda: self._streams.keys() >= set(services), _OPEN_SECONDS
-            ):
+            self._changed.wait_for(lambda: not self._lacking() & set(services), _OPEN_SECONDS)
+            if not self._streams.keys() >= set(services):
                 raise CannotWire(f"The host has no tunnel. {self._problem}")
 
     def expect(self, services: Collection[str]) -> None:
@@ -83,6 +82,9 @@ class HostTunnels:
     def close(self) -> None:
         self._is_closed = True
         self.review()
+
+    def _lacking(self) -> set[str]:
+        return self._wanted_at.keys() - self._streams.keys()
 
     def _ring(self) -> None:
         if self._bell is None:
@@ -128,7 +130,7 @@ class HostTunnels:
                 s: at for s, at in self._wanted_at.items() if now - at < _IDLE_SECONDS
             }
             self._drop(self._streams.keys() - self._wanted_at.keys())
-            lacking = self._wanted_at.keys() - self._streams.keys()
+            lacking = self._lacking()
         for service in lacking:
             if service in live:
                 self._open(service)
@@ -198,6 +200,11 @@ class HostTunnels:
         LOG.warning(
             "Moving %d port(s) of %s from %s, which is down", len(lost), self._host.name, service
         )
+        with self._changed:
+            # Whoever waits for its stream holds the lock of a server that has to move.
+            self._problem = "Its tunnel service is down."
+            self._wanted_at.pop(service, None)
+            self._changed.notify_all()
         self._on_displaced({each.server_id for each in lost})
 
     def _drop(self, services: Iterable[str]) -> None:

@@ -82,7 +82,9 @@ class Guests:
             )
         runtime = workloads.Workload.of_image(image_meta).runtime
         config_drive.load_ahead(instance)
-        self._ports.bindings.check_reach(() if as_rescue else vifs)
+        if bring_disks:
+            # Otherwise the image goes first, while Neutron is still making the ports.
+            self._ports.bindings.check_reach(vifs)
 
         local = () if as_rescue else block_devices.local_disks(instance.flavor, mappings)
         is_new = not bring_disks and not as_rescue
