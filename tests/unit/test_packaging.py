@@ -47,7 +47,7 @@ def test_the_package_alone_requires_nothing_and_each_command_names_its_extra(bui
         done = subprocess.run([command, "--help"], capture_output=True, text=True)
         extra = part if part in ("agent", "lab") else "server"
         assert f"Install 'nova-nested[{extra}]'" in done.stderr, command.name
-    assert len(list(tmp_path.glob("bin/nova-nested-*"))) == 8
+    assert len(list(tmp_path.glob("bin/nova-nested-*"))) == 9
 
 
 def test_every_floor_is_the_version_that_is_tested():
