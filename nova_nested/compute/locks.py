@@ -28,6 +28,13 @@ class ServerLocks:
                 self._untouched.discard(server_id)
                 lock.release()
 
+    def give_way(self, server_id: str, seconds: float) -> None:
+        """Wait for whoever has it, but no longer than this."""
+        with self._guard:
+            lock = self._locks.get(server_id)
+        if lock and lock.acquire(timeout=seconds):
+            lock.release()
+
     def is_free(self, server_id: str) -> bool:
         with self.hold(server_id, wait=False) as is_held:
             return is_held

@@ -49,15 +49,20 @@ def agents_file() -> Mapping[str, Mapping[str, object]]:
     }
 
 
-def daemons(lab: Lab) -> list[Daemon]:
-    def neutron(name: str, ready: str, *more: str) -> Daemon:
-        files = ("neutron.conf", *more)
-        command = [f"neutron-{name}", *(f"--config-file={lab.etc / each}" for each in files)]
-        return Daemon(f"neutron-{name}", command, ready)
+def rpc_server(lab: Lab) -> Daemon:
+    return _neutron(lab, "rpc-server", "Loaded extension: trunk", "plugins/ml2/ml2_conf.ini")
 
-    return [
-        neutron("rpc-server", "Loading core plugin", "plugins/ml2/ml2_conf.ini"),
-        neutron("openvswitch-agent", "Agent initialized successfully", "neutron-agents.conf"),
-        neutron("dhcp-agent", "DHCP agent started", "neutron-agents.conf"),
-        neutron("l3-agent", "L3 agent started", "neutron-agents.conf"),
-    ]
+
+def agents(lab: Lab) -> list[Daemon]:
+    """A call that comes before the RPC server listens is lost, and is waited for a minute."""
+    ready = {
+        "openvswitch-agent": "Agent initialized successfully",
+        "dhcp-agent": "DHCP agent started",
+        "l3-agent": "L3 agent started",
+    }
+    return [_neutron(lab, name, words, "neutron-agents.conf") for name, words in ready.items()]
+
+
+def _neutron(lab: Lab, name: str, ready: str, file: str) -> Daemon:
+    files = (f"--config-file={lab.etc / each}" for each in ("neutron.conf", file))
+    return Daemon(f"neutron-{name}", [f"neutron-{name}", *files], ready)

@@ -66,7 +66,7 @@ def control_plane(lab: Lab, settings: Settings) -> list[Daemon]:
         _nova(lab, "nova-conductor", "conductor", "nova.conf"),
         _nova(lab, "nova-scheduler", "scheduler", "nova.conf"),
         *_ours(lab, settings, "controller"),
-        *(ml2_ovs.daemons(lab) if settings.ovs else ()),
+        *([ml2_ovs.rpc_server(lab)] if settings.ovs else ()),
         *(_cinder(lab, kind) for kind in ("scheduler", "volume") if settings.volumes),
         dataclasses.replace(
             _nova(lab, "nova-serialproxy", "", "nova.conf"), ready="WebSocket server"
@@ -80,6 +80,7 @@ def computes(lab: Lab, settings: Settings) -> list[Daemon]:
     return [
         *(_nova(lab, host, "compute", "nova-cpu.conf", f"{host}.conf") for host in hosts),
         *_ours(lab, settings, "compute"),
+        *(ml2_ovs.agents(lab) if settings.ovs else ()),
     ]
 
 

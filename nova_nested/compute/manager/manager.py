@@ -31,7 +31,7 @@ class NestedManager(live_migrations.LiveMigratingManager):
         super().__init__(drivers.NestedDriver(served), served.name, served.guests.builds, since)
         self.served = served
         services = functools.partial(handover.tunnel_services, served.shared)
-        self.network_api = network.NetworkApi(services)
+        self.network_api = network.NetworkApi(services, served.locks)
 
     def _attachments(self, mapping: Any) -> dict[str, str]:
         cloud = self.served.shared.cloud

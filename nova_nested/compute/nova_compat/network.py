@@ -4,9 +4,13 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from nova.compute import task_states
+from nova.compute import task_states, vm_states
 from nova.network import neutron
 from oslo_concurrency import lockutils
+
+from nova_nested.compute.locks import ServerLocks
+
+_BUILD_SECONDS = 1
 
 
 def cache_held(server_id: str) -> contextlib.AbstractContextManager[object]:
@@ -15,14 +19,20 @@ def cache_held(server_id: str) -> contextlib.AbstractContextManager[object]:
 
 
 class NetworkApi(neutron.API):
-    """Leaves the bindings of a VM with a tunnel alone in a live migration, since its taps stay.
+    """One host's. In a live migration it leaves the bindings of a VM with a tunnel alone.
 
-    The destination binds any other port of that VM when it shows its status.
+    That VM's taps stay, and the destination binds any other port when it shows its status.
     """
 
-    def __init__(self, has_tunnel: Callable[[str], object]) -> None:
+    def __init__(self, has_tunnel: Callable[[str], object], locks: ServerLocks) -> None:
         super().__init__()
-        self._has_tunnel = has_tunnel
+        self._has_tunnel, self._locks = has_tunnel, locks
+
+    def get_instance_nw_info(self, context: Any, instance: Any, **options: Any) -> Any:
+        """Neutron announces each new port, and the refresh would compete with the build for it."""
+        if options.get("refresh_vif_id") and instance.vm_state == vm_states.BUILDING:
+            self._locks.give_way(instance.uuid, _BUILD_SECONDS)
+        return super().get_instance_nw_info(context, instance, **options)
 
     def setup_networks_on_host(
         self, context: Any, instance: Any, host: str | None = None, teardown: bool = False
