@@ -12,8 +12,13 @@ from benchmarks import bench
 from nova_nested.lab import layout
 from tests.functional import harness, networks, test_tunnels
 
-_ROUNDS, _SECONDS = 5, 5
-_FAILOVERS = 3
+_ROUNDS, _FAILOVERS = 5, 2
+# WireGuard's packets pass no Open vSwitch. This joins the one port to the lab's bridge without it.
+_LEAVE_SWITCH = """
+    far=$(ovs-vsctl list-ports br-int | grep ^nto)
+    ovs-vsctl del-port $far; tc qdisc delete dev $far clsact
+    ethtool -K nti${far#nto} tx on; ip link set $far master data
+"""
 _WIREGUARD, _PORT = "198.18.1", 51820
 
 
@@ -37,26 +42,36 @@ def _throughput(nets: networks.Networks, line: tuple[object, ...]) -> None:
     child = nets.web(zone, cloud.network, nets.open_group())
     server = ("iperf3", "--server", "--forceflush")
     with cloud.running("iperf", server, "listening"), _wireguard(cloud, child):
-        for way, flags in (("from", ""), ("to", "--reverse")):
-            ours, theirs = [], []
-            for _ in range(_ROUNDS):
-                ours.append(_measure(cloud, child, f"{layout.DATA_PREFIX}.1", flags))
-                theirs.append(_measure(cloud, child, f"{_WIREGUARD}.1", flags))
-            (one, our_ping), (other, their_ping) = (
-                map(statistics.median, zip(*each, strict=True)) for each in (ours, theirs)
-            )
-            ratios = sorted(a[0] / b[0] for a, b in zip(ours, theirs, strict=True))
-            bench.report(
-                f"{' '.join(map(str, line)) or 'No delay'}, {way} the child: {one:.1f} Mbit/s "
-                f"against {other:.1f}, ratio {one / other:.2f} ({ratios[0]:.2f} to "
-                f"{ratios[-1]:.2f}). A ping meanwhile: {our_ping:.0f} ms against {their_ping:.0f}"
-            )
+        label = " ".join(map(str, line)) or "No delay"
+        _compare(cloud, child, f"{label}, ours through the userspace switch", 6 if line else 3)
+        if not line:
+            cloud.run("exec", "--", "sh", "-ec", _LEAVE_SWITCH)
+            _compare(cloud, child, f"{label}, neither through a switch", 3)
 
 
-def _measure(cloud: harness.Cloud, child: object, target: str, flags: str) -> tuple[float, float]:
+def _compare(cloud: harness.Cloud, child: object, label: str, seconds: int) -> None:
+    for way, flags in (("from", ""), ("to", "--reverse")):
+        ours, theirs = [], []
+        for _ in range(_ROUNDS):
+            ours.append(_measure(cloud, child, f"{layout.DATA_PREFIX}.1", flags, seconds))
+            theirs.append(_measure(cloud, child, f"{_WIREGUARD}.1", flags, seconds))
+        (one, our_ping), (other, their_ping) = (
+            map(statistics.median, zip(*each, strict=True)) for each in (ours, theirs)
+        )
+        ratios = sorted(a[0] / b[0] for a, b in zip(ours, theirs, strict=True))
+        bench.report(
+            f"{label}, {way} the child: {one:.1f} Mbit/s against {other:.1f}, ratio "
+            f"{one / other:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}). "
+            f"A ping meanwhile: {our_ping:.0f} ms against {their_ping:.0f}"
+        )
+
+
+def _measure(
+    cloud: harness.Cloud, child: object, target: str, flags: str, seconds: int
+) -> tuple[float, float]:
     """Megabits a second as received, and the milliseconds of a ping beside them."""
-    ping = f"(sleep 1; ping -q -i 0.2 -w {_SECONDS - 1} {target} | tail -n 2 >/run/tmp/ping) &"
-    script = f"{ping} iperf3 --json --client {target} --time {_SECONDS} {flags}; wait"
+    ping = f"(sleep 1; ping -q -i 0.2 -w {seconds - 1} {target} | tail -n 2 >/run/tmp/ping) &"
+    script = f"{ping} iperf3 --json --client {target} --time {seconds} {flags}; wait"
     received = json.loads(cloud.inside(child, script))["end"]["sum_received"]
     pinged = re.search(r"= [\d.]+/([\d.]+)", cloud.on("host-1", "cat", "/run/tmp/ping"))
     return received["bits_per_second"] / 10**6, float(pinged[1]) if pinged else float("inf")
@@ -75,7 +90,7 @@ def _wireguard(cloud: harness.Cloud, child: object) -> Iterator[None]:
             command = harness.lab_command(
                 cloud.lab.folder, *place, "--", "wireguard-go", "-f", "wg0"
             )
-            process = running.enter_context(subprocess.Popen(**command, stderr=subprocess.DEVNULL))
+            process = running.enter_context(subprocess.Popen(**command, stdout=subprocess.DEVNULL))
             running.callback(process.terminate)
             script = f"""
                 until wg show wg0 >/dev/null 2>&1; do sleep 0.1; done
@@ -107,7 +122,7 @@ def _failover(nets: networks.Networks) -> None:
             cloud.on("host-4", "timeout", 120, "sh", "-c", all_answer)
             silences.append(round(time.monotonic() - began, 1))
             cloud.run("restart", "--kill", service)
-            time.sleep(5)
+            time.sleep(3)
         bench.report(f"After SIG{signal}, {len(children)} children answer in {sorted(silences)} s")
 
 

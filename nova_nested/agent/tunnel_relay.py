@@ -9,7 +9,7 @@ from nova_nested.agent import devices, identity, relays
 from nova_nested.common import tap
 from nova_nested.common.tunnel_end import TunnelEnd
 from nova_nested.protocol import messages
-from nova_nested.protocol.tunnel_frames import SILENT_SECONDS, Kind
+from nova_nested.protocol.tunnel_frames import Kind
 
 # A port is named before its server starts, and its tap is made anew with each start.
 _LOOK_SECONDS = 0.05
@@ -21,7 +21,7 @@ def start(who: identity.Identity, ticket: messages.Ticket) -> None:
 
 
 def carry(stream: socket.socket) -> None:
-    """Until the stream ends or falls silent. The worker then sends a ticket for another."""
+    """Raises OSError when the stream ends. The worker then sends a ticket for another."""
     named: set[bytes] = set()
 
     def note(kind: int, port: bytes) -> None:
@@ -32,7 +32,8 @@ def carry(stream: socket.socket) -> None:
             end.remove(port)
 
     end, looked_at = TunnelEnd(stream, note), 0.0
-    while (now := time.monotonic()) < end.heard_at + SILENT_SECONDS:
+    while True:
+        now = time.monotonic()
         lacks_some = len(end.taps) < len(named)
         if lacks_some and now >= looked_at + _LOOK_SECONDS:
             looked_at = now

@@ -12,7 +12,13 @@ from collections.abc import Callable
 
 from nova_nested.common.token_bucket import TokenBucket
 from nova_nested.protocol import tunnel_frames
-from nova_nested.protocol.tunnel_frames import HEADER, MAX_BODY_BYTES, Kind
+from nova_nested.protocol.tunnel_frames import (
+    HEADER,
+    MAX_BODY_BYTES,
+    PING_SECONDS,
+    SILENT_SECONDS,
+    Kind,
+)
 
 _BATCH_BYTES = 128 * 1024
 _LARGEST = HEADER.size + MAX_BODY_BYTES
@@ -67,12 +73,12 @@ class TunnelEnd:
         on_notice: Callable[[int, bytes], None],
         bytes_per_second: float = 0,
     ) -> None:
-        """`on_notice` gets the kind and the port of whatever is no frame. 0 is no limit."""
+        """`on_notice` gets the kind and the port of what is no frame or ping. 0 is no limit."""
         stream.setblocking(False)
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _BATCH_BYTES)
         self.counts = Counts()
-        self.heard_at = time.monotonic()
+        self._heard_at = self._ping_at = time.monotonic()
         self.taps: dict[bytes, _Tap] = {}
         self._stream, self._on_notice = stream, on_notice
         self._by_descriptor: dict[int, _Tap] = {}
@@ -97,11 +103,11 @@ class TunnelEnd:
             os.close(tap.descriptor)
 
     def notify(self, kind: Kind, port: bytes = b"") -> None:
-        if kind is not Kind.PING or not self._notices:
-            self._notices += HEADER.pack(kind, port, 0)
+        self._notices += HEADER.pack(kind, port, 0)
 
     def step(self, longest: float, other: socket.socket | None = None) -> bool:
         """Wait for work and do some. True if `other` is readable. OSError ends the tunnel."""
+        longest = min(longest, self._keep_alive())
         inward, outward = self._inward.wait(), self._outward.wait()
         poll, has_output = select.poll(), bool(self._unsent or self._notices)
         poll.register(self._stream, select.POLLIN * (not inward) | select.POLLOUT * has_output)
@@ -121,6 +127,17 @@ class TunnelEnd:
                 self._unsent = self._unsent[self._stream.send(self._unsent) :]
         return other is not None and other.fileno() in ready
 
+    def _keep_alive(self) -> float:
+        """Return the seconds until the next ping."""
+        now = time.monotonic()
+        if now > self._heard_at + SILENT_SECONDS:
+            raise TimeoutError("the other end has fallen silent")
+        if now >= self._ping_at:
+            self._ping_at = now + PING_SECONDS
+            if not self._notices:
+                self.notify(Kind.PING)
+        return self._ping_at - now
+
     def _receive(self) -> None:
         buffer, end = self._incoming, self._received
         with contextlib.suppress(*_WOULD_BLOCK):
@@ -129,7 +146,7 @@ class TunnelEnd:
                 if not (count := self._stream.recv_into(buffer[end:])):
                     raise ConnectionError("the stream has ended")
                 end += count
-        self.heard_at = time.monotonic()
+        self._heard_at = time.monotonic()
         self.counts.received_bytes += end - self._received
         start = cost = 0
         while end - start >= HEADER.size:
@@ -139,10 +156,10 @@ class TunnelEnd:
             if start + HEADER.size + length > end:
                 break
             start += HEADER.size + length
-            if kind:
-                self._on_notice(kind, port)
-            else:
+            if not kind:
                 cost += self._deliver(port, buffer[start - length : start]) - length
+            elif kind != Kind.PING:
+                self._on_notice(kind, port)
         self._inward.charge(start + cost)
         self._received = end - start
         buffer[: self._received] = buffer[start:end]

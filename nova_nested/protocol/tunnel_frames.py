@@ -1,7 +1,7 @@
 """What a tunnel's stream carries: a header, and for a frame the bytes that a tap reads or writes.
 
-Those are a little-endian virtio header and an Ethernet frame. Only the tunnel service sends the
-other kinds, which have no body.
+Those are a little-endian virtio header and an Ethernet frame. The other kinds have no body. Each
+end pings, and gives up a stream that is silent, since a peer that vanishes closes nothing.
 """
 
 import enum
@@ -23,7 +23,7 @@ class Kind(enum.IntEnum):
     """What a header announces."""
 
     FRAME = 0
-    # The port's frames travel on this stream from now on, or no longer.
+    # From the service: the port's frames travel on this stream from now on, or no longer.
     ADD = 1
     REMOVE = 2
     PING = 3

@@ -103,7 +103,8 @@ class Ports:
         if held and not (binding and _is_plugged_as(held, binding)):
             self._hand_to(held, None)
             # After a restart of the service all but the tap is there, and Neutron sees no change.
-            if held.descriptor is not None or not binding or held.vif != _vif_of(binding):
+            is_left = held.descriptor is None and switches.exists(held.vif.devices[1])
+            if not (is_left and binding and held.vif == _vif_of(binding)):
                 descriptor, held.descriptor = held.descriptor, None
                 try:
                     self._switch.unplug(held.vif)

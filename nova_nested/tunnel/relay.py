@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from nova_nested.common.tunnel_end import Counts, TunnelEnd
 from nova_nested.protocol import dialing
-from nova_nested.protocol.tunnel_frames import HEADER, PING_SECONDS, Kind
+from nova_nested.protocol.tunnel_frames import HEADER, Kind
 
 _SETTINGS_BYTES = 64 * 1024
 # A service that cannot read the database does not know which ports the host has lost.
@@ -26,12 +26,9 @@ _STALE_SECONDS = 60
 def carry(stream: socket.socket, service: socket.socket, bytes_per_second: float) -> None:
     """Until the service ends or falls silent. Raises OSError when the stream ends."""
     end = TunnelEnd(stream, _refuse, bytes_per_second)
-    told_at, pinged_at = time.monotonic(), float("-inf")
+    told_at = time.monotonic()
     while (now := time.monotonic()) < told_at + _STALE_SECONDS:
-        if now >= pinged_at + PING_SECONDS:
-            end.notify(Kind.PING)
-            pinged_at = now
-        if not end.step(pinged_at + PING_SECONDS - now, service):
+        if not end.step(_STALE_SECONDS, service):
             continue
         order, descriptors, *_ = socket.recv_fds(service, HEADER.size, 1)
         if not order:

@@ -121,6 +121,8 @@ def test_a_service_that_restarts_alone_keeps_its_ports_and_says_how_it_is(cloud,
 
         with nets.without_tunnel_service(1):
             fault = nets.make.server(zone, **site.fields).fault["message"]
+            # As a reboot does, which leaves the switch's own record of the port.
+            cloud.run("exec", "--", "ip", "link", "delete", min(devices(cloud)))
 
         assert "No tunnel service is running" in fault
         nets.reaches("host-4", child)

@@ -24,6 +24,8 @@ class Bench(contextlib.ExitStack):
             self.peer = self.enter_context(socket.create_connection(listening.getsockname()))
             stream = self.enter_context(listening.accept()[0])
         self.end, self.guests = tunnel_end.TunnelEnd(stream, lambda *_: None), {}
+        self.end.step(0)
+        assert self.peer.recv(100) == HEADER.pack(Kind.PING, b"", 0)
         for port in (OWN, OTHER):
             guest, tap = socket.socketpair(type=socket.SOCK_SEQPACKET)
             guest.setblocking(False)
@@ -124,6 +126,7 @@ def test_a_queue_that_stands_loses_frames_and_one_that_empties_does_not(monkeypa
     now = [time.monotonic()]
     monkeypatch.setattr(tunnel_end.time, "monotonic", lambda: now[0])
     monkeypatch.setattr(tunnel_end, "_BATCH_BYTES", 100)
+    monkeypatch.setattr(tunnel_end, "PING_SECONDS", 100)
 
     def passed(count):
         for _ in range(count):

@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import socket
 import struct
+import threading
 import time
 import uuid
 
 import pytest
 
+from nova_nested.common import pump
 from nova_nested.lab import layout, ovn
 from nova_nested.protocol import messages
 from nova_nested.protocol.messages import Capability
@@ -35,18 +37,26 @@ class Intruder:
     def __init__(self, nets, make_rogue, site):
         able = (Capability.STREAMS.value, Capability.TUNNEL.value)
         self.rogue = rogue = make_rogue(capabilities=able, wanted_attachment="tunnel")
-        self.streams = []
+        self.streams, self.is_silent = [], False
 
         async def has_image(request):
             return messages.Done()
 
         async def connect(request):
-            self.streams.append(await asyncio.to_thread(rogue.open_stream, request.ticket))
-            nets.make.cleanup.callback(self.streams[-1].close)
+            stream = pump.in_the_clear(await asyncio.to_thread(rogue.open_stream, request.ticket))
+            nets.make.cleanup.callback(stream.close)
+            self.streams.append(stream)
+            threading.Thread(target=self._ping, args=[stream], daemon=True).start()
 
         rogue.tricks |= {messages.ConnectTunnel: connect, messages.BeginImage: has_image}
         self.server = nets.make.running(rogue.zone, **site.fields)
         self.port, self.ip = nets.port_of(self.server), address(self.server)
+
+    def _ping(self, stream):
+        with contextlib.suppress(OSError):
+            while not self.is_silent:
+                stream.sendall(HEADER.pack(Kind.PING, b"", 0))
+                time.sleep(1)
 
     def send(self, frame, port=None, offload=NO_OFFLOAD):
         body, label = offload + frame, uuid.UUID((port or self.port).id).bytes
@@ -207,13 +217,14 @@ def relay_of(cloud, intruder):
 
 @pytest.mark.parametrize(
     "header",
-    [HEADER.pack(Kind.FRAME, b"", 2**31), HEADER.pack(Kind.ADD, b"port", 0), b"\xff" * 64],
-    ids=["huge", "a claim", "noise"],
+    [HEADER.pack(Kind.FRAME, b"", 2**31), HEADER.pack(Kind.ADD, b"port", 0), b"\xff" * 64, b""],
+    ids=["huge", "a claim", "noise", "silence"],
 )
 def test_a_host_that_breaks_the_format_loses_only_its_stream(cloud, nets, site, intruder, header):
     (stream,) = intruder.streams
 
     stream.sendall(header)
+    intruder.is_silent = not header
 
     assert has_ended(stream)
     until(lambda: len(intruder.streams) == 2)
