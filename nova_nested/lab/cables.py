@@ -32,6 +32,7 @@ def plug(lab: Lab, host: str, port_name: str, vlans: bool) -> None:
         lab,
         *("ovs-vsctl", "add-port", "br-int", outer),
         *("--", "set", "interface", outer, f"external_ids:iface-id={port.id}"),
+        f'external_ids:attached-mac="{port.mac_address}"',
     )
     # The userspace datapath does not finish checksums that were left to the hardware.
     lines = [f"ethtool -K {wire} tx off >/dev/null"]

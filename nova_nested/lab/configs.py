@@ -53,7 +53,8 @@ def write_all(lab: Lab, wanted: settings.Settings) -> None:
         neutron = stock["neutron.conf"]
         stock["neutron.conf"] = {**neutron, "DEFAULT": {**neutron["DEFAULT"], **ml2_ovs.SERVER}}
         stock["plugins/ml2/ml2_conf.ini"] = ml2_ovs.ML2
-        stock["neutron-agents.conf"] = ml2_ovs.agents_file()
+        stock["neutron-agents.conf"] = ml2_ovs.agents_file(lab)
+        files["dnsmasq.conf"] = ml2_ovs.DNSMASQ
     for name, sections in {**stock, **writer.nova(), **writer.cinder(), **ours}.items():
         files[name] = _ini(sections)
     for name, content in files.items():

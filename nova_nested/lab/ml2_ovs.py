@@ -13,6 +13,8 @@ SERVER = {
     "rpc_workers": 1,
     "rpc_state_report_workers": 0,
 }
+# No other user can read the leases in the lab's folder.
+DNSMASQ = "user=root\n"
 ML2 = {
     "ml2": {
         "type_drivers": "flat,vxlan",
@@ -24,7 +26,7 @@ ML2 = {
 }
 
 
-def agents_file() -> Mapping[str, Mapping[str, object]]:
+def agents_file(lab: Lab) -> Mapping[str, Mapping[str, object]]:
     # They are root already, and sudo would not find the lab's programs.
     helper = {"helper_command": "privsep-helper"}
     return {
@@ -32,6 +34,7 @@ def agents_file() -> Mapping[str, Mapping[str, object]]:
             "host": layout.FAKE_COMPUTE,
             "interface_driver": "openvswitch",
             "enable_metadata_proxy": False,
+            "dnsmasq_config_file": lab.etc / "dnsmasq.conf",
         },
         "agent": {"root_helper": "", "tunnel_types": "vxlan", "polling_interval": 1},
         "ovs": {

@@ -82,10 +82,11 @@ class Wiring(abc.ABC):
         host, profile = names.service_name(binding.host_id), dict(port.profile or {})
         is_up = running and port.admin_state_up
         was_marked = profile.pop(names.UP_ON, None) is not None
-        if port.host == host and (port.status == "ACTIVE" if is_up else not was_marked):
+        if port.host == host and (port.status == "ACTIVE") == is_up and (is_up or not was_marked):
             return
-        if is_up:
-            profile[names.UP_ON] = f"{host}/{uuid.uuid4().hex[:8]}"
+        # A DHCP agent makes a port ACTIVE without a mark, and only a change has it bound again.
+        if is_up or (port.status == "ACTIVE" and not was_marked):
+            profile[names.UP_ON] = f"{host if is_up else ''}/{uuid.uuid4().hex[:8]}"
         fields = {"binding:host_id": host, "binding:profile": profile}
         try:
             neutron.change_port(self.cloud, port.id, fields, port.revision_number)

@@ -22,4 +22,6 @@ fixes:
   - |
     A subnet's host route with the next hop 0.0.0.0 reaches the guest.
   - |
+    With a DHCP agent, the port of a stopped child shows ``DOWN``.
+  - |
     A paused container no longer answers pings.

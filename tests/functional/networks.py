@@ -41,6 +41,14 @@ class Networks:
                 ip_version=6 if ":" in cidr else 4,
                 **({} if ":" in cidr else subnet or {}),
             )
+            if Settings.load(self.cloud.lab).ovs:
+                # The DHCP agent stops updating a network that gains a subnet while it sets it up.
+                query = {
+                    "network_id": network.id,
+                    "device_owner": "network:dhcp",
+                    "status": "ACTIVE",
+                }
+                until(lambda q=query: list(self.cloud.admin.network.ports(**q)))
         return self.cloud.admin.network.get_network(network.id)
 
     def rack(self, *cidrs, **fields):
@@ -48,9 +56,13 @@ class Networks:
         return self.network(*cidrs, **flat, **fields)
 
     def router(self, *networks):
-        neutron = self.cloud.owner.network
-        public = {"network_id": neutron.find_network("public").id}
+        public = {"network_id": self.cloud.owner.network.find_network("public").id}
         router = self.create("router", name=unique("router"), external_gateway_info=public)
+        self.join(router, *networks)
+        return router
+
+    def join(self, router, *networks):
+        neutron = self.cloud.owner.network
         for subnet in (each for network in networks for each in network.subnet_ids):
             neutron.add_interface_to_router(router, subnet)
             self.make.cleanup.callback(neutron.remove_interface_from_router, router, subnet)

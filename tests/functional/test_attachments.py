@@ -37,8 +37,7 @@ def site(request, cloud):
         nets, attachment = networks.Networks(harness.Maker(cloud, cleanup)), request.param
         new = nets.rack if attachment == "bridge" else nets.network
         network = new("10.1.0.0/24", "fd00:1::/64", subnet=SUBNET, mtu=1400)
-        beyond = nets.network("10.3.0.0/24", "fd00:3::/64")
-        nets.router(network, beyond)
+        router = nets.router(network)
         anyone, group = (
             nets.open_group(),
             nets.group({"port": 80}, {"port": 80, "ether_type": "IPv6"}),
@@ -49,8 +48,6 @@ def site(request, cloud):
         below = nets.network("10.2.0.0/24") if attachment == "trunk" else network
         hosts = [nets.host(zone, m, attachment, below, anyone) for m in ("host-1", "host-2")]
         ordinary = nets.plugged("host-4", network, anyone)
-        nets.plugged("host-3", beyond, anyone)
-        nets.add_routes("host-3", beyond, network)
         cleanup.callback(lambda: assert_nothing_left(cloud, hosts))
         first, second = (nets.web(zone, network, group) for _ in hosts)
         assert first.compute_host != second.compute_host
@@ -99,9 +96,13 @@ def test_a_child_has_its_networks_mtu_routes_and_name_servers(cloud, site):
     assert layout.NAME_SERVER not in resolver
 
 
-@pytest.mark.parametrize("version", [4, 6])
-def test_a_child_is_reached_through_a_router_by_each_of_its_addresses(cloud, site, nets, version):
-    nets.reaches("host-3", site.first, address(site.first, version))
+def test_a_child_is_reached_through_a_router_by_each_of_its_addresses(cloud, site, nets):
+    nets.join(site.router, beyond := nets.network("10.3.0.0/24", "fd00:3::/64"))
+    nets.plugged("host-3", beyond, site.anyone)
+    nets.add_routes("host-3", beyond, site.network)
+
+    for version in (4, 6):
+        nets.reaches("host-3", site.first, address(site.first, version))
 
 
 def test_a_paused_container_does_not_answer_until_it_is_woken(cloud, site, nets):

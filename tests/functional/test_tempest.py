@@ -237,4 +237,4 @@ def test_upstreams_scenarios_of_networks_and_security_groups_pass(tempest):
     outcomes = tempest(NETWORKS)
 
     assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
-    assert list(outcomes.values()).count("ok") >= 30
+    assert list(outcomes.values()).count("ok") >= 31

@@ -38,7 +38,16 @@ def devices(cloud):
     return re.findall(r"\bnt[tio]\w{12}", cloud.run("exec", "--", "sh", "-c", listing))
 
 
-@pytest.mark.in_ci("container")
+@pytest.mark.in_ci
+def test_a_host_behind_nat_gets_a_tunnel_to_a_network_that_it_is_not_wired_to(cloud, nets, zone):
+    nets.remote_host(zone, "host-1")
+
+    child = nets.web(zone, cloud.network, nets.group({"port": 80}))
+
+    nets.reaches(None, child)
+    assert nets.fetch(None, address(child), 81) == ""
+
+
 @guests.both
 def test_a_child_behind_nat_talks_tcp_and_has_a_floating_ip(cloud, make, nets, site, zone, kind):
     host = nets.remote_host(zone, "host-1")
