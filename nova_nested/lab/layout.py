@@ -23,8 +23,8 @@ PORTS = {
 }
 TLS_OFFSET = 1000
 BROKER_PORT = 5672
-MONITOR_PORTS = {"controller": 8792, "compute": 8793, "gateway": 8794, "tunnel": 8796}
-PEER_PORT = 8795
+MONITOR_PORTS = {"controller": 8792, "compute": 8793, "gateway": 8794}
+PEER_PORT, TUNNEL_MONITOR_PORT = 8795, 8796
 REGION = "RegionOne"
 PROJECTS = ("owner", "other", "admin")
 

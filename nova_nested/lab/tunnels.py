@@ -47,7 +47,7 @@ def files(lab: Lab) -> dict[str, str]:
     places = {1: (layout.FAKE_COMPUTE, "/run/openvswitch"), 2: (SECOND_CHASSIS, _FOLDER)}
     return {
         f"tunnel-{number}.conf": f"[tunnel]\nhost = {host}\nhost_mbps = 20000\n"
-        f"state_dir = {lab.run}/tunnel-{number}\nmonitor_port = {layout.MONITOR_PORTS['tunnel']}\n"
+        f"state_dir = {lab.run}/tunnel-{number}\nmonitor_port = {layout.TUNNEL_MONITOR_PORT}\n"
         f"[os_vif_ovs]\novsdb_connection = unix:{folder}/db.sock\n"
         for number, (host, folder) in places.items()
     }

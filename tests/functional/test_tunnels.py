@@ -123,7 +123,7 @@ def test_a_service_that_restarts_alone_keeps_its_ports_and_says_how_it_is(cloud,
         text = requests.get(f"{monitor}/metrics", timeout=30).text
         return float(re.search(rf"(?m)^nested_tunnel_{name}\S* (\S+)$", text)[1])
 
-    monitor = f"http://127.0.0.1:{layout.MONITOR_PORTS['tunnel']}"
+    monitor = f"http://127.0.0.1:{layout.TUNNEL_MONITOR_PORT}"
     nets.remote_host(zone, "host-1")
     with nets.without_tunnel_service(2):
         child = nets.web(zone, site.network, site.group)

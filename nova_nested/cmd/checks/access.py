@@ -82,7 +82,8 @@ def conductor(conf: cfg.ConfigOpts) -> Findings:
 
 def bare_metal(conf: cfg.ConfigOpts) -> Findings:
     cloud = rest.Cloud(conf)
-    listed = cloud.nova.get("/os-hypervisors/detail", dict[str, Any])["hypervisors"]
+    # From 2.88 on, Nova asks every host for its uptime, and waits for one that has just left.
+    listed = cloud.nova.send("GET", "/os-hypervisors/detail", microversion="2.53")["hypervisors"]
     nodes = [each["hypervisor_hostname"] for each in listed if each["hypervisor_type"] == "ironic"]
     if nodes and servers.node_properties(cloud, nodes[0]) is None:
         yield warning(
