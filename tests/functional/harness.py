@@ -79,9 +79,13 @@ class Cloud:
         self.lab = lab
         # The namespace that the tests started in, for fetching packages.
         self.outer_network = outer_network
-        self.owner, self.other, self.admin = (seed.connect(lab, who) for who in layout.PROJECTS)
+        self.connect()
         self._on_own_disks = set()
         self.network = self.admin.network.find_network("lab")
+
+    def connect(self):
+        """A connection remembers which microversions each API had when it first asked."""
+        self.owner, self.other, self.admin = (seed.connect(self.lab, w) for w in layout.PROJECTS)
 
     def run(self, *words, ok=True, feed=""):
         """`ok` is whether the command must succeed or must fail. None allows either."""

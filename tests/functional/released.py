@@ -58,4 +58,6 @@ class Release:
             for name, (file, ready) in SERVICES.items():
                 command = self.command(f"{name}.main", "--config-file", cloud.lab.etc / file)
                 stopped.enter_context(cloud.running(name, command, ready))
+            cloud.connect()
+            stopped.callback(cloud.connect)
             yield
