@@ -33,12 +33,13 @@ class Fleet:
         self.zones: list[Any] = []
         self.size = 0
 
-    def grow_to(self, size: int) -> None:
+    def grow_to(self, size: int, zone: Any = None) -> None:
+        """In that zone, or else in new ones."""
         while self.size < size:
             for _ in range(min(_AT_ONCE, size - self.size)):
-                if not self.size % HOSTS_A_ZONE:
+                if not zone and not self.size % HOSTS_A_ZONE:
                     self.zones.append(self._make.zone())
-                print(self._make.host(self.zones[-1]).join_token, file=self._process.stdin)
+                print(self._make.host(zone or self.zones[-1]).join_token, file=self._process.stdin)
                 self.size += 1
             self._process.stdin.flush()
             self.wait_until_ready()

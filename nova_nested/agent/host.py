@@ -238,6 +238,8 @@ class Host:
                 record, process = self.registry.record(server_id), self.registry.running(server_id)
                 own = self._runtimes[record.spec.runtime]
                 return usage.measure(record, self._places(server_id), own, process)
+            case messages.MeasureAll():
+                return usage.measure_all(self.registry, self._runtimes)
             case messages.RestoreRecord(spec):
                 self.servers.restore(spec)
             case messages.DescribePorts(server_id):

@@ -1,17 +1,23 @@
-"""What a running server uses."""
+"""What servers use."""
 
+import contextlib
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from nova_nested.agent import devices
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
+from nova_nested.agent.registry import Registry
 from nova_nested.agent.runtimes.base import Runtime
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.protocol import messages
 
 # What the host's end of a port sends, the guest receives.
 _COUNTERS = ("tx_bytes", "tx_packets", "rx_bytes", "rx_packets")
+_SAMPLE_SECONDS = 0.25
+# A server may end or go at any moment, and the others are still measured.
+_VANISHED = (AgentError, KeyError, OSError)
 
 
 def measure(
@@ -26,3 +32,45 @@ def measure(
     cpu_nanoseconds, memory_bytes = runtime.consumption(places, process)
     uptime = max(int(time.time() - places.process.stat().st_mtime), 0)
     return messages.Usage(uptime, cpu_nanoseconds, memory_bytes // 1024**2, traffic)
+
+
+def measure_all(registry: Registry, runtimes: Mapping[str, Runtime]) -> messages.Measured:
+    """Of stopped servers too. Two samples give the present use of the processors."""
+
+    def sample() -> dict[str, tuple[float, messages.Usage]]:
+        taken = {}
+        for server_id, process in dict(registry.processes).items():
+            with contextlib.suppress(*_VANISHED):
+                record = registry.record(server_id)
+                runtime, places = runtimes[record.spec.runtime], registry.places(server_id)
+                taken[server_id] = time.monotonic(), measure(record, places, runtime, process)
+        return taken
+
+    first = sample()
+    time.sleep(_SAMPLE_SECONDS if first else 0)
+    second, found = sample(), {}
+    for server_id in list(registry.records):
+        with contextlib.suppress(*_VANISHED):
+            disk_mb = _allocated_mb(registry.places(server_id).original.folder)
+            is_container = registry.record(server_id).spec.runtime == "container"
+            found[server_id] = messages.Consumption(disk_mb, is_container)
+            if server_id in first and server_id in second:
+                (then, before), (now, usage) = first[server_id], second[server_id]
+                spent = max(usage.cpu_nanoseconds - before.cpu_nanoseconds, 0)
+                found[server_id] = messages.Consumption(
+                    disk_mb,
+                    is_container,
+                    round(spent / 1e6 / (now - then)),
+                    usage.cpu_nanoseconds,
+                    usage.memory_mb,
+                    sum(each.rx_octets for each in usage.traffic.values()),
+                    sum(each.tx_octets for each in usage.traffic.values()),
+                    usage.uptime_seconds,
+                )
+    return messages.Measured(found)
+
+
+def _allocated_mb(folder: Path) -> int:
+    """Of a server's own files. An image that it shares has another link, in the cache."""
+    files = (each.lstat() for each in folder.iterdir())
+    return sum(each.st_blocks for each in files if each.st_nlink == 1) * 512 // 1024**2

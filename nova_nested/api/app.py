@@ -14,7 +14,7 @@ from oslo_policy import policy
 from nova_nested.api import dispatch, errors, openapi, policies, routes
 from nova_nested.api.call import Backends
 from nova_nested.cloud import rest
-from nova_nested.common import broker, exec_rpc, monitoring, notify, pki, wake
+from nova_nested.common import broker, monitoring, notify, pki, wake, worker_rpc
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.db import engine, migrate
 
@@ -27,6 +27,7 @@ def from_config(conf: cfg.ConfigOpts) -> Any:
     database = engine.Database(conf)
     migrate.require_current(database)
     notifier = notify.Notifier(conf, "nova-nested-api")
+    workers = worker_rpc.Client(conf)
     backends = Backends(
         conf,
         database,
@@ -34,7 +35,8 @@ def from_config(conf: cfg.ConfigOpts) -> Any:
         enforcer(conf),
         wake.Waker(conf),
         notifier,
-        exec_rpc.client(conf),
+        workers.open_exec,
+        workers.measure,
     )
     # Deciding ourselves gives a 401 the same shape as every other error.
     settings = {"oslo_config_config": conf, "delay_auth_decision": True}
@@ -68,6 +70,10 @@ def assemble(backends: Backends, authenticate: Callable[[Any], Any]) -> Any:
             return _health(backends.database)
         if path == routes.OPENAPI_PATH:
             return dispatch.json_response(200, description)
+        kind, _, token = request.headers.get("Authorization", "").partition(" ")
+        if kind.lower() == "bearer":
+            # As Prometheus sends what it gets from Keystone's OAuth 2.0 endpoint.
+            request.headers.setdefault("X-Auth-Token", token)
         return discovery if any(path == each.path for each in routes.DISCOVERY) else protected
 
     return request_id.RequestId(http_proxy_to_wsgi.HTTPProxyToWSGI(front, backends.conf))

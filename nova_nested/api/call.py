@@ -12,11 +12,11 @@ from oslo_config import cfg
 from oslo_context import context
 from oslo_policy import policy
 
-from nova_nested.api import errors
+from nova_nested.api import errors, history
 from nova_nested.api.schemas import common
 from nova_nested.cloud import rest
-from nova_nested.common import exec_rpc, notify
-from nova_nested.db import engine, paging, quotas, records
+from nova_nested.common import notify, worker_rpc
+from nova_nested.db import engine, events, paging, quotas, records, zones
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,8 @@ class Backends:
     enforcer: policy.Enforcer
     wake_controller: Callable[[], None]
     notify: notify.Notify
-    open_exec: exec_rpc.OpenExec
+    open_exec: worker_rpc.OpenExec
+    measure: worker_rpc.Measure
 
 
 class _Identified(Protocol):
@@ -74,12 +75,32 @@ class Call(Backends):
     def announce(self, event: str, record: records.Record, **more: object) -> None:
         self.notify(event, notify.payload(record, initiator=self.initiator, **more))
 
+    def note(
+        self,
+        event: str,
+        subject: events.Subject,
+        before: events.Subject | None = None,
+        **more: object,
+    ) -> None:
+        """Announce what the caller has done, and add it to the zone's history."""
+        self.announce(event, subject, **more)
+        if not (message := history.describe(event, subject, before)):
+            return
+        caller = self.caller
+        with self.database.transaction() as connection:
+            zone_id = subject.id if isinstance(subject, records.Zone) else subject.zone_id
+            if zone := zones.get(connection, zone_id):
+                # The names of another project's users are not the owner's to know.
+                name = caller.user_name if caller.project_id == zone.project_id else None
+                who = {"user_id": caller.user_id, "user_name": name}
+                events.add(connection, subject, event, message, **who, request_id=caller.request_id)
+
     def listed_project(self, query: common.ListQuery, rule: str) -> str | None:
         """Authorise a listing. None stands for every project."""
         self.authorize(f"{rule}:all_projects" if query.all_projects else rule, self.project_id)
         return None if query.all_projects else self.project_id
 
-    def page(self, query: common.ListQuery) -> paging.Page:
+    def page(self, query: common.PageQuery) -> paging.Page:
         most = self.conf.api.max_limit
         return paging.Page(min(query.limit or most, most), query.marker)
 

@@ -13,6 +13,7 @@ from oslo_log import log
 
 from nova_nested.api import errors, inputs, routes
 from nova_nested.api.call import Backends, Call
+from nova_nested.api.schemas.metrics import Exposition
 from nova_nested.api.schemas.version import MICROVERSIONS
 from nova_nested.cloud import rest
 from nova_nested.common.exceptions import MarkerNotFound
@@ -82,6 +83,8 @@ def path_of(request: webob.Request) -> str:
 def json_response(status: int, answer: object) -> webob.Response:
     if answer is None:
         return webob.Response(status=status, headerlist=[("Content-Length", "0")])
+    if isinstance(answer, Exposition):
+        return webob.Response(bytes(answer), status, [("Content-Type", answer.CONTENT_TYPE)])
     return webob.Response(msgspec.json.encode(answer), status, content_type="application/json")
 
 
@@ -91,6 +94,9 @@ def error_response(request: webob.Request, error: errors.ApiError) -> webob.Resp
 
 def _microversion(request: webob.Request) -> Any:
     advice = f"Ask for a version from {MICROVERSIONS[0]} to {MICROVERSIONS[-1]}."
+    if path_of(request) == routes.METRICS_PATH:
+        # Prometheus 2 can send no header of its own.
+        request.headers.setdefault(_VERSION_HEADER, f"{errors.SERVICE_TYPE} 1.5")
     try:
         return microversion_parse.extract_version(
             request.headers, errors.SERVICE_TYPE, MICROVERSIONS

@@ -8,14 +8,16 @@ import msgspec
 
 from nova_nested.api import errors, routes
 from nova_nested.api.schemas import version
+from nova_nested.api.schemas.metrics import Exposition
 
 _REFERENCE = "#/components/schemas/{name}"
 
 
 def document() -> dict[str, Any]:
-    kinds = [errors.Errors]
+    kinds: list[Any] = [errors.Errors]
     for route in routes.ROUTES:
         kinds += [route.types[part] for part in ("query", "body", "return") if part in route.types]
+    kinds = [each for each in kinds if each is not Exposition]
     _, schemas = msgspec.json.schema_components(kinds, ref_template=_REFERENCE)
     paths: dict[str, dict[str, Any]] = {}
     for route in routes.ROUTES:
@@ -69,5 +71,7 @@ def _not_null(schema: dict[str, Any]) -> Any:
 
 
 def _content(kind: type) -> dict[str, Any]:
+    if kind is Exposition:
+        return {"content": {"text/plain": {"schema": {"type": "string"}}}}
     schema = {"$ref": _REFERENCE.format(name=kind.__name__)}
     return {"content": {"application/json": {"schema": schema}}}

@@ -6,7 +6,18 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from nova_nested.api.handlers import host, member, pool, quota, server, version, zone
+from nova_nested.api.handlers import (
+    event,
+    flavor,
+    host,
+    member,
+    metrics,
+    pool,
+    quota,
+    server,
+    version,
+    zone,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +45,7 @@ DISCOVERY = (
     Route("GET", "/v1", version.list_versions),
 )
 OPENAPI_PATH = "/openapi.json"
+METRICS_PATH = "/v1/metrics"
 
 ROUTES = (
     Route("GET", "/v1/zones", zone.list_zones),
@@ -41,6 +53,8 @@ ROUTES = (
     Route("GET", "/v1/zones/{zone_id}", zone.show_zone),
     Route("PATCH", "/v1/zones/{zone_id}", zone.update_zone),
     Route("DELETE", "/v1/zones/{zone_id}", zone.delete_zone, 202),
+    Route("GET", "/v1/zones/{zone_id}/events", event.list_zone_events, since="1.5"),
+    Route("GET", "/v1/zones/{zone_id}/flavors", flavor.list_zone_flavors, since="1.5"),
     Route("GET", "/v1/zones/{zone_id}/members", member.list_members),
     Route("POST", "/v1/zones/{zone_id}/members", member.invite_member, 201),
     Route("PATCH", "/v1/zones/{zone_id}/members/{project_id}", member.update_member),
@@ -50,6 +64,8 @@ ROUTES = (
     Route("GET", "/v1/hosts/{host_id}", host.show_host),
     Route("PATCH", "/v1/hosts/{host_id}", host.update_host),
     Route("DELETE", "/v1/hosts/{host_id}", host.reclaim_host, 202),
+    Route("GET", "/v1/hosts/{host_id}/events", event.list_host_events, since="1.5"),
+    Route("GET", "/v1/hosts/{host_id}/flavors", flavor.list_host_flavors, since="1.5"),
     Route("GET", "/v1/hosts/{host_id}/servers", host.list_children),
     Route("POST", "/v1/hosts/{host_id}/token", host.issue_token, 201),
     Route("GET", "/v1/hosts/{host_id}/drain", host.plan_drain, since="1.3"),
@@ -62,5 +78,7 @@ ROUTES = (
     Route("DELETE", "/v1/pools/{pool_id}", pool.delete_pool, 202),
     Route("GET", "/v1/quotas/{project_id}", quota.show_quota),
     Route("PATCH", "/v1/quotas/{project_id}", quota.update_quota),
+    Route("GET", METRICS_PATH, metrics.show_metrics, since="1.5"),
+    Route("GET", "/v1/servers", server.list_servers, since="1.5"),
     Route("POST", "/v1/servers/{server_id}/exec", server.open_exec, 201, since="1.1"),
 )

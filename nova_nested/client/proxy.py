@@ -7,12 +7,24 @@ import socket
 import ssl
 import urllib.parse
 import urllib.request
-from collections.abc import Iterator
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, TypeVar, cast, overload
 
-from openstack import connection, exceptions, proxy, service_description
+from openstack import connection, exceptions, proxy, resource, service_description, utils
 
-from nova_nested.client.resources import Child, Host, Member, Pool, Quota, Zone
+from nova_nested.client import apply, prepaid
+from nova_nested.client.resources import (
+    NEWEST,
+    Child,
+    Event,
+    Flavor,
+    Host,
+    Member,
+    Pool,
+    Quota,
+    Server,
+    Zone,
+)
 from nova_nested.common import pump
 from nova_nested.protocol import dialing
 
@@ -24,7 +36,10 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Proxy(proxy.Proxy):
-    """The calls of the nested compute API."""
+    """The calls of the nested compute API. Each takes a resource or its ID.
+
+    Unlike in the SDK's own proxies, `ignore_missing` is false unless it is given.
+    """
 
     def zones(self, **query: Any) -> Iterator[Zone]:
         return self._list(Zone, **query)
@@ -32,30 +47,62 @@ class Proxy(proxy.Proxy):
     def get_zone(self, zone: str | Zone) -> Zone:
         return self._get(Zone, zone)
 
-    def find_zone(self, name_or_id: str) -> Zone:
+    @overload
+    def find_zone(self, name_or_id: str, ignore_missing: Literal[False] = False) -> Zone: ...
+
+    @overload
+    def find_zone(self, name_or_id: str, ignore_missing: bool) -> Zone | None: ...
+
+    def find_zone(self, name_or_id: str, ignore_missing: bool = False) -> Zone | None:
         """The project's own goes before any that others share with it."""
-        return self._by_name_or_id(Zone, name_or_id, member_status="all")
+        return self._by_name_or_id(Zone, name_or_id, ignore_missing, member_status="all")
 
     def create_zone(self, **attributes: Any) -> Zone:
         return self._create(Zone, **attributes)
 
-    def update_zone(self, zone: Zone, **attributes: Any) -> Zone:
-        return self._change(Zone, {"id": zone.id}, attributes)
+    def update_zone(self, zone: str | Zone, **attributes: Any) -> Zone:
+        return self._change(Zone, {"id": _id(zone)}, attributes)
 
-    def delete_zone(self, zone: str | Zone) -> None:
-        self._delete(Zone, zone, ignore_missing=False)
+    def delete_zone(self, zone: str | Zone, ignore_missing: bool = False) -> None:
+        self._delete(Zone, zone, ignore_missing=ignore_missing)
 
-    def members(self, zone: Zone) -> Iterator[Member]:
-        return self._list(Member, zone_id=zone.id)
+    def zone_events(self, zone: str | Zone, **query: Any) -> Iterator[Event]:
+        """Newest first, with those of its hosts, pools and members."""
+        return self._list(Event, base_path=f"/zones/{_id(zone)}/events", **query)
 
-    def invite_member(self, zone: Zone, project_id: str, **share: Any) -> Member:
-        return self._create(Member, zone_id=zone.id, project_id=project_id, **share)
+    def zone_flavors(self, zone: str | Zone) -> Iterator[Flavor]:
+        """Those for which its READY hosts have room."""
+        return self._list(Flavor, base_path=f"/zones/{_id(zone)}/flavors")
 
-    def update_member(self, zone: Zone, project_id: str, **attributes: Any) -> Member:
-        return self._change(Member, {"id": project_id, "zone_id": zone.id}, attributes)
+    def plan_zones(self, declaration: str | bytes) -> list[apply.Change]:
+        """How the cloud differs from the YAML of `zone apply`. Raises `declaration.Mistake`."""
+        content = declaration.encode() if isinstance(declaration, str) else declaration
+        return apply.plan(self._get_connection(), content)
 
-    def remove_member(self, zone: Zone, project_id: str) -> None:
-        self._delete(Member, project_id, zone_id=zone.id, ignore_missing=False)
+    def apply_zones(self, declaration: str | bytes) -> list[apply.Change]:
+        """Make those changes, and return them."""
+        changes = self.plan_zones(declaration)
+        for change in changes:
+            change.make()
+        return changes
+
+    def create_prepaid_flavors(self, flavors: Iterable[Any], prefix: str = "nested.") -> list[Any]:
+        """Copy ordinary flavors, given by name, ID or resource, for prepaid zones."""
+        return prepaid.create_flavors(self._get_connection(), flavors, prefix)
+
+    def members(self, zone: str | Zone) -> Iterator[Member]:
+        return self._list(Member, zone_id=_id(zone))
+
+    def invite_member(self, zone: str | Zone, project_id: Any, **share: Any) -> Member:
+        return self._create(Member, zone_id=_id(zone), project_id=_id(project_id), **share)
+
+    def update_member(self, zone: str | Zone, project_id: Any, **attributes: Any) -> Member:
+        return self._change(Member, {"id": _id(project_id), "zone_id": _id(zone)}, attributes)
+
+    def remove_member(
+        self, zone: str | Zone, project_id: Any, ignore_missing: bool = False
+    ) -> None:
+        self._delete(Member, _id(project_id), zone_id=_id(zone), ignore_missing=ignore_missing)
 
     def hosts(self, **query: Any) -> Iterator[Host]:
         return self._list(Host, **query)
@@ -63,36 +110,56 @@ class Proxy(proxy.Proxy):
     def get_host(self, host: str | Host) -> Host:
         return self._get(Host, host)
 
-    def find_host(self, name_or_id: str) -> Host:
-        return self._by_name_or_id(Host, name_or_id)
+    @overload
+    def find_host(self, name_or_id: str, ignore_missing: Literal[False] = False) -> Host: ...
+
+    @overload
+    def find_host(self, name_or_id: str, ignore_missing: bool) -> Host | None: ...
+
+    def find_host(self, name_or_id: str, ignore_missing: bool = False) -> Host | None:
+        return self._by_name_or_id(Host, name_or_id, ignore_missing)
 
     def delegate_host(self, **attributes: Any) -> Host:
         """The result is the only place where its `join_token` ever shows."""
         return self._create(Host, **attributes)
 
-    def update_host(self, host: Host, **attributes: Any) -> Host:
-        return self._change(Host, {"id": host.id}, attributes)
+    def update_host(self, host: str | Host, **attributes: Any) -> Host:
+        return self._change(Host, {"id": _id(host)}, attributes)
 
-    def issue_token(self, host: Host) -> Host:
+    def issue_token(self, host: str | Host) -> Host:
         return self._act(host, "token")
 
-    def drain_plan(self, host: Host) -> list[dict[str, Any]]:
+    def drain_plan(self, host: str | Host) -> list[dict[str, Any]]:
         """Each of its servers, with why a drain would have to stop it, if it would."""
-        return list(self._call("GET", f"/hosts/{host.id}/drain", "1.3").json()["servers"])
+        return list(self._call("GET", f"/hosts/{_id(host)}/drain", "1.3").json()["servers"])
 
-    def drain_host(self, host: Host) -> Host:
+    def drain_host(self, host: str | Host) -> Host:
         return self._act(host, "drain")
 
-    def evacuate_host(self, host: Host) -> Host:
+    def evacuate_host(self, host: str | Host) -> Host:
         return self._act(host, "evacuate")
 
-    def reclaim_host(self, host: str | Host, force: bool = False) -> None:
+    def reclaim_host(
+        self, host: str | Host, force: bool = False, ignore_missing: bool = False
+    ) -> None:
         """`force` deletes the servers of a host that is not connected."""
-        host_id = urllib.parse.quote(host if isinstance(host, str) else host.id, safe="")
-        self._call("DELETE", f"/hosts/{host_id}?force={str(force).lower()}")
+        with contextlib.suppress(*[exceptions.NotFoundException] * ignore_missing):
+            self._call("DELETE", f"/hosts/{_id(host)}?force={str(force).lower()}")
 
-    def children(self, host: Host) -> Iterator[Child]:
-        return self._list(Child, host_id=host.id)
+    def host_events(self, host: str | Host, **query: Any) -> Iterator[Event]:
+        """Newest first."""
+        return self._list(Event, base_path=f"/hosts/{_id(host)}/events", **query)
+
+    def host_flavors(self, host: str | Host) -> Iterator[Flavor]:
+        """Those for which it has room."""
+        return self._list(Flavor, base_path=f"/hosts/{_id(host)}/flavors")
+
+    def children(self, host: str | Host) -> Iterator[Child]:
+        return self._list(Child, host_id=_id(host))
+
+    def servers(self, **query: Any) -> Iterator[Server]:
+        """The project's servers on delegated hosts, and all on its own, with what they use."""
+        return self._list(Server, **query)
 
     def pools(self, **query: Any) -> Iterator[Pool]:
         return self._list(Pool, **query)
@@ -100,29 +167,58 @@ class Proxy(proxy.Proxy):
     def get_pool(self, pool: str | Pool) -> Pool:
         return self._get(Pool, pool)
 
-    def find_pool(self, name_or_id: str) -> Pool:
-        return self._by_name_or_id(Pool, name_or_id)
+    @overload
+    def find_pool(self, name_or_id: str, ignore_missing: Literal[False] = False) -> Pool: ...
+
+    @overload
+    def find_pool(self, name_or_id: str, ignore_missing: bool) -> Pool | None: ...
+
+    def find_pool(self, name_or_id: str, ignore_missing: bool = False) -> Pool | None:
+        return self._by_name_or_id(Pool, name_or_id, ignore_missing)
 
     def create_pool(self, **attributes: Any) -> Pool:
         return self._create(Pool, **attributes)
 
-    def update_pool(self, pool: Pool, **attributes: Any) -> Pool:
-        return self._change(Pool, {"id": pool.id}, attributes)
+    def update_pool(self, pool: str | Pool, **attributes: Any) -> Pool:
+        return self._change(Pool, {"id": _id(pool)}, attributes)
 
-    def delete_pool(self, pool: str | Pool) -> None:
-        self._delete(Pool, pool, ignore_missing=False)
+    def delete_pool(self, pool: str | Pool, ignore_missing: bool = False) -> None:
+        self._delete(Pool, pool, ignore_missing=ignore_missing)
 
-    def get_quota(self, project_id: str) -> Quota:
-        return self._get(Quota, project_id)
+    def wait_for_status(
+        self,
+        res: R,
+        status: str,
+        failures: list[str] | None = None,
+        interval: float | None = 2,
+        wait: int | None = None,
+        attribute: str = "status",
+        callback: Callable[[int], None] | None = None,
+    ) -> R:
+        """Of a zone, a host or a pool. Raises ResourceFailure, by default at ERROR."""
+        return resource.wait_for_status(
+            self, res, status, failures, interval, wait, attribute, callback
+        )
 
-    def update_quota(self, project_id: str, **limits: Any) -> Quota:
+    def wait_for_delete(
+        self,
+        res: R,
+        interval: float = 2,
+        wait: int = 120,
+        callback: Callable[[int], None] | None = None,
+    ) -> R:
+        return resource.wait_for_delete(self, res, interval, wait, callback)
+
+    def get_quota(self, project_id: Any) -> Quota:
+        return self._get(Quota, _id(project_id))
+
+    def update_quota(self, project_id: Any, **limits: Any) -> Quota:
         """None goes back to the cloud's default."""
-        return self._change(Quota, {"id": project_id}, limits)
+        return self._change(Quota, {"id": _id(project_id)}, limits)
 
     def open_exec(self, server: Any) -> socket.socket:
         """A stream for one command in a container, which speaks `protocol.exec_frames`."""
-        server_id = urllib.parse.quote(getattr(server, "id", server), safe="")
-        ticket = self._call("POST", f"/servers/{server_id}/exec", microversion="1.1").json()
+        ticket = self._call("POST", f"/servers/{_id(server)}/exec", microversion="1.1").json()
         url, tls = ticket["gateway_url"], ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.load_verify_locations(cadata=ticket["authorities"])
         is_direct = urllib.request.proxy_bypass(urllib.parse.urlsplit(url).netloc)
@@ -139,8 +235,9 @@ class Proxy(proxy.Proxy):
         """Starts from a blank resource, as the SDK sends only what differs from the one it has."""
         return cast(C, self._update(kind, kind.existing(**key), **attributes))
 
-    def _act(self, host: Host, action: str) -> Host:
-        answer = self._call("POST", f"/hosts/{host.id}/{action}").json()
+    def _act(self, host: str | Host, action: str) -> Host:
+        version = utils.maximum_supported_microversion(self, NEWEST)
+        answer = self._call("POST", f"/hosts/{_id(host)}/{action}", version or "1.0").json()
         return cast(Host, Host.existing(connection=self._get_connection(), **answer))
 
     def _call(self, method: str, path: str, microversion: str = "1.0") -> Any:
@@ -148,7 +245,9 @@ class Proxy(proxy.Proxy):
         exceptions.raise_from_response(response)
         return response
 
-    def _by_name_or_id(self, kind: type[R], name_or_id: str, **query: Any) -> R:
+    def _by_name_or_id(
+        self, kind: type[R], name_or_id: str, ignore_missing: bool, **query: Any
+    ) -> R | None:
         """Unlike the SDK's own search, this never puts a name into a path."""
         if _UUID.fullmatch(name_or_id):
             with contextlib.suppress(exceptions.NotFoundException):
@@ -161,11 +260,16 @@ class Proxy(proxy.Proxy):
                 f"Several {noun}s are named {name_or_id}. Give the ID of one: "
                 + ", ".join(f"{each.id} of project {each.project_id}" for each in found)
             )
-        if found:
-            return found[0]
+        if found or ignore_missing:
+            return next(iter(found), None)
         raise exceptions.NotFoundException(
             f"The project has no {noun} named {name_or_id}. See 'openstack nested {noun} list'."
         )
+
+
+def _id(item: Any) -> str:
+    """Of a resource or an ID, as a part of a path."""
+    return urllib.parse.quote(getattr(item, "id", item), safe="")
 
 
 def register(conn: connection.Connection) -> None:

@@ -1,7 +1,10 @@
 """Turning the names of other services' resources into the IDs that the API takes."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
+
+from openstack import exceptions
 
 NAMES = ("flavor", "image", "network", "security_groups")
 
@@ -22,3 +25,15 @@ def resolve(cloud: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
         else:
             resolved[name] = value
     return resolved
+
+
+def project_id(cloud: Any, name_or_id: str | None) -> str:
+    """Most users may not look projects up, so an ID is taken as it is. None is the caller's."""
+    if name_or_id is None or re.fullmatch(r"[0-9a-f]{32}", name_or_id):
+        return str(name_or_id or cloud.current_project_id)
+    try:
+        return str(cloud.identity.find_project(name_or_id, ignore_missing=False).id)
+    except (exceptions.ForbiddenException, exceptions.NotFoundException):
+        raise exceptions.SDKException(
+            f"You can see no project named {name_or_id}. Give its ID."
+        ) from None

@@ -1,6 +1,10 @@
 """The API's resources, for openstacksdk."""
 
+from typing import cast
+
 from openstack import resource
+
+NEWEST = "1.5"
 
 
 class _Patched(resource.Resource):
@@ -26,7 +30,7 @@ class Zone(_Resource):
 
     base_path = "/zones"
     resources_key = "zones"
-    _max_microversion = "1.3"
+    _max_microversion = NEWEST
     _query_mapping = resource.QueryParameters("name", "status", "all_projects", "member_status")
 
     description = resource.Body("description")
@@ -37,6 +41,9 @@ class Zone(_Resource):
     networks = resource.Body("networks", type=list)
     public = resource.Body("public", type=bool)
     trusted = resource.Body("trusted", type=bool)
+    capacity = resource.Body("capacity")
+    used = resource.Body("used")
+    free = resource.Body("free")
 
 
 class Host(_Resource):
@@ -44,7 +51,7 @@ class Host(_Resource):
 
     base_path = "/hosts"
     resources_key = "hosts"
-    _max_microversion = "1.4"
+    _max_microversion = NEWEST
     _query_mapping = resource.QueryParameters(
         "name", "status", "all_projects", "zone_id", "parent_id", "pool_id"
     )
@@ -60,7 +67,11 @@ class Host(_Resource):
     architecture = resource.Body("architecture")
     runtimes = resource.Body("runtimes", type=list)
     agent_version = resource.Body("agent_version")
+    bare_metal = resource.Body("bare_metal", type=bool)
+    agent_lacks = resource.Body("agent_lacks")
     capacity = resource.Body("capacity", type=dict)
+    used = resource.Body("used")
+    free = resource.Body("free")
     wanted_attachment = resource.Body("wanted_attachment")
     attachment = resource.Body("attachment")
     attachment_reason = resource.Body("attachment_reason")
@@ -135,6 +146,62 @@ class Child(resource.Resource):
     project_id = resource.Body("project_id")
     status = resource.Body("status")
     size = resource.Body("size", type=dict)
+
+
+class _Listed(resource.Resource):
+    allow_list = True
+    _max_microversion = NEWEST
+
+
+class Server(_Listed):
+    """A server on a delegated host, with what that host says of it."""
+
+    base_path = "/servers"
+    resources_key = "servers"
+    _query_mapping = resource.QueryParameters(
+        "name", "status", "all_projects", "zone_id", "host_id"
+    )
+
+    project_id = resource.Body("project_id")
+    status = resource.Body("status")
+    size = resource.Body("size", type=dict)
+    zone_id = resource.Body("zone_id")
+    host_id = resource.Body("host_id")
+    host_name = resource.Body("host_name")
+    runtime = resource.Body("runtime")
+    usage = resource.Body("usage")
+    exit_status = resource.Body("exit_status")
+    out_of_memory = resource.Body("out_of_memory", type=bool)
+    restarts = resource.Body("restarts", type=int)
+
+
+class Event(_Listed):
+    """One thing that has happened to a zone, or to one of its hosts."""
+
+    resources_key = "events"
+
+    created_at = resource.Body("created_at")
+    zone_id = resource.Body("zone_id")
+    host_id = resource.Body("host_id")
+    type = resource.Body("type")
+    message = resource.Body("message")
+    user_id = resource.Body("user_id")
+    user_name = resource.Body("user_name")
+    request_id = resource.Body("request_id")
+
+    @property
+    def user(self) -> str | None:
+        """Who did it: by name if that is a user of the zone's own project."""
+        return cast(str | None, self.user_name or self.user_id)
+
+
+class Flavor(_Listed):
+    """One of Nova's flavors, and how many more servers of it there is room for."""
+
+    resources_key = "flavors"
+
+    size = resource.Body("size", type=dict)
+    room = resource.Body("room", type=int)
 
 
 class Quota(_Patched):

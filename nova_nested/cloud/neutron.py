@@ -115,7 +115,14 @@ class AddressGroup(Resource, frozen=True):
     addresses: tuple[str, ...] = ()
 
 
+class GroupRevision(Resource, frozen=True):
+    """Enough of a security group to see that it has changed."""
+
+    revision_number: int = 0
+
+
 _COLLECTIONS: dict[type, str] = {
+    GroupRevision: "security-groups",
     Port: "ports",
     GroupMember: "ports",
     Network: "networks",

@@ -1,13 +1,15 @@
 """The resource providers of delegated hosts. A provider's UUID is its host's ID."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tenacity
 
 from nova_nested.cloud import rest
 from nova_nested.common import names
+from nova_nested.db import records
+from nova_nested.protocol.messages import Size
 
 # Keeps a query under the 8 KiB that web servers allow a request line.
 _AGGREGATES_A_QUERY = 100
@@ -26,11 +28,7 @@ def providers(cloud: rest.Cloud, **query: str) -> frozenset[str]:
 
 
 def members(cloud: rest.Cloud, aggregates: Sequence[str]) -> frozenset[str]:
-    found: set[str] = set()
-    for start in range(0, len(aggregates), _AGGREGATES_A_QUERY):
-        some = aggregates[start : start + _AGGREGATES_A_QUERY]
-        found |= providers(cloud, member_of="in:" + ",".join(some))
-    return frozenset(found)
+    return frozenset().union(*(providers(cloud, member_of=e) for e in _member_of(aggregates)))
 
 
 def consumers(cloud: rest.Cloud, provider: str) -> frozenset[str]:
@@ -44,10 +42,51 @@ def consumers(cloud: rest.Cloud, provider: str) -> frozenset[str]:
     return frozenset(held["allocations"])
 
 
-def usage(cloud: rest.Cloud, provider: str) -> dict[str, int]:
-    """By standard resource class, also in a prepaid zone."""
-    used = cloud.placement.get(f"/resource_providers/{provider}/usages", dict[str, Any])["usages"]
-    return {name: used.get(name, 0) + used.get(n, 0) for name, n in names.PREPAID_CLASSES.items()}
+def usages(
+    cloud: rest.Cloud, zones: Sequence[records.Zone], hosts: Sequence[records.Host]
+) -> dict[str, Size]:
+    """What servers and moves hold on each host of these zones, as a rule in one call.
+
+    Placement sums up many providers only as candidates, so it is asked for those with a little of
+    one resource, then of another. Any host that is still missing is asked for by itself.
+    """
+    used: dict[str, Mapping[str, int]] = {each.id: {} for each in hosts if not each.facts}
+    zone_ids = {each.id: each.zone_id for each in hosts if each.facts}
+    for is_prepaid in (False, True):
+        alike = {z.id: z.aggregate_uuid for z in zones if z.prepaid == is_prepaid}
+        for standard, prepaid in reversed(names.PREPAID_CLASSES.items()):
+            missing = [alike.get(zone_ids[each]) for each in zone_ids.keys() - used.keys()]
+            if len(aggregates := list(filter(None, missing))) > 1:
+                used |= _used_by_candidates(cloud, prepaid if is_prepaid else standard, aggregates)
+    for host_id in zone_ids.keys() - used.keys():
+        used[host_id] = {}
+        with contextlib.suppress(rest.NotFound):
+            path = f"/resource_providers/{host_id}/usages"
+            used[host_id] = cloud.placement.get(path, dict[str, Any])["usages"]
+    classes = names.PREPAID_CLASSES.items()
+    return {
+        host.id: Size(*(sum(used[host.id].get(name, 0) for name in both) for both in classes))
+        for host in hosts
+    }
+
+
+def _used_by_candidates(
+    cloud: rest.Cloud, resource_class: str, aggregates: Iterable[str]
+) -> dict[str, Mapping[str, int]]:
+    found: dict[str, Mapping[str, int]] = {}
+    for member_of in _member_of(sorted(set(aggregates))):
+        query = {"resources": f"{resource_class}:1", "member_of": member_of}
+        # A prepaid class is unknown until a host has offered it.
+        with contextlib.suppress(rest.BadRequest):
+            answer = cloud.placement.get("/allocation_candidates", dict[str, Any], **query)
+            for provider, summary in answer["provider_summaries"].items():
+                found[provider] = {n: each["used"] for n, each in summary["resources"].items()}
+    return found
+
+
+def _member_of(aggregates: Sequence[str]) -> Iterator[str]:
+    for start in range(0, len(aggregates), _AGGREGATES_A_QUERY):
+        yield "in:" + ",".join(aggregates[start : start + _AGGREGATES_A_QUERY])
 
 
 def drop_allocations(cloud: rest.Cloud, provider: str) -> None:

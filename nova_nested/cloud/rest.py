@@ -19,6 +19,7 @@ BadRequest = exceptions.BadRequest
 Forbidden = exceptions.Forbidden
 NoEndpoint = exceptions.EndpointNotFound
 Unauthorized = exceptions.Unauthorized
+Unavailable = exceptions.ServiceUnavailable
 Refused = exceptions.HTTPClientError
 ChangedMeanwhile = exceptions.PreconditionFailed
 

@@ -5,7 +5,7 @@ import datetime
 
 import msgspec
 
-from nova_nested.cloud import rest
+from nova_nested.cloud import rest, services
 from nova_nested.common import filter_heartbeats
 
 
@@ -27,10 +27,10 @@ class Schedulers:
 
 
 def look(cloud: rest.Cloud) -> Schedulers:
-    services = cloud.nova.get("/os-services", dict[str, list[_Service]], binary="nova-scheduler")
+    found, _ = services.listed(cloud, "nova-scheduler", _Service)
     reported_at = {
         each.host: each.updated_at.replace(tzinfo=datetime.UTC)
-        for each in services["services"]
+        for each in found
         if each.state == "up" and each.updated_at
     }
     query = {"name": f"startswith:{filter_heartbeats.PREFIX}"}

@@ -10,6 +10,7 @@ from oslo_utils import uuidutils
 
 from nova_nested.cloud import cinder, placement, rest
 from nova_nested.common import names
+from nova_nested.common.exceptions import MarkerNotFound
 from nova_nested.db.records import Parent, ParentState
 from nova_nested.protocol.messages import Size
 
@@ -110,6 +111,17 @@ def on_host(cloud: rest.Cloud, host_id: str) -> list[Server]:
 def in_zone(cloud: rest.Cloud, availability_zone: str) -> Iterator[Server]:
     """Nova matches by pattern, so a few others may be among them."""
     return _search(cloud, {"availability_zone": f"^{availability_zone}$"})
+
+
+def on_delegated_hosts(cloud: rest.Cloud, after: str | None, **query: str) -> Iterator[Server]:
+    """In the order of their IDs. Check each: Nova drops a filter that policy does not allow."""
+    order = {"sort_key": "uuid", "sort_dir": "asc", **({"marker": after} if after else {})}
+    try:
+        yield from _search(cloud, {"node": f"^{names.service_name('')}", **order, **query})
+    except rest.BadRequest:
+        if after:
+            raise MarkerNotFound from None
+        raise
 
 
 def tagged(cloud: rest.Cloud, project_id: str, tag: str) -> list[Server]:

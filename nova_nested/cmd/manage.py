@@ -10,7 +10,7 @@ from typing import Any
 from oslo_config import cfg
 
 from nova_nested.cloud import rest
-from nova_nested.cmd import hooks, recovery
+from nova_nested.cmd import cell, hooks, recovery
 from nova_nested.common import conf as options
 from nova_nested.common import files, pki
 from nova_nested.common.exceptions import ConfigError
@@ -92,6 +92,10 @@ def disable_in_cloud(conf: cfg.ConfigOpts) -> None:
     print("Disabled. Restart the services that read those files.")
 
 
+def create_cell(conf: cfg.ConfigOpts) -> None:
+    print(cell.create(conf.command.nova_conf, conf.command.cell_conf, conf.command.cell_name))
+
+
 def _cloud_files(conf: cfg.ConfigOpts) -> list[Path | None]:
     given = [conf.command.nova_conf, conf.command.paste, conf.command.ml2_conf]
     if not any(given):
@@ -137,6 +141,14 @@ def _add_commands(subparsers: Any) -> None:
         command.add_argument("--paste", type=Path, help="the api-paste.ini of nova-api")
         command.add_argument("--ml2-conf", type=Path, help="Neutron's ml2_conf.ini")
         command.set_defaults(run=run)
+    summary = "make a cell that ordinary scheduling does not read"
+    new = group("cell", "a Nova cell for delegated hosts").add_parser("create", help=summary)
+    new.add_argument("--nova-conf", type=Path, required=True, help="the file of nova-api")
+    new.add_argument(
+        "--cell-conf", type=Path, required=True, help="one with the cell's database and broker"
+    )
+    new.add_argument("--name", dest="cell_name", default="nested", help="by default nested")
+    new.set_defaults(run=create_cell)
     keys = group("pki", "certificates")
     keys.add_parser("init", help="make the authority, unless there is one").set_defaults(
         run=create_authority

@@ -4,6 +4,8 @@ The scheduler and the middleware read nothing else, so they work while nova-nest
 """
 
 import dataclasses
+import operator
+import re
 import uuid
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
@@ -18,22 +20,42 @@ _OWNER = PREFIX + "owner"
 _PACKING = PREFIX + "packing"
 _PREPAID = PREFIX + "prepaid"
 _PUBLIC = PREFIX + "public"
-_TRUSTED = PREFIX + "trusted"
+TRUSTED = PREFIX + "trusted"
 _MEMBER = PREFIX + "member:"
 _RUNS = PREFIX + "runs"
 _LINEAGE = PREFIX + "lineage:"
 _PARENT = PREFIX + "parent:"
 _REACH = PREFIX + "reach:"
+_LARGEST = PREFIX + "largest"
 
 # A lineage has to fit the 255 characters of a metadata value.
 DEEPEST = 5
 _NETWORK_PREFIX_LENGTH, _MOST_NETWORKS = 8, 28
 _EVERY_NETWORK = "*"
+_MOST_SIZES = 9
+
+# vCPUs, MiB of memory and GiB of disk.
+Amounts = tuple[int, ...]
 
 
 def machine_id(nova_name: str) -> str:
     """Name a physical machine in a fixed length."""
     return str(uuid.uuid5(uuid.NAMESPACE_DNS, nova_name))
+
+
+def holds(size: Amounts, wanted: Amounts) -> bool:
+    return all(map(operator.ge, size, wanted))
+
+
+def largest_among(sizes: Iterable[Amounts]) -> tuple[Amounts, ...]:
+    """Those that no other holds. Any beyond what a metadata value takes become one that does."""
+    kept: list[Amounts] = []
+    for size in sorted(set(sizes), reverse=True):
+        if not any(holds(each, size) for each in kept):
+            kept.append(size)
+    if len(kept) > _MOST_SIZES:
+        kept[_MOST_SIZES - 1 :] = [tuple(map(max, *kept[_MOST_SIZES - 1 :]))]
+    return tuple(kept)
 
 
 def parent_key(server_id: str) -> str:
@@ -91,6 +113,8 @@ class ZoneMetadata:
     public: bool = False
     trusted: bool = False
     members: frozenset[str] = frozenset()
+    # The largest servers that its hosts take when empty. Only to say why none is found.
+    largest: tuple[Amounts, ...] = ()
 
     def admits(self, project_id: str | None) -> bool:
         """A zone without an owner admits nobody."""
@@ -104,10 +128,12 @@ class ZoneMetadata:
             _PACKING: self.packing,
             _PREPAID: str(self.prepaid).lower(),
             _PUBLIC: str(self.public).lower(),
-            _TRUSTED: str(self.trusted).lower(),
+            TRUSTED: str(self.trusted).lower(),
             **{_MEMBER + each: "accepted" for each in self.members},
             _RUNS: ",".join(f"{each.runtime}/{each.architecture}" for each in sorted(self.runs)),
         }
+        if self.largest:
+            metadata[_LARGEST] = ",".join("/".join(map(str, each)) for each in self.largest)
         for host_id, lineage in self.lineages.items():
             metadata[_LINEAGE + host_id] = ",".join((lineage.machine, *lineage.parents))
             metadata[parent_key(lineage.parents[0])] = host_id
@@ -119,6 +145,7 @@ class ZoneMetadata:
         if ZONE not in metadata:
             return None
         runs = (each.partition("/") for each in metadata.get(_RUNS, "").split(",") if each)
+        sizes = re.findall(r"([0-9]+)/([0-9]+)/([0-9]+)", metadata.get(_LARGEST, ""))
         lineages = {}
         for key, value in metadata.items():
             if key.startswith(_LINEAGE):
@@ -132,8 +159,9 @@ class ZoneMetadata:
             prepaid=metadata.get(_PREPAID) == "true",
             runs=frozenset(Workload(runtime, architecture) for runtime, _, architecture in runs),
             lineages=lineages,
+            largest=tuple(tuple(map(int, each)) for each in sizes),
             public=metadata.get(_PUBLIC) == "true",
-            trusted=metadata.get(_TRUSTED) == "true",
+            trusted=metadata.get(TRUSTED) == "true",
             members=frozenset(k.removeprefix(_MEMBER) for k in metadata if k.startswith(_MEMBER)),
             reaches={
                 key.removeprefix(_REACH): Reach(value)

@@ -74,6 +74,8 @@ def trunk_name(host_id: str) -> str:
 
 # On nova-api's list of zones, to show that our middleware is in its pipeline.
 MIDDLEWARE_HEADER = "X-Nova-Nested"
+# Our middleware's own routes, for our services alone.
+SERVICES_PATH, HEARTBEATS_PATH = "/os-nested-services", "/os-nested-heartbeats"
 
 BRIDGE, TRUNK, ADDRESS_PAIR, TUNNEL = "bridge", "trunk", "address-pair", "tunnel"
 ATTACHMENTS = (TRUNK, TUNNEL, ADDRESS_PAIR, BRIDGE)

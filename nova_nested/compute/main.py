@@ -32,7 +32,7 @@ def main() -> None:
 
 def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     from nova_nested.cloud import rest
-    from nova_nested.common import exec_rpc, monitoring, notify, pki, reports, wake, watchdog
+    from nova_nested.common import monitoring, notify, pki, reports, wake, watchdog, worker_rpc
     from nova_nested.compute.migration import migration_watch
     from nova_nested.compute.nova_compat.rpc_listener import RpcListener
     from nova_nested.compute.shared import Shared
@@ -41,7 +41,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     from nova_nested.compute.vif import port_watch
     from nova_nested.compute.virt import consoles
     from nova_nested.compute.volume import export_table, fence_rpc, host_volumes, nbd_server
-    from nova_nested.compute.worker import listener, worker
+    from nova_nested.compute.worker import heartbeats, listener, worker
     from nova_nested.db import engine, migrate
     from nova_nested.wiring.base import Wirings
 
@@ -89,13 +89,14 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     gc.set_threshold(20_000, 20, 100)
     fence_rpc.listen(conf, worker_id, volumes.fence)
     this.start()
-    exec_rpc.listen(conf, worker_id, this.open_exec)
+    worker_rpc.listen(conf, worker_id, worker_rpc.Endpoint(this.open_exec, this.measure))
     monitoring.serve(conf.compute, this.lease_keeper.problem)
     for work, *arguments in (
         (asyncio.run, entrance.serve(this)),
         (stream_listener.serve_forever, entrance.for_streams, streams),
         (port_watch.PortWatch(shared, this).watch_forever,),
         (volumes.check_forever,),
+        (heartbeats.send_forever, cloud, this.beating),
         (migration_watch.watch_forever, this.suspect),
     ):
         threading.Thread(target=work, args=arguments, daemon=True).start()

@@ -10,6 +10,7 @@ from nova_nested.compute.vif.ports import HostPorts
 from nova_nested.compute.virt.exports import Exports
 from nova_nested.compute.virt.guests import Guests
 from nova_nested.compute.virt.images import ImageSender
+from nova_nested.compute.virt.meter import Meter
 from nova_nested.compute.volume.host_volumes import HostVolumes
 
 
@@ -24,5 +25,6 @@ class ServedHost(HostContext):
         self.volumes = HostVolumes(self)
         self.guests = Guests(self, self.ports, self.volumes, images)
         self.exports = Exports(self)
+        self.meter = Meter(self)
         self.cold_migration = ColdMigration(self, self.guests, self.exports, images)
         self.live_source = LiveSource(self, self.exports)

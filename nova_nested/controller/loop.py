@@ -16,9 +16,11 @@ from nova_nested.common.exceptions import StepFailed
 from nova_nested.controller import (
     conditions,
     filter_watch,
+    history,
     observe,
     parents,
     plan,
+    scope,
     state,
     steps,
     sweep,
@@ -27,7 +29,7 @@ from nova_nested.controller import (
 from nova_nested.controller.drain import drainer
 from nova_nested.controller.pools import pool_manager
 from nova_nested.controller.reasons import Reason
-from nova_nested.db import engine, hosts, records, zones
+from nova_nested.db import engine, events, hosts, records, zones
 
 LOG = log.getLogger(__name__)
 
@@ -37,6 +39,8 @@ _FAILURES = prometheus_client.Counter("nested_controller_failures", "Steps that 
 _MOST_ROUNDS = 10
 # When many hosts come or go, a pass is long, and their status should not wait for its end.
 _STALEST_STATUS = 5
+# Passes over every zone come that much rarer, so that they take the same share of any cloud's time.
+_SECONDS_A_HOST = 0.1
 
 
 class Controller:
@@ -60,32 +64,40 @@ class Controller:
         self._pools = pool_manager.PoolManager(conf, database, cloud, notifier)
         self._resync_interval: int = conf.controller.resync_interval
         self._enables_new_services: bool = conf.controller.enable_new_services
-        self._swept_at = float("-inf")
+        self._swept_at = self._whole_at = float("-inf")
+        self._scope = scope.Scope()
+        # None makes the next pass look at every zone.
+        self._observed: state.Observed | None = None
         self._absence = datetime.timedelta(seconds=conf.controller.absent_after)
 
-    def converge(self) -> bool:
-        """Run one pass. True if something is waiting only for time to go by."""
-        self._attempt("look up the parents", self._parents.refresh)
-        if is_due := time.monotonic() - self._swept_at >= self._resync_interval:
-            self._swept_at = time.monotonic()
+    def converge(self, follows_changes: bool = False) -> bool:
+        """Run one pass. True if something is waiting only for time to go by.
+
+        One that `follows_changes` leaves out the zones that are at rest, until all are due.
+        """
+        now, wanted = time.monotonic(), self._wanted()
+        if self._attempt("look up the parents", self._parents.refresh, wanted.hosts.values()):
+            wanted = self._wanted()
+        if is_due := now - self._swept_at >= self._resync_interval:
+            self._swept_at = now
             self._attempt("look at the schedulers", self._filters.refresh)
             self._attempt("sweep the ports", self._sweeper.refresh)
-            self._attempt("sweep the moved disks", lambda: migration_images.sweep(self._cloud))
+            self._attempt("sweep the moved disks", migration_images.sweep, self._cloud)
             self._attempt("look up the projects", self._mark_orphans)
-        self._attempt("look up the uplinks", lambda: self._uplinks.refresh(is_due))
-        failures: dict[str, str] = {}
-        published_at = time.monotonic()
-        for _ in range(_MOST_ROUNDS):
             wanted = self._wanted()
-            observed = observe.observed(self._cloud, wanted, self._filters.are_loaded)
-            planned = plan.next_steps(wanted, observed, self._absence)
-            if planned and time.monotonic() - published_at > _STALEST_STATUS:
-                self._publish(wanted, observed, failures)
-                published_at, wanted = time.monotonic(), self._wanted()
-            # Run every step, even after one has succeeded.
-            if not sum(self._run(step, wanted, failures) for step in planned):
-                break
-        self._publish(wanted, observed, failures)
+        if self._attempt("look up the uplinks", self._uplinks.refresh, wanted, is_due):
+            wanted = self._wanted()
+
+        observed, filters = self._observed, self._filters.are_loaded
+        is_stale = is_due and now - self._whole_at >= len(wanted.hosts) * _SECONDS_A_HOST
+        if (
+            not follows_changes
+            or is_stale
+            or not observed
+            or observed.are_filters_loaded != filters
+        ):
+            self._observed, self._whole_at = None, now
+        wanted, observed = self._take_steps(wanted)
         counts = collections.Counter(host.status for host in wanted.hosts.values())
         for status in records.Status:
             _HOSTS.labels(status).set(counts[status])
@@ -102,6 +114,33 @@ class Controller:
             )
         )
 
+    def _take_steps(self, wanted: state.Wanted) -> tuple[state.Wanted, state.Observed]:
+        """Until none is left that works. Return what was last seen."""
+        earlier, self._observed = self._observed, None
+        failures: dict[str, str] = {}
+        published_at = time.monotonic()
+        for remaining in reversed(range(_MOST_ROUNDS)):
+            if earlier:
+                wanted = self._scope.narrow(wanted, observe.closed(self._cloud))
+            if earlier and not wanted.zones:
+                observed = earlier
+            else:
+                observed = observe.observed(self._cloud, wanted, self._filters.are_loaded, earlier)
+            earlier = earlier and observed
+            planned = plan.next_steps(wanted, observed, self._absence)
+            if planned and time.monotonic() - published_at > _STALEST_STATUS:
+                self._publish(wanted, observed, failures)
+                published_at = time.monotonic()
+            # Run every step, even after one has succeeded.
+            if not sum(self._run(step, wanted, failures) for step in planned) or not remaining:
+                break
+            self._scope.unsettle(wanted.zones)
+            wanted = self._wanted()
+        self._publish(wanted, observed, failures)
+        self._scope.note(wanted, (step.subject for step in planned), is_whole=not earlier)
+        self._observed = observed
+        return wanted, observed
+
     def _wanted(self) -> state.Wanted:
         return observe.wanted(self._database, self._enables_new_services)
 
@@ -114,12 +153,13 @@ class Controller:
                 if zone.project_id in deleted:
                     zones.update(connection, zone.id, orphaned=True)
 
-    def _attempt(self, purpose: str, work: Callable[[], object]) -> None:
-        """One service that is down must not stop the work on the others."""
+    def _attempt(self, purpose: str, work: Callable[..., object], *arguments: object) -> bool:
+        """Whether it may have written. A service that is down must not stop the work on others."""
         try:
-            work()
+            return bool(work(*arguments))
         except rest.CloudError as error:
             LOG.warning("Could not %s: %s", purpose, error)
+            return True
 
     def _run(self, step: steps.Step, wanted: state.Wanted, failures: dict[str, str]) -> bool:
         if step.subject in failures:
@@ -149,15 +189,22 @@ class Controller:
                 for host in wanted.hosts_of(zone):
                     verdict = conditions.of_host(host, wanted, observed, failures.get(host.id))
                     statuses.append(verdict[0])
-                    if verdict != (host.status, host.conditions):
-                        hosts.set_status(connection, host, *verdict)
+                    is_news = verdict != (host.status, host.conditions)
+                    if is_news and hosts.set_status(connection, host, *verdict):
                         self._announce("host.status", host, verdict)
+                        for news in history.of_host(host, verdict):
+                            events.add(connection, host, *news)
                 verdict = conditions.of_zone(
                     zone, statuses, wanted, observed, failures.get(zone.id)
                 )
-                if verdict != (zone.status, zone.conditions):
-                    zones.set_status(connection, zone, *verdict)
+                is_news = verdict != (zone.status, zone.conditions)
+                if is_news and zones.set_status(connection, zone, *verdict):
                     self._announce("zone.status", zone, verdict)
+                    for news in history.of_zone_or_pool(zone, verdict):
+                        events.add(connection, zone, *news)
+                aggregate = observed.aggregate_of(zone)
+                if aggregate and aggregate.uuid != zone.aggregate_uuid:
+                    zones.note_aggregate(connection, zone.id, aggregate.uuid)
 
     def _announce(
         self,

@@ -68,7 +68,7 @@ def main() -> None:
         waiting = False
         try:
             with _PASSES.time():
-                waiting = controller.converge()
+                waiting = controller.converge(follows_changes=True)
             pulse.beat()
         except Exception:
             LOG.exception("A pass failed")

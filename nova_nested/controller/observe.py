@@ -1,9 +1,15 @@
 """Reading the records and the cloud, in a number of calls that does not grow with the hosts."""
 
-from nova_nested.cloud import placement, rest
+import contextlib
+from collections.abc import Sequence
+
+from nova_nested.cloud import placement, rest, services
 from nova_nested.common import names
 from nova_nested.controller import state
 from nova_nested.db import engine, hosts, leases, members, records, tokens, zones
+
+# For more zones than this, Nova's list of all aggregates is the cheaper.
+_FEW_ZONES = 20
 
 
 def wanted(database: engine.Database, enables_new_services: bool = False) -> state.Wanted:
@@ -22,24 +28,32 @@ def wanted(database: engine.Database, enables_new_services: bool = False) -> sta
         )
 
 
+def closed(cloud: rest.Cloud) -> frozenset[str]:
+    return placement.providers(cloud, required=names.CLOSED_TRAIT)
+
+
 def observed(
-    cloud: rest.Cloud, records_now: state.Wanted, are_filters_loaded: bool | None = None
+    cloud: rest.Cloud,
+    records_now: state.Wanted,
+    are_filters_loaded: bool | None = None,
+    earlier: state.Observed | None = None,
 ) -> state.Observed:
-    placement.define_traits(cloud)
-    aggregates = cloud.nova.get("/os-aggregates", dict[str, list[state.Aggregate]])["aggregates"]
-    services = cloud.nova.get(
-        "/os-services", dict[str, list[state.Service]], binary="nova-compute"
-    )["services"]
+    """Given an `earlier` look, only what the zones in `records_now` need is read again."""
+    if earlier is None:
+        placement.define_traits(cloud)
+    aggregates = _aggregates(cloud, records_now, earlier)
+    found, default_zone = services.listed(cloud, "nova-compute", state.Service)
     providers = placement.providers(cloud, required=names.HOST_TRAIT)
+    in_view = state.Observed(aggregates)
+    of_zones = filter(None, map(in_view.aggregate_of, records_now.zones.values()))
     return state.Observed(
-        aggregates=tuple(aggregates),
-        services={service.host: service for service in services},
+        aggregates=aggregates,
+        services={service.host: service for service in found},
+        default_zone=default_zone,
         providers=providers,
-        closed=placement.providers(cloud, required=names.CLOSED_TRAIT),
+        closed=closed(cloud),
         trusted=placement.providers(cloud, required=f"{names.HOST_TRAIT},!{names.UNTRUSTED_TRAIT}"),
-        aggregated=placement.members(
-            cloud, [each.uuid for each in aggregates if state.is_ours(each)]
-        ),
+        aggregated=placement.members(cloud, [each.uuid for each in of_zones]),
         are_filters_loaded=are_filters_loaded,
         consumers={
             host.id: len(placement.consumers(cloud, host.id))
@@ -47,3 +61,17 @@ def observed(
             if host.phase is records.Phase.RECLAIMING and host.id in providers
         },
     )
+
+
+def _aggregates(
+    cloud: rest.Cloud, records_now: state.Wanted, earlier: state.Observed | None
+) -> tuple[state.Aggregate, ...]:
+    known: Sequence[state.Aggregate | None] = ()
+    if earlier and len(records_now.zones) <= _FEW_ZONES:
+        known = [earlier.aggregate_of(zone) for zone in records_now.zones.values()]
+    if earlier and known and all(known):
+        with contextlib.suppress(rest.NotFound):
+            paths = (f"/os-aggregates/{each.id}" for each in known if each)
+            fresh = [cloud.nova.get(p, dict[str, state.Aggregate])["aggregate"] for p in paths]
+            return tuple({each.id: each for each in (*earlier.aggregates, *fresh)}.values())
+    return tuple(cloud.nova.get("/os-aggregates", dict[str, list[state.Aggregate]])["aggregates"])

@@ -1,6 +1,7 @@
 """Keeping the records of parents up to date with Nova."""
 
 import datetime
+from collections.abc import Iterable
 
 import msgspec
 
@@ -20,14 +21,10 @@ class ParentWatcher:
         self._seen: dict[str, servers.Server | None] = {}
         self._last_look = records.now()
 
-    def refresh(self) -> None:
-        started = records.now()
-        with self._database.transaction() as connection:
-            watched = {
-                host.parent_id: host
-                for host in hosts.find(connection)
-                if host.parent_id and not host.parent_is_gone
-            }
+    def refresh(self, every: Iterable[records.Host]) -> bool:
+        """True if a record may have changed."""
+        started, has_news = records.now(), False
+        watched = {h.parent_id: h for h in every if h.parent_id and not h.parent_is_gone}
         self._seen = {key: server for key, server in self._seen.items() if key in watched}
         current = {key: servers.get(self._cloud, key) for key in watched.keys() - self._seen.keys()}
         if self._seen:
@@ -36,8 +33,9 @@ class ParentWatcher:
         for server_id, server in current.items():
             if server_id not in self._seen or self._seen[server_id] != server:
                 self._record(watched[server_id], server)
-                self._seen[server_id] = server
+                self._seen[server_id], has_news = server, True
         self._last_look = started
+        return has_news
 
     def _record(self, host: records.Host, server: servers.Server | None) -> None:
         if host.parent is None or (server and server.status == "UNKNOWN"):

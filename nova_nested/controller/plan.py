@@ -7,6 +7,7 @@ from nova_nested.common import aggregate_metadata, lineage, names
 from nova_nested.controller import conditions, steps
 from nova_nested.controller.state import Aggregate, Observed, Service, Wanted
 from nova_nested.db.records import Host, Phase, Zone
+from nova_nested.sandbox import claims
 from nova_nested.wiring import reach
 
 # A scheduler may still claim a host that it picked just before the host was closed.
@@ -44,6 +45,11 @@ def zone_metadata(zone: Zone, wanted: Wanted) -> aggregate_metadata.ZoneMetadata
         prepaid=zone.prepaid,
         runs=frozenset(each for host in hosts if host.facts for each in host.facts.runs),
         lineages={host.id: lineage.trace(host, wanted.hosts.get) for host in hosts if host.parent},
+        largest=aggregate_metadata.largest_among(
+            tuple(min(offer.largest, offer.capacity) for offer in claims.offers(host).values())
+            for host in hosts
+            if host.facts
+        ),
         reaches={host.id: aggregate_metadata.Reach.of(reach.networks(host)) for host in hosts},
     )
 

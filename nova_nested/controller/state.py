@@ -96,6 +96,8 @@ class Observed:
     consumers: Mapping[str, int] = dataclasses.field(default_factory=dict)
     # Whether every scheduler runs our filters, if that is known.
     are_filters_loaded: bool | None = None
+    # Given in place of the services of the cloud's own hosts.
+    default_zone: str | None = None
 
     def aggregate_of(self, zone: records.Zone) -> Aggregate | None:
         """By either its name or its metadata, so that one edited by hand is still found."""
@@ -124,7 +126,7 @@ class Observed:
         # Nova's default zone has no aggregate, and shows only on the services outside all.
         in_ours = {host for each in self.aggregates if is_ours(each) for host in each.hosts}
         zones |= {each.zone for each in self.services.values() if each.host not in in_ours}
-        return {zone.lower() for zone in zones}
+        return {zone.lower() for zone in (*zones, self.default_zone or "")}
 
 
 def is_ours(aggregate: Aggregate) -> bool:

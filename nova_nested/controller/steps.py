@@ -10,7 +10,7 @@ from nova_nested.cloud import placement, rest, servers
 from nova_nested.common import names
 from nova_nested.common.exceptions import StepFailed
 from nova_nested.controller import state
-from nova_nested.db import engine, hosts, records, zones
+from nova_nested.db import engine, events, hosts, records, zones
 
 
 @dataclasses.dataclass(frozen=True)
@@ -231,6 +231,9 @@ class ForgetHost(Step):
             for parent_id in filter(None, (host.parent_id, *(each.id for each in tagged))):
                 servers.delete(cloud, parent_id)
         with database.transaction() as connection:
+            if host:
+                events.add(connection, host, "host.gone", "The host has left the zone.")
+                events.leave_to_zone(connection, host)
             hosts.remove(connection, self.subject)
 
 

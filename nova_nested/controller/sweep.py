@@ -1,11 +1,12 @@
 """Clearing up after ports that left their server while no worker was looking."""
 
 import datetime
+from collections.abc import Iterable, Mapping
 
 from oslo_config import cfg
 from oslo_log import log
 
-from nova_nested.cloud import neutron, rest, servers
+from nova_nested.cloud import changes, neutron, rest, servers
 from nova_nested.common import names
 from nova_nested.db import engine, hosts, port_bindings, records
 from nova_nested.wiring import base, snapshot
@@ -23,11 +24,17 @@ class PortSweeper:
         self._database = database
         self._cloud = cloud
         self._wirings = base.Wirings(cloud, database, conf)
+        self._feed = changes.Feed(cloud, neutron.Port)
+        self._all_in_turn, self._unserved_in_turn = changes.Rotation(), changes.Rotation()
 
     def refresh(self) -> None:
+        began = records.now()
         with self._database.transaction() as connection:
-            journal = port_bindings.find(connection)
-            known = {host.id for host in hosts.find(connection)} if journal else set()
+            index = port_bindings.index(connection)
+            known = hosts.connections(connection) if index else {}
+        suspects = index.keys() if len(index) <= changes.FEW else self._suspects(index, known)
+        with self._database.transaction() as connection:
+            journal = port_bindings.among(connection, suspects)
         ports = neutron.existing_ports(self._cloud, (each.port_id for each in journal))
         for binding in journal:
             port = ports.get(binding.port_id)
@@ -40,6 +47,23 @@ class PortSweeper:
                 if is_unchanged:
                     LOG.info("Port %s has left server %s", binding.port_id, binding.server_id)
                     self._wirings.unplug(binding)
+        self._feed.advance(began)
+
+    def _suspects(
+        self, index: Mapping[str, port_bindings.Entry], connected: Mapping[str, bool]
+    ) -> Iterable[str]:
+        """Nova deletes ports by itself while their host is down, so those have their own turns."""
+        unserved = [key for key, each in index.items() if not connected.get(each.host_id)]
+        return {
+            *(each.id for each in self._feed.read() if each.id in index),
+            *(
+                k
+                for k, each in index.items()
+                if each.is_in_transit or each.host_id not in connected
+            ),
+            *self._all_in_turn.take(index),
+            *self._unserved_in_turn.take(unserved),
+        }
 
     def _end_transit(self, binding: records.PortBinding) -> None:
         """Without its device ID the port was invisible to Nova, which may have missed it."""

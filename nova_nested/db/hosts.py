@@ -25,6 +25,11 @@ def find(
     return engine.read(connection, paging.select(connection, hosts, equal, page), records.Host)
 
 
+def connections(connection: sa.Connection) -> dict[str, bool]:
+    """Whether each host is recorded as connected."""
+    return dict(connection.execute(sa.select(hosts.c.id, hosts.c.connected)).tuples().all())
+
+
 def count(connection: sa.Connection, **equal: object) -> int:
     query = sa.select(sa.func.count()).select_from(hosts).filter_by(**equal)
     return connection.execute(query).scalar_one()
@@ -45,9 +50,9 @@ def set_status(
     host: records.Host,
     status: records.Status,
     conditions: tuple[records.Condition, ...],
-) -> None:
-    """Does nothing if the host has changed since it was read."""
-    _update(
+) -> bool:
+    """False, and does nothing, if the host has changed since it was read."""
+    return _update(
         connection, {"id": host.id, "revision": host.revision}, status=status, conditions=conditions
     )
 
@@ -58,5 +63,6 @@ def remove(connection: sa.Connection, host_id: str) -> None:
     connection.execute(hosts.delete().filter_by(id=host_id))
 
 
-def _update(connection: sa.Connection, equal: Mapping[str, object], **values: object) -> None:
-    connection.execute(hosts.update().filter_by(**equal).values(updated_at=records.now(), **values))
+def _update(connection: sa.Connection, equal: Mapping[str, object], **values: object) -> bool:
+    change = hosts.update().filter_by(**equal).values(updated_at=records.now(), **values)
+    return bool(connection.execute(change).rowcount)

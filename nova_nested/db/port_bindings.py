@@ -1,12 +1,15 @@
 """The journal of children's ports, from which any crash can be cleaned up."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
 from nova_nested.db import engine, records
 from nova_nested.db.tables import hosts, port_bindings
+
+_VALUES_A_QUERY = 500
 
 
 def add(connection: sa.Connection, binding: records.PortBinding) -> None:
@@ -21,13 +24,43 @@ def find(connection: sa.Connection, **equal: str) -> list[records.PortBinding]:
     return engine.read(connection, sa.select(port_bindings).filter_by(**equal), records.PortBinding)
 
 
-def of_worker(connection: sa.Connection, worker_id: str) -> list[records.PortBinding]:
-    served = sa.select(hosts.c.id).filter_by(worker_id=worker_id)
-    return engine.read(
-        connection,
-        sa.select(port_bindings).where(port_bindings.c.host_id.in_(served)),
-        records.PortBinding,
+class Entry(NamedTuple):
+    """Enough of a binding to see that it has changed, which is quick to read for thousands."""
+
+    host_id: str
+    server_id: str
+    revision: int
+    is_in_transit: bool
+
+
+def index(connection: sa.Connection, worker_id: str | None = None) -> dict[str, Entry]:
+    """By port ID. Of that worker's hosts, or else of all."""
+    own = port_bindings.c
+    query = sa.select(
+        own.port_id, own.host_id, own.server_id, own.revision, own.in_transit_since.is_not(None)
     )
+    if worker_id:
+        query = query.where(own.host_id.in_(sa.select(hosts.c.id).filter_by(worker_id=worker_id)))
+    return {port_id: Entry(*rest) for port_id, *rest in connection.execute(query)}
+
+
+def among(
+    connection: sa.Connection, values: Iterable[str], by: str = "port_id"
+) -> list[records.PortBinding]:
+    """Those whose column `by` has one of the values."""
+    wanted, found = sorted(set(values)), []
+    for start in range(0, len(wanted), _VALUES_A_QUERY):
+        is_wanted = port_bindings.c[by].in_(wanted[start : start + _VALUES_A_QUERY])
+        query = sa.select(port_bindings).where(is_wanted)
+        found += engine.read(connection, query, records.PortBinding)
+    return found
+
+
+def paired(connection: sa.Connection) -> dict[str, list[str]]:
+    """By port ID: the addresses that are allowed on the ports below it, where there are any."""
+    own = port_bindings.c
+    query = sa.select(own.port_id, own.paired).where(own.paired != ())
+    return dict(connection.execute(query).tuples().all())
 
 
 def above(connection: sa.Connection, port_ids: Collection[str]) -> list[records.PortBinding]:

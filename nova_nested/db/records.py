@@ -57,6 +57,8 @@ class Zone(Record, frozen=True, kw_only=True):
     networks: tuple[str, ...] = ()
     public: bool = False
     trusted: bool = False
+    # By which Placement finds its hosts, once the controller has seen it.
+    aggregate_uuid: str | None = None
     # Its project is gone from Keystone.
     orphaned: bool = False
     deleting: bool = False
@@ -352,6 +354,23 @@ class PortBinding(Record, frozen=True, kw_only=True):
 
 # The name by which wiring plugins of the first release know it.
 Plug = PortBinding
+
+
+class Event(Record, frozen=True, kw_only=True):
+    """One thing that has happened to a zone, or to one of its hosts."""
+
+    id: str
+    created_at: datetime.datetime
+    zone_id: str
+    host_id: str | None
+    # Of the zone, host or pool at the time, or a member's project ID.
+    name: str
+    type: str
+    message: str
+    # Of the request that did it. None for what nobody asked for.
+    user_id: str | None = None
+    user_name: str | None = None
+    request_id: str | None = None
 
 
 class Quota(Record, frozen=True, kw_only=True):

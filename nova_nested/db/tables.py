@@ -59,6 +59,7 @@ zones = sa.Table(
     _required("status", sa.String(16)),
     _required("conditions", Structure),
     sa.Column("cpu_model", sa.String(48)),
+    sa.Column("aggregate_uuid", sa.String(36)),
     sa.UniqueConstraint("project_id", "name", name="uniq_zones0project_id0name"),
     sa.UniqueConstraint("availability_zone", name="uniq_zones0availability_zone"),
 )
@@ -239,6 +240,28 @@ pools = sa.Table(
     _required("conditions", Structure),
     sa.Column("root_volume_gb", sa.Integer),
     sa.UniqueConstraint("project_id", "name", name="uniq_pools0project_id0name"),
+)
+
+events = sa.Table(
+    "events",
+    metadata,
+    sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    _required("id", sa.String(36)),
+    _required("created_at", UtcTime),
+    _required("zone_id", sa.String(36)),
+    sa.Column("host_id", sa.String(36)),
+    # The events that are trimmed together.
+    _required("series", sa.String(48)),
+    _required("name", sa.String(255)),
+    _required("type", sa.String(32)),
+    _required("message", sa.Text),
+    sa.Column("user_id", sa.String(64)),
+    sa.Column("user_name", sa.String(255)),
+    sa.Column("request_id", sa.String(64)),
+    sa.UniqueConstraint("id", name="uniq_events0id"),
+    sa.Index("ix_events_zone_id", "zone_id"),
+    sa.Index("ix_events_host_id", "host_id"),
+    sa.Index("ix_events_series", "series"),
 )
 
 # One row: the copy of the controller that acts.

@@ -3,7 +3,7 @@
 import msgspec
 import sqlalchemy as sa
 
-from nova_nested.db import engine, members, paging, records, tables
+from nova_nested.db import engine, events, members, paging, records, tables
 from nova_nested.db.tables import zones
 
 
@@ -56,19 +56,23 @@ def update(connection: sa.Connection, zone_id: str, **values: object) -> None:
     )
 
 
+def note_aggregate(connection: sa.Connection, zone_id: str, aggregate_uuid: str) -> None:
+    connection.execute(zones.update().filter_by(id=zone_id).values(aggregate_uuid=aggregate_uuid))
+
+
 def set_status(
     connection: sa.Connection,
     zone: records.Zone,
     status: records.Status,
     conditions: tuple[records.Condition, ...],
-) -> None:
-    """Does nothing if the zone's deletion has begun since it was read."""
+) -> bool:
+    """False, and does nothing, if the zone's deletion has begun since it was read."""
     change = zones.update().filter_by(id=zone.id, deleting=zone.deleting)
-    connection.execute(
-        change.values(status=status, conditions=conditions, updated_at=records.now())
-    )
+    values = {"status": status, "conditions": conditions, "updated_at": records.now()}
+    return bool(connection.execute(change.values(values)).rowcount)
 
 
 def remove(connection: sa.Connection, zone_id: str) -> None:
     members.remove(connection, zone_id=zone_id)
+    events.remove_zone(connection, zone_id)
     connection.execute(zones.delete().filter_by(id=zone_id))

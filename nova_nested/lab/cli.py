@@ -22,10 +22,12 @@ def up(lab: Lab, arguments: argparse.Namespace) -> None:
     if not 0 <= systemd <= arguments.hosts:
         raise LabError(f"Ask for systemd on 0 to {arguments.hosts} hosts.")
     kinds = (arguments.nested, arguments.bare, arguments.redundant)
-    if arguments.tunnels and arguments.bare:
-        raise LabError("A bare lab has no tunnel service. Leave --tunnels out.")
+    for option in ("tunnels", "dashboard", "cells"):
+        if arguments.bare and getattr(arguments, option):
+            raise LabError(f"A bare lab has nothing of nova-nested. Leave --{option} out.")
     more = (arguments.hardened, arguments.volumes, arguments.tunnels, arguments.ovs)
-    lifecycle.up(lab, Settings(arguments.hosts, *kinds, systemd, *more))
+    newer = {"dashboard": arguments.dashboard, "cells": arguments.cells}
+    lifecycle.up(lab, Settings(arguments.hosts, *kinds, systemd, *more, **newer))
 
 
 def down(lab: Lab, arguments: argparse.Namespace) -> None:
@@ -82,6 +84,13 @@ def tunnels(lab: Lab, arguments: argparse.Namespace) -> int:
     from nova_nested.lab import tunnels
 
     return namespaces.in_lab(lab, lambda: (tunnels.retire if arguments.off else tunnels.start)(lab))
+
+
+def dashboard(lab: Lab, arguments: argparse.Namespace) -> None:
+    """start Horizon, and print its address and the logins"""
+    from nova_nested.lab.horizon import service
+
+    service.start(lab)
 
 
 def nat(lab: Lab, arguments: argparse.Namespace) -> int:
@@ -156,7 +165,7 @@ def restart(lab: Lab, arguments: argparse.Namespace) -> int:
 def demo(lab: Lab, arguments: argparse.Namespace) -> None:
     """show the product at work, in a lab that is started and stopped unless one is up"""
     from nova_nested.lab import lifecycle
-    from nova_nested.lab.demo import containers, layers, stage
+    from nova_nested.lab.demo import containers, filled, layers, stage
 
     is_ours = not namespaces.holder(lab)
     if is_ours:
@@ -167,9 +176,13 @@ def demo(lab: Lab, arguments: argparse.Namespace) -> None:
             raise LabError("The running lab is too small for this. Run 'nova-nested-lab down'.")
         if "host-2" in settings.systemd_hosts:
             raise LabError("The demo needs two hosts that have the agent. Leave --systemd out.")
-        (layers if arguments.nested else containers).play(stage.Stage(lab))
+        play = filled if arguments.dashboard else layers if arguments.nested else containers
+        play.play(stage.Stage(lab))
+        if arguments.dashboard:
+            dashboard(lab, arguments)
+            print("When you have seen enough, run 'nova-nested-lab down'.")
     finally:
-        if is_ours and not arguments.keep:
+        if is_ours and not (arguments.keep or arguments.dashboard):
             lifecycle.down(lab)
 
 
@@ -201,7 +214,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     of: dict[Any, argparse.ArgumentParser] = {}
-    wiring = (plug, unplug, nat, tunnels)
+    wiring = (plug, unplug, nat, tunnels, dashboard)
     for command in (up, demo, exec_, on, *wiring, status, logs, stop, start, restart, down):
         of[command] = subparsers.add_parser(command.__name__.rstrip("_"), help=command.__doc__)
         of[command].set_defaults(command=command)
@@ -222,6 +235,8 @@ def _parser() -> argparse.ArgumentParser:
     of[up].add_argument("--volumes", action="store_true", help="with Cinder, on Ceph")
     of[up].add_argument("--tunnels", action="store_true", help="with tunnel services")
     of[up].add_argument("--ovs", action="store_true", help="with ML2/OVS in place of OVN")
+    of[up].add_argument("--dashboard", action="store_true", help="with Horizon")
+    of[up].add_argument("--cells", action="store_true", help="with a cell for delegated hosts")
     ours = of[up].add_mutually_exclusive_group()
     ours.add_argument("--bare", action="store_true", help="a stock cloud, without nova-nested")
     ours.add_argument("--redundant", action="store_true", help="two copies of it, on MariaDB")
@@ -229,6 +244,9 @@ def _parser() -> argparse.ArgumentParser:
         "--nested", action="store_true", help="metal, a VM on it, a container in that"
     )
     of[demo].add_argument("--keep", action="store_true", help="leave the lab up")
+    of[demo].add_argument(
+        "--dashboard", action="store_true", help="fill a zone, and leave it to look at in Horizon"
+    )
     of[exec_].add_argument("--as", dest="project", choices=layout.PROJECTS, default="owner")
     of[nat].add_argument("--delay", type=float, default=0, metavar="MS", help="of a round trip")
     of[nat].add_argument("--loss", type=float, default=0, metavar="PERCENT", help="each way")

@@ -9,7 +9,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nova_nested.cmd import hooks
-from nova_nested.lab import ceph, hardened, layout, ml2_ovs, ovn, redundancy, settings, tunnels
+from nova_nested.lab import (
+    cells,
+    ceph,
+    hardened,
+    layout,
+    ml2_ovs,
+    ovn,
+    redundancy,
+    settings,
+    tunnels,
+)
 from nova_nested.lab.layout import Lab
 
 Sections = Mapping[str, Mapping[str, object]]
@@ -91,10 +101,17 @@ class _Writer:
     def broker(self) -> dict[str, str]:
         plain = f"listeners.tcp.1 = 127.0.0.1:{layout.BROKER_PORT}\n"
         listener = hardened.broker_listener(self.lab) if self.wanted.hardened else plain
+        hosts, anything = ("/", cells.NAME), dict.fromkeys(("configure", "write", "read"), ".*")
+        definitions = {
+            "users": [{"name": "lab", "password": self.passwords["broker"], "tags": ""}],
+            "vhosts": [{"name": each} for each in hosts],
+            "permissions": [{"user": "lab", "vhost": each, **anything} for each in hosts],
+        }
         return {
             "rabbitmq.plugins": "[].\n",
+            "rabbitmq.json": json.dumps(definitions),
             "rabbitmq.conf": f"{listener}distribution.listener.interface = 127.0.0.1\n"
-            f"default_user = lab\ndefault_pass = {self.passwords['broker']}\n",
+            f"load_definitions = {self.lab.etc / 'rabbitmq.json'}\n",
         }
 
     def clients(self) -> dict[str, str]:
@@ -220,8 +237,15 @@ class _Writer:
             "serial_console": {"enabled": True, "serialproxy_host": "127.0.0.1"},
         }
         system_reader = {k: v for k, v in self.user.items() if not k.startswith("project")}
+        own_broker = {"DEFAULT": {"transport_url": self.transport + cells.NAME}}
         return {
             "nova-cpu.conf": compute,
+            cells.FILE: {**own_broker, "database": self._database(cells.DATABASE)},
+            # No scheduler listens on that broker.
+            "nova-cpu-cell.conf": {
+                **own_broker,
+                "filter_scheduler": {"track_instance_changes": False},
+            },
             "nova.conf": {
                 **compute,
                 # Nova 33's scheduler and conductor sleep for this long before they stop.
@@ -298,6 +322,7 @@ class _Writer:
             "ceph_config_dir": ceph.config_dir(self.lab),
             "check_interval": 5,
         }
+        novas = ["nova-cpu.conf", *["nova-cpu-cell.conf"] * self.wanted.cells]
         group = grp.getgrgid(pwd.getpwnam(_GATEWAY_USER).pw_gid).gr_name
         return {
             "nova-nested.conf": {
@@ -305,7 +330,7 @@ class _Writer:
                 "DEFAULT": {"transport_url": self.transport},
                 "api": {"workers": 1},
                 "compute": {
-                    "nova_config_files": self.lab.etc / "nova-cpu.conf",
+                    "nova_config_files": ",".join(str(self.lab.etc / each) for each in novas),
                     "socket_group": group,
                     # SQLite lets a writer wait for long while others keep coming.
                     **({} if redundant else {"lease_lifetime": 60}),

@@ -11,6 +11,7 @@ from concurrent import futures
 from pathlib import Path
 
 from nova_nested.lab import (
+    cells,
     ceph,
     configs,
     container_image,
@@ -28,6 +29,7 @@ from nova_nested.lab import (
     vm_image,
 )
 from nova_nested.lab.cgroups import Cgroup
+from nova_nested.lab.horizon import service as horizon
 from nova_nested.lab.layout import Lab, LabError
 from nova_nested.lab.settings import Settings
 
@@ -105,6 +107,8 @@ def _build(lab: Lab, settings: Settings) -> None:
     ).remember(namespaces.holder_file(lab))
     if namespaces.in_lab(lab, lambda: _start_cloud(lab, settings, images)):
         raise LabError(f"The lab did not come up. Its logs are in {lab.logs}.")
+    if settings.dashboard:
+        horizon.start(lab)
 
 
 def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
@@ -137,6 +141,8 @@ def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
         wait(start(redundancy.daemons(lab)))
     if not settings.bare:
         databases.create_ours(lab)
+    if settings.cells:
+        cells.create(lab)
     wait(start(hardened.daemons(lab) if settings.hardened else []))
     print("Starting the APIs", flush=True)
     keystone, *others = start(services.apis(lab, settings))

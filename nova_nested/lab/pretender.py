@@ -117,6 +117,8 @@ class Pretender:
                 self.servers.pop(server_id, None)
             case messages.BringBack(server_id):
                 self.servers.setdefault(server_id, messages.Power.STOPPED)
+            case messages.MeasureAll():
+                return messages.Measured(dict.fromkeys(self.servers, messages.Consumption(0)))
             case messages.ReadConsole():
                 return messages.ConsoleOutput(b"This server is a fake.\n")
             case messages.Credentials():

@@ -2,8 +2,9 @@
 
 import dataclasses
 
-from nova_nested.lab import ceph, hardened, layout, ml2_ovs, ovn, redundancy, tunnels
+from nova_nested.lab import cells, ceph, hardened, layout, ml2_ovs, ovn, redundancy, tunnels
 from nova_nested.lab.daemons import Daemon
+from nova_nested.lab.horizon import service as horizon
 from nova_nested.lab.layout import Lab
 from nova_nested.lab.settings import Settings
 
@@ -62,14 +63,16 @@ def apis(lab: Lab, settings: Settings) -> list[Daemon]:
 
 def control_plane(lab: Lab, settings: Settings) -> list[Daemon]:
     """These need the catalog."""
+    of_children = ("nova.conf", *[cells.FILE] * settings.cells)
     return [
+        *[_nova(lab, cells.CONDUCTOR, "conductor", *of_children)] * settings.cells,
         _nova(lab, "nova-conductor", "conductor", "nova.conf"),
         _nova(lab, "nova-scheduler", "scheduler", "nova.conf"),
         *_ours(lab, settings, "controller"),
         *([ml2_ovs.rpc_server(lab)] if settings.ovs else ()),
         *(_cinder(lab, kind) for kind in ("scheduler", "volume") if settings.volumes),
         dataclasses.replace(
-            _nova(lab, "nova-serialproxy", "", "nova.conf"), ready="WebSocket server"
+            _nova(lab, "nova-serialproxy", "", *of_children), ready="WebSocket server"
         ),
     ]
 
@@ -96,6 +99,7 @@ def by_name(lab: Lab, settings: Settings) -> dict[str, Daemon]:
     every += hardened.daemons(lab) if settings.hardened else []
     every += [ceph.monitor(lab), ceph.osd(lab)] if settings.volumes else []
     every += tunnels.services(lab, settings) if settings.tunnels else []
+    every += [horizon.daemon(lab)] if settings.dashboard else []
     return {daemon.name: daemon for daemon in every}
 
 

@@ -33,6 +33,10 @@ class Settings:
     tunnels: bool = False
     # ML2/OVS with Neutron's agents, in place of OVN.
     ovs: bool = False
+    # Horizon runs.
+    dashboard: bool = False
+    # Delegated hosts have a cell of their own, which is disabled.
+    cells: bool = False
 
     @property
     def systemd_hosts(self) -> list[str]:

@@ -8,7 +8,18 @@ import webob.dec
 from nova.api import openstack
 from nova.api.openstack import wsgi
 
-from nova_nested.middleware import aggregates, cells, children, events, parents, privacy, user_data
+from nova_nested.common import names
+from nova_nested.middleware import (
+    aggregates,
+    cells,
+    children,
+    events,
+    parents,
+    privacy,
+    services,
+    user_data,
+    zone_check,
+)
 from nova_nested.middleware.exchange import Exchange
 
 Guard = Callable[[Exchange], Any]
@@ -45,16 +56,24 @@ _GUARDS |= {
     if path in ("/servers", "/servers/{id}", "/servers/{id}/action")
 }
 
+# Not Nova's. To anyone whom these do not answer, Nova says that there is no such route.
+_OWN_ROUTES: dict[tuple[str, str], tuple[Guard, ...]] = {
+    ("GET", names.SERVICES_PATH): (services.list_services,),
+    ("PUT", names.HEARTBEATS_PATH): (services.record_heartbeats,),
+}
+
 
 class NestedMiddleware:
     """Takes requests to their guards by Nova's own mapper, so that no spelling gets by."""
 
     def __init__(self, nova: Any) -> None:
         self._nova = nova
+        zone_check.install(nova)
+        guards = _GUARDS | _OWN_ROUTES
         self._mapper = openstack.ProjectMapper()
-        for index, (method, path) in enumerate(_GUARDS):
+        for index, (method, path) in enumerate(guards):
             self._mapper.create_route(path, method, "guards", str(index))
-        self._guards = list(_GUARDS.values())
+        self._guards = list(guards.values())
         self._router = routes.middleware.RoutesMiddleware(
             self._guard, self._mapper, singleton=False
         )

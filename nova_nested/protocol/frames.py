@@ -11,6 +11,7 @@ Result = (
     | messages.Exported
     | messages.ExportChunk
     | messages.Usage
+    | messages.Measured
     | messages.PortSlots
     | messages.VolumesWanted
     | messages.RunningVm

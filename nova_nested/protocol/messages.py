@@ -599,6 +599,10 @@ class Measure(Message, frozen=True):
     server_id: Uuid
 
 
+class MeasureAll(Message, frozen=True):
+    """Measure every server. Answered by Measured."""
+
+
 class ReadConsole(Message, frozen=True):
     """Read a console's log. Answered by ConsoleOutput."""
 
@@ -665,6 +669,7 @@ Request = (
     | RunVm
     | KeepVm
     | Measure
+    | MeasureAll
     | ReadConsole
     | RestoreRecord
     | DescribePorts
@@ -727,6 +732,26 @@ class Usage(Message, frozen=True):
     traffic: Annotated[dict[Mac, Traffic], Meta(max_length=MAX_PORTS)]
 
 
+class Consumption(Value, frozen=True, array_like=True):
+    """What a server takes of its host. It has no field names, so that all fit one message."""
+
+    disk_mb: Amount
+    is_container: bool = False
+    # The rest are zero unless it runs. The first is now, in thousandths of a core.
+    millicores: Amount = 0
+    cpu_nanoseconds: Count = 0
+    memory_mb: Amount = 0
+    rx_octets: Count = 0
+    tx_octets: Count = 0
+    uptime_seconds: Amount = 0
+
+
+class Measured(Message, frozen=True):
+    """What each of a host's servers takes."""
+
+    servers: Annotated[dict[Uuid, Consumption], Meta(max_length=MAX_SERVERS)]
+
+
 class Power(enum.StrEnum):
     """The state of a server on its host."""
 
@@ -774,7 +799,7 @@ class MigrationProgress(Message, frozen=True):
 
 
 class Capability(enum.StrEnum):
-    """What an agent can do beyond version 1."""
+    """What an agent can do beyond version 1, in the order in which agents gained it."""
 
     # ReceiveImage, SendExport, AttachConsole, BeginExport.as_blocks, and the format "blocks".
     STREAMS = "streams"
@@ -795,6 +820,8 @@ class Capability(enum.StrEnum):
     TUNNEL = "tunnel"
     # A guest's route that has no next hop.
     ON_LINK_ROUTES = "on-link-routes"
+    # MeasureAll.
+    USAGE = "usage"
 
 
 class Cause(enum.StrEnum):

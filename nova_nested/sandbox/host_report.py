@@ -23,6 +23,9 @@ class HostReport:
         # Opaque to callers: all of the report that is not about servers.
         self.machine: object = _machine(report)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, HostReport) and self._report == other._report
+
     @property
     def is_empty(self) -> bool:
         """The host has said that it has no disk of any server."""

@@ -1,5 +1,7 @@
 """Finding nested zones, and where a server is now, in Nova's databases."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from nova import context as nova_context
@@ -9,7 +11,7 @@ from nova_nested.common import aggregate_metadata
 
 
 def zone_named(context: Any, availability_zone: str) -> aggregate_metadata.ZoneMetadata | None:
-    return aggregate_metadata.ZoneMetadata.among(_aggregates_named(context, availability_zone))
+    return aggregate_metadata.ZoneMetadata.among(aggregates_named(context, availability_zone))
 
 
 def zone_aggregates(spec: Any, current: str | None) -> list[Any]:
@@ -18,18 +20,19 @@ def zone_aggregates(spec: Any, current: str | None) -> list[Any]:
     if current:
         found = objects.AggregateList.get_by_host(context, current)
         return [each for each in found if aggregate_metadata.ZONE in each.metadata]
-    return _aggregates_named(context, spec.availability_zone) if spec.availability_zone else []
+    return aggregates_named(context, spec.availability_zone) if spec.availability_zone else []
 
 
-def _aggregates_named(context: Any, availability_zone: str) -> list[Any]:
+def aggregates_with(context: Any, key: str, value: str) -> Iterator[Any]:
     # Nova's search by metadata loads only the item that matched, so each needs loading again.
-    for match in objects.AggregateList.get_by_metadata(
-        context, key=aggregate_metadata.AVAILABILITY_ZONE, value=availability_zone
-    ):
-        try:
-            aggregate = objects.Aggregate.get_by_id(context, match.id)
-        except exception.AggregateNotFound:
-            continue
+    for match in objects.AggregateList.get_by_metadata(context, key=key, value=value):
+        with contextlib.suppress(exception.AggregateNotFound):
+            yield objects.Aggregate.get_by_id(context, match.id)
+
+
+def aggregates_named(context: Any, availability_zone: str) -> list[Any]:
+    key = aggregate_metadata.AVAILABILITY_ZONE
+    for aggregate in aggregates_with(context, key, availability_zone):
         zone = aggregate_metadata.ZoneMetadata.from_metadata(aggregate.metadata)
         # MariaDB also matches other cases and trailing spaces, which Nova's own checks do not.
         if zone and zone.availability_zone == availability_zone:

@@ -9,7 +9,7 @@ from nova.scheduler import request_filter
 from nova.scheduler.client import report
 
 from nova_nested.common import aggregate_metadata, names, vm_properties, workloads
-from nova_nested.scheduler import lookup
+from nova_nested.scheduler import cells, lookup, room
 
 # A property, its value that asks for nothing, and what a host needs for any other.
 _OPTIONAL = (
@@ -26,7 +26,9 @@ def install() -> None:
 @request_filter.trace_request_filter
 def nested_zone_filter(context: Any, spec: Any) -> bool:
     _define_traits()
-    zone = lookup.zone_named(context, spec.availability_zone) if spec.availability_zone else None
+    asked = spec.availability_zone
+    named = lookup.aggregates_named(context, asked) if asked else []
+    zone = aggregate_metadata.ZoneMetadata.among(named)
     current, runtime = lookup.current_host(spec), workloads.Workload.of_image(spec.image).runtime
     is_bfv = "is_bfv" in spec and spec.is_bfv
     unsupported = workloads.unsupported(spec.flavor, runtime, is_bfv)
@@ -40,11 +42,14 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
             raise exception.RequestFilterFailed(reason="The server's host is in no zone")
         _lift_tenant_limit(context, spec, lookup.zone_of(context, current))
         spec.requested_destination.require_aggregates([home[0].uuid])
+        spec.requested_destination.allow_cross_cell_move = False
     elif zone is None or current:
         # Not every agent or worker has further disks, so such a server has to name the zone.
         has_more = is_bfv or spec.flavor.ephemeral_gb or spec.flavor.swap
         may_trust = not (spec.availability_zone or current or unsupported or has_more)
         spec.root_forbidden.add(names.UNTRUSTED_TRAIT if may_trust else names.HOST_TRAIT)
+        if may_trust:
+            _turn_to_trusted_cell(context, spec, runtime)
         return True
     elif not zone.admits(spec.project_id):
         raise exception.RequestFilterFailed(
@@ -57,7 +62,49 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     spec.root_required.update((names.HOST_TRAIT, names.RUNTIME_TRAITS[runtime]))
     if runtime == "vm" and not current:
         _require_packages(spec)
+    if zone and not current:
+        _find_room(context, spec, zone, named[0])
     return True
+
+
+def _find_room(
+    context: Any, spec: Any, zone: aggregate_metadata.ZoneMetadata, aggregate: Any
+) -> None:
+    """Name the zone's cell, or say why the zone cannot take the server."""
+    request = room.Request(spec)
+    found = request.room(aggregate.uuid)
+    if found is not None and (reason := request.shortage(zone, aggregate.uuid, found)):
+        raise exception.RequestFilterFailed(reason=reason)
+    its_cells = cells.of_hosts(aggregate.hosts)
+    if len(its_cells) == 1:
+        cells.name_in(context, spec, *its_cells)
+    elif its_cells & cells.disabled(context) and (cell := cells.roomiest(found or {})):
+        cells.name_in(context, spec, cell)
+
+
+def _turn_to_trusted_cell(context: Any, spec: Any, runtime: str) -> None:
+    """Nova looks in the enabled cells or in one other, so trusted hosts there need a reason.
+
+    That is a container, a server whose affinity group is there, or no room elsewhere.
+    """
+    apart, shut = [], None
+    for aggregate in lookup.aggregates_with(context, aggregate_metadata.TRUSTED, "true"):
+        shut = cells.disabled(context) if shut is None else shut
+        zone = aggregate_metadata.ZoneMetadata.among([aggregate])
+        is_open = zone and zone.admits(spec.project_id)
+        if zone and is_open and cells.of_hosts(aggregate.hosts) & shut and not _refusal(zone, spec):
+            apart.append(aggregate.uuid)
+    if not apart or not shut:
+        return
+    group, request, member_of = spec.instance_group, room.Request(spec), f"in:{','.join(apart)}"
+    if group and group.policy == "affinity" and group.hosts:
+        cell = min(cells.of_hosts(group.hosts), default=None)
+    elif runtime == "container" or not request.room(f"!{member_of}", limit=1):
+        cell = cells.roomiest(request.room(member_of) or {})
+    else:
+        return
+    if cell and cell in shut:
+        cells.name_in(context, spec, cell)
 
 
 def _require_packages(spec: Any) -> None:

@@ -26,6 +26,13 @@ class Groups:
     by_id: Mapping[str, neutron.SecurityGroup]
     # The addresses in each security group or address group that a rule names.
     members: Mapping[str, Collection[str]]
+    # The IDs of the ports in each such security group.
+    member_ports: Mapping[str, Collection[str]] = dataclasses.field(default_factory=dict)
+
+    # Many ports have the same groups, and merging a large one's addresses is dear.
+    _rules: dict[tuple[str, ...], tuple[messages.Rule, ...]] = dataclasses.field(
+        default_factory=dict, compare=False
+    )
 
     @classmethod
     def read(cls, cloud: rest.Cloud, ports: Iterable[neutron.Port]) -> Self:
@@ -37,12 +44,21 @@ class Groups:
             each.id: set(each.addresses)
             for each in neutron.among(cloud, neutron.AddressGroup, listed).values()
         }
-        remote = (rule.remote_group_id for rule in rules if rule.remote_group_id)
-        for port in neutron.among(cloud, neutron.GroupMember, remote, "security_groups").values():
+        named = {rule.remote_group_id for rule in rules if rule.remote_group_id}
+        member_ports: dict[str, set[str]] = {}
+        for port in neutron.among(cloud, neutron.GroupMember, named, "security_groups").values():
             addresses = {each.ip_address for each in port.fixed_ips + port.allowed_address_pairs}
-            for group in port.security_groups:
+            for group in named.intersection(port.security_groups):
+                member_ports.setdefault(group, set()).add(port.id)
                 members.setdefault(group, set()).update(addresses)
-        return cls(groups, members)
+        return cls(groups, members, member_ports)
+
+    def behind(self, port: neutron.Port) -> frozenset[str]:
+        """The port's own groups, and all that their rules name."""
+        own = (self.by_id[each] for each in port.security_groups if each in self.by_id)
+        rules = (rule for group in own for rule in group.security_group_rules)
+        named = (rule.remote_group_id or rule.remote_address_group_id for rule in rules)
+        return frozenset({*port.security_groups, *filter(None, named)})
 
     def firewall(self, port: neutron.Port) -> messages.Firewall | None:
         if not port.admin_state_up:
@@ -50,10 +66,12 @@ class Groups:
         if not port.port_security_enabled:
             return None
         own = [self.by_id[each] for each in port.security_groups if each in self.by_id]
-        rules = (self._rule(rule) for group in own for rule in group.security_group_rules)
+        if port.security_groups not in self._rules:
+            rules = (self._rule(rule) for group in own for rule in group.security_group_rules)
+            self._rules[port.security_groups] = tuple(sorted(set(filter(None, rules)), key=repr))
         return messages.Firewall(
             senders=_senders(port),
-            rules=tuple(sorted(set(filter(None, rules)), key=repr)),
+            rules=self._rules[port.security_groups],
             stateful=all(group.stateful for group in own),
         )
 

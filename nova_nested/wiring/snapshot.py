@@ -30,6 +30,8 @@ class Snapshot:
 
     # By server ID, in the order of their slots. A port that has left its server is not here.
     servers: Mapping[str, Sequence[Seen]]
+    # Of the ports whose hosts enforce them.
+    groups: firewall.Groups
 
     @classmethod
     def take(
@@ -59,7 +61,7 @@ class Snapshot:
                 addresses = tuple(sorted({*port.addresses, *carried.get(port.id, ())}))
                 told = replace(told, uplink=replace(told.uplink, carried=addresses))
             servers.setdefault(binding.server_id, []).append(Seen(binding, port, told, names))
-        return cls(servers)
+        return cls(servers, groups)
 
 
 def group_names(seen: Sequence[Seen]) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Fakes of Neutron, Glance and Keystone: as much of each as Nova and nova-nested use."""
 
+import collections
 import copy
 import datetime
 import gzip
@@ -30,11 +31,15 @@ class Neutron:
             "networks": {NETWORK: network | owned},
             "subnets": {SUBNET: subnet | owned},
             "security-groups": {GROUP: group | owned},
-            **{name: {} for name in ("ports", "trunks", "floatingips", "extensions")},
+            **{
+                name: {}
+                for name in ("ports", "trunks", "floatingips", "extensions", "address-groups")
+            },
         }
         self.ports = self.tables["ports"]
         # As when a policy hides them.
         self.lists_ports = True
+        self.listed, self._asked = collections.Counter(), {}
 
     @webob.dec.wsgify
     def __call__(self, request):
@@ -51,6 +56,9 @@ class Neutron:
         elif item_id is None:
             is_hidden = name == "ports" and not self.lists_ports
             found = [each for each in table.values() if _matches(each, request.GET)]
+            if "changed_since" in request.GET:
+                found = self._changed_since_last_asked(name)
+            self.listed[name] += len(found)
             return webob.Response(json={key: [] if is_hidden else found})
         elif item_id not in table:
             kind = f"{key[:-1].title()}NotFound"
@@ -67,6 +75,10 @@ class Neutron:
                 is_up = "nested_up_on" in (table[item_id]["binding:profile"] or {})
                 table[item_id]["status"] = "ACTIVE" if is_up else "DOWN"
         return webob.Response(json={key[:-1]: table[item_id]})
+
+    def _changed_since_last_asked(self, name):
+        before, self._asked[name] = self._asked.get(name, {}), copy.deepcopy(self.tables[name])
+        return [each for key, each in self.tables[name].items() if before.get(key) != each]
 
     def _change_trunk(self, trunk, action, subport):
         others = [each for each in trunk["sub_ports"] if each["port_id"] != subport["port_id"]]

@@ -45,7 +45,7 @@ class World:
         self._folder = stage.folder / "hosts"
         self.owner = services.client("nova", "compute", "2.88", samples.OWNER)
         self.admin = services.client("nova", "compute", "2.88")
-        self.api = fake_api.Api(self.conf, self.database, self.cloud)
+        self.api = fake_api.Api(self.conf, self.database, self.cloud, self._measure)
         self.zone = zone or self.api.ok("POST /v1/zones", {"name": "edge"})
         self.machines, self.servers = [], []
         self.restart()
@@ -85,6 +85,9 @@ class World:
         with database.transaction() as connection:
             leases.forget_worker(connection, self.worker.id)
         self.worker.lease_keeper.renew()
+
+    def _measure(self, worker_id, servers):
+        return self.worker.measure(servers)
 
     def host(self, **fields):
         """Delegate and join a machine. It is READY after `converge`."""

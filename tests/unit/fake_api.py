@@ -43,7 +43,7 @@ class FakeNova:
 
 class FakePlacement:
     def get(self, path, kind):
-        return {"allocations": {}}
+        return {"allocations": {}, "usages": {}}
 
 
 class FakeKeystone:
@@ -52,7 +52,7 @@ class FakeKeystone:
 
 
 class Api:
-    def __init__(self, conf, database, cloud=None):
+    def __init__(self, conf, database, cloud=None, measure=lambda *_: {}):
         if not Path(conf.pki.authority_file).exists():
             manage.create_authority(conf)
         self.nova = FakeNova()
@@ -71,6 +71,7 @@ class Api:
             lambda: self.wakes.append(None),
             lambda event, payload: self.events.append(event),
             lambda worker_id, *_: messages.Ticket(worker_id, bytes(messages.SECRET_BYTES)),
+            measure,
         )
         self.application = app.assemble(backends, lambda inner: inner)
 

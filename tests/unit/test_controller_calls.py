@@ -30,16 +30,18 @@ class ConvergedCloud:
             "services": [{"host": names.service_name(each), **up} for each in wanted.hosts],
             "aggregates": [
                 {
-                    "id": 1,
+                    "id": number,
                     "uuid": zone.id,
                     "name": names.aggregate_name(zone.id),
                     "hosts": [names.service_name(each.id) for each in wanted.hosts_of(zone)],
                     "metadata": plan.zone_metadata(zone, wanted).to_metadata(),
                 }
-                for zone in wanted.zones.values()
+                for number, zone in enumerate(wanted.zones.values())
             ],
         }
-        key = path.rpartition("/")[2].removeprefix("os-")
+        key = path.rpartition("/")[2].removeprefix("os-").removeprefix("nested-")
+        if key.isdecimal():
+            return msgspec.convert({"aggregate": answers["aggregates"][int(key)]}, kind)
         return msgspec.convert({key: answers.get(key, [])}, kind)
 
 
@@ -62,3 +64,29 @@ def test_a_pass_with_nothing_to_do_makes_no_more_calls_for_more_hosts(conf, data
             assert hosts.count(connection, status=records.Status.READY) == numbers.stop
         calls.append(cloud.calls)
     assert calls[0] == calls[1]
+
+
+def test_a_pass_that_is_woken_reads_only_the_zone_that_has_changed(conf, database):
+    with database.transaction() as connection:
+        leases.keep_alive(connection, "worker", 3600)
+        for number in range(5):
+            own = {"id": samples.an_id(number), "name": f"n{number}"}
+            zones.add(connection, samples.zone(**own, availability_zone=own["name"]))
+            hosts.add(connection, samples.served_host(**own, zone_id=own["id"]))
+    cloud = ConvergedCloud(database)
+    controller = loop.Controller(conf, database, cloud, lambda *_: None)
+
+    def calls_of_a_pass():
+        cloud.calls.clear()
+        controller.converge(follows_changes=True)
+        return cloud.calls
+
+    for _ in range(3):
+        calls_of_a_pass()
+    assert calls_of_a_pass() == ["/resource_providers"]
+
+    with database.transaction() as connection:
+        hosts.update(connection, samples.an_id(3), name="renamed")
+
+    to_nova = [each for each in calls_of_a_pass() if each.startswith("/os-")]
+    assert to_nova == ["/os-aggregates/3", names.SERVICES_PATH]

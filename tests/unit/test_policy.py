@@ -66,6 +66,16 @@ TABLE = [
     ("DELETE /v1/hosts/{host_id}", None, MEMBERS),
     ("GET /v1/hosts/{host_id}/servers", None, READERS),
     ("POST /v1/hosts/{host_id}/token", None, MEMBERS),
+    ("GET /v1/zones/{zone_id}/events", None, READERS),
+    ("GET /v1/zones/{zone_id}/flavors", None, READERS),
+    ("GET /v1/hosts/{host_id}/events", None, READERS),
+    ("GET /v1/hosts/{host_id}/flavors", None, READERS),
+    ("GET /v1/servers", None, anywhere(READERS)),
+    ("GET /v1/servers?all_projects=true", None, OVERSEERS),
+    ("GET /v1/servers?host_id={host_id}", None, READERS),
+    ("GET /v1/servers?zone_id={zone_id}", None, READERS),
+    ("GET /v1/metrics", None, anywhere(READERS)),
+    ("GET /v1/metrics?all_projects=true", None, OVERSEERS),
     ("GET /v1/quotas/{project_id}", None, READERS),
     ("PATCH /v1/quotas/{project_id}", {"zones": 99}, ADMINS),
 ]
@@ -91,7 +101,9 @@ def test_a_route_is_open_to_just_these(conf, database, line, body, allowed):
             assert is_admitted or response.status_int in (403, 404), response.text
             assert bool(api.events) == (is_admitted and not line.startswith("GET"))
             if any(f"{{{kind}_id}}" in line for kind in ("zone", "host", "pool")):
-                assert (response.status_int == 404) == (f"{whose} {role}" not in READERS)
+                # A list is refused by its own rule, before anything is looked up.
+                is_hidden = response.status_int == 404 or ("?" in line and not is_admitted)
+                assert is_hidden == (f"{whose} {role}" not in READERS)
 
     assert admitted == allowed
 
@@ -138,4 +150,5 @@ def test_an_invited_project_may_answer_and_nothing_more(conf, database):
     api.refused(403, f"PATCH {itself}", {"max_vcpus": None}, **as_invited)
     api.refused(403, f"PATCH {zone}", {"packing": "pack"}, **as_invited)
     api.refused(403, "POST /v1/hosts", {"zone_id": ids["zone_id"], "name": "x"}, **as_invited)
+    api.refused(403, f"GET {zone}/events", **as_invited, **NEWEST)
     api.refused(404, f"DELETE {zone}/members/third", **as_invited)

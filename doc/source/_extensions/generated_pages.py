@@ -31,8 +31,8 @@ def _api() -> Iterator[str]:
             status, answer = next(iter(operation["responses"].items()))
             for label, part in (("Body", operation.get("requestBody", {})), (status, answer)):
                 if "content" in part:
-                    name = _type(part["content"]["application/json"]["schema"])
-                    yield f"- {label}: {name}"
+                    (media,) = part["content"].values()
+                    yield f"- {label}: {_type(media['schema'])}"
                 elif part:
                     yield f"- {label}: no body"
             yield ""

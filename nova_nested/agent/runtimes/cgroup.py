@@ -52,7 +52,11 @@ def consumption(server_id: str) -> tuple[int, int]:
 
     is_unified = (_ROOT / "cgroup.controllers").exists()
     cpu = number("cpu.stat" if is_unified else "cpuacct.usage")
-    return cpu, number("memory.current", "memory.usage_in_bytes")
+    files = (folder / "memory.stat" for folder in _folders(server_id))
+    lines = next((each.read_text().splitlines() for each in files if each.exists()), [])
+    # As docker stats does, leave out the cache that the kernel would drop first.
+    idle = dict(map(str.split, lines)).get("inactive_file" if is_unified else "total_inactive_file")
+    return cpu, max(number("memory.current", "memory.usage_in_bytes") - int(idle or 0), 0)
 
 
 def oom_counters(server_id: str) -> list[Path]:

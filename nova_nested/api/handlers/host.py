@@ -1,13 +1,15 @@
 """/v1/hosts"""
 
+import datetime
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested.api import errors
+from nova_nested.api import agents, capacity, errors
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import host as policy
@@ -15,7 +17,7 @@ from nova_nested.api.schemas import host as schema
 from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
 from nova_nested.common import join_tokens, lineage, names
-from nova_nested.db import hosts, leases, offences, port_bindings, records, tokens
+from nova_nested.db import hosts, leases, offences, port_bindings, records, tokens, zones
 from nova_nested.sandbox import claims, live_migration
 from nova_nested.wiring import reach
 
@@ -37,19 +39,20 @@ def list_hosts(call: Call, query: schema.HostQuery) -> schema.Hosts:
             parent_id=query.parent_id,
             pool_id=query.pool_id,
         )
-    return schema.Hosts([schema.Host(**_fields(host)) for host in found], call.links(page, found))
+    return schema.Hosts(_views(call, found), call.links(page, found))
 
 
 def show_host(call: Call, host_id: Id) -> schema.Host:
     """Show a host."""
     with call.database.transaction() as connection:
-        return schema.Host(**_fields(_visible_host(call, connection, host_id)))
+        host = visible_host(call, connection, host_id)
+    return _views(call, [host])[0]
 
 
 def list_children(call: Call, host_id: Id) -> schema.Children:
     """List the servers on a host."""
     with call.database.transaction() as connection:
-        _visible_host(call, connection, host_id)
+        visible_host(call, connection, host_id)
     return schema.Children(
         [
             schema.Child(each.id, each.name, each.tenant_id, each.status, each.flavor.size)
@@ -85,11 +88,11 @@ def delegate_host(call: Call, body: schema.NewHost) -> schema.HostWithToken:
             if hosts.count(connection, project_id=zone.project_id) >= quota.hosts:
                 raise errors.over_quota("hosts", quota.hosts)
             hosts.add(connection, host)
-            invited = _with_new_token(call, connection, host, quota)
+            token = _new_token(call, connection, host, quota)
     except db_errors.DBDuplicateEntry:
         raise _duplicate(call, host.name, host.parent_id) from None
-    call.announce("host.delegate", host)
-    return invited
+    call.note("host.delegate", host)
+    return _with_token(call, host, *token)
 
 
 def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host:
@@ -98,7 +101,7 @@ def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host
     changes = body.given()
     try:
         with call.database.transaction() as connection:
-            host = _visible_host(call, connection, host_id, lock=True)
+            host = visible_host(call, connection, host_id, lock=True)
             call.authorize(policy.UPDATE, host.project_id)
             is_rewired = body.wanted_attachment not in (msgspec.UNSET, host.wanted_attachment)
             if is_rewired and port_bindings.find(connection, host_id=host.id):
@@ -117,29 +120,29 @@ def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host
             if body.disabled is False and host.phase is records.Phase.DELEGATED:
                 changes |= {"emptying": None, "surplus": False}
             hosts.update(connection, host_id, **changes)
-            host = _visible_host(call, connection, host_id)
+            changed = visible_host(call, connection, host_id)
     except db_errors.DBDuplicateEntry:
         raise _duplicate(call, str(body.name), None) from None
-    call.announce("host.update", host)
-    return schema.Host(**_fields(host))
+    call.note("host.update", changed, host)
+    return _views(call, [changed])[0]
 
 
 def issue_token(call: Call, host_id: Id) -> schema.HostWithToken:
     """Withdraw the host's join token and issue another."""
     with call.database.transaction() as connection:
-        project_id = _visible_host(call, connection, host_id).project_id
+        project_id = visible_host(call, connection, host_id).project_id
     call.authorize(policy.ISSUE_TOKEN, project_id)
     with call.holding_quota(project_id) as (connection, quota):
-        host = _visible_host(call, connection, host_id, lock=True)
+        host = visible_host(call, connection, host_id, lock=True)
         if host.phase is not records.Phase.DELEGATED or host.parent_is_gone:
             raise errors.ApiError(
                 409,
                 "host.not_joinable",
                 f"Host {host.name} is being reclaimed or has lost its parent. Delegate a new one.",
             )
-        invited = _with_new_token(call, connection, host, quota)
-    call.announce("host.token", host)
-    return invited
+        token = _new_token(call, connection, host, quota)
+    call.note("host.token", host)
+    return _with_token(call, host, *token)
 
 
 def drain_host(call: Call, host_id: Id) -> schema.Host:
@@ -150,7 +153,7 @@ def drain_host(call: Call, host_id: Id) -> schema.Host:
 def plan_drain(call: Call, host_id: Id) -> schema.DrainPlan:
     """Say which of a host's servers a drain would have to stop, and why."""
     with call.database.transaction() as connection:
-        host = _visible_host(call, connection, host_id)
+        host = visible_host(call, connection, host_id)
         zone = visible_zone(call, connection, host.zone_id)
         others = hosts.find(connection, zone_id=zone.id)
     steps = []
@@ -171,7 +174,7 @@ def evacuate_host(call: Call, host_id: Id) -> schema.Host:
 def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
     """Start taking back a host that has no servers. With `force`, delete those of a lost one."""
     with call.database.transaction() as connection:
-        host = _visible_host(call, connection, host_id)
+        host = visible_host(call, connection, host_id)
         call.authorize(policy.RECLAIM, host.project_id)
         is_connected = _is_connected(connection, host)
     children = servers.on_host(call.cloud, host_id)
@@ -194,18 +197,18 @@ def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
             f"not over. Confirm or revert that move first.{remedy}",
         )
     with call.database.transaction() as connection:
-        if _visible_host(call, connection, host_id, lock=True).phase is records.Phase.DELEGATED:
+        if visible_host(call, connection, host_id, lock=True).phase is records.Phase.DELEGATED:
             reclaiming = {"phase": records.Phase.RECLAIMING, "status": records.Status.RECLAIMING}
             hosts.update(connection, host_id, **reclaiming)
         if query.force and not is_connected:
             emptying = records.Drain(task=records.Task.DELETE_SERVERS, started_at=records.now())
             hosts.update(connection, host_id, emptying=emptying)
-    call.announce("host.reclaim", host, deleted_servers=[each.id for each in children])
+    call.note("host.reclaim", host, deleted_servers=[each.id for each in children])
 
 
 def _start_emptying(call: Call, host_id: str, task: records.Task) -> schema.Host:
     with call.database.transaction() as connection:
-        host = _visible_host(call, connection, host_id, lock=True)
+        host = visible_host(call, connection, host_id, lock=True)
         call.authorize(policy.EMPTY, host.project_id)
         if task is records.Task.EVACUATE and _is_connected(connection, host):
             raise errors.ApiError(
@@ -222,9 +225,9 @@ def _start_emptying(call: Call, host_id: str, task: records.Task) -> schema.Host
         shown = tuple(each for each in host.conditions if each.type != "Emptied")
         changes = {"disabled": True, "status": records.Status.DRAINING, "conditions": shown}
         hosts.update(connection, host_id, emptying=emptying, **changes)
-        host = _visible_host(call, connection, host_id)
-    call.announce(f"host.{task}", host)
-    return schema.Host(**_fields(host))
+        host = visible_host(call, connection, host_id)
+    call.note(f"host.{task}", host)
+    return _views(call, [host])[0]
 
 
 def _is_connected(connection: sa.Connection, host: records.Host) -> bool:
@@ -244,7 +247,7 @@ def check_attachment(call: Call, wanted: object) -> None:
         raise errors.ApiError(400, "invalid_input", "The attachment tunnel needs microversion 1.4.")
 
 
-def _visible_host(
+def visible_host(
     call: Call, connection: sa.Connection, host_id: str, lock: bool = False
 ) -> records.Host:
     host = hosts.get(connection, host_id, lock)
@@ -298,18 +301,41 @@ def _duplicate(call: Call, name: str, parent_id: str | None) -> errors.ApiError:
     )
 
 
-def _with_new_token(
+def _new_token(
     call: Call, connection: sa.Connection, host: records.Host, quota: records.Quota
-) -> schema.HostWithToken:
+) -> tuple[str, datetime.datetime]:
     if tokens.count_unused(connection, host.project_id, except_for=host.id) >= quota.tokens:
         raise errors.over_quota("unused join tokens", quota.tokens)
-    join_token, expires_at = join_tokens.issue(connection, call.conf, host)
+    return join_tokens.issue(connection, call.conf, host)
+
+
+def _with_token(
+    call: Call, host: records.Host, join_token: str, expires_at: datetime.datetime
+) -> schema.HostWithToken:
     return schema.HostWithToken(
-        **_fields(host),
+        **msgspec.structs.asdict(_views(call, [host])[0]),
         join_token=join_token,
         join_token_expires_at=expires_at,
         agent_package=call.conf.join.agent_package,
     )
+
+
+def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
+    if call.microversion < capacity.SINCE:
+        return [schema.Host(**_fields(each)) for each in found]
+    with call.database.transaction() as connection:
+        their_zones = [zones.get(connection, each) for each in {host.zone_id for host in found}]
+    used = capacity.used_if_known(call.cloud, list(filter(None, their_zones)), found)
+    return [
+        schema.Host(
+            **_fields(each),
+            used=used.get(each.id),
+            free=capacity.free(each, used[each.id]) if used else None,
+            bare_metal=bool(each.parent and each.parent.is_metal),
+            agent_lacks=agents.lacking(each.facts),
+        )
+        for each in found
+    ]
 
 
 def _fields(host: records.Host) -> dict[str, Any]:

@@ -62,7 +62,7 @@ def invite_member(call: Call, zone_id: Id, body: schema.NewMember) -> schema.Mem
                 f"A zone takes {_MOST_MEMBERS} members. Ask the operator to make it public.",
             )
         members.add(connection, member)
-    call.announce("member.invite", member)
+    call.note("member.invite", member)
     return _view(member)
 
 
@@ -72,14 +72,14 @@ def update_member(
     """Answer an invitation, or as the zone's owner change a member's share."""
     changes = body.given()
     with call.database.transaction() as connection:
-        zone, member = _visible_member(call, connection, zone_id, project_id)
+        zone, before = _visible_member(call, connection, zone_id, project_id)
         if "status" in changes:
             call.authorize(policy.ANSWER, project_id)
         if changes.keys() != {"status"}:
             call.authorize(policy.MANAGE, zone.project_id)
-        members.update(connection, member, **changes)
+        members.update(connection, before, **changes)
         _, member = _visible_member(call, connection, zone_id, project_id)
-    call.announce("member.update", member)
+    call.note("member.update", member, before)
     return _view(member)
 
 
@@ -89,7 +89,7 @@ def remove_member(call: Call, zone_id: Id, project_id: ProjectId) -> None:
         zone, member = _visible_member(call, connection, zone_id, project_id)
         call.authorize(policy.MANAGE, zone.project_id)
         members.remove(connection, zone_id=zone_id, project_id=project_id)
-    call.announce("member.remove", member)
+    call.note("member.remove", member)
 
 
 def _visible_member(

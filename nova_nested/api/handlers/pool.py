@@ -71,7 +71,7 @@ def create_pool(call: Call, body: schema.NewPool) -> schema.Pool:
             "pool.duplicate_name",
             f"The project already has a pool named {pool.name}. Choose another name.",
         ) from None
-    call.announce("pool.create", pool)
+    call.note("pool.create", pool)
     return _view(call, pool)
 
 
@@ -93,7 +93,7 @@ def update_pool(call: Call, pool_id: Id, body: schema.PoolChange) -> schema.Pool
         pool = _visible_pool(call, connection, pool_id)
     if renews:
         keystone.revoke_trust(call.cloud, before.trust_id)
-    call.announce("pool.update", pool)
+    call.note("pool.update", pool, before)
     return _view(call, pool)
 
 
@@ -113,7 +113,7 @@ def delete_pool(call: Call, pool_id: Id) -> None:
             )
     with call.database.transaction() as connection:
         pools.update(connection, pool_id, deleting=True, status=records.Status.DELETING)
-    call.announce("pool.delete", pool)
+    call.note("pool.delete", pool)
 
 
 def _checked(pool: records.Pool, zone: records.Zone) -> records.Pool:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nova_nested.api import errors
+from nova_nested.api import children, errors
 from nova_nested.api.call import Call
 from nova_nested.api.policies import server as policy
 from nova_nested.api.schemas import server as schema
@@ -14,6 +14,13 @@ from nova_nested.db import hosts
 from nova_nested.sandbox import tickets
 
 _RUNNING = ("ACTIVE", "RESCUE", "VERIFY_RESIZE")
+
+
+def list_servers(call: Call, query: schema.ServerQuery) -> schema.Servers:
+    """List the project's servers on delegated hosts, and all on its own, with what they use."""
+    page = call.page(query)
+    found = children.listed(call, query, page.limit)
+    return schema.Servers(found, call.links(page, found))
 
 
 def open_exec(call: Call, server_id: Id) -> schema.Exec:

@@ -9,14 +9,14 @@ import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested.api import errors
+from nova_nested.api import capacity, errors
 from nova_nested.api.call import Call
 from nova_nested.api.policies import zone as policy
 from nova_nested.api.schemas import zone as schema
 from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
 from nova_nested.db import hosts, members, pools, records, zones
-from nova_nested.sandbox import hypervisors
+from nova_nested.sandbox import claims, hypervisors
 
 _PROJECT_PREFIX_LENGTH = 8
 _WITH_CPU_MODEL = (1, 3)
@@ -41,13 +41,14 @@ def list_zones(call: Call, query: schema.ZoneQuery) -> schema.Zones:
                 None if query.member_status == "all" else records.MemberStatus(query.member_status)
             )
             found = zones.find_for(connection, page, project_id, wanted, **equal)
-    return schema.Zones([_view(call, zone) for zone in found], call.links(page, found))
+    return schema.Zones(_views(call, found), call.links(page, found))
 
 
 def show_zone(call: Call, zone_id: Id) -> schema.Zone:
     """Show a zone."""
     with call.database.transaction() as connection:
-        return _view(call, visible_zone(call, connection, zone_id))
+        zone = visible_zone(call, connection, zone_id)
+    return _views(call, [zone])[0]
 
 
 def create_zone(call: Call, body: schema.NewZone) -> schema.Zone:
@@ -79,8 +80,8 @@ def create_zone(call: Call, body: schema.NewZone) -> schema.Zone:
             f"A zone named {zone.name}, or the availability zone {zone.availability_zone}, "
             "already exists. Use that zone, or choose another name.",
         ) from None
-    call.announce("zone.create", zone)
-    return _view(call, zone)
+    call.note("zone.create", zone)
+    return _views(call, [zone])[0]
 
 
 def update_zone(call: Call, zone_id: Id, body: schema.ZoneChange) -> schema.Zone:
@@ -104,9 +105,9 @@ def update_zone(call: Call, zone_id: Id, body: schema.ZoneChange) -> schema.Zone
     with call.database.transaction() as connection:
         zones.update(connection, zone_id, **_given(call, body))
         hosts.touch(connection, zone_id=zone_id)
-        zone = visible_zone(call, connection, zone_id)
-    call.announce("zone.update", zone)
-    return _view(call, zone)
+        changed = visible_zone(call, connection, zone_id)
+    call.note("zone.update", changed, zone)
+    return _views(call, [changed])[0]
 
 
 def delete_zone(call: Call, zone_id: Id) -> None:
@@ -126,7 +127,7 @@ def delete_zone(call: Call, zone_id: Id) -> None:
                 f"Zone {zone.name} still has {remaining} host(s). Reclaim them first.",
             )
         zones.update(connection, zone_id, deleting=True, status=records.Status.DELETING)
-    call.announce("zone.delete", zone)
+    call.note("zone.delete", zone)
 
 
 def visible_zone(
@@ -140,6 +141,14 @@ def visible_zone(
         if not is_open or not call.may(policy.SHOW, call.project_id):
             raise errors.not_found("zone")
     return zone
+
+
+def may_see_capacity(call: Call, connection: sa.Connection, zone: records.Zone) -> bool:
+    """Being public is not enough: how full the cloud is, is the operator's business."""
+    if call.may(policy.SHOW, zone.project_id):
+        return True
+    member = members.get(connection, zone.id, call.project_id)
+    return member is not None and member.status is records.MemberStatus.ACCEPTED
 
 
 def _authorize_settings(
@@ -168,6 +177,26 @@ def _given(call: Call, body: schema.ZoneChange) -> dict[str, Any]:
     if body.cpu_model is not msgspec.UNSET and call.microversion < _WITH_CPU_MODEL:
         raise errors.ApiError(400, "invalid_input", "cpu_model needs microversion 1.3.")
     return body.given()
+
+
+def _views(call: Call, found: Sequence[records.Zone]) -> list[schema.Zone]:
+    if call.microversion < capacity.SINCE:
+        return [_view(call, each) for each in found]
+    with call.database.transaction() as connection:
+        shown = [each for each in found if may_see_capacity(call, connection, each)]
+        its_hosts = {each.id: hosts.find(connection, zone_id=each.id) for each in shown}
+    every = [host for each in its_hosts.values() for host in each]
+    used, views = capacity.used_if_known(call.cloud, shown, every), []
+    for zone in found:
+        figures: dict[str, Any] = dict.fromkeys(("capacity", "used", "free"))
+        if (own := its_hosts.get(zone.id)) is not None:
+            figures["capacity"] = capacity.total(map(claims.capacity, own))
+        if own is not None and (used or not own):
+            ready = (each for each in own if each.status is records.Status.READY)
+            figures["used"] = capacity.total(used[each.id] for each in own)
+            figures["free"] = capacity.total(capacity.free(each, used[each.id]) for each in ready)
+        views.append(msgspec.structs.replace(_view(call, zone), **figures))
+    return views
 
 
 def _view(call: Call, zone: records.Zone) -> schema.Zone:

@@ -2,8 +2,9 @@
 
 from oslo_policy import policy
 
-from nova_nested.api.policies import base, host, member, pool, quota, server, zone
+from nova_nested.api.policies import base, event, host, member, pool, quota, server, zone
 
 
 def list_rules() -> list[policy.RuleDefault]:
-    return [rule for each in (base, zone, member, host, pool, quota, server) for rule in each.RULES]
+    modules = (base, zone, member, host, pool, quota, server, event)
+    return [rule for each in modules for rule in each.RULES]

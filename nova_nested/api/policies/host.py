@@ -22,6 +22,7 @@ RULES = [
         "GET /v1/hosts/{host_id}",
         "GET /v1/hosts/{host_id}/servers",
         "GET /v1/hosts/{host_id}/drain",
+        "GET /v1/hosts/{host_id}/flavors",
     ),
     rule(DELEGATE, MEMBER, "Delegate a host to a zone.", "POST /v1/hosts"),
     rule(UPDATE, MEMBER, "Change a host.", "PATCH /v1/hosts/{host_id}"),

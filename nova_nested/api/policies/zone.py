@@ -21,6 +21,7 @@ RULES = [
         READER,
         "See a zone, as its owner or as a project that it is open to.",
         "GET /v1/zones/{zone_id}",
+        "GET /v1/zones/{zone_id}/flavors",
     ),
     rule(CREATE, MEMBER, "Create a zone.", "POST /v1/zones"),
     rule(NAME_EXACTLY, ADMIN, "Choose a zone's exact name in Nova.", "POST /v1/zones"),

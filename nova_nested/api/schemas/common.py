@@ -34,11 +34,16 @@ class Input(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         return {name: value for name, value in values.items() if value is not msgspec.UNSET}
 
 
-class ListQuery(Input, frozen=True, kw_only=True):
+class PageQuery(Input, frozen=True, kw_only=True):
     """Which page of a list to give."""
 
     limit: Annotated[int, Meta(ge=1, description="1 or more")] | None = None
     marker: Id | None = None
+
+
+class ListQuery(PageQuery, frozen=True, kw_only=True):
+    """Which of a project's resources to list."""
+
     all_projects: bool = False
     name: Filter | None = None
     status: Filter | None = None

@@ -68,7 +68,7 @@ class HostQuery(ListQuery, frozen=True, kw_only=True):
     parent_id: Id | None = None
 
 
-class Host(msgspec.Struct, frozen=True):
+class Host(msgspec.Struct, frozen=True, kw_only=True):
     """A delegated host."""
 
     id: str
@@ -103,9 +103,16 @@ class Host(msgspec.Struct, frozen=True):
     disk_ratio: float
     created_at: datetime.datetime
     updated_at: datetime.datetime
+    # Since 1.5. The first two are null while Placement does not answer.
+    used: Size | UnsetType | None = UNSET
+    free: Size | UnsetType | None = UNSET
+    # Whether its parent is a node of Ironic.
+    bare_metal: bool | UnsetType = UNSET
+    # What a newer agent would add.
+    agent_lacks: list[str] | UnsetType = UNSET
 
 
-class HostWithToken(Host, frozen=True):
+class HostWithToken(Host, frozen=True, kw_only=True):
     """A host, with a join token that is shown only this once."""
 
     join_token: str

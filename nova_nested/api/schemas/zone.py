@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, Link, ListQuery
 from nova_nested.db.records import Condition, Status
+from nova_nested.protocol.messages import Size
 
 Name = Annotated[
     str,
@@ -84,6 +85,11 @@ class Zone(msgspec.Struct, frozen=True):
     created_at: datetime.datetime
     updated_at: datetime.datetime
     cpu_model: CpuModel | UnsetType | None = UNSET
+    # Since 1.5. Null for one who neither owns the zone nor is its member, and the last two also
+    # while Placement does not answer. Only hosts that are READY have anything free.
+    capacity: Size | UnsetType | None = UNSET
+    used: Size | UnsetType | None = UNSET
+    free: Size | UnsetType | None = UNSET
 
 
 class Zones(msgspec.Struct, frozen=True):

@@ -1,7 +1,7 @@
 """What the commands share: the client, columns and waiting."""
 
 import argparse
-import re
+import contextlib
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from osc_lib import exceptions
 from osc_lib.cli import format_columns
 from osc_lib.command import command
 
-from nova_nested.client import proxy
+from nova_nested.client import proxy, references
 
 Shown = tuple[Sequence[str], Sequence[Any]]
 Listed = tuple[Sequence[str], Iterable[Sequence[Any]]]
@@ -25,10 +25,27 @@ class _Conditions(columns.FormattableColumn[list[dict[str, Any]]]):
         return "\n".join(f"{c['type']}: {c['status']}. {c['message']}" for c in self._value)
 
 
+class _Size(format_columns.DictColumn):
+    def machine_readable(self) -> Any:
+        """An unknown size is not an empty one."""
+        return self._value
+
+
+class _Lines(columns.FormattableColumn[list[str] | None]):
+    def human_readable(self) -> str:
+        return "\n".join(self._value or ())
+
+
+class _Flavors(columns.FormattableColumn[dict[str, int] | None]):
+    def human_readable(self) -> str:
+        return "\n".join(f"{name}: {room} more" for name, room in (self._value or {}).items())
+
+
 _FORMATS: dict[str, Any] = {
     "conditions": _Conditions,
-    "capacity": format_columns.DictColumn,
+    **dict.fromkeys(("capacity", "used", "free"), _Size),
     "runtimes": format_columns.ListColumn,
+    "agent_lacks": _Lines,
 }
 
 
@@ -41,16 +58,7 @@ class NestedCommand(command.Command):
         return found
 
     def project_id(self, name_or_id: str | None) -> str:
-        """Most users may not look projects up, so an ID is taken as it is."""
-        cloud: Any = self.app.client_manager.sdk_connection
-        if name_or_id is None or re.fullmatch(r"[0-9a-f]{32}", name_or_id):
-            return str(name_or_id or cloud.current_project_id)
-        try:
-            return str(cloud.identity.find_project(name_or_id, ignore_missing=False).id)
-        except (sdk_errors.ForbiddenException, sdk_errors.NotFoundException):
-            raise exceptions.CommandError(
-                f"You can see no project named {name_or_id}. Give its ID."
-            ) from None
+        return references.project_id(self.app.client_manager.sdk_connection, name_or_id)
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
@@ -131,6 +139,16 @@ def show(item: Any, fields: Sequence[str]) -> Shown:
         _FORMATS[field](value) if field in _FORMATS else value
         for field, value in zip(fields, values, strict=True)
     ]
+
+
+def show_with_flavors(
+    item: Any, fields: Sequence[str], fitting: Callable[[Any], Iterable[Any]]
+) -> Shown:
+    """An API from before 1.5 gives no figures, nor does a later one to an outsider."""
+    room = None
+    with contextlib.suppress(sdk_errors.HttpException):
+        room = {each.name: each.room for each in fitting(item)} if item.used else None
+    return (*fields, "flavors_that_fit"), [*show(item, fields)[1], _Flavors(room)]
 
 
 def listing(items: Iterable[Any], fields: Sequence[str]) -> Listed:

@@ -33,7 +33,7 @@ _ALL = (
     *("compute_host", "architecture", "agent_version"),
     *("attachment_reason", "networks", "free_addresses"),
     *_SETTINGS,
-    *("created_at", "updated_at"),
+    *("created_at", "updated_at", "used", "free", "agent_lacks"),
 )
 _WITH_TOKEN = (
     "id",
@@ -176,7 +176,8 @@ class ListHosts(base.NestedCommand, command.Lister):
         query = base.given(parsed_args, "status", "all_projects")
         if parsed_args.zone:
             query["zone_id"] = self.client.find_zone(parsed_args.zone).id
-        return base.listing(self.client.hosts(**query), _LONG if parsed_args.long else _BRIEF)
+        fields = (*_LONG, "used", "free", "agent_version") if parsed_args.long else _BRIEF
+        return base.listing(self.client.hosts(**query), fields)
 
 
 class ShowHost(base.NestedCommand, command.ShowOne):
@@ -190,7 +191,7 @@ class ShowHost(base.NestedCommand, command.ShowOne):
         host = self.client.find_host(parsed_args.host)
         if parsed_args.wait:
             host = self.wait(lambda: self.client.get_host(host.id), ["READY"], parsed_args)
-        return base.show(host, _ALL)
+        return base.show_with_flavors(host, _ALL, self.client.host_flavors)
 
 
 class SetHost(base.NestedCommand):

@@ -1,12 +1,50 @@
 """openstack nested server"""
 
 import argparse
+from typing import Any
 
 from osc_lib import exceptions
+from osc_lib.command import command
 
 from nova_nested.client.commands import base
 from nova_nested.common import terminal
 from nova_nested.common.exceptions import ExecFailed
+
+_BRIEF = {
+    **{"ID": "id", "Name": "name", "Status": "status", "Host": "host_name"},
+    **{"CPU %": "cpu_percent", "Memory MiB": "memory_mb", "Disk MiB": "disk_mb"},
+    "Restarts": "restarts",
+}
+_LONG = _BRIEF | {
+    **{"Exit Status": "exit_status", "Out Of Memory": "out_of_memory"},
+    **{"Received Bytes": "received_bytes", "Sent Bytes": "sent_bytes"},
+    **{"Uptime Seconds": "uptime_seconds", "Runtime": "runtime"},
+    **{"Zone ID": "zone_id", "Project ID": "project_id"},
+}
+
+
+class ListServers(base.NestedCommand, command.Lister):
+    """List servers on delegated hosts, with what their hosts say that they use
+
+    Those are your project's, and all that run on its hosts.
+    """
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--zone", metavar="<zone>", help="Only in this zone, by name or ID")
+        parser.add_argument("--host", metavar="<host>", help="Only on this host, by name or ID")
+        base.add_listing(parser)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
+        query = base.given(parsed_args, "status", "all_projects")
+        if parsed_args.zone:
+            query["zone_id"] = self.client.find_zone(parsed_args.zone).id
+        if parsed_args.host:
+            query["host_id"] = self.client.find_host(parsed_args.host).id
+        columns, rows = _LONG if parsed_args.long else _BRIEF, []
+        for server in sorted(self.client.servers(**query), key=lambda each: each.name):
+            fields: dict[str, Any] = {**server.to_dict(), **(server.usage or {})}
+            rows.append([fields.get(each) for each in columns.values()])
+        return list(columns), rows
 
 
 class ExecInServer(base.NestedCommand):

@@ -9,7 +9,8 @@ from nova_nested.client.commands import base
 
 _BRIEF = ("id", "name", "availability_zone", "status")
 _LONG = (*_BRIEF, "project_id", "packing", "prepaid", "public", "trusted", "description")
-_ALL = (*_LONG, "cpu_model", "networks", "conditions", "created_at", "updated_at")
+_ROOM = ("capacity", "used", "free")
+_ALL = (*_LONG, "cpu_model", "networks", "conditions", "created_at", "updated_at", *_ROOM)
 _SETTINGS = ("description", "packing", "prepaid", "public", "trusted", "cpu_model")
 _WARNING = (
     "The zone's owner has root on its hosts: they can read and change the servers that you put "
@@ -86,17 +87,18 @@ class ListZones(base.NestedCommand, command.Lister):
         zones = self.client.zones(
             **base.given(parsed_args, "status", "all_projects", "member_status")
         )
-        return base.listing(zones, _LONG if parsed_args.long else _BRIEF)
+        return base.listing(zones, (*_LONG, *_ROOM) if parsed_args.long else _BRIEF)
 
 
 class ShowZone(base.NestedCommand, command.ShowOne):
-    """Show a nested zone"""
+    """Show a nested zone, with its free capacity and the flavors that fit"""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_zone(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
-        return base.show(self.client.find_zone(parsed_args.zone), _ALL)
+        zone = self.client.find_zone(parsed_args.zone)
+        return base.show_with_flavors(zone, _ALL, self.client.zone_flavors)
 
 
 class SetZone(base.NestedCommand):

@@ -13,6 +13,7 @@ from oslo_log import log
 from nova_nested.compute.manager import manager
 from nova_nested.compute.nova_compat import events, multi_host
 from nova_nested.compute.virt import driver as drivers
+from nova_nested.db import events as history
 from nova_nested.protocol import messages
 
 LOG = log.getLogger(__name__)
@@ -123,7 +124,13 @@ class Periodics:
                 self._restarts[server.uuid] = last.restarts
                 if last.restarts != earlier.get(server.uuid):
                     with _logged("show that it was restarted", server):
-                        self._host.incidents.show(server, "restarted", _told(last))
+                        if self._host.incidents.show(server, "restarted", _told(last)):
+                            self._note_restart(server, last)
+
+    def _note_restart(self, server: Any, last: messages.Exit) -> None:
+        told = f"Server {server.display_name} ({server.uuid}) was restarted. {_told(last)}"
+        with self._host.shared.database.transaction() as connection:
+            history.add(connection, self._host.record, "server.restart", told)
 
     def show_disconnection(self) -> None:
         """On the servers themselves, since a zone's members cannot see its hosts."""

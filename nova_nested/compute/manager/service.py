@@ -64,7 +64,7 @@ class HostService:
         # Casts that came while the service failed to start, with their topics.
         self._held: list[tuple[str, Any]] = []
         self._beat_at = self._periodics_at = float("inf")
-        self._called_at = float("-inf")
+        self._seen_at = self._called_at = float("-inf")
 
     def listen(self) -> None:
         for topic in {service.TOPIC, service.LASTING_TOPIC} - self._consumers.keys():
@@ -100,9 +100,25 @@ class HostService:
         return started
 
     def start_heartbeats(self) -> None:
-        """Beat now, so that the host can be READY at once."""
-        self._heartbeat.beat()
-        self._beat_at = time.monotonic() + random.uniform(0.1, 1) * _between_beats()
+        """Beat now, so that the host can be READY at once, unless Nova has not missed it."""
+        if not self.is_up:
+            self._beat()
+
+    def note_heartbeat(self, at: float) -> None:
+        """Its own next one is due only if the worker's fail, and then not with all the others."""
+        self._seen_at = at
+        self._beat_at = at + random.uniform(1, 1.4) * _between_beats()
+
+    @property
+    def is_up(self) -> bool:
+        """Whether Nova takes it for up, and will until its next heartbeat."""
+        return bool(time.monotonic() - self._seen_at < NOVA.service_down_time - _between_beats())
+
+    def is_idle_since(self, moment: float) -> bool:
+        """Whether Nova has sent it nothing since then, and nothing is under way."""
+        host = self._host
+        busy = (self._calls, host.guests.builds, host.live_source.threads)
+        return self._called_at < moment and all(each.wait_until_empty(0) for each in busy)
 
     def pass_time(self, now: float) -> None:
         """Set going what is due. Never blocks."""
@@ -162,8 +178,10 @@ class HostService:
         began = time.monotonic()
         try:
             self._heartbeat.beat()
-        finally:
+            self.note_heartbeat(began)
+        except Exception:
             self._beat_at = began + _between_beats()
+            raise
 
     def _run_periodics(self) -> None:
         is_idle = time.monotonic() - self._called_at > _IDLE_SECONDS
@@ -174,7 +192,7 @@ class HostService:
 
 
 def _between_beats() -> float:
-    """Two can be missed before Nova calls the service down."""
+    """With the spread that is added, one can be missed before Nova calls the service down."""
     return float(max(NOVA.service_down_time / 3, NOVA.report_interval))
 
 

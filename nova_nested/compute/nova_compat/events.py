@@ -56,10 +56,12 @@ class Incidents:
     def __init__(self) -> None:
         self._shown_at: dict[tuple[str, str], float] = {}
 
-    def show(self, server: Any, action: str, text: str) -> None:
+    def show(self, server: Any, action: str, text: str) -> bool:
+        """False if the same has been shown lately."""
         now = time.monotonic()
         recent = {k: at for k, at in self._shown_at.items() if now - at < _REPEAT_SECONDS}
         self._shown_at = {(server.uuid, action): now} | recent
         if (server.uuid, action) not in recent:
             LOG.warning("%s", text, instance=server)
             add_action(server, action, text)
+        return (server.uuid, action) not in recent

@@ -68,12 +68,18 @@ class PortSync:
             if not lost or self._attempt(server, recover):
                 ready[server.uuid] = server
         is_untouched = self._host.locks.watch(ready)
-        wanted = [each for each in self._bindings.find() if each.server_id in ready]
-        taken = self._bindings.snapshot_of(wanted)
+        journal_now, seen, unread = self._bindings.find(), {}, []
+        for server_id in ready:
+            own = [each for each in journal_now if each.server_id == server_id]
+            if noticed := self._ports.take_noticed(server_id, own):
+                seen[server_id] = noticed
+            else:
+                unread += own
+        seen |= self._bindings.snapshot_of(unread).servers
 
         def sync(server_id: str) -> None:
             if is_untouched(server_id):
-                self._ports.sync(server_id, taken.servers.get(server_id, ()))
+                self._ports.sync(server_id, seen.get(server_id, ()))
                 self._backlog.note_success(server_id)
             else:
                 self._backlog.add(server_id)

@@ -2,35 +2,47 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from oslo_log import log
 
-from nova_nested.cloud import neutron, rest
+from nova_nested.cloud import changes, neutron, rest
 from nova_nested.compute.shared import Shared
+from nova_nested.compute.vif.dependencies import Dependencies
 from nova_nested.compute.worker import worker as workers
-from nova_nested.db import port_bindings
+from nova_nested.db import port_bindings, records
 from nova_nested.wiring import snapshot
 
 LOG = log.getLogger(__name__)
 
-# By the IDs of host and server.
-_Look = dict[tuple[str, str], Sequence[snapshot.Seen]]
-_Addresses = dict[tuple[str, str], tuple[set[str], set[str]]]
+_Index = Mapping[str, port_bindings.Entry]
+_FOLLOWED = (neutron.Port, neutron.GroupRevision, neutron.AddressGroup, neutron.FloatingIp)
 
 
 class PortWatch:
-    """Polls Neutron, and only flags servers. Each session acts, so a slow host delays no other."""
+    """Polls Neutron, and only flags servers. Each session acts, so a slow host delays no other.
+
+    With many ports it reads only the servers that a change may concern, and a few others in turn.
+    """
 
     def __init__(self, shared: Shared, worker: workers.Worker) -> None:
         self._shared, self._worker = shared, worker
-        self._before: _Look = {}
-        self._addresses_before: _Addresses = {}
+        self._feeds = {kind: changes.Feed[Any](shared.cloud, kind) for kind in _FOLLOWED}
+        self._rotation = changes.Rotation()
+        self._dependencies = Dependencies()
+        self._index: _Index = {}
+        # By server ID: a hash of its ports as last seen.
+        self._seen: dict[str, int] = {}
+        # By server ID, for subports: the fixed addresses, and the floating ones by their IDs.
+        self._addresses: dict[str, tuple[set[str], dict[str, str]]] = {}
+        # Whose rules have changed, and are still to be read.
+        self._owed: set[str] = set()
 
     def watch_forever(self) -> None:
         began, interval = time.monotonic(), self._shared.conf.network.poll_interval
         while True:
-            # However many ports there are, Neutron is left alone most of the time.
+            # However much changes, Neutron is left alone most of the time.
             time.sleep(max(interval, 4 * min(time.monotonic() - began, 15)))
             began = time.monotonic()
             try:
@@ -39,40 +51,76 @@ class PortWatch:
                 LOG.warning("Cannot read the ports: %s", error)
 
     def look(self) -> None:
-        worker, before = self._worker, self._before
-        now = _look(self._shared, worker.id)
-        addresses = _addresses_of_subports(self._shared, now)
-        for host_id, server_id in before.keys() | now.keys():
-            seen, session = now.get((host_id, server_id), ()), worker.session_of(host_id)
-            has_changed = seen != before.get((host_id, server_id))
-            if has_changed and session and session.host.ports.notice(server_id, seen):
+        began = records.now()
+        with self._shared.database.transaction() as connection:
+            index = port_bindings.index(connection, self._worker.id)
+        hosts = {each.server_id: each.host_id for each in (*self._index.values(), *index.values())}
+        self._read(hosts.keys() if len(index) <= changes.FEW else self._suspects(index), hosts)
+        if self._owed:
+            self._read(self._owed & hosts.keys(), hosts)
+        self._index = index
+        for feed in self._feeds.values():
+            feed.advance(began)
+
+    def _suspects(self, index: _Index) -> set[str]:
+        ports, groups, address_groups, floating = map(self._changed, _FOLLOWED)
+        rewritten = index.items() ^ self._index.items()
+        # Host by host, since neighbours have the same groups.
+        in_turn = self._rotation.take({f"{e.host_id} {e.server_id}" for e in index.values()})
+        port_ids = [*(each.id for each in ports), *(each.port_id for each in floating)]
+        floating_ids = {each.id for each in floating}
+        touched = self._dependencies.groups_touched(ports, self._index.keys() - index.keys())
+        touched.update(each.id for each in (*groups, *address_groups))
+        return {
+            *(entry.server_id for _, entry in rewritten),
+            *(each.split()[1] for each in in_turn),
+            *(index[each].server_id for each in port_ids if each in index),
+            *(key for key, (_, had) in self._addresses.items() if not floating_ids.isdisjoint(had)),
+            *self._dependencies.servers_on(touched),
+        }
+
+    def _changed(self, kind: Any) -> list[Any]:
+        # A cloud may have no routers, or no address groups.
+        with contextlib.suppress(*[rest.NotFound] * (kind is not neutron.Port)):
+            return self._feeds[kind].read()
+        return []
+
+    def _read(self, server_ids: Collection[str], hosts: Mapping[str, str]) -> None:
+        shared, began = self._shared, time.monotonic()
+        with shared.database.transaction() as connection:
+            found = port_bindings.among(connection, server_ids, by="server_id")
+        journal = [each for each in found if each.host_id == hosts[each.server_id]]
+        taken = snapshot.Snapshot.take(shared.cloud, shared.database, shared.wirings, journal)
+        addresses = self._addresses_of_subports(taken)
+        changed = self._dependencies.note(server_ids, taken)
+        self._owed = (self._owed | self._dependencies.servers_on(changed)).difference(server_ids)
+        self._owed &= hosts.keys()
+        for server_id in server_ids:
+            seen, before = taken.servers.get(server_id, ()), self._seen.pop(server_id, None)
+            had, has = self._addresses.pop(server_id, None), addresses.get(server_id)
+            self._seen |= {server_id: hash(repr(seen))} if seen else {}
+            self._addresses |= {server_id: has} if has else {}
+            if not (session := self._worker.session_of(hosts[server_id])):
+                continue
+            has_changed = before != self._seen.get(server_id)
+            if has_changed and session.host.ports.notice(server_id, seen, began):
                 session.wake()
-        for (host_id, server_id), (fixed, floating) in addresses.items():
-            has_changed = (fixed, floating) != self._addresses_before.get(
-                (host_id, server_id), (fixed, set())
-            )
-            if has_changed and (session := worker.session_of(host_id)):
+            if has and has != (had or (has[0], {})):
                 session.host.port_sync.readdressed.add(server_id)
                 session.wake()
-        self._before, self._addresses_before = now, addresses
 
-
-def _look(shared: Shared, worker_id: str) -> _Look:
-    with shared.database.transaction() as connection:
-        journal = port_bindings.of_worker(connection, worker_id)
-    taken = snapshot.Snapshot.take(shared.cloud, shared.database, shared.wirings, journal)
-    return {(seen[0].binding.host_id, server_id): seen for server_id, seen in taken.servers.items()}
-
-
-def _addresses_of_subports(shared: Shared, look: _Look) -> _Addresses:
-    """Fixed and floating. Neutron tells Nova of a change to any port's but a subport's."""
-    keys = {s.port.id: key for key, seen in look.items() for s in seen if s.binding.trunk_id}
-    found: _Addresses = {
-        key: ({address for each in look[key] for address in each.port.addresses}, set())
-        for key in keys.values()
-    }
-    # A cloud without routers has no floating IPs.
-    with contextlib.suppress(rest.NotFound):
-        for each in neutron.among(shared.cloud, neutron.FloatingIp, keys, by="port_id").values():
-            found[keys[each.port_id or ""]][1].add(each.floating_ip_address)
-    return found
+    def _addresses_of_subports(
+        self, taken: snapshot.Snapshot
+    ) -> dict[str, tuple[set[str], dict[str, str]]]:
+        """Neutron tells Nova of a change to any port's addresses but a subport's."""
+        every = (each for seen in taken.servers.values() for each in seen)
+        servers = {s.port.id: s.binding.server_id for s in every if s.binding.trunk_id}
+        found: dict[str, tuple[set[str], dict[str, str]]] = {
+            key: ({address for each in taken.servers[key] for address in each.port.addresses}, {})
+            for key in servers.values()
+        }
+        with contextlib.suppress(rest.NotFound):
+            cloud = self._shared.cloud
+            for each in neutron.among(cloud, neutron.FloatingIp, servers, by="port_id").values():
+                found[servers[each.port_id or ""]][1][each.id] = each.floating_ip_address
+        return found

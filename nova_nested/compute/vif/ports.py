@@ -14,6 +14,7 @@ from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.vif.backlog import Backlog
 from nova_nested.compute.vif.bindings import PortBindings, explained
 from nova_nested.compute.vif.tunnels import HostTunnels
+from nova_nested.db import records
 from nova_nested.protocol import messages
 from nova_nested.wiring import snapshot
 
@@ -21,6 +22,7 @@ LOG = log.getLogger(__name__)
 
 _LONGEST_UNSHOWN = 60
 _WIRING_SECONDS = 30
+_FRESH_SECONDS = 60
 
 
 class HostPorts:
@@ -36,6 +38,10 @@ class HostPorts:
         self._told: dict[str, tuple[messages.Port, ...]] = {}
         # New servers, whose ports' status is left to `settle_soon`.
         self._unshown: set[str] = set()
+        # What the watch has read for servers in the backlog, and when it began to.
+        self._noticed: dict[str, tuple[float, Sequence[snapshot.Seen]]] = {}
+        # Anything that was read before then may be older than what the host has been told.
+        self._told_at = float("-inf")
 
     def connect(self, instance: Any, vifs: Any, running: bool) -> tuple[messages.Port, ...]:
         """Make these the server's ports. Return what its host is to be told."""
@@ -53,6 +59,7 @@ class HostPorts:
         if running:
             self._await_tunnels(seen)
         self._told[instance.uuid] = tuple(each.told for each in seen)
+        self._told_at = time.monotonic()
         return seen
 
     def attach(self, instance: Any, vif: Any) -> None:
@@ -109,11 +116,11 @@ class HostPorts:
             # A rule that was revoked must close, even if Neutron takes no change just now.
             if told != self._told.pop(server_id, None):
                 self._link.tell(messages.SetPorts(server_id, told))
-            self._told[server_id] = told
+            self._told[server_id], self._told_at = told, time.monotonic()
         for each in () if server_id in self._unshown else seen:
             self._shared.wirings.of(each.binding).show_status(each.binding, each.port, running)
 
-    def notice(self, server_id: str, seen: Sequence[snapshot.Seen]) -> bool:
+    def notice(self, server_id: str, seen: Sequence[snapshot.Seen], read_at: float) -> bool:
         """Take a change in Neutron. True if it calls for work, which our own changes do not."""
         running = self._link.report.is_running(server_id)
         is_shown = server_id in self._unshown or all(
@@ -122,8 +129,18 @@ class HostPorts:
         )
         is_in_order = is_shown and tuple(s.told for s in seen) == self._told.get(server_id, ())
         if not is_in_order:
+            self._noticed[server_id] = read_at, seen
             self.backlog.add_at_once(server_id)
         return not is_in_order
+
+    def take_noticed(
+        self, server_id: str, journal: Collection[records.PortBinding]
+    ) -> Sequence[snapshot.Seen] | None:
+        """What the watch has just read, if that is still good, so that it is not read twice."""
+        read_at, seen = self._noticed.pop(server_id, (0, ()))
+        is_fresh = read_at > max(self._told_at, time.monotonic() - _FRESH_SECONDS)
+        is_same = len(seen) == len(journal) and all(each.binding in journal for each in seen)
+        return seen if seen and is_fresh and is_same else None
 
     def doubt(self, server_ids: Collection[str]) -> None:
         """The agent may have died in the middle of anything."""
@@ -133,6 +150,7 @@ class HostPorts:
 
     def disconnect(self, server_id: str, port_id: str | None = None) -> None:
         self._told.pop(server_id, None)
+        self._noticed.pop(server_id, None)
         self.bindings.remove(server_id, port_id)
         self.tunnels.review()
 

@@ -49,6 +49,8 @@ class HostSession(threading.Thread):
         self._reconciler = Reconciler(host, self.presence, self._rate_limit)
         self._service: HostService | None = None
         self._woken = host.woken
+        # What the last step that went through has dealt with, and when it began.
+        self._settled: tuple[HostReport, int, float] | None = None
 
     def wake(self) -> None:
         self._woken.set()
@@ -66,12 +68,16 @@ class HostSession(threading.Thread):
         self._reconciler.look_at_moves_soon()
         self.wake()
 
-    def pass_time(self, now: float) -> None:
+    @property
+    def beating_service(self) -> HostService | None:
         """Without a link there are no heartbeats, so that Nova sees the host go down."""
-        if self._service and not self.is_leaving and self.connection.channel:
-            self._service.pass_time(now)
+        return self._service if not self.is_leaving and self.connection.channel else None
+
+    def pass_time(self, now: float) -> None:
+        if service := self.beating_service:
+            service.pass_time(now)
         # Before that: Nova's API frees the volumes of a server that is deleted on a down host.
-        if self.connection.seconds_lost > NOVA.service_down_time / 2:
+        elif self.connection.seconds_lost > NOVA.service_down_time / 2:
             self.host.volumes.cut()
 
     def note_clone(self) -> None:
@@ -102,6 +108,7 @@ class HostSession(threading.Thread):
             return 0
         except Exception as error:
             LOG.exception("Cannot serve %s", self.name)
+            self._settled = None
             self.presence.withdraw(problem=text.clean(type(error).__name__))
             return _RETRY
 
@@ -120,8 +127,13 @@ class HostSession(threading.Thread):
         is_news = is_new or state is State.RETURNING
         if wait := self._rate_limit.delay(Work.NEWS if is_news else Work.LOOK_AT_SERVERS):
             return wait
-        report = self.host.link.refresh()
-        if is_new or self._service is None:
+        began, report = time.monotonic(), self.host.link.refresh()
+        settled, self._settled = self._settled, None
+        if is_new and settled and self._is_as_it_was(report, *settled):
+            self._certificates.note(channel.certificate)
+            self.presence.show(channel)
+            pause = self._reconciler.seconds_until_due()
+        elif is_new or self._service is None:
             pause = self._set_up(channel, report)
         elif self._capacity.is_news(report) and (wait := self._rate_limit.delay(Work.NEWS)):
             return wait
@@ -131,8 +143,14 @@ class HostSession(threading.Thread):
             if state is State.RETURNING:
                 self.presence.show(channel)
             pause = self._reconciler.run(self._service.started())
+        self._settled = report, record.revision, began
         self._certificates.renew_if_due(channel.certificate)
         return min(pause, self._certificates.seconds_until_due())
+
+    def _is_as_it_was(self, report: HostReport, last: HostReport, revision: int, at: float) -> bool:
+        """Then a host that returns needs nothing of Nova, Placement or Neutron."""
+        service, is_same = self._service, (report, self.host.record.revision) == (last, revision)
+        return is_same and service is not None and service.is_up and service.is_idle_since(at)
 
     def _set_up(self, channel: Channel, report: HostReport) -> float:
         LOG.info("%s is connected", self.name)

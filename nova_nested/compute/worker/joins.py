@@ -4,7 +4,7 @@ from oslo_log import log
 
 from nova_nested.common import notify, pki
 from nova_nested.compute.shared import Shared
-from nova_nested.db import hosts, tokens
+from nova_nested.db import events, hosts, tokens
 from nova_nested.protocol import messages, token
 
 LOG = log.getLogger(__name__)
@@ -17,6 +17,8 @@ def join(shared: Shared, request: messages.Join) -> messages.Credentials | messa
             connection, request.host_id, token.digest(request.secret), pki.key_fingerprint(key)
         )
         host = hosts.get(connection, request.host_id)
+        if host and not problem:
+            events.add(connection, host, "host.join", "A machine has joined as this host.")
     if problem or host is None:
         problem = problem or messages.JoinProblem.UNKNOWN
         LOG.info("Refused a join as host %s: the token is %s", request.host_id, problem)

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import datetime
 import fcntl
 import functools
 import logging
@@ -31,6 +32,10 @@ _PRESENCE_SECONDS = 10
 _BACKLOG = 1024
 # All the links of a gateway may go at once.
 _MISSES = executor.Executor(4)
+_GRACE_FOR_EACH, _LONGEST_GRACE = 0.04, 40
+# For the gateway's own connection to end too.
+_NOTICING_SECONDS = 1.5
+_WAITING: set[asyncio.Task[None]] = set()
 
 
 class Listener:
@@ -117,6 +122,7 @@ async def _link(worker: workers.Worker, connection: server.ServerConnection) -> 
     except LinkRefused as refusal:
         await wire.hang_up(connection, refusal.code, str(refusal))
         return
+    attached_at = records.now()
     miss = functools.partial(_MISSES.submit, session.presence.check)
 
     def on_quiet(is_quiet: bool) -> None:
@@ -126,11 +132,26 @@ async def _link(worker: workers.Worker, connection: server.ServerConnection) -> 
     try:
         await channel.listen(session.wake, on_quiet)
     finally:
-        miss().add_done_callback(lambda _: session.wake())
+        waiting = asyncio.create_task(_wait_for_gateway(worker, attached_at))
+        waiting.add_done_callback(lambda _: miss().add_done_callback(lambda _: session.wake()))
+        _WAITING.add(waiting)
+        waiting.add_done_callback(_WAITING.discard)
     if channel.offence:
         await asyncio.to_thread(
             quarantine.record_offence, worker.shared, session.host.id, channel.offence
         )
+
+
+async def _wait_for_gateway(worker: workers.Worker, attached_at: datetime.datetime) -> None:
+    """If a link went with its gateway, give all the hosts time to come back.
+
+    Closing them one by one in Placement, and opening them again, would take longer than that.
+    """
+    grace = min(worker.host_count * _GRACE_FOR_EACH, _LONGEST_GRACE)
+    if grace > _NOTICING_SECONDS:
+        await asyncio.sleep(_NOTICING_SECONDS)
+        if not any(since <= attached_at for since in worker.lease_keeper.gateways.values()):
+            await asyncio.sleep(grace)
 
 
 async def _refuse_clone(worker: workers.Worker, newcomer: channels.Channel) -> None:

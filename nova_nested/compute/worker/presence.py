@@ -24,15 +24,14 @@ class Presence:
     def __init__(self, host: HostContext, lease: leases.Lease) -> None:
         self._shared, self._connection, self._lease = host.shared, host.link.connection, lease
         self._lock = threading.Lock()
-        # Spares a write for each loss that is already recorded.
+        # Spares a write for each loss that is already recorded, or that never was.
         self._has_written_connected = False
 
     def show(self, channel: Channel) -> None:
         """The host is set up, and may get servers if it is still heard on this channel."""
         with self._lock:
-            before = self._connection.state
             self._connection.fire(Event.SERVED, channel)
-            if before is not State.CONNECTED and self._connection.state is State.CONNECTED:
+            if self._connection.state is State.CONNECTED and not self._has_written_connected:
                 self.write(connected=True, problem=None)
                 self._has_written_connected = True
 

@@ -21,7 +21,7 @@ class Reconciler:
 
     def __init__(self, host: ServedHost, presence: Presence, rate_limit: RateLimit) -> None:
         self._host, self._presence, self._rate_limit = host, presence, rate_limit
-        self._moves_at = 0.0
+        self._moves_at = self._due_at = 0.0
         self._has_moves = False
         self._strangers: set[str] = set()
 
@@ -55,7 +55,15 @@ class Reconciler:
         self._strangers = strangers
         if time.monotonic() >= self._moves_at:
             self._see_to_moves(running, placed)
-        return min(_ROUTINE if is_settled else _RECHECK, pause, self._moves_at - time.monotonic())
+        self._due_at = time.monotonic() + min(_ROUTINE if is_settled else _RECHECK, pause)
+        return min(self._due_at, self._moves_at) - time.monotonic()
+
+    def seconds_until_due(self) -> float:
+        """For a host that has said nothing new."""
+        host = self._host
+        if host.ports.backlog.waits() or host.port_sync.readdressed:
+            return 0
+        return min(self._due_at, self._moves_at) - time.monotonic()
 
     def _see_to_moves(self, running: Started, placed: set[str]) -> None:
         self._moves_at, pause = float("inf"), float(_MOVE_RECHECK)

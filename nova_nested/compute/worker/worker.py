@@ -6,14 +6,15 @@ import time
 import prometheus_client
 from oslo_log import log
 
-from nova_nested.common import pki, watchdog
+from nova_nested.common import pki, watchdog, worker_rpc
 from nova_nested.common.exceptions import LinkRefused
 from nova_nested.compute.delegation import Delegation
+from nova_nested.compute.manager.service import HostService
 from nova_nested.compute.served_host import ServedHost
 from nova_nested.compute.shared import Shared
 from nova_nested.compute.transport import channel as channels
 from nova_nested.compute.transport.connection import State
-from nova_nested.compute.virt import execs
+from nova_nested.compute.virt import execs, meter
 from nova_nested.compute.worker import host_session as sessions
 from nova_nested.compute.worker import throttle
 from nova_nested.compute.worker.lease_keeper import LeaseKeeper
@@ -55,9 +56,23 @@ class Worker:
     def session_of(self, host_id: str) -> sessions.HostSession | None:
         return self._sessions.get(host_id)
 
+    def beating(self) -> dict[str, HostService]:
+        """The services that Nova is to take for up, by their names."""
+        self._dog.check()
+        sessions = list(self._sessions.values())
+        return {each.name: service for each in sessions if (service := each.beating_service)}
+
+    @property
+    def host_count(self) -> int:
+        return len(self._sessions)
+
     def open_exec(self, host_id: str, server_id: str) -> messages.Ticket:
         session = self.session_of(host_id)
         return execs.issue(session.host if session else None, server_id)
+
+    def measure(self, servers: worker_rpc.ServersByHost) -> dict[str, worker_rpc.Reading]:
+        sessions = {self.session_of(host_id): ids for host_id, ids in servers.items()}
+        return meter.read_all({each.host.meter: ids for each, ids in sessions.items() if each})
 
     def suspect(self, host_id: str) -> None:
         if session := self.session_of(host_id):

@@ -5,15 +5,16 @@ import datetime
 import time
 import uuid
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 from oslo_config import cfg
 from oslo_log import log
 
 from nova_nested.cloud import keystone, placement, rest, servers
 from nova_nested.common import join_script, join_tokens, lineage, names, notify
 from nova_nested.common.exceptions import BootFailed
+from nova_nested.controller import history
 from nova_nested.controller.pools import pool_plan
-from nova_nested.db import engine, hosts, leases, pools, quotas, records
+from nova_nested.db import engine, events, hosts, leases, pools, quotas, records, zones
 from nova_nested.sandbox import text
 
 LOG = log.getLogger(__name__)
@@ -21,6 +22,12 @@ LOG = log.getLogger(__name__)
 _FIRST_WAIT, _LONGEST_WAIT = 30, 3600
 _CONSOLE_INTERVAL = datetime.timedelta(seconds=15)
 _RECLAIMING = {"phase": records.Phase.RECLAIMING, "status": records.Status.RECLAIMING}
+
+_TASKS = {
+    records.Task.DRAIN: ("host.drain", "The pool no longer needs the host, and drains it."),
+    records.Task.FENCE: ("host.heal", "The host has stayed silent, so the pool replaces it."),
+    records.Task.EVACUATE: ("host.evacuate", "The pool rebuilds the host's servers elsewhere."),
+}
 
 
 class PoolManager:
@@ -71,6 +78,8 @@ class PoolManager:
         if (status, shown) != (seen.pool.status, seen.pool.conditions):
             with self._database.transaction() as connection:
                 pools.update(connection, pool_id, status=status, conditions=shown)
+                for news in history.of_zone_or_pool(seen.pool, (status, shown)):
+                    events.add(connection, seen.pool, *news)
             self._notify(
                 "pool.status", notify.payload(replace(seen.pool, status=status, conditions=shown))
             )
@@ -90,14 +99,19 @@ class PoolManager:
         pool = seen.pool
         waited = time.monotonic() - self._weighed_at.setdefault(pool.id, time.monotonic())
         is_due = pool.max_size and waited >= self._conf.pool.scale_interval
-        if not is_due or pool_plan.verdict(seen)[0] is not records.Status.READY:
+        if not is_due or not seen.hosts or pool_plan.verdict(seen)[0] is not records.Status.READY:
             return
         self._weighed_at[pool.id] = time.monotonic()
-        usages = [placement.usage(self._cloud, each.id) for each in seen.hosts]
-        used = {name: sum(each[name] for each in usages) for name in names.PREPAID_CLASSES}
+        with self._database.transaction() as connection:
+            its_zone = zones.find(connection, id=pool.zone_id)
+        usages = placement.usages(self._cloud, its_zone, seen.hosts).values()
+        totals = map(sum, zip(*map(astuple, usages), strict=True))
+        used = dict(zip(names.PREPAID_CLASSES, totals, strict=True))
         if (size := pool_plan.scaled_size(seen, used)) != pool.size:
             with self._database.transaction() as connection:
                 pools.update(connection, pool.id, size=size)
+                told = f"The pool follows its use, from {pool.size} to {size} host(s)."
+                events.add(connection, pool, "pool.resize", told)
 
     def _change(self, seen: pool_plan.Situation) -> None:
         pool, plan = seen.pool, pool_plan.next_changes(seen)
@@ -105,6 +119,8 @@ class PoolManager:
             for host_id, task in plan.tasks.items():
                 emptying = records.Drain(task=task, started_at=seen.now)
                 hosts.update(connection, host_id, surplus=True, disabled=True, emptying=emptying)
+                (host,) = (each for each in seen.hosts if each.id == host_id)
+                events.add(connection, host, *_TASKS[task])
             for host_id in plan.reclaims:
                 hosts.update(connection, host_id, **_RECLAIMING)
             newest = seen.hosts[-1:]
@@ -139,6 +155,7 @@ class PoolManager:
             if hosts.count(connection, project_id=pool.project_id) >= quota.hosts:
                 raise BootFailed(f"The project has reached its quota of {quota.hosts} hosts.")
             hosts.add(connection, host)
+            events.add(connection, host, "host.delegate", f"Pool {pool.name} has added the host.")
         self._notify("host.delegate", notify.payload(host))
         return host
 

@@ -1,0 +1,133 @@
+#!/usr/bin/python
+"""Delegate, change, drain or reclaim a host."""
+
+DOCUMENTATION = """
+module: host
+short_description: Delegate, change, drain or reclaim a host
+description: Delegate, change, drain or reclaim a host, in a cloud that runs nova-nested.
+author: The nova-nested developers
+extends_documentation_fragment: [nova_nested.cloud.common]
+options:
+  name:
+    description: The host's name in the project.
+    type: str
+    required: true
+  zone:
+    description: The zone's name or ID.
+    type: str
+    required: true
+  state:
+    description: V(drained) moves its servers away, and V(absent) reclaims it once it has none.
+    type: str
+    choices: [present, drained, absent]
+    default: present
+  server:
+    description: The name or ID of the Nova server that the host is. Without it, it is external.
+    type: str
+  attachment:
+    description: How servers get onto their networks.
+    type: str
+    choices: [auto, trunk, tunnel, address-pair, bridge]
+  disabled:
+    description: Take no new servers.
+    type: bool
+  reserved_vcpus:
+    description: vCPUs that the host keeps for itself.
+    type: int
+  reserved_memory_mb:
+    description: MiB of memory that the host keeps for itself.
+    type: int
+  reserved_disk_gb:
+    description: GiB of disk that the host keeps for itself.
+    type: int
+  cpu_ratio:
+    description: How far vCPUs are overcommitted.
+    type: float
+  memory_ratio:
+    description: How far memory is overcommitted.
+    type: float
+  disk_ratio:
+    description: How far disk is overcommitted.
+    type: float
+  rejoin:
+    description: Issue a new join token for a host that exists. This is always a change.
+    type: bool
+    default: false
+  force:
+    description: With V(absent), delete the servers of a host that is gone for good.
+    type: bool
+    default: false
+  wait:
+    description: Wait until it is READY, drained or gone. It has to be joined to become READY.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = """
+- nova_nested.cloud.host:
+    zone: edge
+    name: web-1
+  register: delegated
+  no_log: true
+"""
+
+RETURN = """
+host:
+  description: The host, with the fields of the API.
+  returned: unless O(state=absent)
+  type: dict
+join_script:
+  description: Installs the agent and joins. It holds the token, so set C(no_log) on the task.
+  returned: for a new host, or with O(rejoin)
+  type: str
+"""
+
+import functools
+from typing import Any
+
+from ansible_collections.nova_nested.cloud.plugins.module_utils.task import Task, run
+
+_SETTINGS = (
+    *("disabled", "reserved_vcpus", "reserved_memory_mb", "reserved_disk_gb"),
+    *("cpu_ratio", "memory_ratio", "disk_ratio"),
+)
+
+
+def converge(task: Task) -> None:
+    from nova_nested.common import join_script
+
+    client, params, zone = task.client, task.params, task.zone()
+    present = client.find_host(params["name"], ignore_missing=True)
+    if present and present.zone_id != getattr(zone, "id", None):
+        task.module.fail_json(f"Host {present.name} is in another zone. Reclaim it there first.")
+    if params["state"] == "absent":
+        task.remove(present, functools.partial(client.reclaim_host, force=params["force"]))
+        return
+
+    place = {"name": params["name"], "zone_id": zone and zone.id}
+    if params["server"]:
+        parent = task.cloud.compute.find_server(params["server"], ignore_missing=False)
+        place["parent_id"] = parent.id
+        if present and present.parent_id != parent.id:
+            task.module.fail_json(f"Host {present.name} is another machine. Reclaim it first.")
+
+    def delegate(disabled: bool = False, **settings: Any) -> Any:
+        made = client.delegate_host(**place, **settings)
+        task.result["join_script"] = join_script.render(made.join_token, made.agent_package)
+        return client.update_host(made, disabled=True) if disabled else made
+
+    wanted = task.given(*_SETTINGS)
+    wanted |= {"wanted_attachment": params["attachment"]} if params["attachment"] else {}
+    host = task.ensure(present, wanted, delegate, client.update_host)
+    if present and params["rejoin"] and task.change({}, {"token": "new"}):
+        invited = client.issue_token(host)
+        task.result["join_script"] = join_script.render(invited.join_token, invited.agent_package)
+    if host and params["state"] == "drained":
+        is_asked = host.status == "DRAINING" or any(c["type"] == "Emptied" for c in host.conditions)
+        if not is_asked and task.change({"state": "present"}, {"state": "drained"}):
+            host = client.drain_host(host)
+    task.report("host", task.wait(host, "DISABLED" if host and host.disabled else "READY"))
+
+
+if __name__ == "__main__":
+    run(DOCUMENTATION, converge)

@@ -1,0 +1,115 @@
+#!/usr/bin/python
+"""Manage a pool of hosts."""
+
+DOCUMENTATION = """
+module: pool
+short_description: Manage a pool of hosts
+description: Manage a pool of hosts, in a cloud that runs nova-nested.
+author: The nova-nested developers
+extends_documentation_fragment: [nova_nested.cloud.common]
+options:
+  name:
+    description: The pool's name in the project.
+    type: str
+    required: true
+  zone:
+    description: The zone's name or ID.
+    type: str
+    required: true
+  state:
+    description: V(absent) deletes the pool's parents too, once they carry no server.
+    type: str
+    choices: [present, absent]
+    default: present
+  flavor:
+    description: The parents' flavor. A new pool needs it.
+    type: str
+  image:
+    description: The parents' image. A new pool needs it.
+    type: str
+  network:
+    description: The parents' network. A new pool needs it.
+    type: str
+  size:
+    description: How many hosts to hold. With bounds, only how many to start with.
+    type: int
+  min_size:
+    description: The fewest hosts, when the size follows their use. 0 is none.
+    type: int
+  max_size:
+    description: The most hosts, when the size follows their use. 0 is none.
+    type: int
+  heal:
+    description: Replace a host that stays silent. Its servers lose their local disks.
+    type: bool
+  availability_zone:
+    description: Where the parents run.
+    type: str
+  key_name:
+    description: A key pair for the parents.
+    type: str
+  security_groups:
+    description: Security groups for the parents.
+    type: list
+    elements: str
+  root_volume_gb:
+    description: Boot each parent from a new volume of this size. 0 is none.
+    type: int
+  attachment:
+    description: How servers get onto their networks.
+    type: str
+    choices: [auto, trunk, tunnel, address-pair, bridge]
+  wait:
+    description: Wait until it is READY, or gone.
+    type: bool
+    default: true
+"""
+
+EXAMPLES = """
+- nova_nested.cloud.pool:
+    zone: edge
+    name: workers
+    flavor: m1.large
+    image: debian
+    network: private
+    size: 3
+"""
+
+RETURN = """
+pool:
+  description: The pool, with the fields of the API.
+  returned: unless O(state=absent)
+  type: dict
+"""
+
+import functools
+
+from ansible_collections.nova_nested.cloud.plugins.module_utils.task import Task, run
+
+
+def converge(task: Task) -> None:
+    from nova_nested.client import references
+
+    client, params, zone = task.client, task.params, task.zone()
+    pool = client.find_pool(params["name"], ignore_missing=True)
+    if pool and pool.zone_id != getattr(zone, "id", None):
+        task.module.fail_json(f"Pool {pool.name} is in another zone. Delete it there first.")
+    if params["state"] == "absent":
+        task.remove(pool, client.delete_pool)
+        return
+    if not pool and len(task.given("flavor", "image", "network")) < 3:
+        task.module.fail_json("A new pool needs a flavor, an image and a network. Give all three.")
+
+    plain = task.given(*references.NAMES, "size", "heal", "availability_zone", "key_name")
+    wanted = references.resolve(task.cloud, plain)
+    optional = task.given("min_size", "max_size", "root_volume_gb")
+    wanted |= {name: value or None for name, value in optional.items()}
+    wanted |= {"wanted_attachment": params["attachment"]} if params["attachment"] else {}
+    if pool and wanted.get("max_size", pool.max_size):
+        wanted.pop("size", None)
+    create = functools.partial(client.create_pool, name=params["name"], zone_id=zone and zone.id)
+    task.report("pool", task.wait(task.ensure(pool, wanted, create, client.update_pool), "READY"))
+
+
+if __name__ == "__main__":
+    run(DOCUMENTATION, converge)

@@ -1,0 +1,3 @@
+nested_host_name: "{{ inventory_hostname }}"
+nested_host_settings: {}
+nested_replace_machine: false

@@ -1,0 +1,27 @@
+"""What a newer agent would give a host."""
+
+from nova_nested.db import records
+from nova_nested.protocol.messages import Capability
+
+_GAINS = {
+    Capability.STREAMS: "faster transfers of images and disks",
+    Capability.RECOVERY: "recovery of a server whose record is lost",
+    Capability.CONTAINER_CONFIG: "#container-config",
+    Capability.EXEC: "server exec",
+    Capability.VOLUMES: "volumes, ephemeral disks and swap",
+    Capability.VM_HARDWARE: "UEFI, TPM and graphical consoles for VMs",
+    Capability.LIVE_MIGRATION: "live migration",
+    Capability.TUNNEL: "the attachment tunnel",
+    Capability.ON_LINK_ROUTES: "host routes without a next hop",
+    Capability.USAGE: "figures of what its servers use",
+}
+
+
+def lacking(facts: records.Facts | None) -> list[str]:
+    """Only what came after its newest capability. An earlier gap is the machine's, not its age."""
+    gains: list[str] = []
+    for each in reversed(Capability):
+        if facts is None or each in facts.capabilities:
+            break
+        gains.insert(0, _GAINS[each])
+    return gains

@@ -1,0 +1,52 @@
+"""How full zones and hosts are. It comes from Placement, and never from a host's own word."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import astuple
+from oslo_log import log
+
+from nova_nested.cloud import flavors, placement, rest
+from nova_nested.common import names
+from nova_nested.db import records
+from nova_nested.protocol.messages import Size
+from nova_nested.sandbox import claims
+
+LOG = log.getLogger(__name__)
+
+SINCE = (1, 5)
+
+
+def used_if_known(
+    cloud: rest.Cloud, zones: Sequence[records.Zone], hosts: Sequence[records.Host]
+) -> Mapping[str, Size]:
+    """Empty while Placement is down, since an owner needs to see the hosts most then."""
+    try:
+        return placement.usages(cloud, zones, hosts)
+    except rest.CloudError as error:
+        LOG.warning("Cannot read what is used: %s", error)
+        return {}
+
+
+def free(host: records.Host, used: Size) -> Size:
+    pairs = zip(astuple(claims.capacity(host)), astuple(used), strict=True)
+    return Size(*(max(capacity - taken, 0) for capacity, taken in pairs))
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    return Size(*map(sum, zip((0, 0, 0), *map(astuple, sizes), strict=True)))
+
+
+def room_for(flavor: flavors.Flavor, zone: records.Zone, host: records.Host, used: Size) -> int:
+    """How many more servers of the flavor Placement would let onto the host."""
+    classes = names.PREPAID_CLASSES.values() if zone.prepaid else names.PREPAID_CLASSES
+    wanted = flavor.resources
+    if not host.facts or not wanted or not wanted.keys() <= {*classes}:
+        return 0
+    if not flavor.required_traits <= claims.traits(host.facts):
+        return 0
+    each = zip(classes, claims.offers(host).values(), astuple(free(host, used)), strict=True)
+    return min(
+        left // wanted[name] if wanted[name] <= offer.largest else 0
+        for name, offer, left in each
+        if name in wanted
+    )

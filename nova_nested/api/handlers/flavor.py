@@ -1,0 +1,43 @@
+"""/v1/zones/{zone_id}/flavors and /v1/hosts/{host_id}/flavors"""
+
+from collections.abc import Sequence
+
+from nova_nested.api import capacity, errors
+from nova_nested.api.call import Call
+from nova_nested.api.handlers.host import visible_host
+from nova_nested.api.handlers.zone import may_see_capacity, visible_zone
+from nova_nested.api.schemas import flavor as schema
+from nova_nested.api.schemas.common import Id
+from nova_nested.cloud import flavors, placement
+from nova_nested.db import hosts, records
+
+
+def list_zone_flavors(call: Call, zone_id: Id) -> schema.Flavors:
+    """List the caller's flavors for which the zone's READY hosts have room."""
+    with call.database.transaction() as connection:
+        zone = visible_zone(call, connection, zone_id)
+        if not may_see_capacity(call, connection, zone):
+            raise errors.ApiError(
+                403, "forbidden", "Only a zone's owner and its members see how full it is."
+            )
+        ready = hosts.find(connection, zone_id=zone_id, status=records.Status.READY)
+    return _fitting(call, zone, ready)
+
+
+def list_host_flavors(call: Call, host_id: Id) -> schema.Flavors:
+    """List the caller's flavors for which the host has room."""
+    with call.database.transaction() as connection:
+        host = visible_host(call, connection, host_id)
+        zone = visible_zone(call, connection, host.zone_id)
+    return _fitting(call, zone, [host])
+
+
+def _fitting(call: Call, zone: records.Zone, offering: Sequence[records.Host]) -> schema.Flavors:
+    if not any(each.facts for each in offering):
+        return schema.Flavors([])
+    used, found = placement.usages(call.cloud, [zone], offering), []
+    visible = flavors.visible_to(call.cloud, str(call.caller.auth_token))
+    for flavor in sorted(visible, key=lambda each: (each.ram, each.vcpus, each.disk, each.name)):
+        if room := sum(capacity.room_for(flavor, zone, each, used[each.id]) for each in offering):
+            found.append(schema.Flavor(flavor.id, flavor.name, flavor.size, room))
+    return schema.Flavors(found)

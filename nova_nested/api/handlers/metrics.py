@@ -1,0 +1,80 @@
+"""/v1/metrics"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import prometheus_client
+from msgspec.structs import astuple
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from nova_nested.api import capacity, children
+from nova_nested.api.call import Call
+from nova_nested.api.policies import host as host_policy
+from nova_nested.api.schemas import metrics as schema
+from nova_nested.api.schemas.server import Server, ServerQuery
+from nova_nested.db import hosts, records, zones
+from nova_nested.sandbox import claims
+
+_MIB = 1024**2
+# By the field of a size: the end of a metric's name, and how many of that unit one is.
+_UNITS = (("vcpus", 1), ("memory_bytes", _MIB), ("disk_bytes", 1024**3))
+_SERVER_LABELS = ("server_id", "server", "project_id", "zone_id", "host")
+_OF_SERVERS: dict[str, tuple[str, Callable[[Server], Any]]] = {
+    "measured": ("Whether its host has given figures", lambda s: s.usage is not None),
+    "cpu_seconds_total": ("Processor time", lambda s: s.usage and s.usage.cpu_seconds),
+    "memory_bytes": ("Memory in use", lambda s: s.usage and s.usage.memory_mb * _MIB),
+    "disk_bytes": ("What its disks take of the host", lambda s: s.usage and s.usage.disk_mb * _MIB),
+    "receive_bytes_total": ("Over all its ports", lambda s: s.usage and s.usage.received_bytes),
+    "transmit_bytes_total": ("Over all its ports", lambda s: s.usage and s.usage.sent_bytes),
+    "restarts_total": ("Since Nova last started it", lambda s: s.usage and s.restarts),
+    "exit_status": ("How its first process last ended", lambda s: s.exit_status),
+}
+
+
+class _Collected(list[Metric]):
+    def collect(self) -> Sequence[Metric]:
+        return self
+
+
+def show_metrics(call: Call, query: schema.MetricsQuery) -> schema.Exposition:
+    """Give the figures of the project's hosts, and of the servers that it sees, to Prometheus."""
+    wanted = ServerQuery(all_projects=query.all_projects)
+    servers = children.listed(call, wanted, None)
+    project_id = call.listed_project(wanted, host_policy.LIST)
+    with call.database.transaction() as connection:
+        its_zones = zones.find(connection, project_id=project_id)
+        its_hosts = hosts.find(connection, project_id=project_id)
+    metrics = _Collected([*_of_hosts(call, its_zones, its_hosts), *_of_servers(servers)])
+    return schema.Exposition(prometheus_client.generate_latest(metrics))
+
+
+def _of_hosts(
+    call: Call, its_zones: Sequence[records.Zone], its_hosts: Sequence[records.Host]
+) -> Iterator[Metric]:
+    def gauge(name: str, summary: str, values: dict[str, float]) -> Metric:
+        labels = ("host_id", "host", "zone_id")
+        metric = GaugeMetricFamily(f"nested_host_{name}", summary, labels=labels)
+        for host in (each for each in its_hosts if each.id in values):
+            metric.add_metric((host.id, host.name, host.zone_id), values[host.id])
+        return metric
+
+    ready: dict[str, float] = {each.id: each.status is records.Status.READY for each in its_hosts}
+    yield gauge("ready", "Whether it takes new servers", ready)
+    for kind, summary, sizes in (
+        ("capacity", "What it offers", {each.id: claims.capacity(each) for each in its_hosts}),
+        ("used", "What servers hold", capacity.used_if_known(call.cloud, its_zones, its_hosts)),
+    ):
+        for index, (unit, factor) in enumerate(_UNITS):
+            amounts = {key: astuple(size)[index] * factor for key, size in sizes.items()}
+            yield gauge(f"{kind}_{unit}", summary, amounts)
+
+
+def _of_servers(servers: Sequence[Server]) -> Iterator[Metric]:
+    for name, (summary, read) in _OF_SERVERS.items():
+        family = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        metric = family(f"nested_server_{name}", summary, labels=_SERVER_LABELS)
+        for each in servers:
+            if (value := read(each)) is not None:
+                labels = (each.id, each.name, each.project_id, each.zone_id, each.host_name or "")
+                metric.add_metric(labels, value)
+        yield metric

@@ -1,0 +1,55 @@
+"""openstack nested zone event list, and host event list"""
+
+import argparse
+import itertools
+from collections.abc import Iterator
+
+from osc_lib.command import command
+
+from nova_nested.client.commands import base
+from nova_nested.client.commands.zone import add_zone
+from nova_nested.client.resources import Event
+
+_BRIEF = ("created_at", "name", "type", "user", "message")
+_LONG = (*_BRIEF, "host_id", "user_id", "request_id", "id")
+
+
+class _ListEvents(base.NestedCommand, command.Lister):
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--limit", type=_count, metavar="<n>", help="Only the newest n")
+        parser.add_argument("--long", action="store_true", help="Show more columns")
+
+    def events(self, parsed: argparse.Namespace) -> Iterator[Event]:
+        raise NotImplementedError
+
+    def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
+        newest = itertools.islice(self.events(parsed_args), parsed_args.limit)
+        return base.listing(newest, _LONG if parsed_args.long else _BRIEF)
+
+
+class ListZoneEvents(_ListEvents):
+    """List what has happened to a nested zone and its hosts, pools and members, newest first"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        add_zone(parser)
+        super().add_arguments(parser)
+
+    def events(self, parsed: argparse.Namespace) -> Iterator[Event]:
+        return self.client.zone_events(self.client.find_zone(parsed.zone))
+
+
+class ListHostEvents(_ListEvents):
+    """List what has happened to a delegated host, newest first"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("host", metavar="<host>", help="The host's name or ID")
+        super().add_arguments(parser)
+
+    def events(self, parsed: argparse.Namespace) -> Iterator[Event]:
+        return self.client.host_events(self.client.find_host(parsed.host))
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError("give a whole number")
+    return int(text)

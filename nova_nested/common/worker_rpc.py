@@ -1,0 +1,90 @@
+"""What the API asks of a worker: a ticket for an exec, and what hosts say their servers use."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import oslo_messaging
+from oslo_config import cfg
+from oslo_log import log
+
+from nova_nested.common import broker
+from nova_nested.common.exceptions import ExecFailed
+from nova_nested.protocol import messages
+
+LOG = log.getLogger(__name__)
+
+_TOPIC = "nova-nested-compute"
+_TIMEOUT = 10
+
+
+class Reading(msgspec.Struct, frozen=True):
+    """A host's word on one of its servers. It is only ever shown."""
+
+    consumption: messages.Consumption | None = None
+    exit: messages.Exit | None = None
+
+
+# The IDs of servers, by their host's.
+ServersByHost = Mapping[str, Sequence[str]]
+# Of a worker's ID, a host's and a server's. Raises ExecFailed.
+OpenExec = Callable[[str, str, str], messages.Ticket]
+# Of a worker's ID and its hosts' servers. By server ID, for those that a host has answered for.
+Measure = Callable[[str, ServersByHost], dict[str, Reading]]
+
+
+class Client:
+    """The API's end."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        target = oslo_messaging.Target(exchange=broker.EXCHANGE, topic=_TOPIC)
+        self._workers = oslo_messaging.get_rpc_client(
+            broker.rpc_transport(conf), target, timeout=_TIMEOUT, retry=1
+        )
+
+    def open_exec(self, worker_id: str, host_id: str, server_id: str) -> messages.Ticket:
+        """The command itself goes from the user to the host."""
+        try:
+            worker = self._workers.prepare(server=worker_id)
+            answer = worker.call({}, "open_exec", host_id=host_id, server_id=server_id)
+        except oslo_messaging.MessagingException:
+            raise ExecFailed("The worker of the server's host did not answer. Try again.") from None
+        if isinstance(answer, str):
+            raise ExecFailed(answer)
+        return msgspec.convert(answer, messages.Ticket)
+
+    def measure(self, worker_id: str, servers: ServersByHost) -> dict[str, Reading]:
+        try:
+            answer = self._workers.prepare(server=worker_id).call({}, "measure", servers=servers)
+        except oslo_messaging.MessagingException as error:
+            LOG.warning("Worker %s did not measure its hosts' servers: %s", worker_id, error)
+            return {}
+        return msgspec.convert(answer, dict[str, Reading])
+
+
+class Endpoint:
+    """The worker's end."""
+
+    def __init__(
+        self,
+        issue: Callable[[str, str], messages.Ticket],
+        read: Callable[[ServersByHost], dict[str, Reading]],
+    ) -> None:
+        self._issue, self._read = issue, read
+
+    def open_exec(self, context: object, host_id: str, server_id: str) -> Any:
+        """A ticket, or the words of a refusal."""
+        try:
+            return msgspec.to_builtins(self._issue(host_id, server_id))
+        except ExecFailed as refusal:
+            return str(refusal)
+
+    def measure(self, context: object, servers: ServersByHost) -> Any:
+        return msgspec.to_builtins(self._read(servers))
+
+
+def listen(conf: cfg.ConfigOpts, worker_id: str, endpoint: Endpoint) -> None:
+    target = oslo_messaging.Target(exchange=broker.EXCHANGE, topic=_TOPIC, server=worker_id)
+    server = oslo_messaging.get_rpc_server(broker.rpc_transport(conf), target, [endpoint])
+    threading.Thread(target=server.start, daemon=True).start()

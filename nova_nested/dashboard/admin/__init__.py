@@ -1,0 +1,1 @@
+"""Every project's hosts, zones and quotas."""

@@ -1,0 +1,37 @@
+"""What the dialogs offer to choose from."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.utils.translation import gettext_lazy as _
+from horizon import forms
+
+from nova_nested.common import names
+from nova_nested.dashboard import api
+
+Choices = list[tuple[str, str]]
+
+
+def of(items: Iterable[Any]) -> Choices:
+    return sorted(((each.id, each.name or each.id) for each in items), key=lambda each: each[1])
+
+
+def own_zones(request: Any) -> Choices:
+    zones = api.zones_by_id(request).values()
+    return of(
+        z for z in zones if z.project_id == request.user.project_id and z.status != "DELETING"
+    )
+
+
+def zone_field() -> forms.ThemableChoiceField:
+    missing = {"required": _("Create a zone first, on the Zones page.")}
+    return forms.ThemableChoiceField(label=_("Zone"), error_messages=missing)
+
+
+def attachment_field() -> forms.ThemableChoiceField:
+    return forms.ThemableChoiceField(
+        label=_("Network Attachment"),
+        choices=[("auto", _("Automatic")), *((each, each) for each in names.ATTACHMENTS)],
+        initial="auto",
+        help_text=_("How the host's instances get onto their networks."),
+    )

@@ -1,0 +1,9 @@
+"""For Horizon's `local/local_settings.d`: the policy by which buttons are shown."""
+
+from importlib import resources
+
+# Horizon runs this file within its own settings. The first file holds your overrides, if any.
+globals()["POLICY_FILES"]["nested-compute"] = "nested_policy.yaml"
+globals()["DEFAULT_POLICY_FILES"]["nested-compute"] = str(
+    resources.files("nova_nested.dashboard") / "conf" / "default_policy.yaml"
+)

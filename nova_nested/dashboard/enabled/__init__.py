@@ -1,0 +1,1 @@
+"""The files that switch the panels on, for Horizon's `local/enabled`."""

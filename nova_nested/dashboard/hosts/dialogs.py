@@ -1,0 +1,211 @@
+"""Delegating, changing, emptying and reclaiming hosts."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django import http, shortcuts
+from django.urls import reverse
+from django.utils import cache
+from django.utils.translation import gettext_lazy as _
+from horizon import forms
+from horizon.utils import http as http_utils
+from openstack_dashboard.api import nova
+
+from nova_nested.common import join_script
+from nova_nested.dashboard import api, choices, dialogs
+from nova_nested.dashboard.hosts import tables
+
+
+class _New(dialogs.Form):
+    zone_id = choices.zone_field()
+    parent_id = forms.ThemableChoiceField(label=_("Machine"), required=False)
+    name = forms.CharField(
+        label=_("Name"),
+        max_length=255,
+        required=False,
+        help_text=_("An external machine needs one. An instance has its own."),
+    )
+    wanted_attachment = choices.attachment_field()
+
+    def prepare(self) -> None:
+        self.fields["zone_id"].choices = choices.own_zones(self.request)
+        taken = {each.parent_id for each in api.client(self.request).hosts()}
+        servers, _more = nova.server_list(self.request)
+        free = (e for e in servers if e.id not in taken and e.status in ("ACTIVE", "SHUTOFF"))
+        self.fields["parent_id"].choices = [("", _("An external machine")), *choices.of(free)]
+
+    def clean(self) -> dict[str, Any]:
+        data: dict[str, Any] = super().clean()
+        if not data.get("parent_id") and not data.get("name") and "name" not in self.errors:
+            self.add_error("name", _("Give the external machine a name, or choose an instance."))
+        return data
+
+
+def _reserve(label: str) -> forms.IntegerField:
+    return forms.IntegerField(label=label, min_value=0)
+
+
+def _ratio(label: str) -> forms.FloatField:
+    return forms.FloatField(label=label, min_value=0.1, max_value=100)
+
+
+class _Settings(dialogs.Form):
+    name = forms.CharField(label=_("Name"), max_length=255)
+    reserved_vcpus = _reserve(_("Reserved vCPUs"))
+    reserved_memory_mb = _reserve(_("Reserved Memory (MiB)"))
+    reserved_disk_gb = _reserve(_("Reserved Disk (GiB)"))
+    cpu_ratio = _ratio(_("CPU Allocation Ratio"))
+    memory_ratio = _ratio(_("Memory Allocation Ratio"))
+    disk_ratio = _ratio(_("Disk Allocation Ratio"))
+    wanted_attachment = choices.attachment_field()
+    disabled = forms.BooleanField(label=_("Take no new instances"), required=False)
+
+
+class _Reclaiming(dialogs.Form):
+    force = forms.BooleanField(
+        label=_("The host is gone for good. Delete these instances, and all their data."),
+        required=False,
+    )
+
+    def prepare(self) -> None:
+        if tables.is_connected(self.subject) or self.subject.status == "PENDING":
+            del self.fields["force"]
+
+
+class HostDialog(dialogs.Dialog):
+    """A dialog about one host, which ends on that host's page."""
+
+    index = "horizon:project:nested_hosts:index"
+
+    def fetch(self) -> Any:
+        host_id = self.kwargs.get("host_id")
+        return host_id and self.client.get_host(str(host_id))
+
+    def get_success_url(self) -> str:
+        page = "horizon:project:nested_hosts:detail"
+        return str(reverse(page, args=[self.subject.id]) if self.subject else reverse(self.index))
+
+    def join_command(self, host: Any) -> http.HttpResponse:
+        """The answer to the form itself, so that the token is in no session, cookie or URL."""
+        template = "nested/_join.html" if http_utils.is_ajax(self.request) else "nested/join.html"
+        script = join_script.render(host.join_token, host.agent_package)
+        shown = {"host": host, "script": host.agent_package and script, "hide": True}
+        response = shortcuts.render(self.request, template, shown)
+        cache.add_never_cache_headers(response)
+        return response
+
+
+class Delegate(HostDialog):
+    """A new host."""
+
+    form_class = _New
+    page_title = submit_label = _("Delegate Host")
+    description = (
+        _("Choose one of your instances, or any Linux machine that can reach the cloud."),
+        _("You then get a command to run on it. You keep root, and it gets no cloud credential."),
+    )
+
+    def get_initial(self) -> dict[str, Any]:
+        return {"zone_id": str(self.kwargs.get("zone_id", ""))}
+
+    def submit(self, data: dict[str, Any]) -> object:
+        given = {name: value for name, value in data.items() if value}
+        return self.join_command(self.client.delegate_host(**given))
+
+
+class IssueToken(HostDialog):
+    """A new join token."""
+
+    page_title, submit_label = _("New Join Command for %(name)s"), _("Show the Command")
+    description = (
+        _("This withdraws any command that has not been used yet."),
+        _("The machine that runs the new one becomes this host, in place of any that has joined."),
+    )
+
+    def submit(self, data: dict[str, Any]) -> object:
+        return self.join_command(self.client.issue_token(self.subject))
+
+
+class Edit(HostDialog):
+    """A host's settings."""
+
+    form_class = _Settings
+    page_title, submit_label = _("Edit Host %(name)s"), _("Save")
+    description = (
+        _("The host keeps the reserves. What is left, times the ratio, is its capacity."),
+    )
+
+    def submit(self, data: dict[str, Any]) -> object:
+        return _("Changed host %s.") % self.client.update_host(self.subject, **data).name
+
+
+class Enable(HostDialog):
+    """Ending a drain."""
+
+    page_title, submit_label = _("Enable Host %(name)s"), _("Enable Host")
+    description = (_("The host takes new instances again, and a drain that is under way ends."),)
+
+    def submit(self, data: dict[str, Any]) -> object:
+        return _("Enabled host %s.") % self.client.update_host(self.subject, disabled=False).name
+
+
+class Drain(HostDialog):
+    """Moving a host's servers away."""
+
+    page_title, submit_label = _("Drain Host %(name)s"), _("Drain Host")
+    description = (
+        _("This disables the host, and moves its instances to the zone's other hosts."),
+        _("Their disks move with them. Any that are listed here are stopped for their move."),
+    )
+
+    def affected(self) -> Iterable[str]:
+        plan = self.client.drain_plan(self.subject)
+        return (f"{each['name']}: {each['stop_reason']}" for each in plan if each["stop_reason"])
+
+    def submit(self, data: dict[str, Any]) -> object:
+        return _("Draining host %s.") % self.client.drain_host(self.subject).name
+
+
+class _Destroying(HostDialog):
+    destroys = True
+
+    def affected(self) -> Iterable[str]:
+        line = _("%(name)s, of project %(project_id)s")
+        return (line % each.to_dict() for each in self.client.children(self.subject))
+
+
+class Evacuate(_Destroying):
+    """Rebuilding a lost host's servers."""
+
+    page_title, submit_label = _("Evacuate Host %(name)s"), _("Evacuate Host")
+    description = (
+        _(
+            "This rebuilds the host's instances from their images, on the zone's other hosts. All "
+            "that is on their local disks is lost. They keep their volumes, ports and IDs."
+        ),
+        _("A host that is an instance is stopped first. Switch any other off yourself."),
+    )
+
+    def submit(self, data: dict[str, Any]) -> object:
+        return _("Evacuating host %s.") % self.client.evacuate_host(self.subject).name
+
+
+class Reclaim(_Destroying):
+    """Taking a host back."""
+
+    form_class = _Reclaiming
+    page_title, submit_label = _("Reclaim Host %(name)s"), _("Reclaim Host")
+    description = (
+        _(
+            "This takes the host out of the cloud, and its agent removes its key and its cached "
+            "images. The machine stays yours, unless a pool has made it: then it is deleted."
+        ),
+        _("A host that still has instances is refused. Drain it first, or delete them."),
+    )
+
+    def get_success_url(self) -> str:
+        return str(reverse(self.index))
+
+    def submit(self, data: dict[str, Any]) -> object:
+        self.client.reclaim_host(self.subject, force=data.get("force", False))
+        return _("Reclaiming host %s.") % self.subject.name

@@ -1,0 +1,1 @@
+"""A picture of zones, hosts and servers."""

@@ -1,0 +1,84 @@
+"""Bars and labels, for templates and tables alike."""
+
+from typing import Any
+
+from django import template
+from django.template import defaultfilters
+from django.utils import html, timezone
+from django.utils.translation import gettext_lazy as _
+from horizon.utils import filters
+
+register = template.Library()
+
+RESOURCES = {"vcpus": _("vCPUs"), "memory_mb": _("Memory"), "disk_gb": _("Disk")}
+_BYTES = {"memory_mb": 1024**2, "disk_gb": 1024**3}
+_LABELS = {
+    **dict.fromkeys(("READY", "ACTIVE"), "success"),
+    **dict.fromkeys(("ERROR", "UNAVAILABLE"), "danger"),
+    **dict.fromkeys(("EMPTY", "DISABLED", "SHUTOFF"), "default"),
+}
+_NEARLY_FULL = 80
+
+
+def bar(used: float, total: float, text: str) -> str:
+    percent = min(round(100 * used / total), 100) if total else 0
+    kind = "danger" if percent == 100 else "warning" if percent >= _NEARLY_FULL else "success"
+    return _markup(
+        '<div class="nested-bar"><div class="progress"><div class="progress-bar progress-bar-{}" '
+        'role="progressbar" aria-valuenow="{}" aria-valuemin="0" aria-valuemax="100" '
+        'aria-label="{}" style="width: {}%"></div></div><small>{}</small></div>',
+        *(kind, percent, text, percent, text),
+    )
+
+
+def amount(number: float, field: str) -> str:
+    return str(defaultfilters.filesizeformat(number * _BYTES[field]) if field in _BYTES else number)
+
+
+def used_of(used: float, total: float, field: str) -> str:
+    shown = {"used": amount(used, field) if used else 0, "total": amount(total, field)}
+    return bar(used, total, _("%(used)s of %(total)s") % shown)
+
+
+@register.filter
+def capacity_bar(item: Any, field: str) -> str | None:
+    """Of a zone or a host. None where the API gives no figures, or there is nothing yet."""
+    is_known = item.used and item.capacity and item.capacity[field]
+    return used_of(item.used[field], item.capacity[field], field) if is_known else None
+
+
+@register.inclusion_tag("nested/_capacity.html")
+def capacity(item: Any, flavors: Any) -> dict[str, Any]:
+    rows = [
+        (title, shown, amount(item.free[field], field))
+        for field, title in RESOURCES.items()
+        if (shown := capacity_bar(item, field))
+    ]
+    return {"rows": rows, "flavors": flavors}
+
+
+@register.filter
+def local_time(moment: str) -> str:
+    """In the user's time zone."""
+    return str(
+        defaultfilters.date(timezone.localtime(filters.parse_isotime(moment)), "Y-m-d H:i:s")
+    )
+
+
+@register.filter
+def status_label(status: str) -> str:
+    kind = _LABELS.get(status, "warning")
+    return _markup('<span class="label label-{}">{}</span>', kind, status.title())
+
+
+@register.filter
+def why_not_ready(item: Any) -> str:
+    """A drain's progress goes first."""
+    false = [each for each in item.conditions if not each["status"]]
+    first = min(false, key=lambda each: each["type"] != "Emptied", default={"message": ""})
+    return str(first["message"])
+
+
+def _markup(pattern: str, *values: object) -> str:
+    safe: str = html.format_html(pattern, *values)
+    return safe

@@ -1,0 +1,1 @@
+"""Horizon with our plugin, for `up --dashboard`."""

@@ -1,0 +1,91 @@
+"""Starting Horizon in the lab, and publishing it on the machine's loopback address."""
+
+import dataclasses
+import importlib.metadata
+import importlib.resources
+import socket
+import subprocess
+from pathlib import Path
+
+from nova_nested.lab import cache, daemons, hardened, layout, namespaces, programs, settings
+from nova_nested.lab.cgroups import Cgroup
+from nova_nested.lab.layout import Lab, LabError
+
+
+def daemon(lab: Lab) -> daemons.Daemon:
+    command = [
+        *("gunicorn", "-c", "python:nova_nested.lab.gunicorn", "--preload"),
+        *("-b", f"127.0.0.1:{layout.DASHBOARD_PORT}", "-b", f"unix:{_socket(lab)}"),
+        "nova_nested.lab.horizon.wsgi",
+    ]
+    environment = _environment(lab, lab.run / "horizon")
+    return daemons.Daemon("horizon", command, layout.DASHBOARD_PORT, environment)
+
+
+def start(lab: Lab) -> None:
+    """From outside the lab. Safe to repeat. Prints the address and the logins."""
+    if not (lab.run / "horizon").exists():
+        (lab.run / "horizon").symlink_to(cache.folder_of(lab, "horizon", _recipe(), _compress))
+    dataclasses.replace(settings.Settings.load(lab), dashboard=True).save(lab)
+
+    def unless_running() -> None:
+        if not daemons.find(lab, "horizon"):
+            daemons.start(lab, daemon(lab)).wait()
+
+    if namespaces.in_lab(lab, unless_running):
+        raise LabError("Horizon did not start. See 'nova-nested-lab logs horizon'.")
+    if not (address := lab.run / "horizon-address").exists():
+        address.write_text(f"http://127.0.0.1:{_publish(lab)}/")
+    print(f"Horizon is at {address.read_text()}")
+    for user in layout.PROJECTS:
+        print(f"  user {user}, password {settings.passwords(lab)[user]}")
+
+
+def _publish(lab: Lab) -> int:
+    """By a relay in the machine's own network and in the lab's cgroup, which `down` empties."""
+    try:
+        probe = socket.create_server(("127.0.0.1", layout.DASHBOARD_PORT))
+    except OSError:
+        probe = socket.create_server(("127.0.0.1", 0))
+    with probe:
+        port: int = probe.getsockname()[1]
+    listen = f"TCP-LISTEN:{port},bind=127.0.0.1,reuseaddr,fork"
+    with lab.log("horizon").open("ab") as log:
+        subprocess.Popen(
+            ["socat", listen, f"UNIX-CONNECT:{_socket(lab).name}"],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=lab.environment(),
+            cwd=lab.run,
+            start_new_session=True,
+            preexec_fn=(Cgroup.of(lab) / "services").join,
+        )
+    return port
+
+
+def _socket(lab: Lab) -> Path:
+    return lab.run / "horizon.sock"
+
+
+def _environment(lab: Lab, folder: Path) -> dict[str, str]:
+    has_tls = settings.Settings.load(lab).hardened
+    return {
+        "DJANGO_SETTINGS_MODULE": "nova_nested.lab.horizon.settings",
+        "NESTED_HORIZON_FOLDER": str(folder),
+        "NESTED_HORIZON_KEY": settings.passwords(lab)["service"],
+        "NESTED_HORIZON_KEYSTONE": f"{layout.url('identity', has_tls)}/v3",
+        **({"NESTED_HORIZON_AUTHORITY": str(hardened.authority_file(lab))} if has_tls else {}),
+    }
+
+
+def _recipe() -> bytes:
+    ours = Path(str(importlib.resources.files("nova_nested.dashboard")), "static", "nested")
+    version = importlib.metadata.version("horizon").encode()
+    return b"".join([version, *(each.read_bytes() for each in sorted(ours.iterdir()))])
+
+
+def _compress(lab: Lab, folder: Path) -> None:
+    environment = lab.environment() | _environment(lab, folder)
+    for words in (("collectstatic", "--noinput"), ("compress", "--force")):
+        programs.run(lab, "django-admin", *words, environment=environment)

@@ -1,0 +1,91 @@
+"""How much room a zone has for a request, and why it has none. Nova would not say."""
+
+import urllib.parse
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from nova.scheduler import utils
+from nova.scheduler.client import report
+
+from nova_nested.common import aggregate_metadata, names
+
+_OURS = {*names.PREPAID_CLASSES, *names.PREPAID_CLASSES.values()}
+_SHUT = {names.CLOSED_TRAIT, "COMPUTE_STATUS_DISABLED"}
+_SEE_HOSTS = "The zone's owner can see why with 'openstack nested host list'."
+
+
+class Request:
+    """What a server needs of the resources that delegated hosts have."""
+
+    def __init__(self, spec: Any) -> None:
+        merged = utils.ResourceRequest.from_request_spec(spec).merged_resources()
+        self.resources = {name: n for name, n in merged.items() if name in _OURS and n}
+        self._count: int = spec.num_instances
+        self._required, self._forbidden = set(spec.root_required), set(spec.root_forbidden)
+
+    def room(self, member_of: str, **query: object) -> dict[str, int] | None:
+        """How many such servers fit on each host that takes one. None if Placement does not say."""
+        return self._room(member_of, self._required, self._forbidden, **query)
+
+    def shortage(
+        self, zone: aggregate_metadata.ZoneMetadata, aggregate: str, room: dict[str, int]
+    ) -> str | None:
+        """Why the zone cannot take the request, if it cannot."""
+        if (fitting := sum(room.values())) >= self._count:
+            return None
+        if fitting:
+            return f"The zone has room for {fitting} such server(s), not {self._count}."
+        if not zone.reaches:
+            return "The zone has no hosts. Its owner can delegate one."
+        classes = names.PREPAID_CLASSES.items()
+        wanted = tuple(sum(self.resources.get(name, 0) for name in both) for both in classes)
+        if zone.largest and not any(aggregate_metadata.holds(e, wanted) for e in zone.largest):
+            return (
+                "No host of the zone is large enough for {} vCPUs, {} MiB and {} GiB, even when "
+                "empty. Choose a smaller flavor.".format(*wanted)
+            )
+        query = {"member_of": aggregate, "required": _traits((), self._forbidden & _SHUT)}
+        listed = _get("/resource_providers", query)
+        if listed is not None and not listed["resource_providers"]:
+            return f"All of the zone's hosts are offline or disabled. {_SEE_HOSTS}"
+        if self._room(aggregate, self._required, self._forbidden - _SHUT):
+            return f"The zone's only hosts with room are offline or disabled. {_SEE_HOSTS}"
+        if self._room(aggregate, (), self._forbidden & _SHUT):
+            return "The zone's hosts that have room cannot run this image."
+        return (
+            "The zone is full. Delete a server or choose a smaller flavor, or its owner can add a "
+            "host. 'openstack nested zone show' lists the flavors that fit."
+        )
+
+    def _room(
+        self, member_of: str, required: Collection[str], forbidden: Collection[str], **more: object
+    ) -> dict[str, int] | None:
+        query = {
+            "resources": ",".join(f"{name}:{n}" for name, n in self.resources.items()),
+            "root_required": _traits(required, forbidden),
+            "member_of": member_of,
+        }
+        answer = _get("/allocation_candidates", query | more) if self.resources else None
+        if answer is None:
+            return None
+        # A summary may be of another provider in a candidate's tree.
+        offered = ((uuid, each["resources"]) for uuid, each in answer["provider_summaries"].items())
+        return {
+            uuid: min(
+                (has[name]["capacity"] - has[name]["used"]) // n
+                for name, n in self.resources.items()
+                if name in has
+            )
+            for uuid, has in offered
+            if has.keys() & self.resources.keys()
+        }
+
+
+def _traits(required: Iterable[str], forbidden: Iterable[str]) -> str:
+    return ",".join([*sorted(required), *(f"!{each}" for each in sorted(forbidden))])
+
+
+def _get(path: str, query: dict[str, Any]) -> Any:
+    url = f"{path}?{urllib.parse.urlencode(query)}"
+    answer = report.report_client_singleton().get(url, version="1.36")
+    return answer.json() if answer else None

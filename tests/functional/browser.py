@@ -1,0 +1,95 @@
+"""Horizon in headless Chromium, as one user."""
+
+import contextlib
+import os
+import re
+import shutil
+from pathlib import Path
+
+from playwright import sync_api
+
+from nova_nested.lab import layout, settings
+
+URL = f"http://127.0.0.1:{layout.DASHBOARD_PORT}"
+# Names a folder for a picture of each page that the tests pass.
+SCREENSHOTS = os.environ.get("NOVA_NESTED_SCREENSHOTS")
+PATIENCE_MS = 45_000
+
+sync_api.expect.set_options(timeout=PATIENCE_MS)
+
+
+@contextlib.contextmanager
+def chromium():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "Install chromium."
+    with sync_api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])
+
+
+class User:
+    def __init__(self, browser, lab, name, password=None):
+        context = browser.new_context(viewport={"width": 1360, "height": 800})
+        context.set_default_timeout(PATIENCE_MS)
+        self.page = page = context.new_page()
+        self.alerts = []
+        page.on("dialog", lambda alert: (self.alerts.append(alert.message), alert.dismiss()))
+        page.goto(f"{URL}/auth/login/?next=/project/nested_zones/")
+        page.fill("#id_username", name)
+        page.fill("#id_password", password or settings.passwords(lab)[name])
+        page.click("#loginBtn")
+        page.wait_for_selector("#zones")
+
+    @property
+    def dialog(self):
+        return self.page.locator(".modal:visible .modal-content").last
+
+    def open(self, path):
+        self.page.goto(f"{URL}/{path}")
+
+    def row(self, text):
+        return self.page.locator("tbody tr:visible", has_text=text).first
+
+    def tab(self, title):
+        self.page.locator(".nav-tabs a", has_text=title).click()
+        self.page.wait_for_selector(".tab-pane.active table")
+
+    def press(self, title, within=None):
+        """A button that opens a dialog, which may be in a row's menu."""
+        scope = within or self.page.locator("#content_body")
+        button = scope.locator("a.ajax-modal", has_text=title).first
+        if not button.is_visible() and within:
+            scope.locator(".dropdown-toggle").first.click()
+        button.click()
+        self.dialog.locator("input[type=submit]").wait_for()
+
+    def fill(self, **fields):
+        for name, value in fields.items():
+            field = self.dialog.locator(f"#id_{name}")
+            if value is True:
+                self.dialog.locator(f"label[for=id_{name}]").first.click()
+            elif field.evaluate("each => each.tagName") == "SELECT":
+                menu = self.dialog.locator(".themable-select", has=self.page.locator(f"#id_{name}"))
+                menu.locator("button").click()
+                menu.locator("li", has_text=value).first.click()
+            else:
+                field.fill(str(value))
+
+    def submit(self, stays=False, **fields):
+        """Unless a dialog stays, wait for the page that follows."""
+        self.fill(**fields)
+        with contextlib.nullcontext() if stays else self.page.expect_navigation():
+            self.dialog.locator("input[type=submit]").click()
+
+    def sees(self, text, within=None):
+        scope = within or self.page.locator("body")
+        sync_api.expect(scope).to_contain_text(text, use_inner_text=True)
+
+    def buttons(self):
+        texts = self.page.locator("#content_body a.ajax-modal").all_text_contents()
+        return {re.sub(r"\s+", " ", each).strip() for each in texts}
+
+    def shoot(self, name):
+        if SCREENSHOTS:
+            # For a dialog to finish sliding in.
+            self.page.wait_for_timeout(500)
+            self.page.screenshot(path=Path(SCREENSHOTS, f"{name}.png"))

@@ -1,0 +1,386 @@
+"""Real Horizon with our plugin, in headless Chromium."""
+
+import re
+import subprocess
+
+import pytest
+
+from benchmarks import fleet
+from nova_nested.lab import settings
+from tests.functional import browser, harness
+
+pytestmark = pytest.mark.slow
+
+HOSTILE = "<img src=x onerror=alert(1)> {$ 6*7 $}"
+ZONES, HOSTS, POOLS, LAYERS = (
+    f"project/nested_{e}/" for e in ("zones", "hosts", "pools", "layers")
+)
+ADMIN = "admin/nested_admin/"
+
+
+@pytest.fixture(scope="module")
+def announcement(cloud):
+    """From outside the lab's network, where the port is published."""
+    command = harness.lab_command(cloud.lab.folder, "dashboard")
+    command["args"] = ["nsenter", f"--net={cloud.outer_network}", *command["args"]]
+    return subprocess.check_output(**command, text=True)
+
+
+@pytest.fixture(scope="module")
+def chromium(announcement):
+    with browser.chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def log_in(cloud, chromium):
+    users = []
+
+    def user(name, password=None):
+        users.append(browser.User(chromium, cloud.lab, name, password))
+        return users[-1]
+
+    yield user
+    for each in users:
+        each.shoot("last")
+        each.page.context.close()
+    assert not [alert for each in users for alert in each.alerts]
+
+
+@pytest.fixture
+def newcomer(cloud, make, log_in):
+    """Logs in as a user with these roles in a new project."""
+    identity, name = cloud.admin.identity, harness.unique("team")
+    project = identity.create_project(name=name, domain_id="default")
+    make.cleanup.callback(identity.delete_project, project)
+
+    @make.cleanup.callback
+    def remove_leftovers():
+        ours = cloud.admin.nested_compute
+        for server in cloud.admin.compute.servers(all_projects=True, project_id=project.id):
+            make.delete_server(server)
+        for listing, delete in ((ours.hosts, ours.reclaim_host), (ours.zones, ours.delete_zone)):
+            for each in (e for e in listing(all_projects=True) if e.project_id == project.id):
+                delete(each, ignore_missing=True)
+
+    user = identity.create_user(name=name, domain_id="default", password="secret")
+    make.cleanup.callback(identity.delete_user, user)
+    identity.assign_project_role_to_user(project, user, identity.find_role("member"))
+    return log_in(name, "secret")
+
+
+def launch(user, name, availability_zone):
+    """Horizon's own dialog. Only what has no default is chosen."""
+    user.open("project/instances/")
+    user.page.locator("#instances__action_launch-ng").click()
+    wizard = user.page.locator(".ng-wizard")
+    wizard.locator("#name").fill(name)
+    wizard.locator("#availability-zone").select_option(label=availability_zone)
+    for step, choice in (("Source", "busybox"), ("Flavor", "tiny"), ("Networks", "lab")):
+        wizard.locator(".nav-item, .nav li", has_text=step).first.click()
+        row = wizard.locator("tr:visible", has_text=re.compile(rf"\b{choice}\b")).first
+        row.wait_for()
+        if (choose := row.locator("button:has(.fa-arrow-up)")).count():
+            choose.click()
+    with user.page.expect_navigation():
+        wizard.locator("button.finish").click()
+    user.sees(re.compile("Active|Error"), user.row(name))
+    user.sees("Active", user.row(name))
+
+
+def delete_instance(user, name):
+    user.open("project/instances/")
+    user.row(name).locator("label").first.click()
+    user.page.locator("#instances__action_delete").click()
+    with user.page.expect_navigation():
+        user.dialog.locator(".btn-danger").click()
+    user.row(name).wait_for(state="detached")
+
+
+@pytest.mark.in_ci
+def test_from_an_empty_project_to_a_running_container_and_back(cloud, make, newcomer):
+    user, before = newcomer, cloud.contents()
+    for path, hint in (
+        *((HOSTS, "Press Delegate Host"), (POOLS, "Press Create Pool")),
+        *((LAYERS, "Create a zone"), (ZONES, "Press Create Zone")),
+    ):
+        user.open(path)
+        user.sees(hint)
+        user.shoot(f"empty-{path.split('_')[1][:-1]}")
+
+    user.press("Create Zone")
+    user.submit(stays=True, name="Not A Name")
+    user.sees("It must be 1 to 63 lower-case letters", user.dialog)
+    user.shoot("failing-create")
+    user.submit(name="edge", description=HOSTILE)
+    user.sees("Empty", user.row("edge"))
+    availability_zone = re.search(r"edge-\w+", user.row("edge").inner_text())[0]
+
+    user.press("Delegate Host", user.row("edge"))
+    user.shoot("dialog-delegate")
+    user.submit(stays=True, name=HOSTILE)
+    command = user.page.locator("#join-command").input_value()
+    user.dialog.locator(".nested-copy button").first.click()
+    user.sees("Copied", user.dialog)
+    user.sees("Pending", user.dialog)
+    user.shoot("dialog-join")
+    make.cleanup.callback(make._reset, "host-2")
+    cloud.on("host-2", "sh", "-c", command.removeprefix("sudo "))
+    user.sees("Ready", user.dialog)
+    user.dialog.get_by_text("Go to the Host").click()
+    user.sees(re.compile(r"tiny: \d+ more"))
+    user.sees(HOSTILE)
+    assert command.split()[-1] not in user.page.content()
+    host_page = user.page.url
+
+    launch(user, "hello", availability_zone)
+
+    (server,) = cloud.admin.compute.servers(all_projects=True, availability_zone=availability_zone)
+    cloud.console_with(server, "hello is up")
+    assert len(server.attached_volumes) == settings.Settings.load(cloud.lab).volumes
+    for each in server.attached_volumes:
+        make.cleanup.callback(cloud.admin.block_storage.delete_volume, each.id)
+    user.open(LAYERS)
+    user.sees(HOSTILE, user.page.locator(".nested-zone > * > .nested-host"))
+    user.sees(re.compile(r"Container\s+hello\s+Active"), user.page.locator(".nested-host"))
+    user.page.goto(host_page)
+    user.tab("Instances")
+    user.sees(re.compile(r"of 128(\.0)?\sMB"), user.row("hello"))
+    user.tab("History")
+    user.sees("A machine has joined")
+    user.open(HOSTS)
+    user.press("Reclaim Host", user.row(HOSTILE))
+    user.submit(stays=True)
+    user.sees("still has 1 server(s), hello among them", user.dialog)
+    user.shoot("failing-reclaim")
+
+    delete_instance(user, "hello")
+    user.open(HOSTS)
+    user.press("Reclaim Host", user.row(HOSTILE))
+    user.submit()
+    user.row(HOSTILE).wait_for(state="detached")
+    user.open(ZONES)
+    user.press("Delete Zone", user.row("edge"))
+    user.submit()
+    user.row(availability_zone).wait_for(state="detached")
+    assert cloud.contents() == before
+    assert cloud.host_contents("host-2") == []
+
+
+def test_a_zone_is_shared_between_two_projects(cloud, make, zone, host, log_in):
+    owner, other = log_in("owner"), log_in("other")
+    project = re.search(r"this project's ID: (\w+)", other.page.inner_text("#invitations"))[1]
+
+    owner.press("Invite Project", owner.row(zone.name))
+    owner.submit(project=project, max_vcpus=2)
+    owner.sees("Pending", owner.row(project))
+    other.open(ZONES)
+    other.shoot("filled-invitation")
+    other.press("Accept", other.row(zone.name))
+    other.sees("The zone's owner has root on its hosts", other.dialog)
+    other.submit()
+    other.sees(zone.availability_zone, other.page.locator("#zones"))
+    assert other.buttons() == {"Create Zone", "Leave Zone"}
+    harness.until(lambda: f"nested:member:{project}" in cloud.zone_metadata(zone))
+    own = make.running(zone, name="owners-own")
+    theirs = make.running(zone, "other", name="theirs")
+
+    other.row(zone.name).get_by_role("link", name=zone.name).click()
+    other.tab("Instances")
+    other.sees(theirs.name)
+    assert not {own.name, host.name, "History"} & set(other.page.inner_text("body").split())
+    owner.page.reload()
+    owner.sees("1 of 2", owner.row(project))
+    owner.shoot("filled-members")
+    owner.tab("Instances")
+    owner.sees(host.name, owner.row(theirs.name))
+    owner.shoot("filled-instances")
+    owner.tab("History")
+    owner.sees('Changed status from "pending" to "accepted"')
+    owner.shoot("filled-history")
+
+    owner.tab("Members")
+    owner.press("Edit Share", owner.row(project))
+    owner.submit(max_vcpus=3)
+    owner.sees("1 of 3", owner.row(project))
+    owner.press("Remove Member", owner.row(project))
+    owner.submit()
+    other.open(ZONES)
+    assert zone.name not in other.page.inner_text("body")
+
+
+def test_a_drain_shows_its_progress_and_an_evacuation_what_it_destroys(cloud, make, log_in):
+    zone, owner = make.zone(), log_in("owner")
+    parent = make.running(name=harness.unique("parent"), flavor="small")
+    first = make.host(zone, "host-3")
+    child = make.running(zone, name=HOSTILE)
+
+    owner.open(HOSTS)
+    owner.press("Drain Host", owner.row(first.name))
+    owner.sees(f"{HOSTILE}: ", owner.dialog)
+    owner.shoot("dialog-drain")
+    owner.submit()
+    owner.sees("1 server(s) left")
+    owner.shoot("filled-host-draining")
+    other_tab = log_in("owner")
+    other_tab.press("Delegate Host", other_tab.row(zone.name))
+    other_tab.submit(stays=True, parent_id=parent.name, wanted_attachment="bridge")
+    command = other_tab.page.locator("#join-command").input_value()
+    second = cloud.owner.nested_compute.find_host(parent.name)
+    make.adopt_host(second, "host-4")
+    make.cleanup.callback(make.delete_server, child)
+    cloud.on("host-4", "sh", "-c", command.removeprefix("sudo "))
+
+    owner.sees("No server is left on the host")
+    assert (second.parent_id, cloud.machine_of(cloud.settled(child))) == (parent.id, "host-4")
+    with cloud.agent_down("host-4"):
+        cloud.host_with(second, "UNAVAILABLE")
+        owner.open(HOSTS)
+        owner.shoot("failing-hosts")
+        owner.press("Evacuate Host", owner.row(second.name))
+        owner.sees("on their local disks is lost", owner.dialog)
+        owner.sees(HOSTILE, owner.dialog)
+        owner.shoot("dialog-evacuate")
+    cloud.host_with(second, "READY")
+    owner.open(HOSTS)
+    owner.press("Enable Host", owner.row(first.name))
+    owner.submit()
+    owner.sees("New servers can land here")
+    owner.shoot("filled-host")
+
+
+def test_a_pool_is_made_changed_and_deleted(cloud, make, log_in):
+    zone, owner, name = make.zone(), log_in("owner"), harness.unique("pool")
+    owner.open(POOLS)
+    owner.press("Create Pool")
+    owner.shoot("dialog-pool")
+    choices = {
+        "zone_id": zone.name,
+        "flavor_id": "tiny",
+        "image_id": "busybox",
+        "network_id": "lab",
+    }
+    owner.submit(name=name, size=0, **choices)
+    owner.sees("Ready", owner.row(name))
+
+    owner.press("Edit Pool", owner.row(name))
+    owner.submit(size=1, heal=True)
+    owner.sees("Hosts are being booted", owner.row(name))
+    owner.shoot("filled-pools")
+    ours = cloud.owner.nested_compute
+    pool = ours.find_pool(name)
+    (host,) = harness.until(lambda: [h for h in ours.hosts(pool_id=pool.id) if h.parent_id])
+    assert (pool.heal, pool.flavor_id) == (True, cloud.owner.compute.find_flavor("tiny").id)
+
+    owner.open(POOLS)
+    owner.press("Delete Pool", owner.row(name))
+    owner.sees(host.name, owner.dialog)
+    owner.submit()
+    owner.row(name).wait_for(state="detached")
+
+
+def test_an_admin_approves_a_host_and_sets_a_quota(cloud, make, log_in):
+    zone, admin, ours = make.zone(), log_in("admin"), cloud.admin.nested_compute
+    host = make.host(zone, "host-3")
+    admin.open(ADMIN)
+    admin.sees("No host waits for approval")
+    admin.tab("Zones")
+    admin.press("Edit Zone", admin.row(zone.name))
+    admin.submit(trusted=True)
+    admin.shoot("admin-zones")
+    cloud.host_with(host, reason="AwaitingApproval")
+
+    admin.open(ADMIN)
+    admin.shoot("admin-approvals")
+    admin.press("Approve Host", admin.row(host.name))
+    admin.submit()
+    assert cloud.host_with(host, "READY").approved
+    admin.tab("Hosts")
+    admin.shoot("admin-hosts")
+    admin.press("Edit Standing", admin.row(host.name))
+    admin.submit(quarantined=True)
+    assert ours.get_host(host).quarantined
+
+    project = cloud.other.current_project_id
+    make.cleanup.callback(ours.update_quota, project, hosts=None)
+    admin.tab("Quotas")
+    admin.press("Edit Quota", admin.row("other"))
+    admin.submit(hosts=7)
+    admin.shoot("admin-quotas")
+    assert ours.get_quota(project).hosts == 7
+
+
+def test_a_reader_gets_no_buttons_and_a_member_no_admins_fields(cloud, make, zone, host, log_in):
+    identity = cloud.admin.identity
+    user = identity.create_user(name=harness.unique("reader"), password="secret")
+    make.cleanup.callback(identity.delete_user, user)
+    identity.assign_project_role_to_user(zone.project_id, user, identity.find_role("reader"))
+    reader, owner = log_in(user.name, "secret"), log_in("owner")
+
+    for path in (ZONES, HOSTS, POOLS, f"{HOSTS}{host.id}/", f"{ZONES}{zone.id}/"):
+        reader.open(path)
+        assert reader.buttons() == set(), path
+    reader.sees(zone.availability_zone)
+    owner.press("Edit Zone", owner.row(zone.name))
+    assert "Trusted" not in owner.dialog.inner_text()
+
+
+def test_pages_say_so_while_the_api_is_down_and_of_what_is_gone(cloud, zone, host, log_in):
+    owner = log_in("owner")
+    owner.open(f"{HOSTS}{zone.id}/")
+    owner.sees("No such host")
+
+    with cloud.stopped("nested-api"):
+        owner.row(host.name).get_by_text("Edit Host").click()
+        owner.sees("does not answer", owner.page.locator("#hosts"))
+        for path in (ZONES, HOSTS, POOLS, LAYERS, f"{ZONES}{zone.id}/"):
+            owner.open(path)
+            owner.sees("The nested compute service does not answer")
+            assert "Press " not in owner.page.inner_text("#content_body")
+            owner.shoot(f"down-{path.split('_')[1][:5]}")
+
+
+def test_two_hundred_hosts_are_paged_found_and_drawn(cloud, make, log_in):
+    """Fake hosts, in one zone."""
+    ours, zone = cloud.admin.nested_compute, make.zone()
+    limits = dict.fromkeys(("hosts", "tokens", "zone_vcpus", "zone_memory_mb", "zone_disk_gb"))
+    ours.update_quota(zone.project_id, **dict.fromkeys(limits, 10**9))
+    make.cleanup.callback(ours.update_quota, zone.project_id, **limits)
+    hosts = make.cleanup.enter_context(fleet.launched(make))
+    hosts.grow_to(200, zone)
+    for _ in range(3):
+        make.running(zone, flavor="huge", networks="none")
+    owner, last = log_in("owner"), list(ours.hosts(zone_id=zone.id, all_projects=True))[-1]
+
+    owner.sees("3 of 51200", owner.row(zone.name))
+    owner.shoot("200-zones")
+    owner.open(f"{ZONES}{zone.id}/")
+    owner.shoot("200-zone")
+    owner.tab("Hosts")
+    first_page = owner.page.locator("#hosts tbody tr").all_inner_texts()
+    owner.page.locator("#hosts").get_by_text("Next").first.click()
+    owner.page.wait_for_url(re.compile("marker="))
+    owner.row("Ready").wait_for()
+    second_page = owner.page.locator("#hosts tbody tr").all_inner_texts()
+    assert len(first_page) == len(second_page) == 20 and not {*first_page} & {*second_page}
+    owner.shoot("200-zone-hosts")
+    owner.open(HOSTS)
+    owner.shoot("200-hosts")
+    owner.page.locator("input[name=hosts__filter_hosts__q]").fill(last.name)
+    owner.page.keyboard.press("Enter")
+    owner.sees("Ready", owner.row(last.name))
+    owner.open(LAYERS)
+    assert (
+        owner.page.locator(".nested-zone", has_text=zone.name).locator(".nested-host").count()
+        == 200
+    )
+    owner.shoot("200-layers")
+
+
+def test_the_lab_publishes_horizon_on_the_machines_loopback(cloud, announcement):
+    url = re.search(r"http://127\.0\.0\.1:\d+/", announcement)[0]
+    fetch = f"import urllib.request as r; print(r.urlopen('{url}auth/login/').read())"
+    outside = ["nsenter", f"--net={cloud.outer_network}", "python", "-c", fetch]
+
+    assert "id_username" in subprocess.check_output(outside, env=cloud.lab.environment(), text=True)
+    assert f"user owner, password {settings.passwords(cloud.lab)['owner']}" in announcement

@@ -1,0 +1,188 @@
+"""What keeps many hosts cheap: batched heartbeats, polls that follow changes, quiet returns."""
+
+import datetime
+
+import pytest
+from nova import availability_zones, context, objects
+from nova.compute import api as compute_api
+
+from nova_nested.cloud import changes, services
+from nova_nested.common import names
+from nova_nested.compute.worker import heartbeats
+from nova_nested.controller import state
+from nova_nested.middleware import zone_check
+from nova_nested.protocol import messages
+from tests.inprocess import fakes, scenes
+from tests.unit import samples
+
+OTHER_GROUP = samples.an_id(950)
+
+
+def service_of(machine):
+    return objects.Service.get_by_compute_host(context.get_admin_context(), machine.name)
+
+
+def test_one_call_records_the_heartbeats_of_the_hosts_that_are_connected(world):
+    for each in world.machines:
+        service = service_of(each)
+        service.last_seen_up -= datetime.timedelta(days=1)
+        service.save()
+    world.second.kill_agent()
+
+    heartbeats.send(world.cloud, world.worker.beating())
+
+    listed = world.admin.get("/os-services?binary=nova-compute").json()["services"]
+    up = {each["host"]: each["state"] for each in listed}
+    assert up == {world.first.name: "up", world.second.name: "down"}
+    assert world.broker.deliver() == 0
+
+
+def test_our_routes_in_nova_are_for_administrators_and_for_delegated_hosts(world):
+    body = {"hosts": [world.first.name]}
+    assert world.owner.put(names.HEARTBEATS_PATH, json=body, raise_exc=False).status_code == 404
+    assert world.owner.get(names.SERVICES_PATH, raise_exc=False).status_code == 404
+    odd = ["compute-1", 7, names.service_name(samples.an_id(9)), world.first.name]
+    assert services.report_up(world.cloud, odd) == [world.first.name]
+
+
+def test_services_are_listed_as_nova_lists_them_and_by_nova_while_a_cell_is_down(world):
+    world.admin.put(f"/os-services/{service_of(world.first).uuid}", json={"status": "disabled"})
+    novas = world.admin.get("/os-services?binary=nova-compute").json()["services"]
+    fields = ("id", "host", "status", "state", "forced_down", "disabled_reason")
+
+    ours, default_zone = services.listed(world.cloud, "nova-compute", dict)
+
+    assert {tuple(each[f] for f in fields) for each in ours} == {
+        tuple(each[f] for f in fields) for each in novas
+    }
+    assert default_zone == "nova"
+    with world.services.cell_down():
+        found, _ = services.listed(world.cloud, "nova-compute", state.Service)
+    assert [each.status for each in found] == ["UNKNOWN"] * 2
+
+
+def test_a_create_finds_the_zones_that_nova_would_without_its_list_of_services(world, monkeypatch):
+    admin, novas = context.get_admin_context(), compute_api.HostAPI()
+    objects.Service(admin, host="own", binary="nova-compute", topic="compute").create()
+    objects.Service(admin, host="own", binary="nova-conductor", topic="conductor").create()
+    for each in (None, *world.machines):
+        if each:
+            world.admin.put(f"/os-services/{service_of(each).uuid}", json={"status": "disabled"})
+        found = availability_zones.get_availability_zones(admin, zone_check.ZoneLister(novas))
+        assert found == availability_zones.get_availability_zones(admin, novas)
+    world.admin.put(f"/os-services/{service_of(world.first).uuid}", json={"status": "enabled"})
+    world.run()
+
+    monkeypatch.delattr(compute_api.HostAPI, "service_get_all")
+    assert world.status(world.server()) == "ACTIVE"
+
+
+def test_a_host_that_returns_unchanged_is_asked_one_thing_and_costs_the_cloud_nothing(world):
+    world.run(5)
+    world.first.requests.clear()
+    world.neutron.listed.clear()
+    world.first.disconnect()
+
+    world.run()
+
+    assert list(map(type, world.first.requests)) == [messages.Describe]
+    assert not world.neutron.listed
+    assert world.status(world.server(on=world.first)) == "ACTIVE"
+
+
+def test_one_that_returns_changed_is_brought_up_to_date(world):
+    world.run(5)
+    world.first.disconnect()
+    world.first.agent.servers.stop(world.resident, 0)
+
+    world.run()
+
+    assert world.status(world.resident) == "SHUTOFF"
+
+
+def test_a_woken_pass_opens_a_host_that_was_closed_and_is_back(world):
+    for _ in range(2):
+        world.controller.converge(follows_changes=True)
+    world.first.disconnect()
+    world.session(world.first).presence.check()
+    world.run()
+
+    world.controller.converge(follows_changes=True)
+
+    assert world.status(world.server(on=world.first)) == "ACTIVE"
+
+
+@pytest.fixture
+def many(stage, monkeypatch):
+    """As if two ports were many. `resident` admits the members of another group."""
+    monkeypatch.setattr(changes, "FEW", 1)
+    world = stage.world(scenes.two_servers)
+    groups = world.neutron.tables["security-groups"]
+    rule = {**fakes.SSH_RULE, "remote_group_id": OTHER_GROUP}
+    groups[samples.an_id(951)] = {"id": samples.an_id(951), "security_group_rules": [rule]}
+    port_of(world, world.resident)["security_groups"] = [samples.an_id(951)]
+    add_port(world, 960, "10.0.9.1", OTHER_GROUP)
+    for _ in range(2):
+        world.poll_ports()
+    world.neutron.listed.clear()
+    world.first.requests.clear()
+    return world
+
+
+def port_of(world, server_id):
+    return next(each for each in world.neutron.ports.values() if each["device_id"] == server_id)
+
+
+def add_port(world, number, address, *groups):
+    port = {
+        "id": samples.an_id(number),
+        "network_id": fakes.NETWORK,
+        "mac_address": "",
+        "device_id": "",
+    }
+    port |= {"fixed_ips": [{"ip_address": address}], "security_groups": list(groups)}
+    world.neutron.ports[port["id"]] = port
+
+
+def peers(world):
+    rules = world.first.plugged[port_of(world, world.resident)["id"]].firewall.rules
+    return [peer for rule in rules for peer in rule.peers]
+
+
+def test_with_many_ports_a_poll_reads_none_while_nothing_changes(many):
+    many.poll_ports()
+
+    assert (peers(many), sum(many.neutron.listed.values())) == (["10.0.9.1/32"], 0)
+
+
+def test_a_changed_group_is_read_once_and_only_for_its_servers(many):
+    many.neutron.tables["security-groups"][fakes.GROUP]["security_group_rules"] = []
+
+    many.poll_ports()
+
+    assert [each.server_id for each in many.first.asked(messages.SetPorts)] == [many.neighbour]
+    assert not many.first.plugged[port_of(many, many.neighbour)["id"]].firewall.rules
+    # Once as a change, and once for its rules.
+    assert (many.neutron.listed["security-groups"], many.neutron.listed["ports"]) == (2, 1)
+
+
+def test_ports_that_join_and_leave_a_remote_group_are_followed(many):
+    add_port(many, 961, "10.0.9.3", OTHER_GROUP)
+    many.neutron.ports[samples.an_id(960)]["security_groups"] = []
+
+    many.poll_ports()
+
+    assert peers(many) == ["10.0.9.3/32"]
+
+
+@pytest.mark.parametrize("is_reused", [True, False])
+def test_a_deleted_members_address_goes_once_it_is_reused_or_else_in_its_turn(many, is_reused):
+    del many.neutron.ports[samples.an_id(960)]
+    if is_reused:
+        add_port(many, 962, "10.0.9.1")
+
+    for seconds in [0] if is_reused else [31, 31]:
+        many.run(seconds)
+        many.poll_ports()
+
+    assert peers(many) == []
