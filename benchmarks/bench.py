@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from nova_nested.lab import layout, namespaces
+from nova_nested.lab import cells, layout, namespaces
+from nova_nested.lab.settings import Settings
 from tests.functional import harness
 
 _LONGEST_CREATE = 900
@@ -35,6 +36,11 @@ def enter(which: layout.Lab) -> None:
     holder: Any = namespaces.holder(which)
     with Path(f"/proc/{holder.pid}/ns/net").open() as network:
         namespaces.set_namespace(network.fileno())
+
+
+def cell_of_children(cloud: harness.Cloud) -> str:
+    """The name of its database."""
+    return cells.DATABASE if Settings.load(cloud.lab).cells else "nova-cell1"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +69,12 @@ def time_create(
         "networks": [{"uuid": cloud.network.id}],
         **({"availability_zone": getattr(zone, "availability_zone", zone)} if zone else {}),
     }
-    query = "SELECT uuid, vm_state FROM instances WHERE deleted = 0 AND display_name LIKE ?"
-    with contextlib.closing(sqlite3.connect(cloud.lab.data / "nova-cell1.sqlite")) as cell:
+    query = (
+        "SELECT uuid, vm_state FROM instances WHERE id > (SELECT max(id) FROM instances) - 100 "
+        "AND deleted = 0 AND display_name LIKE ?"
+    )
+    database = "nova-cell1" if zone in (None, "nova") else cell_of_children(cloud)
+    with contextlib.closing(sqlite3.connect(cloud.lab.data / f"{database}.sqlite")) as cell:
         started, states, moments = time.monotonic(), {}, []
         cloud.owner.compute.create_server(name=name, min_count=count, max_count=count, **wanted)
         answered = time.monotonic()
@@ -83,10 +93,13 @@ def time_create(
 
 
 def compare(measure: str, ours: Sequence[float], baseline: Sequence[float]) -> None:
+    """The spread is the middle half of the ratios of each of ours to each of the baseline's."""
     one, other = statistics.median(ours), statistics.median(baseline)
+    ratios = [each / peer for each in ours for peer in baseline]
+    low, _, high = statistics.quantiles(ratios * 2, method="inclusive")
     report(
         f"{measure}: {one:.3f} s against {other:.3f} s, ratio {one / other:.2f} "
-        f"(medians of {len(ours)} and {len(baseline)})"
+        f"({low:.2f} to {high:.2f}; medians of {len(ours)} and {len(baseline)})"
     )
 
 

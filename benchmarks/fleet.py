@@ -1,23 +1,25 @@
 """Many fake hosts, which speak the real protocol over real TLS and run nothing.
 
-They live in a process of their own, which takes the authority's file, and join tokens on stdin.
+They live in a process of their own, which takes the authority's file, and on stdin join tokens, or
+the ID of a host with those of servers that it is to have.
 """
 
 import asyncio
 import contextlib
-import itertools
-import resource
+import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import requests
 
+from nova_nested.common import files
 from nova_nested.lab import layout
 from nova_nested.lab.pretender import Pretender
+from nova_nested.protocol import messages
 from tests.functional import harness
 
 HOSTS_A_ZONE = 10
@@ -31,7 +33,11 @@ class Fleet:
     def __init__(self, make: harness.Maker, process: Any) -> None:
         self._make, self._process = make, process
         self.zones: list[Any] = []
-        self.size = 0
+        self.hosts: list[Any] = []
+
+    @property
+    def size(self) -> int:
+        return len(self.hosts)
 
     def grow_to(self, size: int, zone: Any = None) -> None:
         """In that zone, or else in new ones."""
@@ -39,10 +45,15 @@ class Fleet:
             for _ in range(min(_AT_ONCE, size - self.size)):
                 if not zone and not self.size % HOSTS_A_ZONE:
                     self.zones.append(self._make.zone())
-                print(self._make.host(zone or self.zones[-1]).join_token, file=self._process.stdin)
-                self.size += 1
+                self.hosts.append(self._make.host(zone or self.zones[-1]))
+                print(self.hosts[-1].join_token, file=self._process.stdin)
             self._process.stdin.flush()
             self.wait_until_ready()
+
+    def give(self, servers: Mapping[str, Sequence[str]]) -> None:
+        """Have hosts say that they run these, by host ID."""
+        for host_id, server_ids in servers.items():
+            print(host_id, *server_ids, file=self._process.stdin, flush=True)
 
     def wait_until_ready(self) -> None:
         ours, began = self._make.cloud.owner.nested_compute, time.monotonic()
@@ -63,21 +74,26 @@ def launched(make: harness.Maker) -> Iterator[Fleet]:
 
 
 def gauge(name: str, port: int = layout.MONITOR_PORTS["compute"]) -> int:
-    lines = requests.get(f"http://127.0.0.1:{port}/metrics", timeout=60).text.splitlines()
-    return next(int(float(each.split()[1])) for each in lines if each.startswith(f"{name} "))
+    """Zero for one that has not been counted yet."""
+    text = requests.get(f"http://127.0.0.1:{port}/metrics", timeout=60).text
+    return sum(int(float(each)) for each in re.findall(rf"^{re.escape(name)} (.+)", text, re.M))
 
 
 async def _serve(authorities: str) -> None:
-    hosts = []
-    for number in itertools.count():
-        if not (token := await asyncio.to_thread(sys.stdin.readline)):
-            return
-        host = Pretender(token.strip(), authorities, f"127.77.{number // 250}.{number % 250 + 1}")
+    hosts: dict[str, Pretender] = {}
+    serving = []
+    while words := (await asyncio.to_thread(sys.stdin.readline)).split():
+        if host := hosts.get(words[0]):
+            host.servers |= dict.fromkeys(words[1:], messages.Power.RUNNING)
+            await host.announce_change()
+            continue
+        high, low = divmod(len(hosts), 250)
+        host = Pretender(words[0], authorities, f"127.77.{high}.{low + 1}")
+        hosts[host.invitation.host_id] = host
         await host.join()
-        hosts.append(asyncio.create_task(host.keep_serving()))
+        serving.append(asyncio.create_task(host.keep_serving()))
 
 
 if __name__ == "__main__":
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    files.raise_open_limit()
     asyncio.run(_serve(Path(sys.argv[1]).read_text()))

@@ -1,5 +1,7 @@
 """One real host with real containers, beside a stock nova-compute with Nova's fake driver."""
 
+import functools
+import shutil
 import statistics
 import time
 from collections.abc import Callable
@@ -10,7 +12,17 @@ from nova_nested.common import names
 from nova_nested.lab import layout
 from tests.functional import harness
 
-_MACHINE = "host-1"
+_MACHINE, _PEER = "host-1", "host-2"
+_IDLE = 100
+_PODMAN = f"""
+    mount -t tmpfs tmpfs /var/lib
+    mkdir /var/lib/root && tar -C /var/lib/root -xf /run/host/busybox.tar.gz
+    for _ in $(seq {_IDLE}); do
+        podman --storage-driver vfs --cgroup-manager cgroupfs --events-backend none \\
+            --runtime runc --network-config-dir /run/tmp/networks \\
+            run --detach --tty --network none --rootfs /var/lib/root sleep 9999 >/dev/null
+    done
+"""
 _CREATES, _CROWD, _CROWDS, _LOSSES = 15, 50, 2, 5
 
 
@@ -22,7 +34,7 @@ def seconds_until(check: Callable[[], object]) -> float:
 
 
 def join(make: harness.Maker, zone: Any) -> Any:
-    cloud, host = make.cloud, make.host(zone, cpu_ratio=_CROWD)
+    cloud, host = make.cloud, make.host(zone, cpu_ratio=_IDLE)
     started = time.monotonic()
     cloud.agent(_MACHINE, "join", host.join_token)
     seconds_until(lambda: cloud.host(host).status == "READY")
@@ -51,6 +63,32 @@ def weigh_agent(cloud: harness.Cloud) -> None:
     bench.report(f"Idle agent: {agent:.0f} MiB against {stock:.0f} MiB, 1/{stock / agent:.1f}")
 
 
+def weigh_containers(make: harness.Maker, zone: Any) -> None:
+    """What the host's own processes grow by, against podman's on the other host."""
+    cloud, before = make.cloud, _outside_guests(make.cloud, _MACHINE)
+    make.request_server(zone, networks="none", min_count=_IDLE, max_count=_IDLE)
+    listed = functools.partial(cloud.owner.compute.servers, details=False, status="ACTIVE")
+    harness.until(lambda: len(list(listed())) == _IDLE, 1800)
+    ours = (_outside_guests(cloud, _MACHINE) - before) / _IDLE
+    before = _outside_guests(cloud, _PEER)
+    shutil.copy(cloud.lab.run / "busybox.tar.gz", cloud.lab.machine(_PEER))
+    cloud.on(_PEER, "unshare", "--mount", "sh", "-ec", _PODMAN)
+    podmans = (_outside_guests(cloud, _PEER) - before) / _IDLE
+    bench.report(
+        f"The host's memory for each of {_IDLE} idle containers: {ours:.2f} MiB against podman's "
+        f"{podmans:.2f} MiB, ratio {ours / podmans:.1f}"
+    )
+
+
+def _outside_guests(cloud: harness.Cloud, machine: str) -> float:
+    """MiB of PSS, of the processes in the host's own PID namespace."""
+    script = """for each in /proc/[0-9]*; do
+        [ "$(readlink $each/ns/pid)" != "$(readlink /proc/1/ns/pid)" ] || cat $each/smaps_rollup
+    done 2>/dev/null; true"""
+    rollups = cloud.on(machine, "sh", "-c", script).split("[rollup]")[1:]
+    return sum(map(meters.pss, rollups))
+
+
 def lose_link(cloud: harness.Cloud, host: Any) -> None:
     """The cable is pulled, so that nothing tells the gateway."""
 
@@ -73,13 +111,14 @@ def lose_link(cloud: harness.Cloud, host: Any) -> None:
 
 
 def main() -> None:
-    with bench.lab("--hosts", 1) as make:
+    with bench.lab("--hosts", 2) as make:
         zone = make.zone()
         host = join(make, zone)
         weigh_agent(make.cloud)
         lose_link(make.cloud, host)
         create(make, zone)
         weigh_agent(make.cloud)
+        weigh_containers(make, zone)
 
 
 if __name__ == "__main__":

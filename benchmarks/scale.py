@@ -1,20 +1,26 @@
 """What fake hosts cost the operator, beside a stock nova-compute and a bare cloud."""
 
 import argparse
+import contextlib
+import functools
 import signal
+import statistics
 import time
+from concurrent import futures
+from typing import Any
 
-from benchmarks import bench, fleet, meters
+from benchmarks import bench, copies, fleet, meters
 from nova_nested.common import names
-from nova_nested.lab import layout
+from nova_nested.lab import cells, layout
 from tests.functional import harness
 
 _OURS = ("nested-compute", "nested-gateway")
 _SHARED = ("nova-conductor", "placement")
-_OTHERS = ("nested-controller", "nova-api", "rabbitmq")
-# Two of Nova's audits, and six of our heartbeats.
-_IDLE_SECONDS = 120
+_OTHERS = ("nested-controller", "nova-api", "neutron", "rabbitmq")
+# Two of Nova's audits.
+_IDLE_SECONDS, _SETTLING_SECONDS = 120, 45
 _CREATES = 12
+_GATEWAY = layout.MONITOR_PORTS["gateway"]
 
 
 def stock_cost(cloud: harness.Cloud) -> tuple[float, float]:
@@ -36,8 +42,10 @@ def creates_into(make: harness.Maker, zone: object) -> list[float]:
 
 
 def reconnect(cloud: harness.Cloud, hosts: fleet.Fleet) -> None:
-    cloud.run("restart", "--kill", "nested-gateway")
     started = time.monotonic()
+    cloud.run("restart", "--kill", "nested-gateway")
+    # The worker may count the old links for a moment more.
+    harness.until(lambda: fleet.gauge("nested_gateway_links", _GATEWAY) == hosts.size, 900)
     harness.until(lambda: fleet.gauge("nested_compute_hosts_linked") == hosts.size, 900)
     linked = time.monotonic() - started
     closed = f"/resource_providers?required={names.CLOSED_TRAIT}"
@@ -49,45 +57,95 @@ def reconnect(cloud: harness.Cloud, hosts: fleet.Fleet) -> None:
     )
 
 
-def main(sizes: list[int], stay: bool) -> None:
-    with bench.lab("--bare", "--hosts", 0, suffix="-bare") as bare, bench.lab("--hosts", 0) as make:
-        cloud, watched = make.cloud, (*_OURS, *_SHARED, *_OTHERS)
-        base_cpu = meters.idle(cloud, watched, _IDLE_SECONDS / 2)
-        base_memory, alone, onboarding = meters.mebibytes(cloud, _OURS), None, 0.0
-        bench.report(f"No hosts: {base_memory:.0f} MiB; {meters.words(base_cpu)}")
-        # By now the first round of its periodic tasks, which is the dearest, is over.
-        stock_memory, stock_cpu = stock_cost(bare.cloud)
-        bench.report(f"A stock nova-compute: {stock_memory:.0f} MiB, {stock_cpu:.3f}% of a core")
-        with fleet.launched(make) as hosts:
-            for size in sizes:
-                started = time.monotonic()
-                hosts.grow_to(size)
-                onboarding += time.monotonic() - started
-                spent = meters.idle(cloud, watched, _IDLE_SECONDS)
-                cpu = sum(spent[each] - base_cpu[each] for each in (*_OURS, *_SHARED)) / size
-                memory = (meters.mebibytes(cloud, _OURS) - base_memory) / size
-                bench.report(
-                    f"{size} hosts: READY in {onboarding:.0f} s; each {memory:.2f} MiB "
-                    f"(1/{stock_memory / memory:.0f}) and {cpu:.3f}% of a core "
-                    f"(1/{stock_cpu / cpu:.1f}); {meters.words(spent)}"
-                )
-                alone = alone or creates_into(make, hosts.zones[0])
-            bench.compare("A create into one zone", creates_into(make, hosts.zones[0]), alone or [])
-            # In turns, so that both clouds suffer the same load on the machine.
-            pairs = [
-                [bench.time_create(each) for each in (bare, make)] for _ in range(_CREATES + 1)
+def grow(make: harness.Maker, hosts: fleet.Fleet, size: int) -> list[float]:
+    """Return how long creates into the first zone took while it was alone."""
+    hosts.grow_to(fleet.HOSTS_A_ZONE)
+    alone, seconds = creates_into(make, hosts.zones[0]), []
+    while hosts.size < size:
+        started, before = time.monotonic(), hosts.size
+        hosts.grow_to(min(before // 100 * 100 + 100, size))
+        seconds.append((time.monotonic() - started) / (hosts.size - before))
+    bench.report(
+        f"Seconds to add a host, in each hundred: {', '.join(f'{e:.2f}' for e in seconds)}. To the "
+        f"first: {statistics.mean(seconds) / seconds[0]:.2f} on the way to {size}, and "
+        f"{seconds[-1] / seconds[0]:.2f} in the last hundred."
+    )
+    return alone
+
+
+def ordinary_servers(bare: harness.Maker, make: harness.Maker, size: int) -> None:
+    """In turns, so that all suffer the same load on the machine."""
+    with copies.idle_services(bare.cloud, size) as show_services:
+
+        def in_bare(zone: str | None, has_services: bool) -> bench.Create:
+            show_services(has_services)
+            return bench.time_create(bare, zone)
+
+        for zone in (None, "nova"):
+            rounds = [
+                (in_bare(zone, False), bench.time_create(make, zone), in_bare(zone, True))
+                for _ in range(_CREATES + 1)
             ]
-            theirs, ours = zip(*pairs[1:], strict=True)
-            for part in ("scheduling", "whole"):
-                times = ([getattr(each, part) for each in side] for side in (ours, theirs))
-                bench.compare(f"An ordinary server, {part}", *times)
-            reconnect(cloud, hosts)
+            theirs, ours, stock = zip(*rounds[1:], strict=True)
+            for part in ("whole",) if zone else ("scheduling", "whole"):
+                measure = f"An ordinary server in {zone or 'no zone'}, {part}"
+                baseline = [getattr(each, part) for each in theirs]
+                bench.compare(measure, [getattr(each, part) for each in ours], baseline)
+                measure = f"  The same beside {size} of Nova's own service records, without us"
+                bench.compare(measure, [getattr(each, part) for each in stock], baseline)
+
+
+def change_rule(cloud: harness.Cloud, group: Any, servers: int) -> None:
+    bench.enter(cloud.lab)
+    told = functools.partial(fleet.gauge, 'nested_compute_calls_total{request="SetPorts"}')
+    before, started = told(), time.monotonic()
+    rule = {"direction": "ingress", "protocol": "tcp"}
+    cloud.other.network.create_security_group_rule(security_group_id=group.id, **rule)
+    harness.until(lambda: told() >= before + servers, 600)
+    bench.report(
+        f"A new rule reaches its {servers} servers after {time.monotonic() - started:.1f} s"
+    )
+
+
+def main(size: int, servers: int, one_cell: bool, stay: bool) -> None:
+    with (
+        bench.lab("--bare", "--hosts", 0, suffix="-bare") as bare,
+        bench.lab("--hosts", 0, *["--cells"] * (not one_cell)) as make,
+        futures.ThreadPoolExecutor(1) as pool,
+    ):
+        cloud, counted = make.cloud, (*_OURS, *_SHARED, *[cells.CONDUCTOR] * (not one_cell))
+        watched = (*counted, *_OTHERS)
+        # The first round of a stock service's periodic tasks is the dearest, and is left out.
+        time.sleep(_SETTLING_SECONDS)
+        base = pool.submit(meters.idle, cloud, watched, _IDLE_SECONDS)
+        stock_memory, stock_cpu = stock_cost(bare.cloud)
+        base_cpu, base_memory = base.result(), meters.mebibytes(cloud, _OURS)
+        bench.report(f"No hosts: {base_memory:.0f} MiB; {meters.words(base_cpu)}")
+        bench.report(f"A stock nova-compute: {stock_memory:.0f} MiB, {stock_cpu:.3f}% of a core")
+        with fleet.launched(make) as hosts, contextlib.ExitStack() as last:
             if stay:
-                signal.pause()
+                last.callback(signal.pause)
+            alone = grow(make, hosts, size)
+            groups = copies.fill(make, hosts, servers)
+            time.sleep(_SETTLING_SECONDS)
+            spent = meters.idle(cloud, watched, _IDLE_SECONDS)
+            cpu = sum(spent[each] - base_cpu[each] for each in counted) / size
+            memory = (meters.mebibytes(cloud, _OURS) - base_memory) / size
+            bench.report(
+                f"{size} hosts with {size * servers} servers: each {memory:.2f} MiB "
+                f"(1/{stock_memory / memory:.0f}) and {cpu:.3f}% of a core "
+                f"(1/{stock_cpu / cpu:.1f}); {meters.words(spent)}"
+            )
+            bench.compare("A create into one zone", creates_into(make, hosts.zones[0]), alone)
+            ordinary_servers(bare, make, size)
+            change_rule(cloud, groups[0], servers * fleet.HOSTS_A_ZONE)
+            reconnect(cloud, hosts)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sizes", type=int, nargs="*", default=[10, 100, 1000])
+    parser.add_argument("size", type=int, nargs="?", default=1000, help="How many hosts.")
+    parser.add_argument("--servers", type=int, default=5, help="How many on each host.")
+    parser.add_argument("--one-cell", action="store_true", help="With the cloud's own hosts.")
     parser.add_argument("--stay", action="store_true", help="Keep the lab up, for a profiler.")
     main(**vars(parser.parse_args()))

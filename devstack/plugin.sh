@@ -27,6 +27,29 @@ function nested_hooks {
     fi
 }
 
+function install_nested {
+    local extras=server
+    if is_service_enabled horizon; then
+        extras+=,dashboard
+    fi
+    setup_develop "$NESTED_DIR" $extras
+}
+
+# Arguments: enable or disable. DevStack collects and compresses Horizon's static files afterwards.
+function nested_dashboard {
+    local each link ours=$NESTED_DIR/nova_nested/dashboard
+    for each in "$ours"/enabled/_[0-9]*.py "$ours"/conf/_[0-9]*.py; do
+        link=$HORIZON_DIR/openstack_dashboard/local/enabled/${each##*/}
+        if [[ $each == */conf/_* ]]; then
+            link=$HORIZON_DIR/openstack_dashboard/local/local_settings.d/${each##*/}
+        fi
+        rm -f "$link"
+        if [[ $1 == enable ]]; then
+            ln -s "$each" "$link"
+        fi
+    done
+}
+
 function configure_nested {
     local pki=$NESTED_CONF_DIR/pki socket=$NESTED_STATE_DIR/compute.sock
     sudo install -d -o "$STACK_USER" "$NESTED_CONF_DIR" "$NESTED_STATE_DIR"
@@ -58,6 +81,9 @@ function configure_nested {
     # That task edits nova.conf in the background.
     async_wait configure_neutron_nova
     nested_hooks enable
+    if is_service_enabled horizon; then
+        nested_dashboard enable
+    fi
 }
 
 function init_nested {
@@ -87,11 +113,12 @@ function stop_nested {
     if [[ -e $NESTED_CONF ]]; then
         nested_hooks disable
     fi
+    nested_dashboard disable
 }
 
 if is_service_enabled nested-api; then
     case "$1 ${2:-}" in
-        "stack install") setup_develop "$NESTED_DIR" server ;;
+        "stack install") install_nested ;;
         "stack post-config") configure_nested ;;
         "stack extra") init_nested; start_nested ;;
         "stack test-config")

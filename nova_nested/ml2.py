@@ -6,6 +6,7 @@ Nova deletes and unbinds ports by itself while a host is down, so that cannot wa
 import contextlib
 from typing import Any
 
+from neutron.api import extensions
 from neutron_lib import constants, exceptions
 from neutron_lib.api.definitions import portbindings
 from neutron_lib.callbacks import events, priority_group, registry, resources
@@ -15,7 +16,9 @@ from neutron_lib.plugins.ml2 import api
 from neutron_lib.services.qos import base as qos
 from neutron_lib.services.qos import constants as qos_constants
 
+from nova_nested import neutron_extensions
 from nova_nested.common import names
+from nova_nested.neutron_extensions import nested_changes
 
 
 class _QosDriver(qos.DriverBase):
@@ -43,6 +46,8 @@ class NestedMechanismDriver(api.MechanismDriver):
 
     def initialize(self) -> None:
         self._qos_driver = _QosDriver()
+        extensions.append_api_extensions_path(neutron_extensions.__path__)
+        extensions.register_custom_supported_check(nested_changes.ALIAS, lambda: True, True)
         # Ahead of the trunk plugin, which would refuse the deletion.
         first = priority_group.PRIORITY_DEFAULT - 1
         registry.subscribe(self._before_delete, resources.PORT, events.BEFORE_DELETE, first)

@@ -1,12 +1,11 @@
 """The process that copies frames between ports' taps and the stream to one tunnel service."""
 
 import contextlib
-import resource
 import socket
 import time
 
 from nova_nested.agent import devices, identity, relays
-from nova_nested.common import tap
+from nova_nested.common import files, tap
 from nova_nested.common.tunnel_end import TunnelEnd
 from nova_nested.protocol import messages
 from nova_nested.protocol.tunnel_frames import Kind
@@ -46,8 +45,7 @@ def carry(stream: socket.socket) -> None:
 
 
 def main() -> None:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    files.raise_open_limit()
     with relays.open_stream()[1] as stream, contextlib.suppress(OSError):
         carry(stream)
 

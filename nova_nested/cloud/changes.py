@@ -20,6 +20,10 @@ _TURN_SECONDS = 30
 _OVERLAP = datetime.timedelta(seconds=10)
 
 
+class Unsupported(Exception):
+    """Neutron has yet to be restarted with this release of our driver. Read everything."""
+
+
 class Feed(Generic[T]):
     """All of the cloud's resources of one kind that have changed."""
 
@@ -32,7 +36,10 @@ class Feed(Generic[T]):
     def read(self) -> list[T]:
         """They come again until `advance`, so that a failure in between loses none."""
         since = f"{self._since - _OVERLAP:%Y-%m-%dT%H:%M:%SZ}"
-        self._read = neutron.search(self._cloud, self._kind, {"changed_since": since})
+        try:
+            self._read = neutron.search(self._cloud, self._kind, {"changed_since": since})
+        except rest.BadRequest:
+            raise Unsupported from None
         return [each for key, each in self._read.items() if self._handled.get(key) != each]
 
     def advance(self, to: datetime.datetime) -> None:

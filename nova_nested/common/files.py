@@ -1,6 +1,7 @@
 """Writing a file so that a crash leaves either the old one or the new."""
 
 import os
+import resource
 import tempfile
 from pathlib import Path
 
@@ -29,3 +30,9 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def raise_open_limit() -> None:
+    """For a process that holds a descriptor or more for each of many hosts or ports."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

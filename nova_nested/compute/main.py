@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import resource
 import signal
 import socket
 import sys
@@ -12,15 +11,14 @@ from pathlib import Path
 
 from oslo_config import cfg
 
-from nova_nested.common import broker
+from nova_nested.common import broker, files
 from nova_nested.common import conf as options
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.compute.nova_compat import process
 
 
 def main() -> None:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    files.raise_open_limit()
     conf = options.new()
     options.parse(conf, sys.argv[1:])
     # The same after a restart, so that a worker need not wait for its own leases to run out.

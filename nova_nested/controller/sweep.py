@@ -1,5 +1,6 @@
 """Clearing up after ports that left their server while no worker was looking."""
 
+import contextlib
 import datetime
 from collections.abc import Iterable, Mapping
 
@@ -32,7 +33,9 @@ class PortSweeper:
         with self._database.transaction() as connection:
             index = port_bindings.index(connection)
             known = hosts.connections(connection) if index else {}
-        suspects = index.keys() if len(index) <= changes.FEW else self._suspects(index, known)
+        suspects: Iterable[str] = index
+        with contextlib.suppress(changes.Unsupported):
+            suspects = self._suspects(index, known) if len(index) > changes.FEW else suspects
         with self._database.transaction() as connection:
             journal = port_bindings.among(connection, suspects)
         ports = neutron.existing_ports(self._cloud, (each.port_id for each in journal))

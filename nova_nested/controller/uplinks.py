@@ -71,7 +71,10 @@ class UplinkWatcher:
         parents = {each.id: each for each in served if each.parent_id}
         due = {each.id for each in served if not each.parent_id} | {*self._rotation.take(parents)}
         if len(parents) > changes.FEW:
-            changed = {key for each in self._feed.read() for key in (each.id, each.device_id)}
+            try:
+                changed = {key for each in self._feed.read() for key in (each.id, each.device_id)}
+            except changes.Unsupported:
+                return due.union(parents)
             for host in parents.values():
                 if not changed.isdisjoint((host.parent_id, *(e.port_id for e in host.uplinks))):
                     due.add(host.id)

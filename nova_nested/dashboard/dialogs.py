@@ -7,6 +7,7 @@ from typing import Any
 from django import http
 from django.urls import reverse
 from horizon import exceptions, forms, messages, tables
+from horizon.utils import http as http_utils
 from openstack_dashboard import policy
 
 from nova_nested.client import proxy
@@ -78,7 +79,9 @@ class Dialog(forms.ModalFormView):
             with api.leaving_for(request, reverse(self.index)):
                 return super().dispatch(request, *args, **kwargs)
         except exceptions.Http302 as redirect:
-            # Horizon's middleware turns this into what a modal's script understands.
+            if request.method == "GET" and http_utils.is_ajax(request):
+                # The script that opens a modal follows no redirect, but shows a failure's message.
+                return http.HttpResponseServerError()
             return http.HttpResponseRedirect(redirect.location)
 
     def get_initial(self) -> dict[str, Any]:
@@ -95,7 +98,7 @@ class Dialog(forms.ModalFormView):
         title = str(self.page_title) % {"name": getattr(self.subject, "name", None)}
         return {
             **super().get_context_data(**kwargs),
-            **dict.fromkeys(("modal_header", "title"), title),
+            **dict.fromkeys(("modal_header", "page_title"), title),
             "submit_url": self.request.path,
             "cancel_url": self.get_success_url(),
             "description": self.description,
@@ -108,6 +111,7 @@ class Button(policy.PolicyTargetMixin, tables.LinkAction):
     """Opens a dialog, and shows only to those whom policy lets use it."""
 
     classes: tuple[str, ...] = ("ajax-modal",)
+    policy_target_attrs = (("project_id", "project_id"),)
 
 
 class DangerButton(Button):

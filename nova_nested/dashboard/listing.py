@@ -18,6 +18,13 @@ _SETTLED = (
 )
 
 
+class NameColumn(tables.Column):
+    """Breaks a long name, but unlike Horizon's WrappingColumn not a short one."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, classes=("nested-name",), **kwargs)
+
+
 def status_column() -> tables.Column:
     return tables.Column(
         "status", verbose_name=_("Status"), status=True, status_choices=_SETTLED, filters=(_label,)
@@ -98,9 +105,11 @@ class Tab(tabs.TableTab):
 
     def __init__(self, tab_group: Any, request: Any) -> None:
         super().__init__(tab_group, request)
-        (self.table,) = self._tables.values()
-        self.table.kwargs = {**self.table.kwargs, "tab_query": self.get_query_string()}
-        setattr(self, f"get_{self.table.name}_data", self.rows)
+        # A tab that the user may not see has no table.
+        for table in self._tables.values():
+            self.table = table
+            table.kwargs = {**table.kwargs, "tab_query": self.get_query_string()}
+            setattr(self, f"get_{table.name}_data", self.rows)
 
     def rows(self) -> Any:
         raise NotImplementedError

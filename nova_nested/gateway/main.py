@@ -5,7 +5,6 @@ import functools
 import logging
 import os
 import pwd
-import resource
 import signal
 import ssl
 import sys
@@ -20,7 +19,7 @@ from oslo_utils import netutils
 from websockets.asyncio import server
 
 import nova_nested
-from nova_nested.common import monitoring, reports
+from nova_nested.common import files, monitoring, reports
 from nova_nested.common.token_bucket import TokenBuckets
 from nova_nested.gateway import conf as options
 from nova_nested.gateway import connection_limits, peer, relay, silence
@@ -144,8 +143,7 @@ def main() -> None:
     except cfg.Error as error:
         sys.exit(str(error))
     log.setup(conf, "nova-nested-gateway")
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    files.raise_open_limit()
     # asyncio would keep a buffer of 256 KiB for each link.
     sslproto.SSLProtocol.max_size = _TLS_RECORD_BYTES
     reports.enable(conf)

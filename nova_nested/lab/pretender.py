@@ -31,6 +31,7 @@ class Pretender:
         self.capabilities: tuple[str, ...] = ()
         self.servers: dict[str, messages.Power] = {}
         self._images: set[str] = set()
+        self._may_announce: client.ClientConnection | None = None
 
     async def dial(
         self, path: str, tls: ssl.SSLContext | None = None, **options: Any
@@ -69,6 +70,8 @@ class Pretender:
 
     async def serve(self, gateway: client.ClientConnection) -> None:
         async def respond(call: frames.Call) -> None:
+            if isinstance(call.request, messages.Describe):
+                self._may_announce = gateway
             answer = frames.Answer(call.id, await self.answer(call.request))
             with contextlib.suppress(ConnectionClosed):
                 await gateway.send(wire.encode(answer))
@@ -83,6 +86,12 @@ class Pretender:
             gateway.transport.abort()
             for task in pending:
                 task.cancel()
+
+    async def announce_change(self) -> None:
+        gateway, self._may_announce = self._may_announce, None
+        with contextlib.suppress(ConnectionClosed):
+            if gateway:
+                await gateway.send(wire.encode(frames.Changed()))
 
     def read(self, frame: bytes | str) -> frames.Call:
         return wire.CALLS.read(frame)

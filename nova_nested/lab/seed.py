@@ -134,6 +134,11 @@ def resources(lab: Lab, images: dict[str, Path], nested: bool) -> None:
     cloud.network.create_security_group_rule(
         security_group_id=group.id, project_id=owner, direction="ingress", protocol="icmp"
     )
+    # Horizon's Launch Instance fails to read Glance's definitions if there is none.
+    servers = {"namespace": "Lab", "resource_type_associations": [{"name": "OS::Nova::Server"}]}
+    cloud.image.post(
+        "/metadefs/namespaces", json=servers | {"visibility": "public"}, raise_exc=True
+    )
     for name in sorted(images.keys() & {"busybox", "debian"}):
         upload(cloud, name, images[name], "raw", hw_vm_mode="exe")
     if nested:

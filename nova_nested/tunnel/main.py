@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import resource
 import signal
 import sys
 import threading
@@ -14,7 +13,7 @@ from typing import Any
 from oslo_config import cfg
 from oslo_log import log
 
-from nova_nested.common import broker, monitoring, reports, tunnel_rpc, wake
+from nova_nested.common import broker, files, monitoring, reports, tunnel_rpc, wake
 from nova_nested.common import conf as options
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.db import engine, migrate, tunnels
@@ -62,8 +61,7 @@ def main() -> None:
     # os-vif reads the global options.
     cfg.CONF([], default_config_files=conf.config_file, default_config_dirs=conf.config_dirs)
     broker.name_queues_after(f"nova-nested-tunnel-{conf.tunnel.host}")
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    files.raise_open_limit()
     try:
         _check_users(conf.tunnel.relay_user)
         database = engine.Database(conf)

@@ -57,9 +57,14 @@ class User:
         """A button that opens a dialog, which may be in a row's menu."""
         scope = within or self.page.locator("#content_body")
         button = scope.locator("a.ajax-modal", has_text=title).first
-        if not button.is_visible() and within:
-            scope.locator(".dropdown-toggle").first.click()
-        button.click()
+        button.wait_for(state="attached")
+        # A row that is changing is drawn again, which closes its menu.
+        for _ in range(PATIENCE_MS // 2000):
+            with contextlib.suppress(sync_api.TimeoutError):
+                if not button.is_visible():
+                    scope.locator(".dropdown-toggle").first.click(timeout=2000)
+                button.click(timeout=2000)
+                break
         self.dialog.locator("input[type=submit]").wait_for()
 
     def fill(self, **fields):

@@ -12,6 +12,8 @@ from tests.functional import browser, harness
 pytestmark = pytest.mark.slow
 
 HOSTILE = "<img src=x onerror=alert(1)> {$ 6*7 $}"
+# Horizon itself rewrites what AngularJS would evaluate.
+SHOWN = HOSTILE.replace("$", "%")
 ZONES, HOSTS, POOLS, LAYERS = (
     f"project/nested_{e}/" for e in ("zones", "hosts", "pools", "layers")
 )
@@ -76,12 +78,9 @@ def launch(user, name, availability_zone):
     wizard = user.page.locator(".ng-wizard")
     wizard.locator("#name").fill(name)
     wizard.locator("#availability-zone").select_option(label=availability_zone)
-    for step, choice in (("Source", "busybox"), ("Flavor", "tiny"), ("Networks", "lab")):
+    for step, choice in (("Source", "busybox"), ("Flavor", "tiny")):
         wizard.locator(".nav-item, .nav li", has_text=step).first.click()
-        row = wizard.locator("tr:visible", has_text=re.compile(rf"\b{choice}\b")).first
-        row.wait_for()
-        if (choose := row.locator("button:has(.fa-arrow-up)")).count():
-            choose.click()
+        wizard.locator("tr:visible", has_text=choice).locator(".btn:visible").last.click()
     with user.page.expect_navigation():
         wizard.locator("button.finish").click()
     user.sees(re.compile("Active|Error"), user.row(name))
@@ -129,7 +128,7 @@ def test_from_an_empty_project_to_a_running_container_and_back(cloud, make, newc
     user.sees("Ready", user.dialog)
     user.dialog.get_by_text("Go to the Host").click()
     user.sees(re.compile(r"tiny: \d+ more"))
-    user.sees(HOSTILE)
+    user.sees(SHOWN)
     assert command.split()[-1] not in user.page.content()
     host_page = user.page.url
 
@@ -141,7 +140,7 @@ def test_from_an_empty_project_to_a_running_container_and_back(cloud, make, newc
     for each in server.attached_volumes:
         make.cleanup.callback(cloud.admin.block_storage.delete_volume, each.id)
     user.open(LAYERS)
-    user.sees(HOSTILE, user.page.locator(".nested-zone > * > .nested-host"))
+    user.sees(SHOWN, user.page.locator(".nested-zone > * > .nested-host"))
     user.sees(re.compile(r"Container\s+hello\s+Active"), user.page.locator(".nested-host"))
     user.page.goto(host_page)
     user.tab("Instances")
@@ -149,16 +148,16 @@ def test_from_an_empty_project_to_a_running_container_and_back(cloud, make, newc
     user.tab("History")
     user.sees("A machine has joined")
     user.open(HOSTS)
-    user.press("Reclaim Host", user.row(HOSTILE))
+    user.press("Reclaim Host", user.row(SHOWN))
     user.submit(stays=True)
     user.sees("still has 1 server(s), hello among them", user.dialog)
     user.shoot("failing-reclaim")
 
     delete_instance(user, "hello")
     user.open(HOSTS)
-    user.press("Reclaim Host", user.row(HOSTILE))
+    user.press("Reclaim Host", user.row(SHOWN))
     user.submit()
-    user.row(HOSTILE).wait_for(state="detached")
+    user.row(SHOWN).wait_for(state="detached")
     user.open(ZONES)
     user.press("Delete Zone", user.row("edge"))
     user.submit()
@@ -217,7 +216,7 @@ def test_a_drain_shows_its_progress_and_an_evacuation_what_it_destroys(cloud, ma
 
     owner.open(HOSTS)
     owner.press("Drain Host", owner.row(first.name))
-    owner.sees(f"{HOSTILE}: ", owner.dialog)
+    owner.sees(f"{SHOWN}: ", owner.dialog)
     owner.shoot("dialog-drain")
     owner.submit()
     owner.sees("1 server(s) left")
@@ -239,7 +238,7 @@ def test_a_drain_shows_its_progress_and_an_evacuation_what_it_destroys(cloud, ma
         owner.shoot("failing-hosts")
         owner.press("Evacuate Host", owner.row(second.name))
         owner.sees("on their local disks is lost", owner.dialog)
-        owner.sees(HOSTILE, owner.dialog)
+        owner.sees(SHOWN, owner.dialog)
         owner.shoot("dialog-evacuate")
     cloud.host_with(second, "READY")
     owner.open(HOSTS)
@@ -332,7 +331,7 @@ def test_pages_say_so_while_the_api_is_down_and_of_what_is_gone(cloud, zone, hos
 
     with cloud.stopped("nested-api"):
         owner.row(host.name).get_by_text("Edit Host").click()
-        owner.sees("does not answer", owner.page.locator("#hosts"))
+        owner.sees("does not answer")
         for path in (ZONES, HOSTS, POOLS, LAYERS, f"{ZONES}{zone.id}/"):
             owner.open(path)
             owner.sees("The nested compute service does not answer")

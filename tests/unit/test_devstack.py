@@ -16,7 +16,7 @@ set -e
 DEST=$PWD DATA_DIR=$PWD/data NESTED_CONF_DIR=$PWD/etc STACK_USER=$(id -un) REGION_NAME=one
 NOVA_CONF=$PWD/nova.conf NOVA_CPU_CONF=$PWD/cpu.conf NOVA_API_PASTE_INI=$PWD/paste.ini
 Q_PLUGIN_CONF_FILE=${PWD#/}/ml2.ini TEMPEST_CONFIG=$PWD/tempest.conf
-SERVICE_HOST=192.0.2.1 SERVICE_LISTEN_ADDRESS=192.0.2.1
+HORIZON_DIR=$PWD/horizon SERVICE_HOST=192.0.2.1 SERVICE_LISTEN_ADDRESS=192.0.2.1
 iniset() { printf '[%s]\\n%s = %s\\n' "$2" "$3" "$4" >>"$1"; }
 sudo() { "$@"; }
 ipv6_unquote() { echo "$1"; }
@@ -42,7 +42,12 @@ def test_stacking_sets_everything_up_and_unstacking_and_cleaning_undo_it(tmp_pat
     files[2].write_text("[ml2]\nmechanism_drivers = ovn,logger\n")
     before = [each.read_text() for each in files]
 
-    assert "setup_develop" in phase("stack", "install")
+    (tmp_path / "nova-nested").symlink_to(PLUGIN.parent)
+    horizon = tmp_path / "horizon/openstack_dashboard/local"
+    for name in ("enabled", "local_settings.d"):
+        (horizon / name).mkdir(parents=True)
+
+    assert "nova-nested server,dashboard" in phase("stack", "install")
     phase("stack", "post-config")
     copy = Path(shutil.copy(files[0], tmp_path / "cpu.conf"))
     started = phase("stack", "extra")
@@ -60,9 +65,12 @@ def test_stacking_sets_everything_up_and_unstacking_and_cleaning_undo_it(tmp_pat
     assert "get_or_create_endpoint nested-compute one http://192.0.2.1:8790" in started
     assert started.count("run_process") == 5
     assert "nested_compute = True" in (tmp_path / "tempest.conf").read_text()
+    assert "ADD_INSTALLED_APPS" in (horizon / "enabled/_1090_nested_group.py").read_text()
+    assert "POLICY_FILES" in (horizon / "local_settings.d/_90_nested.py").read_text()
 
     assert phase("unstack").count("stop_process") == 5
     phase("clean")
     assert [each.read_text() for each in files] == before
     assert copy.read_text() == before[0]
     assert not (tmp_path / "etc").exists()
+    assert not list(horizon.glob("*/*"))

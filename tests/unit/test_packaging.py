@@ -22,7 +22,7 @@ SHIPPED = {each.name for each in (*ROOT.glob("etc/*/*.sample"), *ROOT.glob("etc/
 def built(tmp_path_factory):
     """The sdist, and the wheel that is made of it."""
     source = tmp_path_factory.mktemp("source")
-    for name in ("etc", "nova_nested"):
+    for name in ("ansible_collections", "etc", "nova_nested"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("LICENSE", "README.md", "pyproject.toml", "setup.cfg"):
         shutil.copy(ROOT / name, source)
@@ -35,6 +35,14 @@ def test_both_carry_the_units_the_samples_and_the_policy(built):
         for names in (sdist.getnames(), wheel.namelist()):
             assert {Path(each).name for each in names} > SHIPPED | {"join.sh"}
     assert {"policy.yaml.sample", "nova-nested-compute.service"} < SHIPPED
+
+
+def test_the_wheel_carries_every_file_of_the_dashboard_and_of_the_collection(built):
+    folders = (ROOT / "nova_nested/dashboard", ROOT / "ansible_collections")
+    files = {e for folder in folders for e in folder.rglob("*.*") if e.suffix != ".pyc"}
+
+    with zipfile.ZipFile(built[1]) as wheel:
+        assert not {str(each.relative_to(ROOT)) for each in files} - set(wheel.namelist())
 
 
 def test_the_package_alone_requires_nothing_and_each_command_names_its_extra(built, tmp_path):

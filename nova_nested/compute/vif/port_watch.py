@@ -55,7 +55,10 @@ class PortWatch:
         with self._shared.database.transaction() as connection:
             index = port_bindings.index(connection, self._worker.id)
         hosts = {each.server_id: each.host_id for each in (*self._index.values(), *index.values())}
-        self._read(hosts.keys() if len(index) <= changes.FEW else self._suspects(index), hosts)
+        suspects: Collection[str] = hosts.keys()
+        with contextlib.suppress(changes.Unsupported):
+            suspects = self._suspects(index) if len(index) > changes.FEW else suspects
+        self._read(suspects, hosts)
         if self._owed:
             self._read(self._owed & hosts.keys(), hosts)
         self._index = index

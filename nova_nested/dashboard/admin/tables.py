@@ -48,7 +48,7 @@ def awaits_approval(host: Any) -> bool:
 class Hosts(listing.Table):
     """Every project's hosts."""
 
-    name_column = tables.WrappingColumn(
+    name_column = listing.NameColumn(
         "name", verbose_name=_("Name"), link="horizon:project:nested_hosts:detail"
     )
     project = tables.Column("project_id", verbose_name=_("Project ID"))
@@ -83,7 +83,7 @@ def _kind(zone: Any) -> str | None:
 class Zones(listing.Table):
     """Every project's zones."""
 
-    name_column = tables.WrappingColumn(
+    name_column = listing.NameColumn(
         "name", verbose_name=_("Name"), link="horizon:project:nested_zones:detail"
     )
     project = tables.Column("project_id", verbose_name=_("Project ID"))
@@ -104,7 +104,7 @@ class Zones(listing.Table):
 class Quotas(listing.Table):
     """Each project's limits."""
 
-    project = tables.WrappingColumn("name", verbose_name=_("Project"))
+    project = listing.NameColumn(lambda quota: quota.project_name, verbose_name=_("Project"))
     zones = tables.Column("zones", verbose_name=_("Zones"))
     hosts = tables.Column("hosts", verbose_name=_("Hosts"))
     pools = tables.Column("pools", verbose_name=_("Pools"))

@@ -43,7 +43,7 @@ class _Quotas(listing.Tab):
             ids = [each.id for each in projects]
             for project in projects[ids.index(marker) + 1 if marker in ids else 0 :]:
                 quota = api.client(self.request).get_quota(project.id)
-                quota.name = project.name
+                quota.project_name = project.name
                 yield quota
 
         return self.table.load(lambda client: quotas)

@@ -121,7 +121,7 @@ _ROW_ACTIONS = (_Edit, _Drain, _Enable, _IssueToken, _Evacuate, _Reclaim)
 class Hosts(listing.Table):
     """The project's hosts."""
 
-    name_column = tables.WrappingColumn(
+    name_column = listing.NameColumn(
         "name", verbose_name=_("Name"), link="horizon:project:nested_hosts:detail"
     )
     zone = ZoneColumn("zone_id", verbose_name=_("Zone"), link=True)

@@ -1,5 +1,6 @@
 """The list of hosts, and the page of one."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -32,6 +33,12 @@ class _Overview(details.Overview):
 
     def fitting(self, client: Any, subject: Any) -> Any:
         return client.host_flavors(subject)
+
+    def get_context_data(self, request: Any, **kwargs: Any) -> dict[str, Any]:
+        shown = super().get_context_data(request)
+        with contextlib.suppress(*api.ERRORS):
+            shown["zone"] = api.client(request).get_zone(shown["subject"].zone_id)
+        return shown
 
 
 class _Servers(listing.Tab):

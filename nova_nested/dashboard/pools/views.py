@@ -48,7 +48,7 @@ def _size(pool: Any) -> str:
 
 
 class _Pools(listing.Table):
-    name_column = tables.WrappingColumn("name", verbose_name=_("Name"))
+    name_column = listing.NameColumn("name", verbose_name=_("Name"))
     zone = ZoneColumn("zone_id", verbose_name=_("Zone"), link=True)
     size = tables.Column(_size, verbose_name=_("Hosts"))
     heal = tables.Column(lambda pool: _("Yes") if pool.heal else _("No"), verbose_name=_("Heals"))

@@ -121,7 +121,7 @@ class _Row(listing.Row):
 class Zones(listing.Table):
     """The zones that the project owns or may use."""
 
-    name_column = tables.WrappingColumn(
+    name_column = listing.NameColumn(
         "name", verbose_name=_("Name"), link="horizon:project:nested_zones:detail"
     )
     availability_zone = tables.Column("availability_zone", verbose_name=_("Availability Zone"))
@@ -148,7 +148,7 @@ class Zones(listing.Table):
 class Invitations(listing.Table):
     """The zones that the project is invited to, and has not accepted."""
 
-    name_column = tables.WrappingColumn("name", verbose_name=_("Zone"))
+    name_column = listing.NameColumn("name", verbose_name=_("Zone"))
     owner = tables.Column("project_id", verbose_name=_("Owner's Project ID"))
     description = tables.Column("description", verbose_name=_("Description"))
 

@@ -3,6 +3,7 @@
 That folder is in the environment, which several labs share, so the lab leaves it alone.
 """
 
+import logging
 import os
 import runpy
 import sys
@@ -37,3 +38,7 @@ _local_enabled.__path__.append(str(_PLUGIN / "enabled"))
 from openstack_dashboard.settings import *  # noqa: E402, F403
 
 runpy.run_path(str(_PLUGIN / "conf" / "_90_nested.py"), globals())
+
+# Without DEBUG, Django only mails the cause of an error page.
+LOGGING_CONFIG = None
+logging.basicConfig(level=logging.WARNING)

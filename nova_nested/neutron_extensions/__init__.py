@@ -1,0 +1,1 @@
+"""Runs in Neutron, which loads each file here as an extension of its API."""
