@@ -86,7 +86,8 @@ def test_with_that_cell_down_ordinary_servers_are_still_created(cloud, make, zon
     with cell_down(cloud):
         for named in (None, "nova"):
             assert make.running(named).compute_host == "fake-compute"
-        assert cloud.server(child).status == "UNKNOWN"
+        shown = cloud.admin.compute.get(f"/servers/{child.id}", microversion="2.69").json()
+        assert shown["server"]["status"] == "UNKNOWN"
 
     cloud.host_with(host, "READY")
     assert cloud.settled(child).status == "ACTIVE"

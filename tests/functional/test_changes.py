@@ -12,10 +12,10 @@ def test_neutron_lists_each_change_that_concerns_a_child(cloud, make, monkeypatc
     monkeypatch.setattr(changes, "_OVERLAP", datetime.timedelta())
     network = cloud.admin.network
     client = types.SimpleNamespace(get=lambda path, params: network.get(path[5:], params=params))
-    group, addresses = network.create_security_group(), network.create_address_group()
+    group = network.create_security_group()
     port = network.create_port(network_id=cloud.network.id)
     floating = network.create_ip(floating_network_id=network.find_network("public").id)
-    for each in (group, addresses, port, floating):
+    for each in (group, port, floating):
         make.cleanup.callback(each.delete, network)
     rule = {"security_group_id": group.id, "direction": "ingress"}
     old_rule = network.create_security_group_rule(**rule)
@@ -34,10 +34,5 @@ def test_neutron_lists_each_change_that_concerns_a_child(cloud, make, monkeypatc
         (neutron.GroupRevision, group, lambda: network.create_security_group_rule(**rule)),
         (neutron.Port, port, lambda: network.update_port(port, security_group_ids=[group.id])),
         (neutron.FloatingIp, floating, lambda: network.update_ip(floating, description="new")),
-        (neutron.AddressGroup, addresses, lambda: addresses.add_addresses(network, ["10.0.0.1"])),
-        (
-            *(neutron.AddressGroup, addresses),
-            lambda: addresses.remove_addresses(network, ["10.0.0.1/32"]),
-        ),
     ):
         assert subject.id in ids_after(kind, subject, change), kind

@@ -376,6 +376,34 @@ def test_two_hundred_hosts_are_paged_found_and_drawn(cloud, make, log_in):
     owner.shoot("200-layers")
 
 
+def test_the_demo_leaves_a_filled_zone(cloud, make, log_in):
+    ours = cloud.owner.nested_compute
+
+    @make.cleanup.callback
+    def remove_the_zone():
+        zone = ours.find_zone("edge")
+        for server in ours.servers(zone_id=zone.id):
+            make.delete_server(server)
+        for host in ours.hosts(zone_id=zone.id):
+            ours.reclaim_host(host)
+            ours.wait_for_delete(host)
+        ours.delete_zone(zone)
+
+    assert "user owner, password" in cloud.run("demo", "--dashboard")
+
+    owner = log_in("owner")
+    owner.shoot("filled-zones")
+    owner.row("edge").get_by_role("link", name="edge").click()
+    owner.sees(re.compile(r"tiny: \d+ more"))
+    owner.shoot("filled-zone")
+    owner.tab("Instances")
+    assert owner.page.locator("#servers tbody tr").count() == 5
+    owner.shoot("filled-demo")
+    owner.open(LAYERS)
+    owner.sees(re.compile(r"Container\s+web\s+Active"))
+    owner.shoot("filled-layers")
+
+
 def test_the_lab_publishes_horizon_on_the_machines_loopback(cloud, announcement):
     url = re.search(r"http://127\.0\.0\.1:\d+/", announcement)[0]
     fetch = f"import urllib.request as r; print(r.urlopen('{url}auth/login/').read())"

@@ -175,6 +175,19 @@ def test_ports_that_join_and_leave_a_remote_group_are_followed(many):
     assert peers(many) == ["10.0.9.3/32"]
 
 
+def test_an_address_group_is_followed(many):
+    listed = {"id": samples.an_id(952), "addresses": ["10.0.8.1/32"]}
+    many.neutron.tables["address-groups"][listed["id"]] = listed
+    rule = {**fakes.SSH_RULE, "remote_address_group_id": listed["id"]}
+    many.neutron.tables["security-groups"][samples.an_id(951)]["security_group_rules"] = [rule]
+    many.poll_ports()
+    listed["addresses"] = ["10.0.8.2/32"]
+
+    many.poll_ports()
+
+    assert peers(many) == ["10.0.8.2/32"]
+
+
 @pytest.mark.parametrize("is_reused", [True, False])
 def test_a_deleted_members_address_goes_once_it_is_reused_or_else_in_its_turn(many, is_reused):
     del many.neutron.ports[samples.an_id(960)]

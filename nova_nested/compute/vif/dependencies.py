@@ -61,6 +61,17 @@ class Dependencies:
             or (members.ports and not members.addresses.isdisjoint(addresses))
         }
 
+    def address_groups(self) -> set[str]:
+        rules = (rule for group in self._rules.values() for rule in group.security_group_rules)
+        return {rule.remote_address_group_id for rule in rules if rule.remote_address_group_id}
+
+    def differing(self, address_groups: Iterable[neutron.AddressGroup]) -> set[str]:
+        return {
+            each.id
+            for each in address_groups
+            if each.id in self._members and self._members[each.id].addresses != {*each.addresses}
+        }
+
     def servers_on(self, groups: set[str]) -> set[str]:
         found = self._of_server.items() if groups else ()
         return {server_id for server_id, behind in found if not behind.isdisjoint(groups)}

@@ -17,7 +17,7 @@ from nova_nested.wiring import snapshot
 LOG = log.getLogger(__name__)
 
 _Index = Mapping[str, port_bindings.Entry]
-_FOLLOWED = (neutron.Port, neutron.GroupRevision, neutron.AddressGroup, neutron.FloatingIp)
+_FOLLOWED = (neutron.Port, neutron.GroupRevision, neutron.FloatingIp)
 
 
 class PortWatch:
@@ -66,14 +66,18 @@ class PortWatch:
             feed.advance(began)
 
     def _suspects(self, index: _Index) -> set[str]:
-        ports, groups, address_groups, floating = map(self._changed, _FOLLOWED)
+        ports, groups, floating = map(self._changed, _FOLLOWED)
         rewritten = index.items() ^ self._index.items()
         # Host by host, since neighbours have the same groups.
         in_turn = self._rotation.take({f"{e.host_id} {e.server_id}" for e in index.values()})
         port_ids = [*(each.id for each in ports), *(each.port_id for each in floating)]
         floating_ids = {each.id for each in floating}
         touched = self._dependencies.groups_touched(ports, self._index.keys() - index.keys())
-        touched.update(each.id for each in (*groups, *address_groups))
+        touched.update(each.id for each in groups)
+        # Neutron cannot list these by their changes, so all that a rule names are read.
+        named = self._dependencies.address_groups()
+        listed = neutron.among(self._shared.cloud, neutron.AddressGroup, named)
+        touched |= self._dependencies.differing(listed.values())
         return {
             *(entry.server_id for _, entry in rewritten),
             *(each.split()[1] for each in in_turn),
@@ -83,7 +87,7 @@ class PortWatch:
         }
 
     def _changed(self, kind: Any) -> list[Any]:
-        # A cloud may have no routers, or no address groups.
+        # A cloud may have no routers.
         with contextlib.suppress(*[rest.NotFound] * (kind is not neutron.Port)):
             return self._feeds[kind].read()
         return []
