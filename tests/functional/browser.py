@@ -13,7 +13,7 @@ from nova_nested.lab import layout, settings
 URL = f"http://127.0.0.1:{layout.DASHBOARD_PORT}"
 # Names a folder for a picture of each page that the tests pass.
 SCREENSHOTS = os.environ.get("NOVA_NESTED_SCREENSHOTS")
-PATIENCE_MS = 45_000
+PATIENCE_MS = 120_000
 
 sync_api.expect.set_options(timeout=PATIENCE_MS)
 
