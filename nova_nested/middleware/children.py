@@ -7,7 +7,7 @@ from nova.policies import servers as server_policies
 
 from nova_nested.common import aggregate_metadata, names, workloads
 from nova_nested.middleware.exchange import Exchange, conflict
-from nova_nested.scheduler import lookup
+from nova_nested.scheduler import aggregates, lookup
 
 _NEED_THE_HOST = frozenset(
     {
@@ -78,9 +78,9 @@ def refuse_unreachable_network(exchange: Exchange) -> Any:
     if not isinstance(network, str) or not _is_child(exchange):
         return None
     host = exchange.server.host
-    if aggregate_metadata.reach_of(
-        host, objects.AggregateList.get_by_host(exchange.context, host)
-    ).covers([network]):
+    if aggregate_metadata.reach_of(host, aggregates.of_host(exchange.context, host)).covers(
+        [network]
+    ):
         return None
     return conflict(
         f"The server's host does not reach network {network}, or has no address free there. "

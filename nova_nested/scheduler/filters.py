@@ -4,11 +4,11 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nova import context, objects
+from nova import context
 from nova.scheduler import filters
 
 from nova_nested.common import aggregate_metadata, names, workloads
-from nova_nested.scheduler import lookup
+from nova_nested.scheduler import aggregates, lookup
 
 
 class NestedZoneFilter(filters.BaseHostFilter):
@@ -108,7 +108,6 @@ class NestedAntiAffinityFilter(filters.BaseHostFilter):
 
     def _machine_of(self, host: str) -> str:
         """A member's host need not be a candidate, so the scheduler may not have its state."""
-        aggregates = []
-        if names.host_id_of(host):
-            aggregates = objects.AggregateList.get_by_host(context.get_admin_context(), host)
-        return aggregate_metadata.lineage_of(host, aggregates).machine
+        admin = context.get_admin_context()
+        found = aggregates.of_host(admin, host) if names.host_id_of(host) else []
+        return aggregate_metadata.lineage_of(host, found).machine

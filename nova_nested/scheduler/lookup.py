@@ -1,13 +1,12 @@
 """Finding nested zones, and where a server is now, in Nova's databases."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 from nova import context as nova_context
 from nova import exception, objects
 
 from nova_nested.common import aggregate_metadata
+from nova_nested.scheduler import aggregates
 
 
 def zone_named(context: Any, availability_zone: str) -> aggregate_metadata.ZoneMetadata | None:
@@ -18,21 +17,14 @@ def zone_aggregates(spec: Any, current: str | None) -> list[Any]:
     """That of the zone which a server is in, or else asks for, if there is one."""
     context = nova_context.get_admin_context()
     if current:
-        found = objects.AggregateList.get_by_host(context, current)
+        found = aggregates.of_host(context, current)
         return [each for each in found if aggregate_metadata.ZONE in each.metadata]
     return aggregates_named(context, spec.availability_zone) if spec.availability_zone else []
 
 
-def aggregates_with(context: Any, key: str, value: str) -> Iterator[Any]:
-    # Nova's search by metadata loads only the item that matched, so each needs loading again.
-    for match in objects.AggregateList.get_by_metadata(context, key=key, value=value):
-        with contextlib.suppress(exception.AggregateNotFound):
-            yield objects.Aggregate.get_by_id(context, match.id)
-
-
 def aggregates_named(context: Any, availability_zone: str) -> list[Any]:
     key = aggregate_metadata.AVAILABILITY_ZONE
-    for aggregate in aggregates_with(context, key, availability_zone):
+    for aggregate in aggregates.having(context, key, availability_zone):
         zone = aggregate_metadata.ZoneMetadata.from_metadata(aggregate.metadata)
         # MariaDB also matches other cases and trailing spaces, which Nova's own checks do not.
         if zone and zone.availability_zone == availability_zone:
@@ -41,17 +33,12 @@ def aggregates_named(context: Any, availability_zone: str) -> list[Any]:
 
 
 def zone_of(context: Any, nova_host: str) -> aggregate_metadata.ZoneMetadata | None:
-    aggregates = objects.AggregateList.get_by_host(context, nova_host)
-    return aggregate_metadata.ZoneMetadata.among(aggregates)
+    return aggregate_metadata.ZoneMetadata.among(aggregates.of_host(context, nova_host))
 
 
 def all_zones(context: Any) -> list[aggregate_metadata.ZoneMetadata]:
-    aggregates = objects.AggregateList.get_all(context)
-    return list(
-        filter(
-            None, (aggregate_metadata.ZoneMetadata.from_metadata(a.metadata) for a in aggregates)
-        )
-    )
+    marked = (each.metadata for each in aggregates.having(context, aggregate_metadata.ZONE))
+    return list(filter(None, map(aggregate_metadata.ZoneMetadata.from_metadata, marked)))
 
 
 def networks_of(spec: Any) -> set[str]:

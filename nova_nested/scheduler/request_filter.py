@@ -9,7 +9,7 @@ from nova.scheduler import request_filter
 from nova.scheduler.client import report
 
 from nova_nested.common import aggregate_metadata, names, vm_properties, workloads
-from nova_nested.scheduler import cells, lookup, room
+from nova_nested.scheduler import aggregates, cells, lookup, room
 
 # A property, its value that asks for nothing, and what a host needs for any other.
 _OPTIONAL = (
@@ -37,7 +37,7 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
         unsupported = unsupported or vm_properties.refusal(spec.flavor, spec.image)
     spec.root_forbidden.add(names.CLOSED_TRAIT)
     if current and names.host_id_of(current):
-        home = objects.AggregateList.get_by_host(context, current, key=aggregate_metadata.ZONE)
+        home = lookup.zone_aggregates(spec, current)
         if not home:
             raise exception.RequestFilterFailed(reason="The server's host is in no zone")
         _lift_tenant_limit(context, spec, lookup.zone_of(context, current))
@@ -88,7 +88,7 @@ def _turn_to_trusted_cell(context: Any, spec: Any, runtime: str) -> None:
     That is a container, a server whose affinity group is there, or no room elsewhere.
     """
     apart, shut = [], None
-    for aggregate in lookup.aggregates_with(context, aggregate_metadata.TRUSTED, "true"):
+    for aggregate in aggregates.having(context, aggregate_metadata.TRUSTED, "true"):
         shut = cells.disabled(context) if shut is None else shut
         zone = aggregate_metadata.ZoneMetadata.among([aggregate])
         is_open = zone and zone.admits(spec.project_id)
