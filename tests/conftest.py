@@ -5,7 +5,7 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="Also run the tests marked slow.")
     parser.addoption(
         "--lab",
-        default="--hosts 6 --nested --systemd 2 --volumes --cells",
+        default="--hosts 6 --nested --systemd 2 --volumes",
         help="The options to start the lab with.",
     )
 

@@ -10,7 +10,9 @@ from tests.functional import harness
 
 @pytest.fixture(autouse=True)
 def _needs_cells(cloud):
-    assert settings.Settings.load(cloud.lab).cells, "Start the lab with --cells."
+    """The usual lab has one cell, without which the tests of placement would prove nothing."""
+    if not settings.Settings.load(cloud.lab).cells:
+        pytest.skip("Run 'tox -e cells'.")
 
 
 def nova_manage(cloud, *words):

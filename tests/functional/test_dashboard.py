@@ -248,6 +248,21 @@ def test_a_drain_shows_its_progress_and_an_evacuation_what_it_destroys(cloud, ma
     owner.shoot("filled-host")
 
 
+def test_a_zone_that_stands_on_a_child_is_drawn_inside_it(cloud, make, zone, host, log_in):
+    parent, upper = make.running(zone, name="middle", flavor="small"), make.zone()
+    inner = make.host(upper, "host-2", parent_id=parent.id)
+    make.running(upper, name="innermost", networks="none")
+    owner = log_in("owner")
+
+    owner.open(LAYERS)
+
+    box = owner.page.locator(".nested-layers")
+    for name in (zone.name, host.name, "middle", upper.name, inner.name, "innermost"):
+        box = box.locator(".nested-box", has=owner.page.get_by_role("link", name=name)).first
+    owner.sees(re.compile(r"^\s*Container\s+innermost\s+Active\s*$"), box)
+    owner.shoot("filled-nested")
+
+
 def test_a_pool_is_made_changed_and_deleted(cloud, make, log_in):
     zone, owner, name = make.zone(), log_in("owner"), harness.unique("pool")
     owner.open(POOLS)
