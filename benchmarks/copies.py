@@ -16,7 +16,10 @@ from nova_nested.common import names
 from tests.functional import harness
 
 _SUBNET = ipaddress.ip_network("10.64.0.0/16")
-_HISTORY = ("instance_actions", "instance_id_mappings", "ovn_revision_numbers", "events")
+_NOT_COPIED = (
+    *("instance_actions", "instance_id_mappings", "ovn_revision_numbers", "events"),
+    *("ipallocationpools", "ipamallocationpools"),
+)
 
 # What each text of the original becomes in one copy.
 Swaps = Mapping[str, str]
@@ -104,7 +107,7 @@ def _copy(
             (table, dict(row))
             for (table,) in tables
             for row in database.execute(f'SELECT * FROM "{table}"').fetchall()
-            if table not in _HISTORY and any(each in marks for each in row)
+            if table not in _NOT_COPIED and any(each in marks for each in row)
         ]
         # The number by which this database knows each host.
         numbers = {

@@ -135,10 +135,12 @@ def resources(lab: Lab, images: dict[str, Path], nested: bool) -> None:
         security_group_id=group.id, project_id=owner, direction="ingress", protocol="icmp"
     )
     # Horizon's Launch Instance fails to read Glance's definitions if there is none.
-    servers = {"namespace": "Lab", "resource_type_associations": [{"name": "OS::Nova::Server"}]}
-    cloud.image.post(
-        "/metadefs/namespaces", json=servers | {"visibility": "public"}, raise_exc=True
-    )
+    kinds = ("OS::Nova::Flavor", "OS::Glance::Image", "OS::Cinder::Volumes")
+    for target, names in (("metadata", kinds), ("scheduler_hints", ())):
+        of = [{"name": "OS::Nova::Server", "properties_target": target}]
+        of += [{"name": each} for each in names]
+        body = {"namespace": target, "visibility": "public", "resource_type_associations": of}
+        cloud.image.post("/metadefs/namespaces", json=body, raise_exc=True)
     for name in sorted(images.keys() & {"busybox", "debian"}):
         upload(cloud, name, images[name], "raw", hw_vm_mode="exe")
     if nested:

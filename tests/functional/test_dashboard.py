@@ -74,7 +74,10 @@ def newcomer(cloud, make, log_in):
 def launch(user, name, availability_zone):
     """Horizon's own dialog. Only what has no default is chosen."""
     user.open("project/instances/")
-    user.page.locator("#instances__action_launch-ng").click()
+    # It rejects for good a flavor that is chosen before the quota has come.
+    with user.page.expect_response(re.compile("/api/nova/limits")) as limits:
+        user.page.locator("#instances__action_launch-ng").click()
+    limits.value.finished()
     wizard = user.page.locator(".ng-wizard")
     wizard.locator("#name").fill(name)
     wizard.locator("#availability-zone").select_option(label=availability_zone)
