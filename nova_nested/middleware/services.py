@@ -1,7 +1,7 @@
 """Reading and writing the records of many compute services at once.
 
 Nova makes an object of each service that it lists, and takes each heartbeat as a call to a
-conductor. For a thousand hosts, that costs some twenty times what one statement does.
+conductor. Here each is one statement for a cell.
 """
 
 import collections

@@ -40,7 +40,7 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
         home = lookup.zone_aggregates(spec, current)
         if not home:
             raise exception.RequestFilterFailed(reason="The server's host is in no zone")
-        _lift_tenant_limit(context, spec, lookup.zone_of(context, current))
+        _lift_tenant_limit(context, spec, aggregate_metadata.ZoneMetadata.among(home))
         spec.requested_destination.require_aggregates([home[0].uuid])
         spec.requested_destination.allow_cross_cell_move = False
     elif zone is None or current:
