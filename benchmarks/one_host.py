@@ -14,6 +14,7 @@ from tests.functional import harness
 
 _MACHINE, _PEER = "host-1", "host-2"
 _IDLE = 100
+_SETTLING_SECONDS = 30
 _PODMAN = f"""
     mount -t tmpfs tmpfs /var/lib
     mkdir /var/lib/root && tar -C /var/lib/root -xf /run/host/busybox.tar.gz
@@ -65,10 +66,15 @@ def weigh_agent(cloud: harness.Cloud) -> None:
 
 def weigh_containers(make: harness.Maker, zone: Any) -> None:
     """What the host's own processes grow by, against podman's on the other host."""
-    cloud, before = make.cloud, _outside_guests(make.cloud, _MACHINE)
+    cloud = make.cloud
+    # So that the helpers which all the containers share are counted too.
+    cloud.kill_agent(_MACHINE)
+    time.sleep(_SETTLING_SECONDS)
+    before = _outside_guests(cloud, _MACHINE)
     make.request_server(zone, networks="none", min_count=_IDLE, max_count=_IDLE)
     listed = functools.partial(cloud.owner.compute.servers, details=False, status="ACTIVE")
     harness.until(lambda: len(list(listed())) == _IDLE, 1800)
+    time.sleep(_SETTLING_SECONDS)
     ours = (_outside_guests(cloud, _MACHINE) - before) / _IDLE
     before = _outside_guests(cloud, _PEER)
     shutil.copy(cloud.lab.run / "busybox.tar.gz", cloud.lab.machine(_PEER))

@@ -1,10 +1,11 @@
 """Running the host's programs. Arguments are lists, never shell text."""
 
+import contextlib
 import fcntl
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -55,13 +56,7 @@ def run(
 ) -> str:
     """Return what it printed. It inherits the descriptors `files`, and `into` as its output."""
     program = str(arguments[0])
-    # A file, since a pipe would stay open in whatever the program leaves running. It is in memory,
-    # and cannot grow, so that an archive full of errors fills nothing.
-    with os.fdopen(
-        os.memfd_create("output", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "w+b"
-    ) as output:
-        output.truncate(_OUTPUT_BYTES)
-        fcntl.fcntl(output, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+    with output_file() as output:
         try:
             status = subprocess.run(
                 [str(each) for each in arguments],
@@ -77,7 +72,27 @@ def run(
             raise AgentError(f"{program} is missing. Run 'nova-nested-agent check'.") from None
         except subprocess.TimeoutExpired:
             raise AgentError(f"{program} took more than {timeout:g} seconds.") from None
-        printed = os.pread(output.fileno(), os.lseek(output.fileno(), 0, os.SEEK_CUR), 0)
-    if status:
-        raise CommandFailed(program, printed[-_TAIL_BYTES:].decode(errors="replace"), status)
-    return printed.decode(errors="replace")
+        if status:
+            raise CommandFailed(program, last_words(output), status)
+        return _written_to(output).decode(errors="replace")
+
+
+@contextlib.contextmanager
+def output_file() -> Iterator[IO[bytes]]:
+    """A file, since a pipe would stay open in whatever a program leaves running.
+
+    It is in memory, and cannot grow, so that an archive full of errors fills nothing.
+    """
+    descriptor = os.memfd_create("output", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    with os.fdopen(descriptor, "w+b") as output:
+        output.truncate(_OUTPUT_BYTES)
+        fcntl.fcntl(output, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+        yield output
+
+
+def last_words(output: IO[bytes]) -> str:
+    return _written_to(output)[-_TAIL_BYTES:].decode(errors="replace")
+
+
+def _written_to(output: IO[bytes]) -> bytes:
+    return os.pread(output.fileno(), os.lseek(output.fileno(), 0, os.SEEK_CUR), 0)

@@ -3,14 +3,12 @@
 import contextlib
 import os
 import socket
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from nova_nested.agent import console_keeper
+from nova_nested.agent import console_keeper, helpers
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
 from nova_nested.agent.server import Places
@@ -18,23 +16,15 @@ from nova_nested.protocol.messages import MAX_CONSOLE_BYTES, ConsoleNews, Cursor
 
 _FOLLOW_SECONDS, _POLL_SECONDS, _KEEPER_SECONDS = 3, 0.03, 0.1
 _SEND_SECONDS, _KEYS_BYTES = 300, 4096
+_KEEPER = helpers.Helper(console_keeper)
 
 
 def start_keeping(console: int, process: Process, places: Places) -> None:
     places.console_log.touch(0o600)
     os.mkfifo(places.keyboard, 0o600)
-    files = (places.console_log, places.keyboard)
-    arguments = map(str, (console, process.descriptor, *files, MAX_CONSOLE_BYTES))
-    subprocess.run(
-        [sys.executable, "-I", "-S", console_keeper.__file__, *arguments],
-        pass_fds=(console, process.descriptor),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd="/",
-        start_new_session=True,
-        check=True,
-    )
+    with places.keyboard.open("r+b", buffering=0) as keyboard:
+        descriptors = (console, process.descriptor, keyboard.fileno())
+        _KEEPER.send((places.console_log, MAX_CONSOLE_BYTES), descriptors)
 
 
 def read(log: Path) -> bytes:

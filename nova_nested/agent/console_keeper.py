@@ -1,25 +1,32 @@
-"""Copies a server's console to two bounded files, until the server ends.
+"""Copies each server's console to two bounded files, until the server ends.
 
-One runs for each server, apart from the agent and with nothing but the standard library.
-Arguments: the console's descriptor, the server's pidfd, the log, the FIFO that is its keyboard,
-and the log's limit in bytes.
+It runs as a helper, with a thread for each server. A request has the log and its limit in bytes,
+and as descriptors the console, the server's pidfd and the FIFO that is its keyboard.
 """
 
+import contextlib
 import os
+import resource
 import select
-import sys
+import socket
+import threading
 import time
 
 # Bounds the CPU that a server can burn out here by flooding its console.
 _PAUSE = 0.005
 
 
-def keep(console: int, server: int, log: str, fifo: str, limit: int) -> None:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-    file = os.open(log, flags, 0o600)
-    keyboard, typed = os.open(fifo, os.O_RDWR), b""
+def keep(console: int, server: int, keyboard: int, log: bytes, limit: bytes) -> None:
+    try:
+        _copy(console, server, keyboard, log, int(limit))
+    finally:
+        for each in (console, server, keyboard):
+            os.close(each)
+
+
+def _copy(console: int, server: int, keyboard: int, log: bytes, limit: int) -> None:
     os.set_blocking(console, False)
-    poller = select.poll()
+    poller, typed = select.poll(), b""
     poller.register(server, select.POLLIN)
     while True:
         poller.register(console, select.POLLIN | (select.POLLOUT if typed else 0))
@@ -27,29 +34,43 @@ def keep(console: int, server: int, log: str, fifo: str, limit: int) -> None:
         ready = dict(poller.poll())
         if keyboard in ready:
             typed = os.read(keyboard, 4096)
-        try:  # noqa: SIM105
+        with contextlib.suppress(OSError):
             typed = typed and typed[os.write(console, typed) :]
-        except OSError:
-            pass
         try:
             data = os.read(console, 65536) if console in ready else b""
         except OSError:
             data = b""
         if not data and server in ready:
             return
-        try:
-            if os.fstat(file).st_size >= limit:
-                if os.access(log, os.F_OK):
-                    os.rename(log, f"{log}.old")  # noqa: PTH104
-                full, file = file, os.open(log, flags, 0o600)
-                os.close(full)
-            os.write(file, data)
-        except OSError:
-            # On a full disk the output is lost. The guest must not lose its terminal too.
-            pass
+        # On a full disk the output is lost. The guest must not lose its terminal too.
+        with contextlib.suppress(OSError):
+            if data:
+                _append(log, data, limit)
         # A terminal that the guest has closed reads as an error until it is opened again.
         time.sleep(0.2 if not data and ready.get(console, 0) & select.POLLHUP else _PAUSE)
 
 
+def _append(log: bytes, data: bytes, limit: int) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if os.stat(log).st_size >= limit:  # noqa: PTH116
+            os.rename(log, log + b".old")  # noqa: PTH104
+    file = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        os.write(file, data)
+    finally:
+        os.close(file)
+
+
+def serve(requests: socket.socket) -> None:
+    """Until the agent ends. The process lasts as long as its threads."""
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    while True:
+        request, descriptors, *_ = socket.recv_fds(requests, 65536, 3)
+        if not request:
+            return
+        threading.Thread(target=keep, args=[*descriptors, *request.split(b"\0")]).start()
+
+
 if __name__ == "__main__" and not os.fork():
-    keep(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4], int(sys.argv[5]))
+    serve(socket.socket(fileno=0))

@@ -227,3 +227,38 @@ restart: on-failure"""
     assert re.search(
         r"fast shutdown request.*system is shut down\n$", cloud.console(server), re.DOTALL
     )
+
+
+def monitors(cloud):
+    return set(cloud.on("host-1", "pgrep", "-f", r"exit_monitor\.py$", ok=None).split())
+
+
+def test_an_agents_containers_share_a_monitor_which_ends_with_the_last(cloud, host, run):
+    cloud.kill_agent("host-1")
+    until(lambda: not monitors(cloud))
+    until(lambda: cloud.agent_status("host-1")["agent"] == "connected")
+    cloud.host_with(host, "READY")
+    servers = {status: run(f"trap 'exit {status}' TERM; {IDLE}") for status in (4, 5)}
+    assert len(monitors(cloud)) == 1
+
+    cloud.kill_agent("host-1")
+    until(lambda: cloud.agent_status("host-1")["agent"] == "connected")
+    cloud.host_with(host, "READY")
+    for status, server in servers.items():
+        cloud.console_with(server, "ready")
+        cloud.in_guest(server, "kill 1", ok=None)
+        assert cloud.console(cloud.settled(server, "SHUTOFF")).endswith(f"status {status}.\n")
+
+    until(lambda: not monitors(cloud))
+
+
+def test_killed_helpers_are_replaced_and_leave_containers_running(cloud, run):
+    older = run(IDLE)
+    helpers = cloud.on("host-1", "pgrep", "-f", r"(exit_monitor|console_keeper)\.py$").split()
+    cloud.on("host-1", "kill", "-KILL", *helpers)
+
+    newer = run("echo last words; exit 6")
+
+    assert "last words\n" in cloud.console(cloud.settled(newer, "SHUTOFF"))
+    assert "exited with status 6." in cloud.errors(newer)
+    assert cloud.exec(older, "echo here") == "here\n"

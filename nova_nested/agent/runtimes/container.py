@@ -107,23 +107,19 @@ class ContainerRuntime(base.Runtime):
             start = functools.partial(self._started.add, server, places)
             made = bundle.make(server, places, self._stage, start, root_volume)
             counters = cgroup.oom_counters(places.server_id)
-            try:
-                with (
-                    exits.result_file(places.exit_status) as result,
-                    exits.monitored(result, pid_file, counters) as (monitor, files),
-                ):
-                    commands.run(
-                        *(
-                            *monitor,
-                            *self._runtime(),
-                            *["--systemd-cgroup"] * cgroup.is_by_systemd(),
-                        ),
-                        *("create", "--bundle", self._stage, "--console-socket", socket_file),
-                        *("--pid-file", pid_file, places.server_id),
-                        files=files,
-                    )
-            except CommandFailed as error:
-                raise _explained(CommandFailed(self._program(), error.output), made) from None
+            command = (
+                *(*self._runtime(), *["--systemd-cgroup"] * cgroup.is_by_systemd()),
+                *("create", "--bundle", self._stage, "--console-socket", socket_file),
+                *("--pid-file", pid_file, places.server_id),
+            )
+            with (
+                exits.result_file(places.exit_status) as result,
+                Path(os.devnull).open("rb") as nothing,
+                commands.output_file() as output,
+            ):
+                if exits.run(command, (nothing, output, output), result, pid_file, counters) != 0:
+                    said = commands.last_words(output) or "it took too long"
+                    raise _explained(CommandFailed(self._program(), said), made)
             return made
 
         with oci_exec.console_socket(socket_file) as listener:
@@ -154,7 +150,7 @@ class ContainerRuntime(base.Runtime):
         root = ("dev", devices.name_of(port), "root")
         if is_muted:
             commands.run("tc", "qdisc", "replace", *root, "pfifo", "limit", 0)
-        elif "pfifo" in commands.run("tc", "qdisc", "show", *root):
+        elif "qdisc pfifo " in commands.run("tc", "qdisc", "show", *root):
             commands.run("tc", "qdisc", "delete", *root)
 
     def check_volume(self, volume: messages.Volume) -> None:

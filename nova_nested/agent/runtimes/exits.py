@@ -2,36 +2,45 @@
 
 import contextlib
 import fcntl
+import os
+import select
 import signal
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from nova_nested.agent import exit_monitor
+from nova_nested.agent import exit_monitor, helpers
 from nova_nested.agent.runtimes.base import Ending
 from nova_nested.protocol import messages
 
 # As Docker reports it, when the monitor itself was killed.
 _UNKNOWN = 255
 _BY_SIGNAL = 128
+_MONITOR = helpers.Helper(exit_monitor)
 
 
-@contextlib.contextmanager
-def monitored(
-    result: IO[bytes], pid_file: Path, oom_counters: Sequence[Path] = ()
-) -> Iterator[tuple[list[str], list[int]]]:
-    """What goes before a runtime's command, and the descriptors that it must inherit."""
-    # That is the main thread's, whichever namespace this one is in.
-    with Path("/proc/self/ns/mnt").open("rb") as home:
-        files = [result.fileno(), home.fileno()]
-        program = [sys.executable, "-I", "-S", exit_monitor.__file__]
-        yield [*program, *map(str, (*files, pid_file)), ":".join(map(str, oom_counters))], files
+def run(
+    command: Sequence[object],
+    standard: Sequence[IO[bytes]],
+    result: IO[bytes],
+    pid_file: Path,
+    oom_counters: Sequence[Path] = (),
+    seconds: float = 120,
+) -> int | None:
+    """Run a runtime among this thread's mounts. Return its code, or None if it takes too long."""
+    heard, told = os.pipe()
+    with os.fdopen(heard, "rb", 0) as answer:
+        with os.fdopen(told, "wb") as tell, Path("/proc/thread-self/ns/mnt").open("rb") as mounts:
+            words = (pid_file, ":".join(map(str, oom_counters)), *command)
+            _MONITOR.send(words, [each.fileno() for each in (tell, result, mounts, *standard)])
+        poller = select.poll()
+        poller.register(answer, select.POLLIN)
+        return int(answer.read() or _UNKNOWN) if poller.poll(seconds * 1000) else None
 
 
 @contextlib.contextmanager
 def result_file(path: Path) -> Iterator[IO[bytes]]:
-    """The monitor inherits the lock, so a reader waits until it has written."""
+    """The monitor gets the lock with the file, so a reader waits until it has written."""
     with path.open("wb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield file

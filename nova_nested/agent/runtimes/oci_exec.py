@@ -6,7 +6,6 @@ import json
 import os
 import re
 import socket
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from nova_nested.agent import commands, execution
+from nova_nested.agent import execution
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.process import Process
 from nova_nested.agent.runtimes import accounts, exits, oci
@@ -68,27 +67,16 @@ def start(
         folder = Path(meanwhile.enter_context(tempfile.TemporaryDirectory(dir=places.run_folder)))
         (folder / "process").write_text(json.dumps(description))
         stdin, stdout, stderr, result = pipe(is_input=True), pipe(), pipe(), pipe()
-        monitor, files = meanwhile.enter_context(exits.monitored(result[1], folder / "pid"))
         options = ["--detach", f"--process={folder}/process", f"--pid-file={folder}/pid"]
         if command.window:
             listener = meanwhile.enter_context(console_socket(folder / "tty"))
             options += ["--tty", f"--console-socket={folder}/tty"]
-        try:
-            subprocess.run(
-                [*monitor, *runtime, "exec", *options, places.server_id],
-                stdin=stdin[1],
-                stdout=stdout[1],
-                stderr=stderr[1],
-                env=commands.ENVIRONMENT,
-                pass_fds=files,
-                timeout=_START_SECONDS,
-                start_new_session=True,
-                check=True,
-            )
-        except subprocess.SubprocessError:
+        whole = [*runtime, "exec", *options, places.server_id]
+        standard = (stdin[1], stdout[1], stderr[1])
+        if exits.run(whole, standard, result[1], folder / "pid", seconds=_START_SECONDS) != 0:
             os.set_blocking(stderr[0].fileno(), False)
             said = (stderr[0].read(4096) or b"it took too long").decode(errors="replace")
-            raise _refusal(runtime[0], command.command[0], said) from None
+            raise _refusal(runtime[0], command.command[0], said)
         keys, outputs = stdin[0], {Kind.STDOUT: stdout[0], Kind.STDERR: stderr[0]}
         if command.window:
             master = os.fdopen(receive_terminal(listener), "rb", 0)
