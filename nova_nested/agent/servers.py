@@ -393,6 +393,8 @@ class Servers:
                 runtime.add_port(places, guest, port)
             self._ports.plug(port)
             runtime.shape_port(places, port)
+            if record.resting:
+                runtime.mute_port(port, True)
 
         present = {port.id for port in record.spec.ports}
         with contextlib.ExitStack() as in_any_case:

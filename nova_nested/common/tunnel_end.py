@@ -130,6 +130,9 @@ class TunnelEnd:
     def _keep_alive(self) -> float:
         """Return the seconds until the next ping."""
         now = time.monotonic()
+        # While it is over its allowance, we are not listening.
+        if self._inward.wait():
+            self._heard_at = now
         if now > self._heard_at + SILENT_SECONDS:
             raise TimeoutError("the other end has fallen silent")
         if now >= self._ping_at:

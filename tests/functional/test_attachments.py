@@ -219,3 +219,20 @@ def test_a_child_has_a_name_server_though_its_subnet_names_none(cloud, site, net
     told = cloud.in_guest(child, f"cat /etc/resolv.conf {drive}")
     assert f"nameserver {expected}\n" in told
     assert f'"type": "dns", "address": "{expected}"' in told
+
+
+def test_a_port_that_is_attached_to_a_paused_container_is_silent_too(cloud, site, nets):
+    compute = cloud.owner.compute
+    port = nets.create("port", network_id=site.network.id, security_group_ids=[site.group.id])
+    server = nets.make.running(site.zone, script=networks.SERVE, networks="none")
+    ip = port.fixed_ips[0]["ip_address"]
+    compute.pause_server(server)
+    cloud.settled(server, "PAUSED")
+
+    compute.create_server_interface(server, port_id=port.id)
+
+    until(lambda: cloud.owner.network.get_port(port.id).status == "ACTIVE")
+    ping = ("busybox", "ping", "-c", "3", "-W", "1", ip)
+    assert " 0 packets received" in cloud.on("host-4", *ping, ok=None)
+    compute.unpause_server(server)
+    nets.reaches("host-4", cloud.settled(server, "ACTIVE"), ip)

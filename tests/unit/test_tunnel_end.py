@@ -18,12 +18,12 @@ OWN, OTHER, FOREIGN = (bytes([number]) * 16 for number in (1, 2, 3))
 
 
 class Bench(contextlib.ExitStack):
-    def __init__(self):
+    def __init__(self, *limit):
         super().__init__()
         with socket.create_server(("127.0.0.1", 0)) as listening:
             self.peer = self.enter_context(socket.create_connection(listening.getsockname()))
             stream = self.enter_context(listening.accept()[0])
-        self.end, self.guests = tunnel_end.TunnelEnd(stream, lambda *_: None), {}
+        self.end, self.guests = tunnel_end.TunnelEnd(stream, lambda *_: None, *limit), {}
         self.end.step(0)
         assert self.peer.recv(100) == HEADER.pack(Kind.PING, b"", 0)
         for port in (OWN, OTHER):
@@ -141,3 +141,20 @@ def test_a_queue_that_stands_loses_frames_and_one_that_empties_does_not(monkeypa
         assert [passed(1) for _ in range(10)] == [1] * 10
         assert 2 < passed(20) < 20
         assert passed(2) == 2
+
+
+def test_a_peer_that_is_kept_waiting_for_its_allowance_is_not_taken_for_silent(monkeypatch):
+    now = [time.monotonic()]
+    monkeypatch.setattr(tunnel_end.time, "monotonic", lambda: now[0])
+
+    def wait(seconds):
+        for _ in range(seconds):
+            now[0] += 1
+            bench.end.step(0)
+
+    with Bench(1000) as bench:
+        for _ in range(2):
+            bench.feed(framed(FOREIGN, frame(40_000)))
+        wait(2 * tunnel_frames.SILENT_SECONDS)
+        with pytest.raises(TimeoutError):
+            wait(2 * tunnel_frames.SILENT_SECONDS)
