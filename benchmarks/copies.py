@@ -13,6 +13,7 @@ from typing import Any
 
 from benchmarks import bench, fleet
 from nova_nested.common import names
+from nova_nested.lab import layout
 from tests.functional import harness
 
 _SUBNET = ipaddress.ip_network("10.64.0.0/16")
@@ -20,6 +21,13 @@ _NOT_COPIED = (
     *("instance_actions", "instance_id_mappings", "ovn_revision_numbers", "events"),
     *("ipallocationpools", "ipamallocationpools"),
 )
+_OF_PROVIDERS = {
+    "resource_providers": "id",
+    "inventories": "resource_provider_id",
+    "allocations": "resource_provider_id",
+}
+_NUMBERS, _APART = ("id", "resource_provider_id", "root_provider_id"), 1_000_000
+_DISABLED = "COMPUTE_STATUS_DISABLED"
 
 # What each text of the original becomes in one copy.
 Swaps = Mapping[str, str]
@@ -92,6 +100,42 @@ def idle_services(cloud: harness.Cloud, count: int) -> Iterator[Callable[[bool],
         def show(is_shown: bool) -> None:
             hide = "UPDATE services SET deleted = ? WHERE host LIKE 'idle-%'"
             database.execute(hide, [not is_shown])
+            database.commit()
+
+        yield show
+
+
+@contextlib.contextmanager
+def idle_providers(cloud: harness.Cloud, like: harness.Cloud) -> Iterator[Callable[[bool], None]]:
+    """Placement's records of the other lab's delegated hosts. Yields what shows or hides them.
+
+    They are disabled, as is usual for nodes that are not to get ordinary servers.
+    """
+    with _opened(like, "placement") as source, _opened(cloud, "placement") as database:
+        rows = {
+            table: source.execute(
+                f"SELECT * FROM {table} WHERE {column} IN "
+                f"(SELECT id FROM resource_providers WHERE name != '{layout.FAKE_COMPUTE}')"
+            ).fetchall()
+            for table, column in _OF_PROVIDERS.items()
+        }
+        (disabled,) = database.execute("SELECT id FROM traits WHERE name = ?", [_DISABLED])
+        rows["resource_provider_traits"] = [
+            {"resource_provider_id": each["id"], "trait_id": disabled["id"]}
+            for each in rows["resource_providers"]
+        ]
+        for table, found in rows.items():
+            database.execute(f"CREATE TEMP TABLE idle_{table} AS SELECT * FROM {table} LIMIT 0")
+            for row in map(dict, found):
+                moved = {key: row[key] + _APART for key in _NUMBERS if key in row}
+                _insert(database, f"idle_{table}", row | moved)
+
+        def show(is_shown: bool) -> None:
+            for table in rows:
+                column = _OF_PROVIDERS.get(table, "resource_provider_id")
+                database.execute(f"DELETE FROM {table} WHERE {column} > {_APART}")
+                if is_shown:
+                    database.execute(f"INSERT INTO {table} SELECT * FROM idle_{table}")
             database.commit()
 
         yield show

@@ -6,6 +6,7 @@ import functools
 import signal
 import statistics
 import time
+from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
@@ -75,24 +76,31 @@ def grow(make: harness.Maker, hosts: fleet.Fleet, size: int) -> list[float]:
 
 def ordinary_servers(bare: harness.Maker, make: harness.Maker, size: int) -> None:
     """In turns, so that all suffer the same load on the machine."""
-    with copies.idle_services(bare.cloud, size) as show_services:
+    with (
+        copies.idle_services(bare.cloud, size) as show_services,
+        copies.idle_providers(bare.cloud, make.cloud) as show_providers,
+    ):
 
-        def in_bare(zone: str | None, has_services: bool) -> bench.Create:
-            show_services(has_services)
+        def in_bare(zone: str | None, shown: object = None) -> bench.Create:
+            for each in (show_services, show_providers):
+                each(each is shown)
             return bench.time_create(bare, zone)
 
+        creates: dict[str, Callable[[str | None], bench.Create]] = {
+            "ours": functools.partial(bench.time_create, make),
+            f"without us, {size} service records": functools.partial(in_bare, shown=show_services),
+            f"without us, {size} providers": functools.partial(in_bare, shown=show_providers),
+        }
         for zone in (None, "nova"):
-            rounds = [
-                (in_bare(zone, False), bench.time_create(make, zone), in_bare(zone, True))
-                for _ in range(_CREATES + 1)
-            ]
-            theirs, ours, stock = zip(*rounds[1:], strict=True)
+            turns = (in_bare, *creates.values())
+            rounds = [[create(zone) for create in turns] for _ in range(_CREATES + 1)]
+            baseline, *others = zip(*rounds[1:], strict=True)
             for part in ("whole",) if zone else ("scheduling", "whole"):
-                measure = f"An ordinary server in {zone or 'no zone'}, {part}"
-                baseline = [getattr(each, part) for each in theirs]
-                bench.compare(measure, [getattr(each, part) for each in ours], baseline)
-                measure = f"  The same beside {size} of Nova's own service records, without us"
-                bench.compare(measure, [getattr(each, part) for each in stock], baseline)
+                for label, timed in zip(creates, others, strict=True):
+                    bench.compare(
+                        f"An ordinary server in {zone or 'no zone'}, {part}, {label}",
+                        *([getattr(each, part) for each in side] for side in (timed, baseline)),
+                    )
 
 
 def change_rule(cloud: harness.Cloud, group: Any, servers: int) -> None:

@@ -36,7 +36,7 @@ ip address
 exec /sbin/init
 """
 SERVERS = r"tempest\.api\.compute\.servers\."
-VOLUMES = r"tempest\.api\.compute\..*([Vv]olume|Tagg)|test_volume_boot_pattern"
+COMPUTE = r"tempest\.api\.compute\.|test_volume_boot_pattern"
 NETWORKS = r"tempest\.scenario\.test_(network_(basic_ops|v6|advanced)|security_groups)"
 ROOMY = {"cpu_ratio": 50, "memory_ratio": 50, "disk_ratio": 50}
 MACHINES = ("host-1", "host-2")
@@ -188,22 +188,14 @@ def test_our_plugin_and_a_few_of_upstreams_tests_pass(tempest):
 
 
 @pytest.mark.slow
-def test_upstreams_tests_of_servers_pass(tempest):
-    outcomes = tempest(SERVERS)
-
-    assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
-    assert list(outcomes.values()).count("ok") >= 198
-
-
-@pytest.mark.slow
-def test_upstreams_tests_of_volumes_pass(cloud, tempest):
+def test_all_of_upstreams_tests_of_compute_pass(cloud, tempest):
     with contextlib.ExitStack() as stack:
         for machine in MACHINES:
             stack.enter_context(volumes.allowing_foreign_volumes(cloud, machine))
-        outcomes = tempest(VOLUMES, with_volumes=True)
+        outcomes = tempest(COMPUTE, with_volumes=True)
 
     assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
-    assert list(outcomes.values()).count("ok") >= 44
+    assert list(outcomes.values()).count("ok") >= 240
     pattern = "tempest.scenario.test_volume_boot_pattern.TestVolumeBootPattern"
     assert outcomes[f"{pattern}.test_volume_boot_pattern"] == "ok"
 
