@@ -25,7 +25,7 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.connection import Connection
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.host import Host
-from nova_nested.common import terminal
+from nova_nested.common import heap, terminal
 from nova_nested.common.exceptions import ExecFailed
 from nova_nested.protocol import token
 
@@ -69,6 +69,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     faulthandler.register(signal.SIGUSR2)
     os.umask(0o022)
+    heap.keep_small()
     service.make_folders(config)
     with service.exclusively(config):
         service.announce(config)

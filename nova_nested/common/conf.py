@@ -277,6 +277,13 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.IntOpt("builds_per_host", default=4, min=1, help="Concurrent builds on one host."),
         cfg.IntOpt(
+            "idle_audit_interval",
+            default=14400,
+            min=60,
+            help="Seconds between Nova's audits of a host on which nothing has been done for five "
+            "minutes. Its servers' power states are compared with Nova's four times as often.",
+        ),
+        cfg.IntOpt(
             "call_timeout",
             default=60,
             min=1,

@@ -73,6 +73,13 @@ def revisions(connection: sa.Connection, worker_id: str) -> dict[Lease, int]:
     return {Lease(row.id, row.epoch): row.revision for row in connection.execute(query)}
 
 
+def summary(connection: sa.Connection, worker_id: str) -> tuple[int, ...]:
+    """Differs once one of the worker's hosts has changed or been lost, unless it got another."""
+    totals = (sa.func.count(), sa.func.sum(hosts.c.epoch), sa.func.sum(hosts.c.revision))
+    query = sa.select(*totals).where(hosts.c.worker_id == worker_id)
+    return tuple(int(each or 0) for each in connection.execute(query).one())
+
+
 def write(connection: sa.Connection, lease: Lease, **values: object) -> None:
     connection.execute(
         hosts.update().filter_by(id=lease.host_id, epoch=lease.epoch).values(**values)

@@ -198,7 +198,7 @@ def test_a_step_of_a_move_that_we_replace_takes_what_novas_does(name):
 
 def test_every_periodic_task_has_been_judged():
     run_as_in_nova = {
-        *("_check_instance_build_time", "_cleanup_running_deleted_instances"),
+        "_check_instance_build_time",
         *("_instance_usage_audit", "_poll_rebooting_instances", "_poll_rescued_instances"),
         *("_poll_shelved_instances", "_poll_unconfirmed_resizes", "_reclaim_queued_deletes"),
     }

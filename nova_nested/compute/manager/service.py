@@ -85,7 +85,9 @@ class HostService:
                     periodics.Periodics(compute),
                     migration_watch.MigrationWatch(compute),
                     leftovers.Cleaner(compute),
-                    service.NovaPeriodics(compute),
+                    service.NovaPeriodics(
+                        compute, self._host.shared.conf.compute.idle_audit_interval
+                    ),
                     service.dispatcher(
                         compute,
                         peer_rpc.SourceEndpoint(self._host.link),

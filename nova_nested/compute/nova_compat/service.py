@@ -28,10 +28,9 @@ POINTLESS_TASKS = frozenset(
 AUDITS = frozenset(
     {
         *("update_available_resource", "_sync_scheduler_instance_info"),
-        "_cleanup_expired_console_auth_tokens",
+        *("_cleanup_expired_console_auth_tokens", "_cleanup_running_deleted_instances"),
     }
 )
-_IDLE_SLOWDOWN = 30
 
 
 def register(host: str) -> Any:
@@ -73,10 +72,10 @@ def dispatcher(compute: multi_host.MultiHostManager, *more: object) -> Callable[
 class NovaPeriodics:
     """Nova's periodic tasks for one host."""
 
-    def __init__(self, compute: multi_host.MultiHostManager) -> None:
+    def __init__(self, compute: multi_host.MultiHostManager, idle_seconds: float) -> None:
         self._compute = compute
         self._usual = compute._periodic_spacing
-        self._slow = {n: s * _IDLE_SLOWDOWN if n in AUDITS else s for n, s in self._usual.items()}
+        self._slow = {n: max(s, idle_seconds * (n in AUDITS)) for n, s in self._usual.items()}
         compute._periodic_tasks = [
             each for each in compute._periodic_tasks if each[0] not in POINTLESS_TASKS
         ]

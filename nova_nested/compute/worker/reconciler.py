@@ -1,5 +1,6 @@
 """Bringing Nova and a host back into agreement about its servers."""
 
+import random
 import time
 
 from nova.compute import vm_states
@@ -12,8 +13,8 @@ from nova_nested.sandbox.rate_limit import RateLimit, Work
 _RECHECK = 2
 _MOVE_RECHECK = 4
 _REMOVAL_RETRY = 60
-# How often Nova's view of the servers' power is checked without cause.
-_ROUTINE = 600
+_LEFTOVERS_RECHECK = 600
+_ROUTINE_LOOKS_AN_AUDIT = 4
 
 
 class Reconciler:
@@ -23,6 +24,8 @@ class Reconciler:
         self._host, self._presence, self._rate_limit = host, presence, rate_limit
         self._moves_at = self._due_at = 0.0
         self._has_moves = False
+        # Hosts that connect together must not be looked at together.
+        self._phase = random.random()
         self._strangers: set[str] = set()
 
     def look_at_moves_soon(self) -> None:
@@ -55,7 +58,9 @@ class Reconciler:
         self._strangers = strangers
         if time.monotonic() >= self._moves_at:
             self._see_to_moves(running, placed)
-        self._due_at = time.monotonic() + min(_ROUTINE if is_settled else _RECHECK, pause)
+        self._due_at = time.monotonic() + min(
+            self._until_routine() if is_settled else _RECHECK, pause
+        )
         return min(self._due_at, self._moves_at) - time.monotonic()
 
     def seconds_until_due(self) -> float:
@@ -65,6 +70,11 @@ class Reconciler:
             return 0
         return min(self._due_at, self._moves_at) - time.monotonic()
 
+    def _until_routine(self) -> float:
+        """A host reports each change, so this finds only edits of Nova's records."""
+        period: float = self._host.shared.conf.compute.idle_audit_interval / _ROUTINE_LOOKS_AN_AUDIT
+        return period - (time.monotonic() + self._phase * period) % period
+
     def _see_to_moves(self, running: Started, placed: set[str]) -> None:
         self._moves_at, pause = float("inf"), float(_MOVE_RECHECK)
         self._strangers = running.cleaner.strangers(placed)
@@ -73,7 +83,7 @@ class Reconciler:
             if outcome.shown != self._host.record.leftovers:
                 self._presence.write(leftovers=outcome.shown)
             if is_settled and not outcome.is_waiting:
-                pause = _ROUTINE if self._strangers or outcome.shown else float("inf")
+                pause = _LEFTOVERS_RECHECK if self._strangers or outcome.shown else float("inf")
                 pause = _REMOVAL_RETRY if outcome.shown and outcome.shown.not_removed else pause
         finally:
             self._moves_at = min(self._moves_at, time.monotonic() + pause)

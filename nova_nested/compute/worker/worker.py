@@ -1,5 +1,6 @@
 """The hosts that this process serves, and its leases on them."""
 
+import itertools
 import threading
 import time
 
@@ -27,6 +28,8 @@ LOG = log.getLogger(__name__)
 _HOSTS = prometheus_client.Gauge("nested_compute_hosts", "Hosts that this worker serves")
 _LINKED = prometheus_client.Gauge("nested_compute_hosts_linked", "Those that it is in touch with")
 _POLL_SECONDS = 0.5
+# Each tick of the clock sees to one of this many shares of the hosts.
+_SHARES = 4
 
 
 class Worker:
@@ -42,6 +45,8 @@ class Worker:
         self._lock = threading.Lock()
         self._sessions: dict[str, sessions.HostSession] = {}
         self._revisions: dict[leases.Lease, int] = {}
+        # The sessions, and the summary of their records, when those were last read.
+        self._seen: object = None
         self._is_stopping = False
 
     def start(self) -> None:
@@ -127,13 +132,16 @@ class Worker:
             return
         finished = [each for each in everyone if not each.is_alive()]
         with self.shared.database.transaction() as connection:
+            seen = everyone, leases.summary(connection, self.id)
+            if seen == self._seen and not finished:
+                return
             revisions = leases.revisions(connection, self.id)
             for session in finished:
                 leases.release(connection, session.lease)
         for session in everyone:
             if revisions.get(session.lease) != self._revisions.get(session.lease, -1):
                 session.review()
-        self._revisions = revisions
+        self._revisions, self._seen = revisions, seen
         if finished:
             with self._lock:
                 for session in finished:
@@ -142,11 +150,11 @@ class Worker:
 
     def _keep_time(self) -> None:
         """One clock for the heartbeats and periodic tasks of all the hosts."""
-        while True:
+        for tick in itertools.count():
             time.sleep(_POLL_SECONDS)
             self._dog.check()
             self.shared.streams.cut_overdue()
             self.shared.volumes.prolong()
             now = time.monotonic()
-            for session in list(self._sessions.values()):
+            for session in list(self._sessions.values())[tick % _SHARES :: _SHARES]:
                 session.pass_time(now)
