@@ -94,20 +94,20 @@ class Networks:
 
     def plugged(self, machine, network, group, *options, **fields):
         """A server of the fake compute node, whose port a test host has."""
-        server = self.make.running(flavor="small", **on(network, group), **fields)
+        server = self.make.running(**{"flavor": "small", **on(network, group), **fields})
         port = self.port_of(server)
         self.cloud.run("plug", machine, port.id, *options)
         self.make.cleanup.callback(self.cloud.run, "unplug", machine, port.id)
         self.port_with(server, "ACTIVE")
         return server
 
-    def host(self, zone, machine, attachment, network=None, group=None):
+    def host(self, zone, machine, attachment, network=None, group=None, **of_parent):
         if attachment == "bridge":
             return self.make.host(zone, machine)
         if attachment == "tunnel":
             return self.remote_host(zone, machine)
         is_trunk = attachment == "trunk"
-        parent = self.plugged(machine, network, group, *["--vlans"] * is_trunk)
+        parent = self.plugged(machine, network, group, *["--vlans"] * is_trunk, **of_parent)
         roomy = {"reserved_memory_mb": 0, "reserved_disk_gb": 0, "disk_ratio": 9, "cpu_ratio": 30}
         wanted = "auto" if is_trunk else attachment
         host = self.make.host(

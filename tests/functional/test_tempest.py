@@ -53,7 +53,8 @@ def tempest(request, cloud, make, tmp_path):
     is_vm, has_own_networks = runtime == "vm", attachment != "bridge"
     nets, zone = networks.Networks(make), make.zone()
     below, group = nets.network("10.2.0.0/24"), nets.open_group()
-    hosts = [nets.host(zone, each, attachment, below, group) for each in MACHINES]
+    flavor = make.flavor(ram=2048, disk=4)
+    hosts = [nets.host(zone, each, attachment, below, group, flavor=flavor) for each in MACHINES]
     admin.nested_compute.update_zone(zone, public=True, trusted=True)
     for host in hosts:
         admin.nested_compute.update_host(host, approved=True, **ROOMY)
@@ -81,6 +82,7 @@ def tempest(request, cloud, make, tmp_path):
     images = [upload() if has_own_networks else guests.small_debian(make) for _ in range(2)]
     ram = 64 if has_own_networks else 256
     on = "resize serial_console hostname_fqdn_sanitization personality stable_rescue"
+    on += " unified_limits"
     live = "block_migration_for_live_migration block_migrate_cinder_iscsi live_migration"
     live += " live_migrate_back_and_forth volume_backed_live_migration"
     sections = {
@@ -189,7 +191,19 @@ def test_our_plugin_and_a_few_of_upstreams_tests_pass(tempest):
 
 @pytest.mark.slow
 def test_all_of_upstreams_tests_of_compute_pass(cloud, tempest):
+    network = cloud.admin.network
     with contextlib.ExitStack() as stack:
+        # For servers that ask Neutron to make their network.
+        pool = network.create_subnet_pool(
+            name="default",
+            prefixes=["10.200.0.0/16"],
+            default_prefix_length=24,
+            is_default=True,
+            is_shared=True,
+        )
+        stack.callback(network.delete_subnet_pool, pool)
+        public = network.update_network(network.find_network("public"), is_default=True)
+        stack.callback(network.update_network, public, is_default=False)
         for machine in MACHINES:
             stack.enter_context(volumes.allowing_foreign_volumes(cloud, machine))
         outcomes = tempest(COMPUTE, with_volumes=True)
