@@ -2,6 +2,7 @@
 
 import base64
 import sqlite3
+import time
 from concurrent import futures
 
 import pytest
@@ -287,6 +288,8 @@ def test_a_routed_child_is_reached_through_a_router_by_both_addresses_also_after
     for step in (lambda: None, lambda: live.migrate_cold(cloud, child)):
         step()
         nets.port_with(child, "ACTIVE")
+        # For a moment after a move, OVN may track the other one.
+        time.sleep(12)
         for version in (4, 6):
             nets.reaches("host-3", child, address(child, version))
         nets.reaches(None, child, floating)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 # The cloud may not allow the addresses yet when the first goes out.
 _PAUSES = (0, 1, 2, 5)
 _ARP = 0x0806
+_IPV6_FREEBIND = 78
 _ARP_REQUEST = struct.pack("!HHBBH", 1, 0x0800, 6, 4, 1)
 _OVERRIDING_ADVERTISEMENT = struct.pack("!BBHI", 136, 0, 0, 0x20000000)
 _TARGET_MAC_OPTION = bytes((2, 1))
@@ -39,5 +40,8 @@ def _advertise(device: str, mac: bytes, address: str) -> None:
     with socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6) as wire:
         wire.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
         wire.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_LOOP, 0)
+        # From the address itself. OVN takes one from a link-local address as news of that alone.
+        wire.setsockopt(socket.IPPROTO_IPV6, _IPV6_FREEBIND, 1)
+        wire.bind((address, 0))
         all_nodes = ("ff02::1", 0, 0, socket.if_nametoindex(device))
         wire.sendto(_OVERRIDING_ADVERTISEMENT + target + _TARGET_MAC_OPTION + mac, all_nodes)
