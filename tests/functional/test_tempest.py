@@ -209,7 +209,7 @@ def test_all_of_upstreams_tests_of_compute_pass(cloud, tempest):
         outcomes = tempest(COMPUTE, with_volumes=True)
 
     assert [name for name, outcome in outcomes.items() if outcome == "FAILED"] == []
-    assert list(outcomes.values()).count("ok") >= 240
+    assert list(outcomes.values()).count("ok") >= 500
     pattern = "tempest.scenario.test_volume_boot_pattern.TestVolumeBootPattern"
     assert outcomes[f"{pattern}.test_volume_boot_pattern"] == "ok"
 

@@ -77,8 +77,8 @@ def test_a_fork_bomb_stops_at_the_limit(cloud, make, zone):
 
 @pytest.mark.guard(
     "agent",
-    "nova_nested.agent.runtimes.ext4:make="
-    "lambda file, size, *more, real=make: real(file, size + 2**30, *more)",
+    "nova_nested.agent.runtimes.rootfs:copy_image="
+    "lambda image, disk, size, *more, real=copy_image: real(image, disk, size + 2**30, *more)",
 )
 @pytest.mark.slow
 def test_a_container_fills_no_more_disk_than_its_flavors(cloud, make, zone):
