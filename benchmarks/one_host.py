@@ -66,11 +66,7 @@ def weigh_agent(cloud: harness.Cloud) -> None:
 
 def weigh_containers(make: harness.Maker, zone: Any) -> None:
     """What the host's own processes grow by, against podman's on the other host."""
-    cloud = make.cloud
-    # So that the helpers which all the containers share are counted too.
-    cloud.kill_agent(_MACHINE)
-    time.sleep(_SETTLING_SECONDS)
-    before = _outside_guests(cloud, _MACHINE)
+    cloud, before = make.cloud, _outside_guests(make.cloud, _MACHINE)
     make.request_server(zone, networks="none", min_count=_IDLE, max_count=_IDLE)
     listed = functools.partial(cloud.owner.compute.servers, details=False, status="ACTIVE")
     harness.until(lambda: len(list(listed())) == _IDLE, 1800)

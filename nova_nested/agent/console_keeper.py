@@ -16,14 +16,6 @@ import time
 _PAUSE = 0.005
 
 
-def keep(console: int, server: int, keyboard: int, log: bytes, limit: bytes) -> None:
-    try:
-        _copy(console, server, keyboard, log, int(limit))
-    finally:
-        for each in (console, server, keyboard):
-            os.close(each)
-
-
 def _copy(console: int, server: int, keyboard: int, log: bytes, limit: int) -> None:
     os.set_blocking(console, False)
     poller, typed = select.poll(), b""
@@ -62,13 +54,26 @@ def _append(log: bytes, data: bytes, limit: int) -> None:
 
 
 def serve(requests: socket.socket) -> None:
-    """Until the agent ends. The process lasts as long as its threads."""
+    """The process lasts as long as its threads."""
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    kept: set[int] = set()
+
+    def keep(console: int, server: int, keyboard: int, log: bytes, limit: bytes) -> None:
+        try:
+            _copy(console, server, keyboard, log, int(limit))
+        finally:
+            kept.remove(console)
+            for each in (console, server, keyboard):
+                os.close(each)
+            if not kept:
+                requests.shutdown(socket.SHUT_RD)
+
     while True:
         request, descriptors, *_ = socket.recv_fds(requests, 65536, 3)
         if not request:
             return
+        kept.add(descriptors[0])
         threading.Thread(target=keep, args=[*descriptors, *request.split(b"\0")]).start()
 
 

@@ -73,7 +73,7 @@ class Monitor:
         self._usual_files = resource.getrlimit(resource.RLIMIT_NOFILE)
 
     def serve(self, requests: socket.socket) -> None:
-        """Until the agent and all the processes have ended."""
+        """Until the last process has ended."""
         _libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._usual_files[1],) * 2)
         signals, wake = os.pipe2(os.O_NONBLOCK)
@@ -91,6 +91,8 @@ class Monitor:
                     self._start(request.split(b"\0"), descriptors)
                 else:
                     inputs.remove(requests.fileno())
+            if not self._runtimes and not self._processes:
+                requests.shutdown(socket.SHUT_RD)
 
     def _wait_for(self, inputs: set[int]) -> dict[int, int]:
         """Kills are counted meanwhile, and so before the end that they cause is seen."""

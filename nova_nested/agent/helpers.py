@@ -1,7 +1,7 @@
 """Processes that look after running servers, and so have to outlive the agent.
 
-An agent starts its own when it first needs them. Those of an earlier agent take no more work, and
-end with their last server. So the two sides are always of one release.
+An agent starts its own when it needs them, so the two sides are always of one release. One that
+has run out of work stops reading, serves what had been sent by then, and ends.
 """
 
 import contextlib

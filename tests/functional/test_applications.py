@@ -234,10 +234,7 @@ def monitors(cloud):
 
 
 def test_an_agents_containers_share_a_monitor_which_ends_with_the_last(cloud, host, run):
-    cloud.kill_agent("host-1")
     until(lambda: not monitors(cloud))
-    until(lambda: cloud.agent_status("host-1")["agent"] == "connected")
-    cloud.host_with(host, "READY")
     servers = {status: run(f"trap 'exit {status}' TERM; {IDLE}") for status in (4, 5)}
     assert len(monitors(cloud)) == 1
 
