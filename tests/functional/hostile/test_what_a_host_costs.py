@@ -172,8 +172,8 @@ def test_a_host_that_keeps_changing_its_size_has_to_wait(cloud, rogue):
 
 @pytest.mark.guard(
     "compute",
-    "nova_nested.compute.nova_compat.multi_host:MultiHostManager._start_recorded_task="
-    "manager.ComputeManager._start_recorded_task",
+    "nova_nested.compute.nova_compat.releases:_LongTasks="
+    "lambda _, shared=_LongTasks(executor.Executor(10)): shared",
 )
 @pytest.mark.slow
 def test_stalled_builds_hold_up_no_other_host(cloud, make, make_rogue, rogue):
