@@ -13,6 +13,7 @@ import nova_nested
 from nova_nested.agent import (
     commands,
     forwarding,
+    heap,
     identity,
     local,
     network_watch,
@@ -25,7 +26,7 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.connection import Connection
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.host import Host
-from nova_nested.common import heap, terminal
+from nova_nested.common import terminal
 from nova_nested.common.exceptions import ExecFailed
 from nova_nested.protocol import token
 

@@ -6,7 +6,6 @@ import time
 import nova.conf
 from oslo_log import log
 
-from nova_nested.compute import executor
 from nova_nested.compute.delegation import Delegation
 from nova_nested.compute.exceptions import HostError
 from nova_nested.compute.manager.service import HostService
@@ -93,8 +92,7 @@ class HostSession(threading.Thread):
         try:
             while not self.is_leaving:
                 self._woken.clear()
-                # A thread that has been deep in Nova keeps that stack, and a cache of the heap.
-                pause = executor.Executor(1).submit(self.step).result()
+                pause = self.step()
                 time.sleep(_REST)
                 self._woken.wait(pause)
         finally:
