@@ -107,8 +107,8 @@ class TunnelEnd:
 
     def step(self, longest: float, other: socket.socket | None = None) -> bool:
         """Wait for work and do some. True if `other` is readable. OSError ends the tunnel."""
-        longest = min(longest, self._keep_alive())
         inward, outward = self._inward.wait(), self._outward.wait()
+        longest = min(longest, self._keep_alive(is_listening=not inward))
         poll, has_output = select.poll(), bool(self._unsent or self._notices)
         poll.register(self._stream, select.POLLIN * (not inward) | select.POLLOUT * has_output)
         if not self._unsent and not outward:
@@ -127,11 +127,10 @@ class TunnelEnd:
                 self._unsent = self._unsent[self._stream.send(self._unsent) :]
         return other is not None and other.fileno() in ready
 
-    def _keep_alive(self) -> float:
+    def _keep_alive(self, is_listening: bool) -> float:
         """Return the seconds until the next ping."""
         now = time.monotonic()
-        # While it is over its allowance, we are not listening.
-        if self._inward.wait():
+        if not is_listening:
             self._heard_at = now
         if now > self._heard_at + SILENT_SECONDS:
             raise TimeoutError("the other end has fallen silent")

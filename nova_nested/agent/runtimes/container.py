@@ -117,8 +117,8 @@ class ContainerRuntime(base.Runtime):
                 Path(os.devnull).open("rb") as nothing,
                 commands.output_file() as output,
             ):
-                if exits.run(command, (nothing, output, output), result, pid_file, counters) != 0:
-                    said = commands.last_words(output) or "it took too long"
+                if exits.run(command, (nothing, output, output), result, pid_file, counters):
+                    said = commands.last_words(output)
                     raise _explained(CommandFailed(self._program(), said), made)
             return made
 

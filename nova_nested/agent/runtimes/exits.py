@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from nova_nested.agent import exit_monitor, helpers
+from nova_nested.agent.errors import AgentError
 from nova_nested.agent.runtimes.base import Ending
 from nova_nested.protocol import messages
 
@@ -26,8 +27,8 @@ def run(
     pid_file: Path,
     oom_counters: Sequence[Path] = (),
     seconds: float = 120,
-) -> int | None:
-    """Run a runtime among this thread's mounts. Return its code, or None if it takes too long."""
+) -> int:
+    """Run a runtime among this thread's mounts, and return its code."""
     heard, told = os.pipe()
     with os.fdopen(heard, "rb", 0) as answer:
         with os.fdopen(told, "wb") as tell, Path("/proc/thread-self/ns/mnt").open("rb") as mounts:
@@ -35,7 +36,11 @@ def run(
             _MONITOR.send(words, [each.fileno() for each in (tell, result, mounts, *standard)])
         poller = select.poll()
         poller.register(answer, select.POLLIN)
-        return int(answer.read() or _UNKNOWN) if poller.poll(seconds * 1000) else None
+        if not poller.poll(seconds * 1000):
+            raise AgentError(f"{command[0]} took more than {seconds:g} seconds.")
+        if not (code := answer.read()):
+            raise AgentError(f"The exit monitor did not see {command[0]} through. Try again.")
+        return int(code)
 
 
 @contextlib.contextmanager

@@ -73,9 +73,9 @@ def start(
             options += ["--tty", f"--console-socket={folder}/tty"]
         whole = [*runtime, "exec", *options, places.server_id]
         standard = (stdin[1], stdout[1], stderr[1])
-        if exits.run(whole, standard, result[1], folder / "pid", seconds=_START_SECONDS) != 0:
+        if exits.run(whole, standard, result[1], folder / "pid", seconds=_START_SECONDS):
             os.set_blocking(stderr[0].fileno(), False)
-            said = (stderr[0].read(4096) or b"it took too long").decode(errors="replace")
+            said = (stderr[0].read(4096) or b"").decode(errors="replace")
             raise _refusal(runtime[0], command.command[0], said)
         keys, outputs = stdin[0], {Kind.STDOUT: stdout[0], Kind.STDERR: stderr[0]}
         if command.window:
