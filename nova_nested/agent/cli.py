@@ -13,7 +13,6 @@ import nova_nested
 from nova_nested.agent import (
     commands,
     forwarding,
-    heap,
     identity,
     local,
     network_watch,
@@ -26,7 +25,7 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.connection import Connection
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.host import Host
-from nova_nested.common import terminal
+from nova_nested.common import heap, terminal
 from nova_nested.common.exceptions import ExecFailed
 from nova_nested.protocol import token
 

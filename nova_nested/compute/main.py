@@ -11,7 +11,7 @@ from pathlib import Path
 
 from oslo_config import cfg
 
-from nova_nested.common import broker, files
+from nova_nested.common import broker, files, heap
 from nova_nested.common import conf as options
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.compute.nova_compat import process
@@ -19,6 +19,7 @@ from nova_nested.compute.nova_compat import process
 
 def main() -> None:
     files.raise_open_limit()
+    heap.keep_small()
     conf = options.new()
     options.parse(conf, sys.argv[1:])
     # The same after a restart, so that a worker need not wait for its own leases to run out.

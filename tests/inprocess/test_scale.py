@@ -1,5 +1,6 @@
 """What keeps many hosts cheap: batched heartbeats, polls that follow changes, quiet returns."""
 
+import contextlib
 import datetime
 
 import pytest
@@ -110,6 +111,41 @@ def test_a_woken_pass_opens_a_host_that_was_closed_and_is_back(world):
     world.controller.converge(follows_changes=True)
 
     assert world.status(world.server(on=world.first)) == "ACTIVE"
+
+
+def test_a_crowd_of_hosts_that_wake_together_is_let_at_the_cloud_in_turns(world, monkeypatch):
+    session, routine, seen = world.session(world.first), world.worker._throttles.routine, {}
+
+    def note_turn(target, name):
+        real = getattr(target, name)
+
+        def noting(*arguments):
+            seen[name] = len(routine._entered_at)
+            return real(*arguments)
+
+        monkeypatch.setattr(target, name, noting)
+
+    note_turn(session, "_reload")
+    note_turn(session.host.link, "refresh")
+    note_turn(session._reconciler, "run")
+    world.run(5)
+
+    # A host that is slow to describe itself holds no turn meanwhile.
+    assert seen == {"_reload": 1, "refresh": 0, "run": 1}
+
+
+def test_leases_are_renewed_while_the_hosts_have_taken_the_whole_pool(world):
+    engine = world.database._facade.writer.get_engine()
+    most = engine.pool.size() + engine.pool._max_overflow
+    world.clock.skipped += world.conf.compute.lease_lifetime
+    assert world.worker.lease_keeper.problem()
+
+    with contextlib.ExitStack() as taken:
+        for _ in range(most):
+            taken.enter_context(engine.connect())
+        world.worker.lease_keeper.renew()
+
+    assert not world.worker.lease_keeper.problem()
 
 
 @pytest.fixture

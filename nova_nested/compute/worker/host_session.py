@@ -6,6 +6,7 @@ import time
 import nova.conf
 from oslo_log import log
 
+from nova_nested.compute import executor
 from nova_nested.compute.delegation import Delegation
 from nova_nested.compute.exceptions import HostError
 from nova_nested.compute.manager.service import HostService
@@ -16,7 +17,7 @@ from nova_nested.compute.worker.capacity import Capacity
 from nova_nested.compute.worker.certificates import CertificateRenewer
 from nova_nested.compute.worker.presence import Presence
 from nova_nested.compute.worker.reconciler import Reconciler
-from nova_nested.compute.worker.throttle import Throttle
+from nova_nested.compute.worker.throttle import Throttles
 from nova_nested.db import hosts, leases, records
 from nova_nested.protocol import messages, wire
 from nova_nested.sandbox import authentication, text
@@ -34,15 +35,12 @@ _RETRY = 5
 class HostSession(threading.Thread):
     """Acts on the state of a host's connection: sets the host up, keeps it up, and lets it go."""
 
-    def __init__(
-        self, host: ServedHost, lease: leases.Lease, cheap_work: Throttle, dear_work: Throttle
-    ) -> None:
-        """A host that connects passes the two throttles in turn."""
+    def __init__(self, host: ServedHost, lease: leases.Lease, throttles: Throttles) -> None:
         super().__init__(name=host.name, daemon=True)
         self.host, self.lease, self.connection = host, lease, host.link.connection
         self.presence = Presence(host, lease)
         self.is_leaving = self._is_gone_for_good = False
-        self._cheap_work, self._dear_work = cheap_work, dear_work
+        self._throttles = throttles
         self._rate_limit = RateLimit()
         self._capacity = Capacity(host, lease)
         self._certificates = CertificateRenewer(host, self.presence)
@@ -92,7 +90,8 @@ class HostSession(threading.Thread):
         try:
             while not self.is_leaving:
                 self._woken.clear()
-                pause = self.step()
+                # A thread that has been deep in Nova keeps that stack, and a cache of the heap.
+                pause = executor.Executor(1).submit(self.step).result()
                 time.sleep(_REST)
                 self._woken.wait(pause)
         finally:
@@ -113,7 +112,8 @@ class HostSession(threading.Thread):
             return _RETRY
 
     def _tend(self) -> float:
-        self._reload()
+        with self._throttles.routine.passing():
+            self._reload()
         record, (state, channel) = self.host.record, self.connection.look()
         if record.contested and channel and channel.wait_for_response():
             self.note_clone()
@@ -138,11 +138,12 @@ class HostSession(threading.Thread):
         elif self._capacity.is_news(report) and (wait := self._rate_limit.delay(Work.NEWS)):
             return wait
         else:
-            self._capacity.record(report)
-            self._capacity.publish(self._service.started().periodics)
-            if state is State.RETURNING:
-                self.presence.show(channel)
-            pause = self._reconciler.run(self._service.started())
+            with self._throttles.routine.passing():
+                self._capacity.record(report)
+                self._capacity.publish(self._service.started().periodics)
+                if state is State.RETURNING:
+                    self.presence.show(channel)
+                pause = self._reconciler.run(self._service.started())
         self._settled = report, record.revision, began
         self._certificates.renew_if_due(channel.certificate)
         return min(pause, self._certificates.seconds_until_due())
@@ -155,16 +156,16 @@ class HostSession(threading.Thread):
     def _set_up(self, channel: Channel, report: HostReport) -> float:
         LOG.info("%s is connected", self.name)
         self._certificates.note(channel.certificate)
-        with self._cheap_work.passing():
+        with self._throttles.cheap.passing():
             self._capacity.record(report)
             self._service = self._service or HostService(self.host, self.lease.epoch)
             self._service.listen()
             self._service.start_heartbeats()
             # In a crowd, a host that Nova knows takes servers while it waits for the rest.
             is_known = self.host.record.status is not records.Status.PENDING
-            if is_known and (self._cheap_work.is_crowded or self._dear_work.is_crowded):
+            if is_known and (self._throttles.cheap.is_crowded or self._throttles.dear.is_crowded):
                 self.presence.show(channel)
-        with self._dear_work.passing():
+        with self._throttles.dear.passing():
             if self.is_leaving:
                 return 0
             running = self._service.started()
@@ -202,7 +203,7 @@ class HostSession(threading.Thread):
         if left <= 0 or not self._service:
             self.leave()
         if left <= 0 and self._service and self.host.record.phase is records.Phase.DELEGATED:
-            with self._dear_work.passing():
+            with self._throttles.dear.passing():
                 self._service.started().periodics.show_disconnection()
         return left
 

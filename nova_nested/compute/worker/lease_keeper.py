@@ -8,7 +8,7 @@ from oslo_log import log
 
 from nova_nested.common import watchdog
 from nova_nested.compute.shared import Shared
-from nova_nested.db import leases
+from nova_nested.db import engine, leases
 
 LOG = log.getLogger(__name__)
 
@@ -18,6 +18,8 @@ class LeaseKeeper:
 
     def __init__(self, shared: Shared, worker_id: str, dog: watchdog.Watchdog) -> None:
         self._shared, self._id, self._dog = shared, worker_id, dog
+        # A pool of its own, so that it never queues behind the hosts' work.
+        self._database = engine.Database(shared.conf)
         self._lifetime: int = shared.conf.compute.lease_lifetime
         self._renewed_at = 0.0
         self._renewing = threading.Lock()
@@ -43,7 +45,7 @@ class LeaseKeeper:
     def renew(self) -> None:
         self._dog.check()
         started = time.monotonic()
-        with self._shared.database.transaction() as connection:
+        with self._database.transaction() as connection:
             since = min(list(self.gateways.values()), default=None)
             leases.keep_alive(connection, self._id, self._lifetime, since, self.peer_address)
             self._shared.streams.peer_addresses = leases.peer_addresses(connection)
@@ -61,5 +63,5 @@ class LeaseKeeper:
                 LOG.warning("Cannot renew the leases: %s", error)
 
     def _forget(self) -> None:
-        with self._shared.database.transaction() as connection:
+        with self._database.transaction() as connection:
             leases.forget_worker(connection, self._id)

@@ -1,9 +1,11 @@
 """Letting a crowd of hosts at the databases, the conductor and Placement a few at a time."""
 
 import contextlib
+import dataclasses
 import threading
 import time
 from collections.abc import Iterator
+from typing import Self
 
 _GLANCE_SECONDS = 0.5
 
@@ -41,3 +43,18 @@ class Throttle:
         recently = time.monotonic() - self._longest_stay
         inside = sum(each > recently for each in self._entered_at.values())
         return inside < self._width and not (self._after and self._after.is_crowded)
+
+
+@dataclasses.dataclass(frozen=True)
+class Throttles:
+    """A worker's. A host that connects passes `cheap` and then `dear`."""
+
+    cheap: Throttle
+    dear: Throttle
+    # For all else, since one change in Neutron may wake every host.
+    routine: Throttle
+
+    @classmethod
+    def new(cls) -> Self:
+        cheap = Throttle(4, longest_stay=10)
+        return cls(cheap, Throttle(2, longest_stay=3, after=cheap), Throttle(8, longest_stay=2))

@@ -40,8 +40,7 @@ class Worker:
         self.shared = shared
         self.lease_keeper = LeaseKeeper(shared, self.id, dog)
         self._dog = dog
-        cheap_work = throttle.Throttle(4, longest_stay=10)
-        self._throttles = cheap_work, throttle.Throttle(2, longest_stay=3, after=cheap_work)
+        self._throttles = throttle.Throttles.new()
         self._lock = threading.Lock()
         self._sessions: dict[str, sessions.HostSession] = {}
         self._revisions: dict[leases.Lease, int] = {}
@@ -98,7 +97,7 @@ class Worker:
                     delegation = Delegation.read(connection, host_id)
                     if lease and delegation:
                         served = ServedHost(self.shared, delegation)
-                        session = sessions.HostSession(served, lease, *self._throttles)
+                        session = sessions.HostSession(served, lease, self._throttles)
             if session is None or session.is_leaving:
                 raise LinkRefused(wire.Close.TRY_AGAIN, "the host is changing workers")
             session.connection.attach(channel)
