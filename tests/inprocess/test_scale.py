@@ -6,6 +6,8 @@ import datetime
 import pytest
 from nova import availability_zones, context, objects
 from nova.compute import api as compute_api
+from nova.compute import power_state
+from nova.conf import CONF
 
 from nova_nested.cloud import changes, services
 from nova_nested.common import names
@@ -89,6 +91,62 @@ def test_a_host_that_returns_unchanged_is_asked_one_thing_and_costs_the_cloud_no
     assert list(map(type, world.first.requests)) == [messages.Describe]
     assert not world.neutron.listed
     assert world.status(world.server(on=world.first)) == "ACTIVE"
+
+
+@pytest.mark.parametrize(("silence", "is_set_up"), [(0.75, False), (1.05, True)])
+@pytest.mark.parametrize("is_batch_first", [False, True])
+def test_one_that_returns_late_is_set_up_again_only_if_nova_may_have_called_it_down(
+    world, monkeypatch, silence, is_set_up, is_batch_first
+):
+    world.run(5)
+    session, set_up = world.session(world.first), []
+    monkeypatch.setattr(session._reconciler, "start_over", set_up.append)
+    session._service._seen_at -= silence * CONF.service_down_time
+    beats = service_of(world.first).report_count
+    if is_batch_first:
+        heartbeats.send(world.cloud, world.worker.beating())
+    world.first.disconnect()
+
+    world.run()
+
+    assert bool(set_up) == is_set_up
+    # Only a host's own heartbeats are counted.
+    assert service_of(world.first).report_count == beats + (not is_batch_first)
+
+
+def test_the_end_of_a_lost_links_grace_wakes_only_a_host_that_is_still_away(world):
+    world.first.disconnect()
+    world.second.kill_agent()
+    world.run()
+
+    woken = []
+    for session in map(world.session, (world.first, world.second)):
+        session.host.woken.clear()
+        session.note_loss()
+        woken.append(session.host.woken.is_set())
+
+    assert woken == [False, True]
+
+
+def test_a_host_that_returns_while_it_queues_to_be_let_go_is_kept(world, monkeypatch):
+    session, dear = world.session(world.first), world.worker._throttles.dear
+    channel = world.first.channel
+    world.first.disconnect()
+    session.connection.look()
+    session.connection._lost_at -= 2 * CONF.service_down_time
+
+    def return_meanwhile():
+        channel.is_open = True
+        world.worker.attach(channel)
+        return True
+
+    with monkeypatch.context() as patch:
+        patch.setattr(dear, "_has_room", return_meanwhile)
+        session.step()
+
+    assert not session.is_leaving
+    resident = objects.Instance.get_by_uuid(context.get_admin_context(), world.resident)
+    assert resident.power_state == power_state.RUNNING
 
 
 def test_one_that_returns_changed_is_brought_up_to_date(world):

@@ -30,6 +30,8 @@ _LISTENING = prometheus_client.Gauge(
 )
 # A host to which Nova has sent nothing for this long is audited less often.
 _IDLE_SECONDS = 300
+# Of Nova's `service_down_time`. The rest allows for clocks that differ.
+_SAFE_SILENCE = 0.9
 _CALLS_AT_ONCE = 64
 _LAST_CALLS_SECONDS = 20
 _NOT_STARTED = "The compute service of the delegated host failed to start. Try again later."
@@ -65,6 +67,7 @@ class HostService:
         self._held: list[tuple[str, Any]] = []
         self._beat_at = self._periodics_at = float("inf")
         self._seen_at = self._called_at = float("-inf")
+        self._was_missed = False
 
     def listen(self) -> None:
         for topic in {service.TOPIC, service.LASTING_TOPIC} - self._consumers.keys():
@@ -101,20 +104,19 @@ class HostService:
             self._take(topic, message)
         return started
 
-    def start_heartbeats(self) -> None:
-        """Beat now, so that the host can be READY at once, unless Nova has not missed it."""
-        if not self.is_up:
+    def start_heartbeats(self) -> bool:
+        """Beat now if that cannot wait. Return whether Nova has had it up since the last start."""
+        if time.monotonic() - self._seen_at >= NOVA.service_down_time - _between_beats():
             self._beat()
+        was_missed, self._was_missed = self._was_missed, False
+        return not was_missed
 
     def note_heartbeat(self, at: float) -> None:
         """Its own next one is due only if the worker's fail, and then not with all the others."""
+        if time.monotonic() - self._seen_at > NOVA.service_down_time * _SAFE_SILENCE:
+            self._was_missed = True
         self._seen_at = at
         self._beat_at = at + random.uniform(1, 1.4) * _between_beats()
-
-    @property
-    def is_up(self) -> bool:
-        """Whether Nova takes it for up, and will until its next heartbeat."""
-        return bool(time.monotonic() - self._seen_at < NOVA.service_down_time - _between_beats())
 
     def is_idle_since(self, moment: float) -> bool:
         """Whether Nova has sent it nothing since then, and nothing is under way."""

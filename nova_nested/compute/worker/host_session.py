@@ -78,6 +78,14 @@ class HostSession(threading.Thread):
         elif self.connection.seconds_lost > NOVA.service_down_time / 2:
             self.host.volumes.cut()
 
+    def note_loss(self) -> None:
+        """A link ended, maybe long ago. A host that is back has been seen to."""
+        try:
+            self.presence.check()
+        finally:
+            if self.connection.channel is None:
+                self.wake()
+
     def note_clone(self) -> None:
         LOG.warning("A second machine has the key of %s", self.name)
         self.presence.write(clone_seen_at=records.now())
@@ -149,9 +157,12 @@ class HostSession(threading.Thread):
         return min(pause, self._certificates.seconds_until_due())
 
     def _is_as_it_was(self, report: HostReport, last: HostReport, revision: int, at: float) -> bool:
-        """Then a host that returns needs nothing of Nova, Placement or Neutron."""
+        """Then a host that returns needs at most a heartbeat, which this sends."""
         service, is_same = self._service, (report, self.host.record.revision) == (last, revision)
-        return is_same and service is not None and service.is_up and service.is_idle_since(at)
+        if not is_same or service is None or not service.is_idle_since(at):
+            return False
+        with self._throttles.cheap.passing():
+            return service.start_heartbeats()
 
     def _set_up(self, channel: Channel, report: HostReport) -> float:
         LOG.info("%s is connected", self.name)
@@ -200,11 +211,14 @@ class HostSession(threading.Thread):
         """Serve on until Nova takes the host for down, and so sends it nothing more."""
         self.presence.check()
         left: float = NOVA.service_down_time + NOVA.report_interval - self.connection.seconds_lost
-        if left <= 0 or not self._service:
-            self.leave()
         if left <= 0 and self._service and self.host.record.phase is records.Phase.DELEGATED:
             with self._throttles.dear.passing():
-                self._service.started().periodics.show_disconnection()
+                # In a crowd, the host may have come back while this waited.
+                if self.connection.channel is None:
+                    self.leave()
+                    self._service.started().periodics.show_disconnection()
+        elif left <= 0 or not self._service:
+            self.leave()
         return left
 
     def _wind_up(self) -> None:

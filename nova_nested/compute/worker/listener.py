@@ -133,7 +133,7 @@ async def _link(worker: workers.Worker, connection: server.ServerConnection) -> 
         await channel.listen(session.wake, on_quiet)
     finally:
         waiting = asyncio.create_task(_wait_for_gateway(worker, attached_at))
-        waiting.add_done_callback(lambda _: miss().add_done_callback(lambda _: session.wake()))
+        waiting.add_done_callback(lambda _: _MISSES.submit(session.note_loss))
         _WAITING.add(waiting)
         waiting.add_done_callback(_WAITING.discard)
     if channel.offence:
