@@ -174,8 +174,8 @@ class World:
 
     # What users do and see.
 
-    def server(self, with_port=False, on=None, **fields):
-        """Its disk holds its ID."""
+    def request_server(self, with_port=False, on=None, **fields):
+        """Nothing is carried out yet."""
         server = {"name": f"server-{next(_NUMBERS)}", "flavorRef": "small"}
         server["imageRef"] = self.services.glance.container
         server["availability_zone"] = self.zone["availability_zone"]
@@ -183,6 +183,11 @@ class World:
         server |= {"host": on.name} if on else {}
         made = self.owner.post("/servers", json={"server": server | fields})
         self.servers.append(server_id := made.json()["server"]["id"])
+        return server_id
+
+    def server(self, with_port=False, on=None, **fields):
+        """Its disk holds its ID."""
+        server_id = self.request_server(with_port, on, **fields)
         self.broker.deliver()
         assert self.status(server_id) == "ACTIVE", self.show(server_id).get("fault")
         self.write(server_id, server_id)

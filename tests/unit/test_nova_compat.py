@@ -31,6 +31,7 @@ from oslo_messaging.rpc import server  # noqa: E402
 from nova_nested.compute.manager.manager import NestedManager  # noqa: E402
 from nova_nested.compute.nova_compat import (  # noqa: E402
     admission,
+    builds,
     live_destination,
     live_migrations,
     migrations,
@@ -78,6 +79,7 @@ LEADING_PARAMETERS = {
     "_get_power_state": "instance",
     "_set_instance_obj_error_state": "instance clean_task_state",
     "_destroy_evacuated_instances": "context node_cache",
+    "_do_build_and_run_instance": "context instance",
     "_do_rebuild_instance_with_claim": "context instance",
     "_finish_resize": "context instance migration disk_info image_meta bdms request_spec",
     "_ensure_existing_node_identity": "service_ref",
@@ -106,6 +108,7 @@ def test_a_private_method_still_takes_what_we_pass(name, leading):
 def test_every_private_method_that_we_touch_is_pinned_here():
     modules = (
         admission,
+        builds,
         live_destination,
         live_migrations,
         migrations,

@@ -16,7 +16,7 @@ from oslo_concurrency import lockutils
 from oslo_log import log
 
 from nova_nested.compute.migration import migration_plan
-from nova_nested.compute.nova_compat import admission, events
+from nova_nested.compute.nova_compat import admission, builds, events
 
 LOG = log.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def _recorded(step: F) -> F:
     return recorded
 
 
-class MigratingManager(admission.AdmittingManager):
+class MigratingManager(builds.BuildingManager):
     """A manager whose steps of a move can be repeated."""
 
     def _is_safe_to_revert(self, context: Any, migration: Any) -> bool:
