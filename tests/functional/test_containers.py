@@ -121,6 +121,20 @@ def _no_init(cloud, file):
         archive.addfile(*archives.member("etc/motd", content=b"hello"))
 
 
+@pytest.mark.slow
+def test_a_rebuild_with_an_unusable_image_is_mended_by_another(cloud, make, zone, host, tmp_path):
+    compute, server = cloud.owner.compute, make.running(zone, script=COUNT_BOOTS)
+    _no_init(cloud, tmp_path / "image")
+    unusable = make.image(tmp_path / "image", hw_vm_mode="exe")
+
+    compute.rebuild_server(server.id, cloud.admin.image.find_image(unusable).id)
+    assert "it has no program /sbin/init" in cloud.settled(server, "ERROR").fault["message"]
+    assert list(cloud.placement(f"/allocations/{server.id}")["allocations"]) == [host.id]
+
+    compute.rebuild_server(server.id, server.image.id)
+    cloud.console_with(cloud.settled(server, "ACTIVE"), "boot 1")
+
+
 @pytest.mark.parametrize(
     ("write", "says"),
     [

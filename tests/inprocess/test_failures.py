@@ -77,6 +77,28 @@ def test_a_reboot_that_cannot_start_the_server_again_ends_in_error(world):
     assert "it broke" in world.show(world.resident)["fault"]["message"]
 
 
+def test_a_rebuild_that_fails_keeps_its_allocation_and_can_be_tried_again(world):
+    server, image = world.resident, {"imageRef": world.services.glance.container}
+    world.first.fail(messages.CreateServer)
+
+    world.act(server, "rebuild", image)
+    assert (world.status(server), world.consumers(world.first)) == ("ERROR", {server})
+
+    del world.first.tricks[messages.CreateServer]
+    world.act(server, "rebuild", image)
+    assert (world.status(server), world.consumers(world.first)) == ("ACTIVE", {server})
+
+
+def test_an_evacuation_that_fails_holds_nothing_on_its_destination(world):
+    world.lose(world.first)
+    world.second.fail(messages.CreateServer)
+
+    world.act(world.resident, "evacuate", {})
+
+    assert world.status(world.resident) == "ERROR"
+    assert [world.consumers(each) for each in world.machines] == [{world.resident}, set()]
+
+
 def test_the_servers_of_a_lost_host_show_it_until_it_returns(world):
     server = world.resident
 

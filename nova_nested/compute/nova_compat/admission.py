@@ -93,7 +93,7 @@ class AdmittingManager(multi_host.MultiHostManager):
             )
 
     def rebuild_instance(self, context: Any, instance: Any, **call: Any) -> None:
-        """Judged out here, since Nova drops the allocation of a rebuild that fails further in."""
+        """Judged out here, since a rebuild that fails further in leaves its server in ERROR."""
         ticket: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
         if not call["recreate"]:
             try:

@@ -18,6 +18,13 @@ class OwnLockTracker(resource_tracker.ResourceTracker):
         for name, unlocked in locked_tracker_methods().items():
             setattr(self, name, _under(lock, functools.partial(unlocked, self)))
 
+    def delete_allocation_for_evacuated_instance(
+        self, context: Any, instance: Any, node: str, node_type: str = "source"
+    ) -> None:
+        """Nova also calls this when a rebuild fails in place, which a host can cause at will."""
+        if instance.host != self.host:
+            super().delete_allocation_for_evacuated_instance(context, instance, node, node_type)
+
 
 @functools.cache
 def locked_tracker_methods() -> dict[str, Callable[..., Any]]:

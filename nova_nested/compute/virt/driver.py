@@ -13,7 +13,7 @@ from nova.virt import driver, hardware
 
 from nova_nested.common import workloads
 from nova_nested.common.exceptions import Unusable
-from nova_nested.compute.exceptions import HostError
+from nova_nested.compute.exceptions import HostError, HostFailed
 from nova_nested.compute.nova_compat import events
 from nova_nested.compute.served_host import ServedHost
 from nova_nested.compute.virt import diagnostics, guest_agent, inventory
@@ -137,7 +137,12 @@ class NestedDriver(driver.ComputeDriver):
         self._guests.destroy(instance.uuid)
 
     def power_off(self, instance: Any, timeout: int = 0, retry_interval: int = 0) -> None:
-        self._guests.stop(instance, timeout)
+        """Nova begins a rebuild with this, and a rebuild is the remedy for a missing server."""
+        try:
+            self._guests.stop(instance, timeout)
+        except HostFailed as error:
+            if error.cause is not messages.Cause.SERVER_MISSING:
+                raise
 
     def power_on(self, context: Any, instance: Any, network_info: Any, *_: Any, **__: Any) -> None:
         self._guests.start(instance, network_info)
