@@ -160,13 +160,18 @@ def test_an_unusable_image_is_explained_and_leaves_nothing(
 
 @pytest.mark.slow
 def test_a_create_that_fails_at_the_last_step_leaves_nothing(cloud, make, zone):
+    def unseen(script):
+        """An agent that finds no device of the bridge's name takes the network from its zone."""
+        agent = cloud.agent_status("host-1")["pid"]
+        paused = f"trap 'kill -CONT {agent}' EXIT; kill -STOP {agent}; {script}"
+        cloud.on("host-1", "sh", "-ec", paused)
+
     make.delete_server(make.running(zone))
-    swap = "ip link set br-provider down name away; ip link add br-provider type veth peer other"
-    cloud.on("host-1", "sh", "-ec", swap)
+    unseen("ip link set br-provider down name away; ip link add br-provider type veth peer other")
     back = (
         "ip link delete br-provider; ip link set away name br-provider; ip link set br-provider up"
     )
-    make.cleanup.callback(cloud.on, "host-1", "sh", "-ec", back)
+    make.cleanup.callback(unseen, back)
 
     server = make.server(zone)
 
