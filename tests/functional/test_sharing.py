@@ -92,6 +92,10 @@ def test_a_node_goes_from_metal_to_vm_service_and_back_and_no_server_is_lost(clo
 
     until(is_metal_free, 120)
     assert cloud.host_contents("host-1") == []
+    # The VM went live, so only a boot shows what its disk holds.
+    vm = servers[0]
+    assert "live-migration" in [each.action for each in cloud.other.compute.server_actions(vm)]
+    cloud.other.compute.reboot_server(vm, "HARD")
     for server in servers:
         assert cloud.settled(server, "ACTIVE").compute_host == spare.compute_host
         assert "owner 1234:567, boot 2" in cloud.console_with(server, "boot ")
