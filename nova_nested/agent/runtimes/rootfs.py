@@ -33,7 +33,9 @@ def create(server: ServerRecord, places: Places, stage: Path) -> None:
 
 def copy_image(image: Path, disk: Path, size: int, stage: Path, reserved: int = 0) -> bool:
     """Make a disk of an image. False if that does not fit."""
-    if image.stat().st_size == size and ext4.has_journal(image):
+    if not reserved and image.stat().st_size == size and ext4.has_journal(image):
+        # The kernel may still be writing to the file of an attempt that did not fit.
+        disk.unlink(missing_ok=True)
         commands.copy_sparse(image, disk)
         disk.chmod(0o600)
         return True
