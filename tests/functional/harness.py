@@ -214,6 +214,15 @@ class Cloud:
             flag.unlink()
 
     @contextlib.contextmanager
+    def agent_paused(self, machine):
+        pid = self.agent_status(machine)["pid"]
+        self.on(machine, "kill", "-STOP", pid)
+        try:
+            yield
+        finally:
+            self.on(machine, "kill", "-CONT", pid)
+
+    @contextlib.contextmanager
     def stopped(self, name):
         self.run("stop", name, "--kill")
         try:

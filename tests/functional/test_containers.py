@@ -162,9 +162,8 @@ def test_an_unusable_image_is_explained_and_leaves_nothing(
 def test_a_create_that_fails_at_the_last_step_leaves_nothing(cloud, make, zone):
     def unseen(script):
         """An agent that finds no device of the bridge's name takes the network from its zone."""
-        agent = cloud.agent_status("host-1")["pid"]
-        paused = f"trap 'kill -CONT {agent}' EXIT; kill -STOP {agent}; {script}"
-        cloud.on("host-1", "sh", "-ec", paused)
+        with cloud.agent_paused("host-1"):
+            cloud.on("host-1", "sh", "-ec", script)
 
     make.delete_server(make.running(zone))
     unseen("ip link set br-provider down name away; ip link add br-provider type veth peer other")

@@ -44,14 +44,10 @@ def test_a_host_without_a_link_takes_no_server_and_is_not_forced_down(cloud, mak
 
 @pytest.mark.slow
 def test_a_host_that_falls_quiet_is_closed_but_keeps_its_link(cloud, host):
-    agent = cloud.agent_status("host-1")["pid"]
     greetings = cloud.lab.log("nested-compute").read_text().count(" is connected")
 
-    cloud.on("host-1", "kill", "-STOP", agent)
-    try:
+    with cloud.agent_paused("host-1"):
         cloud.host_with(host, "UNAVAILABLE", "Disconnected")
-    finally:
-        cloud.on("host-1", "kill", "-CONT", agent)
 
     cloud.host_with(host, "READY")
     assert cloud.lab.log("nested-compute").read_text().count(" is connected") == greetings
