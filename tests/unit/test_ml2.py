@@ -1,14 +1,19 @@
 """Our ML2 driver, with a fake of Neutron's plugins."""
 
+import sys
 import types
 from unittest import mock
 
 import pytest
 from neutron_lib.plugins import directory
 
-from nova_nested import ml2
 from nova_nested.common import names
 from tests.unit import samples
+
+# Neutron imports eventlet, which Nova 34 forbids once another test has started it in this process.
+FINDERS = [each for each in sys.meta_path if each.__module__ != "nova.monkey_patch"]
+with mock.patch.object(sys, "meta_path", FINDERS):
+    from nova_nested import ml2
 
 HOST = names.service_name(samples.an_id(1))
 PARENT = {"id": "parent", "device_id": "vm", "network_id": "net"}
