@@ -251,8 +251,9 @@ def test_a_vm_moves_live_and_its_tap_stays(cloud, make, nets, site, zone, ports)
     live.pretend_platform(cloud, vm.server, qemu=[4, 0, 0])
     before = live.start(cloud, vm.server)
     until(lambda: live.moves(cloud, vm.server)[-1]["status"] in ("preparing", "running"))
-    cloud.kill_agent(next(m for m in ("host-1", "host-2") if m != vm.first_machine))
-    assert live.outcome(cloud, vm.server, before) == "failed"
+    # The move would wait for an agent that came straight back.
+    with cloud.agent_down(next(m for m in ("host-1", "host-2") if m != vm.first_machine)):
+        assert live.outcome(cloud, vm.server, before) == "failed"
     vm.check()
 
     for _ in range(2):
