@@ -169,6 +169,35 @@ def test_from_an_empty_project_to_a_running_container_and_back(cloud, make, newc
     assert cloud.host_contents("host-2") == []
 
 
+def test_the_demo_leaves_a_filled_zone(cloud, make, log_in):
+    """It needs host-1, which the fixture `host` holds from its first use on."""
+    ours = cloud.owner.nested_compute
+
+    @make.cleanup.callback
+    def remove_the_zone():
+        zone = ours.find_zone("edge")
+        for server in ours.servers(zone_id=zone.id):
+            make.delete_server(server)
+        for host in ours.hosts(zone_id=zone.id):
+            ours.reclaim_host(host)
+            ours.wait_for_delete(host)
+        ours.delete_zone(zone)
+
+    assert "user owner, password" in cloud.run("demo", "--dashboard")
+
+    owner = log_in("owner")
+    owner.shoot("filled-zones")
+    owner.row("edge").get_by_role("link", name="edge").click()
+    owner.sees(re.compile(r"tiny: \d+ more"))
+    owner.shoot("filled-zone")
+    owner.tab("Instances")
+    assert owner.page.locator("#servers tbody tr").count() == 5
+    owner.shoot("filled-demo")
+    owner.open(LAYERS)
+    owner.sees(re.compile(r"Container\s+web\s+Active"))
+    owner.shoot("filled-layers")
+
+
 def test_a_zone_is_shared_between_two_projects(cloud, make, zone, host, log_in):
     owner, other = log_in("owner"), log_in("other")
     project = re.search(r"this project's ID: (\w+)", other.page.inner_text("#invitations"))[1]
@@ -391,34 +420,6 @@ def test_two_hundred_hosts_are_paged_found_and_drawn(cloud, make, log_in):
     owner.open(LAYERS)
     assert owner.page.locator(".nested-host").count() >= 200
     owner.shoot("200-layers")
-
-
-def test_the_demo_leaves_a_filled_zone(cloud, make, log_in):
-    ours = cloud.owner.nested_compute
-
-    @make.cleanup.callback
-    def remove_the_zone():
-        zone = ours.find_zone("edge")
-        for server in ours.servers(zone_id=zone.id):
-            make.delete_server(server)
-        for host in ours.hosts(zone_id=zone.id):
-            ours.reclaim_host(host)
-            ours.wait_for_delete(host)
-        ours.delete_zone(zone)
-
-    assert "user owner, password" in cloud.run("demo", "--dashboard")
-
-    owner = log_in("owner")
-    owner.shoot("filled-zones")
-    owner.row("edge").get_by_role("link", name="edge").click()
-    owner.sees(re.compile(r"tiny: \d+ more"))
-    owner.shoot("filled-zone")
-    owner.tab("Instances")
-    assert owner.page.locator("#servers tbody tr").count() == 5
-    owner.shoot("filled-demo")
-    owner.open(LAYERS)
-    owner.sees(re.compile(r"Container\s+web\s+Active"))
-    owner.shoot("filled-layers")
 
 
 def test_the_lab_publishes_horizon_on_the_machines_loopback(cloud, announcement):
