@@ -1,6 +1,7 @@
 """Guru Meditation Reports: on SIGUSR2 a service writes its threads and options to stderr."""
 
 import codecs
+import gc
 import logging
 import signal
 import sys
@@ -24,6 +25,8 @@ def enable(conf: cfg.ConfigOpts) -> None:
     """
 
     def write(number: int, frame: types.FrameType | None) -> None:
+        # Python 3.11 can deadlock if it collects garbage while it lists the threads.
+        gc.disable()
         # An error here would be raised in the main thread, and end the service.
         try:
             made = report.TextReport(f"Guru Meditation of nova-nested {nova_nested.__version__}")
@@ -33,6 +36,8 @@ def enable(conf: cfg.ConfigOpts) -> None:
             print(made.run(), file=sys.stderr, flush=True)
         except Exception:
             LOG.exception("Cannot write the report")
+        finally:
+            gc.enable()
 
     # Jinja loads it late, when a gateway that has left root may not reach Python's files.
     codecs.lookup("unicode-escape")
