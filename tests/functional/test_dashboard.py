@@ -388,14 +388,19 @@ def test_pages_say_so_while_the_api_is_down_and_of_what_is_gone(cloud, zone, hos
 
 def test_two_hundred_hosts_are_paged_found_and_drawn(cloud, make, log_in):
     """Fake hosts, in four zones."""
-    ours, zone = cloud.admin.nested_compute, make.zone()
+    ours, zones = cloud.admin.nested_compute, []
+    # Removing so many hosts takes minutes, and the next test's host would wait behind them.
+    make.cleanup.callback(
+        harness.until, lambda: all(harness.is_gone(ours.get_zone, z.id) for z in zones), 900
+    )
+    zones.extend(make.zone() for _ in range(4))
+    zone = zones[0]
     limits = dict.fromkeys(("hosts", "tokens", "zone_vcpus", "zone_memory_mb", "zone_disk_gb"))
     ours.update_quota(zone.project_id, **dict.fromkeys(limits, 10**9))
     make.cleanup.callback(ours.update_quota, zone.project_id, **limits)
     hosts = make.cleanup.enter_context(fleet.launched(make))
-    hosts.grow_to(50, zone)
-    for size in (100, 150, 200):
-        hosts.grow_to(size, make.zone())
+    for size, each in zip((50, 100, 150, 200), zones, strict=True):
+        hosts.grow_to(size, each)
     for _ in range(3):
         make.running(zone, flavor="huge", networks="none")
     owner, last = log_in("owner"), list(ours.hosts(zone_id=zone.id, all_projects=True))[-1]

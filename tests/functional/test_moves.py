@@ -65,6 +65,17 @@ def test_a_resize_gives_the_new_size_and_a_revert_the_old_disk(cloud, make, zone
 
 
 @contextlib.contextmanager
+def disabled(cloud, host):
+    cloud.owner.nested_compute.update_host(host, disabled=True)
+    try:
+        cloud.host_with(host, "DISABLED")
+        yield
+    finally:
+        cloud.owner.nested_compute.update_host(host, disabled=False)
+        cloud.host_with(host, "READY")
+
+
+@contextlib.contextmanager
 def failing(cloud, step):
     fail = "lambda *_: (_ for _ in ()).throw(OSError('the disk is full'))"
     with guards.switched_off(cloud, "agent", f"nova_nested.agent.{step}={fail}"):
@@ -77,8 +88,10 @@ def failing(cloud, step):
 def test_a_move_that_fails_half_way_leaves_the_server_whole_on_its_source(
     cloud, make, zone, hosts, source, step
 ):
-    servers = [CONTAINER.start(make, zone, COUNT_BOOTS) for _ in MACHINES]
-    (server,) = (each for each in servers if each.compute_host == hosts[source].compute_host)
+    (other,) = (hosts[each] for each in MACHINES if each != source)
+    # Spreading would not do: until its next audit, Nova may still count a deleted server.
+    with disabled(cloud, other):
+        server = CONTAINER.start(make, zone, COUNT_BOOTS)
     cloud.console_with(server, "boot 1")
 
     with failing(cloud, step):
