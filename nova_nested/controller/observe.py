@@ -13,7 +13,7 @@ _FEW_ZONES = 20
 
 
 def wanted(database: engine.Database, enables_new_services: bool = False) -> state.Wanted:
-    with database.transaction() as connection:
+    with database.snapshot() as connection:
         accepted: dict[str, set[str]] = {}
         for member in members.find(connection, status=records.MemberStatus.ACCEPTED):
             accepted.setdefault(member.zone_id, set()).add(member.project_id)

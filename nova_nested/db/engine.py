@@ -27,11 +27,37 @@ class Database:
         self._facade = enginefacade.transaction_context()
         self._facade.configure(sqlite_fk=True, **conf.database)
         self._facade.append_on_engine_create(_share_sqlite)
+        self._facade.append_on_engine_create(_lock_no_gaps)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
+        """Each read in it sees what has been committed by then."""
         with self._facade.writer.connection.using(types.SimpleNamespace()) as connection:
             yield connection
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        """For reads that must agree with each other."""
+        with self.transaction() as connection:
+            if connection.dialect.name != "sqlite":
+                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield connection
+
+
+def _lock_no_gaps(engine: sa.Engine) -> None:
+    """By default InnoDB locks the gap where an update or a delete finds no row.
+
+    Two transactions that each then insert a row of their own into that gap deadlock.
+    """
+    if engine.dialect.name == "sqlite":
+        return
+
+    @sa.event.listens_for(engine, "connect")
+    def read_committed(connection: Any, record: Any) -> None:
+        engine.dialect.set_isolation_level(connection, "READ COMMITTED")
+
+    # oslo.db has connected once already.
+    engine.dispose()
 
 
 def _share_sqlite(engine: sa.Engine) -> None:

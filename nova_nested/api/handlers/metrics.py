@@ -41,7 +41,7 @@ def show_metrics(call: Call, query: schema.MetricsQuery) -> schema.Exposition:
     wanted = ServerQuery(all_projects=query.all_projects)
     servers = children.listed(call, wanted, None)
     project_id = call.listed_project(wanted, host_policy.LIST)
-    with call.database.transaction() as connection:
+    with call.database.snapshot() as connection:
         its_zones = zones.find(connection, project_id=project_id)
         its_hosts = hosts.find(connection, project_id=project_id)
     metrics = _Collected([*_of_hosts(call, its_zones, its_hosts), *_of_servers(servers)])

@@ -85,7 +85,7 @@ class PoolManager:
             )
 
     def _look(self, pool_id: str) -> pool_plan.Situation:
-        with self._database.transaction() as connection:
+        with self._database.snapshot() as connection:
             (pool,) = pools.find(connection, id=pool_id)
             return pool_plan.Situation(
                 pool,
