@@ -108,6 +108,8 @@ class Platform(Value, frozen=True):
     kvm: bool
     machine: MachineType
     cpu: Cpu
+    # A little short of the flavor's, so that an old emulator sees every write to it.
+    has_unaligned_memory: bool = False
 
 
 class Hypervisor(Value, frozen=True):

@@ -44,15 +44,37 @@ BOOT_SECTOR = bytes.fromhex(
     "f4"  # done: hlt
     "ebfd"  # jmp done
 )
+# A boot sector that counts in 128 pages of memory and in a register. It writes dots to the serial
+# port for as long as they agree, and then an x.
+COUNTING = bytes.fromhex(
+    "fa"  # cli
+    "6631ed"  # xor ebp, ebp
+    "baf803"  # mov dx, 0x3f8
+    "bb0010"  # round: mov bx, 0x1000
+    "8edb"  # page: mov ds, bx
+    "66392e0000"  # cmp [0], ebp
+    "7517"  # jne lost
+    "66ff060000"  # inc dword [0]
+    "fec7"  # inc bh
+    "80ff90"  # cmp bh, 0x90
+    "72eb"  # jb page
+    "6645"  # inc ebp
+    "85ed"  # test bp, bp
+    "75e2"  # jnz round
+    "b02e"  # mov al, "."
+    "ee"  # out dx, al
+    "ebdd"  # jmp round
+    "b078"  # lost: mov al, "x"
+    "ee"  # out dx, al
+    "f4"  # hlt
+)
 
 
-def tiny_disk(file, lines=1):
-    """A raw disk that says "booted from the disk"."""
+def tiny_disk(file, lines=1, program=BOOT_SECTOR):
+    """A raw disk that says "booted from the disk", unless it has another program."""
     # Glance wants a partition in the table.
     table = bytes.fromhex("80 000200 83 ffffff 01000000 ff070000").ljust(64, b"\0")
-    sector = (
-        (BOOT_SECTOR + b"booted from the disk\n" * lines).ljust(446, b"\0") + table + b"\x55\xaa"
-    )
+    sector = (program + b"booted from the disk\n" * lines).ljust(446, b"\0") + table + b"\x55\xaa"
     file.write_bytes(sector.ljust(1024 * 1024, b"\0"))
     return file
 

@@ -28,6 +28,13 @@ def act(cloud, server, method, suffix="", body=None):
     return cloud.admin.compute.request(path, method, json=body, microversion="2.65", raise_exc=True)
 
 
+def slow_down(cloud, make, rate):
+    for machine in MACHINES:
+        htb = "root handle 1: htb default 1; tc class add dev eth0 parent 1: classid 1:1 htb rate"
+        cloud.on(machine, "sh", "-ec", f"tc qdisc add dev eth0 {htb} {rate}")
+        make.cleanup.callback(cloud.on, machine, "tc", "qdisc", "del", "dev", "eth0", "root")
+
+
 def assert_tidy(cloud, server, hosts):
     server = cloud.server(server)
     for host in hosts:
@@ -143,10 +150,7 @@ def test_a_slow_one_shows_progress_and_can_be_aborted_or_forced(cloud, make, pai
     zone, hosts = pair
     vm = live.Witness(make, zone)
     server = vm.server
-    for machine in MACHINES:
-        htb = "root handle 1: htb default 1; tc class add dev eth0 parent 1: classid 1:1 htb rate"
-        cloud.on(machine, "sh", "-ec", f"tc qdisc add dev eth0 {htb} 60mbit")
-        make.cleanup.callback(cloud.on, machine, "tc", "qdisc", "del", "dev", "eth0", "root")
+    slow_down(cloud, make, "60mbit")
 
     def start_and_wait_for(field):
         before = live.start(cloud, server)
@@ -165,6 +169,35 @@ def test_a_slow_one_shows_progress_and_can_be_aborted_or_forced(cloud, make, pai
     act(cloud, server, "POST", "/action", {"force_complete": None})
     assert live.outcome(cloud, server, before) == "completed"
     assert vm.check() > 2, "the guest was never paused"
+
+
+def test_what_a_guest_writes_while_its_memory_is_sent_arrives(cloud, make, pair, tmp_path):
+    image = make.image(guests.tiny_disk(tmp_path / "disk", program=guests.COUNTING))
+    server = make.running(pair[0], image=image)
+    cloud.console_with(server, "..")
+    # So that the guest's pages take several rounds, and no buffer swallows them at once.
+    slow_down(cloud, make, "10mbit")
+    for machine in MACHINES:
+        setting = "net.ipv4.tcp_wmem"
+        usual = cloud.on(machine, "sysctl", "-n", setting).strip()
+        cloud.on(machine, "sysctl", f"{setting}=4096 16384 32768")
+        make.cleanup.callback(cloud.on, machine, "sysctl", f"{setting}={usual}")
+    before = live.start(cloud, server)
+
+    def is_over():
+        path = f"/servers/{server.id}/migrations"
+        for each in cloud.admin.compute.get(path, microversion="2.65").json()["migrations"]:
+            if (each["memory_processed_bytes"] or 0) > 20e6:
+                # The guest writes faster than the link carries. A refusal means that it is over.
+                action, force = f"{path}/{each['id']}/action", {"force_complete": None}
+                cloud.admin.compute.post(action, json=force, microversion="2.65")
+        return any(each["status"] in live.OVER for each in live.moves(cloud, server))
+
+    until(is_over, 300)
+
+    assert live.outcome(cloud, server, before) == "completed"
+    until(lambda: "x" in (said := cloud.console(server)) or "..." in said)
+    assert "x" not in cloud.console(server)
 
 
 @pytest.mark.parametrize(

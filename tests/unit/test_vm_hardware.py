@@ -19,14 +19,15 @@ from nova.api.validation.extra_specs import validators
 
 from nova_nested.agent import config
 from nova_nested.agent.errors import AgentError
-from nova_nested.agent.runtimes import guest_agent
+from nova_nested.agent.live_migration import qemu_migration
+from nova_nested.agent.runtimes import guest_agent, hypervisor, monitor, vm_files
 from nova_nested.agent.server import Places
 from nova_nested.common import vm_properties
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.virt import hardware
 from nova_nested.db import records
 from nova_nested.protocol import messages, wire
-from nova_nested.protocol.hardware import USUAL, Hardware, Hypervisor
+from nova_nested.protocol.hardware import USUAL, Hardware, Hypervisor, Platform
 from nova_nested.sandbox import claims, instance_spec, live_migration
 
 MANUAL = (Path(__file__).parents[2] / "doc/source/vms.md").read_text()
@@ -123,6 +124,47 @@ def test_a_drain_knows_beforehand_which_servers_it_stops(properties, other, mode
     reason = live_migration.why_cold(properties, {}, samples.zone(cpu_model=model), host(), others)
 
     assert says in reason if says else reason is None
+
+
+@pytest.mark.parametrize(
+    ("vcpus", "firmware", "expected"),
+    [(2, "uefi", "4194240K"), (3, "uefi", "4096M"), (2, "secure-boot", "4096M")],
+)
+def test_an_old_emulator_unaligns_the_memory_where_it_can(monkeypatch, vcpus, firmware, expected):
+    monkeypatch.setattr(hypervisor, "has_kvm", lambda: False)
+    monkeypatch.setattr(hypervisor, "_TRACKS_ALIGNED_MEMORY", (99, 0, 0))
+    size = messages.Size(vcpus=vcpus, memory_mb=4096, disk_gb=1)
+
+    platform = hypervisor.platform_for(Hardware(machine="q35", firmware=firmware), size, None)
+
+    assert hypervisor.memory_size(size.memory_mb, platform) == expected
+
+
+@pytest.mark.parametrize(
+    ("qemu", "kvm", "unaligned", "is_paused"),
+    [
+        ((8, 2, 2), False, False, True),
+        ((8, 2, 2), False, True, False),
+        ((8, 2, 2), True, False, False),
+        ((9, 0, 0), False, False, False),
+    ],
+)
+def test_a_vm_is_paused_to_be_sent_only_where_qemu_would_miss_its_writes(
+    tmp_path, monkeypatch, qemu, kvm, unaligned, is_paused
+):
+    places, commands = Places(config.Config(state_dir=tmp_path), "vm"), []
+    places.folder.mkdir(parents=True)
+    vm_files.note_boot(places, Platform(qemu, kvm, "pc-q35-8.2", "Nehalem", unaligned), USUAL)
+
+    def fake_qemu(places, command, *more):
+        commands.append(command)
+        return {"status": "completed"} if command == "query-migrate" else []
+
+    monkeypatch.setattr(monitor, "execute", fake_qemu)
+    with socket.socket(socket.AF_UNIX) as memory:
+        list(qemu_migration.send(places, memory, {}, {}))
+
+    assert ("stop" in commands[: commands.index("migrate")]) == is_paused
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import Any
 
 from nova_nested.agent import space
 from nova_nested.agent.errors import AgentError, MonitorFailed
-from nova_nested.agent.runtimes import monitor
+from nova_nested.agent.runtimes import hypervisor, monitor, vm_files
 from nova_nested.agent.server import Places
 from nova_nested.protocol.messages import MigrationProgress
 
@@ -84,6 +84,8 @@ def send(
     _set_capabilities(places, True)
     monitor.execute(places, "migrate-set-parameters", _PARAMETERS)
     _give(places, "memory", memory)
+    if (booted := vm_files.booted(places)) and hypervisor.misses_writes(booted.platform):
+        monitor.execute(places, "stop")
     monitor.execute(places, "migrate", {"uri": "fd:memory"})
     while (seen := monitor.execute(places, "query-migrate"))["status"] != "completed":
         if seen["status"] in _OVER:

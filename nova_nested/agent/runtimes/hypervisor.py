@@ -9,10 +9,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from nova_nested.agent import commands
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.runtimes import firmware, qemu_devices
 from nova_nested.protocol.hardware import Hardware, Hypervisor, Platform, Version
+from nova_nested.protocol.messages import Size
 
 PROGRAM = "qemu-system-x86_64"
 KVM = Path("/dev/kvm")
@@ -21,6 +24,12 @@ _EMULATED_CPU = "Nehalem"
 # What these stand for changes with the host and with QEMU, so a VM gets them spelt out.
 _VARYING_CPUS = ("host", "max")
 _MOST_FEATURES = 1024
+# An earlier emulator misses writes to memory that it is sending, since it does not reset the TLB.
+# It does reset it, on a slower path, unless the memory is a multiple of 256 KiB.
+_TRACKS_ALIGNED_MEMORY = (9, 0, 0)
+_UNALIGNING_KIB = 64
+# That path holds up QEMU's monitor for each page and vCPU, in a suspend too.
+_MOST_UNALIGNED_MIB_BY_VCPUS = 8192
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +73,7 @@ def describe() -> Hypervisor:
     return Hypervisor(qemu.version, digest, tuple(features[:_MOST_FEATURES]))
 
 
-def platform_for(hardware: Hardware, former: Platform | None) -> Platform:
+def platform_for(hardware: Hardware, size: Size, former: Platform | None) -> Platform:
     """For a boot. A VM keeps its machine type for as long as QEMU has that."""
     if lacking := hardware.features.difference(describe().features):
         raise AgentError(f"This host lacks {min(lacking)}. Install it, or move the server.")
@@ -73,7 +82,22 @@ def platform_for(hardware: Hardware, former: Platform | None) -> Platform:
     if former and is_alike and machine in ("pc", "q35") and former.machine in qemu.machines:
         machine = former.machine
     cpu = qemu.cpus[hardware.cpu_model or _usual_cpu()]
-    return Platform(qemu.version, has_kvm(), qemu.machines[machine], cpu)
+    platform = Platform(qemu.version, has_kvm(), qemu.machines[machine], cpu)
+    is_small = size.memory_mb * size.vcpus <= _MOST_UNALIGNED_MIB_BY_VCPUS
+    # Secure boot's firmware needs whole MiB.
+    unaligned = misses_writes(platform) and is_small and hardware.firmware != "secure-boot"
+    return replace(platform, has_unaligned_memory=unaligned)
+
+
+def misses_writes(platform: Platform) -> bool:
+    """Whether its memory would arrive stale if it were sent while the guest runs."""
+    tracks_all = platform.kvm or platform.qemu >= _TRACKS_ALIGNED_MEMORY
+    return not (tracks_all or platform.has_unaligned_memory)
+
+
+def memory_size(memory_mb: int, platform: Platform | None) -> str:
+    is_unaligned = platform and platform.has_unaligned_memory
+    return f"{memory_mb * 1024 - _UNALIGNING_KIB}K" if is_unaligned else f"{memory_mb}M"
 
 
 def version() -> Version:

@@ -71,7 +71,8 @@ def command(
     arguments = [
         *unprivileged(server.first_id, hypervisor.KVM.stat().st_gid if kvm else None),
         *(hypervisor.PROGRAM, "-S", "-sandbox", _SANDBOX, "-nodefaults", "-no-user-config"),
-        *("-display", "none", "-uuid", spec.id, "-m", f"{spec.size.memory_mb}M"),
+        *("-display", "none", "-uuid", spec.id),
+        *("-m", hypervisor.memory_size(spec.size.memory_mb, platform)),
         *("-smp", _processors(spec.size.vcpus, hardware)),
         *("-chardev", f"socket,id=monitor,fd={given.monitor},server=on,wait=off"),
         *("-mon", "monitor,mode=control"),

@@ -279,7 +279,8 @@ def _platform(server: ServerRecord, places: Places) -> Platform | None:
     if places.memory.exists() or server.migration:
         platform = replace(last.platform, qemu=hypervisor.version()) if last else None
     else:
-        platform = hypervisor.platform_for(hardware, last.platform if last else None)
+        former = last.platform if last else None
+        platform = hypervisor.platform_for(hardware, server.spec.size, former)
         own = places.rescue if server.rescue else places
         firmware.provide(hardware, own.folder, server.first_id)
     if platform:
