@@ -66,7 +66,11 @@ def test_a_server_that_nova_cannot_pick_up_does_not_keep_the_service_from_starti
 def test_an_unconfirmed_resize_is_not_polled(moved):
     moved.settle()
 
-    assert [moved.session(each).step() > 60 for each in moved.machines] == [True, True]
+    for session in map(moved.session, moved.machines):
+        # A routine look comes at a random time of the hour, so one pause may be short.
+        first = session.step()
+        moved.clock.skipped += first
+        assert max(first, session.step()) > 60
 
 
 def test_messages_are_answered_or_kept_while_the_hosts_service_fails_to_start(world):
