@@ -62,7 +62,7 @@ def test_a_container_has_its_neutron_port_and_its_config_drive(cloud, make, zone
     assert f"inet {port.fixed_ips[0]['ip_address']}/24" in log
     assert f"default via {layout.DATA_PREFIX}.1" in log
     assert "Read-only file system" in log
-    assert port.status == "ACTIVE"
+    until(lambda: cloud.owner.network.get_port(port.id).status == "ACTIVE")
     cloud.run("exec", "--", "busybox", "ping", "-c1", "-W5", port.fixed_ips[0]["ip_address"])
 
 
