@@ -47,7 +47,7 @@ def test_a_container_is_confined_and_limited_by_its_flavor(cloud, make, zone):
     assert "glutton 137" in log
 
 
-def test_a_container_has_its_neutron_port_and_its_config_drive(cloud, make, zone):
+def test_a_container_has_its_neutron_port_and_its_config_drive(cloud, make, nets, zone):
     script = """
         cat /config-drive/openstack/latest/meta_data.json; echo
         ip address show eth0; ip route; touch /config-drive/x; echo finished
@@ -62,7 +62,7 @@ def test_a_container_has_its_neutron_port_and_its_config_drive(cloud, make, zone
     assert f"inet {port.fixed_ips[0]['ip_address']}/24" in log
     assert f"default via {layout.DATA_PREFIX}.1" in log
     assert "Read-only file system" in log
-    until(lambda: cloud.owner.network.get_port(port.id).status == "ACTIVE")
+    nets.port_with(server, "ACTIVE")
     cloud.run("exec", "--", "busybox", "ping", "-c1", "-W5", port.fixed_ips[0]["ip_address"])
 
 
