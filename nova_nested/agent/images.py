@@ -29,8 +29,8 @@ class ImageCache:
         self._limit = limit_gb * 1024**3
         self._ready, self._incoming = folders(state_dir)
         shutil.rmtree(self._incoming, ignore_errors=True)
-        # What the first release unpacked lacks the entrypoint and the stop signal.
-        if not (current := state_dir / "image-format-2").exists():
+        # What earlier agents unpacked has lost its high owners.
+        if not (current := state_dir / "image-format-3").exists():
             shutil.rmtree(self._ready, ignore_errors=True)
         for folder in (self._ready, self._incoming, current):
             folder.mkdir(0o700, exist_ok=True)

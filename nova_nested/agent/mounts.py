@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from nova_nested.agent import commands
 from nova_nested.agent.errors import AgentError
+from nova_nested.agent.id_map import IdMap
 
 T = TypeVar("T")
 
@@ -92,29 +93,29 @@ def overlay(
     _mount("overlay", target, "overlay", _MS_NODEV, layers)
 
 
-def bind_shifted(source: Path, target: Path, stored_id: int, shown_id: int, count: int) -> None:
-    """Show `source` at `target`, with the owners from `stored_id` up as those from `shown_id`."""
+def bind_shifted(source: Path, target: Path, ids: IdMap, to_guest: bool = False) -> None:
+    """Show `source` at `target`, with the guest's IDs as the host's, or the other way round."""
     target.mkdir()
-    with _user_namespace(stored_id, shown_id, count) as owners, cloned(source, owners) as tree:
+    with _user_namespace(ids, to_guest) as owners, cloned(source, owners) as tree:
         attach(tree, target)
 
 
-def detached(source: Path, first_id: int = 0, count: int = 0) -> int:
-    """As `cloned`, for the caller to close. With a count, its owners show from `first_id` up."""
-    shifted = _user_namespace(0, first_id, count) if count else contextlib.nullcontext()
+def detached(source: Path, ids: IdMap | None = None) -> int:
+    """As `cloned`, for the caller to close. With a map, the guest's IDs show as the host's."""
+    shifted = _user_namespace(ids) if ids else contextlib.nullcontext()
     with shifted as owners, cloned(source, owners) as tree:
         return os.dup(tree)
 
 
-def attach_in_guest(process_descriptor: int, tree: int, place: str, first_id: int) -> None:
+def attach_in_guest(process_descriptor: int, tree: int, place: str, ids: IdMap) -> None:
     """Missing folders are made, as the guest's root."""
 
     def work() -> None:
         os.umask(0o022)
         # For this thread alone. The host's root cannot write through an ID map.
         _check(_libc.prctl(_PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP, 0, 0, 0), "keep its rights")
-        _libc.setfsuid(first_id)
-        _libc.setfsgid(first_id)
+        _libc.setfsuid(ids.first_id)
+        _libc.setfsgid(ids.first_id)
         _enter(PurePosixPath(place), make=True)
         flags = _MOVE_MOUNT_F_EMPTY_PATH | _MOVE_MOUNT_T_EMPTY_PATH
         _check(_syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, b"", flags), f"mount at {place}")
@@ -189,7 +190,9 @@ def inside(process_descriptor: int, work: Callable[[], T]) -> T:
 
 
 @contextlib.contextmanager
-def _user_namespace(inner_id: int, outer_id: int, count: int) -> Iterator[int]:
+def _user_namespace(ids: IdMap, is_reversed: bool = False) -> Iterator[int]:
+    form = "{host} {guest} {size}\n" if is_reversed else "{guest} {host} {size}\n"
+    lines = "".join(form.format(guest=g, host=h, size=size) for g, h, size in ids.extents)
     with subprocess.Popen(
         ["unshare", "--user", "sh", "-c", "echo && read -r _"],
         stdin=subprocess.PIPE,
@@ -199,7 +202,7 @@ def _user_namespace(inner_id: int, outer_id: int, count: int) -> Iterator[int]:
         if not holder.stdout or not holder.stdout.readline():
             raise AgentError("Cannot make a user namespace. Run 'nova-nested-agent check'.")
         for kind in ("uid", "gid"):
-            Path(f"/proc/{holder.pid}/{kind}_map").write_text(f"{inner_id} {outer_id} {count}")
+            Path(f"/proc/{holder.pid}/{kind}_map").write_text(lines)
         with Path(f"/proc/{holder.pid}/ns/user").open("rb") as namespace:
             yield namespace.fileno()
 

@@ -40,10 +40,6 @@ UNUSABLE = {
         r"sed -i 's/$/\r/' root/sbin/init; tar -cf image -C root .",
         "has Windows line ends. Save it with LF, and build again.",
     ),
-    "high-user": (
-        "layered --config.cmd sh --config.user 1000660000",
-        "Set another user in #container-config.",
-    ),
     "two-images": (
         "layered; umoci config --image oci:it --tag b --config.cmd b; tar -cf image -C oci .",
         "it holds 2 images. Upload an archive of one.",
@@ -118,7 +114,7 @@ def test_root_can_change_a_file_whoever_owned_it_in_the_image(cloud, make, zone,
 
     said = cloud.exec(make.running(zone, image=image), "stat -c '%u:%g %a' near far; tee near far")
 
-    assert said.splitlines() == ["197609:197121 4700", "0:0 700"]
+    assert said.splitlines() == ["197609:197121 4700", "1000660000:0 4700"]
 
 
 @pytest.mark.in_ci

@@ -101,7 +101,7 @@ def describe(root):
         seen["time"] = status.st_mtime_ns if name else None
         with contextlib.suppress(PermissionError):
             names = sorted(os.listxattr(path, follow_symlinks=False))
-            seen["attributes"] = {n: os.getxattr(path, n).hex() for n in names}
+            seen["attributes"] = {n: os.getxattr(path, n).hex() for n in names if _is_guests(n)}
             if stat.S_ISDIR(status.st_mode):
                 inside = (name + b"/" + each for each in os.listdir(path))
                 waiting += sorted(set(inside) - mounted)
@@ -113,6 +113,11 @@ def describe(root):
                 seen["content"] = (status.st_size, _digest(path))
         found[repr(name)] = seen
     return json.loads(json.dumps(found))
+
+
+def _is_guests(attribute):
+    """Only the host's root sees the others."""
+    return not attribute.startswith("trusted.")
 
 
 def _digest(path):

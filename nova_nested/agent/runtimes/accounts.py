@@ -3,6 +3,7 @@
 import msgspec
 
 from nova_nested.agent.errors import UnusableImage
+from nova_nested.agent.id_map import HIGHEST_ID
 from nova_nested.agent.runtimes.guest_files import GuestFiles
 
 
@@ -14,8 +15,8 @@ class User(msgspec.Struct, frozen=True, rename="camel"):
     additional_gids: tuple[int, ...] = ()
 
     @property
-    def highest_id(self) -> int:
-        return max(self.uid, self.gid, *self.additional_gids)
+    def ids(self) -> set[int]:
+        return {self.uid, self.gid, *self.additional_gids}
 
 
 def find(wanted: str, files: GuestFiles) -> User:
@@ -27,6 +28,13 @@ def find(wanted: str, files: GuestFiles) -> User:
         return User(int(uid), int(_look_up(group, groups, "group", "group")[2]))
     others = (int(row[2]) for row in groups if name and name in row[3].split(","))
     return User(int(uid), int(gid) if _is_id(gid) else 0, tuple(others))
+
+
+def all_ids(files: GuestFiles) -> set[int]:
+    """The IDs of the guest's users and groups, which its programs may switch to."""
+    users, groups = _rows(files, "passwd"), _rows(files, "group")
+    fields = (*(each for row in users for each in row[2:]), *(row[2] for row in groups))
+    return {int(each) for each in fields if _is_id(each)}
 
 
 def _rows(files: GuestFiles, name: str) -> list[list[str]]:
@@ -43,4 +51,4 @@ def _look_up(wanted: str, rows: list[list[str]], noun: str, file: str) -> list[s
 
 
 def _is_id(text: str) -> bool:
-    return text.isascii() and text.isdecimal() and len(text) <= 10
+    return text.isascii() and text.isdecimal() and len(text) <= 10 and int(text) <= HIGHEST_ID

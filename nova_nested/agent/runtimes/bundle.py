@@ -8,8 +8,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nova_nested.agent import mounts
+from nova_nested.agent.config import IDS_PER_SERVER
 from nova_nested.agent.errors import UnusableImage
-from nova_nested.agent.runtimes import executable, launch, network_files, oci, rootfs
+from nova_nested.agent.id_map import IdMap
+from nova_nested.agent.runtimes import (
+    accounts,
+    executable,
+    launch,
+    network_files,
+    oci,
+    owners,
+    rootfs,
+)
+from nova_nested.agent.runtimes.guest_files import GuestFiles
 from nova_nested.agent.runtimes.started import Started
 from nova_nested.agent.server import Places, ServerRecord
 
@@ -29,20 +40,19 @@ def make(
     server: ServerRecord,
     places: Places,
     stage: Path,
-    start: Callable[[launch.Launch], Started],
+    start: Callable[[launch.Launch, IdMap], Started],
     root_volume: int | None,
 ) -> Bundle:
     booted, spec = (places.rescue, server.rescue) if server.rescue else (places, server.spec)
-    root = rootfs.mount(server, booted, stage, root_volume)
-    files, tops = rootfs.files(server, booted, stage), sorted(each.name for each in root.iterdir())
+    files = rootfs.mount(server, booted, stage, root_volume)
+    roots, tops = [files.root], sorted(each.name for each in files.root.iterdir())
+    if server.rescue:
+        roots.append(rootfs.mount(server, places, stage / "rescued", root_volume).root)
     first = launch.of(spec, files)
-    if first.user.highest_id >= server.id_count:
-        raise UnusableImage(
-            f"it runs with the ID {first.user.highest_id}, and a container has those below "
-            f"{server.id_count}. Set another user in #container-config."
-        )
+    ids = _id_map(server, first.user, files, roots)
+    root = rootfs.shifted(booted, stage, ids)
     executable.check(first, files)
-    started, in_run = start(first), {}
+    started, in_run = start(first, ids), {}
     contents = {oci.CPU_INFO: oci.cpu_info(spec.size.vcpus).encode()}
     if started.cpus:
         contents[oci.CPUS_ONLINE] = f"{oci.cpu_list(started)}\n".encode()
@@ -66,9 +76,25 @@ def make(
     booted.config_drive.chmod(0o755 if first.is_application else 0o700)
     mounts.bind(booted.config_drive, bound[oci.CONFIG_DRIVE])
     if server.rescue:
-        bound[oci.RESCUED] = rootfs.mount(server, places, stage / "rescued", root_volume)
+        bound[oci.RESCUED] = rootfs.shifted(places, stage / "rescued", ids)
     settings = oci.configuration(server, started, root, bound)
     # Its environment may hold secrets.
     (stage / "config.json").touch(0o600)
     (stage / "config.json").write_text(json.dumps(settings))
     return Bundle(started, in_run, tops)
+
+
+def _id_map(
+    server: ServerRecord, user: accounts.User, files: GuestFiles, roots: list[Path]
+) -> IdMap:
+    ids = IdMap(server.first_id, server.id_count)
+    if ids.count == IDS_PER_SERVER:
+        high = owners.high_ranges(roots, user.ids, accounts.all_ids(files))
+        return IdMap(ids.first_id, ids.count, high)
+    # The overlay of the first release stores the host's IDs, so its map cannot change.
+    if not ids.has_all(user.ids):
+        raise UnusableImage(
+            f"it runs with the ID {max(user.ids)}, and a container of the first release has those "
+            f"below {ids.count}. Migrate the server, which gives it more."
+        )
+    return ids

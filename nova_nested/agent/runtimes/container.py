@@ -225,8 +225,7 @@ class ContainerRuntime(base.Runtime):
     def let_die(self, places: Places) -> None:
         cgroup.thaw(places.server_id)
         if started := self._started.get(places.server_id):
-            owners = range(started.first_id, started.first_id + started.id_count)
-            fuse.abort_connections(owners, self._stage)
+            fuse.abort_connections(started.ids.host_ids, self._stage)
         container_disks.release_all(places)
 
     def clean_up(self, places: Places) -> None:

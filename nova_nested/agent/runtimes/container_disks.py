@@ -92,12 +92,12 @@ def _mount(file: Path, options: str, stage: Path, detach: Callable[[Path], int])
 
 
 def _shifting(started: Started) -> Callable[[Path], int]:
-    return functools.partial(mounts.detached, first_id=started.first_id, count=started.id_count)
+    return functools.partial(mounts.detached, ids=started.ids)
 
 
 def _show(tree: int, place: str, process: Process, started: Started) -> None:
     try:
-        mounts.attach_in_guest(process.descriptor, tree, place, started.first_id)
+        mounts.attach_in_guest(process.descriptor, tree, place, started.ids)
     except OSError as error:
         raise AgentError(
             f"Cannot mount at {place}: {error.strerror}. Name a folder with no link in its path."

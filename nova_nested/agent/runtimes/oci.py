@@ -19,6 +19,8 @@ _CPU_PERIOD = 100_000
 _TASKS_PER_VCPU = 2048
 _MIB = 1024 * 1024
 _HOSTNAME_BYTES = 64
+# Older kernels refuse a range that ends above this.
+_HIGHEST_PING_GROUP = 2**31 - 1
 
 # Enough for a whole system, or a container engine. These count only inside its own user namespace.
 _CAPABILITIES = [
@@ -68,11 +70,13 @@ def configuration(
 ) -> dict[str, Any]:
     """`bound` holds files and folders to show in the container, by their place there."""
     spec, is_application = server.spec, started.launch.is_application
-    ids = [{"containerID": 0, "hostID": server.first_id, "size": server.id_count}]
+    extents = started.ids.extents
+    ids = [{"containerID": e.guest, "hostID": e.host, "size": e.size} for e in extents]
+    last_ids = (each.guest + each.size - 1 for each in extents)
     # As Docker sets them.
     for_any_user = {
         "net.ipv4.ip_unprivileged_port_start": "0",
-        "net.ipv4.ping_group_range": f"0 {server.id_count - 1}",
+        "net.ipv4.ping_group_range": f"0 {max(n for n in last_ids if n <= _HIGHEST_PING_GROUP)}",
     }
     return {
         "ociVersion": "1.0.2",

@@ -108,7 +108,7 @@ def _user(wanted: str, id_count: int) -> accounts.User:
     """By number, since the host does not read the files of a guest that is running."""
     numbers = _USER.fullmatch(wanted.replace("root", "0"))
     user = accounts.User(int(numbers[1]), int(numbers[2] or 0)) if numbers else None
-    if user is None or user.highest_id >= id_count:
+    if user is None or max(user.ids) >= id_count:
         raise AgentError(f"Give the user as root, UID or UID:GID, with IDs below {id_count}.")
     return user
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nova_nested.agent import mounts
 from nova_nested.agent.config import IDS_OF_FIRST_RELEASE
+from nova_nested.agent.id_map import IdMap
 from nova_nested.agent.server import Places
 
 
@@ -20,9 +21,8 @@ def image_of(places: Places) -> Path | None:
 def mount(image: Path, first_id: int, stage: Path) -> None:
     """At `stage`/root, with the disk mounted at `stage`/disk."""
     upper = _layers(image, first_id, stage)
-    mounts.bind_shifted(
-        stage / "image" / "root", stage / "lower", 0, first_id, IDS_OF_FIRST_RELEASE
-    )
+    ids = IdMap(first_id, IDS_OF_FIRST_RELEASE)
+    mounts.bind_shifted(stage / "image" / "root", stage / "lower", ids)
     (stage / "disk" / "work").mkdir(exist_ok=True)
     mounts.overlay(stage / "root", [stage / "lower"], upper, stage / "disk" / "work")
 
@@ -30,7 +30,8 @@ def mount(image: Path, first_id: int, stage: Path) -> None:
 def mount_to_read(image: Path, first_id: int, stage: Path) -> None:
     """As `mount`, with the guest's own IDs. That shows owners beyond its range too."""
     upper = _layers(image, first_id, stage)
-    mounts.bind_shifted(upper, stage / "changes", first_id, 0, IDS_OF_FIRST_RELEASE)
+    ids = IdMap(first_id, IDS_OF_FIRST_RELEASE)
+    mounts.bind_shifted(upper, stage / "changes", ids, to_guest=True)
     mounts.overlay(stage / "root", [stage / "changes", stage / "image" / "root"])
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nova_nested.agent import commands, mounts, space
 from nova_nested.agent.errors import AgentError, CommandFailed, UnusableImage
+from nova_nested.agent.id_map import IdMap
 from nova_nested.agent.runtimes import ext4, overlay
 from nova_nested.agent.runtimes.guest_files import GuestFiles
 from nova_nested.agent.server import Places, ServerRecord
@@ -53,10 +54,11 @@ def too_large(limit_gb: int) -> AgentError:
     )
 
 
-def mount(server: ServerRecord, places: Places, stage: Path, volume: int | None) -> Path:
-    """The container's root, under `stage`, which is in a private namespace.
+def mount(server: ServerRecord, places: Places, stage: Path, volume: int | None) -> GuestFiles:
+    """Mount the container's files under `stage`, which is in a private namespace.
 
-    `volume` is the detached mount of its root volume, if it has one.
+    `volume` is the detached mount of its root volume, if it has one. The host's root cannot write
+    through an ID map, so the result goes around it.
     """
     stage.mkdir(0o711, exist_ok=True)
     if volume is None or places.is_rescue:
@@ -66,18 +68,15 @@ def mount(server: ServerRecord, places: Places, stage: Path, volume: int | None)
         mounts.attach(volume, stage / "disk" / "root")
     if image := overlay.image_of(places):
         overlay.mount(image, server.first_id, stage)
-    else:
-        mounts.bind_shifted(
-            stage / "disk" / "root", stage / "root", 0, server.first_id, server.id_count
-        )
-    return stage / "root"
-
-
-def files(server: ServerRecord, places: Places, stage: Path) -> GuestFiles:
-    """After `mount`. The host's root cannot write through the ID map, so this goes around it."""
-    if overlay.image_of(places):
         return GuestFiles(stage / "root", server.first_id)
     return GuestFiles(stage / "disk" / "root")
+
+
+def shifted(places: Places, stage: Path, ids: IdMap) -> Path:
+    """After `mount`: the root that the container gets, with the host's IDs."""
+    if not overlay.image_of(places):
+        mounts.bind_shifted(stage / "disk" / "root", stage / "root", ids)
+    return stage / "root"
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import threading
 from nova_nested.agent import stored
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
+from nova_nested.agent.id_map import IdMap, Ranges
 from nova_nested.agent.runtimes import cgroup
 from nova_nested.agent.runtimes.launch import Launch
 from nova_nested.agent.server import Places, ServerRecord
@@ -23,6 +24,11 @@ class Started(stored.Stored, frozen=True, kw_only=True):
     id_count: int
     # The host's processors that it is kept to. Empty for any.
     cpus: tuple[int, ...] = ()
+    high_ids: Ranges = ()
+
+    @property
+    def ids(self) -> IdMap:
+        return IdMap(self.first_id, self.id_count, self.high_ids)
 
 
 class StartedContainers:
@@ -37,12 +43,13 @@ class StartedContainers:
         with self._lock:
             return self._all().get(server_id)
 
-    def add(self, server: ServerRecord, places: Places, launch: Launch) -> Started:
+    def add(self, server: ServerRecord, places: Places, launch: Launch, ids: IdMap) -> Started:
         with self._lock:
             started = self._all()[places.server_id] = Started(
                 launch=launch,
-                first_id=server.first_id,
-                id_count=server.id_count,
+                first_id=ids.first_id,
+                id_count=ids.count,
+                high_ids=ids.high,
                 cpus=() if launch.is_application else self._least_used(server.spec.size.vcpus),
             )
         stored.write(places.run_folder / _FILE, started)

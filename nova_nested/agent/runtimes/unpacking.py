@@ -12,10 +12,9 @@ from pathlib import Path
 import msgspec
 
 from nova_nested.agent import commands, mounts, space
-from nova_nested.agent.config import IDS_PER_SERVER
 from nova_nested.agent.errors import AgentError, CommandFailed, UnusableImage
 from nova_nested.agent.runtimes import archive as archives
-from nova_nested.agent.runtimes import ext4, launch, layouts, rootfs
+from nova_nested.agent.runtimes import ext4, launch, layouts, owners, rootfs
 
 _GIB = space.GIB
 _SMALLEST = 16 * space.MIB
@@ -56,7 +55,8 @@ def unpack(archive: Path, image: Path, limit_gb: int, stage: Path, free: space.F
             _untar(archive, root)
         if (kind := layouts.kind_of_layers(root)) == layouts.OCI:
             layouts.keep_own_platform(root)
-        _adopt_strays(root)
+        if not kind:
+            owners.note_in_image(root)
         ext4.unmount(image, root.parent)
         return kind
 
@@ -81,7 +81,7 @@ def unpack(archive: Path, image: Path, limit_gb: int, stage: Path, free: space.F
         process = layouts.first_process(settings, (bundle / "config.json").read_bytes())
         (bundle / "rootfs").rename(root)
         shutil.rmtree(bundle)
-        _adopt_strays(root)
+        owners.note_in_image(root)
         (root / launch.FILE).unlink(missing_ok=True)
         (root / launch.FILE).write_bytes(msgspec.json.encode(process))
         commands.run("umount", "-n", work, given.parent)
@@ -98,14 +98,6 @@ def unpack(archive: Path, image: Path, limit_gb: int, stage: Path, free: space.F
         finally:
             for each in (layers, scratch):
                 each.unlink(missing_ok=True)
-
-
-def _adopt_strays(root: Path) -> None:
-    """Nobody in a container could change a file whose owner is beyond its IDs, so root gets it."""
-    highest = f"+{IDS_PER_SERVER - 1}"
-    owners = ("(", "-uid", highest, "-execdir", "chown", "-h", "0", "{}", "+", ")")
-    groups = ("(", "-gid", highest, "-execdir", "chgrp", "-h", "0", "{}", "+", ")")
-    _run(["env", "PATH=/usr/bin:/bin", "find", root, *owners, ",", *groups], root)
 
 
 @contextlib.contextmanager
