@@ -109,6 +109,23 @@ class Firewall(Value, frozen=True):
     stateful: bool = True
 
 
+class RateLimit(Value, frozen=True):
+    """The most that may pass a port in one direction."""
+
+    direction: Literal["ingress", "egress"]
+    unit: Literal["bytes", "packets"]
+    per_second: Count
+    burst: Count = 0
+
+
+class Qos(Value, frozen=True):
+    """What a host enforces of a port's QoS policy."""
+
+    limits: tuple[RateLimit, ...] = ()
+    # For all that the guest sends.
+    dscp: Annotated[int, Meta(ge=0, lt=64)] | None = None
+
+
 class Uplink(Value, frozen=True):
     """The parent's port that carries a child's."""
 
@@ -137,6 +154,7 @@ class Port(Value, frozen=True):
     name_servers: tuple[Address, ...] = ()
     # None where the cloud filters outside the host, or port security is off.
     firewall: Firewall | None = None
+    qos: Qos | msgspec.UnsetType = msgspec.UNSET
 
 
 class ContainerConfig(Value, frozen=True):
@@ -822,6 +840,8 @@ class Capability(enum.StrEnum):
     ON_LINK_ROUTES = "on-link-routes"
     # MeasureAll.
     USAGE = "usage"
+    # Port.qos.
+    PORT_QOS = "port-qos"
 
 
 class Cause(enum.StrEnum):
