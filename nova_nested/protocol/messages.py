@@ -226,6 +226,8 @@ class ServerSpec(Value, frozen=True, omit_defaults=True):
     cdrom: Image | None = None
     # What FILES_SLOT held on the host that a VM comes from.
     moved_files: Image | None = None
+    # Its user data looks like settings that an application would ignore, such as #cloud-config.
+    needs_system: bool = False
 
     @property
     def config(self) -> ContainerConfig:
@@ -842,6 +844,8 @@ class Capability(enum.StrEnum):
     USAGE = "usage"
     # Port.qos.
     PORT_QOS = "port-qos"
+    # ServerSpec.needs_system.
+    NEEDS_SYSTEM = "needs-system"
 
 
 class Cause(enum.StrEnum):
