@@ -5,7 +5,6 @@ import dataclasses
 import fcntl
 import os
 import select
-import signal
 import socket
 import struct
 import termios
@@ -18,6 +17,7 @@ from msgspec import Meta
 
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
+from nova_nested.agent.sessions import Session
 from nova_nested.protocol import exec_frames
 from nova_nested.protocol.exec_frames import Channel, Kind
 
@@ -26,7 +26,7 @@ _Cells = Annotated[int, Meta(ge=0, lt=2**16)]
 _END_OF_INPUT = b"\x04"
 # More than a pipe or a terminal holds. The rest is from a process that the command has left behind.
 _LAST_CHUNKS = 64
-_HANG_UP_SECONDS, _GOODBYE_SECONDS = 5, 300
+_GOODBYE_SECONDS = 300
 
 
 class Command(msgspec.Struct, frozen=True):
@@ -86,17 +86,32 @@ def serve(connection: socket.socket, start: Callable[[Command], Running]) -> Non
 def _relay(
     connection: socket.socket, channel: Channel, running: Running, is_terminal: bool
 ) -> None:
-    typist = threading.Thread(target=_pass_input, args=(channel, running, is_terminal), daemon=True)
+    session, has_ended = running.process and Session(running.process), threading.Event()
+
+    def serve_user() -> None:
+        with running.stdin:
+            _pass_input(channel, running.stdin, is_terminal)
+            # What a command has left behind at its own end runs on, as under Docker.
+            is_abandoned = not has_ended.is_set()
+        if session and is_abandoned:
+            session.hang_up()
+
+    typist = threading.Thread(target=serve_user, daemon=True)
     typist.start()
     try:
         with contextlib.ExitStack() as opened:
             for each in (running.ended, *running.outputs.values()):
                 opened.enter_context(each)
             _pass_output(channel, running)
-            channel.send(Kind.EXIT, bytes([running.status()]))
+            status = running.status()
+            has_ended.set()
+            channel.send(Kind.EXIT, bytes([status]))
         typist.join(_GOODBYE_SECONDS)
     finally:
-        connection.shutdown(socket.SHUT_RDWR)
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+        # The host's owner runs this in a process of its own, which must last through the hang-up.
+        typist.join(_GOODBYE_SECONDS)
 
 
 def _pass_output(channel: Channel, running: Running) -> None:
@@ -123,22 +138,17 @@ def _read(descriptor: int) -> bytes:
     return b""
 
 
-def _pass_input(channel: Channel, running: Running, is_terminal: bool) -> None:
-    with running.stdin as stdin:
-        for kind, data in channel:
-            # Input that the command no longer takes is dropped.
-            with contextlib.suppress(OSError, ValueError, struct.error):
-                if kind == Kind.RESIZE:
-                    window = struct.pack("4H", *exec_frames.WINDOW.unpack(data), 0, 0)
-                    fcntl.ioctl(stdin, termios.TIOCSWINSZ, window)
-                elif kind == Kind.STDIN and (data or is_terminal):
-                    _write_all(stdin, data or _END_OF_INPUT)
-                elif kind == Kind.STDIN:
-                    stdin.close()
-    if running.process:
-        running.process.send(signal.SIGHUP)
-        if not running.process.wait(_HANG_UP_SECONDS):
-            running.process.send(signal.SIGKILL)
+def _pass_input(channel: Channel, stdin: IO[bytes], is_terminal: bool) -> None:
+    for kind, data in channel:
+        # Input that the command no longer takes is dropped.
+        with contextlib.suppress(OSError, ValueError, struct.error):
+            if kind == Kind.RESIZE:
+                window = struct.pack("4H", *exec_frames.WINDOW.unpack(data), 0, 0)
+                fcntl.ioctl(stdin, termios.TIOCSWINSZ, window)
+            elif kind == Kind.STDIN and (data or is_terminal):
+                _write_all(stdin, data or _END_OF_INPUT)
+            elif kind == Kind.STDIN:
+                stdin.close()
 
 
 def _write_all(file: IO[bytes], data: bytes) -> None:

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--user",
         metavar="<user>",
-        help="root, UID or UID:GID (default: that of the container's first process)",
+        help="USER or USER:GROUP, by name or number (default: the first process's user)",
     )
 
 

@@ -105,16 +105,25 @@ def test_a_command_is_as_confined_as_its_container(cloud, server):
     )
     assert cloud.exec(server, "ls /proc/$$/fd; true").split() == ["0", "1", "2"]
     assert cloud.exec(server, "id -u; id -g", user="12:34").split() == ["12", "34"]
-    assert "Give the user as root, UID" in cloud.exec(server, "true", user="www", ok=False)
 
 
-def test_a_command_ends_when_its_user_has_gone(cloud, server):
+def test_a_command_has_the_groups_and_the_home_that_its_user_has_now(cloud, server):
+    assert "has no user app" in cloud.exec(server, "true", user="app", ok=False)
+
+    cloud.exec(server, "echo app:x:101:102::/tmp: >>/etc/passwd; echo staff:x:50:app >>/etc/group")
+
+    for user in ("app", "101"):
+        assert cloud.exec(server, "id -u; id -G; echo $HOME", user=user) == "101\n102 50\n/tmp\n"
+
+
+@pytest.mark.parametrize("terminal", [{}, {"window": [24, 80]}], ids=["pipes", "terminal"])
+def test_a_pipeline_ends_when_its_user_has_gone(cloud, server, terminal):
     with cloud.owner.nested_compute.open_exec(server) as stream:
-        start = {"command": ["sh", "-c", "trap '' HUP; exec sleep 4321"]}
-        Channel(stream).send(Kind.START, json.dumps(start).encode())
-        until(lambda: "sleep 4321" in cloud.exec(server, "ps"))
+        start = {"command": ["sh", "-c", "trap '' HUP; sleep 43$((21)) | sleep 43$((21))"]}
+        Channel(stream).send(Kind.START, json.dumps(start | terminal).encode())
+        until(lambda: cloud.exec(server, "ps").count("sleep 4321") == 2)
 
-    until(lambda: "sleep 4321" not in cloud.exec(server, "ps"))
+    until(lambda: "sleep 43" not in cloud.exec(server, "ps"))
 
 
 def test_a_server_has_a_limit_of_commands_and_gets_its_room_back(cloud, server):

@@ -49,11 +49,12 @@ UNUSABLE = {
 LAYERS = """
     umoci init --layout oci; umoci new --image oci:it
     touch root/etc/deleted; echo worker:x:1234:567::/:/bin/sh >>root/etc/passwd
+    echo staff:x:50:worker >>root/etc/group
     umoci insert --image oci:it root /
     umoci insert --image oci:it --whiteout /etc/deleted
-    umoci config --image oci:it --config.user worker --config.workingdir /tmp \\
+    umoci config --image oci:it --config.user 1234 --config.workingdir /tmp \\
         --config.env GREETING='two words' --config.entrypoint sh --config.entrypoint -c \\
-        --config.cmd 'echo "$GREETING as $(id -u):$(id -g) in $PWD"; ls /etc; echo end; sleep 999'
+        --config.cmd 'echo "$GREETING as $(id -u):$(id -G) in $PWD"; ls /etc; echo end; sleep 999'
 """
 OCI_INSIDE = """
     mkdir -p /b/rootfs/bin; cp /bin/busybox /b/rootfs/bin; cd /b; crun spec
@@ -82,7 +83,7 @@ def test_an_archive_of_layers_runs_as_its_configuration_says(cloud, make, zone, 
 
     log = cloud.console_with(make.running(zone, image=make.image(file, hw_vm_mode="exe")), "end")
 
-    assert "two words as 1234:567 in /tmp" in log
+    assert "two words as 1234:567 50 in /tmp" in log
     assert "passwd" in log
     assert "deleted" not in log
 

@@ -64,6 +64,7 @@ def test_a_variable_of_the_user_replaces_the_images(files):
     [
         ("app", (101, 102, (50,))),
         ("101", (101, 102, (50,))),
+        ("0101", (101, 102, (50,))),
         ("app:staff", (101, 50)),
         ("7", (7, 0)),
         ("7:8", (7, 8)),
@@ -71,7 +72,7 @@ def test_a_variable_of_the_user_replaces_the_images(files):
     ],
 )
 def test_a_user_is_found_as_docker_finds_it(files, wanted, user):
-    assert accounts.find(wanted, files) == accounts.User(*user)
+    assert accounts.find(wanted, files.read) == accounts.User(*user)
 
 
 @pytest.mark.parametrize("name", ["SIGQUIT", "quit", "3"])

@@ -89,7 +89,7 @@ def _id_map(
 ) -> IdMap:
     ids = IdMap(server.first_id, server.id_count)
     if ids.count == IDS_PER_SERVER:
-        high = owners.high_ranges(roots, user.ids, accounts.all_ids(files))
+        high = owners.high_ranges(roots, user.ids, accounts.all_ids(files.read))
         return IdMap(ids.first_id, ids.count, high)
     # The overlay of the first release stores the host's IDs, so its map cannot change.
     if not ids.has_all(user.ids):

@@ -1,17 +1,24 @@
-"""The files of a container that is not running, as its own programs would find them."""
+"""The files of a container, as its own programs would find them."""
 
 import contextlib
 import dataclasses
 import os
+import subprocess
+import sys
 from pathlib import Path, PurePosixPath
+
+from nova_nested.agent import commands, guest_reader
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.process import Process
 
 _MOST_LINKS = 40
 _MOST_BYTES = 4 * 1024**2
+_READ_SECONDS = 10
 
 
 @dataclasses.dataclass(frozen=True)
 class GuestFiles:
-    """Links are followed within the root. That is safe only while nothing else can change it."""
+    """The files of a container that is not running, and so cannot change a link meanwhile."""
 
     root: Path
     # Who the guest's root is, in this view of its disk.
@@ -71,3 +78,32 @@ class GuestFiles:
 
     def _on_host(self, path: PurePosixPath) -> Path:
         return self.root / path.relative_to("/")
+
+
+def read_running(guest: Process, first_id: int, path: str) -> bytes:
+    """A file of a running container. Empty if it is not a plain file."""
+    root = os.open(f"/proc/{guest.pid}/root", os.O_PATH | os.O_DIRECTORY)
+    try:
+        if not guest.is_running:
+            raise AgentError("The server is not running. Start it first.")
+        arguments = map(str, (guest_reader.__file__, root, first_id, path, _MOST_BYTES))
+        reader = subprocess.Popen(
+            [sys.executable, "-I", "-S", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=commands.ENVIRONMENT,
+            pass_fds=[root],
+        )
+    finally:
+        os.close(root)
+    try:
+        content, said = reader.communicate(timeout=_READ_SECONDS)
+    except subprocess.TimeoutExpired:
+        # It is not waited for: a read of the guest's own FUSE filesystem outlasts SIGKILL.
+        reader.kill()
+        content, said = b"", b"it does not answer"
+    if reader.returncode != 0:
+        reason = said.decode(errors="replace").strip()
+        raise AgentError(f"Cannot read the container's {path}: {reason}. Give the user as UID:GID.")
+    return content

@@ -63,7 +63,7 @@ def of(spec: messages.ServerSpec, files: GuestFiles) -> Launch:
         launch,
         args=args,
         cwd=config.workdir or launch.cwd,
-        user=accounts.find(config.user, files) if config.user else launch.user,
+        user=_user(config.user, files) if config.user else launch.user,
         is_application=launch.is_application and not is_init,
     )
     ours = {"PATH": DEFAULT_PATH, "container": "nova-nested", "container_uuid": spec.id}
@@ -90,6 +90,13 @@ def candidates(launch: Launch) -> Iterable[str]:
     program = launch.args[0]
     folders = [""] if "/" in program else launch.variables["PATH"].split(":")
     return (str(PurePosixPath(launch.cwd, folder, program)) for folder in folders)
+
+
+def _user(wanted: str, files: GuestFiles) -> accounts.User:
+    try:
+        return accounts.find(wanted, files.read)
+    except accounts.UnknownAccount as error:
+        raise UnusableImage(str(error)) from None
 
 
 def _of_image(files: GuestFiles) -> Launch:

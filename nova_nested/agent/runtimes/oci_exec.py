@@ -16,13 +16,12 @@ from msgspec.structs import replace
 from nova_nested.agent import execution
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.process import Process
-from nova_nested.agent.runtimes import accounts, exits, oci
+from nova_nested.agent.runtimes import accounts, exits, guest_files, oci
 from nova_nested.agent.runtimes.started import Started
 from nova_nested.agent.server import Places
 from nova_nested.protocol.exec_frames import Kind
 
 _START_SECONDS = 30
-_USER = re.compile(r"(\d{1,10})(?::(\d{1,10}))?", re.ASCII)
 # In runc's and crun's words, with what a shell would say and return.
 _REFUSALS = (
     (re.compile("not found|no such file", re.IGNORECASE), "not found", 127),
@@ -52,7 +51,7 @@ def receive_terminal(listener: socket.socket) -> int:
 def start(
     runtime: Sequence[str], places: Places, started: Started, command: execution.Command
 ) -> execution.Running:
-    description = _description(started, command)
+    description = _description(places, started, command)
     with contextlib.ExitStack() as unless_started, contextlib.ExitStack() as meanwhile:
 
         def pipe(is_input: bool = False) -> tuple[IO[bytes], IO[bytes]]:
@@ -91,12 +90,12 @@ def start(
     return execution.Running(keys, outputs, result[0], status, process)
 
 
-def _description(started: Started, command: execution.Command) -> dict[str, object]:
+def _description(places: Places, started: Started, command: execution.Command) -> dict[str, object]:
     """As the first process is, like `docker exec`."""
     launch = replace(started.launch, args=command.command)
     variables = {name: value for name, value in launch.variables.items() if name != "TERM"}
     if command.user:
-        launch = replace(launch, user=_user(command.user, started.id_count))
+        launch = replace(launch, user=_user(command.user, places, started))
     if not command.window:
         return {**oci.process(launch.with_variables(variables)), "terminal": False}
     size = dict(zip(("height", "width"), command.window, strict=True))
@@ -104,12 +103,20 @@ def _description(started: Started, command: execution.Command) -> dict[str, obje
     return {**oci.process(launch), "consoleSize": size}
 
 
-def _user(wanted: str, id_count: int) -> accounts.User:
-    """By number, since the host does not read the files of a guest that is running."""
-    numbers = _USER.fullmatch(wanted.replace("root", "0"))
-    user = accounts.User(int(numbers[1]), int(numbers[2] or 0)) if numbers else None
-    if user is None or max(user.ids) >= id_count:
-        raise AgentError(f"Give the user as root, UID or UID:GID, with IDs below {id_count}.")
+def _user(wanted: str, places: Places, started: Started) -> accounts.User:
+    """From the guest's accounts as they are now."""
+    if not (guest := Process.recall(places.process)):
+        raise AgentError("The server is not running. Start it first.")
+    read = functools.partial(guest_files.read_running, guest, started.first_id)
+    try:
+        user = accounts.find(wanted, read)
+    except accounts.UnknownAccount as error:
+        raise AgentError(f"The container has no such account: {error}") from None
+    if not started.ids.has_all(user.ids):
+        raise AgentError(
+            f"The container was started without the ID {max(user.ids)}. "
+            "Add it to its /etc/passwd or /etc/group, and reboot it."
+        )
     return user
 
 
