@@ -1,4 +1,7 @@
-"""The host's cache of images. Each is one file, which servers hold by a hard link."""
+"""The host's cache of images. Each is one file, which servers hold by a hard link.
+
+The disks of a server that moves or is unshelved wait here too, but are no part of the cache's size.
+"""
 
 import contextlib
 import hashlib
@@ -15,6 +18,9 @@ from nova_nested.common import files
 from nova_nested.protocol.messages import Cause, Image
 
 _KEEP_UNUSED_SECONDS = 24 * 3600
+_WAITING = ".waiting"
+# A disk waits for its server's other files. It goes once nothing has arrived for this long.
+_GIVEN_UP_SECONDS = 3600
 
 
 def folders(state_dir: Path) -> tuple[Path, Path]:
@@ -38,7 +44,7 @@ class ImageCache:
     def begin(self, image: Image) -> bool:
         """True if the image has to be sent."""
         try:
-            os.utime(self._ready / image.key)
+            os.utime(self._file(image))
         except FileNotFoundError:
             (self._incoming / image.key).write_bytes(b"")
             return True
@@ -51,7 +57,7 @@ class ImageCache:
 
     def commit(self, image: Image, sha256: str, convert: Callable[[Path, Path], None]) -> None:
         """`convert` makes the file that servers will use out of the one that was sent."""
-        if (self._ready / image.key).exists():
+        if self._file(image).exists():
             return
         sent = self._incoming / image.key
         try:
@@ -75,7 +81,7 @@ class ImageCache:
         try:
             convert(sent, converted)
             converted.chmod(0o444)
-            files.commit(converted, self._ready / image.key)
+            files.commit(converted, self._file(image))
         finally:
             converted.unlink(missing_ok=True)
 
@@ -84,17 +90,20 @@ class ImageCache:
 
     def hold(self, image: Image, link: Path) -> None:
         with self._present():
-            link.hardlink_to(self._ready / image.key)
+            link.hardlink_to(self._file(image))
 
     def drop_unused(self, images: Iterable[Image]) -> None:
         for image in images:
-            self._drop(self._ready / image.key, 0)
+            self._drop(self._file(image), 0)
 
     def evict(self, unused_for: float = _KEEP_UNUSED_SECONDS) -> None:
-        statuses = {}
-        for file in self._ready.iterdir():
-            with contextlib.suppress(FileNotFoundError):
-                statuses[file] = file.stat()
+        statuses = _statuses(self._ready)
+        waiting = {file: statuses.pop(file) for file in list(statuses) if file.suffix == _WAITING}
+        arrivals = (*waiting.values(), *_statuses(self._incoming).values())
+        quiet_for = time.time() - max((each.st_ctime for each in arrivals), default=0)
+        if quiet_for >= min(unused_for, _GIVEN_UP_SECONDS):
+            for file in waiting:
+                file.unlink(missing_ok=True)
         taken = sum(each.st_blocks * 512 for each in statuses.values())
         for file in sorted(statuses, key=lambda each: statuses[each].st_ctime_ns):
             self._drop(file, float("-inf") if taken > self._limit else unused_for)
@@ -102,7 +111,10 @@ class ImageCache:
 
     def forget(self, images: Iterable[Image]) -> None:
         for image in images:
-            (self._ready / image.key).unlink(missing_ok=True)
+            self._file(image).unlink(missing_ok=True)
+
+    def _file(self, image: Image) -> Path:
+        return self._ready / (image.key if image.keep else image.key + _WAITING)
 
     def _drop(self, file: Path, unused_for: float) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -117,3 +129,11 @@ class ImageCache:
             yield
         except FileNotFoundError:
             raise AgentError("The image is not on this host.", Cause.IMAGE_MISSING) from None
+
+
+def _statuses(folder: Path) -> dict[Path, os.stat_result]:
+    statuses = {}
+    for file in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            statuses[file] = file.stat()
+    return statuses

@@ -108,13 +108,18 @@ class ColdMigration:
         mappings: Sequence[Any],
         start: bool,
     ) -> None:
+        brought: dict[int, messages.Image] = {}
+
         def bring() -> dict[int, messages.Image]:
             if not disk_info.startswith(_HELD):
-                return {messages.ROOT_SLOT: self._from_glance(instance, disk_info)}
+                brought[messages.ROOT_SLOT] = self._from_glance(instance, disk_info)
+                return brought
             held = (each.rpartition("=") for each in disk_info.removeprefix(_HELD).split(","))
             sizes = ((int(slot or place), int(size)) for place, (slot, _, size) in enumerate(held))
-            fetch = functools.partial(self._from_source, context, migration, instance)
-            return {slot: fetch(slot, size) for slot, size in sizes if size}
+            for slot, size in sizes:
+                if size:
+                    brought[slot] = self._from_source(context, migration, instance, slot, size)
+            return brought
 
         try:
             self._guests.create(
@@ -126,6 +131,11 @@ class ColdMigration:
                 mappings=mappings,
                 bring_disks=bring,
             )
+        except Exception:
+            # The host would keep those that have arrived, as it cannot know that the move is over.
+            for image in brought.values():
+                self._sender.abort(image)
+            raise
         finally:
             self._discard(disk_info)
 
