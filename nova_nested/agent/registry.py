@@ -79,10 +79,7 @@ class Registry:
             raise AgentError(
                 "The server's record is damaged, and its disk is kept. Hard reboot it."
             )
-        raise AgentError(
-            "The server is not on this host. Rebuild it or delete it.",
-            messages.Cause.SERVER_MISSING,
-        )
+        raise AgentError("The server is not on this host.", messages.Cause.SERVER_MISSING)
 
     def save(self, record: ServerRecord, **changes: object) -> ServerRecord:
         """On a full disk a server must still stop, and lose a rule. Its file follows later."""

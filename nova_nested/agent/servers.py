@@ -355,7 +355,7 @@ class Servers:
         spec, places = record.spec, self._known.places(record.spec.id)
         runtime = self.runtime(spec.runtime)
         if spec.boots_from_volume and all(v.slot != messages.ROOT_SLOT for v in spec.volumes):
-            raise AgentError("The server's root volume is not attached. Rebuild it or delete it.")
+            raise AgentError("The server's root volume is not attached. Hard reboot the server.")
         if not places.memory.exists():
             record = replace(record, has_disk_bridge=True)
         self._known.save(record, start_on_boot=True, resting=None)

@@ -5,6 +5,12 @@ from nova import exception
 from nova_nested.protocol import messages
 from nova_nested.sandbox import text
 
+# A host cannot tell a lost server from one that is on its way, so its own advice is not passed on.
+_NOT_THERE = (
+    "The server is not on this host at present. If it is being moved or rebuilt, try again once "
+    "that is over. Otherwise see 'openstack server event list'."
+)
+
 
 class Explained(exception.NovaException):
     """Any failure, in words for the server's owner."""
@@ -29,7 +35,8 @@ class HostFailed(HostError):
 
     def __init__(self, failure: messages.Failure) -> None:
         self.cause = failure.cause
-        self.words = text.clean(failure.message)
+        is_missing = failure.cause is messages.Cause.SERVER_MISSING
+        self.words = _NOT_THERE if is_missing else text.clean(failure.message)
         super().__init__(words=self.words)
 
 
