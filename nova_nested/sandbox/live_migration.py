@@ -39,9 +39,13 @@ def check_source(vm: messages.RunningVm, flavor: Any, destination: records.Host)
     if not hypervisor or hypervisor.qemu[:2] < vm.platform.qemu[:2]:
         version = ".".join(map(str, vm.platform.qemu[:2]))
         raise Unusable(f"The destination's QEMU is older than the VM's {version}. Upgrade it.")
-    most = flavor.root_gb or disks.largest_copy_gb(flavor, "vm")
-    if vm.root_bytes > most * units.Gi:
+    if vm.root_bytes > largest_root(flavor):
         raise Unusable("The source says that the VM's disk is larger than its flavor.")
+
+
+def largest_root(flavor: Any) -> int:
+    """The most bytes that a source is believed about a VM's root disk."""
+    return int((flavor.root_gb or disks.largest_copy_gb(flavor, "vm")) * units.Gi)
 
 
 def why_cold(

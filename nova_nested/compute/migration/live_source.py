@@ -93,7 +93,7 @@ class LiveSource:
         mappings = host_volumes.mappings_of(server.uuid)
         sizes = {d.slot: d.size_mb for d in block_devices.local_disks(server.flavor, mappings)}
         if not block_devices.boots_from_volume(mappings):
-            sizes[messages.ROOT_SLOT] = server.flavor.root_gb * units.Ki
+            sizes[messages.ROOT_SLOT] = self._root_mb(server)
         ends = [
             Terms.of(h, Purpose.LIVE_MIGRATION, server.uuid) for h in (self._host.record, there)
         ]
@@ -110,6 +110,13 @@ class LiveSource:
             size_gb = max((server.flavor.memory_mb + sum(sizes.values())) / units.Ki, 2)
             self._follow(server, move, size_gb * self._options.live_migration_seconds_per_gib)
             yield
+
+    def _root_mb(self, server: Any) -> int:
+        """Under a flavor without a disk, it is as large as its image, which only the host knows."""
+        if server.flavor.root_gb:
+            return int(server.flavor.root_gb * units.Ki)
+        vm = self._host.link.ask(messages.DescribeVm(server.uuid), messages.RunningVm)
+        return int(min(vm.root_bytes, live_migration.largest_root(server.flavor)) // units.Mi)
 
     def _prepare(self, server_id: str, there: records.Host, ask: Callable[..., Any]) -> None:
         """The destination's host gets its ticket only once its worker has admitted the server."""
