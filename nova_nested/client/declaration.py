@@ -63,6 +63,11 @@ def _scalar(pattern: str, wanted: str, convert: Callable[[str], Any] = str) -> R
     return read_scalar
 
 
+def _choice(*words: str) -> Reader:
+    """One of these, in any case."""
+    return _scalar(f"(?ai){'|'.join(words)}", f"{', '.join(words[:-1])} or {words[-1]}", str.lower)
+
+
 def _list(item: Reader, key: str | None = None) -> Reader:
     def read_list(node: yaml.Node, what: str) -> list[Any]:
         if node.tag == _NULL:
@@ -86,7 +91,7 @@ def _entry(readers: Mapping[str, Reader], *required: str) -> Callable[[yaml.Node
             raise Mistake(_line(node), f"{what} must have fields, such as '{required[0]}:'.")
         fields = {}
         for key, value in node.value:
-            name = key.value if isinstance(key, yaml.ScalarNode) else "this"
+            name = key.value.lower() if isinstance(key, yaml.ScalarNode) else "this"
             if name not in readers:
                 raise Mistake(_line(key), f"{name} is not one of {', '.join(readers)}.")
             if name in fields:
@@ -102,7 +107,7 @@ def _entry(readers: Mapping[str, Reader], *required: str) -> Callable[[yaml.Node
 _NAME = _scalar(r"[a-z0-9][a-z0-9._-]{0,62}", "1 to 63 lower-case letters, digits, dots or dashes")
 _TEXT = _scalar(r".{1,255}", "one line of 1 to 255 characters")
 _NUMBER = _scalar(r"[0-9]{1,9}", "a whole number", int)
-_TRUTH = _scalar(f"(?i){'|'.join(_TRUTHS)}", "true or false", lambda word: _TRUTHS[word.lower()])
+_TRUTH = _scalar(f"(?ai){'|'.join(_TRUTHS)}", "true or false", lambda word: _TRUTHS[word.lower()])
 _MEMBER = {"project": _TEXT, "max_servers": _NUMBER, "max_vcpus": _NUMBER, "max_memory_mb": _NUMBER}
 _POOL = {
     "name": _NAME,
@@ -110,14 +115,12 @@ _POOL = {
     **dict.fromkeys(("size", "min_size", "max_size", "root_volume_gb"), _NUMBER),
     "heal": _TRUTH,
     "security_groups": _list(_TEXT),
-    "attachment": _scalar(
-        "auto|trunk|tunnel|address-pair|bridge", "auto, trunk, tunnel, address-pair or bridge"
-    ),
+    "attachment": _choice("auto", "trunk", "tunnel", "address-pair", "bridge"),
 }
 _ZONE = {
     "name": _NAME,
     "description": _scalar(r".{0,255}", "one line of up to 255 characters"),
-    "packing": _scalar("spread|pack", "spread or pack"),
+    "packing": _choice("spread", "pack"),
     "members": _list(_entry(_MEMBER, "project"), "project"),
     "pools": _list(_entry(_POOL, "name", "flavor", "image", "network"), "name"),
 }

@@ -1,4 +1,4 @@
-"""User data that starts with #container-config.
+"""User data that has the line #container-config above its settings.
 
 nova-api imports this, so it needs only what Nova has. No error quotes a value: it may be secret.
 """
@@ -17,7 +17,11 @@ from nova_nested.common.exceptions import Unusable
 HEADER = "#container-config"
 # Nova takes 48 KiB of user data, so only aliases can exceed this.
 _MOST_CHARACTERS = 64 * 1024
-_HEADER = re.compile(rb"[\xef\xbb\xbf\xfe\xff\s]*#[ \t]*container-config(\s|\Z)", re.IGNORECASE)
+# Lines that may stand above the settings: comments, YAML's directives and its document marker.
+_PREAMBLE = re.compile(rb"\s*(?:(?:[#%].*|---(?=\s|\Z))\s*)*")
+_HEADER = re.compile(rb"(?im)^[ \t]*(?:---[ \t]+)?#[# \t]*container[-_]?config:?(?:\s|\Z)")
+# The first lines by which cloud-init and others know their own user data.
+_OF_OTHERS = re.compile(rb"\s*#(?:!|cloud-|include|part-handler|# *template:|ps1)")
 _USER = re.compile(r"[^:\s]+(:[^:\s]+)?")
 _NOT_PASSABLE = re.compile("[\0\ud800-\udfff]")
 # With Docker's names for them.
@@ -48,16 +52,15 @@ def of_user_data(encoded: str | None) -> Settings | None:
 
 
 def parse(data: bytes) -> Settings | None:
-    # The zeros are those of UTF-16, which PowerShell writes and PyYAML reads.
-    if not _HEADER.match(data.replace(b"\0", b"")):
+    if not has_header(outline(data)):
         return None
     document = _compose(data)
-    if document is None or _is_null(document):
+    if document is None:
         return Settings()
     if not isinstance(document, yaml.MappingNode):
         raise _mistake(document, "write each setting as 'key: value', with a space after the colon")
     found = {}
-    for name, key, value in _pairs(document):
+    for name, key, value in _pairs(document, str.lower):
         if name not in _READERS:
             raise _mistake(key, f"there is no such key. Use {', '.join(_READERS)}")
         if not _is_null(value):
@@ -71,10 +74,23 @@ def parse(data: bytes) -> Settings | None:
     return settings
 
 
+def outline(data: bytes) -> bytes:
+    """User data as far as it is ASCII, with LF line ends, for telling what kind it is."""
+    # The zeros are those of UTF-16, which PowerShell writes and PyYAML reads.
+    plain = data.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff")
+    return b"\n".join(plain.splitlines())
+
+
+def has_header(lines: bytes) -> bool:
+    """Of an `outline`."""
+    preamble = _PREAMBLE.match(lines)
+    return bool(preamble and _HEADER.search(preamble[0]) and not _OF_OTHERS.match(lines))
+
+
 def _compose(data: bytes) -> Any:
     """Nodes keep their lines, and text as typed: 0123 and `no` become no number or boolean."""
     try:
-        return yaml.compose(data, yaml.SafeLoader)
+        documents = [each for each in yaml.compose_all(data, yaml.SafeLoader) if not _is_null(each)]
     except yaml.MarkedYAMLError as error:
         marks = (error.context_mark, error.problem_mark)
         opened, line = (mark.line + 1 if mark else None for mark in marks)
@@ -88,6 +104,9 @@ def _compose(data: bytes) -> Any:
         raise Unusable(
             f"{HEADER} is nested too deeply, or has a bad escape. Simplify it."
         ) from None
+    if len(documents) > 1:
+        raise _mistake(documents[1], "a second document starts here. Remove the --- above it")
+    return documents[0] if documents else None
 
 
 def _mistake(node: yaml.Node, what: str) -> Unusable:
@@ -98,10 +117,12 @@ def _is_null(node: yaml.Node) -> bool:
     return bool(node.tag == "tag:yaml.org,2002:null")
 
 
-def _pairs(node: yaml.MappingNode) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
+def _pairs(
+    node: yaml.MappingNode, fold: Callable[[str], str] = str
+) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
     seen = set()
     for key, value in node.value:
-        if (name := _text(key)) in seen:
+        if (name := fold(_text(key))) in seen:
             raise _mistake(key, "this key is there twice. Remove one")
         seen.add(name)
         yield name, key, value
@@ -154,7 +175,7 @@ def _user(node: yaml.Node) -> str:
 
 
 def _policy(node: yaml.Node) -> str:
-    if (policy := _text(node)) not in _POLICIES:
+    if (policy := _text(node).lower().replace("_", "-")) not in _POLICIES:
         raise _mistake(node, "restart must be never, on-failure or always")
     return _POLICIES[policy]
 
@@ -167,3 +188,4 @@ _READERS: dict[str, Callable[[yaml.Node], Any]] = {
     "user": _user,
     "restart": _policy,
 }
+KEYS = frozenset(_READERS)

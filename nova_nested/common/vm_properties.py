@@ -29,11 +29,11 @@ REFUSED: dict[str, tuple[tuple[str, ...], str]] = {
 
 
 def value_of(name: str, flavor: Any, image: Any) -> Any:
-    """The flavor's, or else the image's. Nova's API has refused two that conflict."""
-    in_flavor = flavor.extra_specs.get(name.replace("_", ":", 1))
-    if in_flavor is not None or image is None or "properties" not in image:
-        return in_flavor
-    return image.properties.get(name) if name in image.properties.fields else None
+    """The flavor's or else the image's, in lower case. Nova has refused two that conflict."""
+    value = flavor.extra_specs.get(name.replace("_", ":", 1))
+    if value is None and image is not None and "properties" in image:
+        value = image.properties.get(name) if name in image.properties.fields else None
+    return value.lower() if isinstance(value, str) else value
 
 
 def is_on(value: object) -> bool:

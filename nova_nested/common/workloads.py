@@ -44,6 +44,7 @@ class Workload:
 
 def runtime_for(hypervisor: str | None, mode: str | None) -> str:
     """Of an image with this hypervisor type and VM mode."""
+    hypervisor, mode = (hypervisor or "").lower(), (mode or "").lower()
     is_container = mode == "exe" or (hypervisor, "exe") in HYPERVISORS["container"]
     return "container" if is_container else "vm"
 

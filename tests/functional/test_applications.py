@@ -117,6 +117,15 @@ def test_a_mistake_in_the_user_data_is_named_before_anything_is_built(cloud, mak
     )
 
 
+def test_only_a_system_takes_cloud_config(make, zone, application):
+    data = base64.b64encode(b"#cloud-config\npackages: [git]\n").decode()
+
+    fault = make.server(zone, image=application, user_data=data, networks="none").fault["message"]
+
+    assert fault.endswith("Write those as #container-config, with that as the first line.")
+    make.running(zone, user_data=data, networks="none")
+
+
 @pytest.mark.parametrize(
     ("script", "words"),
     [

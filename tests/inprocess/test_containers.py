@@ -11,6 +11,17 @@ from tests.inprocess import machine
 CONFIG = base64.b64encode(b"#container-config\nenv: {A: b}\nrestart: always\n").decode()
 
 
+@pytest.fixture
+def older_agents(world, monkeypatch):
+    real = machine.host.Host._report
+    monkeypatch.setattr(
+        machine.host.Host, "_report", lambda *given: replace(real(*given), capabilities=())
+    )
+    for each in world.machines:
+        each.disconnect()
+    world.converge()
+
+
 def report(world, host, server, ended):
     host.agent.registry.exits[server] = ended
     world.session(host).suspect()
@@ -31,15 +42,7 @@ def test_a_servers_settings_follow_it_to_another_host(world):
     assert world.second.agent.registry.records[server].spec.container == wanted
 
 
-def test_an_agent_that_would_ignore_the_settings_does_not_get_the_server(world, monkeypatch):
-    real = machine.host.Host._report
-    monkeypatch.setattr(
-        machine.host.Host, "_report", lambda *given: replace(real(*given), capabilities=())
-    )
-    for each in world.machines:
-        each.disconnect()
-    world.converge()
-
+def test_an_agent_that_would_ignore_the_settings_does_not_get_the_server(world, older_agents):
     with pytest.raises(AssertionError, match="too old for #container-config"):
         world.server(user_data=CONFIG)
 
@@ -60,3 +63,54 @@ def test_a_hosts_word_on_the_end_of_another_hosts_server_counts_for_nothing(worl
 
     assert actions(world, world.resident) == ["create"]
     assert world.status(world.resident) == "ACTIVE"
+
+
+def encoded(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+def spec_of(world, server):
+    return world.host_of(server).agent.registry.records[server].spec
+
+
+def test_settings_below_a_document_marker_reach_the_host(world):
+    server = world.server(user_data=encoded("---\n#container-config\nrestart: Always\n"))
+
+    assert spec_of(world, server).container == messages.ContainerConfig(restart="always")
+
+
+def test_settings_without_their_header_are_refused(world):
+    with pytest.raises(AssertionError, match="Make #container-config its first line"):
+        world.server(user_data=encoded("env: {A: b}\n"))
+
+    assert world.disks(world.servers[-1]) == []
+
+
+def test_a_rebuild_with_settings_that_lack_their_header_leaves_the_disk(world):
+    image, server = world.services.glance.container, world.resident
+
+    answer = world.ask(server, "rebuild", {"imageRef": image, "user_data": encoded("env: {A: b}")})
+    world.run()
+
+    assert answer.status_code == 400
+    assert "Make #container-config its first line" in answer.text
+    assert (world.status(server), world.disks(server)) == ("ACTIVE", [server])
+
+
+@pytest.mark.parametrize("way", ["rebuild", "migrate", "unshelve", "evacuate"])
+def test_cloud_config_needs_a_system_only_where_its_user_can_give_other_user_data(world, way):
+    server = world.server(on=world.first, user_data=encoded("#cloud-config\npackages: [git]\n"))
+    assert spec_of(world, server).needs_system
+    if way == "unshelve":
+        world.act(server, "shelve")
+    elif way == "evacuate":
+        world.lose(world.first)
+
+    arguments = {"rebuild": {"imageRef": world.services.glance.container}, "evacuate": {}}
+    world.act(server, way, arguments.get(way))
+
+    assert spec_of(world, server).needs_system == (way == "rebuild")
+
+
+def test_an_older_agent_is_not_told_that_a_server_needs_a_system(world, older_agents):
+    assert not spec_of(world, world.server(user_data=encoded("#cloud-config\n"))).needs_system

@@ -40,15 +40,27 @@ def parse(text):
         WHOLE.replace("\n", "\r\n").encode("utf-16"),
         f"\n{WHOLE}".replace("\n", "  \n").replace("#c", "# c").rstrip().encode(),
         WHOLE.replace("\n", "\n---\n", 1).encode(),
+        f"---\n{WHOLE}".encode(),
+        f"---\r\n{WHOLE}".encode("utf-16"),
+        f"--- {WHOLE}...\n".encode(),
+        f"%YAML 1.2\n---\n{WHOLE}---\n".encode(),
+        f"# The shop's database\n\n---\n{WHOLE}".replace("\n", "\r").encode(),
+        WHOLE.replace("#container-config", "## Container_Config:").encode(),
+        WHOLE.replace("restart: on-failure", "Restart: On_Failure").encode(),
     ],
 )
 def test_it_means_the_same_however_it_was_saved(saved):
     assert container_config.of_user_data(base64.encodebytes(saved).decode()) == MEANT
 
 
-@pytest.mark.parametrize(
-    "other", [None, "é", *(base64.b64encode(b).decode() for b in (b"#cloud-config", b"\x1f\x8b"))]
-)
+OTHERS = [
+    *(b"#cloud-config", b"\x1f\x8b", b"# container config\nfoo: 1"),
+    *(b"#!/bin/sh\n#container-config\nls", b"#cloud-config\n#container-config\nruncmd: []"),
+    b"files:\n- content: |\n    #container-config\n",
+]
+
+
+@pytest.mark.parametrize("other", [None, "é", *(base64.b64encode(b).decode() for b in OTHERS)])
 def test_other_user_data_is_left_alone(other):
     assert container_config.of_user_data(other) is None
 
@@ -85,6 +97,8 @@ def test_values_are_taken_as_typed(text, meant):
         ("env:\n  A=hunter2", "line 3: write a variable under env as"),
         ('env:\n  A: "hunter2\\0"', "line 3: an escape gives"),
         ("command: sh -c 'hunter2", "line 2: a quote is not closed"),
+        ("user: a\n---\nenv: {A: hunter2}", "line 4: a second document starts here"),
+        ("user: a\nUser: b", "line 3: this key is there twice"),
         ("restart:always", "line 2: write each setting as"),
         ("restart: sometimes", "line 2: restart must be"),
         ("workdir: srv", "line 2: workdir must start with /"),

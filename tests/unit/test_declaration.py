@@ -16,6 +16,16 @@ def test_a_file_is_read_however_it_was_saved(encoding, line_end):
     ]
 
 
+def test_keys_and_enumerated_words_are_read_in_any_case():
+    pool = "{name: p, flavor: F, image: I, network: N, attachment: Address-Pair, heal: TRUE}"
+
+    (zone,) = declaration.read(f"Zones:\n- name: a\n  Packing: Pack\n  pools: [{pool}]".encode())
+
+    fields = zone.fields["pools"][0].fields
+    assert (zone.fields["packing"], fields["attachment"]) == ("pack", "address-pair")
+    assert (fields["flavor"], fields["heal"]) == ("F", True)
+
+
 @pytest.mark.parametrize(
     ("content", "says"),
     [

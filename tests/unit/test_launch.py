@@ -25,12 +25,12 @@ def files(tmp_path):
     return found
 
 
-def first(files, image, command_line="", **config):
+def first(files, image, command_line="", needs_system=False, **config):
     if image:
         files.write(launch.FILE, msgspec.json.encode(image))
     spec = ServerSpec(samples.an_id(1), "web", "container", Size(1, 1, 1), Image("a", "rootfs"))
     changes = {"command_line": command_line, "container": ContainerConfig(**config)}
-    return launch.of(msgspec.structs.replace(spec, **changes), files)
+    return launch.of(msgspec.structs.replace(spec, needs_system=needs_system, **changes), files)
 
 
 @pytest.mark.parametrize(
@@ -51,6 +51,12 @@ def test_the_command_is_put_together_by_dockers_rules(files, image, given, args,
     found = first(files, image, **given)
 
     assert (found.args, found.is_application) == (args, is_application)
+
+
+def test_only_a_system_starts_with_user_data_that_is_for_one(files):
+    assert first(files, None, needs_system=True).args == ("/sbin/init",)
+    with pytest.raises(UnusableImage, match="would ignore the settings in the user data"):
+        first(files, IMAGE, needs_system=True)
 
 
 def test_a_variable_of_the_user_replaces_the_images(files):

@@ -64,6 +64,24 @@ def test_the_manual_says_what_becomes_of_every_property_and_extra_spec():
     assert set(vm_properties.REFUSED) <= set(listed)
 
 
+def test_enumerated_words_are_read_in_any_case():
+    specs = {"os:secure_boot": "Required", "hw:watchdog_action": "Reset"}
+    flavor, image, _ = asking(specs, hw_firmware_type="uefi", hw_machine_type="Q35")
+    server = types.SimpleNamespace(
+        flavor=flavor, image_meta=image, system_metadata={"nested_hardware": "1"}
+    )
+
+    made = hardware.as_made(server)
+
+    assert (made.firmware, made.machine, made.watchdog) == ("secure-boot", "q35", "reset")
+
+
+def test_a_drain_knows_a_container_however_its_mode_is_spelled():
+    reason = live_migration.why_cold({"hw_vm_mode": "EXE"}, {}, samples.zone(), host(), [])
+
+    assert reason == "A container cannot be migrated live."
+
+
 def test_a_plain_vms_spec_has_no_field_that_an_older_agent_lacks():
     flavor, image, delegation = asking(hw_disk_bus="virtio", hw_rng_model="virtio", os_type="linux")
     server = types.SimpleNamespace(uuid=samples.an_id(1), hostname="vm", flavor=flavor)

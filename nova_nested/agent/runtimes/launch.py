@@ -66,6 +66,11 @@ def of(spec: messages.ServerSpec, files: GuestFiles) -> Launch:
         user=_user(config.user, files) if config.user else launch.user,
         is_application=launch.is_application and not is_init,
     )
+    if launch.is_application and spec.needs_system:
+        raise UnusableImage(
+            "it is an application, and would ignore the settings in the user data. "
+            "Write those as #container-config, with that as the first line."
+        )
     ours = {"PATH": DEFAULT_PATH, "container": "nova-nested", "container_uuid": spec.id}
     if launch.is_application:
         ours |= {"HOSTNAME": spec.hostname, "TERM": "xterm"}

@@ -36,6 +36,7 @@ class ImportImage(base.NestedCommand, command.ShowOne):
         parser.add_argument("name", metavar="<name>", help="The new image's name")
         parser.add_argument(
             "--architecture",
+            type=str.lower,
             choices=sorted(workloads.OCI_ARCHITECTURES),
             default="x86_64",
             help="Which to take, if the source has several (default: x86_64)",

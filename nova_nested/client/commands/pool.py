@@ -69,6 +69,7 @@ class _PoolWriter(base.NestedCommand):
             "--attachment",
             "How servers get onto their networks (at first auto)",
             dest="wanted_attachment",
+            type=str.lower,
             choices=("auto", *names.ATTACHMENTS),
         )
         base.add_wait(parser, "the pool is READY")

@@ -27,6 +27,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--description", metavar="<text>", help="What the zone is for")
     parser.add_argument(
         "--packing",
+        type=str.lower,
         choices=("spread", "pack"),
         help="Whether new servers go to the emptiest host (the default) or the fullest",
     )
@@ -79,6 +80,7 @@ class ListZones(base.NestedCommand, command.Lister):
         base.add_listing(parser)
         parser.add_argument(
             "--member-status",
+            type=str.lower,
             choices=("accepted", "pending", "rejected", "all"),
             help="Which invitations to list (default: accepted, with your own and public zones)",
         )

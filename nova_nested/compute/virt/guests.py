@@ -10,7 +10,7 @@ from nova import exception, objects
 from nova.compute import task_states, vm_states
 from oslo_log import log
 
-from nova_nested.common import workloads
+from nova_nested.common import stray_settings, workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute import executor
 from nova_nested.compute.exceptions import HostError, HostFailed, ImageUnusable
@@ -89,6 +89,7 @@ class Guests:
         local = () if as_rescue else block_devices.local_disks(instance.flavor, mappings)
         is_new = not bring_disks and not as_rescue
         wanted = self._hardware(instance, image_meta, is_new) if runtime == "vm" else USUAL
+        needs_system = runtime == "container" and is_new and self._needs_system(instance)
 
         def attempt() -> None:
             moved = bring_disks() if bring_disks else {}
@@ -119,6 +120,7 @@ class Guests:
                 spec = _spec(
                     instance, image_meta, runtime, provided, told, as_rescue, *disks, wanted
                 )
+                spec = replace(spec, needs_system=needs_system)
                 if any(each.tag for each in mappings):
                     instance.device_metadata = block_devices.device_metadata(mappings, runtime)
                 static = addressing.for_config_drive(vifs, told)
@@ -153,6 +155,23 @@ class Guests:
             return hardware.of(instance, self._host.delegation, image=image_meta)
         except Unusable as error:
             raise exception.InvalidInput(reason=str(error)) from None
+
+    def _needs_system(self, instance: Any) -> bool:
+        """Whether an application would ignore a container's user data.
+
+        Raises if that merely lacks its header. An unshelve or an evacuation is not judged.
+        """
+        is_rebuilt = instance.task_state == task_states.REBUILD_SPAWNING
+        is_rebuilt = is_rebuilt and instance.host == self._host.name
+        if instance.vm_state != vm_states.BUILDING and not is_rebuilt:
+            return False
+        try:
+            stray_settings.check_header(instance.user_data)
+        except Unusable as error:
+            raise exception.InvalidInput(reason=str(error)) from None
+        facts = self._host.record.facts
+        can_tell = facts is not None and messages.Capability.NEEDS_SYSTEM in facts.capabilities
+        return can_tell and stray_settings.are_in(instance.user_data)
 
     def _note_images(self, instance: Any, runtime: str, is_moved: bool) -> None:
         zone_id = self._host.record.zone_id
