@@ -1,4 +1,4 @@
-"""The processes of an exec: the session that the OCI runtime has made its command the leader of."""
+"""The processes of an exec: the session that the OCI runtime has started its command in."""
 
 import contextlib
 import dataclasses
@@ -27,16 +27,21 @@ class _Member:
 class Session:
     """A command, and all that it has started without setsid."""
 
-    def __init__(self, leader: Process) -> None:
-        self._id, self._namespace = leader.pid, None
-        # Once the session is over, another container's may get its number.
+    def __init__(self, command: Process) -> None:
+        # The command leads it only if the runtime, or later the command itself, calls setsid.
+        self._ids, self._groups = {command.pid}, {command.pid}
+        self._namespace: Path | None = None
         with contextlib.suppress(OSError):
-            namespace = _pid_namespace(leader.pid)
-            self._namespace = namespace if leader.is_running else None
+            (group, session, _), namespace = _status(command.pid), _pid_namespace(command.pid)
+            if command.is_running:
+                self._ids.add(session)
+                self._groups.add(group)
+                # Once the session is over, another container's may get its number.
+                self._namespace = namespace
 
     def hang_up(self) -> None:
         """Send SIGHUP to all. Then kill what is left, but for a shell's jobs in the background."""
-        groups = {self._id}
+        groups = set(self._groups)
         for member in self._members():
             groups.add(member.foreground)
             member.process.send(signal.SIGHUP)
@@ -68,10 +73,15 @@ class Session:
 
     def _look_at(self, pid: int) -> tuple[int, int] | None:
         """A member's process group and its terminal's. None for any other process."""
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        group, session, _, foreground = map(int, fields[2:6])
-        is_member = session == self._id and _pid_namespace(pid) == self._namespace
+        group, session, foreground = _status(pid)
+        is_member = session in self._ids and _pid_namespace(pid) == self._namespace
         return (group, foreground) if is_member else None
+
+
+def _status(pid: int) -> tuple[int, int, int]:
+    """A process's group, its session, and the group that has its terminal."""
+    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    return int(fields[2]), int(fields[3]), int(fields[5])
 
 
 def _pid_namespace(pid: int) -> Path:

@@ -20,11 +20,12 @@ STAYS = "sh -c 'echo $$ >&2; exec sleep 600'"
 
 
 def start(cleanup, command):
-    """As an OCI runtime does, in a session of its own."""
+    """As runc does: in a new session, whose leader is not the command."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    child = subprocess.Popen(command.command, bufsize=0, start_new_session=True, **pipes)
+    runtime = ["sh", "-c", """sh -c 'echo $$; exec "$@"' sh "$@"; exit""", "sh", *command.command]
+    child = subprocess.Popen(runtime, bufsize=0, start_new_session=True, **pipes)
     cleanup.callback(child.wait)
-    process = Process(child.pid)
+    process = Process(int(child.stdout.readline()))
     cleanup.callback(process.send, signal.SIGKILL)
     ended = os.fdopen(os.dup(process.descriptor), "rb", 0)
     outputs = {Kind.STDOUT: child.stdout, Kind.STDERR: child.stderr}
@@ -44,6 +45,7 @@ def disconnect_from(monkeypatch):
         with ours:
             channel, said, has_exited = Channel(ours), b"", False
             channel.send(Kind.START, json.dumps({"command": ["bash", "-c", script]}).encode())
+            channel.send(Kind.STDIN, b"go on\n")
             for kind, data in channel:
                 said += data * (kind == Kind.STDERR)
                 has_exited |= kind == Kind.EXIT
@@ -82,6 +84,6 @@ def test_what_a_command_has_detached_runs_on(disconnect_from, script):
 
 
 def test_what_a_command_has_left_behind_at_its_end_runs_on(disconnect_from):
-    (left,) = disconnect_from("sleep 600 & echo $! >&2", until_exit=True)
+    (left,) = disconnect_from("sleep 600 & echo $! >&2; read -r _", until_exit=True)
 
     assert left.is_running
