@@ -41,6 +41,7 @@ from nova_nested.agent.runtimes.base import Runtime
 from nova_nested.agent.server import Places
 from nova_nested.agent.servers import Servers
 from nova_nested.agent.supervisor import Supervisor
+from nova_nested.agent.volume_inventory import VolumeInventory
 from nova_nested.agent.volumes import relay, sockets
 from nova_nested.agent.volumes.attachments import VolumeAttachments
 from nova_nested.common import priority, pump, tap
@@ -69,6 +70,7 @@ class Host:
             self.registry, self._runtimes, self.ports, self._images, self._sockets
         )
         self._volumes = VolumeAttachments(self.registry, self.servers, self._sockets)
+        self._inventory = VolumeInventory(self.registry, self._volumes)
         self.supervisor = Supervisor(self.registry, self._runtimes, self.servers)
         self._exports = Exports(config, self.registry, self.servers)
         self._source = Source(self.registry, self.servers)
@@ -151,11 +153,13 @@ class Host:
             case messages.StartServer(server_id, ports, volumes):
                 self.servers.start(server_id, ports, volumes)
             case messages.AttachVolume(server_id, volume):
-                self._volumes.attach(server_id, volume)
+                self._inventory.attach(server_id, volume)
             case messages.DetachVolume(server_id, volume_id):
-                self._volumes.detach(server_id, volume_id)
+                self._inventory.detach(server_id, volume_id)
             case messages.ExtendVolume(server_id, volume_id, size):
                 self._volumes.extend(server_id, volume_id, size)
+            case messages.DescribeVolumes(server_id):
+                return messages.VolumesAttached(self._inventory.of(server_id))
             case messages.AwaitVolumes():
                 return messages.VolumesWanted(self._sockets.wanted())
             case messages.ConnectVolume(volume_id, ticket):

@@ -16,10 +16,15 @@ def is_shared_with(cloud: rest.Cloud, image_id: str, project_id: str) -> bool:
     return any(each["member_id"] == project_id for each in members)
 
 
+def find(cloud: rest.Cloud, image_id: str) -> dict[str, Any]:
+    """An image's fields and properties, or nothing for one that is gone."""
+    try:
+        return cloud.glance.get(f"/v2/images/{uuid.UUID(image_id)}", dict[str, Any])
+    except (ValueError, rest.NotFound):
+        return {}
+
+
 def is_own_or_public(cloud: rest.Cloud, image_id: str, project_id: str) -> bool:
     """False for one that is gone."""
-    try:
-        image = cloud.glance.get(f"/v2/images/{uuid.UUID(image_id)}", dict[str, Any])
-    except (ValueError, rest.NotFound):
-        return False
-    return bool(image["visibility"] == "public" or image["owner"] == project_id)
+    image = find(cloud, image_id)
+    return bool(image and (image["visibility"] == "public" or image["owner"] == project_id))

@@ -160,7 +160,8 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt(
             "ceph_config_dir",
             default="/etc/ceph",
-            help="Holds CLUSTER.conf and CLUSTER.client.USER.keyring, for Cinder's RBD user.",
+            help="Holds NAME.conf and NAME.client.USER.keyring, for Cinder's RBD user. NAME is the "
+            "back end's rbd_secret_uuid if there is such a file, and otherwise its cluster's name.",
         ),
         cfg.StrOpt(
             "root_helper", default="sudo", help="How os-brick starts its privileged helper."
@@ -306,7 +307,8 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
         cfg.ListOpt(
             "barred_image_properties",
             default=["nested_barred=true"],
-            help="An image with any of these NAME=VALUE is never sent to a delegated host.",
+            help="An image with any of these NAME=VALUE is never sent to a delegated host, "
+            "and nor is a volume that is made of it.",
         ),
         cfg.IntOpt(
             "quarantine_offences",

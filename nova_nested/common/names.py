@@ -8,6 +8,9 @@ EVENT_PREFIX, DETAILS_PREFIX = "nested_", "The delegated host "
 # The step that fails when a host cannot take a VM live.
 LIVE_CHECK = "check_live_migration"
 
+# Of our own calls on a host's queues in Nova.
+RPC_NAMESPACE, RPC_VERSION = "nova_nested", "1.0"
+
 # On every delegated host. Scheduling forbids it unless the request names a nested zone.
 HOST_TRAIT = "CUSTOM_NESTED_HOST"
 # On a host that must take no server now. Once set at birth, the controller alone changes it.

@@ -18,6 +18,7 @@ from nova_nested.middleware import (
     privacy,
     services,
     user_data,
+    volumes,
     zone_check,
 )
 from nova_nested.middleware.exchange import Exchange
@@ -34,13 +35,14 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
         privacy.create_server,
     ),
     ("PUT", "/servers/{id}"): (children.refuse_unpinning,),
-    ("DELETE", "/servers/{id}"): (parents.refuse_delete,),
+    ("DELETE", "/servers/{id}"): (parents.refuse_delete, volumes.delete_server),
     ("POST", "/servers/{id}/action"): (
         parents.refuse_action,
         children.refuse_live_migration,
         children.refuse_while_host_is_down,
         user_data.check_rebuild,
         privacy.unshelve_server,
+        volumes.delete_server,
     ),
     ("GET", "/servers/{id}/os-instance-actions/{request_id}"): (events.show_our_details,),
     ("POST", "/servers/{id}/os-interface"): (children.refuse_unreachable_network,),

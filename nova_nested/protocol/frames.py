@@ -13,6 +13,7 @@ Result = (
     | messages.Usage
     | messages.Measured
     | messages.PortSlots
+    | messages.VolumesAttached
     | messages.VolumesWanted
     | messages.RunningVm
     | messages.MigrationProgress

@@ -25,6 +25,7 @@ MAX_PORTS = 24
 EXPORT_CHUNK_BYTES = 128 * 1024
 SECRET_BYTES = 32
 MAX_VOLUMES = 1024
+DISK_SLOTS = 32
 ROOT_SLOT = 0
 # In an export, this stands for a VM's files other than its disks.
 FILES_SLOT = 31
@@ -41,7 +42,7 @@ Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 Pem = Annotated[str, Meta(max_length=16384)]
 Slot = Annotated[int, Meta(ge=0, lt=MAX_PORTS)]
 # Fixes a disk's PCI address, and so its place among the guest's disks.
-DiskSlot = Annotated[int, Meta(ge=0, lt=32)]
+DiskSlot = Annotated[int, Meta(ge=0, lt=DISK_SLOTS)]
 
 
 class Message(Value, frozen=True, tag=True):
@@ -374,6 +375,12 @@ class ExtendVolume(Message, frozen=True):
     size: Count
 
 
+class DescribeVolumes(Message, frozen=True):
+    """List a server's volumes, once no change of it is under way. Answered by VolumesAttached."""
+
+    server_id: Uuid
+
+
 class AwaitVolumes(Message, frozen=True):
     """Answered by VolumesWanted, once a volume needs a stream or after some seconds."""
 
@@ -658,6 +665,7 @@ Request = (
     | AttachVolume
     | DetachVolume
     | ExtendVolume
+    | DescribeVolumes
     | AwaitVolumes
     | ConnectVolume
     | ConnectTunnel
@@ -801,6 +809,12 @@ class PortSlots(Message, frozen=True):
     slots: Annotated[dict[Uuid, Slot], Meta(max_length=MAX_PORTS)]
 
 
+class VolumesAttached(Message, frozen=True):
+    """The volumes that a server has, less any whose attach or detach was cut short."""
+
+    volume_ids: Annotated[tuple[Uuid, ...], Meta(max_length=DISK_SLOTS)]
+
+
 class VolumesWanted(Message, frozen=True):
     """The volumes whose clients wait for a stream."""
 
@@ -846,6 +860,8 @@ class Capability(enum.StrEnum):
     PORT_QOS = "port-qos"
     # ServerSpec.needs_system.
     NEEDS_SYSTEM = "needs-system"
+    # DescribeVolumes. AttachVolume leaves a volume alone that the server already has.
+    VOLUME_INVENTORY = "volume-inventory"
 
 
 class Cause(enum.StrEnum):

@@ -18,8 +18,7 @@ def refusal(
 
     `is_known_to_project` says whether the project could get the image, or its zone has had it.
     """
-    properties = {f"{name}={value}".lower() for name, value in image["properties"].items()}
-    if properties.intersection(each.lower() for each in barred):
+    if is_barred(image["properties"], barred):
         return "the operator has barred it from delegated hosts. Use another image"
     is_open_to_project = image.get("is_public") or image.get("owner") == server_project
     if caller_project != server_project and not is_open_to_project and not is_known_to_project():
@@ -28,6 +27,11 @@ def refusal(
             "Have a member of that project make the request"
         )
     return None
+
+
+def is_barred(properties: Mapping[str, Any], barred: Iterable[str]) -> bool:
+    present = {f"{name}={value}".lower() for name, value in properties.items()}
+    return not present.isdisjoint(each.lower() for each in barred)
 
 
 def note_delivery(instance: Any, zone_id: str, image_ids: Iterable[str]) -> None:

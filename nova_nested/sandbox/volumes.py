@@ -1,11 +1,13 @@
 """Which volumes a host may get, and the little that it is told of each. No I/O."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import PurePosixPath
+from typing import Any
 
 from nova_nested.common.exceptions import Unusable
 from nova_nested.protocol import messages
+from nova_nested.sandbox import image_access
 
 MOUNT_PROPERTY = "nested:mount"
 _RESERVED = tuple(map(PurePosixPath, ("/proc", "/sys", "/dev", "/config-drive", "/rescued")))
@@ -20,6 +22,15 @@ def check_kind(is_encrypted: bool, is_multiattach: bool) -> None:
     if is_encrypted or is_multiattach:
         kind = "encrypted" if is_encrypted else "multi-attach"
         raise Unusable(f"Delegated hosts do not take {kind} volumes. Use another volume type.")
+
+
+def check_images(images: Iterable[Mapping[str, Any]], barred: Collection[str]) -> None:
+    """`images` has the properties of each image that a volume's contents come from."""
+    if any(image_access.is_barred(each, barred) for each in images):
+        raise Unusable(
+            "The volume is made of an image that the operator has barred from delegated hosts. "
+            "Use another image or volume."
+        )
 
 
 def mount_point(volume_id: str, properties: Mapping[str, str]) -> str:

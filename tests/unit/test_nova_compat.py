@@ -40,6 +40,7 @@ from nova_nested.compute.nova_compat import (  # noqa: E402
     rpc_listener,
     rpc_replies,
     tracker,
+    volume_remedies,
     volumes,
 )
 from nova_nested.compute.nova_compat import service as our_service  # noqa: E402
@@ -71,7 +72,10 @@ LEADING_PARAMETERS = {
     "_error_out_instances_whose_build_was_interrupted": "context already_handled_instances",
     "_finish_resize_helper": "context disk_info image instance migration request_spec",
     "_finish_revert_resize": "context instance migration request_spec",
-    "_detach_volume": "context bdm instance",
+    "_attach_volume": "context instance bdm",
+    "_detach_volume": "context bdm instance destroy_bdm",
+    "_delete_disk_metadata": "instance bdm",
+    "_prep_block_device": "context instance bdms",
     "_complete_volume_attachments": "context bdms",
     "_get_instance_block_device_info": "context instance refresh_conn_info bdms",
     "_terminate_volume_connections": "context instance bdms",
@@ -114,6 +118,7 @@ def test_every_private_method_that_we_touch_is_pinned_here():
         migrations,
         multi_host,
         releases,
+        volume_remedies,
         volumes,
     )
     source = "".join(map(inspect.getsource, modules))

@@ -17,7 +17,7 @@ objects.register_all()
 from nova_nested.common.exceptions import ConfigError, Unusable  # noqa: E402
 from nova_nested.compute.exceptions import Explained  # noqa: E402
 from nova_nested.compute.volume import backends, block_devices  # noqa: E402
-from nova_nested.compute.volume.export import Attachment  # noqa: E402
+from nova_nested.compute.volume.attachment import Attachment  # noqa: E402
 from nova_nested.compute.volume.export_table import ExportTable  # noqa: E402
 from nova_nested.compute.volume.nbd_server import NbdServer  # noqa: E402
 from nova_nested.sandbox import volumes  # noqa: E402
@@ -132,7 +132,7 @@ def test_a_device_of_os_brick_is_exported_until_the_lease_ends(table, tmp_path):
     loop = subprocess.check_output(["losetup", "--find", "--show", disk], text=True).strip()
     try:
         info = attachment(path=loop).connection_info
-        server = NbdServer(table.backends.of(info).connect(info), read_only=False, seconds=60)
+        server = NbdServer(table.backends.of(info).connect(info), False, {}, seconds=60)
         with server.connect() as client, client.makefile("rb") as answers:
             client.sendall(struct.pack("!I8sII6s", 3, b"IHAVEOPT", 1, 6, b"volume"))
             client.sendall(struct.pack("!IHHQQI", 0x25609513, 0, 1, 1, 0, 512) + b"x" * 512)

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from nova import objects
+from nova.compute import task_states
 
 from nova_nested.cloud import cinder
 from nova_nested.common import names, workloads
@@ -34,8 +35,8 @@ class NestedManager(live_migrations.LiveMigratingManager):
         self.network_api = network.NetworkApi(services, served.locks)
 
     def _attachments(self, mapping: Any) -> dict[str, str]:
-        cloud = self.served.shared.cloud
-        return cinder.attachments(cloud, mapping.volume_id, mapping.instance_uuid)
+        found = cinder.attachments(self.served.shared.cloud, mapping.instance_uuid)
+        return {each.id: each.status for each in found if each.volume_id == mapping.volume_id}
 
     def _is_safe_to_revert(self, context: Any, migration: Any) -> bool:
         server_id = migration.instance_uuid
@@ -78,7 +79,9 @@ class NestedManager(live_migrations.LiveMigratingManager):
         flavor = request_spec.flavor if source and request_spec else instance.flavor
         try:
             mappings = host_volumes.mappings_of(instance.uuid) if mappings is None else mappings
-            self.served.volumes.check(flavor, applicant.workload.runtime, mappings)
+            self.served.volumes.check(flavor, applicant.workload.runtime, mappings, not source)
+            if source == self.host and instance.task_state == task_states.REBUILDING:
+                self.served.volumes.check_root_image(instance, mappings)
             if applicant.workload.runtime == "vm" and source in (None, self.host):
                 hardware.for_new(flavor, image_meta, delegation)
             elif applicant.workload.runtime == "vm":

@@ -17,10 +17,11 @@ from oslo_log import log
 from oslo_utils import timeutils
 
 from nova_nested.compute import executor
-from nova_nested.compute.manager import leftovers, manager, periodics
+from nova_nested.compute.manager import leftovers, manager, periodics, volume_watch
 from nova_nested.compute.migration import migration_watch, peer_rpc
 from nova_nested.compute.nova_compat import live_destination, rpc_listener, service
 from nova_nested.compute.served_host import ServedHost
+from nova_nested.compute.volume import export_rpc
 
 LOG = log.getLogger(__name__)
 NOVA = nova.conf.CONF
@@ -44,6 +45,7 @@ class Started:
     compute: manager.NestedManager
     periodics: periodics.Periodics
     moves: migration_watch.MigrationWatch
+    volumes: volume_watch.VolumeWatch
     cleaner: leftovers.Cleaner
     nova_periodics: service.NovaPeriodics
     dispatch: Callable[[Any], None]
@@ -87,6 +89,7 @@ class HostService:
                     compute,
                     periodics.Periodics(compute),
                     migration_watch.MigrationWatch(compute),
+                    volume_watch.VolumeWatch(compute),
                     leftovers.Cleaner(compute),
                     service.NovaPeriodics(
                         compute, self._host.shared.conf.compute.idle_audit_interval
@@ -95,6 +98,7 @@ class HostService:
                         compute,
                         peer_rpc.SourceEndpoint(self._host.link),
                         live_destination.DestinationEndpoint(compute, self._host),
+                        export_rpc.ExportEndpoint(self._host.volumes),
                     ),
                 )
                 if NOVA.periodic_enable:
@@ -154,7 +158,8 @@ class HostService:
     def _wait_for_operations(self, deadline: float) -> None:
         """In this order, since a call may start a build."""
         host = self._host
-        for each in (self._calls, host.guests.builds, host.live_source.threads, self._timers):
+        working = (host.guests.builds, host.live_source.threads, host.volumes.mending)
+        for each in (self._calls, *working, self._timers):
             each.wait_until_empty(deadline - time.monotonic())
 
     def _take(self, topic: str, message: Any) -> None:

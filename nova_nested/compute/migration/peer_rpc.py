@@ -10,6 +10,7 @@ import oslo_messaging
 from nova import exception, objects, rpc, servicegroup
 from oslo_log import log
 
+from nova_nested.common import names
 from nova_nested.common.exceptions import CannotWire, Unusable
 from nova_nested.compute.exceptions import Explained, HostError, Refused
 from nova_nested.compute.nova_compat import service
@@ -19,7 +20,7 @@ from nova_nested.protocol import messages
 LOG = log.getLogger(__name__)
 NOVA = nova.conf.CONF
 
-_NAMESPACE, _VERSION = "nova_nested", "1.0"
+_NAMESPACE, _VERSION = names.RPC_NAMESPACE, names.RPC_VERSION
 TARGET = oslo_messaging.Target(namespace=_NAMESPACE, version=_VERSION)
 
 

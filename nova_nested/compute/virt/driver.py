@@ -19,6 +19,7 @@ from nova_nested.compute.served_host import ServedHost
 from nova_nested.compute.virt import diagnostics, guest_agent, inventory
 from nova_nested.compute.virt import hardware as vm_hardware
 from nova_nested.compute.volume import block_devices, host_volumes
+from nova_nested.compute.volume.exceptions import SkipRollback, Undecided
 from nova_nested.protocol import messages
 from nova_nested.sandbox import hypervisors
 
@@ -320,7 +321,10 @@ class NestedDriver(driver.ComputeDriver):
     def attach_volume(
         self, context: Any, connection_info: Any, instance: Any, *_: Any, **__: Any
     ) -> None:
-        self._host.volumes.attach(instance, connection_info)
+        try:
+            self._host.volumes.attach(instance, connection_info)
+        except Undecided as error:
+            raise SkipRollback(str(error)) from error
 
     def detach_volume(
         self, context: Any, connection_info: Any, instance: Any, *_: Any, **__: Any

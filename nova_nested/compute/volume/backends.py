@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +40,15 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def connect(self, connection_info: Mapping[str, Any]) -> Opened: ...
 
+    def paths(self, connection_info: Mapping[str, Any]) -> set[tuple[str, ...]]:
+        """Name each way to the volume's device. Attachments with one in common share the device."""
+        return set()
+
     def extend(self, connection_info: Mapping[str, Any]) -> None:  # noqa: B027
         """Have this machine see the volume's new size."""
 
     def disconnect(self, connection_info: Mapping[str, Any]) -> None:  # noqa: B027
-        """Once its export has ended."""
+        """Remove the device, once its last export has ended. Raise if it may be left."""
 
 
 class Backends:
@@ -62,6 +66,9 @@ class Backends:
         if missing := set(wanted) - set(found.names()):
             raise ConfigError(f"Cannot load {min(missing)}. Check [volume] backends.")
         self._enabled: list[Any] = [each.obj for each in found]
+
+    def __iter__(self) -> Iterator[Backend]:
+        return iter(self._enabled)
 
     def __bool__(self) -> bool:
         return bool(self._enabled)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from nova import block_device, objects
+from oslo_serialization import jsonutils
 from oslo_utils import units
 
 from nova_nested.common.exceptions import Unusable
@@ -32,6 +33,12 @@ def check(mappings: Iterable[Any]) -> None:
 
 def boots_from_volume(mappings: Iterable[Any]) -> bool:
     return any(each.is_root and each.is_volume for each in mappings)
+
+
+def is_connected(mapping: Any) -> bool:
+    """Nova has a mapping from the request on, and its connection only once it is attached."""
+    is_known = mapping.is_volume and "connection_info" in mapping and mapping.connection_info
+    return bool(is_known and jsonutils.loads(mapping.connection_info))
 
 
 def local_disks(flavor: Any, mappings: Sequence[Any]) -> tuple[messages.LocalDisk, ...]:

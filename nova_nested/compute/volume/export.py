@@ -1,19 +1,18 @@
 """One attachment's export, and its one stream."""
 
 import contextlib
-import dataclasses
 import select
 import socket
 import threading
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from oslo_log import log
 
 from nova_nested.compute.exceptions import Explained
 from nova_nested.compute.transport.streams import Streams
-from nova_nested.compute.volume import nbd_server
-from nova_nested.compute.volume.backends import Backend
+from nova_nested.compute.volume import nbd_server, qos
+from nova_nested.compute.volume.attachment import Attachment
+from nova_nested.compute.volume.connections import Connections
 from nova_nested.compute.volume.nbd_server import NbdServer
 from nova_nested.protocol import messages
 from nova_nested.sandbox import tickets
@@ -21,29 +20,14 @@ from nova_nested.sandbox import tickets
 LOG = log.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Attachment:
-    """A volume that Nova has attached to a server on a host."""
-
-    # Cinder's.
-    id: str
-    volume_id: str
-    server_id: str
-    host_id: str
-    connection_info: Mapping[str, Any] = dataclasses.field(repr=False, compare=False)
-
-    @property
-    def read_only(self) -> bool:
-        return bool(self.connection_info["data"].get("access_mode") == "ro")
-
-
 class Export:
     """A host's right to a volume. Its NBD server runs while that is used."""
 
     def __init__(
-        self, attachment: Attachment, backend: Backend, seconds_left: Callable[[], float]
+        self, attachment: Attachment, connections: Connections, seconds_left: Callable[[], float]
     ) -> None:
-        self.attachment, self._backend, self._seconds_left = attachment, backend, seconds_left
+        self.attachment, self._connections = attachment, connections
+        self._limits, self._seconds_left = qos.limits_of(attachment.connection_info), seconds_left
         self._lock = threading.Lock()
         self._server: NbdServer | None = None
         self._client: socket.socket | None = None
@@ -77,7 +61,7 @@ class Export:
         """An NBD server reads the size as it starts."""
         with self._lock:
             self._stop()
-            self._backend.extend(self.attachment.connection_info)
+            self._connections.backend.extend(self.attachment.connection_info)
 
     def stop_if_unused(self) -> None:
         if self._lock.acquire(blocking=False):
@@ -93,10 +77,7 @@ class Export:
             if not self._has_ended:
                 self._has_ended = True
                 self._stop()
-                try:
-                    self._backend.disconnect(self.attachment.connection_info)
-                except Exception:
-                    LOG.exception("Cannot disconnect volume %s", self.attachment.volume_id)
+                self._connections.release(self.attachment)
                 LOG.info("Ended the export of %s", self.attachment)
 
     def _connect(self) -> socket.socket:
@@ -106,8 +87,9 @@ class Export:
         try:
             if self._server is None or not self._server.is_running:
                 self._stop()
-                opened = self._backend.connect(self.attachment.connection_info)
-                self._server = NbdServer(opened, self.attachment.read_only, self._seconds_left())
+                opened = self._connections.connect(self.attachment)
+                read_only = self.attachment.read_only
+                self._server = NbdServer(opened, read_only, self._limits, self._seconds_left())
             return self._server.connect()
         except Exception as error:
             self._stop()

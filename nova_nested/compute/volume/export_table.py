@@ -7,13 +7,17 @@ import threading
 import time
 from collections.abc import Callable, Collection
 
+from nova import context as nova_context
+from nova import objects
 from oslo_config import cfg
 from oslo_log import log
 
 from nova_nested.cloud import cinder, rest
 from nova_nested.common.exceptions import Unusable
+from nova_nested.compute.volume.attachment import Attachment
 from nova_nested.compute.volume.backends import Backends
-from nova_nested.compute.volume.export import Attachment, Export
+from nova_nested.compute.volume.connections import Connections
+from nova_nested.compute.volume.export import Export
 
 LOG = log.getLogger(__name__)
 
@@ -32,6 +36,7 @@ class ExportTable:
     ) -> None:
         """`seconds_left` is of this worker's lease. `fence_elsewhere` calls the others' `fence`."""
         self.backends = Backends(conf)
+        self._connections = {each: Connections(each) for each in self.backends}
         self._options, self._cloud = conf.volume, cloud
         self._seconds_left, self._fence_elsewhere = seconds_left, fence_elsewhere
         self._lock = threading.Lock()
@@ -94,6 +99,10 @@ class ExportTable:
             if self._exports.get(_key(export.attachment)) is export:
                 del self._exports[_key(export.attachment)]
 
+    def is_disconnected(self, volume_id: str) -> bool:
+        """Whether no ended export of the volume has left its device on this machine."""
+        return all(each.retry(volume_id) for each in self._connections.values())
+
     def prolong(self) -> None:
         for export in list(self._exports.values()):
             export.prolong()
@@ -101,24 +110,32 @@ class ExportTable:
     def check(self, export: Export) -> None:
         """Nova's API and an administrator can delete an attachment without telling the worker."""
         try:
-            if cinder.is_detached(self._cloud, export.attachment.id):
-                LOG.warning("Cinder no longer has %s", export.attachment)
-                self.end(export)
+            is_freed = cinder.is_detached(self._cloud, export.attachment.id)
         except rest.CloudError as error:
-            LOG.warning("Cannot check %s: %s", export.attachment, error)
+            LOG.warning("Cannot check %s in Cinder: %s", export.attachment, error)
+            is_freed = _is_deleted(export.attachment.server_id)
+        if is_freed:
+            LOG.warning("%s has been freed behind this worker's back", export.attachment)
+            self.end(export)
+
+    def check_all(self) -> None:
+        for export in list(self._exports.values()):
+            try:
+                self.check(export)
+                export.stop_if_unused()
+            except Exception:
+                LOG.exception("Cannot look after %s", export.attachment)
+        for connections in self._connections.values():
+            connections.retry()
 
     def check_forever(self) -> None:
         while True:
             time.sleep(self._options.check_interval)
-            for export in list(self._exports.values()):
-                try:
-                    self.check(export)
-                    export.stop_if_unused()
-                except Exception:
-                    LOG.exception("Cannot look after %s", export.attachment)
+            self.check_all()
 
     def _new(self, attachment: Attachment) -> Export:
-        return Export(attachment, self.backends.of(attachment.connection_info), self._seconds_left)
+        connections = self._connections[self.backends.of(attachment.connection_info)]
+        return Export(attachment, connections, self._seconds_left)
 
     def _check_room(self, host_id: str, volume_ids: Collection[str]) -> None:
         present = {volume_id for volume_id, host in self._exports if host == host_id}
@@ -129,3 +146,10 @@ class ExportTable:
 
 def _key(attachment: Attachment) -> tuple[str, str]:
     return attachment.volume_id, attachment.host_id
+
+
+def _is_deleted(server_id: str) -> bool:
+    """Whether Nova has a record that says so. A missing record does not."""
+    context = nova_context.get_admin_context(read_deleted="yes")
+    found = objects.InstanceList.get_by_filters(context, {"uuid": [server_id]}, expected_attrs=[])
+    return any(each.deleted for each in found)

@@ -8,7 +8,7 @@ from typing import Any
 import nova.conf
 from msgspec.structs import replace
 from nova import context as nova_context
-from nova import objects
+from nova import objects, utils
 from nova.compute import vm_states
 from oslo_log import log
 from oslo_serialization import jsonutils
@@ -16,10 +16,15 @@ from oslo_serialization import jsonutils
 from nova_nested.cloud import cinder, glance, rest
 from nova_nested.common import workloads
 from nova_nested.common.exceptions import ConfigError, Unusable
-from nova_nested.compute.exceptions import Explained, HostError
+from nova_nested.compute import executor
+from nova_nested.compute.exceptions import Explained, HostError, HostFailed
 from nova_nested.compute.host_context import HostContext
+from nova_nested.compute.nova_compat import events
 from nova_nested.compute.volume import block_devices
-from nova_nested.compute.volume.export import Attachment, Export
+from nova_nested.compute.volume.admission import VolumeAdmission
+from nova_nested.compute.volume.attachment import Attachment
+from nova_nested.compute.volume.exceptions import Undecided
+from nova_nested.compute.volume.export import Export
 from nova_nested.compute.volume.volume_streams import VolumeStreams
 from nova_nested.protocol import messages
 from nova_nested.sandbox import volumes
@@ -27,6 +32,7 @@ from nova_nested.sandbox import volumes
 LOG = log.getLogger(__name__)
 
 _NOTED = "nested_access_noted"
+_MENDED_AT_ONCE = 4
 
 
 class HostVolumes:
@@ -34,20 +40,25 @@ class HostVolumes:
 
     def __init__(self, host: HostContext) -> None:
         self._host, self._link, self._table = host, host.link, host.shared.volumes
-        self._cloud, self._options = host.shared.cloud, host.shared.conf.volume
+        self._cloud = host.shared.cloud
+        self._admission = VolumeAdmission(host.shared.conf, host.shared.cloud)
         self._long_time: int = host.shared.conf.compute.build_timeout
         self._streams = VolumeStreams(host)
+        # The servers whose volumes Nova, Cinder and the host may have come to disagree about.
+        self.suspects: set[str] = set()
+        self.mending = executor.Executor(_MENDED_AT_ONCE)
 
     @property
     def are_known_to_agent(self) -> bool:
-        facts = self._host.record.facts
-        return bool(facts and messages.Capability.VOLUMES in facts.capabilities)
+        return self._agent_has(messages.Capability.VOLUMES)
 
     @property
     def may_be_attached(self) -> bool:
         return bool(self._table.backends) and self.are_known_to_agent
 
-    def check(self, flavor: Any, runtime: str, mappings: Sequence[Any]) -> None:
+    def check(
+        self, flavor: Any, runtime: str, mappings: Sequence[Any], is_new_to_zone: bool = False
+    ) -> None:
         """Raise Unusable unless the host may have these disks."""
         block_devices.check(mappings)
         attached = [each for each in mappings if each.is_volume]
@@ -60,10 +71,19 @@ class HostVolumes:
             raise Unusable("Volumes need streams, which the host's proxy does not pass.")
         self._table.check_room(self._host.id, [each.volume_id or each.uuid for each in attached])
         for each in attached:
-            if each.volume_id:
-                self._judge(self._read(each.volume_id), runtime)
-            else:
-                volumes.check_type(each.volume_type, self._options.barred_types)
+            self._admission.check(each, runtime, is_new_to_zone)
+
+    def check_root_image(self, instance: Any, mappings: Sequence[Any]) -> None:
+        """Raise Unusable if a rebuild would write a barred image to the server's root volume."""
+        if block_devices.boots_from_volume(mappings):
+            image = utils.get_image_from_system_metadata(instance.system_metadata)
+            self._admission.check_images([image["properties"]])
+
+    def inherit_places(self, instance: Any, new: Sequence[Any]) -> None:
+        """Settle where a container finds the volumes of these mappings, which it has not had."""
+        if new and workloads.runtime_of(instance) == "container":
+            with _explained():
+                self._admission.inherit_places(new, mappings_of(instance.uuid))
 
     def open(self, runtime: str, mappings: Sequence[Any]) -> tuple[messages.Volume, ...]:
         """Export a server's volumes. Return what its host is to be told."""
@@ -76,7 +96,7 @@ class HostVolumes:
     def open_beside(self, mapping: Any, attachment_id: str, info: Any) -> messages.Volume:
         """For a VM that is to arrive live. Nova's mapping stays its source's."""
         with _explained():
-            self._judge(found := self._read(mapping.volume_id), "vm")
+            found = self._admission.judge(mapping.volume_id, "vm")
             _mark_access(info, found)
             of = (mapping.volume_id, mapping.instance_uuid, self._host.id)
             self._table.add_beside(attachment := Attachment(attachment_id, *of, info)).probe()
@@ -87,32 +107,54 @@ class HostVolumes:
         """The one that this host has an export of."""
         return export.attachment if (export := self._exports().get(volume_id)) else None
 
+    def on_host(self, server_id: str) -> set[str] | None:
+        """The volumes that the host says the server has. None if its agent cannot say."""
+        if not self._agent_has(messages.Capability.VOLUME_INVENTORY):
+            return None
+        answer = self._link.ask(messages.DescribeVolumes(server_id), messages.VolumesAttached)
+        return set(answer.volume_ids)
+
+    def suspect(self, server_id: str) -> None:
+        self.suspects.add(server_id)
+        self._host.woken.set()
+
     def attach(self, instance: Any, connection_info: Any) -> None:
+        """Raise Undecided after a failure, unless the host is known to lack the volume."""
         runtime, mappings = workloads.runtime_of(instance), mappings_of(instance.uuid)
         (mapping,) = (each for each in mappings if each.volume_id == connection_info["serial"])
         with self._host.locks.hold(instance.uuid):
             try:
                 with _explained():
+                    if not block_devices.is_connected(mapping):
+                        self._admission.check(mapping, runtime, is_new_to_zone=True)
+                        self.inherit_places(instance, [mapping])
                     volume = self._open(runtime, mapping, connection_info)
                 self._link.tell(messages.AttachVolume(instance.uuid, volume), self._long_time)
-            except Exception:
-                self.close(instance.uuid, mapping.volume_id)
+            except Exception as failure:
+                try:
+                    self._take_from_host(instance, mapping.volume_id)
+                except HostError:
+                    raise Undecided(text=events.explanation(failure)) from failure
+                self._release(instance.uuid, mapping.volume_id)
                 raise
-        if mapping.tag:
-            instance.device_metadata = block_devices.device_metadata(mappings, runtime)
-            instance.save()
+        self._note_tag(instance, mapping, mappings)
+
+    def adopt(self, instance: Any, mapping: Any, connection_info: Any) -> None:
+        """Export a volume that the host has already been given."""
+        with _explained():
+            self._open(workloads.runtime_of(instance), mapping, connection_info)
+        self._note_tag(instance, mapping, mappings_of(instance.uuid))
 
     def detach(self, instance: Any, volume_id: str) -> None:
-        """A guest that runs has to let go. One that Nova has stopped cannot hold a volume back."""
+        """Raise HostFailed if the host refuses, and Undecided if it may have let go."""
         with self._host.locks.hold(instance.uuid):
             try:
-                if self._link.report.has(instance.uuid):
-                    self._link.tell(messages.DetachVolume(instance.uuid, volume_id))
+                self._take_from_host(instance, volume_id)
+            except HostFailed:
+                raise
             except HostError as error:
-                if instance.vm_state != vm_states.STOPPED:
-                    raise
-                LOG.warning("Detaching without the host: %s", error, instance=instance)
-            self.close(instance.uuid, volume_id)
+                raise Undecided(text=str(error)) from error
+            self._release(instance.uuid, volume_id)
 
     def extend(self, instance: Any, volume_id: str, size: int) -> None:
         with self._host.locks.hold(instance.uuid):
@@ -148,16 +190,21 @@ class HostVolumes:
         for each in _connected(mappings):
             try:
                 if _NOTED not in (info := jsonutils.loads(each.connection_info)):
-                    _note_access(each, info, self._read(each.volume_id))
+                    _note_access(each, info, self._admission.read(each.volume_id))
                 self._table.restore(self._attachment(each, info), now)
             except Unusable as error:
                 LOG.error("Cannot export volume %s: %s", each.volume_id, error)
-        for export in self._exports().values():
-            self._table.check(export)
+        self.check_exports()
         self._streams.serve()
 
+    def check_exports(self) -> None:
+        for export in self._exports().values():
+            self._table.check(export)
+
     def _open(self, runtime: str, mapping: Any, connection_info: Any) -> messages.Volume:
-        self._judge(found := self._read(mapping.volume_id), runtime)
+        found = self._admission.judge(mapping.volume_id, runtime)
+        if mapping.volume_id not in self._exports() and self._is_freed(mapping):
+            raise Unusable(freed(found.id, mapping.is_root))
         _note_access(mapping, connection_info, found)
         attachment = self._attachment(mapping, connection_info)
         told = messages.Volume(found.id, block_devices.slot_of(mapping), attachment.read_only)
@@ -177,18 +224,36 @@ class HostVolumes:
             return replace(told, archive=volumes.archive_of(image))
         return replace(told, mount=volumes.mount_point(found.id, found.metadata))
 
-    def _judge(self, found: cinder.Volume, runtime: str) -> None:
-        volumes.check_type(found.volume_type, self._options.barred_types)
-        volumes.check_kind(found.encrypted, found.multiattach)
-        if runtime == "container":
-            volumes.mount_point(found.id, found.metadata)
+    def _note_tag(self, instance: Any, mapping: Any, mappings: Sequence[Any]) -> None:
+        if mapping.tag:
+            runtime = workloads.runtime_of(instance)
+            instance.device_metadata = block_devices.device_metadata(mappings, runtime)
+            instance.save()
 
-    def _read(self, volume_id: str) -> cinder.Volume:
+    def _take_from_host(self, instance: Any, volume_id: str) -> None:
+        """A guest that runs has to let go. One that Nova has stopped cannot hold a volume back."""
         try:
-            return cinder.volume(self._cloud, volume_id)
-        except rest.CloudError as error:
-            LOG.error("Cannot read volume %s: %s", volume_id, error)
-            raise Unusable(f"Cinder did not show volume {volume_id}. Try again.") from None
+            if self._link.report.has(instance.uuid):
+                self._link.tell(messages.DetachVolume(instance.uuid, volume_id))
+        except HostError as error:
+            if instance.vm_state != vm_states.STOPPED:
+                raise
+            LOG.warning("Detaching without the host: %s", error, instance=instance)
+
+    def _release(self, server_id: str, volume_id: str) -> None:
+        """Cinder must keep the attachment while its device is here, or it may reuse the LUN."""
+        self.close(server_id, volume_id)
+        if not self._table.is_disconnected(volume_id):
+            raise Undecided(text="The cloud cannot disconnect the volume. See the operator's log.")
+
+    def _is_freed(self, mapping: Any) -> bool:
+        with contextlib.suppress(rest.CloudError):
+            return cinder.is_detached(self._cloud, mapping.attachment_id)
+        return False
+
+    def _agent_has(self, capability: messages.Capability) -> bool:
+        facts = self._host.record.facts
+        return bool(facts and capability in facts.capabilities)
 
     def _attachment(self, mapping: Any, connection_info: Any) -> Attachment:
         of = (mapping.volume_id, mapping.instance_uuid, self._host.id)
@@ -205,6 +270,14 @@ def check_credentials() -> None:
             "Volumes need an administrator's credentials in the section [cinder] of Nova's file. "
             "Add them, or empty [volume] backends."
         )
+
+
+def freed(volume_id: str, is_root: bool) -> str:
+    """Tell a server's owner that only one of Nova and Cinder has a volume's attachment."""
+    remedy = "A hard reboot detaches it. Then attach it again."
+    if is_root:
+        remedy = "Ask the operator to run 'nova-manage volume_attachment refresh'."
+    return f"Nova and Cinder disagree on whether volume {volume_id} is attached. {remedy}"
 
 
 def mappings_of(server_id: str) -> list[Any]:
@@ -227,8 +300,7 @@ def _mark_access(connection_info: Any, found: cinder.Volume) -> None:
 
 
 def _connected(mappings: Sequence[Any]) -> list[Any]:
-    """Nova has a mapping from the request on, and its connection only once it is attached."""
-    return [m for m in mappings if m.is_volume and jsonutils.loads(m.connection_info or "{}")]
+    return list(filter(block_devices.is_connected, mappings))
 
 
 @contextlib.contextmanager

@@ -12,9 +12,11 @@ import socket
 import struct
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from nova_nested.common.exceptions import ConfigError
+from nova_nested.compute.volume import qos
 from nova_nested.compute.volume.backends import Opened
 from nova_nested.protocol import messages
 
@@ -44,7 +46,9 @@ wait -n
 class NbdServer:
     """qemu-storage-daemon under bubblewrap, on a socket that has no name."""
 
-    def __init__(self, opened: Opened, read_only: bool, seconds: float) -> None:
+    def __init__(
+        self, opened: Opened, read_only: bool, limits: Mapping[str, int], seconds: float
+    ) -> None:
         with contextlib.ExitStack() as held:
             listening = held.enter_context(socket.socket(socket.AF_UNIX))
             with tempfile.TemporaryDirectory() as folder:
@@ -55,7 +59,7 @@ class NbdServer:
             self._process = subprocess.Popen(
                 [
                     *sandbox(opened, theirs.fileno()),
-                    *_server(opened, read_only, listening.fileno()),
+                    *_server(opened, read_only, limits, listening.fileno()),
                 ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
@@ -146,13 +150,22 @@ def sandbox(opened: Opened, news: int | None = None) -> list[str]:
     ]
 
 
-def _server(opened: Opened, read_only: bool, listening: int) -> list[str]:
-    node = {**opened.blockdev, "node-name": "volume", "read-only": read_only, "discard": "unmap"}
+def _server(
+    opened: Opened, read_only: bool, limits: Mapping[str, int], listening: int
+) -> list[str]:
+    node, group = {**opened.blockdev, "discard": "unmap"}, []
+    if limits:
+        made = {"qom-type": "throttle-group", "id": "qos", "limits": limits}
+        group = ["--object", json.dumps(made)]
+        # The filter counts a discard as a write of its length, so one fstrim would stall for hours.
+        discard = "ignore" if qos.limits_written_bytes(limits) else "unmap"
+        node = {"driver": "throttle", "throttle-group": "qos", "file": node, "discard": discard}
+    node |= {"node-name": "volume", "read-only": read_only}
     # With one connection, no write of an old one can land after those of the next.
     server = {"addr": {"type": "fd", "str": str(listening)}, "max-connections": 1}
     export = {"type": "nbd", "id": "export", "node-name": "volume", "name": messages.NBD_EXPORT}
     return [
-        *("bash", "-c", _INIT, "export", "qemu-storage-daemon"),
+        *("bash", "-c", _INIT, "export", "qemu-storage-daemon", *group),
         *("--blockdev", json.dumps(node), "--nbd-server", json.dumps(server)),
         *("--export", json.dumps({**export, "writable": not read_only})),
     ]

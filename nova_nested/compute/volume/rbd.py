@@ -17,7 +17,10 @@ class RbdBackend(backends.Backend):
         data, folder = connection_info["data"], Path(self.conf.volume.ceph_config_dir)
         cluster, user = data.get("cluster_name") or "ceph", data.get("auth_username")
         pool, _, image = data["name"].partition("/")
-        settings, keyring = folder / f"{cluster}.conf", folder / f"{cluster}.client.{user}.keyring"
+        # Most clusters are called "ceph", so only the secret tells two apart.
+        names = [each for each in (data.get("secret_uuid"), cluster) if each]
+        settings = _first_present([folder / f"{each}.conf" for each in names])
+        keyring = _first_present([folder / f"{each}.client.{user}.keyring" for each in names])
         monitors = zip(data["hosts"], data["ports"], strict=True)
         blockdev = {
             "driver": "rbd",
@@ -33,3 +36,8 @@ class RbdBackend(backends.Backend):
         return backends.Opened(
             {**blockdev, "conf": "/etc/ceph/ceph.conf"}, files, needs_network=True
         )
+
+
+def _first_present(files: list[Path]) -> Path:
+    """Or else the last, which the export's error will then name."""
+    return next((each for each in files if each.exists()), files[-1])

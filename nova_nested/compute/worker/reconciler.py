@@ -18,7 +18,7 @@ _ROUTINE_LOOKS_AN_AUDIT = 4
 
 
 class Reconciler:
-    """Decides when one host's power states, ports, moves and leftovers are looked at."""
+    """Decides when one host's power states, ports, volumes, moves and leftovers are looked at."""
 
     def __init__(self, host: ServedHost, presence: Presence, rate_limit: RateLimit) -> None:
         self._host, self._presence, self._rate_limit = host, presence, rate_limit
@@ -40,6 +40,7 @@ class Reconciler:
         """After a new connection, before the host gets servers."""
         placed = {each.uuid for each in running.periodics.servers()}
         self._host.ports.doubt(placed)
+        running.volumes.audit_soon()
         self._see_to_moves(running, placed)
 
     def run(self, running: Started) -> float:
@@ -51,7 +52,7 @@ class Reconciler:
         periodics.show_restarts(servers)
         placed = {each.uuid for each in servers}
         self._has_moves = any(each.vm_state == vm_states.RESIZED for each in servers)
-        pause = periodics.sync_ports()
+        pause = min(periodics.sync_ports(), running.volumes.run(servers))
         strangers = running.cleaner.strangers(placed)
         if not strangers <= self._strangers or self._host.guests.has_pending_deletes:
             self.look_at_moves_soon()
@@ -66,7 +67,7 @@ class Reconciler:
     def seconds_until_due(self) -> float:
         """For a host that has said nothing new."""
         host = self._host
-        if host.ports.backlog.waits() or host.port_sync.readdressed:
+        if host.ports.backlog.waits() or host.port_sync.readdressed or host.volumes.suspects:
             return 0
         return min(self._due_at, self._moves_at) - time.monotonic()
 
