@@ -25,6 +25,7 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.connection import Connection
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.host import Host
+from nova_nested.agent.shutdown import shut_down
 from nova_nested.common import heap, terminal
 from nova_nested.common.exceptions import ExecFailed
 from nova_nested.protocol import token
@@ -93,7 +94,7 @@ def shutdown(config: Config, arguments: argparse.Namespace) -> None:
     """stop the agent and shut the servers down, until the agent next starts"""
     service.make_folders(config)
     with service.exclusively(config, displace=True):
-        Host(config).servers.shut_down_all(config.shutdown_timeout)
+        asyncio.run(shut_down(config))
 
 
 def check(config: Config, arguments: argparse.Namespace) -> None:

@@ -35,6 +35,7 @@ from nova_nested.agent.images import ImageCache
 from nova_nested.agent.live_migration.destination import Destination
 from nova_nested.agent.live_migration.source import Source
 from nova_nested.agent.ports import Ports
+from nova_nested.agent.quiescing import Quiescing
 from nova_nested.agent.registry import Registry
 from nova_nested.agent.runtimes import hypervisor
 from nova_nested.agent.runtimes.base import Runtime
@@ -73,6 +74,7 @@ class Host:
         self._inventory = VolumeInventory(self.registry, self._volumes)
         self.supervisor = Supervisor(self.registry, self._runtimes, self.servers)
         self._exports = Exports(config, self.registry, self.servers)
+        self._quiescing = Quiescing(self.registry, self._runtimes)
         self._source = Source(self.registry, self.servers)
         self._source.recover()
         self._destination = Destination(self.registry, self.servers, self.ports, self._images)
@@ -162,9 +164,9 @@ class Host:
                 return messages.VolumesAttached(self._inventory.of(server_id))
             case messages.AwaitVolumes():
                 return messages.VolumesWanted(self._sockets.wanted())
-            case messages.ConnectVolume(volume_id, ticket):
-                if client := self._sockets.take(volume_id):
-                    relay.start(client, asked_as, ticket)
+            case messages.ConnectVolume(volume_id, ticket, for_server):
+                if waiting := self._sockets.take(volume_id, for_server):
+                    relay.start(waiting, asked_as, ticket)
             case messages.ConnectTunnel(ticket):
                 tunnel_relay.start(asked_as, ticket)
             case messages.SetPorts(server_id, ports):
@@ -217,7 +219,7 @@ class Host:
                         self._places(server_id), client
                     )
             case messages.Quiesce(server_id, frozen):
-                self._runtime_of_running(server_id).quiesce(self._places(server_id), frozen)
+                self._quiescing.set(server_id, frozen)
             case messages.SetPassword(server_id, user, password):
                 self._runtime_of_running(server_id).set_password(
                     self._places(server_id), user, password

@@ -19,7 +19,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 _CLONE_FS, _CLONE_NEWNS = 0x200, 0x20000
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
-_MS_NODEV = 4
+_MS_RDONLY, _MS_NODEV = 1, 4
 _LOOP_OPTIONS = "loop,nodev"
 _MS_BIND = 0x1000
 _MS_PRIVATE = 0x40000
@@ -73,6 +73,18 @@ def loop(file: Path, target: Path, options: str) -> None:
     commands.run("mount", "-n", "-t", "ext4", "-o", f"{_LOOP_OPTIONS},{options}", file, target)
 
 
+def device(node: Path, target: Path, options: str = "") -> None:
+    """Mount a block device. It may be mounted elsewhere too."""
+    target.mkdir()
+    commands.run("mount", "-n", "-t", "ext4", "-o", f"nodev,{options}", node, target)
+
+
+def empty_and_read_only(name: str, target: Path, owner: int) -> None:
+    """`name` shows as the mount's source."""
+    target.mkdir()
+    _mount(name, target, "tmpfs", _MS_RDONLY | _MS_NODEV, f"mode=755,uid={owner},gid={owner}")
+
+
 def bind(source: Path, target: Path) -> None:
     target.mkdir()
     _mount(str(source), target, None, _MS_BIND)
@@ -96,13 +108,13 @@ def overlay(
 def bind_shifted(source: Path, target: Path, ids: IdMap, to_guest: bool = False) -> None:
     """Show `source` at `target`, with the guest's IDs as the host's, or the other way round."""
     target.mkdir()
-    with _user_namespace(ids, to_guest) as owners, cloned(source, owners) as tree:
+    with user_namespace(ids, to_guest) as owners, cloned(source, owners) as tree:
         attach(tree, target)
 
 
 def detached(source: Path, ids: IdMap | None = None) -> int:
     """As `cloned`, for the caller to close. With a map, the guest's IDs show as the host's."""
-    shifted = _user_namespace(ids) if ids else contextlib.nullcontext()
+    shifted = user_namespace(ids) if ids else contextlib.nullcontext()
     with shifted as owners, cloned(source, owners) as tree:
         return os.dup(tree)
 
@@ -123,16 +135,26 @@ def attach_in_guest(process_descriptor: int, tree: int, place: str, ids: IdMap) 
     inside(process_descriptor, work)
 
 
-def unmount_in_guest(process_descriptor: int, place: str, device: int) -> None:
-    """If that device is mounted there, and is not busy."""
+def unmount_in_guest(process_descriptor: int, place: str) -> bool:
+    """False if the mount is busy."""
 
-    def work() -> None:
+    def work() -> bool:
         _enter(PurePosixPath(place).parent, make=False)
-        if (last := Path(PurePosixPath(place).name)).lstat().st_dev == device:
-            _libc.umount2(bytes(last), _UMOUNT_NOFOLLOW)
+        return not _libc.umount2(os.fsencode(PurePosixPath(place).name), _UMOUNT_NOFOLLOW)
 
-    with contextlib.suppress(OSError):
-        inside(process_descriptor, work)
+    return inside(process_descriptor, work)
+
+
+def detached_in_guest(process_descriptor: int, place: str) -> int | None:
+    """As `detached`, of a guest's folder. None if it has no such folder."""
+
+    def work() -> int:
+        _enter(PurePosixPath(place), make=False)
+        return detached(Path())
+
+    with contextlib.suppress(FileNotFoundError):
+        return inside(process_descriptor, work)
+    return None
 
 
 def _enter(folder: PurePosixPath, make: bool) -> None:
@@ -190,7 +212,7 @@ def inside(process_descriptor: int, work: Callable[[], T]) -> T:
 
 
 @contextlib.contextmanager
-def _user_namespace(ids: IdMap, is_reversed: bool = False) -> Iterator[int]:
+def user_namespace(ids: IdMap, is_reversed: bool = False) -> Iterator[int]:
     form = "{host} {guest} {size}\n" if is_reversed else "{guest} {host} {size}\n"
     lines = "".join(form.format(guest=g, host=h, size=size) for g, h, size in ids.extents)
     with subprocess.Popen(

@@ -25,6 +25,7 @@ class Orders(msgspec.Struct):
     ticket: messages.Ticket
     # A descriptor that it inherits.
     client: int | None = None
+    size_file: str | None = None
 
 
 def start(module: str, orders: Orders) -> None:

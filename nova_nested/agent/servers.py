@@ -52,8 +52,8 @@ class Servers:
         self._images = images
         self._volumes = volumes
 
-    def start_after_boot(self) -> None:
-        """Take up those that run, and start those that ran when the host went down."""
+    def take_up_running(self) -> None:
+        """Look after the servers that an earlier agent has started."""
         self.wake_frozen()
         for server_id, record in list(self._known.records.items()):
             if record and self._known.running(server_id):
@@ -61,10 +61,16 @@ class Servers:
                     self._ports.adopt(record.spec.ports)
                 with _logged(f"take up the volumes of server {server_id}"):
                     self._open_volumes(record)
-            elif (
+
+    def start_after_boot(self) -> None:
+        """Take up those that run, and start those that ran when the host went down."""
+        self.take_up_running()
+        for server_id, record in list(self._known.records.items()):
+            if (
                 record
                 and record.start_on_boot
                 and not record.migration
+                and not self._known.running(server_id)
                 and not self._known.places(server_id).process.exists()
             ):
                 self._known.booting.add(server_id)
@@ -151,8 +157,7 @@ class Servers:
                     record = ServerRecord(
                         spec=spec, first_id=first_id, id_count=IDS_PER_SERVER, migration=migration
                     )
-                    for volume in spec.volumes:
-                        self.runtime(spec.runtime).check_volume(volume)
+                    self.runtime(spec.runtime).check_volumes(spec)
                     places.folder.mkdir(0o700)
                     places.unfinished.touch()
                     make_files(record, places)
@@ -204,7 +209,7 @@ class Servers:
         spec = record.spec
         self._kill(spec.id, [self._runtimes[spec.runtime]], spec.ports)
         for volume in spec.volumes:
-            self._volumes.close(volume.id)
+            self._volumes.close(spec.id, volume.id)
 
     def restore(self, spec: messages.ServerSpec) -> None:
         with self._known.locked(spec.id):
@@ -232,6 +237,9 @@ class Servers:
             try:
                 runtime.pause(places)
                 self._mute(record, True)
+                # Nova does not quiesce a paused server for its snapshot.
+                with _logged(f"flush the volumes of server {server_id}"):
+                    runtime.flush_volumes(places)
                 if suspend and runtime.save_memory(record, places):
                     self.halt(record)
             except BaseException:
@@ -326,7 +334,7 @@ class Servers:
 
     def _open_volumes(self, record: ServerRecord) -> None:
         for volume in record.spec.volumes:
-            self._volumes.open(volume.id, record.first_id)
+            self._volumes.open(record, volume.id)
 
     def _shut_down(self, record: ServerRecord, grace_seconds: int) -> None:
         places, deadline = self._known.places(record.spec.id), time.monotonic() + grace_seconds

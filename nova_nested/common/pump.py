@@ -5,15 +5,21 @@ import select
 import socket
 import ssl
 import threading
+from collections.abc import Callable
 
 _BUFFER_BYTES = 256 * 1024
+
+# Changes bytes in place, before they are passed on.
+Edit = Callable[[memoryview], None]
 
 
 class _Flow:
     """One direction."""
 
-    def __init__(self, source: socket.socket, sink: socket.socket, most: float) -> None:
-        self.source, self._sink, self._left = source, sink, most
+    def __init__(
+        self, source: socket.socket, sink: socket.socket, most: float, edit: Edit | None
+    ) -> None:
+        self.source, self._sink, self._left, self._edit = source, sink, most, edit
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._sent = self._filled = 0
         self._is_at_end = False
@@ -42,6 +48,8 @@ class _Flow:
                 self._left -= count
                 if self._left < 0:
                     raise ConnectionAbortedError("the host sent more than its ticket allows")
+                if self._edit:
+                    self._edit(self._buffer[self._filled : self._filled + count])
                 self._filled += count
                 self._is_at_end = not count
         except (BlockingIOError, ssl.SSLWantReadError):
@@ -56,9 +64,13 @@ def pump(
     inner: socket.socket,
     most_from_host: float = float("inf"),
     idle_seconds: float | None = None,
+    edit_from_inner: Edit | None = None,
 ) -> socket.socket:
     """Return the socket that ended the stream. Raises OSError if it breaks, stalls or overruns."""
-    flows = _Flow(host, inner, most_from_host), _Flow(inner, host, float("inf"))
+    flows = (
+        _Flow(host, inner, most_from_host, None),
+        _Flow(inner, host, float("inf"), edit_from_inner),
+    )
     for each in (host, inner):
         each.setblocking(False)
     while True:

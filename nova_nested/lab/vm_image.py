@@ -67,10 +67,12 @@ def _make_base(packages: Sequence[str], lab: Lab, root: Path) -> None:
     (debs / "partial").mkdir(parents=True)
     outside = lab.outer_environment()
     options = [f"Dir::Cache={debs}", "Dir::Cache::archives=.", "Dir::State::status=/dev/null"]
+    # apt locks the folder of that status, which another lab's build would hold too.
+    options += ["Debug::NoLocking=true", "APT::Sandbox::User=root"]
     programs.run(
         lab,
         *("apt-get", "install", "--yes", "--download-only", "--no-install-recommends"),
-        *(f"--option={each}" for each in (*options, "APT::Sandbox::User=root")),
+        *(f"--option={each}" for each in options),
         *packages,
         environment=outside,
     )

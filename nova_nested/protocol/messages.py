@@ -385,11 +385,13 @@ class AwaitVolumes(Message, frozen=True):
     """Answered by VolumesWanted, once a volume needs a stream or after some seconds."""
 
 
-class ConnectVolume(Message, frozen=True):
+class ConnectVolume(Message, frozen=True, omit_defaults=True):
     """Join the volume's NBD client to a stream. Answered once that is open."""
 
     volume_id: Uuid
     ticket: Ticket
+    # The one server that may have the stream.
+    server_id: Uuid | None = None
 
 
 class ConnectTunnel(Message, frozen=True):
@@ -862,6 +864,8 @@ class Capability(enum.StrEnum):
     NEEDS_SYSTEM = "needs-system"
     # DescribeVolumes. AttachVolume leaves a volume alone that the server already has.
     VOLUME_INVENTORY = "volume-inventory"
+    # ConnectVolume.server_id.
+    VOLUME_SERVER = "volume-server"
 
 
 class Cause(enum.StrEnum):

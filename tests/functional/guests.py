@@ -1,6 +1,9 @@
 """The two runtimes, for tests that hold for both."""
 
 import dataclasses
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +15,11 @@ COUNT_BOOTS = """
     echo "owner $(stat -c %u:%g /owned), boot $(wc -l </boots)"
 """
 PUBLIC_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43
+_BUILD = """
+import pathlib, sys
+from nova_nested.lab import layout, vm_image
+print(vm_image.build(layout.Lab(pathlib.Path(sys.argv[1])), sys.argv[2], sys.argv[3:])["disk"])
+"""
 TICK = "i=0; while sleep 0.3; do i=$((i+1)); echo tick $i; done"
 
 
@@ -94,3 +102,12 @@ def small_debian(make, **properties):
     boot = {"kernel_id": usual.kernel_id, "ramdisk_id": usual.ramdisk_id}
     (disk,) = make.cloud.lab.cache.glob("vm-image-*/disk")
     return make.image(disk, "qcow2", **boot, **properties)
+
+
+def debian_with(make, name, *packages):
+    """The lab's VM image, with these packages more. It is cached under that name."""
+    cloud, usual = make.cloud, make.cloud.admin.image.find_image("debian-vm")
+    building = ["nsenter", f"--net={cloud.outer_network}", sys.executable, "-c", _BUILD]
+    said = subprocess.check_output([*building, cloud.lab.folder, name, *packages], text=True)
+    boot = {"kernel_id": usual.kernel_id, "ramdisk_id": usual.ramdisk_id}
+    return make.image(Path(said.split()[-1]), "qcow2", **boot)

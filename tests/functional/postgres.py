@@ -40,6 +40,7 @@ def image(make, tmp_path):
         rm -r root; mkdir root; tar -xf {packages} -C root
         install entrypoint root/usr/local/bin
         chroot root install -d -o postgres /run/postgresql
+        chroot root install -d -o postgres -g postgres -m 1777 /var/lib/postgresql/data
         layered --config.user postgres --config.stopsignal SIGINT --config.entrypoint entrypoint \\
             --config.cmd postgres --config.env PGDATA=/var/lib/postgresql/data \\
             --config.env PATH=/usr/local/bin:/usr/bin:/usr/lib/postgresql/15/bin

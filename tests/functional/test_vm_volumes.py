@@ -64,8 +64,7 @@ def test_volumes_come_grow_and_go_while_a_vm_runs(cloud, vols, boot):
 
     assert vols.attach(server, second, tag="input").device == "/dev/vdd"
     cloud.console_with(server, f"{disk('vdd', second, read_only=True)}.")
-    extend = {"os-extend": {"new_size": 2}}
-    cinder.post(f"/volumes/{first.id}/action", json=extend, microversion="3.42", raise_exc=True)
+    vols.extend(first, 2)
     cloud.console_with(server, disk("vdc", first, gib=2))
 
     cloud.owner.compute.suspend_server(server)

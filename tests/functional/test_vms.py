@@ -1,7 +1,5 @@
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,12 +10,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("host")]
 
 BOOT_SECONDS = 90
 NESTED_SECONDS = 1200
-BUILD = """
-import pathlib, sys
-from nova_nested.lab import layout, vm_image
-more = ["qemu-system-x86", "qemu-utils", "genisoimage"]
-print(vm_image.build(layout.Lab(pathlib.Path(sys.argv[1])), "kvm", more)["disk"])
-"""
 # In the emulated host, whose own device this is.
 JOIN = "modprobe -a kvm-amd tun; chmod 660 /dev/kvm; nova-nested-agent join {}"
 
@@ -117,10 +109,7 @@ def test_the_image_chooses_among_hosts_by_their_runtime(cloud, make, raw_disk):
 
 def test_a_vm_runs_under_kvm_moves_live_and_resumes(cloud, make, zone, host):
     """Emulated VMs are the hosts, so the machine needs no /dev/kvm."""
-    building = ["nsenter", f"--net={cloud.outer_network}", sys.executable, "-c", BUILD]
-    disk = subprocess.check_output([*building, cloud.lab.folder], text=True).split()[-1]
-    usual = cloud.admin.image.find_image("debian-vm")
-    image = make.image(Path(disk), "qcow2", kernel_id=usual.kernel_id, ramdisk_id=usual.ramdisk_id)
+    image = guests.debian_with(make, "kvm", "qemu-system-x86", "qemu-utils", "genisoimage")
     cloud.owner.nested_compute.update_zone(zone, cpu_model="max")
     make.cleanup.callback(cloud.owner.nested_compute.update_zone, zone, cpu_model=None)
     flavor, upper = make.flavor(ram=1280, disk=6), make.zone()

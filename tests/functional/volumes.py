@@ -7,6 +7,7 @@ import subprocess
 from openstack import exceptions
 
 from nova_nested.lab import ceph, settings
+from tests.functional import guests
 from tests.functional.harness import is_gone, unique, until
 
 # Numbered records, each flushed before its number is printed. It ends at the first error.
@@ -56,7 +57,14 @@ class Volumes:
 
     def detach(self, server, volume, ends="available"):
         self.cloud.admin.compute.delete_volume_attachment(server.id, volume.id)
-        self.wait(volume, ends)
+        until(lambda: self.status(volume) in ("in-use", "available"), 240)
+        assert self.status(volume) == ends, self.cloud.errors(server)
+
+    def extend(self, volume, gib):
+        """Also while it is attached."""
+        path, action = f"/volumes/{volume.id}/action", {"os-extend": {"new_size": gib}}
+        self._cinder.post(path, json=action, microversion="3.42", raise_exc=True)
+        until(lambda: self._cinder.get_volume(volume.id).size == gib)
 
     def exports(self, volume):
         return exports(self.cloud, volume)
@@ -96,6 +104,17 @@ def allowing_foreign_volumes(cloud, machine):
         yield
     finally:
         restart_with(usual)
+
+
+def zone_on_a_vm(make, zone):
+    """A zone whose host is an emulated VM in `zone`, with a kernel of its own and crun."""
+    image = guests.debian_with(make, "volumes", "libnbd-bin", "qemu-system-common", "qemu-utils")
+    upper = make.zone()
+    join = f"modprobe fuse; nova-nested-agent join {(host := make.host(upper)).join_token}"
+    wired = {"networks": [{"uuid": make.cloud.network.id}], "flavor": make.flavor(ram=768, disk=4)}
+    make.running(zone, image=image, script=join, **wired)
+    make.cloud.host_with(host, "READY", seconds=600)
+    return upper
 
 
 def mapping(source, kind="volume", boot=False, **fields):

@@ -73,9 +73,10 @@ class Runtime(abc.ABC):
         """For a guest that would still answer on the network while it is paused."""
         return
 
-    def check_volume(self, volume: messages.Volume) -> None:
-        """Raise if no guest of this runtime may have it here."""
-        raise AgentError("This runtime has no volumes.")
+    def check_volumes(self, spec: messages.ServerSpec) -> None:
+        """Raise if the server may not have its volumes here."""
+        if spec.volumes:
+            raise AgentError("This runtime has no volumes.")
 
     def add_volume(
         self, server: ServerRecord, places: Places, process: Process, volume: messages.Volume
@@ -87,8 +88,12 @@ class Runtime(abc.ABC):
         """Undo `add_volume`, however far it got. Raise if the guest does not let go."""
         raise NotImplementedError
 
-    def extend_volume(self, places: Places, volume: messages.Volume, size: int) -> None:  # noqa: B027
-        """Show a running guest the new size. Otherwise it finds that at its next start."""
+    def extend_volume(self, places: Places, volume: messages.Volume, size: int) -> None:
+        """Show a running guest the new size."""
+        raise NotImplementedError
+
+    def flush_volumes(self, places: Places) -> None:  # noqa: B027
+        """Write out what the host's own kernel holds for a guest's volumes."""
 
     @abc.abstractmethod
     def ask_to_shut_down(self, places: Places, process: Process) -> None: ...
@@ -105,8 +110,8 @@ class Runtime(abc.ABC):
         raise AgentError("Only a container can run a command. Use ssh or the serial console.")
 
     def quiesce(self, places: Places, frozen: bool) -> None:
-        """Have a running guest freeze its filesystems, or thaw them."""
-        raise AgentError("Only a VM has a guest agent.")
+        """Have a running guest write out its filesystems and leave them alone, or go on."""
+        raise AgentError("This runtime cannot quiesce a guest.")
 
     def set_password(self, places: Places, user: str, password: str) -> None:
         raise AgentError("Only a VM has a guest agent.")

@@ -13,6 +13,7 @@ from nova_nested.agent.errors import UnusableImage
 from nova_nested.agent.id_map import IdMap
 from nova_nested.agent.runtimes import (
     accounts,
+    container_disks,
     executable,
     launch,
     network_files,
@@ -51,8 +52,11 @@ def make(
     first = launch.of(spec, files)
     ids = _id_map(server, first.user, files, roots)
     root = rootfs.shifted(booted, stage, ids)
-    executable.check(first, files)
+    # A rescue system's own folders must not end up on the server's volumes.
+    own = rootfs.shifted(places, stage / "rescued", ids) if server.rescue else root
     started, in_run = start(first, ids), {}
+    disks = container_disks.mount_all(server, places, started, own)
+    executable.check(first, dataclasses.replace(files, mounted=disks))
     contents = {oci.CPU_INFO: oci.cpu_info(spec.size.vcpus).encode()}
     if started.cpus:
         contents[oci.CPUS_ONLINE] = f"{oci.cpu_list(started)}\n".encode()
@@ -76,8 +80,8 @@ def make(
     booted.config_drive.chmod(0o755 if first.is_application else 0o700)
     mounts.bind(booted.config_drive, bound[oci.CONFIG_DRIVE])
     if server.rescue:
-        bound[oci.RESCUED] = rootfs.shifted(places, stage / "rescued", ids)
-    settings = oci.configuration(server, started, root, bound)
+        bound[oci.RESCUED] = own
+    settings = oci.configuration(server, started, root, bound, disks)
     # Its environment may hold secrets.
     (stage / "config.json").touch(0o600)
     (stage / "config.json").write_text(json.dumps(settings))

@@ -44,6 +44,14 @@ def thaw(server_id: str) -> None:
                 state.write_text("THAWED")
 
 
+def processes(server_id: str) -> set[int]:
+    found: set[int] = set()
+    for listed in (file for each in _folders(server_id) for file in each.rglob("cgroup.procs")):
+        with contextlib.suppress(OSError):
+            found.update(map(int, listed.read_text().split()))
+    return found
+
+
 def consumption(server_id: str) -> tuple[int, int]:
     def number(*names: str) -> int:
         files = (folder / name for folder in _folders(server_id) for name in names)

@@ -8,10 +8,11 @@ import os
 import platform
 import re
 import signal
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from nova_nested.agent import commands, devices, execution, mounts, space
+from nova_nested.agent import commands, console, devices, execution, mounts, space
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError, CommandFailed, UnusableImage
 from nova_nested.agent.process import Process
@@ -23,6 +24,7 @@ from nova_nested.agent.runtimes import (
     container_disks,
     exits,
     fuse,
+    live_volumes,
     lxcfs,
     network_files,
     oci,
@@ -31,9 +33,9 @@ from nova_nested.agent.runtimes import (
     unpacking,
 )
 from nova_nested.agent.runtimes.spare_disks import SpareDisks
-from nova_nested.agent.runtimes.started import StartedContainers
+from nova_nested.agent.runtimes.started import Started, StartedContainers
 from nova_nested.agent.server import Places, ServerRecord
-from nova_nested.agent.volumes import filesystem
+from nova_nested.agent.volumes.block_file import BlockFile
 from nova_nested.protocol import messages
 
 LOG = logging.getLogger(__name__)
@@ -56,6 +58,7 @@ _PROGRAMS = {
 # The first with overlays on ID-mapped layers, which containers of the first release have.
 _OLDEST_KERNEL = (5, 19)
 _SYSTEMD_POWER_OFF = signal.SIGRTMIN + 4
+_LOST_VOLUME_GRACE = 10
 _NO_INIT = re.compile(r"executable file|open executable|exec: \"|Exec format error")
 
 
@@ -123,7 +126,7 @@ class ContainerRuntime(base.Runtime):
             return made
 
         with oci_exec.console_socket(socket_file) as listener:
-            with container_disks.root_volume(server, places) as root_volume:
+            with container_disks.connected(server, places) as root_volume:
                 made = mounts.privately(self._stage, create_in_private)
             cgroup.delegate(places.server_id, server.first_id)
             process = Process(int(pid_file.read_text()))
@@ -131,7 +134,6 @@ class ContainerRuntime(base.Runtime):
                 _uncover(places.server_id, process)
                 network_files.fill_run(server, process, made.in_run)
             self._show_lxcfs(places.server_id, process, lxcfs.instance())
-            container_disks.add_all(server, places, process, made.started)
             for port in server.spec.ports:
                 _add_interface(process, port)
             return base.Prepared(process, oci_exec.receive_terminal(listener))
@@ -153,18 +155,34 @@ class ContainerRuntime(base.Runtime):
         elif "qdisc pfifo " in commands.run("tc", "qdisc", "show", *root):
             commands.run("tc", "qdisc", "delete", *root)
 
-    def check_volume(self, volume: messages.Volume) -> None:
-        filesystem.check_origin(self.config, volume)
+    def check_volumes(self, spec: messages.ServerSpec) -> None:
+        container_disks.check(self.config, spec)
 
     def add_volume(
         self, server: ServerRecord, places: Places, process: Process, volume: messages.Volume
     ) -> None:
-        if not (started := self._started.get(places.server_id)):
-            raise AgentError("An older agent has started this container. Reboot it.")
-        container_disks.add(places, process, started, volume)
+        self._live(places, process).add(volume)
 
     def remove_volume(self, places: Places, process: Process, volume: messages.Volume) -> None:
-        container_disks.remove(places, process, volume)
+        if (file := BlockFile(places, volume.slot)).is_mounted:
+            self._live(places, process).remove(volume)
+        container_disks.release(file)
+
+    def extend_volume(self, places: Places, volume: messages.Volume, size: int) -> None:
+        live_volumes.grow(places, volume, size)
+
+    def flush_volumes(self, places: Places) -> None:
+        live_volumes.flush_all(places)
+
+    def quiesce(self, places: Places, frozen: bool) -> None:
+        with contextlib.ExitStack() as thaw:
+            thaw.callback(self.unpause, places)
+            if frozen:
+                # The first flush keeps the pause short.
+                live_volumes.flush_all(places)
+                self.pause(places)
+                live_volumes.flush_all(places)
+                thaw.pop_all()
 
     def ask_to_shut_down(self, places: Places, process: Process) -> None:
         """An application is asked once, since many take a second signal as a demand to hurry."""
@@ -183,17 +201,23 @@ class ContainerRuntime(base.Runtime):
             process.send(signal.SIGTERM)
 
     def ending(self, places: Places) -> base.Ending | None:
-        return exits.ending_in(places.exit_status)
+        ending = exits.ending_in(places.exit_status)
+        if ending and _volume_lost(places).exists():
+            return base.Ending(is_reboot=True, exit=ending.exit or messages.Exit(0))
+        return ending
 
     def refresh(self, running: Mapping[str, Process]) -> None:
         current = lxcfs.instance()
         for server_id, process in running.items():
             if self._lxcfs.get(server_id, -1) != current:
                 self._show_lxcfs(server_id, process, current)
+            try:
+                self._end_if_volume_is_lost(Places(self.config, server_id), process)
+            except (AgentError, OSError) as error:
+                LOG.error("Cannot check the volumes of server %s: %s", server_id, error)
 
     def execute(self, places: Places, command: execution.Command) -> execution.Running:
-        if not (started := self._started.get(places.server_id)):
-            raise AgentError("An older agent has started this container. Reboot it.")
+        started = self._started_as(places)
         # runc starts from where the root was, which only a private namespace has had.
         (self._stage / "root").mkdir(exist_ok=True)
         return oci_exec.start(self._runtime(), places, started, command)
@@ -236,6 +260,43 @@ class ContainerRuntime(base.Runtime):
         self._asked.discard(places.server_id)
         self._lxcfs.pop(places.server_id, None)
 
+    def _started_as(self, places: Places) -> Started:
+        if not (started := self._started.get(places.server_id)):
+            raise AgentError("An older agent has started this container. Reboot it.")
+        return started
+
+    def _live(self, places: Places, process: Process) -> live_volumes.LiveVolumes:
+        frozen = functools.partial(self._frozen, places)
+        return live_volumes.LiveVolumes(places, process, self._started_as(places), frozen)
+
+    @contextlib.contextmanager
+    def _frozen(self, places: Places) -> Iterator[None]:
+        """A container that was paused before stays so."""
+        was_running = self._status(places) == "running"
+        try:
+            self.pause(places)
+            yield
+        finally:
+            if was_running:
+                self.unpause(places)
+
+    def _end_if_volume_is_lost(self, places: Places, process: Process) -> None:
+        """Only a new mount mends a broken volume. `ending` has the container started again."""
+        broken = [each.volume_id for each in BlockFile.all_of(places) if each.is_broken]
+        if not broken or self._status(places) != "running":
+            return
+        if not (noted := _volume_lost(places)).exists():
+            noted.touch()
+            LOG.error("Server %s has lost volume %s", places.server_id, broken[0])
+            console.note(
+                places,
+                f"The container has lost volume {broken[0]}, since a process on the host has "
+                "ended. It is started again. What it had not flushed is lost.",
+            )
+            self.ask_to_shut_down(places, process)
+        elif time.time() - noted.stat().st_mtime > _LOST_VOLUME_GRACE:
+            process.send(signal.SIGKILL)
+
     def _show_lxcfs(self, server_id: str, process: Process, current: int | None) -> None:
         """A container does well enough without it."""
         started = self._started.get(server_id)
@@ -264,6 +325,10 @@ class ContainerRuntime(base.Runtime):
 
     def _runtime(self) -> list[str]:
         return [self._program(), "--root", str(self.config.run_dir / "oci")]
+
+
+def _volume_lost(places: Places) -> Path:
+    return places.run_folder / "lost-volume"
 
 
 def _uncover(server_id: str, container: Process) -> None:

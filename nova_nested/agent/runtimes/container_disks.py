@@ -1,110 +1,104 @@
-"""A container's volumes and ephemeral disks, which it gets as mounted filesystems."""
+"""The volumes and ephemeral disks that a container starts with, as mounted filesystems."""
 
 import contextlib
-import functools
 import os
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 
-from nova_nested.agent import mounts
-from nova_nested.agent.errors import AgentError, CommandFailed
-from nova_nested.agent.process import Process
+from nova_nested.agent import commands, mounts
+from nova_nested.agent.config import Config
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.runtimes.guest_files import GuestFiles
 from nova_nested.agent.runtimes.started import Started
 from nova_nested.agent.server import Places, ServerRecord
 from nova_nested.agent.volumes import filesystem
 from nova_nested.agent.volumes.block_file import BlockFile
 from nova_nested.protocol import messages
 
-_UNMOUNT_SECONDS = 10
+
+def check(config: Config, spec: messages.ServerSpec) -> None:
+    for volume in spec.volumes:
+        filesystem.check_origin(config, volume)
+    _by_place(spec)
+
+
+def no_link_error(place: str) -> AgentError:
+    return AgentError(f"Cannot mount at {place}. Name a folder with no link in its path.")
 
 
 @contextlib.contextmanager
-def root_volume(server: ServerRecord, places: Places) -> Iterator[int | None]:
-    """Its detached mount, with the owners as they are stored. None for a root on this host."""
-    roots = [each for each in server.spec.volumes if each.slot == messages.ROOT_SLOT]
-    if not roots:
-        yield None
-        return
-    tree = _mount_volume(places, roots[0], "0:0", mounts.detached)
-    try:
+def connected(server: ServerRecord, places: Places) -> Iterator[int | None]:
+    """Connect all the volumes of a container that starts within this.
+
+    The result is its root volume as a detached mount, or None for a root on this host.
+    """
+    check(places.config, server.spec)
+    files = {volume: BlockFile(places, volume.slot) for volume in server.spec.volumes}
+    # Outside the container's private mounts, which these processes would keep alive.
+    for volume, file in files.items():
+        file.start(volume)
+    stage = places.config.run_dir / "stage"
+
+    def mount_root(volume: messages.Volume) -> int:
+        with files[volume].new_device(volume.read_only) as device:
+            filesystem.prepare(places.config, volume, files[volume], device)
+            filesystem.mount(volume, device, stage / "disk")
+            return mounts.detached(stage / "disk")
+
+    with contextlib.ExitStack() as held:
+        tree = None
+        if root := next((each for each in files if each.slot == messages.ROOT_SLOT), None):
+            held.callback(os.close, tree := mounts.privately(stage, lambda: mount_root(root)))
         yield tree
-    finally:
-        os.close(tree)
+    for file in files.values():
+        file.note_given()
 
 
-def add_all(server: ServerRecord, places: Places, process: Process, started: Started) -> None:
-    for disk in (each for each in server.spec.local_disks if each.format != "swap"):
-        file = places.local_disk(disk.slot)
-        work = functools.partial(_mount, file, "discard", _stage(places), _shifting(started))
-        _show(mounts.privately(_stage(places), work), f"/mnt/{disk.label}", process, started)
-    # One may lie within another.
-    for volume in sorted(server.spec.volumes, key=lambda each: each.mount):
-        if volume.slot != messages.ROOT_SLOT:
-            add(places, process, started, volume)
+def mount_all(
+    server: ServerRecord, places: Places, started: Started, root: Path
+) -> dict[str, Path]:
+    """Within `connected` and `mounts.privately`: mount each further disk, for the runtime to bind.
+
+    `root` has the host's IDs. The result is by place, with a disk before those that lie within it.
+    """
+    mounted: dict[str, Path] = {}
+    for place, disk in sorted(_by_place(server.spec).items()):
+        files = GuestFiles(root, mounted=mounted)
+        if files.resolve(place) != PurePosixPath(place):
+            raise no_link_error(place)
+        (stage := places.config.run_dir / "stage" / f"disk-{disk.slot}").mkdir(0o711)
+        if isinstance(disk, messages.LocalDisk):
+            mounts.loop(places.local_disk(disk.slot), stage / "stored", "discard,noinit_itable")
+        else:
+            file = BlockFile(places, disk.slot)
+            with file.new_device(disk.read_only) as device:
+                if not filesystem.prepare(places.config, disk, file, device):
+                    folder = files.folder(place) or GuestFiles(root).folder(place)
+                    filesystem.make(disk, device, started, folder, stage)
+                filesystem.mount(disk, device, stage / "stored")
+        mounts.bind_shifted(stage / "stored", stage / "shown", started.ids)
+        mounted[place] = stage / "shown"
+    return mounted
 
 
-def add(places: Places, process: Process, started: Started, volume: messages.Volume) -> None:
-    owner = f"{started.launch.user.uid}:{started.launch.user.gid}"
-    _show(_mount_volume(places, volume, owner, _shifting(started)), volume.mount, process, started)
-
-
-def remove(places: Places, process: Process, volume: messages.Volume) -> None:
-    file = BlockFile(places, volume.slot)
-    if (device := file.loop_device) is not None:
-        mounts.unmount_in_guest(process.descriptor, volume.mount, device)
-    if not file.wait_until_unmounted(_UNMOUNT_SECONDS):
-        raise AgentError(
-            f"The volume is in use at {volume.mount}. End what uses it, or stop the server first."
-        )
+def release(file: BlockFile) -> None:
+    """Let go of a volume, once the kernel has written what it holds, however slowly."""
+    file.wait_until_unmounted(commands.LONG_SECONDS)
     file.stop()
 
 
 def release_all(places: Places) -> None:
-    """Of a container that is ending. The kernel first gets time to write what it holds."""
     for file in BlockFile.all_of(places):
-        file.wait_until_unmounted()
-        file.stop()
+        release(file)
 
 
-def _mount_volume(
-    places: Places, volume: messages.Volume, owner: str, detach: Callable[[Path], int]
-) -> int:
-    filesystem.check_origin(places.config, volume)
-    (file := BlockFile(places, volume.slot)).start(volume)
-
-    def work() -> int:
-        filesystem.prepare(places.config, volume, file, owner)
-        try:
-            return _mount(
-                file.path, "ro" if volume.read_only else "discard", _stage(places), detach
-            )
-        except CommandFailed:
+def _by_place(spec: messages.ServerSpec) -> dict[str, messages.LocalDisk | messages.Volume]:
+    found: dict[str, messages.LocalDisk | messages.Volume]
+    found = {f"/mnt/{each.label}": each for each in spec.local_disks if each.format != "swap"}
+    for volume in (each for each in spec.volumes if each.slot != messages.ROOT_SLOT):
+        if found.setdefault(volume.mount, volume) is not volume:
             raise AgentError(
-                f"Volume {volume.id} does not mount. Check it with e2fsck in a VM."
-            ) from None
-
-    return file.privately(work)
-
-
-def _mount(file: Path, options: str, stage: Path, detach: Callable[[Path], int]) -> int:
-    mounts.loop(file, stage / "disk", f"{options},noinit_itable")
-    return detach(stage / "disk")
-
-
-def _shifting(started: Started) -> Callable[[Path], int]:
-    return functools.partial(mounts.detached, ids=started.ids)
-
-
-def _show(tree: int, place: str, process: Process, started: Started) -> None:
-    try:
-        mounts.attach_in_guest(process.descriptor, tree, place, started.ids)
-    except OSError as error:
-        raise AgentError(
-            f"Cannot mount at {place}: {error.strerror}. Name a folder with no link in its path."
-        ) from None
-    finally:
-        os.close(tree)
-
-
-def _stage(places: Places) -> Path:
-    return places.config.run_dir / "stage"
+                f"Another disk of the server is at {volume.mount}. "
+                f"Give volume {volume.id} another nested:mount."
+            )
+    return found

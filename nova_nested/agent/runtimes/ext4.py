@@ -1,5 +1,6 @@
 """A filesystem in a sparse file."""
 
+import fcntl
 import os
 import struct
 import time
@@ -14,6 +15,7 @@ _FEATURES, _HAS_JOURNAL = struct.Struct("<1116xI"), 0x4
 _SIZE = struct.Struct("<1028xI16xI308xI")
 _COPY = ("cp", "--recursive", "--no-dereference", "--preserve=all,xattr", "--sparse=auto")
 _ERRORS_CORRECTED = 1
+_RESIZE_FS = 0x40086610
 _UNMOUNT_SECONDS = 60
 
 
@@ -28,25 +30,35 @@ def make(file: Path, size: int, reserved_percent: int = 0) -> None:
     )
 
 
-def format_volume(file: Path, uuid: str, owner: str, label: str = "") -> None:
-    """`owner` is UID:GID. There is no lost+found: databases refuse a folder that is not empty."""
+def format_volume(device: Path, uuid: str, owner: str, label: str) -> None:
+    """`owner` is UID:GID."""
     commands.run(
         *("mkfs.ext4", "-q", "-F", "-T", "default", "-b", 4096, "-m", 0, "-U", uuid, "-L", label),
-        *("-E", f"lazy_itable_init=1,lazy_journal_init=1,nodiscard,root_owner={owner}", file),
+        *("-E", f"lazy_itable_init=1,lazy_journal_init=1,nodiscard,root_owner={owner}", device),
         timeout=commands.LONG_SECONDS,
     )
-    commands.run("debugfs", "-w", "-R", "rmdir lost+found", file)
 
 
-def copy_files(source: Path, target: Path) -> None:
-    """With all their attributes."""
-    commands.run(*_COPY, "--no-target-directory", source, target, timeout=commands.LONG_SECONDS)
+def copy_files(source: Path, target: Path, user_namespace: int | None = None) -> None:
+    """With all their attributes. With a user namespace, its root makes the copy."""
+    held = [] if user_namespace is None else [user_namespace]
+    commands.run(
+        *(word for each in held for word in ("nsenter", f"--user=/proc/self/fd/{each}")),
+        *(*_COPY, "--no-target-directory", source, target),
+        files=held,
+        timeout=commands.LONG_SECONDS,
+    )
+
+
+def flush(mounted: Path) -> None:
+    """Raises if a write has failed."""
+    commands.run("sync", "--file-system", mounted, timeout=commands.LONG_SECONDS)
 
 
 def unmount(file: Path, mounted: Path) -> None:
     """Return once the file holds all that was written, and no longer changes."""
     # Unmounting tells neither of a write that failed, nor of another mount that is left.
-    commands.run("sync", "--file-system", mounted, timeout=commands.LONG_SECONDS)
+    flush(mounted)
     commands.run("umount", "-n", mounted, timeout=commands.LONG_SECONDS)
     wait_until_unmounted(file)
 
@@ -71,9 +83,18 @@ def grow(file: Path, size: int) -> None:
             raise AgentError(
                 "The server's filesystem has errors, and cannot grow. Run e2fsck on its disk."
             ) from None
-    if file.stat().st_size < size:
+    if file.is_file() and file.stat().st_size < size:
         os.truncate(file, size)
     commands.run("resize2fs", file, timeout=commands.LONG_SECONDS)
+
+
+def grow_mounted(mounted: Path, size: int) -> None:
+    """Raises PermissionError without CAP_SYS_RESOURCE."""
+    folder = os.open(mounted, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.ioctl(folder, _RESIZE_FS, struct.pack("=Q", size // os.statvfs(folder).f_frsize))
+    finally:
+        os.close(folder)
 
 
 def is_full(mounted: Path, error: CommandFailed) -> bool:

@@ -5,6 +5,7 @@ import dataclasses
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from nova_nested.agent import commands, guest_reader
@@ -23,6 +24,8 @@ class GuestFiles:
     root: Path
     # Who the guest's root is, in this view of its disk.
     owner: int = 0
+    # The folders that will be mounted over the root's, by their places.
+    mounted: Mapping[str, Path] = dataclasses.field(default_factory=dict)
 
     def resolve(self, path: str) -> PurePosixPath | None:
         """The guest's path with no link in it, whether or not it exists. None for a loop."""
@@ -43,6 +46,10 @@ class GuestFiles:
         resolved = self.resolve(path)
         file = self._on_host(resolved) if resolved else None
         return file if file and os.path.isfile(file) else None  # noqa: PTH113
+
+    def folder(self, path: str) -> Path | None:
+        """Where the host has that, if it is a folder with no link on the way to it."""
+        return self._on_host(PurePosixPath(path)) if self.is_plain_folder(path) else None
 
     def is_plain_folder(self, path: str) -> bool:
         """With no link on the way to it."""
@@ -77,7 +84,8 @@ class GuestFiles:
                 os.lchown(made, self.owner, self.owner)
 
     def _on_host(self, path: PurePosixPath) -> Path:
-        return self.root / path.relative_to("/")
+        place = max(filter(path.is_relative_to, self.mounted), key=len, default="/")
+        return self.mounted.get(place, self.root) / path.relative_to(place)
 
 
 def read_running(guest: Process, first_id: int, path: str) -> bytes:

@@ -1,10 +1,11 @@
 """The OCI runtime configuration of a container."""
 
 import errno
+import os
 import platform
 import resource
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
@@ -66,9 +67,13 @@ _BIND_OPTIONS = {
 
 
 def configuration(
-    server: ServerRecord, started: Started, root: Path, bound: Mapping[str, Path]
+    server: ServerRecord,
+    started: Started,
+    root: Path,
+    bound: Mapping[str, Path],
+    disks: Mapping[str, Path],
 ) -> dict[str, Any]:
-    """`bound` holds files and folders to show in the container, by their place there."""
+    """`bound` and `disks` hold files and folders to show in the container, by their place there."""
     spec, is_application = server.spec, started.launch.is_application
     extents = started.ids.extents
     ids = [{"containerID": e.guest, "hostID": e.host, "size": e.size} for e in extents]
@@ -83,7 +88,7 @@ def configuration(
         "hostname": spec.hostname.encode()[:_HOSTNAME_BYTES].decode(errors="ignore"),
         "root": {"path": str(root)},
         "process": process(started.launch),
-        "mounts": _mounts(bound, is_application),
+        "mounts": _mounts(bound, disks, is_application),
         "linux": {
             "namespaces": [
                 {"type": kind}
@@ -152,14 +157,17 @@ def _resources(size: Size, swap_mb: int, started: Started) -> dict[str, Any]:
     }
 
 
-def _mounts(bound: Mapping[str, Path], is_application: bool) -> list[dict[str, Any]]:
+def _mounts(
+    bound: Mapping[str, Path], disks: Mapping[str, Path], is_application: bool
+) -> list[dict[str, Any]]:
     terminals = ("newinstance", "ptmxmode=0666", "mode=0620", "gid=5", "max=256")
     for_system = [
         # Only to have the folders: crun mounts proc and sysfs nowhere but at the top.
         *(_mount(each, "tmpfs", "ro") for each in UNCOVERED.values()),
-        # Last, so that no link in the image can put another mount into it.
+        # Late, so that no link in the image can put another mount into it.
         _mount("/run", "tmpfs", "nosuid", "nodev", "mode=755"),
     ]
+    in_run = [each for each in disks if PurePosixPath(each).is_relative_to("/run")]
     return [
         _mount("/proc", "proc", *_INERT),
         _mount("/dev", "tmpfs", "nosuid", "mode=755", "size=1m"),
@@ -168,12 +176,18 @@ def _mounts(bound: Mapping[str, Path], is_application: bool) -> list[dict[str, A
         _mount("/dev/mqueue", "mqueue", *_INERT),
         _mount("/sys", "sysfs", *_INERT, "ro"),
         _mount("/sys/fs/cgroup", "cgroup", *_INERT, "rw"),
-        *(
-            {**_mount(at, "bind", "bind", *_BIND_OPTIONS.get(at, ["nodev"])), "source": str(source)}
-            for at, source in bound.items()
-        ),
+        *(_bind(at, source) for at, source in disks.items() if at not in in_run),
+        *(_bind(at, source) for at, source in bound.items()),
         *([] if is_application else for_system),
+        *(_bind(at, disks[at]) for at in in_run),
     ]
+
+
+def _bind(destination: str, source: Path) -> dict[str, Any]:
+    """A user namespace has to ask for read-only where the source is so."""
+    usual = ["nodev", *["ro"] * bool(os.statvfs(source).f_flag & os.ST_RDONLY)]
+    options = _BIND_OPTIONS.get(destination, usual)
+    return {**_mount(destination, "bind", "bind", *options), "source": str(source)}
 
 
 def _mount(destination: str, kind: str, *options: str) -> dict[str, Any]:

@@ -163,7 +163,10 @@ def _disks(
         return local(name, stack), drives.disk(name)
 
     further = {
-        each.slot: (volumes.blockdev(each, node_of(each.slot)), qemu_devices.volume_disk(each))
+        each.slot: (
+            volumes.blockdev(spec.id, each, node_of(each.slot)),
+            qemu_devices.volume_disk(each),
+        )
         for each in spec.volumes
     }
     for each in spec.local_disks:

@@ -203,15 +203,17 @@ class VmRuntime(base.Runtime):
         with contextlib.suppress(MonitorFailed):
             monitor.execute(places, "netdev_del", {"id": card["netdev"]})
 
-    def check_volume(self, volume: messages.Volume) -> None:
-        """Only the guest reads what it holds."""
+    def check_volumes(self, spec: messages.ServerSpec) -> None:
+        """Only the guest reads what they hold."""
 
     def add_volume(
         self, server: ServerRecord, places: Places, process: Process, volume: messages.Volume
     ) -> None:
         if not server.has_disk_bridge:
             raise AgentError(_OLDER_AGENT)
-        node = sockets.of(self.config).blockdev(volume, qemu_devices.node_of(volume.slot))
+        node = sockets.of(self.config).blockdev(
+            places.server_id, volume, qemu_devices.node_of(volume.slot)
+        )
         monitor.execute(places, "blockdev-add", node)
         monitor.execute(places, "device_add", qemu_devices.volume_disk(volume))
 

@@ -20,12 +20,12 @@ class VolumeAttachments:
         with self._known.locked(server_id):
             record, places = self._known.record(server_id), self._known.places(server_id)
             runtime = self._servers.runtime(record.spec.runtime)
-            runtime.check_volume(volume)
+            others = [each for each in record.spec.volumes if each.id != volume.id]
+            runtime.check_volumes(replace(record.spec, volumes=(*others, volume)))
             self._detach(server_id, volume.id)
-            others = (each for each in record.spec.volumes if each.id != volume.id)
             record = self._save(record, *others, volume)
             if process := self._known.running(server_id):
-                self._sockets.open(volume.id, record.first_id)
+                self._sockets.open(record, volume.id)
                 try:
                     runtime.add_volume(record, places, process, volume)
                 except BaseException:
@@ -52,7 +52,7 @@ class VolumeAttachments:
             self._servers.runtime(record.spec.runtime).remove_volume(places, process, volume)
         else:
             self._servers.runtime(record.spec.runtime).let_die(places)
-        self._sockets.close(volume_id)
+        self._sockets.close(server_id, volume_id)
         self._save(record, *(each for each in record.spec.volumes if each != volume))
 
     def _save(self, record: ServerRecord, *volumes: messages.Volume) -> ServerRecord:

@@ -2,9 +2,11 @@
 
 import contextlib
 import socket
+from pathlib import Path
 
 from nova_nested.agent import identity, relays
-from nova_nested.common import pump
+from nova_nested.agent.volumes import nbd_rewrite, sockets
+from nova_nested.common import files, pump
 from nova_nested.protocol import messages
 
 # A dead stream must end, or its client would not ask for another.
@@ -16,10 +18,19 @@ _OPTIONS = (
 )
 
 
-def start(client: socket.socket, who: identity.Identity, ticket: messages.Ticket) -> None:
+def start(client: sockets.Client, who: identity.Identity, ticket: messages.Ticket) -> None:
     """Return once the stream is open."""
-    with client:
-        relays.start(__name__, relays.Orders(who, ticket, client.fileno()))
+    with client.connection as connection:
+        size_file = str(client.size_file) if client.size_file else None
+        relays.start(__name__, relays.Orders(who, ticket, connection.fileno(), size_file))
+
+
+def carry(stream: socket.socket, client: socket.socket, size_file: str | None) -> None:
+    """Copy until either end hangs up. A VM, which has no `size_file`, is heard as it speaks."""
+    if size_file:
+        path = Path(size_file)
+        nbd_rewrite.negotiate(stream, client, lambda size: files.write_atomically(path, str(size)))
+    pump.pump(stream, client, edit_from_inner=nbd_rewrite.TrimRewriter() if size_file else None)
 
 
 def main() -> None:
@@ -28,7 +39,7 @@ def main() -> None:
     for option, value in _OPTIONS:
         stream.setsockopt(socket.IPPROTO_TCP, option, value)
     with stream, socket.socket(fileno=orders.client) as client, contextlib.suppress(OSError):
-        pump.pump(stream, client)
+        carry(stream, client, orders.size_file)
 
 
 if __name__ == "__main__":

@@ -6,13 +6,15 @@ from typing import Any
 from nova import crypto, exception
 from nova.api.metadata import password as stored_password
 
+from nova_nested.common import workloads
 from nova_nested.compute.transport.link import Link
 from nova_nested.compute.virt import hardware
 from nova_nested.protocol import messages
 
 
 def quiesce(link: Link, instance: Any, frozen: bool) -> None:
-    if not hardware.as_made(instance).has_guest_agent:
+    """A container needs no guest agent: its host pauses it, and flushes its volumes."""
+    if workloads.runtime_of(instance) == "vm" and not hardware.as_made(instance).has_guest_agent:
         raise exception.QemuGuestAgentNotEnabled()
     link.tell(messages.Quiesce(instance.uuid, frozen))
 

@@ -62,7 +62,12 @@ class VolumeStreams:
         terms = Terms.of(self._host.record, Purpose.VOLUME, attachment.server_id)
         try:
             ticket = export.issue(self._host.shared.streams, terms)
-            self._host.link.tell_once(messages.ConnectVolume(attachment.volume_id, ticket))
+            facts = self._host.record.facts
+            takes_server = facts and messages.Capability.VOLUME_SERVER in facts.capabilities
+            server_id = attachment.server_id if takes_server else None
+            self._host.link.tell_once(
+                messages.ConnectVolume(attachment.volume_id, ticket, server_id)
+            )
         except (Explained, HostError) as error:
             LOG.warning("Cannot connect %s: %s", attachment, error)
         finally:
