@@ -168,7 +168,7 @@ def install(world, patch):
     patch.setattr(world.cloud.glance, "get", lambda path, _: _image(services.glance, path))
     for name, method in (("add_volume", add), ("remove_volume", remove), ("prepare", prepare)):
         patch.setattr(machine.FakeRuntime, name, method)
-    patch.setattr(machine.FakeRuntime, "check_volume", lambda *_: None)
+    patch.setattr(machine.FakeRuntime, "check_volumes", lambda *_: None)
     for name in (
         "agent.volumes.sockets.VolumeSockets.open",
         "compute.volume.export.Export.probe",

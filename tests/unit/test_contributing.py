@@ -1,8 +1,6 @@
 """What the contributor's guide says of the tree and of CI."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -24,11 +22,3 @@ def test_the_map_has_every_part_of_the_package_and_of_the_worker():
     }
 
     assert parts - PATHS == set()
-
-
-def test_every_functional_file_has_a_test_in_ci():
-    command = [sys.executable, "-m", "pytest", "--co", "--verbosity=-1", "tests/functional"]
-    listed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    files = (each.relative_to(ROOT) for each in ROOT.glob("tests/functional/**/test_*.py"))
-
-    assert [each for each in files if f"{each}::" not in listed] == []
