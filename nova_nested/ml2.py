@@ -4,6 +4,7 @@ Nova deletes and unbinds ports by itself while a host is down, so that cannot wa
 """
 
 import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from neutron.api import extensions
@@ -11,6 +12,7 @@ from neutron_lib import constants, exceptions
 from neutron_lib.api.definitions import portbindings
 from neutron_lib.callbacks import events, priority_group, registry, resources
 from neutron_lib.objects import registry as objects
+from neutron_lib.plugins import constants as plugin_constants
 from neutron_lib.plugins import directory
 from neutron_lib.plugins.ml2 import api
 from neutron_lib.services.qos import base as qos
@@ -18,20 +20,43 @@ from neutron_lib.services.qos import constants as qos_constants
 
 from nova_nested import neutron_extensions
 from nova_nested.common import names
-from nova_nested.neutron_extensions import nested_changes
+from nova_nested.neutron_extensions import nested_changes, nested_members
+
+_GUARANTEES = (
+    qos_constants.RULE_TYPE_MINIMUM_BANDWIDTH,
+    qos_constants.RULE_TYPE_MINIMUM_PACKET_RATE,
+)
+
+
+class _OthersRuleTypes:
+    """Our QoS driver's rule types, chosen so that Neutron lists the same as without it.
+
+    Neutron iterates them for the union or the intersection of all drivers' types, and tests
+    membership to name the drivers of one type.
+    """
+
+    def __init__(self, ours: qos.DriverBase) -> None:
+        self._ours = ours
+
+    def __iter__(self) -> Iterator[str]:
+        drivers = directory.get_plugin(plugin_constants.QOS).driver_manager._drivers  # noqa: SLF001
+        others = (each for each in drivers if each is not self._ours)
+        return (rule_type for each in others for rule_type in each.supported_rules)
+
+    def __contains__(self, rule_type: object) -> bool:
+        return False
 
 
 class _QosDriver(qos.DriverBase):
     """Neutron refuses a change to a policy unless some driver takes it for every port under it."""
 
     def __init__(self) -> None:
-        # Neutron offers its users only the rule types that all drivers have.
-        rules: dict[str, dict[str, Any]] = {each: {} for each in qos_constants.VALID_RULE_TYPES}
         vif_types, vnic_types = [portbindings.VIF_TYPE_OTHER], [portbindings.VNIC_NORMAL]
-        super().__init__("nested", vif_types, vnic_types, rules)
+        super().__init__("nested", vif_types, vnic_types, _OthersRuleTypes(self))
 
     def is_rule_supported(self, rule: Any) -> bool:
-        return True
+        """A host can limit and mark traffic, but cannot reserve any of the operator's wire."""
+        return rule.rule_type not in _GUARANTEES
 
     def validate_rule_for_port(self, context: Any, rule: Any, port: Any) -> bool:
         return any(names.host_id_of(binding.host) for binding in port.bindings)
@@ -47,7 +72,8 @@ class NestedMechanismDriver(api.MechanismDriver):
     def initialize(self) -> None:
         self._qos_driver = _QosDriver()
         extensions.append_api_extensions_path(neutron_extensions.__path__)
-        extensions.register_custom_supported_check(nested_changes.ALIAS, lambda: True, True)
+        for alias in (nested_changes.ALIAS, nested_members.ALIAS):
+            extensions.register_custom_supported_check(alias, lambda: True, True)
         # Ahead of the trunk plugin, which would refuse the deletion.
         first = priority_group.PRIORITY_DEFAULT - 1
         registry.subscribe(self._before_delete, resources.PORT, events.BEFORE_DELETE, first)
@@ -56,6 +82,28 @@ class NestedMechanismDriver(api.MechanismDriver):
     @property
     def connectivity(self) -> Any:
         return portbindings.CONNECTIVITY_L2
+
+    def check_vlan_transparency(self, context: Any) -> bool | None:
+        return self._agree(lambda driver: driver.check_vlan_transparency(context))
+
+    def check_vlan_qinq(self, context: Any) -> bool | None:
+        return self._agree(lambda driver: driver.check_vlan_qinq(context))
+
+    def filter_hosts_with_segment_access(
+        self, context: Any, segments: Any, candidate_hosts: Any, agent_getter: Any
+    ) -> set[str]:
+        """No agent runs on a delegated host. Neutron filters only if every driver has this."""
+        return set()
+
+    def _agree(self, supports: Callable[[Any], bool | None]) -> bool | None:
+        """Leave a vote to the other drivers.
+
+        Neutron 28 needs a yes from every driver, and Neutron 29 one yes and no veto. So neither a
+        constant yes nor abstaining is neutral in both.
+        """
+        drivers = directory.get_plugin().mechanism_manager.ordered_mech_drivers
+        others = [each.obj for each in drivers if each.obj is not self]
+        return True if not others or any(map(supports, others)) else None
 
     def bind_port(self, context: Any) -> None:
         port = context.current
@@ -118,15 +166,16 @@ def _carried_by(admin: Any, port: dict[str, Any]) -> list[dict[str, Any]]:
     if paired := [each["ip_address"] for each in port.get("allowed_address_pairs", ())]:
         wanted = {"network_id": [port["network_id"]], "fixed_ips": {"ip_address": paired}}
         routed = core.get_ports(admin, wanted)
-        found += filter(_may_be_child, routed)
+        found += [each for each in routed if _is_child(admin, each)]
     return [each for each in found if each["device_id"] and each["id"] != port["id"]]
 
 
-def _may_be_child(port: dict[str, Any]) -> bool:
-    """OVN makes a port virtual once its address is another's pair, and wipes its binding."""
+def _is_child(admin: Any, port: dict[str, Any]) -> bool:
+    """OVN wipes the binding of a port whose address is another's pair, but not its levels."""
+    levels = objects.load_class("PortBindingLevel").get_objects(admin, port_id=port["id"])
     host = port[portbindings.HOST_ID]
     is_servers = port["device_owner"].startswith(constants.DEVICE_OWNER_COMPUTE_PREFIX)
-    return is_servers and (not host or bool(names.host_id_of(host)))
+    return is_servers and any(map(names.host_id_of, [host] if host else (e.host for e in levels)))
 
 
 def _forget_stale_levels(context: Any, port_id: str, host: str) -> None:

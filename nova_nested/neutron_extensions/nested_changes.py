@@ -10,7 +10,7 @@ from neutron_lib.api import extensions
 ALIAS = "nested-changed-since"
 
 _FILTER = {"allow_post": False, "allow_put": False, "is_visible": False, "is_filter": True}
-_COLLECTIONS = ("ports", "security_groups", "floatingips")
+_COLLECTIONS = ("ports", "networks", "security_groups", "floatingips")
 
 
 class Nested_changes(extensions.ExtensionDescriptor):
@@ -23,7 +23,7 @@ class Nested_changes(extensions.ExtensionDescriptor):
         return ALIAS
 
     def get_description(self) -> str:
-        return "Accepts changed_since on ports, security groups and floating IPs."
+        return "Accepts changed_since on ports, networks, security groups and floating IPs."
 
     def get_updated(self) -> str:
         return "2026-12-29T00:00:00-00:00"
