@@ -8,6 +8,7 @@ from nova_nested.common import aggregate_metadata
 
 # Nova's RAM, CPU and disk weighers each pull with 1 by default.
 _MULTIPLIER = 10.0
+_SOFT_POLICIES = ("soft-affinity", "soft-anti-affinity")
 
 
 class NestedPackingWeigher(weights.BaseHostWeigher):
@@ -21,7 +22,7 @@ class NestedPackingWeigher(weights.BaseHostWeigher):
 
     def _weigh_object(self, host_state: Any, spec: Any) -> float:
         # A server group's wish outranks the zone's.
-        if spec.instance_group and spec.instance_group.policy.startswith("soft-"):
+        if spec.instance_group and spec.instance_group.policy in _SOFT_POLICIES:
             return 0.0
         total: int = host_state.total_usable_ram_mb
         free: int = host_state.free_ram_mb
