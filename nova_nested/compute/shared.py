@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from oslo_config import cfg
 
@@ -13,6 +13,16 @@ from nova_nested.compute.transport.streams import Streams
 from nova_nested.compute.volume.export_table import ExportTable
 from nova_nested.db import engine
 from nova_nested.wiring import base
+
+
+class Consoles(Protocol):
+    """Where one of Nova's console proxies reaches the consoles of a worker's servers."""
+
+    def __call__(self, host: Any, server_id: str) -> Any:
+        """The address of a server's console."""
+
+    def expect_proxy(self, server_id: str) -> None:
+        """The proxy has checked a user's token for this console, and is about to connect."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +39,6 @@ class Shared:
     rpc_listener: RpcListener
     streams: Streams
     volumes: ExportTable
-    # Gives the address of a host's server's console. None unless Nova's serial console is enabled.
-    serial_console: Callable[[Any, str], Any] | None
-    vnc_console: Callable[[Any, str], Any] | None = None
+    # None unless Nova has that kind of console enabled.
+    serial_console: Consoles | None
+    vnc_console: Consoles | None = None

@@ -130,6 +130,21 @@ def test_the_serial_console_is_interactive_through_novas_proxy(cloud, make, zone
     assert b"listening" not in heard
 
 
+def test_a_console_is_shut_to_a_connection_that_is_not_the_proxys(cloud, make, zone):
+    server = make.running(zone, script=TICK)
+    cloud.console_with(server, "tick 1")
+    url = cloud.owner.compute.create_server_remote_console(
+        server, protocol="serial", type="serial"
+    ).url
+    found = cloud.admin.compute.get(f"/os-console-auth-tokens/{url[-36:]}", microversion="2.31")
+    console = found.json()["console"]
+
+    with socket.create_connection((console["host"], console["port"]), 30) as stranger:
+        if not IS_NOVA_33:
+            stranger.sendall(b"\r\n\r\n")
+        assert stranger.recv(12) in (b"", b"HTTP/1.1 403")
+
+
 @pytest.mark.skipif(IS_NOVA_33, reason="Its proxy takes no path. A unit test has its ports.")
 def test_the_workers_console_port_refuses_an_unsigned_path(cloud, make, zone):
     server = make.running(zone)

@@ -16,10 +16,15 @@ def relay(monkeypatch):
         proxy.sendall(f"{server_id} on {host}".encode())
 
     monkeypatch.setattr(serial_relay.Relays, "run", run)
+    monkeypatch.setattr(console_ports, "_HOLD_SECONDS", 0)
+
+
+def connect(console):
+    return socket.create_connection((console.host, console.port), timeout=30)
 
 
 def heard(console):
-    with socket.create_connection((console.host, console.port), timeout=30) as proxy:
+    with connect(console) as proxy:
         return proxy.recv(100).decode()
 
 
@@ -31,24 +36,40 @@ def ports(token_seconds=5):
 
 def test_a_server_keeps_a_port_of_its_own_with_no_path():
     consoles = ports()
-    web, database = consoles.console("a", "web"), consoles.console("a", "database")
+    web, database = consoles("a", "web"), consoles("a", "database")
 
-    assert consoles.console("b", "web").port == web.port != database.port
+    assert consoles("b", "web").port == web.port != database.port
     assert web.internal_access_path is None
+    for each in ("web", "database"):
+        consoles.expect_proxy(each)
     assert (heard(web), heard(database)) == ("web on b", "database on a")
 
 
-def test_a_port_takes_one_connection_each_time_that_nova_asks():
+def test_a_port_takes_one_connection_for_each_that_the_proxy_announces():
     consoles = ports()
-    web = consoles.console("a", "web")
+    web = consoles("a", "web")
+    assert heard(web) == ""
+
+    consoles.expect_proxy("web")
 
     assert (heard(web), heard(web)) == ("web on a", "")
-    assert heard(consoles.console("a", "web")) == "web on a"
+
+
+def test_a_connection_that_comes_ahead_of_the_proxys_hears_nothing(monkeypatch):
+    monkeypatch.setattr(console_ports, "_HOLD_SECONDS", 60)
+    consoles = ports()
+    web = consoles("a", "web")
+    consoles.expect_proxy("web")
+
+    with connect(web) as stranger, connect(web) as proxy:
+        assert (stranger.recv(100), proxy.recv(100)) == (b"", b"")
 
 
 def test_a_late_connection_is_refused(monkeypatch):
     monkeypatch.setattr(console_ports, "_ARRIVAL_SECONDS", 0.05)
-    web = ports().console("a", "web")
+    consoles = ports()
+    web = consoles("a", "web")
+    consoles.expect_proxy("web")
     time.sleep(0.1)
 
     assert heard(web) == ""
@@ -60,9 +81,11 @@ def test_a_port_is_free_again_once_its_tokens_have_expired():
     consoles = console_ports.ConsolePorts(
         "127.0.0.1", f"{number}:{number + 1}", 1, serial_relay.Relays()
     )
-    consoles.console("a", "web")
+    consoles("a", "web")
     with pytest.raises(exception.SocketPortRangeExhaustedException):
-        consoles.console("a", "database")
+        consoles("a", "database")
 
     patience = tenacity.Retrying(stop=tenacity.stop_after_delay(30), wait=tenacity.wait_fixed(0.1))
-    assert heard(patience(consoles.console, "a", "database")) == "database on a"
+    database = patience(consoles, "a", "database")
+    consoles.expect_proxy("database")
+    assert heard(database) == "database on a"

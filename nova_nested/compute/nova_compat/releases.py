@@ -50,6 +50,7 @@ class AnyReleaseManager(manager.ComputeManager):
     """Nova's manager, with one way to do each thing that its releases do differently."""
 
     share_manager: Any
+    served: Any
 
     def _take_over(self, driver: Any, builds: executor.Executor) -> None:
         """Builds get threads of their own, so a host that stalls them starves no other."""
@@ -74,6 +75,15 @@ class AnyReleaseManager(manager.ComputeManager):
         return super()._start_recorded_task(
             executor_type, task_name, instance, context, func, *args, **kwargs
         )
+
+    def validate_console_port(self, ctxt: Any, instance: Any, port: str, console_type: str) -> bool:
+        """Only a proxy calls this, and that of Nova 33 has no other way to make itself known."""
+        is_valid: bool = super().validate_console_port(ctxt, instance, port, console_type)
+        if is_valid:
+            shared = self.served.shared
+            consoles = shared.serial_console if console_type == "serial" else shared.vnc_console
+            consoles.expect_proxy(instance.uuid)
+        return is_valid
 
     def _forget_pending_resize(self, server_id: str) -> None:
         """Nova 34 keeps a note of each until its own `finish_resize` has run."""

@@ -34,10 +34,13 @@ class ConsoleListener:
             ) from None
         threading.Thread(target=self._accept_forever, daemon=True).start()
 
-    def console(self, host: HostContext, server_id: str) -> Any:
+    def __call__(self, host: HostContext, server_id: str) -> Any:
         self._hosts[server_id] = host
         path = f"/{server_id}/{self._signature(server_id)}"
         return self._relays.console_type(self._address, self._socket.getsockname()[1], path)
+
+    def expect_proxy(self, server_id: str) -> None:
+        """Its signed path admits the proxy at any time."""
 
     def _signature(self, server_id: str) -> str:
         return hmac.new(self._secret, server_id.encode(), "sha256").hexdigest()

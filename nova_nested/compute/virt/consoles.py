@@ -1,34 +1,29 @@
 """Starting what Nova's console proxies connect to, as Nova's own options ask."""
 
-from collections.abc import Callable
-from typing import Any
-
 import nova.conf
 from oslo_config import cfg
 from oslo_log import log
 
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.compute.nova_compat import releases
+from nova_nested.compute.shared import Consoles
 from nova_nested.compute.virt import console_listener, console_ports, serial_relay, vnc_relay
 
 LOG = log.getLogger(__name__)
 NOVA = nova.conf.CONF
 
-# Gives the address of the console of a host's server.
-Console = Callable[[Any, str], Any]
-
 # The range that libvirt uses.
 _VNC_PORTS = "5900:65535"
 
 
-def serial(conf: cfg.ConfigOpts) -> Console | None:
+def serial(conf: cfg.ConfigOpts) -> Consoles | None:
     wanted, relays = NOVA.serial_console, serial_relay.Relays()
     if not wanted.enabled:
         return None
     return _start(wanted.proxyclient_address, conf.compute.console_port, wanted.port_range, relays)
 
 
-def vnc(conf: cfg.ConfigOpts) -> Console | None:
+def vnc(conf: cfg.ConfigOpts) -> Consoles | None:
     """Nova has it on by default, so an address that is another machine's stops no worker."""
     if not NOVA.vnc.enabled:
         return None
@@ -40,9 +35,7 @@ def vnc(conf: cfg.ConfigOpts) -> Console | None:
         return None
 
 
-def _start(address: str, port: int, ports: str, relays: serial_relay.Relays) -> Console:
+def _start(address: str, port: int, ports: str, relays: serial_relay.Relays) -> Consoles:
     if releases.IS_NOVA_33:
-        return console_ports.ConsolePorts(
-            address, ports, NOVA.consoleauth.token_ttl, relays
-        ).console
-    return console_listener.ConsoleListener(address, port, relays).console
+        return console_ports.ConsolePorts(address, ports, NOVA.consoleauth.token_ttl, relays)
+    return console_listener.ConsoleListener(address, port, relays)

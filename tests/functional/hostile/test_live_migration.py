@@ -11,7 +11,7 @@ import pytest
 from nova_nested.protocol import extents, messages
 from nova_nested.protocol.hardware import USUAL, Hypervisor, Platform
 from tests.functional import guests, live
-from tests.functional.harness import until
+from tests.functional.harness import IS_NOVA_33, until
 from tests.functional.hostile import rogue as rogues
 
 pytestmark = pytest.mark.slow
@@ -148,6 +148,7 @@ def test_a_host_of_another_zone_hears_nothing_of_a_vm_that_is_forced_at_it(cloud
     assert {type(each) for each in stranger.requests[heard:]} <= {messages.Describe}
 
 
+@pytest.mark.skipif(IS_NOVA_33, reason="Its ports take no connection but the real proxy's.")
 def test_novas_vnc_proxy_gets_no_handshake_of_a_hosts_making(cloud, make, liar, disk):
     rogue = liar()
     server = make.running(rogue.zone, image=disk)
@@ -166,7 +167,6 @@ def test_novas_vnc_proxy_gets_no_handshake_of_a_hosts_making(cloud, make, liar, 
 
     assert console["host"] == "127.0.0.1"
     with socket.create_connection((console["host"], console["port"]), 30) as proxy:
-        if path := console["internal_access_path"]:
-            proxy.sendall(f"CONNECT {path} HTTP/1.1\r\n\r\n".encode())
+        proxy.sendall(f"CONNECT {console['internal_access_path']} HTTP/1.1\r\n\r\n".encode())
         assert proxy.recv(100) == b""
     assert rogue.asked(messages.AttachDisplay)
