@@ -404,7 +404,7 @@ class Servers:
             if record.resting:
                 runtime.mute_port(port, True)
 
-        present = {port.id for port in record.spec.ports}
+        present = {port.id: port for port in record.spec.ports}
         with contextlib.ExitStack() as in_any_case:
             for port in ports:
                 if process and port.id in present:
@@ -414,6 +414,10 @@ class Servers:
                     if process:
                         runtime.remove_port(places, port)
                     self._ports.unplug(port)
+            for port in ports:
+                if process and port.id in present:
+                    gained = [each for each in port.routes if each not in present[port.id].routes]
+                    runtime.add_routes(process, port, gained)
             if ports != record.spec.ports:
                 self._known.save(record, spec=replace(record.spec, ports=ports))
             for port in ports:

@@ -45,6 +45,7 @@ def site(request, cloud):
 def test_a_flushed_ruleset_closes_a_port_until_the_agent_has_put_it_back(cloud, site, nets):
     sh(cloud, "systemctl stop nova-nested-agent; nft flush ruleset")
     assert nets.fetch("host-4", address(site.server), 81) == ""
+    assert "drop" in sh(cloud, "nft list table inet nova_nested_guard")
 
     sh(cloud, "systemctl start nova-nested-agent")
     nets.reaches("host-4", site.server)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nova_nested.agent import commands, devices
-from nova_nested.agent.attachments import base, firewall
+from nova_nested.agent.attachments import base, firewall, flush_guard
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.protocol.messages import Port
@@ -28,7 +28,7 @@ class BridgeAttachment(base.Attachment):
             )
         if port.firewall:
             _track_connections(bridge)
-        firewall.apply(port, "bridge")
+        firewall.apply(self.config, port, "bridge")
         devices.sysctl(f"ipv6/conf/{device}/disable_ipv6", 1)
         commands.run(
             *("ip", "link", "set", "dev", device, "address", devices.host_mac(port)),
@@ -36,13 +36,14 @@ class BridgeAttachment(base.Attachment):
         )
 
     def unplug(self, port: Port) -> None:
-        firewall.remove(port, "bridge")
+        firewall.remove(self.config, port, "bridge")
 
     def drifted(self, ports: Sequence[Port]) -> Iterator[Port]:
+        flush_guard.tend(self.config)
         filtered = firewall.filtered_devices("bridge")
         for port in ports:
             device, bridge = devices.name_of(port), name_for(self.config, port.physical_network)
-            is_open = port.firewall and device not in filtered
+            is_open = firewall.has_rules(port, "bridge") and device not in filtered
             if is_open or devices.master_of(device) != bridge or not devices.is_up(device):
                 yield port
 

@@ -1,8 +1,8 @@
-"""Security groups and port security, in nftables. Each change is one transaction.
+"""Security groups, port security and QoS, in nftables. Each change is one transaction.
 
 Only replies pass without a rule, so removing a rule also ends the connections that it let in.
-What passes a port's rules is marked, and tc lets nothing else into its device. So a port closes
-when another program flushes the ruleset.
+What passes a port's rules is marked. tc lets nothing else into its device, and `flush_guard` lets
+nothing else out. So a port closes when another program flushes the ruleset.
 """
 
 import contextlib
@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from nova_nested.agent import commands, devices
+from nova_nested.agent.attachments import flush_guard, qos
+from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.protocol import messages
 
@@ -26,29 +28,36 @@ _MARK_REPLIES = [
     f"ct state established ct direction reply meta mark set meta mark | {_REPLY}",
     f"ct state related meta mark set meta mark | {_REPLY}",
 ]
-_CHECKED = 0x04000000
+_CHECKED = flush_guard.CHECKED
+_MARK_CHECKED = f"meta mark set meta mark | {_CHECKED:#x}"
 # Classic BPF: load the packet's mark, and drop the packet unless that bit is set.
 _DROP_UNCHECKED = f"4,32 0 0 4294963220,69 0 1 {_CHECKED},6 0 0 4294967295,6 0 0 2"
-_KINDS = ("sources", "egress", "ingress")
+_KINDS = ("sources", "egress", "ingress", "delivery")
 _HOOKS = {
     "prerouting": ["iifname vmap @sources"],
     "input": ["iifname vmap @egress"],
     "forward": ["iifname vmap @egress", "oifname vmap @ingress"],
     "output": ["oifname vmap @ingress"],
+    "postrouting": ["oifname vmap @delivery"],
 }
 _DISCOVERY = "icmpv6 type { 130-137, 143 }"
 _WITH_PORTS = (6, 17, 33, 132, 136)
 _ICMP = {1: "icmp", 58: "icmpv6"}
 
 
-def apply(port: messages.Port, family: str) -> None:
-    if port.firewall or family == "inet":
+def has_rules(port: messages.Port, family: str) -> bool:
+    return bool(port.firewall or port.qos or family == "inet")
+
+
+def apply(config: Config, port: messages.Port, family: str) -> None:
+    if has_rules(port, family):
         commands.run("nft", "-f", "-", feed=script(port, family))
         _drop_unchecked(devices.name_of(port))
+        flush_guard.add(config, devices.name_of(port))
     else:
         with contextlib.suppress(AgentError):
             commands.run("tc", "qdisc", "delete", "dev", devices.name_of(port), "clsact")
-        remove(port, family)
+        remove(config, port, family)
 
 
 def filtered_devices(family: str) -> set[str]:
@@ -59,16 +68,19 @@ def filtered_devices(family: str) -> set[str]:
         return set()
     maps = [item["map"].get("elem", ()) for item in found[family] if "map" in item]
     mapped = [{name for name, _ in elements} for elements in maps]
-    return {each for each in set.intersection(*mapped) if f"{each}_ingress" in ruled[family]}
+    guarded = flush_guard.guarded_devices().intersection(*mapped)
+    return {each for each in guarded if f"{each}_ingress" in ruled[family]}
 
 
-def remove(port: messages.Port, family: str) -> None:
+def remove(config: Config, port: messages.Port, family: str) -> None:
     device, table = devices.name_of(port), f"{family} {TABLE}"
-    lines = [f'delete element {table} {kind} {{ "{device}" }}' for kind in _KINDS]
-    lines += [f"{do} chain {table} {device}_{k}" for k in _KINDS for do in ("flush", "delete")]
-    # All of it is there, or none.
-    with contextlib.suppress(AgentError):
-        commands.run("nft", "-f", "-", feed="\n".join(lines) + "\n")
+    flush_guard.remove(config, device)
+    for kind in _KINDS:
+        lines = [f'delete element {table} {kind} {{ "{device}" }}']
+        lines += [f"{do} chain {table} {device}_{kind}" for do in ("flush", "delete")]
+        # A transaction for each, since any may be missing.
+        with contextlib.suppress(AgentError):
+            commands.run("nft", "-f", "-", feed="\n".join(lines) + "\n")
 
 
 def remove_tables() -> None:
@@ -85,10 +97,15 @@ def script(port: messages.Port, family: str) -> str:
         lines += _chain(f"inet {TABLE}", f"mark_{hook}", _MARK_REPLIES, f"{hook} priority -150")
     for hook, rules in _HOOKS.items():
         lines += _chain(table, hook, rules, f"{hook} priority {-300 * (hook == 'prerouting')}")
-    for kind in _KINDS:
-        rules = list(_sources(port, family) if kind == "sources" else _passing(port, family, kind))
-        marking = [f"meta mark set meta mark | {_CHECKED:#x}"] * (kind == "ingress")
-        lines += _chain(table, f"{device}_{kind}", marking + rules)
+    chains = {
+        "sources": [_MARK_CHECKED, *qos.rules(port, "egress"), *_sources(port, family)],
+        "egress": [*_passing(port, family, "egress")],
+        "ingress": [_MARK_CHECKED, *_passing(port, family, "ingress")],
+        # After the rules, so that what they drop takes nothing of the limit.
+        "delivery": [*qos.rules(port, "ingress")],
+    }
+    for kind, rules in chains.items():
+        lines += _chain(table, f"{device}_{kind}", rules)
         lines.append(f'add element {table} {kind} {{ "{device}" : jump {device}_{kind} }}')
     return "\n".join(lines) + "\n"
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from nova_nested.agent import commands, devices
-from nova_nested.agent.attachments import announce, base, firewall
+from nova_nested.agent.attachments import announce, base, firewall, flush_guard
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.protocol import messages
@@ -36,7 +36,7 @@ class RoutedAttachment(base.Attachment):
         uplink, device = devices.find_uplink(port.uplink), devices.name_of(port)
         told = port.uplink or messages.Uplink(port.mac)
         table = _table(uplink)
-        firewall.apply(port, "inet")
+        firewall.apply(self.config, port, "inet")
         has_v6 = any(":" in each for each in told.carried)
         _forward(uplink, device, has_v6)
         devices.ip(
@@ -72,7 +72,7 @@ class RoutedAttachment(base.Attachment):
         announce.repeatedly(uplink, told.mac, told.carried)
 
     def unplug(self, port: messages.Port) -> None:
-        firewall.remove(port, "inet")
+        firewall.remove(self.config, port, "inet")
         try:
             uplink = devices.find_uplink(port.uplink)
         except AgentError:
@@ -92,6 +92,7 @@ class RoutedAttachment(base.Attachment):
                 _stop_answering(address, uplink)
 
     def drifted(self, ports: Sequence[messages.Port]) -> Iterator[messages.Port]:
+        flush_guard.tend(self.config)
         filtered, listed = firewall.filtered_devices("inet"), functools.cache(_listed)
 
         def is_whole(port: messages.Port) -> bool:

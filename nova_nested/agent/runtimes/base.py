@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nova_nested.agent import execution
@@ -64,6 +64,12 @@ class Runtime(abc.ABC):
     @abc.abstractmethod
     def remove_port(self, places: Places, port: messages.Port) -> None:
         """The caller deletes the device afterwards."""
+
+    def add_routes(
+        self, process: Process, port: messages.Port, routes: Sequence[messages.Route]
+    ) -> None:
+        """Give a running guest more routes on a port that it has, unless it sets its own."""
+        return
 
     def shape_port(self, places: Places, port: messages.Port) -> None:
         """Apply the limits that depend on how the port has been plugged."""

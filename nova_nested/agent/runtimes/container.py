@@ -9,7 +9,7 @@ import platform
 import re
 import signal
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from nova_nested.agent import commands, console, devices, execution, mounts, space
@@ -146,6 +146,16 @@ class ContainerRuntime(base.Runtime):
 
     def remove_port(self, places: Places, port: messages.Port) -> None:
         """The guest's end goes with the host's."""
+
+    def add_routes(
+        self, process: Process, port: messages.Port, routes: Sequence[messages.Route]
+    ) -> None:
+        for route in routes:
+            try:
+                _ip_inside(process, [f"route add {_route(route, port)}"])
+            except CommandFailed as error:
+                # The guest has such a route of its own, or has changed the interface.
+                LOG.warning("Port %s gets no route to %s: %s", port.id, route.destination, error)
 
     def mute_port(self, port: messages.Port, is_muted: bool) -> None:
         """The host's kernel would answer pings and accept connections for a frozen container."""
@@ -373,11 +383,17 @@ def _add_interface(container: Process, port: messages.Port) -> None:
     lines = [
         *(f"address add {each} dev {name}{' nodad' * (':' in each)}" for each in port.addresses),
         f"link set {name} up",
-        *(
-            f"route replace {r.destination} dev {name}" + (f" via {r.via} onlink" if r.via else "")
-            for r in port.routes
-        ),
+        *(f"route replace {_route(each, port)}" for each in port.routes),
     ]
+    _ip_inside(container, lines)
+
+
+def _route(route: messages.Route, port: messages.Port) -> str:
+    via = f" via {route.via} onlink" if route.via else ""
+    return f"{route.destination} dev eth{port.slot}{via}"
+
+
+def _ip_inside(container: Process, lines: Sequence[str]) -> None:
     commands.run(
         *("nsenter", "--net", "--target", container.pid, "ip", "-batch", "-"),
         feed="\n".join(lines) + "\n",
