@@ -1,7 +1,7 @@
-"""Neutron's ports, networks, trunks and security groups, read in bulk."""
+"""Neutron's ports, networks, trunks, security groups and QoS policies, read in bulk."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -31,8 +31,13 @@ class GroupMember(Resource, frozen=True):
     """As much of a port as a rule for a remote group needs."""
 
     fixed_ips: tuple[Address, ...] = ()
-    allowed_address_pairs: tuple[Address, ...] = ()
     security_groups: tuple[str, ...] = ()
+
+
+class GroupMembers(Resource, frozen=True):
+    """The addresses that the cloud's own firewall counts as a security group's."""
+
+    addresses: tuple[str, ...] = ()
 
 
 class Port(Resource, frozen=True):
@@ -52,6 +57,13 @@ class Port(Resource, frozen=True):
     created_at: str = ""
     host: str | None = msgspec.field(name="binding:host_id", default=None)
     profile: dict[str, Any] | None = msgspec.field(name="binding:profile", default=None)
+    qos_policy_id: str | None = None
+    qos_network_policy_id: str | None = None
+
+    @property
+    def policy_id(self) -> str | None:
+        """Of the QoS policy in force."""
+        return self.qos_policy_id or self.qos_network_policy_id
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -121,7 +133,35 @@ class GroupRevision(Resource, frozen=True):
     revision_number: int = 0
 
 
+class NetworkPolicy(Resource, frozen=True):
+    """Enough of a network to see that it has another QoS policy."""
+
+    qos_policy_id: str | None = None
+    revision_number: int = 0
+
+
+class QosRule(msgspec.Struct, frozen=True):
+    """A rule of a QoS policy. Its type says which fields it has."""
+
+    type: str
+    direction: str = "egress"
+    max_kbps: int | None = None
+    max_burst_kbps: int | None = None
+    max_kpps: int | None = None
+    max_burst_kpps: int | None = None
+    dscp_mark: int | None = None
+
+
+class QosPolicy(Resource, frozen=True):
+    """A QoS policy, with its rules."""
+
+    rules: frozenset[QosRule] = frozenset()
+
+
 _COLLECTIONS: dict[type, str] = {
+    GroupMembers: "nested-group-members",
+    NetworkPolicy: "networks",
+    QosPolicy: "qos/policies",
     GroupRevision: "security-groups",
     Port: "ports",
     GroupMember: "ports",
@@ -136,7 +176,7 @@ _COLLECTIONS: dict[type, str] = {
 def search(cloud: rest.Cloud, kind: type[T], query: dict[str, Any]) -> dict[str, T]:
     """By ID."""
     path = _COLLECTIONS[kind]
-    key = path.replace("-", "_")
+    key = path.rpartition("/")[2].replace("-", "_")
     # Neutron checks its policy for every field that it returns.
     query = {**query, "fields": [each.encode_name for each in msgspec.structs.fields(kind)]}
     found: dict[str, T] = {}
@@ -156,6 +196,20 @@ def among(cloud: rest.Cloud, kind: type[T], values: Iterable[str], by: str = "id
     for start in range(0, len(wanted), _VALUES_A_QUERY):
         found |= search(cloud, kind, {by: wanted[start : start + _VALUES_A_QUERY]})
     return found
+
+
+def group_members(cloud: rest.Cloud, group_ids: Collection[str]) -> dict[str, frozenset[str]]:
+    """The addresses in each security group."""
+    try:
+        listed = among(cloud, GroupMembers, group_ids)
+        return {key: frozenset(each.addresses) for key, each in listed.items()}
+    except rest.NotFound:
+        # Neutron lacks this release of our driver. Every back end counts fixed addresses.
+        ports = among(cloud, GroupMember, group_ids, "security_groups").values()
+    return {
+        key: frozenset(a.ip_address for p in ports if key in p.security_groups for a in p.fixed_ips)
+        for key in group_ids
+    }
 
 
 def existing_ports(cloud: rest.Cloud, port_ids: Iterable[str]) -> dict[str, Port]:

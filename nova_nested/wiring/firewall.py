@@ -26,8 +26,6 @@ class Groups:
     by_id: Mapping[str, neutron.SecurityGroup]
     # The addresses in each security group or address group that a rule names.
     members: Mapping[str, Collection[str]]
-    # The IDs of the ports in each such security group.
-    member_ports: Mapping[str, Collection[str]] = dataclasses.field(default_factory=dict)
 
     # Many ports have the same groups, and merging a large one's addresses is dear.
     _rules: dict[tuple[str, ...], tuple[messages.Rule, ...]] = dataclasses.field(
@@ -38,20 +36,7 @@ class Groups:
     def read(cls, cloud: rest.Cloud, ports: Iterable[neutron.Port]) -> Self:
         wanted = (group for port in ports for group in port.security_groups)
         groups = neutron.among(cloud, neutron.SecurityGroup, wanted)
-        rules = [rule for group in groups.values() for rule in group.security_group_rules]
-        listed = (rule.remote_address_group_id for rule in rules if rule.remote_address_group_id)
-        members = {
-            each.id: set(each.addresses)
-            for each in neutron.among(cloud, neutron.AddressGroup, listed).values()
-        }
-        named = {rule.remote_group_id for rule in rules if rule.remote_group_id}
-        member_ports: dict[str, set[str]] = {}
-        for port in neutron.among(cloud, neutron.GroupMember, named, "security_groups").values():
-            addresses = {each.ip_address for each in port.fixed_ips + port.allowed_address_pairs}
-            for group in named.intersection(port.security_groups):
-                member_ports.setdefault(group, set()).add(port.id)
-                members.setdefault(group, set()).update(addresses)
-        return cls(groups, members, member_ports)
+        return cls(groups, read_members(cloud, groups.values()))
 
     def behind(self, port: neutron.Port) -> frozenset[str]:
         """The port's own groups, and all that their rules name."""
@@ -95,6 +80,18 @@ class Groups:
         return messages.Rule(
             direction, version, protocol, rule.port_range_min, rule.port_range_max, peers
         )
+
+
+def read_members(
+    cloud: rest.Cloud, groups: Iterable[neutron.SecurityGroup]
+) -> dict[str, frozenset[str]]:
+    """The addresses in each security group or address group that these groups' rules name."""
+    rules = [rule for group in groups for rule in group.security_group_rules]
+    listed = (rule.remote_address_group_id for rule in rules if rule.remote_address_group_id)
+    address_groups = neutron.among(cloud, neutron.AddressGroup, listed)
+    named = {rule.remote_group_id for rule in rules if rule.remote_group_id}
+    members = {key: frozenset(each.addresses) for key, each in address_groups.items()}
+    return members | neutron.group_members(cloud, named)
 
 
 def _blocks(addresses: Iterable[str], version: int) -> tuple[str, ...]:

@@ -133,6 +133,33 @@ def test_a_closed_port_opens_to_just_the_group_that_a_new_rule_names(cloud, site
     until(lambda: nets.fetch(friend, address(site.first), 81) == "", 30)
 
 
+def test_a_members_pair_for_every_address_admits_no_stranger(cloud, site, nets):
+    friends = nets.group()
+    pairs = [{"ip_address": "0.0.0.0/0"}]
+    fields = {"security_group_ids": [friends.id], "allowed_address_pairs": pairs}
+    nets.create("port", network_id=site.network.id, **fields)
+    rule = nets.allow(site.group, 81, remote_group_id=friends.id)
+    nets.make.cleanup.callback(cloud.owner.network.delete_security_group_rule, rule)
+
+    nets.reaches(beside_first(site, nets, friends), site.first, port=81)
+
+    assert nets.fetch("host-4", address(site.first), 81) == ""
+
+
+def test_the_next_port_takes_the_default_route_of_one_that_is_detached(cloud, site, nets):
+    compute, server = cloud.owner.compute, nets.web(site.zone, site.network, site.group)
+    first = nets.port_of(server)
+    second = nets.create("port", network_id=site.network.id, security_group_ids=[site.group.id])
+    compute.create_server_interface(server, port_id=second.id)
+
+    compute.delete_server_interface(first.id, server=server)
+
+    for version in (4, 6):
+        until(lambda v=version: "eth1" in cloud.inside(server, f"ip -{v} route show default"), 30)
+    nets.pings(server, "203.0.113.1")
+    nets.make.delete_server(server)
+
+
 @pytest.mark.parametrize(
     "forgery",
     [

@@ -5,6 +5,7 @@ import copy
 import datetime
 import gzip
 import io
+import itertools
 import uuid
 
 import webob
@@ -36,14 +37,23 @@ class Neutron:
                 for name in ("ports", "trunks", "floatingips", "extensions", "address-groups")
             },
         }
+        self.tables["policies"] = {}
         self.ports = self.tables["ports"]
+        # False for a Neutron that has not been restarted since an upgrade of ours.
+        self.lists_members = True
         # As when a policy hides them.
         self.lists_ports = True
         self.listed, self._asked = collections.Counter(), {}
 
     @webob.dec.wsgify
     def __call__(self, request):
-        name, item_id, action = (*request.path_info.split("/")[2:], None, None)[:3]
+        path = request.path_info.replace("/qos/", "/")
+        name, item_id, action = (*path.split("/")[2:], None, None)[:3]
+        if name == "nested-group-members":
+            return self._members(request.GET.getall("id"))
+        for port in self.ports.values():
+            network = self.tables["networks"].get(port["network_id"], {})
+            port["qos_network_policy_id"] = network.get("qos_policy_id")
         if name == "quotas":
             return webob.Response(json={"quota": {"port": -1}})
         table, key = self.tables[name], name.replace("-", "_")
@@ -76,9 +86,21 @@ class Neutron:
                 table[item_id]["status"] = "ACTIVE" if is_up else "DOWN"
         return webob.Response(json={key[:-1]: table[item_id]})
 
+    def _members(self, group_ids):
+        """As with OVN."""
+        found = [{"id": each, "addresses": []} for each in group_ids]
+        for group, port in itertools.product(found, self.ports.values()):
+            if group["id"] in port["security_groups"]:
+                group["addresses"] += [each["ip_address"] for each in port["fixed_ips"]]
+        status = 200 if self.lists_members else 404
+        return webob.Response(status=status, json={"nested_group_members": found})
+
     def _changed_since_last_asked(self, name):
-        before, self._asked[name] = self._asked.get(name, {}), copy.deepcopy(self.tables[name])
-        return [each for key, each in self.tables[name].items() if before.get(key) != each]
+        """A change of its network's policy is no change of a port."""
+        table = self.tables[name]
+        now = {key: copy.deepcopy(e) | {"qos_network_policy_id": None} for key, e in table.items()}
+        before, self._asked[name] = self._asked.get(name, {}), now
+        return [each for key, each in table.items() if before.get(key) != now[key]]
 
     def _change_trunk(self, trunk, action, subport):
         others = [each for each in trunk["sub_ports"] if each["port_id"] != subport["port_id"]]

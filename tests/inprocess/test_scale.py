@@ -282,14 +282,66 @@ def test_an_address_group_is_followed(many):
     assert peers(many) == ["10.0.8.2/32"]
 
 
-@pytest.mark.parametrize("is_reused", [True, False])
-def test_a_deleted_members_address_goes_once_it_is_reused_or_else_in_its_turn(many, is_reused):
+@pytest.mark.parametrize("lists_members", [True, False])
+def test_a_deleted_members_address_goes_at_the_next_poll(many, lists_members):
+    many.neutron.lists_members = lists_members
     del many.neutron.ports[samples.an_id(960)]
-    if is_reused:
-        add_port(many, 962, "10.0.9.1")
 
-    for seconds in [0] if is_reused else [31, 31]:
-        many.run(seconds)
-        many.poll_ports()
+    many.poll_ports()
 
     assert peers(many) == []
+
+
+@pytest.mark.parametrize("lists_members", [True, False])
+def test_a_members_address_pair_opens_nothing_that_the_cloud_keeps_shut(many, lists_members):
+    many.neutron.lists_members = lists_members
+    many.neutron.ports[samples.an_id(960)]["allowed_address_pairs"] = [{"ip_address": "0.0.0.0/0"}]
+
+    many.poll_ports()
+
+    assert peers(many) == ["10.0.9.1/32"]
+
+
+@pytest.mark.parametrize("few", [1, 60])
+def test_a_member_that_came_and_went_between_two_polls_is_revoked(many, monkeypatch, few):
+    monkeypatch.setattr(changes, "FEW", few)
+    add_port(many, 961, "10.0.9.3", OTHER_GROUP)
+    many.session(many.first).host.ports.doubt([many.resident])
+    many.run()
+    assert "10.0.9.3/32" in peers(many)
+    del many.neutron.ports[samples.an_id(961)]
+
+    many.poll_ports()
+
+    assert peers(many) == ["10.0.9.1/32"]
+
+
+def test_a_member_that_came_and_went_while_the_server_was_busy_is_never_admitted(many):
+    with many.session(many.first).host.locks.hold(many.resident):
+        add_port(many, 961, "10.0.9.3", OTHER_GROUP)
+        many._port_watch.look()
+        del many.neutron.ports[samples.an_id(961)]
+        many._port_watch.look()
+
+    many.run(5)
+
+    assert peers(many) == ["10.0.9.1/32"]
+
+
+def test_a_networks_qos_policy_is_followed_though_its_ports_do_not_change(many):
+    rule = {"type": "bandwidth_limit", "direction": "egress", "max_kbps": 8}
+    policy = {"id": samples.an_id(970), "rules": [rule]}
+    many.neutron.tables["policies"][policy["id"]] = policy
+    network = many.neutron.tables["networks"][fakes.NETWORK]
+
+    def limits():
+        many.poll_ports()
+        qos = many.first.plugged[port_of(many, many.resident)["id"]].qos
+        return [each.per_second for each in qos.limits] if qos else []
+
+    network["qos_policy_id"] = policy["id"]
+    assert limits() == [1000]
+    rule["max_kbps"] = 16
+    assert limits() == [2000]
+    network["qos_policy_id"] = None
+    assert limits() == []

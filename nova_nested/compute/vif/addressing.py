@@ -48,6 +48,17 @@ def port_of(
     )
 
 
+def offers_default_route(vif: Any, ports: Iterable[messages.Port]) -> bool:
+    """Whether it has a gateway for an IP version in which none of the ports has the route."""
+    routed = {route.destination for port in ports for route in port.routes}
+    gateways = (each["gateway"] for each in vif["network"]["subnets"] if each["gateway"])
+    return any(
+        _EVERYWHERE[ipaddress.ip_address(each["address"]).version] not in routed
+        for each in gateways
+        if each["address"]
+    )
+
+
 def _name_servers(subnets: Sequence[Any], fallback: Sequence[str]) -> tuple[str, ...]:
     """As Neutron's DHCP would give them. To that, the address 0.0.0.0 means that there are none."""
     if named := [each["address"] for subnet in subnets for each in subnet["dns"]]:

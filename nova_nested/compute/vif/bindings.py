@@ -17,7 +17,8 @@ from nova_nested.compute.shared import Shared
 from nova_nested.compute.vif import addressing
 from nova_nested.db import hosts, port_bindings, records
 from nova_nested.protocol import messages
-from nova_nested.wiring import reach, snapshot, tunnel
+from nova_nested.wiring import qos, reach, snapshot, tunnel
+from nova_nested.wiring.base import plugins
 
 LOG = log.getLogger(__name__)
 
@@ -31,9 +32,12 @@ class PortBindings:
         self._detached: set[str] = set()
 
     def check_reach(self, vifs: Any) -> None:
+        """Before a moving server's disks are brought: raise unless the host can have its ports."""
         with self._shared.database.transaction() as connection:
             host = hosts.get(connection, self._host_id)
         if host and (reason := reach.refusal(host, (v["network"]["id"] for v in vifs or ()))):
+            raise NetworkUnusable(reason=reason)
+        if host and (reason := qos_refusal(self._shared, host, vifs or ())):
             raise NetworkUnusable(reason=reason)
 
     def add(self, instance: Any, vif: Any, lost: records.PortBinding | None = None) -> None:
@@ -88,6 +92,22 @@ class PortBindings:
             draft = draft_of(self._shared, instance, vif, host, way, slot, others)
             self.add(instance, vif, self._shared.wirings.of(draft).recover(host, draft))
 
+    def pass_on_default_routes(self, instance: Any, seen: Sequence[snapshot.Seen]) -> bool:
+        """Give those that left with a port to the first other that can have them. True if any."""
+        vifs = {vif["id"]: vif for vif in instance.get_network_info()}
+        held, ports = {each.port.id for each in seen}, [each.binding.port for each in seen]
+        own = (vifs[each.id] for each in ports if each.id in vifs)
+        heirs = [vif for vif in own if addressing.offers_default_route(vif, ports)]
+        if not heirs:
+            return False
+        # A port that was deleted in Neutron is in the journal until Nova hears of that.
+        for gone in (each for each in self.find(instance.uuid) if each.port_id not in held):
+            with self._shared.database.transaction() as connection:
+                port_bindings.update(connection, gone, port=replace(gone.port, routes=()))
+        for vif in heirs:
+            self.add(instance, vif)
+        return True
+
     def remove(self, server_id: str, port_id: str | None = None) -> None:
         """One port, or all of the server's."""
         for binding in self.find(server_id):
@@ -121,6 +141,16 @@ class PortBindings:
         of_one = {"server_id": server_id} if server_id else {}
         with self._shared.database.transaction() as connection:
             return port_bindings.find(connection, host_id=self._host_id, **of_one)
+
+
+def qos_refusal(shared: Shared, host: records.Host, vifs: Any) -> str | None:
+    """Why the host could not enforce the QoS policies of ports that it does not have yet."""
+    ways = {vif["id"]: reach.attachments(host, vif["network"]["id"]) for vif in vifs}
+    filtered = (key for key, way in ways.items() if way and plugins()[way[0]].filters_on_host)
+    ports = neutron.among(shared.cloud, neutron.Port, filtered).values()
+    policy_ids = filter(None, (each.policy_id for each in ports))
+    policies = neutron.among(shared.cloud, neutron.QosPolicy, policy_ids).values()
+    return next(filter(None, (qos.refusal(each, host) for each in policies)), None)
 
 
 def draft_of(

@@ -17,6 +17,8 @@ def check(shared: Shared, instance: Any, host: records.Host) -> None:
     vifs, present = instance.get_network_info(), _of(shared, instance.uuid)
     if reason := reach.refusal(host, (vif["network"]["id"] for vif in vifs)):
         raise CannotWire(reason)
+    if reason := bindings.qos_refusal(shared, host, vifs):
+        raise CannotWire(reason)
     if {each.port_id for each in present} != {vif["id"] for vif in vifs}:
         raise CannotWire("The server's ports are being changed. Try again.")
     networks = {vif["id"]: vif["network"]["id"] for vif in vifs}
@@ -40,7 +42,7 @@ def prepare(shared: Shared, instance: Any, host_id: str) -> tuple[messages.Port,
             if (host := hosts.get(connection, host_id, lock=True)) is None:
                 raise CannotWire("The chosen host is no longer delegated.")
             vif = vifs[each.port_id]
-            others = [p.port for p in present.values() if p.port.slot < each.port.slot]
+            others = [p.port for p in present.values() if p.port_id != each.port_id]
             draft = bindings.draft_of(
                 shared, instance, vif, host, each.port.attachment, each.port.slot, others
             )

@@ -14,6 +14,7 @@ from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.nova_compat import events
 from nova_nested.compute.vif import backlog
 from nova_nested.compute.vif.ports import HostPorts
+from nova_nested.wiring import snapshot
 
 LOG = log.getLogger(__name__)
 
@@ -79,7 +80,7 @@ class PortSync:
 
         def sync(server_id: str) -> None:
             if is_untouched(server_id):
-                self._ports.sync(server_id, seen.get(server_id, ()))
+                self._sync(ready[server_id], seen.get(server_id, ()))
                 self._backlog.note_success(server_id)
             else:
                 self._backlog.add(server_id)
@@ -89,6 +90,13 @@ class PortSync:
             for i, server in ready.items()
         ]
         self._syncing += futures.wait(begun, _ROUND_SECONDS).not_done
+
+    def _sync(self, server: Any, seen: Sequence[snapshot.Seen]) -> None:
+        self._ports.sync(server.uuid, seen)
+        if self._bindings.pass_on_default_routes(server, seen):
+            self._ports.sync(server.uuid, self._bindings.read(server.uuid))
+        if reason := snapshot.qos_refusal(seen):
+            self._host.incidents.show(server, "enforce-qos", reason)
 
     def _attempt(self, server: Any, work: Callable[[], None]) -> bool:
         """Under the server's lock. Unless it works, the server is in the backlog again."""

@@ -12,12 +12,14 @@ from nova_nested.compute.shared import Shared
 from nova_nested.compute.vif.dependencies import Dependencies
 from nova_nested.compute.worker import worker as workers
 from nova_nested.db import port_bindings, records
-from nova_nested.wiring import snapshot
+from nova_nested.wiring import firewall, snapshot
 
 LOG = log.getLogger(__name__)
 
 _Index = Mapping[str, port_bindings.Entry]
-_FOLLOWED = (neutron.Port, neutron.GroupRevision, neutron.FloatingIp)
+_FOLLOWED = (neutron.Port, neutron.GroupRevision, neutron.NetworkPolicy, neutron.FloatingIp)
+# A revoked rule has to close within a minute, so slow looks earn Neutron no longer a rest.
+_LONGEST_REST = 20
 
 
 class PortWatch:
@@ -34,6 +36,8 @@ class PortWatch:
         self._index: _Index = {}
         # By server ID: a hash of its ports as last seen.
         self._seen: dict[str, int] = {}
+        # By server ID: a hash of what its host should have been told of them.
+        self._wanted: dict[str, int] = {}
         # By server ID, for subports: the fixed addresses, and the floating ones by their IDs.
         self._addresses: dict[str, tuple[set[str], dict[str, str]]] = {}
         # Whose rules have changed, and are still to be read.
@@ -43,7 +47,7 @@ class PortWatch:
         began, interval = time.monotonic(), self._shared.conf.network.poll_interval
         while True:
             # However much changes, Neutron is left alone most of the time.
-            time.sleep(max(interval, 4 * min(time.monotonic() - began, 15)))
+            time.sleep(max(interval, min(4 * (time.monotonic() - began), _LONGEST_REST)))
             began = time.monotonic()
             try:
                 self.look()
@@ -55,6 +59,7 @@ class PortWatch:
         with self._shared.database.transaction() as connection:
             index = port_bindings.index(connection, self._worker.id)
         hosts = {each.server_id: each.host_id for each in (*self._index.values(), *index.values())}
+        self._recheck_told(set(hosts.values()))
         suspects: Collection[str] = hosts.keys()
         with contextlib.suppress(changes.Unsupported):
             suspects = self._suspects(index) if len(index) > changes.FEW else suspects
@@ -65,19 +70,28 @@ class PortWatch:
         for feed in self._feeds.values():
             feed.advance(began)
 
+    def _recheck_told(self, host_ids: Collection[str]) -> None:
+        """A start or a sync reads Neutron by itself, and may pass on what no look will see end."""
+        for session in filter(None, map(self._worker.session_of, host_ids)):
+            for server_id, told in session.host.ports.take_newly_told().items():
+                if hash(told) != self._wanted.get(server_id):
+                    self._seen.pop(server_id, None)
+                    self._owed.add(server_id)
+
     def _suspects(self, index: _Index) -> set[str]:
-        ports, groups, floating = map(self._changed, _FOLLOWED)
+        ports, groups, networks, floating = map(self._changed, _FOLLOWED)
         rewritten = index.items() ^ self._index.items()
         # Host by host, since neighbours have the same groups.
         in_turn = self._rotation.take({f"{e.host_id} {e.server_id}" for e in index.values()})
         port_ids = [*(each.id for each in ports), *(each.port_id for each in floating)]
         floating_ids = {each.id for each in floating}
-        touched = self._dependencies.groups_touched(ports, self._index.keys() - index.keys())
-        touched.update(each.id for each in groups)
-        # Neutron cannot list these by their changes, so all that a rule names are read.
-        named = self._dependencies.address_groups()
-        listed = neutron.among(self._shared.cloud, neutron.AddressGroup, named)
-        touched |= self._dependencies.differing(listed.values())
+        touched = {each.id for each in (*groups, *networks)}
+        # Neutron cannot list these by their changes, so all that are in use are read.
+        cloud, known = self._shared.cloud, self._dependencies
+        touched |= known.differing(
+            firewall.read_members(cloud, known.security_groups),
+            neutron.among(cloud, neutron.QosPolicy, known.policy_ids),
+        )
         return {
             *(entry.server_id for _, entry in rewritten),
             *(each.split()[1] for each in in_turn),
@@ -106,6 +120,8 @@ class PortWatch:
             seen, before = taken.servers.get(server_id, ()), self._seen.pop(server_id, None)
             had, has = self._addresses.pop(server_id, None), addresses.get(server_id)
             self._seen |= {server_id: hash(repr(seen))} if seen else {}
+            self._wanted.pop(server_id, None)
+            self._wanted |= {server_id: hash(tuple(each.told for each in seen))} if seen else {}
             self._addresses |= {server_id: has} if has else {}
             if not (session := self._worker.session_of(hosts[server_id])):
                 continue

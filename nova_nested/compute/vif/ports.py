@@ -5,11 +5,13 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import tenacity
+from nova.compute import vm_states
 from oslo_log import log
 
 from nova_nested.cloud import neutron
 from nova_nested.common import names
 from nova_nested.compute import executor
+from nova_nested.compute.exceptions import NetworkUnusable
 from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.vif.backlog import Backlog
 from nova_nested.compute.vif.bindings import PortBindings, explained
@@ -32,10 +34,12 @@ class HostPorts:
         self._shared, self._link, self._locks = host.shared, host.link, host.locks
         self.bindings = PortBindings(host)
         self.backlog = Backlog()
-        self.tunnels = HostTunnels(host, self._displace)
+        self.tunnels = HostTunnels(host, self._sync_soon)
         self._woken = host.woken
         self._later = executor.Executor(2)
         self._told: dict[str, tuple[messages.Port, ...]] = {}
+        # Servers that have been told anything since the watch last asked.
+        self._newly_told: set[str] = set()
         # New servers, whose ports' status is left to `settle_soon`.
         self._unshown: set[str] = set()
         # What the watch has read for servers in the backlog, and when it began to.
@@ -55,18 +59,25 @@ class HostPorts:
         for vif in vifs or ():
             self.bindings.add(instance, vif)
         seen = self.bindings.read(instance.uuid)
+        # A server that has a disk to lose is not kept from starting. The sync shows the refusal.
+        if reason := snapshot.qos_refusal(seen):
+            if instance.vm_state in (vm_states.BUILDING, vm_states.SHELVED_OFFLOADED):
+                raise NetworkUnusable(reason=reason)
+            self.backlog.add(instance.uuid)
         self._carry(instance.uuid, seen, running)
         if running:
             self._await_tunnels(seen)
-        self._told[instance.uuid] = tuple(each.told for each in seen)
-        self._told_at = time.monotonic()
+        self._note_told(instance.uuid, tuple(each.told for each in seen))
         return seen
 
     def attach(self, instance: Any, vif: Any) -> None:
         with self._locks.hold(instance.uuid):
             self.bindings.add(instance, vif)
             try:
-                self.sync(instance.uuid, self.bindings.read(instance.uuid))
+                seen = self.bindings.read(instance.uuid)
+                if reason := snapshot.qos_refusal(s for s in seen if s.port.id == vif["id"]):
+                    raise NetworkUnusable(reason=reason)
+                self.sync(instance.uuid, seen)
             except Exception:
                 self.disconnect(instance.uuid, vif["id"])
                 self.backlog.add(instance.uuid)
@@ -76,6 +87,8 @@ class HostPorts:
         with self._locks.hold(server_id):
             self.sync(server_id, [s for s in self.bindings.read(server_id) if s.port.id != port_id])
             self.disconnect(server_id, port_id)
+        # The sync passes the default route on, if the port had it.
+        self._sync_soon([server_id])
 
     def settle(self, server_id: str) -> None:
         """Make Neutron show whether the server runs."""
@@ -116,7 +129,7 @@ class HostPorts:
             # A rule that was revoked must close, even if Neutron takes no change just now.
             if told != self._told.pop(server_id, None):
                 self._link.tell(messages.SetPorts(server_id, told))
-            self._told[server_id], self._told_at = told, time.monotonic()
+            self._note_told(server_id, told)
         for each in () if server_id in self._unshown else seen:
             self._shared.wirings.of(each.binding).show_status(each.binding, each.port, running)
 
@@ -127,7 +140,9 @@ class HostPorts:
             (each.port.status == "ACTIVE") == (running and each.port.admin_state_up)
             for each in seen
         )
-        is_in_order = is_shown and tuple(s.told for s in seen) == self._told.get(server_id, ())
+        is_told = tuple(each.told for each in seen) == self._told.get(server_id, ())
+        is_in_order = is_shown and is_told and not snapshot.qos_refusal(seen)
+        self._noticed.pop(server_id, None)
         if not is_in_order:
             self._noticed[server_id] = read_at, seen
             self.backlog.add_at_once(server_id)
@@ -142,6 +157,12 @@ class HostPorts:
         is_same = len(seen) == len(journal) and all(each.binding in journal for each in seen)
         return seen if seen and is_fresh and is_same else None
 
+    def take_newly_told(self) -> dict[str, tuple[messages.Port, ...]]:
+        """What the host has been told since the last call, by server ID."""
+        server_ids = list(self._newly_told)
+        self._newly_told.difference_update(server_ids)
+        return {each: told for each in server_ids if (told := self._told.get(each))}
+
     def doubt(self, server_ids: Collection[str]) -> None:
         """The agent may have died in the middle of anything."""
         for server_id in server_ids:
@@ -153,6 +174,10 @@ class HostPorts:
         self._noticed.pop(server_id, None)
         self.bindings.remove(server_id, port_id)
         self.tunnels.review()
+
+    def _note_told(self, server_id: str, told: tuple[messages.Port, ...]) -> None:
+        self._told[server_id], self._told_at = told, time.monotonic()
+        self._newly_told.add(server_id)
 
     def _carry(self, server_id: str, seen: Sequence[snapshot.Seen], running: bool) -> None:
         self.bindings.carry(server_id, seen, running)
@@ -173,7 +198,7 @@ class HostPorts:
         ports = neutron.among(self._shared.cloud, neutron.Port, wanted).values()
         return any(each.admin_state_up and each.status != "ACTIVE" for each in ports)
 
-    def _displace(self, server_ids: Collection[str]) -> None:
+    def _sync_soon(self, server_ids: Collection[str]) -> None:
         for server_id in server_ids:
             self.backlog.add_at_once(server_id)
         self._woken.set()
