@@ -43,6 +43,8 @@ def cloud(stage):
         inventory = {"inventories": totals, "resource_provider_generation": 0}
         world.cloud.placement.send("POST", "/resource_providers", {"uuid": uuid, "name": name})
         world.cloud.placement.send("PUT", f"/resource_providers/{uuid}/inventories", inventory)
+        traits = {"traits": ["OWNER_NOVA"], "resource_provider_generation": 1}
+        world.cloud.placement.send("PUT", f"/resource_providers/{uuid}/traits", traits)
     server = {"name": "ordinary", "flavorRef": "small", "networks": "none", "host": "compute-1"}
     server["imageRef"] = world.services.glance.container
     made = world.owner.post("/servers", json={"server": server})
