@@ -10,6 +10,7 @@ import sqlalchemy as sa
 import webob
 from oslo_config import cfg
 from oslo_context import context
+from oslo_db import exception as db_errors
 from oslo_policy import policy
 
 from nova_nested.api import errors, history
@@ -87,13 +88,18 @@ class Call(Backends):
         if not (message := history.describe(event, subject, before)):
             return
         caller = self.caller
-        with self.database.transaction() as connection:
+
+        def add(connection: sa.Connection) -> None:
             zone_id = subject.id if isinstance(subject, records.Zone) else subject.zone_id
             if zone := zones.get(connection, zone_id):
                 # The names of another project's users are not the owner's to know.
                 name = caller.user_name if caller.project_id == zone.project_id else None
                 who = {"user_id": caller.user_id, "user_name": name}
                 events.add(connection, subject, event, message, **who, request_id=caller.request_id)
+
+        # The change is made, and must not be tried again. The last deadlock has been logged.
+        with contextlib.suppress(db_errors.DBDeadlock):
+            self.database.run(add)
 
     def listed_project(self, query: common.ListQuery, rule: str) -> str | None:
         """Authorise a listing. None stands for every project."""

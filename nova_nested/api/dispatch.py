@@ -9,6 +9,7 @@ import routes as routing
 import webob
 import webob.dec
 from oslo_context import context
+from oslo_db import exception as db_errors
 from oslo_log import log
 
 from nova_nested.api import errors, inputs, routes
@@ -17,6 +18,7 @@ from nova_nested.api.schemas.metrics import Exposition
 from nova_nested.api.schemas.version import MICROVERSIONS
 from nova_nested.cloud import rest
 from nova_nested.common.exceptions import MarkerNotFound
+from nova_nested.db import engine
 
 LOG = log.getLogger(__name__)
 
@@ -69,7 +71,8 @@ class Dispatcher:
 
         caller = context.RequestContext.from_environ(request.environ)
         call = Call(**vars(self._backends), request=request, caller=caller, microversion=version)
-        answer = route.handler(call, **arguments)
+        # No handler has more than one transaction that writes, besides that of `Call.note`.
+        answer = engine.retry_on_deadlock(route.handler)(call, **arguments)
         if route.changes_records:
             self._backends.wake_controller()
         return json_response(route.status, answer)
@@ -116,6 +119,10 @@ def _as_api_error(error: Exception) -> errors.ApiError:
     if isinstance(error, rest.CloudError):
         return errors.ApiError(
             503, "cloud_unavailable", "Another service did not answer. Try again later."
+        )
+    if isinstance(error, db_errors.DBDeadlock):
+        return errors.ApiError(
+            503, "cloud_unavailable", "The database is busy, and nothing was changed. Try again."
         )
     return errors.ApiError(
         500, "internal", "An unexpected error. Tell the operator the request ID."

@@ -25,13 +25,14 @@ from nova_nested.client.resources import (
     Server,
     Zone,
 )
-from nova_nested.common import pump
+from nova_nested.common import pump, server_lists
 from nova_nested.protocol import dialing
 
 SERVICE_TYPE = "nested-compute"
 
 R = TypeVar("R", Zone, Host, Pool)
 C = TypeVar("C", Zone, Host, Pool, Member, Quota)
+_CONFIRMING = "1.6"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -136,15 +137,28 @@ class Proxy(proxy.Proxy):
     def drain_host(self, host: str | Host) -> Host:
         return self._act(host, "drain")
 
-    def evacuate_host(self, host: str | Host) -> Host:
-        return self._act(host, "evacuate")
+    def evacuate_host(self, host: str | Host, servers: Iterable[Any] | None = None) -> Host:
+        """With `servers`, it is refused unless the host has exactly those."""
+        query = "" if servers is None else f"?{_confirmation(servers)}"
+        return self._act(host, f"evacuate{query}", needs=None if servers is None else _CONFIRMING)
 
     def reclaim_host(
-        self, host: str | Host, force: bool = False, ignore_missing: bool = False
+        self,
+        host: str | Host,
+        force: bool = False,
+        ignore_missing: bool = False,
+        servers: Iterable[Any] | None = None,
     ) -> None:
-        """`force` deletes the servers of a host that is not connected."""
+        """`force` deletes the servers that a host which is not connected has now.
+
+        With `servers`, such as those from `children`, it is refused unless it has exactly those.
+        """
+        path = f"/hosts/{_id(host)}?force={str(force).lower()}"
         with contextlib.suppress(*[exceptions.NotFoundException] * ignore_missing):
-            self._call("DELETE", f"/hosts/{_id(host)}?force={str(force).lower()}")
+            if servers is None:
+                self._call("DELETE", path)
+            else:
+                self._call("DELETE", f"{path}&{_confirmation(servers)}", _CONFIRMING)
 
     def host_events(self, host: str | Host, **query: Any) -> Iterator[Event]:
         """Newest first."""
@@ -235,8 +249,8 @@ class Proxy(proxy.Proxy):
         """Starts from a blank resource, as the SDK sends only what differs from the one it has."""
         return cast(C, self._update(kind, kind.existing(**key), **attributes))
 
-    def _act(self, host: str | Host, action: str) -> Host:
-        version = utils.maximum_supported_microversion(self, NEWEST)
+    def _act(self, host: str | Host, action: str, needs: str | None = None) -> Host:
+        version = needs or utils.maximum_supported_microversion(self, NEWEST)
         answer = self._call("POST", f"/hosts/{_id(host)}/{action}", version or "1.0").json()
         return cast(Host, Host.existing(connection=self._get_connection(), **answer))
 
@@ -270,6 +284,10 @@ class Proxy(proxy.Proxy):
 def _id(item: Any) -> str:
     """Of a resource or an ID, as a part of a path."""
     return urllib.parse.quote(getattr(item, "id", item), safe="")
+
+
+def _confirmation(servers: Iterable[Any]) -> str:
+    return f"servers_digest={server_lists.digest(map(_id, servers))}"
 
 
 def register(conn: connection.Connection) -> None:

@@ -4,7 +4,7 @@ from typing import cast
 
 from openstack import resource
 
-NEWEST = "1.5"
+NEWEST = "1.6"
 
 
 class _Patched(resource.Resource):

@@ -50,6 +50,10 @@ class Server(msgspec.Struct, frozen=True):
     fault: dict[str, Any] = {}
     node: str | None = msgspec.field(name="OS-EXT-SRV-ATTR:hypervisor_hostname", default=None)
 
+    @property
+    def has_local_disk(self) -> bool:
+        return bool(self.image or self.flavor.ephemeral)
+
 
 class Move(msgspec.Struct, frozen=True):
     """One of Nova's migration records."""
@@ -61,6 +65,8 @@ class Move(msgspec.Struct, frozen=True):
     created_at: datetime.datetime
     dest_compute: str | None = None
     source_compute: str | None = None
+    # None until its first change.
+    updated_at: datetime.datetime | None = None
 
     @property
     def is_over(self) -> bool:
@@ -131,9 +137,17 @@ def tagged(cloud: rest.Cloud, project_id: str, tag: str) -> list[Server]:
 
 
 def moves_from(cloud: rest.Cloud, host_id: str, since: datetime.datetime) -> list[Move]:
-    """Newest first."""
-    query = {"source_compute": names.service_name(host_id), "changes-since": since.isoformat()}
-    return _moves(cloud, query)
+    """Those begun or changed since then, and every open evacuation. Newest first.
+
+    Nova's filter `changes-since` would leave out a new record, which has no time of change.
+    """
+    start = since.astimezone(datetime.UTC).replace(tzinfo=None)
+    return [
+        each
+        for each in _moves(cloud, {"source_compute": names.service_name(host_id)})
+        if (each.updated_at or each.created_at) >= start
+        or (each.migration_type == "evacuation" and not each.is_over)
+    ]
 
 
 def open_moves(cloud: rest.Cloud, host_id: str) -> list[Move]:
@@ -220,9 +234,13 @@ def _search(cloud: rest.Cloud, query: dict[str, str]) -> Iterator[Server]:
         query = {**query, "marker": page.servers[-1].id}
 
 
-def _moves(cloud: rest.Cloud, query: dict[str, str]) -> list[Move]:
-    answer = cloud.nova.get("/os-migrations", dict[str, Any], **query)
-    return msgspec.convert(answer["migrations"], list[Move])
+def _moves(cloud: rest.Cloud, query: dict[str, str]) -> Iterator[Move]:
+    while True:
+        page = cloud.nova.get("/os-migrations", dict[str, Any], **query)
+        yield from msgspec.convert(page["migrations"], list[Move])
+        if not page["migrations"] or not page.get("migrations_links"):
+            return
+        query = {**query, "marker": page["migrations"][-1]["uuid"]}
 
 
 def _is_bare_metal(cloud: rest.Cloud, node: str) -> bool:

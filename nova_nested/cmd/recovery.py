@@ -1,12 +1,12 @@
 """Bringing a database that was restored from a backup in line with Nova and Neutron."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import sqlalchemy as sa
 
 from nova_nested.cloud import neutron, placement, rest, servers
-from nova_nested.common import aggregate_metadata, names
+from nova_nested.common import aggregate_metadata, names, saved_settings
 from nova_nested.db import engine, hosts, members, pools, port_bindings, records, zones
 from nova_nested.wiring import tunnel
 
@@ -18,25 +18,70 @@ def recover(database: engine.Database, cloud: rest.Cloud) -> Iterator[str]:
     aggregates = cloud.nova.get("/os-aggregates", dict[str, Any])["aggregates"]
     providers = placement.providers(cloud, required=names.HOST_TRAIT)
     trunks = _trunks(cloud)
-    with database.transaction() as connection:
-        yield from _stop_what_was_under_way(connection, providers)
-        _drop_outdated_vlans(connection, trunks)
+    yield from _told(database, _stop_what_was_under_way, providers)
+    database.run(_drop_outdated_vlans, trunks)
     for aggregate in aggregates:
-        if zone := aggregate_metadata.ZoneMetadata.from_metadata(aggregate["metadata"]):
-            with database.transaction() as connection:
-                yield from _recover_zone(connection, zone)
-                known = {host.id for host in hosts.find(connection)}
-            for host_id in set(filter(None, map(names.host_id_of, aggregate["hosts"]))) - known:
-                host = _host(cloud, zone, host_id, trunks)
-                with database.transaction() as connection:
-                    # Its parent was reclaimed, and delegated again, after the backup.
-                    for old in hosts.find(connection, parent_id=host.parent_id or ""):
-                        hosts.remove(connection, old.id)
-                    hosts.add(connection, host)
-                yield (
-                    f"Recovered host {host.name} ({host.id}) of project {host.project_id}, with "
-                    f"the attachment {host.wanted_attachment}. {_JOIN_AGAIN}"
-                )
+        if not (zone := aggregate_metadata.ZoneMetadata.from_metadata(aggregate["metadata"])):
+            continue
+        saved = saved_settings.decode(zone.settings)
+        yield from _told(database, _recover_zone, zone, saved)
+        with database.transaction() as connection:
+            known = {host.id for host in hosts.find(connection)}
+        in_nova = set(filter(None, map(names.host_id_of, aggregate["hosts"])))
+        added = [_host(cloud, zone, host_id, trunks) for host_id in in_nova - known]
+        for host in added:
+            database.run(_add_host, host)
+        if saved:
+            yield from _told(database, _recover_host_settings, zone.zone_id, saved)
+        else:
+            yield (
+                f"The aggregate of zone {zone.zone_id} has no copy of its settings. Check its CPU "
+                "model, networks, members' limits and hosts' settings."
+            )
+        with database.transaction() as connection:
+            recovered = [hosts.get(connection, each.id) or each for each in added]
+        for host in recovered:
+            yield (
+                f"Recovered host {host.name} ({host.id}) of project {host.project_id}, with "
+                f"the attachment {host.wanted_attachment}. {_JOIN_AGAIN}"
+            )
+
+
+def _told(database: engine.Database, work: Callable[..., Iterator[str]], *given: Any) -> list[str]:
+    """The sentences of `work`, once its transaction has been committed."""
+    return database.run(lambda connection: list(work(connection, *given)))
+
+
+def _add_host(connection: sa.Connection, host: records.Host) -> None:
+    # Its parent was reclaimed, and delegated again, after the backup.
+    for old in hosts.find(connection, parent_id=host.parent_id or ""):
+        hosts.remove(connection, old.id)
+    hosts.add(connection, host)
+
+
+def _recover_host_settings(
+    connection: sa.Connection, zone_id: str, zone: saved_settings.Zone
+) -> Iterator[str]:
+    for host in hosts.find(connection, zone_id=zone_id):
+        if not (saved := zone.host(host.id)):
+            continue
+        values = saved.values("is_kept", "key")
+        # The name may have been that of a host which was reclaimed after the backup.
+        if hosts.find(connection, project_id=host.project_id, name=saved.name):
+            del values["name"]
+        # A recovered host keeps the attachment that its servers are seen to use.
+        if not host.facts and saved.wanted_attachment == "auto":
+            del values["wanted_attachment"]
+        if saved.is_kept:
+            task, now = records.Task.EVACUATE, records.now()
+            kept = records.Drain(task=task, started_at=now, is_done=True, keeps_disks=True)
+            values |= {"emptying": kept, "surplus": bool(host.pool_id)}
+        elif not saved.disabled:
+            values |= {"emptying": None, "surplus": False}
+        if host.key_fingerprint and not host.key_fingerprint.startswith(saved.key):
+            values["key_fingerprint"] = None
+            yield f"Host {saved.name} ({host.id}) has had a new key since the backup. {_JOIN_AGAIN}"
+        hosts.update(connection, host.id, **values)
 
 
 def _stop_what_was_under_way(connection: sa.Connection, providers: frozenset[str]) -> Iterator[str]:
@@ -65,10 +110,13 @@ def _drop_outdated_vlans(connection: sa.Connection, trunks: dict[str, neutron.Tr
 
 
 def _recover_zone(
-    connection: sa.Connection, marked: aggregate_metadata.ZoneMetadata
+    connection: sa.Connection,
+    marked: aggregate_metadata.ZoneMetadata,
+    saved: saved_settings.Zone | None,
 ) -> Iterator[str]:
     """Its aggregate says who may use it now, which the controller would otherwise undo."""
     settings = {name: getattr(marked, name) for name in ("packing", "prepaid", "public", "trusted")}
+    settings |= saved.values("members", "hosts") if saved else {}
     if zones.get(connection, marked.zone_id):
         zones.update(connection, marked.zone_id, **settings)
     else:
@@ -91,15 +139,29 @@ def _recover_zone(
         )
         zones.add(connection, zone)
         yield f"Recovered zone {zone.availability_zone} ({zone.id})."
+    _recover_members(connection, marked, saved)
+
+
+def _recover_members(
+    connection: sa.Connection,
+    marked: aggregate_metadata.ZoneMetadata,
+    saved: saved_settings.Zone | None,
+) -> None:
     accepted = records.MemberStatus.ACCEPTED
     known = {each.project_id: each for each in members.find(connection, zone_id=marked.zone_id)}
-    for project_id, member in known.items():
-        if member.status is accepted and project_id not in marked.members:
-            members.remove(connection, zone_id=marked.zone_id, project_id=project_id)
-    for project_id in marked.members:
-        member = records.Member(zone_id=marked.zone_id, project_id=project_id, status=accepted)
+    wanted: dict[str, dict[str, Any]]
+    if saved:
+        shares = dict.fromkeys(marked.members, saved_settings.Member()) | saved.members
+        wanted = {project_id: each.values() for project_id, each in shares.items()}
+    else:
+        wanted = {project_id: {} for project_id, m in known.items() if m.status is not accepted}
+        wanted |= {project_id: {"status": accepted} for project_id in marked.members}
+    for project_id in known.keys() - wanted.keys():
+        members.remove(connection, zone_id=marked.zone_id, project_id=project_id)
+    for project_id, values in wanted.items():
+        member = records.Member(zone_id=marked.zone_id, project_id=project_id, **values)
         if project_id in known:
-            members.update(connection, member, status=accepted)
+            members.update(connection, member, **values)
         else:
             members.add(connection, member)
 

@@ -27,12 +27,14 @@ _LINEAGE = PREFIX + "lineage:"
 _PARENT = PREFIX + "parent:"
 _REACH = PREFIX + "reach:"
 _LARGEST = PREFIX + "largest"
+_SETTINGS = PREFIX + "settings:"
 
 # A lineage has to fit the 255 characters of a metadata value.
 DEEPEST = 5
 _NETWORK_PREFIX_LENGTH, _MOST_NETWORKS = 8, 28
 _EVERY_NETWORK = "*"
 _MOST_SIZES = 9
+_LONGEST_VALUE = 255
 
 # vCPUs, MiB of memory and GiB of disk.
 Amounts = tuple[int, ...]
@@ -115,6 +117,8 @@ class ZoneMetadata:
     members: frozenset[str] = frozenset()
     # The largest servers that its hosts take when empty. Only to say why none is found.
     largest: tuple[Amounts, ...] = ()
+    # A copy of the other settings, which only `db recover` reads.
+    settings: str = ""
 
     def admits(self, project_id: str | None) -> bool:
         """A zone without an owner admits nobody."""
@@ -134,6 +138,9 @@ class ZoneMetadata:
         }
         if self.largest:
             metadata[_LARGEST] = ",".join("/".join(map(str, each)) for each in self.largest)
+        for start in range(0, len(self.settings), _LONGEST_VALUE):
+            part = self.settings[start : start + _LONGEST_VALUE]
+            metadata[f"{_SETTINGS}{start // _LONGEST_VALUE:04}"] = part
         for host_id, lineage in self.lineages.items():
             metadata[_LINEAGE + host_id] = ",".join((lineage.machine, *lineage.parents))
             metadata[parent_key(lineage.parents[0])] = host_id
@@ -146,6 +153,7 @@ class ZoneMetadata:
             return None
         runs = (each.partition("/") for each in metadata.get(_RUNS, "").split(",") if each)
         sizes = re.findall(r"([0-9]+)/([0-9]+)/([0-9]+)", metadata.get(_LARGEST, ""))
+        parts = sorted(key for key in metadata if key.startswith(_SETTINGS))
         lineages = {}
         for key, value in metadata.items():
             if key.startswith(_LINEAGE):
@@ -160,6 +168,7 @@ class ZoneMetadata:
             runs=frozenset(Workload(runtime, architecture) for runtime, _, architecture in runs),
             lineages=lineages,
             largest=tuple(tuple(map(int, each)) for each in sizes),
+            settings="".join(metadata[k] for k in parts),
             public=metadata.get(_PUBLIC) == "true",
             trusted=metadata.get(TRUSTED) == "true",
             members=frozenset(k.removeprefix(_MEMBER) for k in metadata if k.startswith(_MEMBER)),

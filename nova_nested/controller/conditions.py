@@ -25,6 +25,7 @@ _HOST_ERRORS = {
     Reason.CloudRefused,
     Reason.Quarantined,
     Reason.Cloned,
+    Reason.ServersMissing,
 }
 _HOST_ON_ITS_WAY = {
     Reason.AwaitingJoin,
@@ -45,6 +46,8 @@ def unfitness(host: Host, wanted: Wanted, observed: Observed) -> Reason | None:
     for reason in _prerequisites(host, wanted).values():
         if not reason.holds:
             return reason
+    if host.leftovers and host.leftovers.lacks_all:
+        return Reason.ServersMissing
     if not host.facts or not host.facts.runtimes:
         return Reason.NoRuntime
     if not all(offer.capacity for offer in claims.offers(host).values()):
@@ -63,12 +66,22 @@ def of_host(
     if failure and reason in (Reason.Registering, Reason.Reclaiming):
         reason = Reason.CloudRefused
     reasons = {**_prerequisites(host, wanted), _SCHEDULABLE: reason}
+    if host.pool_id:
+        reasons["Enabled"] = Reason.DisabledByOwner if host.disabled else Reason.Enabled
     if emptying := host.emptying:
         unfinished = Reason.Stuck if emptying.is_stuck else Reason.Emptying
         reasons["Emptied"] = Reason.Emptied if emptying.is_done else unfinished
     left = host.leftovers or Leftovers()
-    untidy = {Reason.NotRemoved: left.not_removed, Reason.UnknownDisks: left.unknown}
-    if left.unknown or left.not_removed:
+    untidy = {
+        Reason.NotRemoved: left.not_removed,
+        Reason.UnknownDisks: left.unknown,
+        Reason.ServersMissing: left.missing,
+    }
+    if left.missing and wanted.is_connected(host):
+        reasons["HasItsServers"] = Reason.ServersMissing
+    if host.is_kept:
+        reasons["Tidy"] = Reason.DisksKept
+    elif left.unknown or left.not_removed:
         reasons["Tidy"] = Reason.UnknownDisks if left.unknown else Reason.NotRemoved
     if host.phase is not Phase.DELEGATED:
         status = Status.RECLAIMING

@@ -36,11 +36,13 @@ def of_host(host: Host, verdict: StatusAndConditions) -> Iterator[News]:
     if (drain := changed.get("Emptied")) and host.emptying:
         if drain.reason == Reason.Stuck.name:
             yield "host.stuck", drain.message
-        elif drain.status:
+        elif drain.status and host.emptying.task in _EMPTIED:
             is_healed = host.surplus and host.emptying.task is Task.EVACUATE
             yield _HEALED if is_healed else _EMPTIED[host.emptying.task]
     if tidy := changed.get("Tidy"):
         yield "host.leftovers", tidy.message
+    if missing := changed.get("HasItsServers"):
+        yield "host.missing", missing.message
     fitness = changed.get("Schedulable")
     is_new = not before or verdict[0] is Status.RECLAIMING
     if fitness and not is_new and fitness.reason not in _TOLD:

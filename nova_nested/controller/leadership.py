@@ -21,8 +21,7 @@ def acquire(
     def holds() -> bool:
         asked_at = time.monotonic()
         try:
-            with database.transaction() as connection:
-                leads = leases.lead(connection, name, lifetime)
+            leads = database.run(leases.lead, name, lifetime)
         except Exception as error:
             LOG.warning("Cannot reach the controllers' lease: %s", error)
             return False

@@ -148,10 +148,8 @@ class Controller:
         with self._database.transaction() as connection:
             owned = zones.find(connection, orphaned=False)
         deleted = keystone.deleted_among(self._cloud, {zone.project_id for zone in owned})
-        with self._database.transaction() as connection:
-            for zone in owned:
-                if zone.project_id in deleted:
-                    zones.update(connection, zone.id, orphaned=True)
+        for zone in (each for each in owned if each.project_id in deleted):
+            self._database.run(zones.update, zone.id, orphaned=True)
 
     def _attempt(self, purpose: str, work: Callable[..., object], *arguments: object) -> bool:
         """Whether it may have written. A service that is down must not stop the work on others."""
@@ -180,9 +178,11 @@ class Controller:
             self._notify("zone.gone", notify.payload(wanted.zones[step.subject]))
         return True
 
+    @engine.retry_on_deadlock
     def _publish(
         self, wanted: state.Wanted, observed: state.Observed, failures: dict[str, str]
     ) -> None:
+        changed: list[tuple[str, records.Zone | records.Host, conditions.StatusAndConditions]] = []
         with self._database.transaction() as connection:
             for zone in wanted.zones.values():
                 statuses = []
@@ -191,7 +191,7 @@ class Controller:
                     statuses.append(verdict[0])
                     is_news = verdict != (host.status, host.conditions)
                     if is_news and hosts.set_status(connection, host, *verdict):
-                        self._announce("host.status", host, verdict)
+                        changed.append(("host.status", host, verdict))
                         for news in history.of_host(host, verdict):
                             events.add(connection, host, *news)
                 verdict = conditions.of_zone(
@@ -199,12 +199,14 @@ class Controller:
                 )
                 is_news = verdict != (zone.status, zone.conditions)
                 if is_news and zones.set_status(connection, zone, *verdict):
-                    self._announce("zone.status", zone, verdict)
+                    changed.append(("zone.status", zone, verdict))
                     for news in history.of_zone_or_pool(zone, verdict):
                         events.add(connection, zone, *news)
                 aggregate = observed.aggregate_of(zone)
                 if aggregate and aggregate.uuid != zone.aggregate_uuid:
                     zones.note_aggregate(connection, zone.id, aggregate.uuid)
+        for each in changed:
+            self._announce(*each)
 
     def _announce(
         self,

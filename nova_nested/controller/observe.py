@@ -14,16 +14,23 @@ _FEW_ZONES = 20
 
 def wanted(database: engine.Database, enables_new_services: bool = False) -> state.Wanted:
     with database.snapshot() as connection:
-        accepted: dict[str, set[str]] = {}
-        for member in members.find(connection, status=records.MemberStatus.ACCEPTED):
-            accepted.setdefault(member.zone_id, set()).add(member.project_id)
+        invited: dict[str, list[records.Member]] = {}
+        for member in members.find(connection):
+            invited.setdefault(member.zone_id, []).append(member)
+        accepted = {
+            zone_id: frozenset(
+                m.project_id for m in each if m.status is records.MemberStatus.ACCEPTED
+            )
+            for zone_id, each in invited.items()
+        }
         return state.Wanted(
             zones={zone.id: zone for zone in zones.find(connection)},
             hosts={host.id: host for host in hosts.find(connection)},
             live_workers=leases.live_workers(connection),
             token_expiries=tokens.unused_expiries(connection),
             now=records.now(),
-            members={zone_id: frozenset(each) for zone_id, each in accepted.items()},
+            members=accepted,
+            invited=invited,
             enables_new_services=enables_new_services,
         )
 

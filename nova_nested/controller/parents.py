@@ -45,5 +45,4 @@ class ParentWatcher:
         else:
             parent = servers.as_parent(self._cloud, server)
         if parent != host.parent:
-            with self._database.transaction() as connection:
-                hosts.update(connection, host.id, parent=parent)
+            self._database.run(hosts.update, host.id, parent=parent)

@@ -1,9 +1,10 @@
 """From what is wanted and what is observed to the next steps. No side effects."""
 
+import dataclasses
 import datetime
 from collections.abc import Iterator
 
-from nova_nested.common import aggregate_metadata, lineage, names
+from nova_nested.common import aggregate_metadata, lineage, names, saved_settings
 from nova_nested.controller import conditions, steps
 from nova_nested.controller.state import Aggregate, Observed, Service, Wanted
 from nova_nested.db.records import Host, Phase, Zone
@@ -51,6 +52,7 @@ def zone_metadata(zone: Zone, wanted: Wanted) -> aggregate_metadata.ZoneMetadata
             if host.facts
         ),
         reaches={host.id: aggregate_metadata.Reach.of(reach.networks(host)) for host in hosts},
+        settings=saved_settings.encode(zone, wanted.invited.get(zone.id, ()), hosts),
     )
 
 
@@ -71,20 +73,21 @@ def _for_zone(zone: Zone, wanted: Wanted, observed: Observed) -> Iterator[steps.
         return
     elif not aggregate:
         yield steps.CreateAggregate(zone.id)
-    elif changes := _metadata_changes(
-        zone_metadata(zone, wanted).to_metadata(), aggregate, unknown
-    ):
+    elif changes := _metadata_changes(zone_metadata(zone, wanted), aggregate, unknown):
         yield steps.SetMetadata(zone.id, aggregate.id, changes)
 
 
 def _metadata_changes(
-    metadata: dict[str, str], aggregate: Aggregate, unknown: set[str]
+    zone: aggregate_metadata.ZoneMetadata, aggregate: Aggregate, unknown: set[str]
 ) -> dict[str, str | None]:
     """Keys that are not ours stay: an operator may have added weights or filter settings.
 
     So do those of the `unknown` hosts, which guard their parents and let them be recovered.
     """
     present = aggregate.metadata
+    if unknown and (marked := aggregate_metadata.ZoneMetadata.from_metadata(present)):
+        zone = dataclasses.replace(zone, settings=marked.settings)
+    metadata = zone.to_metadata()
     stale = (
         key
         for key, value in present.items()

@@ -56,6 +56,9 @@ class Reason(enum.Enum):
     Connected = True, "The agent is connected."
     Disconnected = False, "The agent is not connected. Run 'nova-nested-agent status' on the host."
 
+    # The Enabled of a pool's host. It also gives DisabledByOwner.
+    Enabled = True, "The host is expected to be connected."
+
     # A host's HasDiskRoom.
     HasDiskRoom = True, "The host's disk has room."
     DiskPressure = False, "The host's disk is nearly full. Free some of it, or drain the host."
@@ -66,7 +69,19 @@ class Reason(enum.Enum):
         "The host has disks of servers that Nova does not place there, and they are kept. Once you "
         "are sure, remove each with 'nova-nested-agent discard'.",
     )
+    DisksKept = (
+        False,
+        "The pool has rebuilt this host's servers elsewhere, and keeps its parent for their old "
+        "disks. Start the parent to copy from them. 'openstack nested host reclaim' deletes it.",
+    )
     NotRemoved = False, "The host fails to remove some disks. The agent's log says why."
+
+    # A host's HasItsServers, while it has not. The message names the servers.
+    ServersMissing = (
+        False,
+        "The connected machine lacks servers that Nova places on the host. If another machine has "
+        "them, join that one with a new token. If their disks are lost, rebuild or delete them.",
+    )
 
     # A host's Emptied, once it has been asked to be. The messages say how far it has got.
     Emptied = True, "No server is left on the host."
@@ -104,7 +119,22 @@ class Reason(enum.Enum):
     CanBoot = True, "No boot has failed."
     BackingOff = False, "A boot failed, and will be tried again."
 
+    # A pool's Tidy, while it is not. The message names the hosts.
+    ParentsKept = (
+        False,
+        "Replaced hosts still have their servers' old disks, and count against your quotas. "
+        "Delete each with 'openstack nested host reclaim'.",
+    )
+
     # A pool's CanHeal, if its owner asked for healing.
     CanHeal = True, "A host that stays silent will be replaced."
     GatewayDown = False, "The cloud's own gateway is down, so silence says nothing about a host."
-    ManySilent = False, "Many of the zone's hosts are silent at once. Check their network."
+    ManySilent = (
+        False,
+        "Most of the zone's hosts are silent, or were until lately. Check their network.",
+    )
+    NoOtherHost = (
+        False,
+        "No other host shows that the zone's network works. The pool boots one, and replaces the "
+        "silent host only if the new one stays connected.",
+    )

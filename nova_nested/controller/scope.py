@@ -45,7 +45,7 @@ class Scope:
 def _records_of(zone: Zone, wanted: Wanted) -> object:
     hosts = wanted.hosts_of(zone)
     below = [lineage.trace(each, wanted.hosts.get) for each in hosts if each.parent]
-    return zone, hosts, wanted.members.get(zone.id), list(map(wanted.is_served, hosts)), below
+    return zone, hosts, wanted.invited.get(zone.id), list(map(wanted.is_served, hosts)), below
 
 
 def _waits(host: Host, wanted: Wanted, closed: Collection[str]) -> bool:

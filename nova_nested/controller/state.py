@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -57,6 +57,8 @@ class Wanted:
     # Those that have accepted, by zone ID.
     members: Mapping[str, frozenset[str]] = dataclasses.field(default_factory=dict)
     enables_new_services: bool = False
+    # Every invited project, by zone ID.
+    invited: Mapping[str, Sequence[records.Member]] = dataclasses.field(default_factory=dict)
 
     def hosts_of(self, zone: records.Zone) -> list[records.Host]:
         return self._by_zone.get(zone.id, [])

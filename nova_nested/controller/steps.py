@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import sqlalchemy as sa
+
 from nova_nested.cloud import placement, rest, servers
 from nova_nested.common import names
 from nova_nested.common.exceptions import StepFailed
@@ -69,8 +71,7 @@ class ForgetZone(Step):
     """Remove the record of a zone that has left the cloud."""
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
-        with database.transaction() as connection:
-            zones.remove(connection, self.subject)
+        database.run(zones.remove, self.subject)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,8 +149,7 @@ class ForceDown(Step):
     service_id: str
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
-        with database.transaction() as connection:
-            hosts.update(connection, self.subject, fenced=True)
+        database.run(hosts.update, self.subject, fenced=True)
         cloud.nova.send("PUT", f"/os-services/{self.service_id}", {"forced_down": True})
 
 
@@ -161,8 +161,7 @@ class LiftForcedDown(Step):
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
         cloud.nova.send("PUT", f"/os-services/{self.service_id}", {"forced_down": False})
-        with database.transaction() as connection:
-            hosts.update(connection, self.subject, fenced=False)
+        database.run(hosts.update, self.subject, fenced=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -202,8 +201,7 @@ class Retire(Step):
     """Note that a host which is being reclaimed is to be served no more."""
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
-        with database.transaction() as connection:
-            hosts.update(connection, self.subject, phase=records.Phase.RETIRED)
+        database.run(hosts.update, self.subject, phase=records.Phase.RETIRED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -230,11 +228,13 @@ class ForgetHost(Step):
             tagged = [] if host.parent_id else servers.tagged(cloud, host.project_id, tag)
             for parent_id in filter(None, (host.parent_id, *(each.id for each in tagged))):
                 servers.delete(cloud, parent_id)
-        with database.transaction() as connection:
-            if host:
-                events.add(connection, host, "host.gone", "The host has left the zone.")
-                events.leave_to_zone(connection, host)
-            hosts.remove(connection, self.subject)
+        database.run(self._remove, host)
+
+    def _remove(self, connection: sa.Connection, host: records.Host | None) -> None:
+        if host:
+            events.add(connection, host, "host.gone", "The host has left the zone.")
+            events.leave_to_zone(connection, host)
+        hosts.remove(connection, self.subject)
 
 
 def _act(cloud: rest.Cloud, aggregate_id: int, action: str, **arguments: Any) -> None:

@@ -74,8 +74,7 @@ class PortSweeper:
         if server:
             neutron.change_port(self._cloud, binding.port_id, {"device_id": binding.server_id})
         if server and server.host == names.service_name(binding.host_id):
-            with self._database.transaction() as connection:
-                port_bindings.update(connection, binding, in_transit_since=None)
+            self._database.run(port_bindings.update, binding, in_transit_since=None)
             return
         if server is None and binding.preserve:
             neutron.change_port(self._cloud, binding.port_id, {"device_owner": ""})

@@ -59,8 +59,7 @@ class UplinkWatcher:
                 networking = attachments.networking(host, by_id[host.zone_id], survey)
                 if networking != host.networking:
                     has_written = True
-                    with self._database.transaction() as connection:
-                        hosts.update(connection, host.id, networking=networking)
+                    self._database.run(hosts.update, host.id, networking=networking)
         self._inputs = inputs
         if is_due:
             self._feed.advance(began)

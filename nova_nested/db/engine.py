@@ -2,12 +2,13 @@
 
 import contextlib
 import types
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 from oslo_config import cfg
+from oslo_db import api as db_api
 from oslo_db import options
 from oslo_db.sqlalchemy import enginefacade
 
@@ -15,6 +16,21 @@ from nova_nested.common.exceptions import ConfigError
 from nova_nested.db import records
 
 R = TypeVar("R", bound=records.Record)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_RETRY = db_api.wrap_db_retry(
+    retry_on_deadlock=True, max_retries=10, retry_interval=0.02, max_retry_interval=1, jitter=True
+)
+
+
+def retry_on_deadlock(work: Callable[P, T]) -> Callable[P, T]:
+    """Decorate a function whose one writing transaction the database may roll back.
+
+    Galera locks rows on one node only. When two nodes write a row, it reports a deadlock to one.
+    """
+    retried: Callable[P, T] = _RETRY(work)
+    return retried
 
 
 class Database:
@@ -27,11 +43,27 @@ class Database:
         self._facade = enginefacade.transaction_context()
         self._facade.configure(sqlite_fk=True, **conf.database)
         self._facade.append_on_engine_create(_share_sqlite)
+        self._facade.append_on_engine_create(_wait_for_galera)
         self._facade.append_on_engine_create(_lock_no_gaps)
+
+    @retry_on_deadlock
+    def run(
+        self,
+        work: Callable[Concatenate[sa.Connection, P], T],
+        /,
+        *arguments: P.args,
+        **keywords: P.kwargs,
+    ) -> T:
+        """Call `work` in a transaction, and again after a deadlock."""
+        with self.transaction() as connection:
+            return work(connection, *arguments, **keywords)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
-        """Each read in it sees what has been committed by then."""
+        """Each read in it sees what has been committed by then.
+
+        To write, use `run`, or use this within `retry_on_deadlock`.
+        """
         with self._facade.writer.connection.using(types.SimpleNamespace()) as connection:
             yield connection
 
@@ -42,6 +74,19 @@ class Database:
             if connection.dialect.name != "sqlite":
                 connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield connection
+
+
+def _wait_for_galera(engine: sa.Engine) -> None:
+    """By default a node of Galera answers before it has applied what the others have committed."""
+    if engine.dialect.name == "sqlite":
+        return
+
+    @sa.event.listens_for(engine, "connect")
+    def read_causally(connection: Any, record: Any) -> None:
+        with connection.cursor() as cursor:
+            cursor.execute("SHOW VARIABLES LIKE 'wsrep_on'")
+            if any(value == "ON" for _, value in cursor.fetchall()):
+                cursor.execute("SET SESSION wsrep_sync_wait = @@wsrep_sync_wait | 7")
 
 
 def _lock_no_gaps(engine: sa.Engine) -> None:

@@ -20,7 +20,7 @@ Subject = records.Zone | records.Host | records.Pool | records.Member
 
 
 def add(
-    connection: sa.Connection, subject: Subject, kind: str, message: str, **initiator: str | None
+    connection: sa.Connection, /, subject: Subject, kind: str, message: str, **initiator: str | None
 ) -> None:
     event = records.Event(
         id=str(uuid.uuid4()),

@@ -35,12 +35,12 @@ def count(connection: sa.Connection, **equal: object) -> int:
     return connection.execute(query).scalar_one()
 
 
-def update(connection: sa.Connection, host_id: str, **values: object) -> None:
+def update(connection: sa.Connection, /, host_id: str, **values: object) -> None:
     """Change a host, and have its worker act on the change."""
     _update(connection, {"id": host_id}, revision=hosts.c.revision + 1, **values)
 
 
-def touch(connection: sa.Connection, **equal: str) -> None:
+def touch(connection: sa.Connection, /, **equal: str) -> None:
     """Have the workers read these hosts' zones and quotas again."""
     _update(connection, equal, revision=hosts.c.revision + 1)
 

@@ -80,7 +80,7 @@ def summary(connection: sa.Connection, worker_id: str) -> tuple[int, ...]:
     return tuple(int(each or 0) for each in connection.execute(query).one())
 
 
-def write(connection: sa.Connection, lease: Lease, **values: object) -> None:
+def write(connection: sa.Connection, /, lease: Lease, **values: object) -> None:
     connection.execute(
         hosts.update().filter_by(id=lease.host_id, epoch=lease.epoch).values(**values)
     )

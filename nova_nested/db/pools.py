@@ -21,7 +21,7 @@ def find(
     return engine.read(connection, paging.select(connection, pools, equal, page), records.Pool)
 
 
-def update(connection: sa.Connection, pool_id: str, **values: object) -> None:
+def update(connection: sa.Connection, /, pool_id: str, **values: object) -> None:
     change = pools.update().filter_by(id=pool_id)
     connection.execute(change.values(updated_at=records.now(), **values))
 

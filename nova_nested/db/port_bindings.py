@@ -76,7 +76,7 @@ def above(connection: sa.Connection, port_ids: Collection[str]) -> list[records.
     return list(found.values())
 
 
-def update(connection: sa.Connection, binding: records.PortBinding, **values: object) -> None:
+def update(connection: sa.Connection, /, binding: records.PortBinding, **values: object) -> None:
     change = port_bindings.update().filter_by(port_id=binding.port_id, host_id=binding.host_id)
     connection.execute(change.values(revision=port_bindings.c.revision + 1, **values))
 

@@ -129,9 +129,11 @@ class Task(enum.StrEnum):
     """The ways to empty a host."""
 
     DRAIN = "drain"
-    # Only the first step of evacuating.
-    FENCE = "fence"
+    # A pool waits for a silent host's replacement. The value is the one that is in stored records.
+    REPLACE = "fence"
     EVACUATE = "evacuate"
+    # A pool undoes its evacuation of a host that has returned.
+    UNFENCE = "unfence"
     DELETE_SERVERS = "delete-servers"
 
 
@@ -143,6 +145,15 @@ class Drain(Record, frozen=True, kw_only=True):
     progress: str = "Starting."
     is_stuck: bool = False
     is_done: bool = False
+    # A pool rebuilds servers elsewhere, and their old disks stay until the owner reclaims the host.
+    keeps_disks: bool = False
+    # The servers that a forced reclaim may delete, as `short_id` gives them.
+    confirmed: frozenset[str] = frozenset()
+
+    @staticmethod
+    def short_id(server_id: str) -> str:
+        """The whole IDs of a full host's servers would not fit in the column."""
+        return server_id[-8:]
 
 
 class Phase(enum.StrEnum):
@@ -192,12 +203,19 @@ class Facts(Record, frozen=True, kw_only=True):
 
 
 class Leftovers(Record, frozen=True, kw_only=True):
-    """A few of the servers whose disks a host has, though Nova does not place them there."""
+    """A few of the servers on whose place a host and Nova disagree."""
 
-    # Nova does not say that they are deleted or safe elsewhere, so they are kept.
+    # The host has their disks, and Nova does not say that they are deleted or safe elsewhere.
     unknown: tuple[str, ...] = ()
     # The host fails to remove them.
     not_removed: tuple[str, ...] = ()
+    # Nova places them on the host, which does not have them.
+    missing: tuple[str, ...] = ()
+    # The host has none of its servers, so it may be another machine than the one that had them.
+    lacks_all: bool = False
+
+    def or_none(self) -> "Leftovers | None":
+        return None if self == Leftovers() else self
 
 
 class Uplink(Record, frozen=True, kw_only=True):
@@ -297,6 +315,17 @@ class Host(Record, frozen=True, kw_only=True):
     @property
     def parent_is_gone(self) -> bool:
         return self.parent is not None and self.parent.state is ParentState.GONE
+
+    @property
+    def keeps_disks(self) -> bool:
+        return self.emptying is not None and self.emptying.keeps_disks and not self.parent_is_gone
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether its pool has finished with it, and keeps it only for the disks on it."""
+        drain = self.emptying
+        is_done = drain is not None and drain.is_done and drain.task is not Task.UNFENCE
+        return is_done and self.keeps_disks and self.phase is Phase.DELEGATED
 
     def is_given_up(self, *tasks: Task) -> bool:
         """Whether it is lost and fenced, and its owner has asked for one of these."""

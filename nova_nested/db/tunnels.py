@@ -6,6 +6,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from nova_nested.db import engine, records
+from nova_nested.db import port_bindings as journal
 from nova_nested.db.tables import hosts, port_bindings, tunnel_services
 
 # A restart must not make every host lose its networks in the scheduler's eyes.
@@ -54,3 +55,11 @@ def sessions(connection: sa.Connection, host_ids: Collection[str]) -> dict[str, 
         hosts.c.id.in_(host_ids), hosts.c.quarantine.is_(None)
     )
     return {row.id: (row.key_fingerprint, row.epoch) for row in connection.execute(query)}
+
+
+def clear_taps(connection: sa.Connection, /, **equal: str) -> list[records.PortBinding]:
+    """Note that these tunnelled ports are unplugged. Return their bindings as they were."""
+    found = ports(connection, **equal)
+    for each in found:
+        journal.update(connection, each, tap=None)
+    return found

@@ -50,7 +50,7 @@ def count(connection: sa.Connection, project_id: str) -> int:
     return connection.execute(query).scalar_one()
 
 
-def update(connection: sa.Connection, zone_id: str, **values: object) -> None:
+def update(connection: sa.Connection, /, zone_id: str, **values: object) -> None:
     connection.execute(
         zones.update().filter_by(id=zone_id).values(updated_at=records.now(), **values)
     )

@@ -43,6 +43,8 @@ class Move:
 
     status: str
     is_from_here: bool
+    # It is an evacuation, and another one from the same source has put the server where it is.
+    is_superseded: bool = False
 
 
 def of_server(server: Server | None, move: Move | None, is_pending_delete: bool) -> Fate:
@@ -53,14 +55,16 @@ def of_server(server: Server | None, move: Move | None, is_pending_delete: bool)
         return Fate.UNKNOWN
     if server.is_deleted:
         return Fate.REMOVE
-    if server.is_busy or (move and move.status in _OPEN):
+    is_superseded = move and move.is_superseded
+    if server.is_busy or (move and move.status in _OPEN and not is_superseded):
         return Fate.WAIT
     if server.is_here:
         return Fate.KEEP
     has_left = move and move.status in (
         ("done", "completed") if move.is_from_here else ("reverted", "error", "failed", "cancelled")
     )
-    return Fate.REMOVE if is_pending_delete or (has_left and server.has_disk) else Fate.UNKNOWN
+    is_safe = (has_left or is_superseded) and server.has_disk
+    return Fate.REMOVE if is_pending_delete or is_safe else Fate.UNKNOWN
 
 
 def of_old_disk(server: Server | None, move: Move | None, has_current: bool) -> Fate:

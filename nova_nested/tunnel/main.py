@@ -39,8 +39,7 @@ class _Lease:
 
     def renew(self) -> None:
         started = time.monotonic()
-        with self._database.transaction() as connection:
-            tunnels.keep_alive(connection, self._settings.host, self._settings.lease_lifetime)
+        self._database.run(tunnels.keep_alive, self._settings.host, self._settings.lease_lifetime)
         self._renewed_at = started
 
     def renew_forever(self) -> None:
@@ -71,8 +70,7 @@ def main() -> None:
         sys.exit(str(error))
     ports = Ports(database, machine, conf.tunnel)
     if conf.retire:
-        with database.transaction() as connection:
-            tunnels.forget(connection, conf.tunnel.host)
+        database.run(tunnels.forget, conf.tunnel.host)
         ports.unplug_all()
     else:
         _serve(conf, ports, _Lease(database, conf.tunnel))

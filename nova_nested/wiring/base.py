@@ -119,11 +119,9 @@ class Wirings:
         if other := binding.other:
             own = tuple(each for each in other.carriers if each not in binding.carriers)
             self.of(other).release(replace(other, carriers=own))
-            with self._database.transaction() as connection:
-                port_bindings.update(connection, binding, other=None)
+            self._database.run(port_bindings.update, binding, other=None)
 
     def unplug(self, binding: records.PortBinding) -> None:
         self.release_other(binding)
         self.of(binding).release(binding)
-        with self._database.transaction() as connection:
-            port_bindings.remove(connection, binding)
+        self._database.run(port_bindings.remove, binding)

@@ -89,8 +89,7 @@ class PairWiring(base.Wiring):
             self._change(replace(binding, carriers=(carrier_id,)), (), set(binding.paired) - in_use)
 
     def _note(self, binding: records.PortBinding, paired: Collection[str]) -> None:
-        with self.database.transaction() as connection:
-            port_bindings.update(connection, binding, paired=sorted(paired))
+        self.database.run(port_bindings.update, binding, paired=sorted(paired))
 
     def _change(
         self, binding: records.PortBinding, add: Collection[str], drop: Collection[str]

@@ -84,13 +84,11 @@ class TrunkWiring(base.Wiring):
 
     def give_back(self, binding: records.PortBinding) -> None:
         neutron.change_port(self.cloud, binding.port_id, {"device_id": binding.server_id})
-        with self.database.transaction() as connection:
-            port_bindings.update(connection, binding, in_transit_since=None)
+        self.database.run(port_bindings.update, binding, in_transit_since=None)
 
     def _join(self, binding: records.PortBinding) -> None:
         """Neutron takes no subport that belongs to a server, but lets one be given to a server."""
-        with self.database.transaction() as connection:
-            port_bindings.update(connection, binding, in_transit_since=records.now())
+        self.database.run(port_bindings.update, binding, in_transit_since=records.now())
         try:
             neutron.change_port(
                 self.cloud, binding.port_id, {"device_id": "", "binding:host_id": None}

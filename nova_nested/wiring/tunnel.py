@@ -62,11 +62,8 @@ class TunnelWiring(base.Wiring):
 
     def release(self, binding: records.PortBinding) -> None:
         """The port stays bound, and goes down with its tap."""
-        with self.database.transaction() as connection:
-            found = tunnels.ports(connection, port_id=binding.port_id, host_id=binding.host_id)
-            for each in found:
-                port_bindings.update(connection, each, tap=None)
-        for each in found:
+        own = {"port_id": binding.port_id, "host_id": binding.host_id}
+        for each in self.database.run(tunnels.clear_taps, **own):
             self.follow(each)
 
     def follow(self, binding: records.PortBinding) -> None:
@@ -86,8 +83,7 @@ class TunnelWiring(base.Wiring):
         )
         for service in self._candidates(binding, port):
             if tap := self._bind(binding, service):
-                with self.database.transaction() as connection:
-                    port_bindings.update(connection, binding, tunnel_host=service, tap=tap)
+                self.database.run(port_bindings.update, binding, tunnel_host=service, tap=tap)
                 try:
                     tunnel_rpc.client(self.conf).plug(service, binding.port_id)
                 except CannotWire as error:

@@ -144,6 +144,31 @@ def test_each_module_changes_once_and_not_in_check_mode(cloud, run, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_forced_reclaim_deletes_only_the_servers_that_the_play_names(cloud, make, run, tmp_path):
+    zone = make.zone()
+    host = make.host(zone, "host-3")
+    both = sorted(make.running(zone, networks="none").id for _ in range(2))
+    asked = {"zone": zone.name, "name": host.name, "state": "absent", "force": True, "wait": True}
+    tasks = [
+        {"nova_nested.cloud.host": asked | more, "register": "r", "check_mode": is_check}
+        | {"failed_when": failure}
+        for more, is_check, failure in (
+            ({}, True, f"r.servers | sort != {both}"),
+            ({"servers": both[:1]}, False, "'not those that you confirmed' not in r.msg"),
+            ({"servers": both}, False, "r.failed | default(false)"),
+        )
+    ]
+    play = [{"hosts": "localhost", "gather_facts": False, "tasks": tasks}]
+    (tmp_path / "site.yml").write_text(json.dumps(play))
+
+    with cloud.agent_down("host-3"):
+        cloud.host_with(host, reason="Disconnected")
+        run("ansible-playbook", "site.yml")
+
+    assert all(harness.is_gone(cloud.admin.compute.get_server, each) for each in both)
+
+
+@pytest.mark.slow
 def test_opentofu_makes_children_with_the_stock_provider(cloud, zone, host, run, tmp_path):
     home = tmp_path / "mirror/registry.opentofu.org/terraform-provider-openstack"
     home.mkdir(parents=True)

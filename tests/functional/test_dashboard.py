@@ -280,6 +280,31 @@ def test_a_drain_shows_its_progress_and_an_evacuation_what_it_destroys(cloud, ma
     owner.shoot("filled-host")
 
 
+def test_a_forced_reclaim_deletes_only_what_its_dialog_has_listed(cloud, make, log_in):
+    zone = make.zone()
+    host, owner = make.host(zone, "host-3"), log_in("owner")
+    make.running(zone, name="listed", networks="none")
+    with cloud.agent_down("host-3"):
+        cloud.host_with(host, reason="Disconnected")
+        owner.open(HOSTS)
+        owner.press("Reclaim Host", owner.row(host.name))
+        owner.sees("listed", owner.dialog)
+    cloud.host_with(host, "READY")
+    late = make.running(zone, name="latecomer", networks="none")
+
+    with cloud.agent_down("host-3"):
+        cloud.host_with(host, reason="Disconnected")
+        owner.dialog.get_by_text("The host is gone for good").click()
+        owner.submit(stays=True)
+        owner.sees("not those that you confirmed", owner.dialog)
+        owner.sees("latecomer", owner.dialog)
+        assert cloud.server(late).status == "ACTIVE"
+
+        owner.submit()
+        cloud.owner.nested_compute.wait_for_delete(host)
+    assert harness.is_gone(cloud.admin.compute.get_server, late.id)
+
+
 def test_a_zone_that_stands_on_a_child_is_drawn_inside_it(cloud, make, zone, host, log_in):
     parent, upper = make.running(zone, name="middle", flavor="small"), make.zone()
     inner = make.host(upper, "host-2", parent_id=parent.id)

@@ -189,3 +189,21 @@ def test_delegating_over_ssh_joins_in_one_step(cloud, make, zone):
     make.adopt_host(cloud.owner.nested_compute.find_host(name), "host-2")
     assert json.loads(shown)["status"] == "READY"
     assert "nn1_" not in shown
+
+
+@pytest.mark.slow
+def test_a_token_that_is_used_on_the_wrong_machine_shows_and_can_be_taken_back(cloud, make):
+    zone, ours = make.zone(), cloud.owner.nested_compute
+    host = make.host(zone, "host-3")
+    server = make.running(zone, script="echo kept >/data; echo written")
+    cloud.console_with(server, "written")
+    make.cleanup.callback(cloud.agent, "host-4", "leave", "--force")
+
+    cloud.agent("host-4", "join", ours.issue_token(host).join_token)
+    cloud.host_with(host, "ERROR", "ServersMissing")
+    cloud.settled(server, "ERROR")
+
+    cloud.agent("host-3", "join", ours.issue_token(host).join_token)
+    cloud.host_with(host, "READY")
+    cloud.settled(server, "ACTIVE")
+    assert cloud.in_guest(server, "cat /data") == "kept\n"

@@ -1,6 +1,5 @@
-"""A pool's parents are servers of the fake compute node. Test hosts run their user data."""
+"""Pools, with test hosts that play their parents."""
 
-import base64
 import contextlib
 import json
 import re
@@ -9,50 +8,20 @@ import time
 
 import pytest
 
-from nova_nested.lab import layout
 from nova_nested.protocol import exec_frames
 from nova_nested.protocol.exec_frames import Kind
 from tests.functional import postgres
 from tests.functional.guests import COUNT_BOOTS
 from tests.functional.harness import is_gone, unique, until
+from tests.functional.pools import Understudies, delete, hosts_of, pool_with
 from tests.functional.volumes import mapping
 
 pytestmark = pytest.mark.slow
 
 
-class Understudies:
-    """Gives each new parent a test host, and wipes that host when its parent is gone."""
-
-    def __init__(self, cloud):
-        self.cloud = cloud
-        self.playing = {}
-        self.done = threading.Event()
-        self.thread = threading.Thread(target=self.follow)
-        self.thread.start()
-
-    def follow(self):
-        while not self.done.wait(0.5):
-            self.cast()
-        self.cast()
-
-    def cast(self):
-        servers = self.cloud.admin.compute.servers(all_projects=True)
-        parents = {each.id: each for each in servers if each.tags}
-        for gone in self.playing.keys() - parents.keys():
-            self.cloud.run("start", self.playing[gone])
-            self.cloud.agent(self.playing.pop(gone), "leave", "--force")
-        for new in parents.keys() - self.playing.keys():
-            self.playing[new] = min(set(layout.host_names(4)) - set(self.playing.values()))
-            script = base64.b64decode(parents[new].user_data).decode()
-            self.cloud.on(self.playing[new], "sh", feed=script, ok=None)
-
-
 @pytest.fixture
-def cast(cloud, make):
-    understudies = Understudies(cloud)
-    make.cleanup.callback(understudies.thread.join)
-    make.cleanup.callback(understudies.done.set)
-    return understudies
+def cast(make):
+    return Understudies(make)
 
 
 @pytest.fixture
@@ -68,28 +37,12 @@ def new_pool(cloud, make, cast):
     return created
 
 
-def delete(cloud, pool):
-    cloud.openstack("owner", "nested", "pool", "delete", "--wait", pool.id)
-    until(lambda: not list(cloud.owner.compute.servers(name=pool.name)))
-    assert is_gone(cloud.admin.identity.get_trust, pool.trust_id)
-
-
-def hosts_of(cloud, pool):
-    return list(cloud.owner.nested_compute.hosts(pool_id=pool.id))
-
-
-def pool_with(cloud, pool, status=None, reason=None, size=None):
-    def look():
-        seen = cloud.owner.nested_compute.get_pool(pool.id)
-        reasons = [None, *(each["reason"] for each in seen.conditions)]
-        return (
-            status in (None, seen.status)
-            and reason in reasons
-            and size in (None, seen.size)
-            and seen
-        )
-
-    return until(look, 180)
+def let_go(cloud, host):
+    """Of a host that the pool has replaced, and keeps for its servers' old disks."""
+    cloud.host_with(host, "DISABLED", "DisksKept", seconds=240)
+    assert cloud.admin.compute.get_server(host.parent_id).status == "SHUTOFF"
+    cloud.owner.nested_compute.reclaim_host(host)
+    until(lambda: is_gone(cloud.admin.compute.get_server, host.parent_id), 180)
 
 
 def test_a_killed_host_is_replaced_and_a_stopped_gateway_heals_nothing(cloud, make, cast, new_pool):
@@ -113,10 +66,9 @@ def test_a_killed_host_is_replaced_and_a_stopped_gateway_heals_nothing(cloud, ma
     assert [each.id for each in hosts_of(cloud, pool)] == [each.id for each in before]
     assert {cloud.admin.compute.get_server(each.parent_id).status for each in before} == {"ACTIVE"}
 
-    killed = before[0]
+    killed = next(each for each in before if each.compute_host == servers[0].compute_host)
     cloud.run("stop", cast.playing[killed.parent_id])
-    until(lambda: cloud.admin.compute.get_server(killed.parent_id).status == "SHUTOFF")
-    until(lambda: is_gone(cloud.admin.compute.get_server, killed.parent_id), 180)
+    let_go(cloud, killed)
 
     pool_with(cloud, pool, "READY")
     after = {each.compute_host for each in hosts_of(cloud, pool)}
@@ -163,7 +115,7 @@ def test_postgresql_keeps_every_committed_row_through_a_killed_host_and_healing(
     (writer := threading.Thread(target=write, daemon=True)).start()
     until(lambda: len(committed) > 50, 120)
     cloud.run("stop", "--kill", cast.playing[doomed.parent_id])
-    until(lambda: is_gone(cloud.admin.compute.get_server, doomed.parent_id), 240)
+    let_go(cloud, doomed)
     writer.join(60)
 
     pool_with(cloud, pool, "READY")

@@ -3,7 +3,7 @@
 import pytest
 
 from nova_nested.cmd import recovery
-from nova_nested.db import hosts, port_bindings, records
+from nova_nested.db import hosts, port_bindings, records, zones
 from tests.inprocess import fakes, scenes
 from tests.unit import samples
 
@@ -113,3 +113,38 @@ def test_an_evacuation_in_the_backup_is_not_taken_up_again(stage, world):
 
     assert "Stopped the evacuate" in said
     assert world.host_of(world.resident) is world.first
+
+
+@pytest.mark.parametrize("backup", [scenes.one_server, None])
+def test_settings_changed_since_the_backup_are_recovered(stage, world, backup):
+    zone, host = f"/v1/zones/{world.zone['id']}", f"/v1/hosts/{world.second.id}"
+    admin = {"roles": "admin,member,reader", "OpenStack_API_Version": "nested-compute 1.5"}
+    of_zone = {"description": "é😀" * 100, "networks": [fakes.NETWORK], "cpu_model": "Nehalem"}
+    of_host = {"name": "renamed", "reserved_vcpus": 1, "disk_ratio": 2.5, "disabled": True}
+    of_host |= {"quarantined": True}
+    with world.database.transaction() as connection:
+        zones.update(connection, world.zone["id"], **of_zone)
+    world.api.ok(f"PATCH {host}", of_host, **admin)
+    world.api.ok(f"POST {zone}/members", {"project_id": "c" * 32, "max_vcpus": 3})
+    world.converge()
+    members = world.api.ok(f"GET {zone}/members")
+
+    stage.restore_scene(backup)
+    list(recovery.recover(world.database, world.cloud))
+
+    assert of_zone.items() <= world.api.ok(f"GET {zone}", **admin).items()
+    assert of_host.items() <= world.api.ok(f"GET {host}").items()
+    assert world.api.ok(f"GET {zone}/members") == members
+
+
+def test_a_key_that_was_replaced_since_the_backup_stays_withdrawn(stage, world):
+    stage.back_up()
+    with world.database.transaction() as connection:
+        hosts.update(connection, world.first.id, key_fingerprint="0" * 64)
+    world.converge()
+
+    said = restore(stage, world)
+
+    assert f"({world.first.id}) has had a new key" in said
+    assert "Disconnected" in world.conditions(world.first)
+    assert world.conditions(world.second) == {}

@@ -25,9 +25,14 @@ def host(name, **fields):
     return samples.served_host(**usual | fields)
 
 
-def silent(name, minutes=5):
+def returned(name, minutes=1, **fields):
+    link = Condition("Connected", True, "Connected", "", NOW - minutes * MINUTE)
+    return host(name, conditions=(link,), **fields)
+
+
+def silent(name, minutes=5, **fields):
     lost = Condition("Connected", False, "Disconnected", "", NOW - minutes * MINUTE)
-    return host(name, status=Status.UNAVAILABLE, conditions=(lost,))
+    return host(name, status=Status.UNAVAILABLE, conditions=(lost,), **fields)
 
 
 def leaving(name, task, **progress):
@@ -41,6 +46,7 @@ A, B, OLD, BOOTING = (
     host("old", template="x"),
     host("new", status=Status.PENDING),
 )
+KEPT = leaving("kept", Task.EVACUATE, is_done=True, keeps_disks=True)
 Plan = pool_plan.Plan
 
 
@@ -58,13 +64,30 @@ Plan = pool_plan.Plan
         (situation(failures=1, retry_at=NOW + MINUTE), Plan()),
         (situation(failures=1, retry_at=NOW), Plan(1)),
         (situation(A, silent("b")), Plan()),
-        (situation(A, silent("b"), heal=True), Plan(1, {"b": Task.FENCE})),
+        (situation(A, silent("b"), heal=True), Plan(1, {"b": Task.REPLACE})),
         (situation(A, silent("b", minutes=1), heal=True), Plan()),
         (situation(silent("a"), silent("b"), heal=True), Plan()),
         (situation(A, silent("b"), heal=True, reachable_since=None), Plan()),
         (situation(A, silent("b"), heal=True, reachable_since=NOW - MINUTE), Plan()),
-        (situation(A, BOOTING, leaving("c", Task.FENCE), heal=True), Plan()),
-        (situation(A, B, leaving("c", Task.FENCE), heal=True), Plan(tasks={"c": Task.EVACUATE})),
+        (situation(A, BOOTING, leaving("c", Task.REPLACE), heal=True), Plan()),
+        (situation(A, B, leaving("c", Task.REPLACE), heal=True), Plan(tasks={"c": Task.EVACUATE})),
+        # An outage of the zone has just ended, and then has been over for long enough.
+        (situation(returned("a"), silent("b", 60), heal=True), Plan()),
+        (situation(A, returned("b"), returned("c"), silent("d"), heal=True, size=4), Plan()),
+        (situation(returned("a", 3), silent("b", 60), heal=True), Plan(1, {"b": Task.REPLACE})),
+        (situation(returned("a"), returned("b"), leaving("c", Task.REPLACE), heal=True), Plan()),
+        # A pool of one boots a host that shows whether the network works.
+        (situation(silent("a"), heal=True, size=1), Plan(1)),
+        (situation(silent("a"), BOOTING, heal=True, size=1), Plan()),
+        (situation(silent("a"), B, heal=True, size=1), Plan(tasks={"a": Task.REPLACE})),
+        (situation(A, silent("b", quarantine="It lied."), heal=True), Plan()),
+        (situation(A, B, leaving("c", Task.REPLACE)), Plan(reinstated=("c",))),
+        (situation(A, B, KEPT), Plan()),
+        (situation(KEPT, deleting=True), Plan(reclaims=("kept",))),
+        (
+            situation(A, B, leaving("c", Task.UNFENCE, is_done=True, keeps_disks=True)),
+            Plan(tasks={"c": Task.DRAIN}),
+        ),
         (situation(A, B, deleting=True), Plan(tasks={"a": Task.DRAIN, "b": Task.DRAIN})),
     ],
 )

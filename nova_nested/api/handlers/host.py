@@ -16,12 +16,13 @@ from nova_nested.api.policies import host as policy
 from nova_nested.api.schemas import host as schema
 from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
-from nova_nested.common import join_tokens, lineage, names
+from nova_nested.common import join_tokens, lineage, names, server_lists
 from nova_nested.db import hosts, leases, offences, port_bindings, records, tokens, zones
 from nova_nested.sandbox import claims, live_migration
 from nova_nested.wiring import reach
 
 _WITH_TUNNELS = (1, 4)
+_WITH_CONFIRMATION = (1, 6)
 
 
 def list_hosts(call: Call, query: schema.HostQuery) -> schema.Hosts:
@@ -166,8 +167,13 @@ def plan_drain(call: Call, host_id: Id) -> schema.DrainPlan:
     return schema.DrainPlan(steps)
 
 
-def evacuate_host(call: Call, host_id: Id) -> schema.Host:
+def evacuate_host(call: Call, host_id: Id, query: schema.Confirmation) -> schema.Host:
     """Stop a lost host's parent, and rebuild its servers from their images on other hosts."""
+    if query.servers_digest:
+        with call.database.transaction() as connection:
+            host = visible_host(call, connection, host_id)
+        call.authorize(policy.EMPTY, host.project_id)
+        _check_confirmation(call, host, servers.on_host(call.cloud, host_id), query)
     return _start_emptying(call, host_id, records.Task.EVACUATE)
 
 
@@ -178,6 +184,7 @@ def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
         call.authorize(policy.RECLAIM, host.project_id)
         is_connected = _is_connected(connection, host)
     children = servers.on_host(call.cloud, host_id)
+    _check_confirmation(call, host, children, query)
     if children and (is_connected or not query.force):
         remedy = "Drain it, or delete them."
         if not is_connected:
@@ -201,9 +208,29 @@ def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
             reclaiming = {"phase": records.Phase.RECLAIMING, "status": records.Status.RECLAIMING}
             hosts.update(connection, host_id, **reclaiming)
         if query.force and not is_connected:
-            emptying = records.Drain(task=records.Task.DELETE_SERVERS, started_at=records.now())
+            emptying = records.Drain(
+                task=records.Task.DELETE_SERVERS,
+                started_at=records.now(),
+                confirmed=frozenset(records.Drain.short_id(each.id) for each in children),
+            )
             hosts.update(connection, host_id, emptying=emptying)
     call.note("host.reclaim", host, deleted_servers=[each.id for each in children])
+
+
+def _check_confirmation(
+    call: Call, host: records.Host, children: Sequence[servers.Server], query: schema.Confirmation
+) -> None:
+    if query.servers_digest is None:
+        return
+    if call.microversion < _WITH_CONFIRMATION:
+        raise errors.ApiError(400, "invalid_input", "servers_digest needs microversion 1.6.")
+    if query.servers_digest != server_lists.digest(each.id for each in children):
+        raise errors.ApiError(
+            409,
+            "host.servers_changed",
+            f"The servers on host {host.name} are not those that you confirmed, so nothing was "
+            f"done. It now has {len(children)}. Look at them again, and confirm the new list.",
+        )
 
 
 def _start_emptying(call: Call, host_id: str, task: records.Task) -> schema.Host:
@@ -217,13 +244,17 @@ def _start_emptying(call: Call, host_id: str, task: records.Task) -> schema.Host
                 f"Host {host.name} is connected, and evacuating would lose its servers' disks. "
                 "Drain it instead.",
             )
-        if host.phase is not records.Phase.DELEGATED:
+        is_reclaimed = host.phase is not records.Phase.DELEGATED
+        # A forced reclaim stops at a server that it was not asked to delete.
+        is_rescue = task is records.Task.EVACUATE and host.emptying and host.emptying.is_stuck
+        if is_reclaimed and not is_rescue:
             raise errors.ApiError(
                 409, "host.reclaiming", f"Host {host.name} is being reclaimed. Wait for that."
             )
-        emptying = records.Drain(task=task, started_at=records.now())
+        emptying = records.Drain(task=task, started_at=records.now(), keeps_disks=host.keeps_disks)
         shown = tuple(each for each in host.conditions if each.type != "Emptied")
-        changes = {"disabled": True, "status": records.Status.DRAINING, "conditions": shown}
+        status = host.status if is_reclaimed else records.Status.DRAINING
+        changes = {"disabled": True, "status": status, "conditions": shown}
         hosts.update(connection, host_id, emptying=emptying, **changes)
         host = visible_host(call, connection, host_id)
     call.note(f"host.{task}", host)

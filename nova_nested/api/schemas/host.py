@@ -19,6 +19,13 @@ Name = Annotated[
     ),
 ]
 Reserve = Annotated[int, Meta(ge=0, lt=2**31, description="a whole number from 0 to 2147483647")]
+Digest = Annotated[
+    str,
+    Meta(
+        pattern=rf"^[0-9a-f]{{64}}{END}",
+        description="the SHA-256, in hexadecimal, of the servers' IDs, sorted and joined by commas",
+    ),
+]
 Ratio = Annotated[float, Meta(ge=0.1, le=100, description="a number from 0.1 to 100")]
 
 
@@ -54,7 +61,14 @@ class NewHost(_Settings, frozen=True, kw_only=True):
     parent_id: Id | None = None
 
 
-class Reclaim(Input, frozen=True, kw_only=True):
+class Confirmation(Input, frozen=True, kw_only=True):
+    """The servers that the caller has seen on a host, and agrees to lose the disks of."""
+
+    # Since 1.6. The request is refused if the host's servers are not exactly those.
+    servers_digest: Digest | None = None
+
+
+class Reclaim(Confirmation, frozen=True, kw_only=True):
     """How to reclaim a host."""
 
     force: bool = False

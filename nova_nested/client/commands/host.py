@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
@@ -13,7 +14,7 @@ from osc_lib.command import command
 from nova_nested.client import bootstrap
 from nova_nested.client.commands import base
 from nova_nested.client.commands.zone import add_zone
-from nova_nested.client.resources import Host
+from nova_nested.client.resources import Child, Host
 from nova_nested.common import names
 
 _SETTINGS = {
@@ -288,13 +289,39 @@ class ReclaimHost(base.NestedCommand):
         parser.add_argument(
             "--force",
             action="store_true",
-            help="Delete the servers of a host that is gone for good",
+            help="Delete the servers of a host that is gone for good. At a terminal, it lists them "
+            "and asks first",
+        )
+        parser.add_argument(
+            "--server",
+            dest="servers",
+            action="append",
+            metavar="<id>",
+            help="With --force and one host: do not ask, and refuse unless the host has exactly "
+            "these servers (may be repeated)",
         )
         base.add_wait(parser, "the hosts are gone from Nova")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
+        if parsed_args.servers and (not parsed_args.force or len(parsed_args.hosts) > 1):
+            raise exceptions.CommandError("--server needs --force, and exactly one host.")
         hosts = [self.client.find_host(name) for name in parsed_args.hosts]
         for host in hosts:
-            self.client.reclaim_host(host, parsed_args.force)
+            servers = parsed_args.servers or (self._confirmed(host) if parsed_args.force else None)
+            self.client.reclaim_host(host, parsed_args.force, servers=servers)
         for host in hosts if parsed_args.wait else []:
             self.wait(functools.partial(self.client.get_host, host.id), (), parsed_args)
+
+    def _confirmed(self, host: Host) -> list[Child] | None:
+        """The servers that the user agrees to delete. None if there is no user to ask."""
+        if not sys.stdin.isatty():
+            return None
+        children = list(self.client.children(host))
+        for each in children:
+            print(f"{each.name!r} ({each.id}), of project {each.project_id}", file=self.app.stderr)
+        if children:
+            question = f"Delete these {len(children)} server(s) of {host.name}, with their disks?"
+            print(f"{question} [y/N] ", end="", file=self.app.stderr, flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                raise exceptions.CommandError(f"Host {host.name} was not reclaimed.")
+        return children

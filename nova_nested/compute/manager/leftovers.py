@@ -1,18 +1,20 @@
 """Removing what servers have left on a host and in Placement, once Nova gives the evidence."""
 
+import contextlib
 import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import nova.conf
+from msgspec.structs import replace
 from nova import context as nova_context
-from nova import objects
+from nova import exception, objects
 from nova.compute import power_state
 from oslo_log import log
 
 from nova_nested.compute.exceptions import HostFailed
 from nova_nested.compute.manager import manager
-from nova_nested.compute.nova_compat import live_migrations, migrations, multi_host
+from nova_nested.compute.nova_compat import evacuations, live_migrations, migrations, multi_host
 from nova_nested.db import records
 from nova_nested.protocol import messages
 from nova_nested.sandbox import evidence
@@ -50,8 +52,9 @@ class Cleaner:
         held = multi_host.consumers(self._compute, context).difference(placed)
         if not doubtful and not held and not self._evacuations(context):
             guests.has_pending_deletes = False
-            return Outcome()
+            return Outcome(self._shown({}))
         found = objects.MigrationList.get_by_filters(context, {"host": self._compute.host})
+        is_arriving = not self._end_interrupted_evacuations(found)
         latest = {each.instance_uuid: each for each in sorted(found, key=lambda each: each.id)}
         servers = _servers(context, doubtful)
         fates: dict[str, Fate | None] = {}
@@ -66,11 +69,13 @@ class Cleaner:
                 fates[server_id] = None
         guests.has_pending_deletes = False
         is_waiting = not self._free_allocations(context, found, held)
-        shown = records.Leftovers(unknown=_few(fates, Fate.UNKNOWN), not_removed=_few(fates, None))
-        return Outcome(
-            shown if shown != records.Leftovers() else None,
-            is_waiting or Fate.WAIT in fates.values(),
-        )
+        return Outcome(self._shown(fates), is_waiting or is_arriving or Fate.WAIT in fates.values())
+
+    def _shown(self, fates: Mapping[str, Fate | None]) -> records.Leftovers | None:
+        """What the record says of missing servers stays as it is."""
+        shown = self._host.record.leftovers or records.Leftovers()
+        unknown, not_removed = _few(fates, Fate.UNKNOWN), _few(fates, None)
+        return replace(shown, unknown=unknown, not_removed=not_removed).or_none()
 
     def _settle(
         self, context: Any, server_id: str, server: Any, move: Any, is_pending_delete: bool
@@ -89,7 +94,7 @@ class Cleaner:
                 return Fate.WAIT
             # Again, now that nothing can bring the server here meanwhile.
             server = _servers(context, [server_id]).get(server_id)
-            seen, last = self._evidence(server, move)
+            seen, last = self._evidence(context, server, move)
             report, fate = link.report, Fate.KEEP
             is_pending_delete = server_id in guests.pending_deletes()
             if is_pending_delete or report.has(server_id):
@@ -98,6 +103,10 @@ class Cleaner:
                 if fate is Fate.KEEP:
                     guests.cancel_delete(server_id)
                 elif fate is Fate.REMOVE and server and server.deleted and is_spared:
+                    fate = Fate.UNKNOWN
+                elif fate is Fate.REMOVE and not is_pending_delete and self._keeps(server, move):
+                    if report.is_running(server_id):
+                        guests.change(messages.StopServer(server_id, 0))
                     fate = Fate.UNKNOWN
                 elif fate is Fate.REMOVE and not guests.destroy(server_id):
                     return None
@@ -115,7 +124,7 @@ class Cleaner:
         return fate
 
     def _evidence(
-        self, server: Any, move: Any
+        self, context: Any, server: Any, move: Any
     ) -> tuple[evidence.Server | None, evidence.Move | None]:
         here = self._compute.host
         seen = server and evidence.Server(
@@ -125,7 +134,45 @@ class Cleaner:
             is_moving=not server.deleted and bool(server.old_flavor),
             has_disk=server.power_state != power_state.NOSTATE,
         )
-        return seen, move and evidence.Move(move.status, move.source_compute == here)
+        if not move:
+            return seen, None
+        is_superseded = (
+            server
+            and move.migration_type == evacuations.KIND
+            and any(
+                each.id != move.id
+                and (each.source_compute, each.dest_compute) == (move.source_compute, server.host)
+                and each.updated_at >= move.created_at
+                for each in evacuations.arrivals(context, server.uuid)
+            )
+        )
+        return seen, evidence.Move(move.status, move.source_compute == here, bool(is_superseded))
+
+    def _keeps(self, server: Any, move: Any) -> bool:
+        """Whether a pool has rebuilt the server elsewhere, and keeps its old disk for the owner."""
+        is_rebuilt = move and move.migration_type == evacuations.KIND and not server.deleted
+        return bool(is_rebuilt and self._host.record.keeps_disks)
+
+    def _end_interrupted_evacuations(self, moves: Any) -> bool:
+        """False if an evacuation to this host is still under way."""
+        compute, context, is_settled = self._compute, nova_context.get_admin_context(), True
+        interrupted = (evacuations.KIND, "pre-migrating", compute.host, False)
+        for move in moves:
+            if (move.migration_type, move.status, move.dest_compute, move.deleted) != interrupted:
+                continue
+            if migrations.is_busy(compute, move.instance_uuid):
+                is_settled = False
+                continue
+            with (
+                contextlib.suppress(exception.NotFound),
+                migrations.turn(compute, move.instance_uuid),
+            ):
+                fresh = objects.Migration.get_by_id(context, move.id)
+                if (fresh.status, fresh.dest_compute) == ("pre-migrating", compute.host):
+                    server = migrations.server_by_id(context, move.instance_uuid)
+                    evacuations.see_through(compute, context, server, fresh)
+                    is_settled = False
+        return is_settled
 
     def _is_stranded(self, server: Any, move: Any) -> bool:
         """On a host that is being evacuated, which would rebuild it though its disk is here."""
@@ -147,10 +194,12 @@ class Cleaner:
         return bool(server and server.host != self._compute.host and not is_busy)
 
     def _evacuations(self, context: Any) -> Any:
-        wanted = {"source_compute": self._compute.host, "migration_type": "evacuation"}
-        return objects.MigrationList.get_by_filters(
-            context.elevated("no"), wanted | {"status": "done"}
+        wanted = {"host": self._compute.host, "migration_type": evacuations.KIND}
+        found = objects.MigrationList.get_by_filters(
+            context.elevated("no"), wanted | {"status": ["done", "pre-migrating"]}
         )
+        # The source completes one that is done, and the destination ends one that is not.
+        return [e for e in found if (e.status == "done") == (e.source_compute == wanted["host"])]
 
     def _free_allocations(self, context: Any, found: Any, held: Collection[str]) -> bool:
         """Those that were kept for a return that cannot come now. False if a move is under way."""

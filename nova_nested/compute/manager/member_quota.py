@@ -10,6 +10,7 @@ from nova_nested.common import names
 from nova_nested.db import engine, hosts, members, records
 
 
+@engine.retry_on_deadlock
 def claim(
     database: engine.Database, member: records.Member, server_id: str, flavor: Any
 ) -> str | None:

@@ -10,7 +10,7 @@ from nova import exception, objects
 from nova.compute import power_state, vm_states
 from oslo_log import log
 
-from nova_nested.compute.manager import manager
+from nova_nested.compute.manager import manager, missing
 from nova_nested.compute.nova_compat import events, multi_host
 from nova_nested.compute.virt import driver as drivers
 from nova_nested.db import events as history
@@ -23,7 +23,6 @@ _DISCONNECTED = (
     "The delegated host is not connected, so the server may not be running. Its disk is kept. "
     "The zone's owner can check the host with 'openstack nested host show'."
 )
-_MISSING = "The delegated host no longer has the server or its disk. Rebuild it or delete it."
 
 
 class Periodics:
@@ -32,6 +31,7 @@ class Periodics:
     def __init__(self, compute: manager.NestedManager) -> None:
         self._manager, self._host = compute, compute.served
         self._restarts: dict[str, int] = {}
+        self._missing = missing.MissingServers(self._host)
 
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(exception.ResourceProviderSyncFailed),
@@ -88,13 +88,13 @@ class Periodics:
 
         return sync.run(present)
 
-    def sync_power_states(self, servers: Sequence[Any], may_stop_again: Callable[[], bool]) -> bool:
+    def sync_power_states(self, servers: Sequence[Any], may_work: Callable[[], bool]) -> bool:
         """False if a server that differs is busy, and needs looking at again.
 
         Nova stops a stopped server again whenever its host says that it runs.
         """
         context = nova_context.get_admin_context()
-        report, settled = self._host.link.report, True
+        report, settled = self._host.link.report, self._missing.sync(servers, may_work)
         for server in servers:
             if report.has_lost_record(server.uuid):
                 continue
@@ -104,15 +104,13 @@ class Periodics:
             if power == server.power_state and power in (expected, power_state.NOSTATE):
                 continue
             is_defiant = expected == power_state.SHUTDOWN and power != expected
-            if server.task_state is None and (not is_defiant or may_stop_again()):
+            if server.task_state is None and (not is_defiant or may_work()):
                 with _logged("sync its power state", server):
                     has_ended = (expected, power) == (power_state.RUNNING, power_state.SHUTDOWN)
                     # No more often than the action by which Nova then stops it.
                     if has_ended and (last := report.exit_of(server.uuid)):
                         events.add_action(server, "exited", _told(last) if last.status else None)
                     multi_host.sync_power_state(self._manager, context, server)
-                    if server.power_state == power_state.NOSTATE != expected:
-                        self._host.incidents.show(server, "server-missing", _MISSING)
             else:
                 settled = False
         return settled
@@ -129,8 +127,7 @@ class Periodics:
 
     def _note_restart(self, server: Any, last: messages.Exit) -> None:
         told = f"Server {server.display_name} ({server.uuid}) was restarted. {_told(last)}"
-        with self._host.shared.database.transaction() as connection:
-            history.add(connection, self._host.record, "server.restart", told)
+        self._host.shared.database.run(history.add, self._host.record, "server.restart", told)
 
     def show_disconnection(self) -> None:
         """On the servers themselves, since a zone's members cannot see its hosts."""

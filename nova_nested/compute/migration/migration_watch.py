@@ -16,7 +16,7 @@ from nova_nested.cloud import migration_images
 from nova_nested.common import names
 from nova_nested.compute.manager import manager
 from nova_nested.compute.migration import migration_plan
-from nova_nested.compute.nova_compat import events, live_migrations, migrations
+from nova_nested.compute.nova_compat import evacuations, events, live_migrations, migrations
 from nova_nested.db.records import Task
 
 LOG = log.getLogger(__name__)
@@ -36,7 +36,7 @@ _UNDOING = (migration_plan.Remedy.GIVE_UP, migration_plan.Remedy.GO_BACK)
 
 
 def watch_forever(suspect: Callable[[str], None]) -> None:
-    """Name the hosts with a move under way, in two calls for all of a worker's hosts."""
+    """Name the hosts with a move under way, in a few calls for all of a worker's hosts."""
     context, since = nova_context.get_admin_context(), timeutils.utcnow(with_timezone=True)
     while True:
         time.sleep(_LOOK_SECONDS)
@@ -46,10 +46,13 @@ def watch_forever(suspect: Callable[[str], None]) -> None:
             under_way = find(context, {"status": [*_OPEN]})
             # The filter by time of change does not survive the way to the conductor.
             newest = find(context, {}, sort_keys=["updated_at"], sort_dirs=["desc"], limit=_NEWEST)
+            changed = [each for each in newest if each.updated_at and each.updated_at > since]
+            # An earlier evacuation of the same server may have left a copy on its destination.
+            rebuilt = {e.instance_uuid for e in changed if e.migration_type == evacuations.KIND}
+            changed += [move for each in rebuilt for move in evacuations.arrivals(context, each)]
         except Exception as error:
             LOG.warning("Cannot read the moves: %s", error)
             continue
-        changed = [each for each in newest if each.updated_at and each.updated_at > since]
         found, since = [*under_way, *changed], now - _OVERLAP
         for name in {each for move in found for each in (move.source_compute, move.dest_compute)}:
             if host_id := names.host_id_of(name):

@@ -16,7 +16,7 @@ from oslo_concurrency import lockutils
 from oslo_log import log
 
 from nova_nested.compute.migration import migration_plan
-from nova_nested.compute.nova_compat import admission, builds, events
+from nova_nested.compute.nova_compat import admission, builds, evacuations, events
 
 LOG = log.getLogger(__name__)
 
@@ -45,6 +45,15 @@ class MigratingManager(builds.BuildingManager):
     def _reattach_volumes(self, context: Any, instance: Any) -> None:
         """To this host, which may have begun to hand them over."""
         raise NotImplementedError
+
+    def rebuild_instance(self, context: Any, instance: Any, **call: Any) -> None:
+        if not call["recreate"]:
+            super().rebuild_instance(context, instance, **call)
+            return
+        with turn(self, instance.uuid):
+            if not evacuations.is_outdated(self, context, instance.uuid, call["migration"]):
+                with evacuations.arriving(self, context, instance):
+                    super().rebuild_instance(context, instance, **call)
 
     def prep_resize(self, context: Any, instance: Any, **call: Any) -> None:
         try:

@@ -16,7 +16,7 @@ from nova_nested.common.exceptions import CannotWire
 from nova_nested.common.token_bucket import TokenBucket
 from nova_nested.compute.exceptions import Explained, HostError
 from nova_nested.compute.host_context import HostContext
-from nova_nested.db import port_bindings, tunnels
+from nova_nested.db import tunnels
 from nova_nested.protocol import messages
 from nova_nested.sandbox.tickets import Purpose, Terms
 
@@ -193,10 +193,9 @@ class HostTunnels:
 
     def _displace(self, service: str) -> None:
         """Only when its stream is gone too, since a slow database also makes a lease run out."""
-        with self._shared.database.transaction() as connection:
-            lost = tunnels.ports(connection, host_id=self._host.id, tunnel_host=service)
-            for each in lost:
-                port_bindings.update(connection, each, tap=None)
+        lost = self._shared.database.run(
+            tunnels.clear_taps, host_id=self._host.id, tunnel_host=service
+        )
         LOG.warning(
             "Moving %d port(s) of %s from %s, which is down", len(lost), self._host.name, service
         )

@@ -6,7 +6,7 @@ import msgspec
 
 from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.manager.periodics import Periodics
-from nova_nested.db import hosts, leases, quotas
+from nova_nested.db import engine, hosts, leases, quotas
 from nova_nested.sandbox import claims
 from nova_nested.sandbox.host_report import HostReport
 
@@ -23,6 +23,7 @@ class Capacity:
     def is_news(self, report: HostReport) -> bool:
         return report.is_news_since(self._recorded)
 
+    @engine.retry_on_deadlock
     def record(self, report: HostReport) -> None:
         host, shared = self._host.record, self._host.shared
         if (report.machine, host.revision) == (self._recorded.machine, self._revision):

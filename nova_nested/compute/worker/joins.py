@@ -4,12 +4,13 @@ from oslo_log import log
 
 from nova_nested.common import notify, pki
 from nova_nested.compute.shared import Shared
-from nova_nested.db import events, hosts, tokens
+from nova_nested.db import engine, events, hosts, tokens
 from nova_nested.protocol import messages, token
 
 LOG = log.getLogger(__name__)
 
 
+@engine.retry_on_deadlock
 def join(shared: Shared, request: messages.Join) -> messages.Credentials | messages.JoinRefused:
     key = pki.requested_key(request.signing_request)
     with shared.database.transaction() as connection:

@@ -42,6 +42,7 @@ class LeaseKeeper:
         is_late = time.monotonic() - self._renewed_at > self._lifetime / 2
         return "The leases are not being renewed. Check the database." if is_late else None
 
+    @engine.retry_on_deadlock
     def renew(self) -> None:
         self._dog.check()
         started = time.monotonic()
@@ -63,5 +64,4 @@ class LeaseKeeper:
                 LOG.warning("Cannot renew the leases: %s", error)
 
     def _forget(self) -> None:
-        with self._database.transaction() as connection:
-            leases.forget_worker(connection, self._id)
+        self._database.run(leases.forget_worker, self._id)

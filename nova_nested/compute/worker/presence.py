@@ -59,6 +59,5 @@ class Presence:
 
     def write(self, **values: object) -> None:
         """To the host's record, unless the lease has gone to another worker."""
-        with self._shared.database.transaction() as connection:
-            leases.write(connection, self._lease, **values)
+        self._shared.database.run(leases.write, self._lease, **values)
         self._shared.wake_controller()

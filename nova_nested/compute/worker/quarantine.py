@@ -16,10 +16,9 @@ def record_offence(shared: Shared, host_id: str, offence: str) -> None:
     LOG.warning("Host %s broke the protocol: %s", host_id, offence)
     _OFFENCES.inc()
     options = shared.conf.compute
-    with shared.database.transaction() as connection:
-        quarantined = offences.record(
-            connection, host_id, offence, options.quarantine_offences, options.quarantine_window
-        )
+    quarantined = shared.database.run(
+        offences.record, host_id, offence, options.quarantine_offences, options.quarantine_window
+    )
     if quarantined:
         LOG.warning("Host %s is in quarantine", host_id)
         shared.notify("host.quarantine", notify.payload(quarantined))

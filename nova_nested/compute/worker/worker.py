@@ -19,7 +19,7 @@ from nova_nested.compute.virt import execs, meter
 from nova_nested.compute.worker import host_session as sessions
 from nova_nested.compute.worker import throttle
 from nova_nested.compute.worker.lease_keeper import LeaseKeeper
-from nova_nested.db import hosts, leases, tokens
+from nova_nested.db import engine, hosts, leases, tokens
 from nova_nested.protocol import messages, wire
 from nova_nested.sandbox import authentication
 
@@ -82,6 +82,7 @@ class Worker:
         if session := self.session_of(host_id):
             session.suspect()
 
+    @engine.retry_on_deadlock
     def attach(self, channel: channels.Channel) -> sessions.HostSession:
         host_id = channel.certificate.host_id
         key = pki.key_fingerprint(channel.certificate.key)
@@ -126,6 +127,7 @@ class Worker:
             time.sleep(_POLL_SECONDS)
         self.lease_keeper.resign()
 
+    @engine.retry_on_deadlock
     def keep_leases(self, everyone: list[sessions.HostSession]) -> None:
         if not everyone:
             return

@@ -11,8 +11,11 @@ _AT_ONCE = 2
 _NAMED_AT_MOST = 5
 # For a server that fitted nowhere. Looking for a host costs the server nothing.
 _RETRY = datetime.timedelta(seconds=20)
+# An evacuation that no host has taken up by then has lost its message.
+_UNANSWERED = datetime.timedelta(minutes=10)
 _MOVABLE = ("ACTIVE", "SHUTOFF")
 _LIVE = "live-migration"
+_REBUILT = ("done", "completed")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Plan:
     progress: str = ""
     is_stuck: bool = False
     is_done: bool = False
+    # Whether the host keeps the disks of servers that are rebuilt elsewhere. None is no change.
+    keeps_disks: bool | None = None
 
 
 def plan(
@@ -50,6 +55,8 @@ def plan(
     kinds = ("migration", _LIVE) if task is Task.DRAIN else ("evacuation",)
     latest = {m.instance_uuid: m for m in reversed(moves) if m.migration_type in kinds}
     under_way = {server for server, move in latest.items() if not move.is_over}
+    if task is not Task.DRAIN:
+        under_way = being_rebuilt(children, moves, now)
     actions = [Action(s, "confirmResize") for s in under_way if latest[s].status == "finished"]
     others = {m.instance_uuid: m for m in awaited if m.instance_uuid not in under_way}
     if not children and not under_way and not others:
@@ -64,14 +71,17 @@ def plan(
         last = latest.get(child.id)
         if child.id in under_way or child.id in others or (child.task and task is Task.DRAIN):
             continue
-        if last and last.dest_compute:
+        if task is not Task.DRAIN and last and last.status in _REBUILT:
+            # It has left since the children were listed.
+            continue
+        if last and last.dest_compute and (task is Task.DRAIN or last.status == "failed"):
             # Each try stops the server or copies all of it, so only its owner asks for another.
             obstacles.append(f"{child.name} failed to move: see 'openstack server event list'")
             continue
         if task is Task.DRAIN and child.status not in _MOVABLE and child.id not in live:
             obstacles.append(f"{child.name} is {child.status}, and must be ACTIVE or SHUTOFF")
             continue
-        if last:
+        if last and last.is_over and not last.dest_compute:
             obstacles.append(f"{child.name} fits on no other host of the zone")
         if room > 0 and (not last or now.replace(tzinfo=None) - last.created_at >= _RETRY):
             room -= 1
@@ -83,6 +93,52 @@ def plan(
         more = f" and {len(cold) - _NAMED_AT_MOST} more" * (len(cold) > _NAMED_AT_MOST)
         progress += f" To be stopped for the move: {', '.join(cold[:_NAMED_AT_MOST])}{more}."
     return Plan(tuple(actions), progress, is_stuck=len(obstacles) == left)
+
+
+def being_rebuilt(
+    children: Sequence[Server], moves: Sequence[Move], now: datetime.datetime
+) -> set[str]:
+    """The servers with an evacuation under way. After a lost one, Nova reuses the older record."""
+    start = now.replace(tzinfo=None) - _UNANSWERED
+    return {each.id for each in children} & {
+        move.instance_uuid
+        for move in moves
+        if move.migration_type == "evacuation"
+        and not move.is_over
+        and (move.status != "accepted" or move.created_at > start)
+    }
+
+
+def after_return(children: Sequence[Server], moves: Sequence[Move], now: datetime.datetime) -> Plan:
+    """End the evacuation of a host that is connected again."""
+    if under_way := being_rebuilt(children, moves, now):
+        return Plan(progress=f"Waiting for {len(under_way)} server(s) that are being rebuilt.")
+    tried = [each for each in moves if each.migration_type == "evacuation"]
+    # Nova puts a server in error when it finds no host for it, though nothing was done to it.
+    untouched = {m.instance_uuid for m in tried} - {
+        m.instance_uuid for m in tried if m.dest_compute
+    }
+    actions = tuple(
+        Action(child.id, "os-resetState", {"state": "active"})
+        for child in children
+        if child.id in untouched and child.status == "ERROR"
+    )
+    has_rebuilt = any(each.status in _REBUILT for each in tried)
+    return Plan(actions, is_done=True, keeps_disks=None if has_rebuilt else False)
+
+
+def after_deleting(
+    children: Sequence[Server], confirmed: Sequence[Server], awaited: Sequence[Move]
+) -> Plan:
+    """How far a forced reclaim has got, which deletes only the `confirmed` children."""
+    if not children or confirmed:
+        return Plan(progress="Deleting its servers.", is_done=not children and not awaited)
+    named = ", ".join(each.name for each in children[:_NAMED_AT_MOST])
+    return Plan(
+        progress=f"{len(children)} server(s) came after the reclaim was asked for, and are kept: "
+        f"{named}. Evacuate the host, or reclaim it by force again to delete them.",
+        is_stuck=True,
+    )
 
 
 def were_turned_down(moves: Sequence[Move], server_id: str) -> bool:

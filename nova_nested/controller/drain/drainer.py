@@ -5,19 +5,21 @@ import functools
 from collections.abc import Sequence
 
 import msgspec
+import sqlalchemy as sa
 from oslo_log import log
 
 from nova_nested.cloud import placement, rest, servers
 from nova_nested.common import names
 from nova_nested.controller import state, steps
 from nova_nested.controller.drain import drain_plan
-from nova_nested.db import engine, hosts, records
+from nova_nested.db import engine, hosts, leases, records
 from nova_nested.db.records import Task
 from nova_nested.sandbox import live_migration
 
 LOG = log.getLogger(__name__)
 
 _REMEMBERED = 4096
+_OFF = ("SHUTOFF", "SHELVED", "SHELVED_OFFLOADED")
 
 
 class Drainer:
@@ -47,12 +49,15 @@ class Drainer:
                 plan = drain_plan.Plan(
                     progress="Waiting for the cloud. The controller's log says why."
                 )
-            news = {"progress": plan.progress, "is_stuck": plan.is_stuck, "is_done": plan.is_done}
-            with self._database.transaction() as connection:
-                now = hosts.get(connection, host.id, lock=True)
-                changed = msgspec.structs.replace(emptying, **news)
-                if now and now.emptying == emptying and changed != emptying:
-                    hosts.update(connection, host.id, emptying=changed)
+            changed = msgspec.structs.replace(
+                emptying,
+                progress=plan.progress,
+                is_stuck=plan.is_stuck,
+                is_done=plan.is_done,
+                keeps_disks=emptying.keeps_disks if plan.keeps_disks is None else plan.keeps_disks,
+            )
+            if changed != emptying:
+                self._database.run(_note_progress, host, changed)
         return bool(busy)
 
     def _step(
@@ -67,16 +72,22 @@ class Drainer:
             return drain_plan.Plan(
                 (), "The host is not connected. Evacuate it if it is lost.", True
             )
-        if task is not Task.DRAIN and (waiting := self._fence(host, task, is_connected, observed)):
+        if task is Task.REPLACE:
+            return drain_plan.Plan(progress="Waiting for its replacement, or for it to return.")
+        if task is Task.UNFENCE:
+            return self._unfence(host, emptying, wanted)
+        if task is not Task.DRAIN and (waiting := self._fence(host, task, observed)):
             return waiting
-        if task is Task.FENCE:
-            return drain_plan.Plan(progress="The parent is off. Waiting for its replacement.")
         children, awaited = servers.on_host(cloud, host.id), self._awaited(host, task)
+        is_healed = task is Task.EVACUATE and host.surplus
+        if is_healed and not emptying.keeps_disks and any(e.has_local_disk for e in children):
+            # Recorded before the first server leaves, so that no crash forgets its disk.
+            return drain_plan.Plan(progress="The parent is off.", keeps_disks=True)
         if task is Task.DELETE_SERVERS:
-            for child in children:
+            confirmed = [c for c in children if emptying.short_id(c.id) in emptying.confirmed]
+            for child in confirmed:
                 servers.delete(cloud, child.id)
-            is_done = not children and not awaited
-            plan = drain_plan.Plan(progress="Deleting its servers.", is_done=is_done)
+            plan = drain_plan.after_deleting(children, confirmed, awaited)
         else:
             moves = servers.moves_from(cloud, host.id, emptying.started_at)
             live = self._live(host, children, moves, wanted) if task is Task.DRAIN else []
@@ -84,12 +95,15 @@ class Drainer:
         # Nova's lists are empty while a cell is down. Placement has no cells.
         if plan.is_done and task is Task.DRAIN and (held := placement.consumers(cloud, host.id)):
             return drain_plan.Plan(progress=f"Placement still has an allocation for {min(held)}.")
-        for action in plan.actions:
-            with contextlib.suppress(rest.NotFound, rest.Conflict, rest.BadRequest):
-                servers.act(cloud, action.server_id, action.name, action.arguments)
+        self._act(plan)
         if plan.is_done and task is not Task.DRAIN:
             placement.drop_allocations(cloud, host.id)
         return plan
+
+    def _act(self, plan: drain_plan.Plan) -> None:
+        for action in plan.actions:
+            with contextlib.suppress(rest.NotFound, rest.Conflict, rest.BadRequest):
+                servers.act(self._cloud, action.server_id, action.name, action.arguments)
 
     def _live(
         self,
@@ -127,23 +141,48 @@ class Drainer:
             is_handed_over = move.status in ("finished", "confirming", "reverting")
             if other and other != host.id and is_handed_over:
                 awaited.append(move)
-                with self._database.transaction() as connection:
-                    hosts.touch(connection, id=other)
+                self._database.run(hosts.touch, id=other)
         return awaited
 
     def _fence(
-        self, host: records.Host, task: Task, is_connected: bool, observed: state.Observed
+        self, host: records.Host, task: Task, observed: state.Observed
     ) -> drain_plan.Plan | None:
         """A server must not run in two places. Return what there is still to wait for."""
         must_be_off = host.parent_id and task is not Task.DELETE_SERVERS
         parent = servers.get(self._cloud, host.parent_id or "") if must_be_off else None
-        if parent and parent.status not in ("SHUTOFF", "SHELVED", "SHELVED_OFFLOADED"):
-            with contextlib.suppress(rest.Conflict):
-                servers.act(self._cloud, parent.id, "os-stop")
-            return drain_plan.Plan(progress=f"Stopping the parent, which is {parent.status}.")
-        if is_connected:
+        # The pass may have begun long ago, and the host's return or its owner may have ended this.
+        with self._database.transaction() as connection:
+            now, live = hosts.get(connection, host.id), leases.live_workers(connection)
+        if now is None or now.emptying != host.emptying:
+            return drain_plan.Plan()
+        if now.connected and now.worker_id in live:
             return drain_plan.Plan((), "The host is connected again. Drain it instead.", True)
+        if parent and parent.status not in _OFF:
+            self._act(drain_plan.Plan((drain_plan.Action(parent.id, "os-stop"),)))
+            return drain_plan.Plan(progress=f"Stopping the parent, which is {parent.status}.")
         service = observed.service_of(host)
         if service and not service.forced_down:
             steps.ForceDown(host.id, service.id).run(self._cloud, self._database)
         return None
+
+    def _unfence(
+        self, host: records.Host, emptying: records.Drain, wanted: state.Wanted
+    ) -> drain_plan.Plan:
+        """The host may have connected while its parent was being stopped."""
+        parent = servers.get(self._cloud, host.parent_id) if host.parent_id else None
+        if parent and (parent.task or parent.status == "SHUTOFF"):
+            start = () if parent.task else (drain_plan.Action(parent.id, "os-start"),)
+            plan = drain_plan.Plan(start, "The host has returned. Starting its parent again.")
+        else:
+            children = servers.on_host(self._cloud, host.id)
+            moves = servers.moves_from(self._cloud, host.id, emptying.started_at)
+            plan = drain_plan.after_return(children, moves, wanted.now)
+        self._act(plan)
+        return plan
+
+
+def _note_progress(connection: sa.Connection, host: records.Host, changed: records.Drain) -> None:
+    """Unless the host's owner has changed its task since it was read."""
+    now = hosts.get(connection, host.id, lock=True)
+    if now and now.emptying == host.emptying:
+        hosts.update(connection, host.id, emptying=changed)

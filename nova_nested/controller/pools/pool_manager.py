@@ -4,7 +4,9 @@ import base64
 import datetime
 import time
 import uuid
+from collections.abc import Sequence
 
+import sqlalchemy as sa
 from msgspec.structs import astuple, replace
 from oslo_config import cfg
 from oslo_log import log
@@ -25,7 +27,11 @@ _RECLAIMING = {"phase": records.Phase.RECLAIMING, "status": records.Status.RECLA
 
 _TASKS = {
     records.Task.DRAIN: ("host.drain", "The pool no longer needs the host, and drains it."),
-    records.Task.FENCE: ("host.heal", "The host has stayed silent, so the pool replaces it."),
+    records.Task.REPLACE: ("host.heal", "The host has stayed silent, so the pool replaces it."),
+    records.Task.UNFENCE: (
+        "host.unfence",
+        "The host has returned, so no more servers are rebuilt.",
+    ),
     records.Task.EVACUATE: ("host.evacuate", "The pool rebuilds the host's servers elsewhere."),
 }
 
@@ -64,8 +70,7 @@ class PoolManager:
         seen = self._look(pool_id)
         if seen.pool.deleting and not seen.hosts:
             keystone.revoke_trust(self._cloud, seen.pool.trust_id)
-            with self._database.transaction() as connection:
-                pools.remove(connection, pool_id)
+            self._database.run(pools.remove, pool_id)
             self._notify("pool.gone", notify.payload(seen.pool))
             return
         self._scale(seen)
@@ -76,10 +81,8 @@ class PoolManager:
         seen = self._look(pool_id)
         status, shown = pool_plan.verdict(seen)
         if (status, shown) != (seen.pool.status, seen.pool.conditions):
-            with self._database.transaction() as connection:
-                pools.update(connection, pool_id, status=status, conditions=shown)
-                for news in history.of_zone_or_pool(seen.pool, (status, shown)):
-                    events.add(connection, seen.pool, *news)
+            news = list(history.of_zone_or_pool(seen.pool, (status, shown)))
+            self._database.run(_update, seen.pool, news, status=status, conditions=shown)
             self._notify(
                 "pool.status", notify.payload(replace(seen.pool, status=status, conditions=shown))
             )
@@ -99,44 +102,31 @@ class PoolManager:
         pool = seen.pool
         waited = time.monotonic() - self._weighed_at.setdefault(pool.id, time.monotonic())
         is_due = pool.max_size and waited >= self._conf.pool.scale_interval
-        if not is_due or not seen.hosts or pool_plan.verdict(seen)[0] is not records.Status.READY:
+        if not is_due or not seen.active or pool_plan.verdict(seen)[0] is not records.Status.READY:
             return
         self._weighed_at[pool.id] = time.monotonic()
         with self._database.transaction() as connection:
             its_zone = zones.find(connection, id=pool.zone_id)
-        usages = placement.usages(self._cloud, its_zone, seen.hosts).values()
+        usages = placement.usages(self._cloud, its_zone, seen.active).values()
         totals = map(sum, zip(*map(astuple, usages), strict=True))
         used = dict(zip(names.PREPAID_CLASSES, totals, strict=True))
         if (size := pool_plan.scaled_size(seen, used)) != pool.size:
-            with self._database.transaction() as connection:
-                pools.update(connection, pool.id, size=size)
-                told = f"The pool follows its use, from {pool.size} to {size} host(s)."
-                events.add(connection, pool, "pool.resize", told)
+            told = f"The pool follows its use, from {pool.size} to {size} host(s)."
+            self._database.run(_update, pool, [("pool.resize", told)], size=size)
 
     def _change(self, seen: pool_plan.Situation) -> None:
         pool, plan = seen.pool, pool_plan.next_changes(seen)
-        with self._database.transaction() as connection:
-            for host_id, task in plan.tasks.items():
-                emptying = records.Drain(task=task, started_at=seen.now)
-                hosts.update(connection, host_id, surplus=True, disabled=True, emptying=emptying)
-                (host,) = (each for each in seen.hosts if each.id == host_id)
-                events.add(connection, host, *_TASKS[task])
-            for host_id in plan.reclaims:
-                hosts.update(connection, host_id, **_RECLAIMING)
-            newest = seen.hosts[-1:]
-            has_worked = newest and newest[0].status is records.Status.READY
-            if pool.retry_at and has_worked and newest[0].created_at >= pool.retry_at:
-                pools.update(connection, pool.id, failures=0, failure=None, retry_at=None)
+        self._database.run(_record_plan, seen, plan)
         starting = [h for h in seen.counted if h.id not in plan.tasks and _is_starting(h)]
         for index in range(len(starting) + plan.boots):
             host = starting[index] if index < len(starting) else self._new_host(pool)
             try:
                 self._bring_up(pool, host, seen.now)
             except BootFailed:
-                with self._database.transaction() as connection:
-                    hosts.update(connection, host.id, **_RECLAIMING)
+                self._database.run(hosts.update, host.id, **_RECLAIMING)
                 raise
 
+    @engine.retry_on_deadlock
     def _new_host(self, pool: records.Pool) -> records.Host:
         """The record comes first, so that no crash leaves a parent that nobody knows of."""
         host_id, now = str(uuid.uuid4()), records.now()
@@ -176,9 +166,11 @@ class PoolManager:
             parent = servers.as_parent(self._cloud, found[0])
             with self._database.transaction() as connection:
                 depth = lineage.depth_on(connection, found[0].host)
-                if depth > self._conf.api.max_depth:
-                    raise BootFailed(f"{host.name} would be a host at depth {depth}, too deep.")
-                hosts.update(connection, host.id, parent_id=found[0].id, parent=parent, depth=depth)
+            if depth > self._conf.api.max_depth:
+                raise BootFailed(f"{host.name} would be a host at depth {depth}, too deep.")
+            self._database.run(
+                hosts.update, host.id, parent_id=found[0].id, parent=parent, depth=depth
+            )
 
     def _look_for_failed_join(self, host: records.Host, now: datetime.datetime) -> None:
         recent = {each: at for each, at in self._read_at.items() if now - at < _CONSOLE_INTERVAL}
@@ -189,8 +181,7 @@ class PoolManager:
             raise BootFailed(f"{host.name} did not join. Its console says: {text.clean(why)}")
 
     def _boot(self, pool: records.Pool, host: records.Host) -> None:
-        with self._database.transaction() as connection:
-            token, _ = join_tokens.issue(connection, self._conf, host)
+        token, _ = self._database.run(join_tokens.issue, self._conf, host)
         script = join_script.render(token, self._conf.join.agent_package)
         optional = {
             "availability_zone": pool.availability_zone,
@@ -217,17 +208,52 @@ class PoolManager:
                     "Give a new one with 'openstack nested pool set --renew-trust'."
                 ) from None
             raise BootFailed(f"Nova refused the parent: {rest.explanation(error)[:500]}") from None
-        with self._database.transaction() as connection:
-            hosts.update(connection, host.id, parent_id=made["server"]["id"])
+        self._database.run(hosts.update, host.id, parent_id=made["server"]["id"])
 
     def _back_off(self, pool: records.Pool, failure: str) -> None:
         LOG.info("Pool %s is backing off: %s", pool.id, text.clean(failure))
         wait = min(_FIRST_WAIT * 2 ** min(pool.failures, 10), _LONGEST_WAIT)
         retry_at = records.now() + datetime.timedelta(seconds=wait)
-        with self._database.transaction() as connection:
-            pools.update(
-                connection, pool.id, failures=pool.failures + 1, failure=failure, retry_at=retry_at
-            )
+        self._database.run(
+            pools.update, pool.id, failures=pool.failures + 1, failure=failure, retry_at=retry_at
+        )
+
+
+def _update(
+    connection: sa.Connection, /, pool: records.Pool, news: Sequence[history.News], **values: object
+) -> None:
+    pools.update(connection, pool.id, **values)
+    for each in news:
+        events.add(connection, pool, *each)
+
+
+def _record_plan(
+    connection: sa.Connection, seen: pool_plan.Situation, plan: pool_plan.Plan
+) -> None:
+    pool, planned = seen.pool, {*plan.tasks, *plan.reclaims, *plan.reinstated}
+    for host in (each for each in seen.hosts if each.id in planned):
+        now = hosts.get(connection, host.id, lock=True)
+        # Its owner has disabled or enabled it since the plan was made.
+        if now is None or (now.disabled, now.emptying) != (host.disabled, host.emptying):
+            continue
+        if task := plan.tasks.get(host.id):
+            emptying = records.Drain(task=task, started_at=seen.now, keeps_disks=host.keeps_disks)
+            if task is records.Task.UNFENCE and host.emptying:
+                emptying = replace(emptying, started_at=host.emptying.started_at)
+            hosts.update(connection, host.id, surplus=True, disabled=True, emptying=emptying)
+            events.add(connection, host, *_TASKS[task])
+        elif host.id in plan.reinstated:
+            hosts.update(connection, host.id, surplus=False, disabled=False, emptying=None)
+            events.add(connection, host, "host.reinstate", "The pool no longer replaces the host.")
+        else:
+            hosts.update(connection, host.id, **_RECLAIMING)
+    if pool.retry_at:
+        newest = seen.hosts[-1:]
+        is_ready = newest and newest[0].status is records.Status.READY
+        # A boot may also have failed for a host that has since become needless.
+        is_whole = pool_plan.verdict(seen)[0] is records.Status.READY
+        if is_whole or (is_ready and newest[0].created_at >= pool.retry_at):
+            pools.update(connection, pool.id, failures=0, failure=None, retry_at=None)
 
 
 def _root_disk(pool: records.Pool) -> dict[str, object]:

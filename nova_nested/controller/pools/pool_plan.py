@@ -5,11 +5,13 @@ import datetime
 from collections.abc import Mapping, Sequence
 
 from nova_nested.controller import conditions
+from nova_nested.controller.pools import healing
 from nova_nested.controller.reasons import Reason
 from nova_nested.db.records import Host, Phase, Pool, Status, Task
 from nova_nested.sandbox import claims
 
 _BOOTS_AT_ONCE = 5
+_NAMED_AT_MOST = 5
 _GROW_ABOVE, _SHRINK_BELOW = 0.8, 0.6
 
 
@@ -30,6 +32,15 @@ class Situation:
         return [each for each in self.zone_hosts if each.pool_id == self.pool.id]
 
     @property
+    def active(self) -> list[Host]:
+        """Without those that are kept only for their disks."""
+        return [each for each in self.hosts if not each.is_kept]
+
+    @property
+    def silence(self) -> healing.Silence:
+        return healing.Silence(self.zone_hosts, self.now, self.reachable_since, self.patience)
+
+    @property
     def counted(self) -> list[Host]:
         return [each for each in self.hosts if each.phase is Phase.DELEGATED and not each.surplus]
 
@@ -42,23 +53,35 @@ class Plan:
     # Hosts that become surplus, or go on to their next task.
     tasks: Mapping[str, Task] = dataclasses.field(default_factory=dict)
     reclaims: tuple[str, ...] = ()
+    # Hosts whose healing is called off, and which count again.
+    reinstated: tuple[str, ...] = ()
 
 
 def next_changes(seen: Situation) -> Plan:
-    pool, size = seen.pool, 0 if seen.pool.deleting else seen.pool.size
-    tasks = {host.id: Task.FENCE for host in _failed(seen)}
+    pool, size, silence = seen.pool, 0 if seen.pool.deleting else seen.pool.size, seen.silence
+    silent = [each for each in seen.counted if pool.heal and healing.since(each)]
+    overdue = [each for each in silent if silence.is_overdue(each)]
+    tasks = {host.id: Task.REPLACE for host in overdue if silence.is_conclusive}
     counted = [each for each in seen.counted if each.id not in tasks]
     ready = [each for each in counted if each.status is Status.READY]
-    leaving = [each for each in seen.hosts if each.surplus and each.phase is Phase.DELEGATED]
-    for host in leaving:
-        # Evacuating before there is room would only put the servers in error.
-        may_go = len(ready) >= size or pool.failures
-        if host.emptying and host.emptying.task is Task.FENCE and may_go:
-            tasks[host.id] = Task.EVACUATE
+    leaving = [
+        each
+        for each in (seen.hosts if pool.deleting else seen.active)
+        if each.surplus and each.phase is Phase.DELEGATED
+    ]
+    # Evacuating before there is room would only put the servers in error.
+    has_room = len(ready) >= size or bool(pool.failures)
+    following = {host.id: _next_task(host, seen, has_room) for host in leaving}
+    tasks |= {h.id: task for h in leaving if (task := following[h.id]) and task is not _task_of(h)}
+    reinstated = tuple(host_id for host_id, task in following.items() if task is None)
     outdated = [each for each in counted if each.template != pool.template]
     is_calm = len(ready) == len(counted) and not leaving and not tasks
-    boots = size - len(counted) + bool(outdated and is_calm and len(counted) == size)
+    needs_witness = size and overdue and silence.reason is Reason.NoOtherHost
+    is_rolling = outdated and is_calm and len(counted) == size
+    boots = size - len(counted) - len(reinstated) + bool(is_rolling or needs_witness)
     has_spare = len(ready) > size if outdated and size else len(counted) > size
+    # The one host too many may be the silent host's replacement.
+    has_spare &= not (size and silent and len(counted) == size + 1)
     if has_spare and (not leaving or not size):
         first = min(reversed(counted), key=lambda h: (h not in outdated, h.status is Status.READY))
         tasks |= dict.fromkeys((h.id for h in ([first] if size else counted)), Task.DRAIN)
@@ -66,21 +89,17 @@ def next_changes(seen: Situation) -> Plan:
         is_waiting = bool(pool.retry_at and seen.now < pool.retry_at)
         is_trying = any(each.status is Status.PENDING for each in counted)
         boots = 0 if is_waiting or is_trying else min(boots, 1)
-    reclaims = tuple(each.id for each in leaving if each.emptying and each.emptying.is_done)
-    return Plan(min(max(boots, 0), _BOOTS_AT_ONCE), tasks, reclaims)
-
-
-def healing(seen: Situation) -> Reason:
-    joined = [each for each in seen.zone_hosts if _is_in_service(each)]
-    silent = [each for each in joined if conditions.failing_since(each, "Connected")]
-    if seen.reachable_since is None:
-        return Reason.GatewayDown
-    return Reason.ManySilent if len(silent) > max(1, len(joined) // 2) else Reason.CanHeal
+    reclaims = tuple(
+        each.id
+        for each in leaving
+        if each.emptying and each.emptying.is_done and each.emptying.task is not Task.UNFENCE
+    )
+    return Plan(min(max(boots, 0), _BOOTS_AT_ONCE), tasks, reclaims, reinstated)
 
 
 def scaled_size(seen: Situation, used: Mapping[str, int]) -> int:
     """One more host when the pool is nearly full, and one fewer when the rest would have room."""
-    pool, hosts = seen.pool, seen.hosts
+    pool, hosts = seen.pool, seen.active
     if pool.min_size is None or pool.max_size is None or verdict(seen)[0] is not Status.READY:
         return pool.size
     fullness = max(
@@ -96,7 +115,7 @@ def scaled_size(seen: Situation, used: Mapping[str, int]) -> int:
 
 
 def verdict(seen: Situation) -> conditions.StatusAndConditions:
-    pool, hosts = seen.pool, seen.hosts
+    pool, hosts = seen.pool, seen.active
     settled = [
         each
         for each in seen.counted
@@ -109,28 +128,37 @@ def verdict(seen: Situation) -> conditions.StatusAndConditions:
     else:
         at_size, status = Reason.HostsUnready, Status.UNAVAILABLE
     reasons = {"CanBoot": Reason.BackingOff if pool.failures else Reason.CanBoot, "AtSize": at_size}
-    reasons |= {"CanHeal": healing(seen)} if pool.heal else {}
+    reasons |= {"CanHeal": seen.silence.reason} if pool.heal else {}
+    kept = [each.name for each in seen.hosts if each.is_kept][:_NAMED_AT_MOST]
+    reasons |= {"Tidy": Reason.ParentsKept} if kept else {}
     retry = (
         f"{pool.failure} The next try is at {pool.retry_at:%H:%M:%S} UTC."
         if pool.retry_at
         else None
     )
-    shown = conditions.from_reasons(reasons, pool.conditions, seen.now, {Reason.BackingOff: retry})
+    messages = {
+        Reason.BackingOff: retry,
+        Reason.ParentsKept: f"{Reason.ParentsKept.message} Among them: {', '.join(kept)}.",
+    }
+    shown = conditions.from_reasons(reasons, pool.conditions, seen.now, messages)
     return Status.DELETING if pool.deleting else status, shown
 
 
-def _failed(seen: Situation) -> list[Host]:
-    if not seen.pool.heal or not seen.reachable_since or not healing(seen).holds:
-        return []
-    return [
-        host
-        for host in seen.counted
-        if _is_in_service(host)
-        and (since := conditions.failing_since(host, "Connected"))
-        and seen.now - max(since, seen.reachable_since) >= seen.patience
-    ]
+def _next_task(host: Host, seen: Situation, has_room: bool) -> Task | None:
+    """Of a surplus host. None if its healing is called off."""
+    task, is_done = _task_of(host), bool(host.emptying and host.emptying.is_done)
+    if task is Task.REPLACE:
+        if healing.has_returned(host) or host.quarantine or not seen.pool.heal:
+            return None
+        is_due = seen.pool.deleting or (has_room and seen.silence.is_conclusive)
+        return Task.EVACUATE if is_due else task
+    if task is Task.EVACUATE and not is_done and healing.has_returned(host):
+        return Task.UNFENCE
+    if task is Task.UNFENCE and is_done:
+        # Back in service, it would drop the disks of the servers that have been rebuilt already.
+        return Task.DRAIN if host.keeps_disks else None
+    return task
 
 
-def _is_in_service(host: Host) -> bool:
-    """One that its owner has disabled may be off on purpose."""
-    return host.status not in (Status.PENDING, Status.RECLAIMING) and not host.disabled
+def _task_of(host: Host) -> Task | None:
+    return host.emptying.task if host.emptying else None

@@ -1,5 +1,6 @@
 """Delegating, changing, emptying and reclaiming hosts."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -61,7 +62,12 @@ class _Settings(dialogs.Form):
     disabled = forms.BooleanField(label=_("Take no new instances"), required=False)
 
 
-class _Reclaiming(dialogs.Form):
+class _Confirming(dialogs.Form):
+    # The IDs of the instances that the dialog has listed.
+    servers = forms.CharField(widget=forms.HiddenInput, required=False)
+
+
+class _Reclaiming(_Confirming):
     force = forms.BooleanField(
         label=_("The host is gone for good. Delete these instances, and all their data."),
         required=False,
@@ -167,11 +173,26 @@ class Drain(HostDialog):
 
 
 class _Destroying(HostDialog):
+    form_class = _Confirming
     destroys = True
 
+    @functools.cached_property
+    def children(self) -> list[Any]:
+        return list(self.client.children(self.subject))
+
     def affected(self) -> Iterable[str]:
-        line = _("%(name)s, of project %(project_id)s")
-        return (line % each.to_dict() for each in self.client.children(self.subject))
+        return (_("%(name)s, of project %(project_id)s") % e.to_dict() for e in self.children)
+
+    def get_initial(self) -> dict[str, Any]:
+        return {"servers": " ".join(each.id for each in self.children)}
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        """A dialog that comes back with an error lists the instances anew, and confirms those."""
+        context = super().get_context_data(**kwargs)
+        form = context["form"]
+        form.data = form.data.copy()
+        form.data["servers"] = self.get_initial()["servers"]
+        return context
 
 
 class Evacuate(_Destroying):
@@ -187,7 +208,8 @@ class Evacuate(_Destroying):
     )
 
     def submit(self, data: dict[str, Any]) -> object:
-        return _("Evacuating host %s.") % self.client.evacuate_host(self.subject).name
+        host = self.client.evacuate_host(self.subject, servers=data["servers"].split())
+        return _("Evacuating host %s.") % host.name
 
 
 class Reclaim(_Destroying):
@@ -207,5 +229,7 @@ class Reclaim(_Destroying):
         return str(reverse(self.index))
 
     def submit(self, data: dict[str, Any]) -> object:
-        self.client.reclaim_host(self.subject, force=data.get("force", False))
+        force = data.get("force", False)
+        confirmed = data["servers"].split() if force else None
+        self.client.reclaim_host(self.subject, force=force, servers=confirmed)
         return _("Reclaiming host %s.") % self.subject.name

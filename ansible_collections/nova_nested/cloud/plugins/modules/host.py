@@ -57,6 +57,10 @@ options:
     description: With V(absent), delete the servers of a host that is gone for good.
     type: bool
     default: false
+  servers:
+    description: With O(force), the IDs of the servers to delete. It fails if the host has others.
+    type: list
+    elements: str
   wait:
     description: Wait until it is READY, drained or gone. It has to be joined to become READY.
     type: bool
@@ -76,6 +80,10 @@ host:
   description: The host, with the fields of the API.
   returned: unless O(state=absent)
   type: dict
+servers:
+  description: The IDs of the servers that are deleted, or in check mode would be.
+  returned: when a host is reclaimed with O(force)
+  type: list
 join_script:
   description: Installs the agent and joins. It holds the token, so set C(no_log) on the task.
   returned: for a new host, or with O(rejoin)
@@ -93,6 +101,16 @@ _SETTINGS = (
 )
 
 
+def reclaim(task: Task, host: Any) -> None:
+    force, confirmed = task.params["force"], task.params["servers"]
+    if confirmed is not None and not force:
+        task.module.fail_json("The option servers needs force. Set force, or leave servers out.")
+    if host and force and host.status != "RECLAIMING":
+        listed = [each.id for each in task.client.children(host)]
+        task.result["servers"] = confirmed = listed if confirmed is None else confirmed
+    task.remove(host, functools.partial(task.client.reclaim_host, force=force, servers=confirmed))
+
+
 def converge(task: Task) -> None:
     from nova_nested.common import join_script
 
@@ -101,7 +119,7 @@ def converge(task: Task) -> None:
     if present and present.zone_id != getattr(zone, "id", None):
         task.module.fail_json(f"Host {present.name} is in another zone. Reclaim it there first.")
     if params["state"] == "absent":
-        task.remove(present, functools.partial(client.reclaim_host, force=params["force"]))
+        reclaim(task, present)
         return
 
     place = {"name": params["name"], "zone_id": zone and zone.id}

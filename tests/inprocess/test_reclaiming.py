@@ -1,0 +1,54 @@
+"""A forced reclaim deletes only the servers that were on the host when it was confirmed."""
+
+import hashlib
+
+import pytest
+from nova import context, objects
+
+NEW = {"OpenStack_API_Version": "nested-compute 1.6"}
+
+
+def place(server_id, host):
+    server = objects.Instance.get_by_uuid(context.get_admin_context(), server_id)
+    server.host = host
+    server.save()
+
+
+def digest(*server_ids):
+    return f"servers_digest={hashlib.sha256(','.join(sorted(server_ids)).encode()).hexdigest()}"
+
+
+@pytest.mark.parametrize(
+    "request_line", ["DELETE /v1/hosts/{}?force=true&", "POST /v1/hosts/{}/evacuate?"]
+)
+def test_a_list_that_lacks_a_server_is_refused(crowded, request_line):
+    crowded.lose(crowded.first)
+    line = request_line.format(crowded.first.id)
+
+    refusal = crowded.api.refused(409, line + digest(crowded.resident), **NEW)
+    crowded.converge()
+
+    assert "not those that you confirmed" in refusal
+    assert [crowded.host_of(each) for each in crowded.servers] == [crowded.first] * 2
+    assert "needs microversion 1.6" in crowded.api.refused(400, line + digest(*crowded.servers))
+    assert "SHA-256" in crowded.api.refused(400, f"{line}servers_digest=1", **NEW)
+    crowded.api.ok(line + digest(*crowded.servers), **NEW)
+
+
+@pytest.mark.parametrize("remedy", ["DELETE /v1/hosts/{}?force=true", "POST /v1/hosts/{}/evacuate"])
+def test_a_server_that_arrives_after_the_request_is_kept_until_its_own_is_made(crowded, remedy):
+    world, host, late = crowded, crowded.first, crowded.neighbour
+    world.lose(host)
+    # As in a build or a move, Nova notes the server's host only after the API has listed them.
+    place(late, None)
+    world.api.ok(f"DELETE /v1/hosts/{host.id}?force=true")
+    place(late, host.name)
+
+    world.converge()
+    world.converge()
+
+    assert (world.status(world.resident), world.host_of(late)) == ("DELETED", host)
+    assert world.show(late)["name"] in world.conditions(host)["Stuck"]
+    world.api.ok(remedy.format(host.id))
+    world.converge()
+    assert world.host_of(late) is (None if "force" in remedy else world.second)
