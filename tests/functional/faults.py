@@ -4,24 +4,22 @@ import contextlib
 import re
 import time
 
-import keystoneauth1.exceptions
 import requests
-from openstack import exceptions
 
 from nova_nested.lab.layout import MONITOR_PORTS
 from tests.functional import backups
 from tests.functional.harness import is_gone, until
+from tests.functional.pools import REFUSALS
 
 ROOMY = {"disk_ratio": 9}
-REFUSALS = (exceptions.SDKException, keystoneauth1.exceptions.ClientException)
 
 
 class Faults:
-    def __init__(self, make, zone, hosts, dice):
-        """`hosts` is by machine, and is kept up to date. The last has no resident."""
+    def __init__(self, make, zone, hosts, dice, pool=None):
+        """`hosts` is by machine, and is kept up to date. The fourth has no resident."""
         self._cloud = cloud = make.cloud
         self._make, self._zone, self._hosts, self._dice = make, zone, hosts, dice
-        self._machines = list(hosts)
+        self._machines, self._pool = list(hosts), pool
         backups.back_up(cloud)
         self._services = sorted(each.name for each in cloud.lab.pids.iterdir())
 
@@ -45,7 +43,8 @@ class Faults:
         self._kill("mariadb" if "mariadb" in self._services else "nested-")
 
     def kill_an_agent(self):
-        self._cloud.kill_agent(self._dice.choice(self._machines))
+        of_pool = [self._pool.machine] if self._pool else []
+        self._cloud.kill_agent(self._dice.choice(self._machines + of_pool))
 
     def freeze_a_worker_past_its_lease(self):
         pid = self._cloud.pid_of(self._busiest_worker())
@@ -92,6 +91,9 @@ class Faults:
                 backups.join_again(self._cloud, host, machine)
         for reclaimed in re.findall(r"Withdrew the key of host (\S+),", said):
             ours.reclaim_host(reclaimed)
+        if self._pool:
+            self._cloud.host_with(self._pool.host, "READY", seconds=240)
+            ours.update_pool(self._pool.record, heal=True)
 
     def _busiest_worker(self):
         """One that serves no host would not be missed."""

@@ -1,9 +1,10 @@
-"""Servers are created, moved and deleted while our processes, the links and the disks fail.
+"""Servers are created, moved and deleted while our processes, the links and the hosts fail.
 
 It takes any lab with --volumes. `tox -e chaos` gives it two copies of each service, on MariaDB.
 """
 
 import contextlib
+import dataclasses
 import random
 import re
 import threading
@@ -12,11 +13,12 @@ from concurrent import futures
 
 import pytest
 
-from tests.functional import faults, volumes
-from tests.functional.faults import REFUSALS
+from tests.functional import faults, pool_faults, volumes
 from tests.functional.guests import COUNT_BOOTS
 from tests.functional.harness import until
+from tests.functional.pools import REFUSALS
 
+# The residents are on the first two. The others are plain hosts too, or play a pool's parents.
 MACHINES = ("host-1", "host-2", "host-3", "host-4")
 BUSY_SERVERS = 4
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))]
@@ -25,53 +27,51 @@ PATIENCE = 240
 SCRIPT = f"[ -e /data ] || {{ head -c 1500000 /dev/urandom >/data; }}\n{COUNT_BOOTS}\nmd5sum /data"
 
 
-@pytest.fixture(scope="module")
-def hosts(cloud, make_for_module, zone):
-    """By machine."""
-    for machine in MACHINES:
-        make_for_module.cleanup.enter_context(cloud.own_disk(machine, "8G"))
-    return {each: make_for_module.host(zone, each, **faults.ROOMY) for each in MACHINES}
-
-
 def checksum(cloud, server):
     """What the server printed at its latest start, if it has yet."""
     found = re.findall(r"(\w{32})  /data", cloud.console(server))
     return found[-1] if found else None
 
 
-@contextlib.contextmanager
-def without_the_spare(cloud, hosts):
-    ours, spare = cloud.owner.nested_compute, hosts[MACHINES[-1]]
-    ours.update_host(spare, disabled=True)
-    cloud.host_with(spare, "DISABLED")
-    yield
-    ours.update_host(spare, disabled=False)
-    cloud.host_with(spare, "READY")
+class Site:
+    """One seed's zone, with its hosts and the servers that stay."""
 
-
-@pytest.fixture(scope="module")
-def residents(cloud, make_for_module, zone, hosts):
-    """Nothing is ever asked of these. By ID, the checksum of each."""
-    with without_the_spare(cloud, hosts):
-        asked = [make_for_module.request_server(zone, script=SCRIPT) for _ in MACHINES[:-1]]
+    def __init__(self, make, has_pool):
+        cloud, self.zone = make.cloud, make.zone()
+        plain = MACHINES[:2] if has_pool else MACHINES
+        for machine in plain:
+            make.cleanup.enter_context(cloud.own_disk(machine, "8G"))
+        # By machine, without the pool's.
+        self.hosts = {each: make.host(self.zone, each, **faults.ROOMY) for each in plain[:2]}
+        vols, script = volumes.Volumes(make), volumes.WRITER.format(folder="/volume")
+        # Servers go before the hosts that come later, to which they may have moved.
+        with contextlib.ExitStack() as servers:
+            request = dataclasses.replace(make, cleanup=servers).request_server
+            asked = [request(self.zone, script=SCRIPT) for _ in self.hosts]
+            for _ in range(2):
+                disks = [volumes.mapping(vols.new(mount="/volume"))]
+                asked.append(request(self.zone, script=script, block_device_mapping=disks))
+            until(lambda: all(cloud.server(each).compute_host for each in asked), PATIENCE)
+            self.pool = pool_faults.HealingPool(make, self.zone, MACHINES[2:]) if has_pool else None
+            self.hosts |= {each: make.host(self.zone, each, **faults.ROOMY) for each in plain[2:]}
+            if self.pool:
+                self.pool.settle()
+            later = make.cleanup.enter_context(contextlib.ExitStack())
+            self.make_hosts = dataclasses.replace(make, cleanup=later)
+            make.cleanup.enter_context(servers.pop_all())
         running = [cloud.settled(each, "ACTIVE") for each in asked]
-    return {each.id: until(lambda server=each: checksum(cloud, server)) for each in running}
+        # Nothing is ever asked of these. By ID, the checksum of each.
+        self.residents = {s.id: until(lambda s=s: checksum(cloud, s)) for s in running[:-2]}
+        # They write to volumes without pause. The first is a resident, and the second is moved.
+        self.writers = running[-2:]
 
+    @property
+    def all_hosts(self):
+        return self.hosts | ({self.pool.machine: self.pool.host} if self.pool else {})
 
-@pytest.fixture(scope="module")
-def writers(cloud, make_for_module, zone, hosts):
-    """They write to volumes without pause. The first is a resident, and the second is moved."""
-    vols, script = volumes.Volumes(make_for_module), volumes.WRITER.format(folder="/volume")
-    with without_the_spare(cloud, hosts):
-        asked = [
-            make_for_module.request_server(
-                zone,
-                script=script,
-                block_device_mapping=[volumes.mapping(vols.new(mount="/volume"))],
-            )
-            for _ in range(2)
-        ]
-        return [cloud.settled(each, "ACTIVE") for each in asked]
+    @property
+    def parents(self):
+        return {self.pool.host.parent_id} if self.pool else set()
 
 
 class User:
@@ -82,22 +82,52 @@ class User:
         self.confirmed = 0
         # The checksums of the servers that have been ACTIVE, and that it has not had deleted.
         self.kept = {}
+        # The servers of a host that was killed, which it leaves alone until they are rebuilt.
+        self.stranded = set()
         self.is_moving, self.is_done = threading.Event(), threading.Event()
+        self._acting = threading.Lock()
 
     def keep_busy(self):
         while not self.is_done.wait(0.7):
-            with contextlib.suppress(*REFUSALS):
+            with self._acting, contextlib.suppress(*REFUSALS):
                 if len(self.made) < BUSY_SERVERS:
                     self.made.append(self.make.request_server(self.zone, script=SCRIPT))
                 else:
                     self.use(self.cloud.server(self.dice.choice(self.made)))
 
+    def paused(self):
+        return self._acting
+
+    def has_brought_writer_to(self, host):
+        """While it is paused. True once the writer is there, and no move is under way."""
+        compute, seen = self.cloud.admin.compute, list(map(self.cloud.server, self.made))
+        busy = [each for each in seen if each.task_state or each.status == "VERIFY_RESIZE"]
+        (writer,) = (each for each in seen if each.id == self.writer.id)
+        with contextlib.suppress(*REFUSALS):
+            for server in (each for each in busy if each.status == "VERIFY_RESIZE"):
+                compute.confirm_server_resize(server)
+            if writer not in busy and writer.compute_host != host.compute_host:
+                compute.migrate_server(writer, host=host.compute_host)
+        return not busy and writer.compute_host == host.compute_host
+
+    def note_records(self):
+        self.confirmed = max(self.confirmed, volumes.last_record(self.cloud.console(self.writer)))
+
+    def start_over_with_the_stranded(self):
+        """They have been rebuilt, and have new disks."""
+        with self._acting:
+            for server in (each for each in self.made if each.id in self.stranded & set(self.kept)):
+                self.kept[server.id] = until(lambda s=server: checksum(self.cloud, s), PATIENCE)
+            self.stranded = set()
+
     def use(self, server):
         compute = self.cloud.admin.compute
+        if server.id in self.stranded:
+            return
         if server.status == "VERIFY_RESIZE":
             self.dice.choice([compute.confirm_server_resize, compute.revert_server_resize])(server)
         elif server.id == self.writer.id:
-            self.confirmed = max(self.confirmed, volumes.last_record(self.cloud.console(server)))
+            self.note_records()
             compute.migrate_server(server)
         elif server.status == "ACTIVE" and self.dice.random() < 0.75:
             if server.id not in self.kept and (first := checksum(self.cloud, server)):
@@ -120,15 +150,10 @@ class User:
 
 def places(cloud, hosts):
     """By server: the hosts on which it runs."""
-    script = (
-        "cd /run/nova-nested-agent/servers && for id in *; do "
-        'test -e "/proc/$(cut -d " " -f 1 $id/process || echo none)/status" && echo runs $id; done'
-    )
     found = {}
     for machine, host in hosts.items():
-        for line in cloud.on(machine, "sh", "-c", script, ok=None).splitlines():
-            if line.startswith("runs "):
-                found.setdefault(line.split()[1], []).append(host.compute_host)
+        for server_id in pool_faults.running_on(cloud, machine):
+            found.setdefault(server_id, []).append(host.compute_host)
     return found
 
 
@@ -187,32 +212,44 @@ def comes_to_nothing(look):
     assert not look()
 
 
+def has_pool(seed):
+    return seed % 5 != 0
+
+
 def strikes(seed):
-    """Over twenty seeds, each kind comes first. CI has one seed, with those that risk data."""
+    """Seeds 0 to 9 have every kind between them. CI has seed 0, with those that risk data."""
     if seed == 0:
         return ["kill_a_worker", "fill_a_disk", "reclaim_a_host", "restore_the_database"]
-    others = random.Random(seed).sample(faults.KINDS, 2)
-    return [faults.KINDS[seed % len(faults.KINDS)], *others]
+    dice, kinds = random.Random(seed), [each for each in faults.KINDS if each != "reclaim_a_host"]
+    chosen = [kinds[(2 * seed + each) % len(kinds)] for each in range(2)]
+    if has_pool(seed):
+        second = "kill_the_pools_host" if seed % 2 else "cut_the_pools_host_off"
+        chosen += ["cut_the_whole_site_off", second]
+    else:
+        chosen += ["reclaim_a_host", dice.choice(kinds)]
+    return dice.sample(chosen, len(chosen))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_no_child_is_lost_doubled_or_stopped_and_nothing_leaks(
-    cloud, make, make_for_module, zone, hosts, residents, writers, seed
-):
-    dice, user = random.Random(seed), User(cloud, make, zone, random.Random(seed), writers[1])
-    wrongs = faults.Faults(make_for_module, zone, hosts, dice)
-    with futures.ThreadPoolExecutor(1) as pool:
-        using = pool.submit(user.keep_busy)
+def test_no_child_is_lost_doubled_or_stopped_and_nothing_leaks(cloud, make, seed):
+    dice, site = random.Random(seed), Site(make, has_pool(seed))
+    residents, writers = site.residents, site.writers
+    user = User(cloud, make, site.zone, random.Random(seed), writers[1])
+    wrongs = faults.Faults(site.make_hosts, site.zone, site.hosts, dice, site.pool)
+    of_pool = site.pool and pool_faults.PoolFaults(site.pool, site.hosts, user)
+    with futures.ThreadPoolExecutor(1) as threads:
+        using = threads.submit(user.keep_busy)
         try:
             assert user.is_moving.wait(PATIENCE)
             for kind in strikes(seed):
                 time.sleep(dice.uniform(0, 4))
                 print(time.strftime("%X"), kind, flush=True)
-                getattr(wrongs, kind)()
+                getattr(wrongs if kind in faults.KINDS else of_pool, kind)()
         finally:
             user.is_done.set()
         using.result()
 
+    hosts = site.all_hosts
     for host in hosts.values():
         cloud.host_with(host, "READY", seconds=PATIENCE)
     resident_ids, checksums = {*residents, *(each.id for each in writers)}, user.kept | residents
@@ -227,12 +264,14 @@ def test_no_child_is_lost_doubled_or_stopped_and_nothing_leaks(
         volumes.check_records(cloud, server, "/volume", confirmed)
     comes_to_nothing(lambda: miscounted_attachments(cloud, writers))
 
+    staying = resident_ids | site.parents
+
     def delete_the_rest():
-        rest = {each.id for each in cloud.owner.compute.servers(details=False)} - resident_ids
+        rest = {each.id for each in cloud.owner.compute.servers(details=False)} - staying
         for server_id in rest:
             with contextlib.suppress(*REFUSALS):
                 cloud.admin.compute.delete_server(server_id)
         return rest
 
     comes_to_nothing(delete_the_rest)
-    comes_to_nothing(lambda: leftovers(cloud, hosts, resident_ids))
+    comes_to_nothing(lambda: leftovers(cloud, hosts, staying))
