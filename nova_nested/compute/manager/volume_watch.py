@@ -130,7 +130,7 @@ class VolumeWatch:
         on_host = self._ask_host(context, server_id)
         if not on_host and not suspect.has_mappings:
             return True
-        mappings = {m.volume_id: m for m in host_volumes.mappings_of(server_id) if m.is_volume}
+        mappings = {m.volume_id: m for m in host_volumes.mappings_of(server_id) if m.volume_id}
         states = dict(self._observe(server_id, mappings, on_host))
         # Read last. A move sets its task before it changes an attachment.
         server = migrations.server_by_id(context, server_id)
