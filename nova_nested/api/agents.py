@@ -14,6 +14,10 @@ _GAINS = {
     Capability.TUNNEL: "the attachment tunnel",
     Capability.ON_LINK_ROUTES: "host routes without a next hop",
     Capability.USAGE: "figures of what its servers use",
+    Capability.PORT_QOS: "Neutron's QoS on bridge and address-pair",
+    Capability.NEEDS_SYSTEM: "refusal of user data that an application would ignore",
+    Capability.VOLUME_INVENTORY: "recovery of a volume that a server has lost",
+    Capability.VOLUME_SERVER: "moving a volume to another server during a resize",
 }
 
 

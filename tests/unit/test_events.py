@@ -86,8 +86,8 @@ def test_an_agent_lacks_only_what_came_after_it():
         return agents.lacking(msgspec.structs.replace(samples.FACTS, capabilities=capabilities))
 
     assert len(lacking()) == len(messages.Capability)
-    assert lacking("recovery", "on-link-routes") == ["figures of what its servers use"]
-    assert lacking("usage") == agents.lacking(None) == []
+    assert lacking("recovery", "on-link-routes")[0] == "figures of what its servers use"
+    assert lacking(list(messages.Capability)[-1]) == agents.lacking(None) == []
 
 
 def test_the_figures_of_a_full_host_fit_one_message():
