@@ -51,3 +51,15 @@ def test_hosts_are_delegated_drained_and_reclaimed(world, deadlocks):
     )["events"]
     kinds = [each["type"] for each in events]
     assert [kinds.count(f"host.{e}") for e in ("delegate", "drain", "drained")] == [1, 1, 1]
+
+
+def test_a_server_is_created_moved_and_deleted(world, deadlocks):
+    server = world.server(with_port=True)
+    world.act(server, "migrate")
+    world.act(server, "confirmResize")
+    assert (world.status(server), world.disks(server)) == ("ACTIVE", [server])
+
+    world.owner.delete(f"/servers/{server}")
+    world.run()
+
+    assert (world.disks(server), deadlocks) == ([], set())

@@ -15,7 +15,7 @@ from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.nova_compat import network
 from nova_nested.compute.shared import Shared
 from nova_nested.compute.vif import addressing
-from nova_nested.db import hosts, port_bindings, records
+from nova_nested.db import engine, hosts, port_bindings, records
 from nova_nested.protocol import messages
 from nova_nested.wiring import qos, reach, snapshot, tunnel
 from nova_nested.wiring.base import plugins
@@ -40,6 +40,7 @@ class PortBindings:
         if host and (reason := qos_refusal(self._shared, host, vifs or ())):
             raise NetworkUnusable(reason=reason)
 
+    @engine.retry_on_deadlock
     def add(self, instance: Any, vif: Any, lost: records.PortBinding | None = None) -> None:
         """`lost` has the slot, attachment and VLAN that the port is known to have already."""
         self._detached.discard(vif["id"])
@@ -102,8 +103,9 @@ class PortBindings:
             return False
         # A port that was deleted in Neutron is in the journal until Nova hears of that.
         for gone in (each for each in self.find(instance.uuid) if each.port_id not in held):
-            with self._shared.database.transaction() as connection:
-                port_bindings.update(connection, gone, port=replace(gone.port, routes=()))
+            self._shared.database.run(
+                port_bindings.update, gone, port=replace(gone.port, routes=())
+            )
         for vif in heirs:
             self.add(instance, vif)
         return True

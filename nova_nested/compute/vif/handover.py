@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import sqlalchemy as sa
 from msgspec.structs import replace
 
 from nova_nested.common.exceptions import CannotWire
 from nova_nested.compute.shared import Shared
 from nova_nested.compute.vif import bindings
-from nova_nested.db import hosts, port_bindings, records
+from nova_nested.db import engine, hosts, port_bindings, records
 from nova_nested.protocol import messages
 from nova_nested.wiring import reach, snapshot
 
@@ -32,6 +33,7 @@ def check(shared: Shared, instance: Any, host: records.Host) -> None:
             raise CannotWire("The server's host routes for the server's own children too.")
 
 
+@engine.retry_on_deadlock
 def prepare(shared: Shared, instance: Any, host_id: str) -> tuple[messages.Port, ...]:
     """Have the cloud deliver to the destination too. Return what that is to be told."""
     vifs = {vif["id"]: vif for vif in instance.get_network_info()}
@@ -54,23 +56,14 @@ def prepare(shared: Shared, instance: Any, host_id: str) -> tuple[messages.Port,
         other = replace(
             seen.binding, paired=tuple(seen.port.addresses) * bool(seen.binding.carriers)
         )
-        with shared.database.transaction() as connection:
-            port_bindings.update(connection, present[other.port_id], other=other)
+        shared.database.run(port_bindings.update, present[other.port_id], other=other)
         shared.wirings.of(other).carry(other, seen.port, running=True)
     return tuple(seen.told for seen in found)
 
 
 def switch(shared: Shared, server_id: str, host_id: str) -> None:
     """With no call to Neutron."""
-    switched = []
-    with shared.database.transaction() as connection:
-        for each in port_bindings.find(connection, server_id=server_id):
-            if each.other and each.other.host_id == host_id:
-                tap = {"tunnel_host": each.tunnel_host, "tap": each.tap}
-                switched.append(replace(each.other, other=replace(each, other=None), **tap))
-                port_bindings.remove(connection, each)
-                port_bindings.add(connection, switched[-1])
-    for each in switched:
+    for each in shared.database.run(_switch, server_id, host_id):
         shared.wirings.of(each).follow(each)
 
 
@@ -90,3 +83,14 @@ def tunnel_services(shared: Shared, server_id: str) -> set[str]:
 def _of(shared: Shared, server_id: str) -> list[records.PortBinding]:
     with shared.database.transaction() as connection:
         return port_bindings.find(connection, server_id=server_id)
+
+
+def _switch(connection: sa.Connection, server_id: str, host_id: str) -> list[records.PortBinding]:
+    switched = []
+    for each in port_bindings.find(connection, server_id=server_id):
+        if each.other and each.other.host_id == host_id:
+            tap = {"tunnel_host": each.tunnel_host, "tap": each.tap}
+            switched.append(replace(each.other, other=replace(each, other=None), **tap))
+            port_bindings.remove(connection, each)
+            port_bindings.add(connection, switched[-1])
+    return switched

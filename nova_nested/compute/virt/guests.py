@@ -256,8 +256,7 @@ class Guests:
         False if it is left for later.
         """
         with self._locks.hold(server_id):
-            with self._database.transaction() as connection:
-                pending_deletes.add(connection, self._host.id, server_id)
+            self._database.run(pending_deletes.add, self._host.id, server_id)
             try:
                 self.change(messages.DestroyServer(server_id))
             except HostError as error:
@@ -285,8 +284,7 @@ class Guests:
             return pending_deletes.of_host(connection, self._host.id)
 
     def cancel_delete(self, server_id: str) -> None:
-        with self._database.transaction() as connection:
-            pending_deletes.remove(connection, self._host.id, server_id)
+        self._database.run(pending_deletes.remove, self._host.id, server_id)
 
 
 def is_deleted(context: Any, server_id: str) -> bool:
