@@ -441,13 +441,6 @@ def test_a_server_does_not_boot_from_a_volume_of_a_barred_image(world, vols, bar
     assert not [each for each in world.machines if each.asked(messages.CreateServer)]
 
 
-def refusal(world, server):
-    """The events of the server's last action, as an administrator sees them."""
-    path = f"/servers/{server}/os-instance-actions"
-    last = world.admin.get(path).json()["instanceActions"][0]
-    return world.admin.get(f"{path}/{last['request_id']}").text
-
-
 def test_a_root_volume_is_not_rebuilt_from_a_barred_image(world, vols, barred, monkeypatch):
     monkeypatch.setattr(FakeRuntime, "create", lambda _, record, places: places.disk.touch())
     server = vols.boot(world.services.glance.container, "image", is_root=True)
@@ -457,6 +450,7 @@ def test_a_root_volume_is_not_rebuilt_from_a_barred_image(world, vols, barred, m
     world.broker.deliver()
 
     assert world.status(server) == "ACTIVE"
+    assert BARRED in world.errors(server)
     assert not world.host_of(server).asked(messages.DestroyServer)
 
 
@@ -468,4 +462,4 @@ def test_a_shelved_server_does_not_bring_in_a_volume_of_a_barred_image(world, vo
     world.act(world.resident, "unshelve")
 
     assert world.status(world.resident) == "SHELVED_OFFLOADED"
-    assert BARRED in refusal(world, world.resident)
+    assert BARRED in world.errors(world.resident)

@@ -188,7 +188,10 @@ def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
     if children and (is_connected or not query.force):
         remedy = "Drain it, or delete them."
         if not is_connected:
-            remedy = "Evacuate it, or pass --force to delete them."
+            remedy = (
+                "Drain it once it is connected. If it is lost for good, with its disks, "
+                "evacuate it, or pass --force to delete them."
+            )
         raise errors.ApiError(
             409,
             "host.has_servers",

@@ -58,6 +58,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--attachment",
         dest="wanted_attachment",
+        type=str.lower,
         choices=("auto", *names.ATTACHMENTS),
         help="How its servers get onto their networks (at first auto)",
     )

@@ -20,9 +20,9 @@ _FORMER_STATE = "nested_state_before_missing"
 _AT_REST = (vm_states.ACTIVE, vm_states.STOPPED, vm_states.PAUSED, vm_states.SUSPENDED)
 _NAMED_AT_MOST = 5
 _MISSING = (
-    "The delegated host does not have the server's disk. If another machine has joined as that "
-    "host, its owner can join the first one again with a new token. If the disk is lost, rebuild "
-    "or delete the server."
+    "The delegated host does not have the server's disk. Check that the agent's state folder is "
+    "mounted. If another machine has joined as that host, join the first one again with a new "
+    "token. Rebuild or delete the server only if the disk is lost."
 )
 
 

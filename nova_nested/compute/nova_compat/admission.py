@@ -86,6 +86,7 @@ class AdmittingManager(multi_host.MultiHostManager):
             ticket = self._admit(instance, request_spec, image)
         except Refused as refusal:
             self.reportclient.delete_allocation_for_instance(context, instance.uuid, force=True)
+            events.fail_step(context, instance, "admit", str(refusal))
             raise _unacceptable(instance, str(refusal)) from None
         with ticket:
             super()._unshelve_instance(
@@ -99,6 +100,7 @@ class AdmittingManager(multi_host.MultiHostManager):
             try:
                 ticket = self._admit(instance, call["request_spec"], None, self.host)
             except Refused as refusal:
+                events.fail_step(context, instance, "admit", str(refusal))
                 self._fail_action(context, instance, str(refusal))
         with ticket:
             super().rebuild_instance(context, instance, **call)
