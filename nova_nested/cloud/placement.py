@@ -105,6 +105,13 @@ def add_to_aggregate(cloud: rest.Cloud, provider: str, aggregate: str) -> None:
     _set_presence(cloud, provider, "aggregates", aggregate, True)
 
 
+def create_if_missing(cloud: rest.Cloud, provider: str) -> None:
+    """A new one has no inventory."""
+    if not providers(cloud, uuid=provider):
+        named = {"uuid": provider, "name": names.service_name(provider)}
+        cloud.placement.send("POST", "/resource_providers", named)
+
+
 def delete(cloud: rest.Cloud, provider: str) -> None:
     with contextlib.suppress(rest.NotFound):
         cloud.placement.send("DELETE", f"/resource_providers/{provider}")

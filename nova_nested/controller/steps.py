@@ -211,6 +211,8 @@ class DeleteService(Step):
     service_id: str
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        # Nova fails on a service without its provider, as an earlier try that was cut short leaves.
+        placement.create_if_missing(cloud, self.subject)
         cloud.nova.send("DELETE", f"/os-services/{self.service_id}")
 
 

@@ -1,9 +1,13 @@
-"""A forced reclaim deletes only the servers that were on the host when it was confirmed."""
+"""A reclaim ends, and a forced one deletes only the servers that its user has confirmed."""
 
+import datetime
 import hashlib
 
 import pytest
 from nova import context, objects
+
+from nova_nested.cloud import placement
+from nova_nested.controller import plan, steps
 
 NEW = {"OpenStack_API_Version": "nested-compute 1.6"}
 
@@ -52,3 +56,21 @@ def test_a_server_that_arrives_after_the_request_is_kept_until_its_own_is_made(c
     world.api.ok(remedy.format(host.id))
     world.converge()
     assert world.host_of(late) is (None if "force" in remedy else world.second)
+
+
+def test_a_reclaim_ends_though_nova_died_after_deleting_the_provider(world, monkeypatch):
+    empty, real = world.second, steps.DeleteService.run
+
+    def after_a_crash(step, cloud, database):
+        monkeypatch.setattr(steps.DeleteService, "run", real)
+        placement.delete(cloud, empty.id)
+
+    monkeypatch.setattr(steps.DeleteService, "run", after_a_crash)
+    monkeypatch.setattr(plan, "SETTLING_TIME", datetime.timedelta())
+    world.api.ok(f"DELETE /v1/hosts/{empty.id}")
+    for _ in range(4):
+        world.converge()
+
+    assert steps.DeleteService.run is real
+    assert [each["id"] for each in world.api.ok("GET /v1/hosts")["hosts"]] == [world.first.id]
+    assert empty.id not in placement.providers(world.cloud)
