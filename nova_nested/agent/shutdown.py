@@ -14,7 +14,7 @@ from nova_nested.protocol import frames, messages
 # These keep servers running, or only read.
 _STILL_SERVED = (
     *(messages.AwaitVolumes, messages.ConnectVolume, messages.ConnectTunnel),
-    *(messages.ReadConsole, messages.MeasureAll, messages.Credentials),
+    *(messages.ReadConsole, messages.DescribePorts, messages.MeasureAll, messages.Credentials),
 )
 
 
@@ -38,6 +38,11 @@ class StoppingHost(Host):
             return replace(self._report(asked_as), servers=self._states)
         if isinstance(request, _STILL_SERVED):
             return super().answer(request, asked_as)
+        # The worker sends each server's ports anew on a new link.
+        if isinstance(request, messages.SetPorts):
+            record = self.registry.records.get(request.server_id)
+            if record and record.spec.ports == request.ports:
+                return messages.Done()
         return messages.Failure(messages.Cause.HOST, "It is shutting down. Try again later.")
 
     @property

@@ -99,7 +99,9 @@ def writing(cloud, database):
 def test_no_acknowledged_write_is_lost(cloud, make, vols, zone, databases):
     make.with_ports, flavor = False, make.flavor(ram=384, disk=1)
     compute, cinder = cloud.owner.compute, cloud.owner.block_storage
-    host = make.host(zone, "host-1")
+    host, spare = make.host(zone, "host-1"), make.host(zone, "host-2")
+    cloud.owner.nested_compute.update_host(spare, disabled=True)
+    cloud.host_with(spare, "DISABLED")
 
     def start(database, volume):
         asked = {"image": database.image, "config": database.config, "flavor": flavor}
@@ -146,7 +148,7 @@ def test_no_acknowledged_write_is_lost(cloud, make, vols, zone, databases):
     with keeping_every_write():
         cloud.run("restart", "host-1")
 
-    make.host(zone, "host-2")
+    cloud.owner.nested_compute.update_host(spare, disabled=False)
     with contextlib.ExitStack() as off, keeping_every_write():
         off.enter_context(cloud.stopped("host-1"))
         cloud.host_with(host, "UNAVAILABLE")

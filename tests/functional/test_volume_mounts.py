@@ -15,12 +15,6 @@ FILLED = """
 """
 LISTING = "stat -c '%n %u:%g %a' . *; cat link"
 SEEDED = ". 70:71 2750\nfile 70:71 644\nlink 70:71 777\nseed\n"
-# It takes longer to stop than the worker waits for a host that has no link.
-SLOW_TO_STOP = """command:
-  - sh
-  - -c
-  - "trap 'sleep 42; echo last >>/data/file; exit' TERM; echo ready; sleep 9999 & wait"
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -224,7 +218,7 @@ def test_a_detach_that_cannot_write_the_last_data_fails(cloud, make, vols, zone)
 
 def test_a_write_late_in_a_shutdown_reaches_the_volume(cloud, make, vols, zone, host):
     disks = [mapping(vols.new(mount="/data"))]
-    server = make.running(zone, config=SLOW_TO_STOP, block_device_mapping=disks)
+    server = make.running(zone, config=volumes.SLOW_TO_STOP, block_device_mapping=disks)
     cloud.console_with(server, "ready")
 
     with cloud.agent_down("host-1"):

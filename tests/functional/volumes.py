@@ -17,6 +17,12 @@ WRITER = """
     do echo "wrote $n"; sleep 0.2; done
     echo "write failed"
 """
+# It takes longer to stop than the worker waits for a host that has no link.
+SLOW_TO_STOP = """command:
+  - sh
+  - -c
+  - "trap 'sleep 42; echo last >>/data/file; exit' TERM; echo ready; sleep 9999 & wait"
+"""
 
 
 class Volumes:

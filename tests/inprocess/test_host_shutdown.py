@@ -16,11 +16,12 @@ def test_nova_keeps_a_server_active_that_its_host_shuts_down(world):
         machine.start_agent()
 
     machine.agent.servers.shut_down_all(1)
-    world.session(machine).suspect()
-    world.run(60)
+    machine.disconnect()
+    world.run(120)
 
     assert not machine.guest(server)
     assert world.owner.get(f"/servers/{server}").json()["server"]["status"] == "ACTIVE"
+    assert world.errors(server) == ""
     assert "shutting down" in machine.answer(messages.StartServer(server, ())).message
 
 
