@@ -86,7 +86,8 @@ def test_a_terminal_follows_the_window_and_passes_keys(command):
         after(b"stty size\r", b"31 97\r\n")
         resize(40, 120)
         after(b"until stty size | grep 4; do sleep 0.1; done\r", b"40 120")
-        after(b"echo wait$((1+1)); sleep 999\r", b"wait2")
+        # The job itself speaks, since a key that comes while the shell forks may be lost.
+        after(b"sh -c 'echo wait$((1+1)); exec sleep 999'\r", b"wait2")
         after(b"\x03", b"# ")
         os.write(master, b"exit 7\r")
         assert shell.wait(60) == 7

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from nova_nested.agent import config, mounts, server, space
 from nova_nested.agent.errors import UnusableImage
-from nova_nested.agent.runtimes import bundle, rootfs, unpacking
+from nova_nested.agent.runtimes import bundle, ext4, rootfs, unpacking
 from nova_nested.agent.runtimes.started import StartedContainers
 from nova_nested.protocol import messages
 from tests.functional import archives, volumes
@@ -137,6 +137,22 @@ def test_an_image_whose_owners_do_not_fit_is_refused(container):
         container.create("for n in $(seq 130); do touch $n; chown ${n}000000 $n; done")
 
 
+def test_a_container_of_the_first_release_gets_its_high_owners_once_it_has_moved(container):
+    places, stage = container.places, container.stage
+    container.create(f"touch near far; chown 1000 near; chown {OPENSHIFT} far")
+    places.disk.rename(places.image(container.record.spec.image))
+    ext4.make(places.disk, 2**30)
+    container.record = replace(container.record, id_count=65536)
+    assert container.start("root/near", "root/far") == [1000, None]
+
+    places.export.parent.mkdir()
+    rootfs.whole(container.record, places, places.disk, stage).rename(places.disk)
+    places.image(container.record.spec.image).unlink()
+    container.record = replace(container.record, id_count=262144)
+
+    assert container.start("root/near", "root/far") == [1000, OPENSHIFT]
+
+
 @pytest.fixture(scope="module")
 def image(cloud, make_for_module, tmp_path_factory):
     file = archives.built(cloud, tmp_path_factory.mktemp("high"), IMAGE)
@@ -167,7 +183,7 @@ def test_high_owners_last_through_a_move_a_rescue_and_a_snapshot(cloud, make, vo
     copy = make.running(zone, image=snapshot.id, networks="none")
     assert cloud.exec(copy, f"{stat} /srv/far /srv/new") == OWNERS
 
-    cloud.owner.compute.rescue_server(copy, image=cloud.owner.image.find_image("busybox").id)
+    cloud.owner.compute.rescue_server(copy)
     cloud.settled(copy, "RESCUE")
     assert cloud.in_guest(copy, f"cd /rescued/srv; {stat} far new") == OWNERS
 
