@@ -91,6 +91,8 @@ def test_an_evacuation_whose_message_is_lost_is_asked_for_again_and_its_old_copy
     lost.settle()
 
     assert copies(lost) == [lost.host_of(lost.resident)] != [lost.first]
+    # Nova would not delete the service of a host that has an open migration.
+    assert sorted(evacuations(lost)) == ["completed", "error"]
 
 
 def test_an_evacuation_goes_on_after_its_worker_has_crashed(lost, wait):

@@ -168,8 +168,9 @@ def test_a_host_that_returns_while_its_parent_is_being_stopped_is_started_again(
     pool.wait()
     with world.database.transaction() as connection:
         pools.update(connection, pool.record.id, failures=1)
-    while not world.show(pool.parent)["OS-EXT-STS:task_state"]:
+    for _ in range(3):
         world.controller.converge()
+    assert world.show(pool.parent)["OS-EXT-STS:task_state"] == "powering-off"
 
     pool.host.start_agent()
     world.tend(pool.host)

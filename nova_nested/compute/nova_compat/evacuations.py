@@ -28,7 +28,7 @@ def is_outdated(compute: Any, context: Any, server_id: str, move: Any) -> bool:
 @contextlib.contextmanager
 def arriving(compute: Any, context: Any, instance: Any) -> Iterator[None]:
     """Nova leaves the guest running if an evacuation fails after the driver has made it."""
-    had_copy = _has_copy(compute, instance.uuid)
+    source, had_copy = instance.host, _has_copy(compute, instance.uuid)
     try:
         yield
     finally:
@@ -36,6 +36,8 @@ def arriving(compute: Any, context: Any, instance: Any) -> Iterator[None]:
         if is_new and _host_of(context, instance.uuid) != compute.host:
             LOG.warning("Removing the copy that a failed evacuation made", instance=instance)
             compute.driver.destroy(context, instance)
+    if instance.host == compute.host:
+        _close_unanswered(context, instance.uuid, source)
 
 
 def see_through(compute: Any, context: Any, server: Any, move: Any) -> None:
@@ -60,6 +62,14 @@ def arrivals(context: Any, server_id: str) -> list[Any]:
     """The server's evacuations that have succeeded."""
     wanted = {"instance_uuid": server_id, "migration_type": KIND, "status": [*ARRIVED]}
     return list(objects.MigrationList.get_by_filters(context, wanted))
+
+
+def _close_unanswered(context: Any, server_id: str, source: str) -> None:
+    """An evacuation whose message was lost stays open, and Nova then keeps its source's service."""
+    wanted = {"instance_uuid": server_id, "migration_type": KIND, "source_compute": source}
+    for move in objects.MigrationList.get_by_filters(context, wanted | {"status": "accepted"}):
+        move.status = "error"
+        move.save()
 
 
 def _has_copy(compute: Any, server_id: str) -> bool:
