@@ -186,13 +186,11 @@ class _Destroying(HostDialog):
     def get_initial(self) -> dict[str, Any]:
         return {"servers": " ".join(each.id for each in self.children)}
 
-    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+    def form_invalid(self, form: Any) -> Any:
         """A dialog that comes back with an error lists the instances anew, and confirms those."""
-        context = super().get_context_data(**kwargs)
-        form = context["form"]
         form.data = form.data.copy()
         form.data["servers"] = self.get_initial()["servers"]
-        return context
+        return super().form_invalid(form)
 
 
 class Evacuate(_Destroying):
