@@ -14,7 +14,7 @@ _IMAGE = ("systemd", "systemd-sysv", "dbus", "procps")
 _HOST = (
     *("python3-venv", "crun", "runc", "e2fsprogs", "iproute2", "nftables", "skopeo", "umoci"),
     *("squashfs-tools", "xz-utils", "busybox-static", "ethtool", "iptables", "lxcfs"),
-    *("genisoimage", "qemu-system-x86", "qemu-utils"),
+    *("genisoimage", "libnbd-bin", "qemu-system-x86", "qemu-utils"),
 )
 # A host reaches no mirror. It has one of its own, from which the join script installs this.
 _LEFT_OUT = "zstd"

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from nova_nested.common import join_script
-from tests.functional import guests, proxies
+from tests.functional import guests, proxies, volumes
 from tests.functional.harness import until
 from tests.functional.networks import address
 
@@ -38,10 +38,7 @@ touch eth1.network
 networkctl reload
 """
 # Debian's own unit does not start in a container, which a test host is.
-LXCFS = """
-test -e /dev/fuse || mknod /dev/fuse c 10 229
-systemd-run --collect --unit views lxcfs /var/lib/lxcfs
-"""
+LXCFS = "systemd-run --collect --unit views lxcfs /var/lib/lxcfs"
 
 
 def sh(cloud, script, **options):
@@ -114,6 +111,18 @@ def test_a_reboot_shuts_a_vm_down_and_leaves_a_stopped_child_off(cloud, make, zo
     cloud.host_with(host, "READY")
     assert "init: shutting down" in cloud.console_with(vm, "boot 2", 200)
     assert cloud.console(stopped).count("is up as PID 1") == 1
+
+
+@pytest.mark.slow
+def test_a_reboot_keeps_a_volume_until_its_server_has_stopped(cloud, make, vols, zone, host):
+    disks = [volumes.mapping(vols.new(mount="/data"))]
+    server = make.running(zone, config=volumes.SLOW_TO_STOP, block_device_mapping=disks)
+    cloud.console_with(server, "ready")
+
+    reboot(cloud)
+
+    until(lambda: cloud.in_guest(server, "cat /data/file", ok=None) == "last\n")
+    assert [each.action for each in cloud.owner.compute.server_actions(server)] == ["create"]
 
 
 @pytest.mark.slow
