@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks import bench
+from nova_nested.agent import config
+from nova_nested.agent.volumes import sockets
 from nova_nested.lab import layout
 from nova_nested.protocol import messages
 from tests.functional import harness, volumes
@@ -93,7 +95,8 @@ def main() -> None:
         server = make.running(zone, image="debian-vm", flavor=make.flavor(ram=256, disk=2))
         cloud.owner.compute.pause_server(server)
         vols.attach(cloud.settled(server, "PAUSED"), volume)
-        socket = f"/run/nova-nested-agent/volumes/{volume.id}"
+        listening = sockets.VolumeSockets(config.Config.run_dir)
+        socket = listening.blockdev(server.id, messages.Volume(volume.id, 0), "")["server"]["path"]
         own = [f"nbd+unix:///{messages.NBD_EXPORT}?socket={socket}"]
         with plain_nbd(cloud, vols.rbd_name(volume)) as plain:
             for name, load in _LOADS.items():

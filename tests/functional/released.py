@@ -1,4 +1,4 @@
-"""The first release, from the history of this repository."""
+"""An earlier release, from the history of this repository."""
 
 import contextlib
 import subprocess
@@ -9,7 +9,7 @@ import pytest
 
 from tests.functional import harness
 
-COMMIT = "ef021c7"
+FIRST, WITH_VOLUMES = "ef021c7", "864965f"
 SERVICES = {
     "api": ("nova-nested.conf", "Booting worker"),
     "gateway": ("gateway.conf", "is listening"),
@@ -19,9 +19,9 @@ SERVICES = {
 
 
 class Release:
-    def __init__(self, cloud, folder):
+    def __init__(self, cloud, folder, commit=FIRST):
         self._cloud, self._folder = cloud, folder
-        tree = ["git", "-C", harness.HERE.parents[1], "archive", COMMIT, "nova_nested"]
+        tree = ["git", "-C", harness.HERE.parents[1], "archive", commit, "nova_nested"]
         subprocess.run(["tar", "-x", "-C", folder], input=subprocess.check_output(tree), check=True)
 
     def command(self, module, *words):

@@ -1,11 +1,11 @@
-"""From the first release to this one, with a container running, and with agents of both."""
+"""From each earlier release to this one, with servers running, and with agents of both."""
 
 import pytest
 
-from tests.functional import networks, trees
-from tests.functional.guests import COUNT_BOOTS, both
+from tests.functional import networks, trees, volumes
+from tests.functional.guests import COUNT_BOOTS, VM, both
 from tests.functional.harness import unique, until
-from tests.functional.released import Release
+from tests.functional.released import WITH_VOLUMES, Release
 
 
 @pytest.fixture
@@ -114,3 +114,37 @@ def test_the_first_releases_agent_still_does_all_that_it_did(cloud, make, releas
         move(cloud, server)
         assert f"owner 1234:567, boot {boot}" in cloud.console_with(server, "boot ", 120)
     assert cloud.machine_of(server) == "host-1"
+
+
+@pytest.mark.slow
+def test_volumes_keep_working_through_the_upgrade_of_their_agent(cloud, make, vols, tmp_path):
+    make.with_ports, zone = False, make.zone()
+    release, idle = Release(cloud, tmp_path, WITH_VOLUMES), vols.new(mount="/idle")
+    script = volumes.WRITER.format(folder="/data")
+    with release.agent("host-1"):
+        host = make.host(zone, "host-1")
+        disks = [volumes.mapping(vols.new(mount="/data"))]
+        container = make.running(zone, script=script, block_device_mapping=disks)
+        vols.attach(container, idle)
+        cloud.exec(container, "echo kept >/idle/file")
+        disks = [volumes.mapping(vols.new())]
+        mount = "mkfs.ext4 -q /dev/vdc; mkdir /data; mount /dev/vdc /data"
+        vm = VM.start(make, zone, f"{mount}\n{script}", block_device_mapping=disks)
+        for each in (container, vm):
+            volumes.goes_on(cloud, each, 240)
+    until(lambda: cloud.agent_status("host-1")["agent"] == "connected")
+
+    # Their clients have to dial again.
+    cloud.run("restart", "--kill", "nested-gateway")
+    cloud.host_with(host, "READY")
+
+    for each in (container, vm):
+        until(lambda server=each: volumes.answers(cloud, server), 120)
+        volumes.goes_on(cloud, each)
+    vols.detach(container, idle)
+    vols.attach(container, idle)
+    assert cloud.exec(container, "cat /idle/file") == "kept\n"
+    confirmed = volumes.written(cloud, container)
+    cloud.owner.compute.reboot_server(container, "HARD")
+    volumes.goes_on(cloud, cloud.settled(container, "ACTIVE"))
+    volumes.check_records(cloud, container, "/data", confirmed)

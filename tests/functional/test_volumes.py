@@ -1,6 +1,5 @@
 """Cinder's volumes, on a real Ceph, in containers. The lab needs --volumes."""
 
-import contextlib
 import json
 
 import pytest
@@ -267,7 +266,7 @@ def test_a_fault_on_the_way_only_stalls_writes(cloud, make, vols, zone):
         volumes.goes_on(cloud, server)
         fault()
         until(lambda: cloud.agent_status(machine)["agent"] == "connected", 120)
-        until(lambda: answers(cloud, server), 120)
+        until(lambda: volumes.answers(cloud, server), 120)
 
     volumes.goes_on(cloud, server)
     volumes.check_records(cloud, server, "/data")
@@ -275,7 +274,7 @@ def test_a_fault_on_the_way_only_stalls_writes(cloud, make, vols, zone):
     with cloud.stopped(machine):
         pass
     until(lambda: cloud.agent_status(machine)["agent"] == "connected", 120)
-    until(lambda: answers(cloud, server), 120)
+    until(lambda: volumes.answers(cloud, server), 120)
     volumes.goes_on(cloud, server)
     volumes.check_records(cloud, server, "/data")
 
@@ -302,7 +301,7 @@ def test_a_worker_that_dies_in_a_move_leaves_the_volume_attached_once(
     with guards.switched_off(cloud, "compute", DEATHS[when]):
         for host in cloud.owner.nested_compute.hosts(zone_id=zone.id):
             cloud.host_with(host, "READY")
-        until(lambda: answers(cloud, server))
+        until(lambda: volumes.answers(cloud, server))
         cloud.admin.compute.migrate_server(server)
         until(lambda: cloud.listeners(host) == 0)
 
@@ -312,9 +311,3 @@ def test_a_worker_that_dies_in_a_move_leaves_the_volume_attached_once(
     assert (vols.status(volume), len(vols.exports(volume))) == ("in-use", 1)
     make.delete_server(server)
     vols.wait(volume, "available")
-
-
-def answers(cloud, server):
-    with contextlib.suppress(exceptions.HttpException):
-        return cloud.console(server)
-    return None

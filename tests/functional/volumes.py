@@ -158,3 +158,9 @@ def check_records(cloud, server, folder, confirmed=0):
     sums = (hashlib.md5(f"{n}\n".encode()).hexdigest() for n in range(1, len(lines) + 1))
     assert lines == [f"{n} {each}  -" for n, each in enumerate(sums, 1)]
     assert len(lines) >= confirmed > 0
+
+
+def answers(cloud, server):
+    with contextlib.suppress(exceptions.HttpException):
+        return cloud.console(server)
+    return None
