@@ -42,9 +42,9 @@ from nova_nested.agent.runtimes.base import Runtime
 from nova_nested.agent.server import Places
 from nova_nested.agent.servers import Servers
 from nova_nested.agent.supervisor import Supervisor
-from nova_nested.agent.volume_inventory import VolumeInventory
 from nova_nested.agent.volumes import relay, sockets
 from nova_nested.agent.volumes.attachments import VolumeAttachments
+from nova_nested.agent.volumes.inventory import VolumeInventory
 from nova_nested.common import priority, pump, tap
 from nova_nested.protocol import extents, frames, messages
 from nova_nested.protocol.report import MAX_EXITS, Report

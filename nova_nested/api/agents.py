@@ -17,7 +17,7 @@ _GAINS = {
     Capability.PORT_QOS: "Neutron's QoS on bridge and address-pair",
     Capability.NEEDS_SYSTEM: "refusal of user data that an application would ignore",
     Capability.VOLUME_INVENTORY: "recovery of a volume that a server has lost",
-    Capability.VOLUME_SERVER: "moving a volume to another server during a resize",
+    Capability.VOLUME_SERVER: "fixes that keep a container's data on its volumes",
 }
 
 

@@ -48,8 +48,7 @@ class Reason(enum.Enum):
     Quarantined = False, "The host is in quarantine, which an administrator can lift."
     Cloned = (
         False,
-        "Two machines have this host's key. Run 'nova-nested-agent leave --force' on the copy, "
-        "or join the real one with a new token.",
+        "Two machines have this host's key. Join the one that has its servers with a new token.",
     )
 
     # A host's Connected.

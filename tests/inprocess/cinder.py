@@ -160,6 +160,9 @@ def install(world, patch):
             raise machine.AgentError("The volume is in use.")
         guests.mounts[places.server_id].pop(volume.id, None)
 
+    def has(runtime, places, volume):
+        return volume.id in guests.mounts[places.server_id]
+
     def prepare(runtime, record, places, usual=machine.FakeRuntime.prepare):
         guests.mounts[places.server_id] = {each.id: each.mount for each in record.spec.volumes}
         return usual(runtime, record, places)
@@ -168,6 +171,7 @@ def install(world, patch):
     patch.setattr(world.cloud.glance, "get", lambda path, _: _image(services.glance, path))
     for name, method in (("add_volume", add), ("remove_volume", remove), ("prepare", prepare)):
         patch.setattr(machine.FakeRuntime, name, method)
+    patch.setattr(machine.FakeRuntime, "has_volume", has)
     patch.setattr(machine.FakeRuntime, "check_volumes", lambda *_: None)
     for name in (
         "agent.volumes.sockets.VolumeSockets.open",

@@ -242,6 +242,20 @@ def test_a_volume_that_only_the_host_has_let_go_of_is_given_back(world, vols):
     assert "volume-restored: The host had lost volume" in world.errors(world.resident)
 
 
+def test_a_volume_that_the_guest_gives_up_after_a_refused_detach_is_given_back(world, vols):
+    volume = vols.attach()
+    vols.guests.busy.add(volume)
+    vols.detach(volume)
+    world.settle()
+
+    vols.guests.busy.clear()
+    del vols.guests.mounts[world.resident][volume]
+    world.run(600)
+    world.settle()
+
+    assert (vols.state(volume), vols.places()) == (ATTACHED, ["/data"])
+
+
 def test_a_volume_that_only_the_host_has_is_taken_from_it(world, vols):
     world.first.answer(messages.AttachVolume(world.resident, messages.Volume(samples.an_id(5), 9)))
 

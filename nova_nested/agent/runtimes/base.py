@@ -94,6 +94,10 @@ class Runtime(abc.ABC):
         """Undo `add_volume`, however far it got. Raise if the guest does not let go."""
         raise NotImplementedError
 
+    def has_volume(self, places: Places, volume: messages.Volume) -> bool:
+        """False if a running guest has given it up, as it may long after a detach has failed."""
+        return True
+
     def extend_volume(self, places: Places, volume: messages.Volume, size: int) -> None:
         """Show a running guest the new size."""
         raise NotImplementedError

@@ -231,6 +231,10 @@ class VmRuntime(base.Runtime):
                     raise
                 time.sleep(0.1)
 
+    def has_volume(self, places: Places, volume: messages.Volume) -> bool:
+        is_root = volume.slot == messages.ROOT_SLOT
+        return is_root or _has_device(places, qemu_devices.volume_disk(volume)["id"])
+
     def extend_volume(self, places: Places, volume: messages.Volume, size: int) -> None:
         name = qemu_devices.node_of(volume.slot)
         # QEMU learns the size as it reconnects, which it does only for a request.
@@ -252,13 +256,15 @@ class VmRuntime(base.Runtime):
             vm_limits.remove(places.server_id, _hardware(places).limits)
 
 
+def _has_device(places: Places, device_id: str) -> bool:
+    present = monitor.execute(places, "qom-list", {"path": "/machine/peripheral"})
+    return any(each["name"] == device_id for each in present)
+
+
 def _eject(places: Places, device_id: str, what: str) -> None:
     """The guest has to let go of a device, or its slot could not be used again."""
     deadline = time.monotonic() + _EJECT_SECONDS
-    while any(
-        each["name"] == device_id
-        for each in monitor.execute(places, "qom-list", {"path": "/machine/peripheral"})
-    ):
+    while _has_device(places, device_id):
         if time.monotonic() > deadline:
             raise AgentError(f"The guest does not let go of the {what}. Stop it first.")
         with contextlib.suppress(MonitorFailed):

@@ -36,6 +36,15 @@ class VolumeAttachments:
         with self._known.locked(server_id):
             self._detach(server_id, volume_id)
 
+    def attached(self, server_id: str) -> list[messages.Volume]:
+        """Those that its record names, less any that its running guest has given up."""
+        with self._known.locked(server_id):
+            record, places = self._known.record(server_id), self._known.places(server_id)
+            if not record.spec.volumes or not self._known.running(server_id):
+                return list(record.spec.volumes)
+            runtime = self._servers.runtime(record.spec.runtime)
+            return [each for each in record.spec.volumes if runtime.has_volume(places, each)]
+
     def extend(self, server_id: str, volume_id: str, size: int) -> None:
         with self._known.locked(server_id):
             record, places = self._known.record(server_id), self._known.places(server_id)

@@ -46,9 +46,8 @@ class VolumeInventory:
             mark.unlink(missing_ok=True)
 
     def _whole(self, server_id: str) -> list[messages.Volume]:
-        with self._known.locked(server_id):
-            named = self._known.record(server_id).spec.volumes
-            return [each for each in named if not self._mark(server_id, each.id).exists()]
+        attached = self._attachments.attached(server_id)
+        return [each for each in attached if not self._mark(server_id, each.id).exists()]
 
     def _set_mark(self, server_id: str, volume_id: str) -> Path:
         mark = self._mark(server_id, volume_id)
