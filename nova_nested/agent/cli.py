@@ -83,7 +83,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
             host.watch_disk_forever,
             host.refresh_guests_forever,
             lambda: network_watch.watch_forever(
-                config, host.ports.repair, lambda: host.registry.on_change()
+                config, host.servers.repair_ports, lambda: host.registry.on_change()
             ),
         ):
             threading.Thread(target=work, daemon=True).start()

@@ -223,6 +223,16 @@ class Servers:
         with self._known.locked(server_id):
             self._set_ports(self._known.record(server_id), ports)
 
+    def repair_ports(self) -> None:
+        """Put back what another program has changed of the running servers' ports."""
+        self._ports.repair()
+        for server_id, record in list(self._known.records.items()):
+            if record and self._known.running(server_id):
+                runtime, places = self._runtimes[record.spec.runtime], self._known.places(server_id)
+                with _logged(f"repair the limits of server {server_id}"):
+                    for port in record.spec.ports:
+                        runtime.repair_port(places, port)
+
     def pause(self, server_id: str, suspend: bool) -> None:
         with self._known.locked(server_id):
             record, places = self._known.record(server_id), self._known.places(server_id)

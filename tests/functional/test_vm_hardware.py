@@ -215,6 +215,8 @@ def test_the_flavors_quotas_hold_the_guest_back(cloud, make, zone):
     )
     assert int(re.search(r"wrote for (\d+)", cloud.console_with(server, " s\n", 300))[1]) >= 6
 
+    cloud.on(cloud.machine_of(server), "nft", "flush", "ruleset")
+    until(lambda: server.id in cloud.on(cloud.machine_of(server), "nft", "list", "tables"))
     with live.connect(server, 81) as sender, sender.makefile("rb") as sent:
         assert len(sent.read(2_000_000)) == 2_000_000
     assert int(re.search(r"sent for (\d+)", cloud.console_with(server, "sent for"))[1]) >= 6

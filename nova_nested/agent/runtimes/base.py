@@ -75,6 +75,10 @@ class Runtime(abc.ABC):
         """Apply the limits that depend on how the port has been plugged."""
         return
 
+    def repair_port(self, places: Places, port: messages.Port) -> None:
+        """Put back the flavor's limits on a port, if another program has removed them."""
+        return
+
     def mute_port(self, port: messages.Port, is_muted: bool) -> None:
         """For a guest that would still answer on the network while it is paused."""
         return

@@ -197,6 +197,10 @@ class VmRuntime(base.Runtime):
     def shape_port(self, places: Places, port: messages.Port) -> None:
         vm_limits.limit_spliced(_hardware(places).limits, devices.carrier_name_of(port.id))
 
+    def repair_port(self, places: Places, port: messages.Port) -> None:
+        limits = _hardware(places).limits
+        vm_limits.repair_interface(places.server_id, limits, devices.name_of(port))
+
     def remove_port(self, places: Places, port: messages.Port) -> None:
         card = qemu_devices.interface(port, _hardware(places))
         _eject(places, card["id"], "interface")

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from nova_nested.agent import commands, devices
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.runtimes import cgroup, monitor
 from nova_nested.agent.server import Places
 from nova_nested.protocol.hardware import Bandwidth, Limits
@@ -54,14 +54,16 @@ def limit_interface(server_id: str, limits: Limits, tap: str) -> None:
     if rate := limits.inbound:
         _shape(tap, rate)
     if rate := limits.outbound:
-        chain, burst = f"{_table(server_id)} {tap}", max(rate.burst, _SMALLEST_BURST_KIB)
-        commands.run(
-            *("nft", "-f", "-"),
-            feed=f"add table {_table(server_id)}\nadd chain {chain}\ndelete chain {chain}\n"
-            f'add chain {chain} {{ type filter hook ingress device "{tap}" priority 0; }}\n'
-            f"add rule {chain} limit rate over {rate.average * 1000} bytes/second "
-            f"burst {burst * 1024} bytes drop\n",
-        )
+        _police(server_id, rate, tap)
+
+
+def repair_interface(server_id: str, limits: Limits, tap: str) -> None:
+    """Put back the limit that another program has flushed from nftables."""
+    if limits.outbound and tap in devices.present():
+        try:
+            commands.run("nft", f"list chain {_table(server_id)} {tap}")
+        except CommandFailed:
+            _police(server_id, limits.outbound, tap)
 
 
 def limit_spliced(limits: Limits, carrier: str) -> None:
@@ -70,6 +72,17 @@ def limit_spliced(limits: Limits, carrier: str) -> None:
         return
     if "htb" not in commands.run("tc", "qdisc", "show", "dev", carrier):
         _shape(carrier, limits.outbound)
+
+
+def _police(server_id: str, rate: Bandwidth, tap: str) -> None:
+    chain, burst = f"{_table(server_id)} {tap}", max(rate.burst, _SMALLEST_BURST_KIB)
+    commands.run(
+        *("nft", "-f", "-"),
+        feed=f"add table {_table(server_id)}\nadd chain {chain}\ndelete chain {chain}\n"
+        f'add chain {chain} {{ type filter hook ingress device "{tap}" priority 0; }}\n'
+        f"add rule {chain} limit rate over {rate.average * 1000} bytes/second "
+        f"burst {burst * 1024} bytes drop\n",
+    )
 
 
 def _shape(device: str, rate: Bandwidth) -> None:
