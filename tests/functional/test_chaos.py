@@ -245,6 +245,9 @@ def test_no_child_is_lost_doubled_or_stopped_and_nothing_leaks(cloud, make, seed
                 time.sleep(dice.uniform(0, 4))
                 print(time.strftime("%X"), kind, flush=True)
                 getattr(wrongs if kind in faults.KINDS else of_pool, kind)()
+                if site.pool:
+                    # With the lab's short patience, a slow return can have it boot a spare host.
+                    site.pool.settle()
         finally:
             user.is_done.set()
         using.result()
