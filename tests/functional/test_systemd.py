@@ -121,7 +121,9 @@ def test_a_reboot_keeps_a_volume_until_its_server_has_stopped(cloud, make, vols,
 
     reboot(cloud)
 
-    until(lambda: cloud.in_guest(server, "cat /data/file", ok=None) == "last\n")
+    cloud.host_with(host, "READY")
+    until(lambda: cloud.console(server).count("ready") == 2)
+    assert cloud.exec(server, "cat /data/file") == "last\n"
     assert [each.action for each in cloud.owner.compute.server_actions(server)] == ["create"]
 
 
