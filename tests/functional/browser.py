@@ -14,6 +14,13 @@ URL = f"http://127.0.0.1:{layout.DASHBOARD_PORT}"
 # Names a folder for a picture of each page that the tests pass.
 SCREENSHOTS = os.environ.get("NOVA_NESTED_SCREENSHOTS")
 PATIENCE_MS = 120_000
+HOSTILE = "<img src=x onerror=alert(1)> {$ 6*7 $}"
+# Horizon itself rewrites what AngularJS would evaluate.
+SHOWN = HOSTILE.replace("$", "%")
+ZONES, HOSTS, POOLS, LAYERS = (
+    f"project/nested_{e}/" for e in ("zones", "hosts", "pools", "layers")
+)
+ADMIN = "admin/nested_admin/"
 
 sync_api.expect.set_options(timeout=PATIENCE_MS)
 
@@ -98,3 +105,31 @@ class User:
             # For a dialog to finish sliding in.
             self.page.wait_for_timeout(500)
             self.page.screenshot(path=Path(SCREENSHOTS, f"{name}.png"))
+
+
+def launch(user, name, availability_zone):
+    """Horizon's own dialog. Only what has no default is chosen."""
+    user.open("project/instances/")
+    # It rejects for good a flavor that is chosen before the quota has come.
+    with user.page.expect_response(re.compile("/api/nova/limits")) as limits:
+        user.page.locator("#instances__action_launch-ng").click()
+    limits.value.finished()
+    wizard = user.page.locator(".ng-wizard")
+    wizard.locator("#name").fill(name)
+    wizard.locator("#availability-zone").select_option(label=availability_zone)
+    for step, choice in (("Source", "busybox"), ("Flavor", "tiny")):
+        wizard.locator(".nav-item, .nav li", has_text=step).first.click()
+        wizard.locator("tr:visible", has_text=choice).locator(".btn:visible").last.click()
+    with user.page.expect_navigation():
+        wizard.locator("button.finish").click()
+    user.sees(re.compile("Active|Error"), user.row(name))
+    user.sees("Active", user.row(name))
+
+
+def delete_instance(user, name):
+    user.open("project/instances/")
+    user.row(name).locator("label").first.click()
+    user.page.locator("#instances__action_delete").click()
+    with user.page.expect_navigation():
+        user.dialog.locator(".btn-danger").click()
+    user.row(name).wait_for(state="detached")

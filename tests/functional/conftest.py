@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nova_nested.lab import layout, namespaces
-from tests.functional import harness, networks, volumes
+from tests.functional import browser, harness, networks, volumes
 
 
 @pytest.fixture(scope="session")
@@ -82,3 +82,54 @@ def zone(make_for_module):
 def host(make_for_module, zone):
     """The one host of `zone`, on the test host host-1."""
     return make_for_module.host(zone, "host-1")
+
+
+@pytest.fixture(scope="module")
+def announcement(cloud):
+    """From outside the lab's network, where the port is published."""
+    command = harness.lab_command(cloud.lab.folder, "dashboard")
+    command["args"] = ["nsenter", f"--net={cloud.outer_network}", *command["args"]]
+    return subprocess.check_output(**command, text=True)
+
+
+@pytest.fixture(scope="module")
+def chromium(announcement):
+    with browser.chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def log_in(cloud, chromium):
+    users = []
+
+    def user(name, password=None):
+        users.append(browser.User(chromium, cloud.lab, name, password))
+        return users[-1]
+
+    yield user
+    for each in users:
+        each.shoot("last")
+        each.page.context.close()
+    assert not [alert for each in users for alert in each.alerts]
+
+
+@pytest.fixture
+def newcomer(cloud, make, log_in):
+    """Logs in as a user with these roles in a new project."""
+    identity, name = cloud.admin.identity, harness.unique("team")
+    project = identity.create_project(name=name, domain_id="default")
+    make.cleanup.callback(identity.delete_project, project)
+
+    @make.cleanup.callback
+    def remove_leftovers():
+        ours = cloud.admin.nested_compute
+        for server in cloud.admin.compute.servers(all_projects=True, project_id=project.id):
+            make.delete_server(server)
+        for listing, delete in ((ours.hosts, ours.reclaim_host), (ours.zones, ours.delete_zone)):
+            for each in (e for e in listing(all_projects=True) if e.project_id == project.id):
+                delete(each, ignore_missing=True)
+
+    user = identity.create_user(name=name, domain_id="default", password="secret")
+    make.cleanup.callback(identity.delete_user, user)
+    identity.assign_project_role_to_user(project, user, identity.find_role("member"))
+    return log_in(name, "secret")

@@ -8,95 +8,9 @@ import pytest
 from benchmarks import fleet
 from nova_nested.lab import settings
 from tests.functional import browser, harness
+from tests.functional.browser import ADMIN, HOSTILE, HOSTS, LAYERS, POOLS, SHOWN, ZONES
 
 pytestmark = pytest.mark.slow
-
-HOSTILE = "<img src=x onerror=alert(1)> {$ 6*7 $}"
-# Horizon itself rewrites what AngularJS would evaluate.
-SHOWN = HOSTILE.replace("$", "%")
-ZONES, HOSTS, POOLS, LAYERS = (
-    f"project/nested_{e}/" for e in ("zones", "hosts", "pools", "layers")
-)
-ADMIN = "admin/nested_admin/"
-
-
-@pytest.fixture(scope="module")
-def announcement(cloud):
-    """From outside the lab's network, where the port is published."""
-    command = harness.lab_command(cloud.lab.folder, "dashboard")
-    command["args"] = ["nsenter", f"--net={cloud.outer_network}", *command["args"]]
-    return subprocess.check_output(**command, text=True)
-
-
-@pytest.fixture(scope="module")
-def chromium(announcement):
-    with browser.chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def log_in(cloud, chromium):
-    users = []
-
-    def user(name, password=None):
-        users.append(browser.User(chromium, cloud.lab, name, password))
-        return users[-1]
-
-    yield user
-    for each in users:
-        each.shoot("last")
-        each.page.context.close()
-    assert not [alert for each in users for alert in each.alerts]
-
-
-@pytest.fixture
-def newcomer(cloud, make, log_in):
-    """Logs in as a user with these roles in a new project."""
-    identity, name = cloud.admin.identity, harness.unique("team")
-    project = identity.create_project(name=name, domain_id="default")
-    make.cleanup.callback(identity.delete_project, project)
-
-    @make.cleanup.callback
-    def remove_leftovers():
-        ours = cloud.admin.nested_compute
-        for server in cloud.admin.compute.servers(all_projects=True, project_id=project.id):
-            make.delete_server(server)
-        for listing, delete in ((ours.hosts, ours.reclaim_host), (ours.zones, ours.delete_zone)):
-            for each in (e for e in listing(all_projects=True) if e.project_id == project.id):
-                delete(each, ignore_missing=True)
-
-    user = identity.create_user(name=name, domain_id="default", password="secret")
-    make.cleanup.callback(identity.delete_user, user)
-    identity.assign_project_role_to_user(project, user, identity.find_role("member"))
-    return log_in(name, "secret")
-
-
-def launch(user, name, availability_zone):
-    """Horizon's own dialog. Only what has no default is chosen."""
-    user.open("project/instances/")
-    # It rejects for good a flavor that is chosen before the quota has come.
-    with user.page.expect_response(re.compile("/api/nova/limits")) as limits:
-        user.page.locator("#instances__action_launch-ng").click()
-    limits.value.finished()
-    wizard = user.page.locator(".ng-wizard")
-    wizard.locator("#name").fill(name)
-    wizard.locator("#availability-zone").select_option(label=availability_zone)
-    for step, choice in (("Source", "busybox"), ("Flavor", "tiny")):
-        wizard.locator(".nav-item, .nav li", has_text=step).first.click()
-        wizard.locator("tr:visible", has_text=choice).locator(".btn:visible").last.click()
-    with user.page.expect_navigation():
-        wizard.locator("button.finish").click()
-    user.sees(re.compile("Active|Error"), user.row(name))
-    user.sees("Active", user.row(name))
-
-
-def delete_instance(user, name):
-    user.open("project/instances/")
-    user.row(name).locator("label").first.click()
-    user.page.locator("#instances__action_delete").click()
-    with user.page.expect_navigation():
-        user.dialog.locator(".btn-danger").click()
-    user.row(name).wait_for(state="detached")
 
 
 @pytest.mark.in_ci
@@ -135,7 +49,7 @@ def test_from_an_empty_project_to_a_running_container_and_back(cloud, make, newc
     assert command.split()[-1] not in user.page.content()
     host_page = user.page.url
 
-    launch(user, "hello", availability_zone)
+    browser.launch(user, "hello", availability_zone)
 
     (server,) = cloud.admin.compute.servers(all_projects=True, availability_zone=availability_zone)
     cloud.console_with(server, "hello is up")
@@ -156,7 +70,7 @@ def test_from_an_empty_project_to_a_running_container_and_back(cloud, make, newc
     user.sees("still has 1 server(s), hello among them", user.dialog)
     user.shoot("failing-reclaim")
 
-    delete_instance(user, "hello")
+    browser.delete_instance(user, "hello")
     user.open(HOSTS)
     user.press("Reclaim Host", user.row(SHOWN))
     user.submit()
