@@ -13,9 +13,9 @@ from horizon.utils import functions, memoized
 from keystoneauth1 import exceptions as transport_errors
 from keystoneauth1 import session, token_endpoint
 from openstack import exceptions as sdk_errors
-from openstack_dashboard.api import base
 
 from nova_nested.client import proxy
+from nova_nested.dashboard import endpoint
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def rules(*names: str) -> tuple[tuple[str, str], ...]:
 
 @memoized.memoized
 def client(request: Any) -> proxy.Proxy:
-    url = base.url_for(request, proxy.SERVICE_TYPE).rstrip("/").removesuffix("/v1")
+    url = endpoint.url(request)
     opened = session.Session(
         auth=token_endpoint.Token(f"{url}/v1", request.user.token.id),
         verify=not settings.OPENSTACK_SSL_NO_VERIFY and (settings.OPENSTACK_SSL_CACERT or True),
