@@ -63,6 +63,8 @@ class Host(_Resource):
     quarantined = resource.Body("quarantined", type=bool)
     disabled = resource.Body("disabled", type=bool)
     approved = resource.Body("approved", type=bool)
+    # In a change, the key that `approved=True` is for.
+    key_fingerprint = resource.Body("key_fingerprint")
     pool_id = resource.Body("pool_id")
     architecture = resource.Body("architecture")
     runtimes = resource.Body("runtimes", type=list)

@@ -100,6 +100,13 @@ def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host
     """Change a host's settings."""
     check_attachment(call, body.wanted_attachment)
     changes = body.given()
+    if seen_key := changes.pop("key_fingerprint", None):
+        if call.microversion < _WITH_CONFIRMATION:
+            raise errors.ApiError(400, "invalid_input", "key_fingerprint needs microversion 1.6.")
+        if body.approved is not True:
+            raise errors.ApiError(
+                400, "invalid_input", "Send key_fingerprint only with approved set to true."
+            )
     try:
         with call.database.transaction() as connection:
             host = visible_host(call, connection, host_id, lock=True)
@@ -117,7 +124,8 @@ def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host
                 changes |= imposed if changes.pop("quarantined") else offences.CLEAN_RECORD
             if "approved" in changes:
                 call.authorize(policy.APPROVE, host.project_id)
-                changes["approved_key"] = _key_to_approve(host) if changes.pop("approved") else None
+                is_approved = changes.pop("approved")
+                changes["approved_key"] = _key_to_approve(host, seen_key) if is_approved else None
             if body.disabled is False and host.phase is records.Phase.DELEGATED:
                 changes |= {"emptying": None, "surplus": False}
             hosts.update(connection, host_id, **changes)
@@ -268,10 +276,17 @@ def _is_connected(connection: sa.Connection, host: records.Host) -> bool:
     return host.connected and host.worker_id in leases.live_workers(connection)
 
 
-def _key_to_approve(host: records.Host) -> str:
+def _key_to_approve(host: records.Host, seen_key: str | None) -> str:
     if host.key_fingerprint is None:
         raise errors.ApiError(
             409, "host.not_joined", f"Host {host.name} has not joined. Approve it once it has."
+        )
+    if seen_key not in (None, host.key_fingerprint):
+        raise errors.ApiError(
+            409,
+            "host.key_changed",
+            f"Another machine has joined as host {host.name} than the one with that key, so "
+            "nothing was approved. Look at the host again, and check its new key with its owner.",
         )
     return host.key_fingerprint
 
@@ -359,6 +374,7 @@ def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
         return [schema.Host(**_fields(each)) for each in found]
     with call.database.transaction() as connection:
         their_zones = [zones.get(connection, each) for each in {host.zone_id for host in found}]
+    is_newest = call.microversion >= _WITH_CONFIRMATION
     used = capacity.used_if_known(call.cloud, list(filter(None, their_zones)), found)
     return [
         schema.Host(
@@ -367,6 +383,7 @@ def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
             free=capacity.free(each, used[each.id]) if used else None,
             bare_metal=bool(each.parent and each.parent.is_metal),
             agent_lacks=agents.lacking(each.facts),
+            key_fingerprint=each.key_fingerprint if is_newest else msgspec.UNSET,
         )
         for each in found
     ]
@@ -374,6 +391,7 @@ def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
 
 def _fields(host: records.Host) -> dict[str, Any]:
     stored, reached = msgspec.structs.asdict(host), reach.networks(host)
+    del stored["key_fingerprint"]
     return {
         **{name: stored[name] for name in schema.Host.__struct_fields__ if name in stored},
         "compute_host": names.service_name(host.id),

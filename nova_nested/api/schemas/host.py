@@ -26,6 +26,13 @@ Digest = Annotated[
         description="the SHA-256, in hexadecimal, of the servers' IDs, sorted and joined by commas",
     ),
 ]
+Fingerprint = Annotated[
+    str,
+    Meta(
+        pattern=rf"^[0-9a-f]{{64}}{END}",
+        description="a host's key_fingerprint: 64 hexadecimal digits in lower case",
+    ),
+]
 Ratio = Annotated[float, Meta(ge=0.1, le=100, description="a number from 0.1 to 100")]
 
 
@@ -52,6 +59,8 @@ class HostChange(_Settings, frozen=True, kw_only=True):
     quarantined: bool | UnsetType = UNSET
     disabled: bool | UnsetType = UNSET
     approved: bool | UnsetType = UNSET
+    # Since 1.6, with an approval. It is refused unless the joined machine has this key.
+    key_fingerprint: Fingerprint | UnsetType = UNSET
 
 
 class NewHost(_Settings, frozen=True, kw_only=True):
@@ -124,6 +133,8 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     bare_metal: bool | UnsetType = UNSET
     # What a newer agent would add.
     agent_lacks: list[str] | UnsetType = UNSET
+    # Since 1.6. The SHA-256 of the public key of the machine that has joined, if one has.
+    key_fingerprint: str | UnsetType | None = UNSET
 
 
 class HostWithToken(Host, frozen=True, kw_only=True):

@@ -30,7 +30,7 @@ _BRIEF = ("id", "name", "status", "runtimes")
 _LONG = (*_BRIEF, "zone_id", "parent_id", "depth", "capacity", "attachment", "project_id")
 _ALL = (
     *_LONG,
-    *("conditions", "quarantined", "disabled", "approved", "pool_id"),
+    *("conditions", "quarantined", "disabled", "approved", "key_fingerprint", "pool_id"),
     *("compute_host", "architecture", "agent_version"),
     *("attachment_reason", "networks", "free_addresses"),
     *_SETTINGS,
@@ -214,6 +214,11 @@ class SetHost(base.NestedCommand):
             action=argparse.BooleanOptionalAction,
             help="Let the machine that has joined serve a trusted zone (admin only)",
         )
+        parser.add_argument(
+            "--key-fingerprint",
+            metavar="<fingerprint>",
+            help="With --approve: refuse unless the machine that has joined has this key",
+        )
         state = parser.add_mutually_exclusive_group()
         flag: dict[str, Any] = {"dest": "disabled", "action": "store_const"}
         state.add_argument("--disable", const=True, help="Take no new servers", **flag)
@@ -221,10 +226,11 @@ class SetHost(base.NestedCommand):
         _add_settings(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
+        if parsed_args.key_fingerprint is not None and not parsed_args.approved:
+            raise exceptions.CommandError("--key-fingerprint needs --approve.")
+        standing = ("quarantined", "approved", "key_fingerprint", "disabled")
         host = self.client.find_host(parsed_args.host)
-        self.client.update_host(
-            host, **base.given(parsed_args, "quarantined", "approved", "disabled", *_CHANGEABLE)
-        )
+        self.client.update_host(host, **base.given(parsed_args, *standing, *_CHANGEABLE))
 
 
 class _EmptyHost(base.NestedCommand):
