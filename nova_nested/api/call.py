@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import urllib.parse
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
 
+import msgspec
 import sqlalchemy as sa
 import webob
 from oslo_config import cfg
@@ -14,10 +15,14 @@ from oslo_db import exception as db_errors
 from oslo_policy import policy
 
 from nova_nested.api import errors, history
+from nova_nested.api.policies import zone as zone_policy
+from nova_nested.api.project_names import ProjectNames
 from nova_nested.api.schemas import common
 from nova_nested.cloud import rest
 from nova_nested.common import notify, worker_rpc
 from nova_nested.db import engine, events, paging, quotas, records, zones
+
+_WITH_PROJECT_NAMES = (1, 6)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,11 +37,15 @@ class Backends:
     notify: notify.Notify
     open_exec: worker_rpc.OpenExec
     measure: worker_rpc.Measure
+    project_names: ProjectNames = dataclasses.field(default_factory=ProjectNames, kw_only=True)
 
 
 class _Identified(Protocol):
     @property
     def id(self) -> str: ...
+
+
+_View = TypeVar("_View", bound=msgspec.Struct)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +76,24 @@ class Call(Backends):
             raise errors.ApiError(
                 403, "forbidden", f"Policy does not allow you {rule}. Ask for a role that has it."
             )
+
+    def with_project_names(
+        self, views: Sequence[_View], acquainted: Iterable[str] = ()
+    ) -> list[_View]:
+        """Give each view the name of its `project_id`, if the caller may learn it.
+
+        That is the caller's own, any for an administrator, and those that are `acquainted` with
+        the caller by an act of their own, such as an invitation.
+        """
+        if self.microversion < _WITH_PROJECT_NAMES:
+            return list(views)
+        rows: Sequence[Any] = views
+        caller, known = self.caller, set(acquainted)
+        others = {each.project_id for each in rows} - {caller.project_id}
+        allowed = [each for each in others if each in known or self.may(zone_policy.SHOW, each)]
+        names: dict[str | None, str | None] = {caller.project_id: caller.project_name}
+        names.update(self.project_names.of(self.cloud, allowed).items())
+        return [msgspec.structs.replace(e, project_name=names.get(e.project_id)) for e in rows]
 
     def holding_quota(
         self, project_id: str

@@ -27,7 +27,15 @@ def used_if_known(
         return {}
 
 
+def takes_servers(host: records.Host) -> bool:
+    """The status follows the other two only at the controller's next pass."""
+    return host.status is records.Status.READY and host.connected and not host.disabled
+
+
 def free(host: records.Host, used: Size) -> Size:
+    """What new servers can take of the host now."""
+    if not takes_servers(host):
+        return Size(0, 0, 0)
     pairs = zip(astuple(claims.capacity(host)), astuple(used), strict=True)
     return Size(*(max(capacity - taken, 0) for capacity, taken in pairs))
 

@@ -1,11 +1,16 @@
 """Finding the servers that a caller may see on delegated hosts, with what their hosts say."""
 
+import contextlib
+import dataclasses
 import functools
 import heapq
 import itertools
 from collections.abc import Iterator, Sequence
 from concurrent import futures
 
+import msgspec
+
+from nova_nested.api import errors
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.host import visible_host
 from nova_nested.api.handlers.zone import visible_zone
@@ -15,43 +20,103 @@ from nova_nested.api.schemas import server as schema
 from nova_nested.cloud import servers
 from nova_nested.common import names
 from nova_nested.common.worker_rpc import Reading
-from nova_nested.db import hosts, leases, records, zones
+from nova_nested.db import hosts, leases, members, records, zones
 
 # Keeps a query under the 8 KiB that web servers allow a request line.
 _ZONES_A_QUERY = 50
 _WORKERS_AT_ONCE = 16
+_WITH_EVERY_STATE = (1, 6)
+# Only the host can tell whether these still hold.
+_ALIVE = ("ACTIVE", "PAUSED", "SUSPENDED", "RESCUE")
 
-_Child = tuple[servers.Server, records.Host]
+
+@dataclasses.dataclass(frozen=True)
+class _Child:
+    server: servers.Server
+    zone_id: str
+    status: str
+    host: records.Host | None = None
+    # The worker that its host is connected to.
+    worker_id: str | None = None
 
 
 def listed(call: Call, query: schema.ServerQuery, limit: int | None) -> list[schema.Server]:
     found = list(itertools.islice(_visible(call, query), limit))
     readings = _readings(call, found)
-    return [_view(call, *each, readings.get(each[0].id, Reading())) for each in found]
+    views = [_view(call, each, readings.get(each.server.id, Reading())) for each in found]
+    accepted = records.MemberStatus.ACCEPTED
+    with call.database.transaction() as connection:
+        # A member's server shows only to that member, the zone's owner and administrators.
+        joined = [
+            member.project_id
+            for zone_id in {e.zone_id for e in views if e.project_id != call.caller.project_id}
+            for member in members.find(connection, zone_id=zone_id, status=accepted)
+        ]
+    return call.with_project_names(views, joined)
 
 
 def _visible(call: Call, query: schema.ServerQuery) -> Iterator[_Child]:
+    project_id = call.listed_project(query, policy.LIST)
+    searches = _searches(call, query, project_id)
+    # Read first, so that a server which gets its host meanwhile is in both lists, not in neither.
+    waiting = sorted(_unplaced(call, query, project_id), key=_id_of)
+    placed = (_placed(call, query.marker, each, project_id) for each in searches)
+    for _, (child, *_) in itertools.groupby(heapq.merge(*placed, waiting, key=_id_of), _id_of):
+        asked = (
+            *((query.zone_id, child.zone_id), (query.host_id, child.host and child.host.id)),
+            *((query.name, child.server.name), (query.status, child.status)),
+        )
+        if all(wanted in (None, found) for wanted, found in asked):
+            yield child
+
+
+def _id_of(child: _Child) -> str:
+    return child.server.id
+
+
+def _placed(
+    call: Call, after: str | None, search: dict[str, str], project_id: str | None
+) -> Iterator[_Child]:
     @functools.cache
     def host_named(name: str | None) -> records.Host | None:
         with call.database.transaction() as connection:
             return hosts.get(connection, names.host_id_of(name) or "")
 
-    project_id = call.listed_project(query, policy.LIST)
-    searches = (
-        servers.on_delegated_hosts(call.cloud, query.marker, **each)
-        for each in _searches(call, query, project_id)
-    )
-    merged = heapq.merge(*searches, key=lambda each: each.id)
-    for _, (server, *_) in itertools.groupby(merged, lambda each: each.id):
+    with call.database.transaction() as connection:
+        live = leases.live_workers(connection)
+    for server in servers.on_delegated_hosts(call.cloud, after, **search):
         if not (host := host_named(server.host)):
             continue
-        asked = (
-            *((query.zone_id, host.zone_id), (query.host_id, host.id)),
-            *((query.name, server.name), (query.status, server.status)),
-        )
-        is_visible = server.tenant_id == project_id or call.may(host_policy.SHOW, host.project_id)
-        if is_visible and all(wanted in (None, found) for wanted, found in asked):
-            yield server, host
+        if server.tenant_id == project_id or call.may(host_policy.SHOW, host.project_id):
+            worker_id = host.worker_id if host.connected and host.worker_id in live else None
+            is_unknown = not worker_id and server.status in _ALIVE
+            shows_it = is_unknown and call.microversion >= _WITH_EVERY_STATE
+            status = "UNKNOWN" if shows_it else server.status
+            yield _Child(server, host.zone_id, status, host, worker_id)
+
+
+def _unplaced(call: Call, query: schema.ServerQuery, project_id: str | None) -> Iterator[_Child]:
+    """The project's servers that name a zone and are on no host. A member's are its own affair."""
+    if query.host_id or call.microversion < _WITH_EVERY_STATE:
+        return
+
+    @functools.cache
+    def zone_named(name: str) -> records.Zone | None:
+        with call.database.transaction() as connection:
+            for zone in zones.find(connection, availability_zone=name):
+                with contextlib.suppress(errors.ApiError):
+                    return visible_zone(call, connection, zone.id)
+        return None
+
+    projects = {project_id}
+    if query.zone_id and project_id:
+        with call.database.transaction() as connection:
+            owner = visible_zone(call, connection, query.zone_id).project_id
+        projects |= {owner} if call.may(host_policy.SHOW, owner) else set()
+    for server in itertools.chain(*(servers.unplaced(call.cloud, each) for each in projects)):
+        name = server.pinned_availability_zone
+        if name and server.id > (query.marker or "") and (zone := zone_named(name)):
+            yield _Child(server, zone.id, server.status)
 
 
 def _searches(
@@ -75,21 +140,20 @@ def _in(some: Sequence[records.Zone]) -> dict[str, str]:
 
 
 def _readings(call: Call, found: Sequence[_Child]) -> dict[str, Reading]:
-    with call.database.transaction() as connection:
-        live = leases.live_workers(connection)
     by_worker: dict[str, dict[str, list[str]]] = {}
-    for server, host in found:
-        if host.connected and host.worker_id and host.worker_id in live:
-            by_worker.setdefault(host.worker_id, {}).setdefault(host.id, []).append(server.id)
+    for child in found:
+        if child.host and child.worker_id:
+            its_hosts = by_worker.setdefault(child.worker_id, {})
+            its_hosts.setdefault(child.host.id, []).append(child.server.id)
     with futures.ThreadPoolExecutor(_WORKERS_AT_ONCE) as pool:
         answers = pool.map(call.measure, by_worker, by_worker.values())
         return {server_id: each for answer in answers for server_id, each in answer.items()}
 
 
-def _view(
-    call: Call, server: servers.Server, host: records.Host, reading: Reading
-) -> schema.Server:
-    sees_host, last, usage = call.may(host_policy.SHOW, host.project_id), reading.exit, None
+def _view(call: Call, child: _Child, reading: Reading) -> schema.Server:
+    server, last, usage = child.server, reading.exit, None
+    host = child.host if child.host and call.may(host_policy.SHOW, child.host.project_id) else None
+    is_new, root = call.microversion >= _WITH_EVERY_STATE, reading.root_volume
     if taken := reading.consumption:
         usage = schema.Usage(
             cpu_percent=taken.millicores / 10,
@@ -100,18 +164,22 @@ def _view(
             sent_bytes=taken.tx_octets,
             uptime_seconds=taken.uptime_seconds,
         )
+    if usage and is_new:
+        used, size = (root.used_mb, root.size_mb) if root and not server.image else (None, None)
+        usage = msgspec.structs.replace(usage, root_volume_used_mb=used, root_volume_size_mb=size)
     return schema.Server(
         id=server.id,
         name=server.name,
         project_id=server.tenant_id,
-        status=server.status,
-        size=server.flavor.size,
-        zone_id=host.zone_id,
-        host_id=host.id if sees_host else None,
-        host_name=host.name if sees_host else None,
+        status=child.status,
+        size=server.local_size,
+        zone_id=child.zone_id,
+        host_id=host.id if host else None,
+        host_name=host.name if host else None,
         runtime=("container" if taken.is_container else "vm") if taken else None,
         usage=usage,
         exit_status=last.status if last else None,
         out_of_memory=bool(last and last.out_of_memory),
         restarts=last.restarts if last else 0,
+        boots_from_volume=not server.image if is_new else msgspec.UNSET,
     )

@@ -19,6 +19,7 @@ class _Resource(_Patched):
     _max_microversion = "1.0"
 
     project_id = resource.Body("project_id")
+    project_name = resource.Body("project_name")
     status = resource.Body("status")
     conditions = resource.Body("conditions", type=list)
     created_at = resource.Body("created_at")
@@ -97,10 +98,11 @@ class Member(_Patched):
     base_path = "/zones/%(zone_id)s/members"
     resources_key = "members"
     allow_create = allow_commit = allow_delete = allow_list = True
-    _max_microversion = "1.0"
+    _max_microversion = NEWEST
 
     zone_id = resource.URI("zone_id")
     project_id = resource.Body("project_id", alternate_id=True)
+    project_name = resource.Body("project_name")
     status = resource.Body("status")
     max_servers = resource.Body("max_servers")
     max_vcpus = resource.Body("max_vcpus")
@@ -115,7 +117,7 @@ class Pool(_Resource):
 
     base_path = "/pools"
     resources_key = "pools"
-    _max_microversion = "1.4"
+    _max_microversion = NEWEST
     _query_mapping = resource.QueryParameters("name", "status", "all_projects", "zone_id")
 
     zone_id = resource.Body("zone_id")
@@ -128,6 +130,8 @@ class Pool(_Resource):
     wanted_attachment = resource.Body("wanted_attachment")
     root_volume_gb = resource.Body("root_volume_gb")
     size = resource.Body("size")
+    host_count = resource.Body("host_count")
+    ready_count = resource.Body("ready_count")
     min_size = resource.Body("min_size")
     max_size = resource.Body("max_size")
     heal = resource.Body("heal")
@@ -170,6 +174,8 @@ class Server(_Listed):
     zone_id = resource.Body("zone_id")
     host_id = resource.Body("host_id")
     host_name = resource.Body("host_name")
+    project_name = resource.Body("project_name")
+    boots_from_volume = resource.Body("boots_from_volume", type=bool)
     runtime = resource.Body("runtime")
     usage = resource.Body("usage")
     exit_status = resource.Body("exit_status")

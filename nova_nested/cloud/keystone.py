@@ -6,6 +6,28 @@ from typing import Any
 
 from nova_nested.cloud import rest
 
+# A user waits for these calls.
+_NAME_SECONDS = 5
+
+
+def project_name(cloud: rest.Cloud, project_id: str) -> str | None:
+    """None if no project has exactly this ID. Keystone also answers for a domain's."""
+    try:
+        answer = cloud.keystone.send("GET", f"/projects/{project_id}", timeout=_NAME_SECONDS)
+    except rest.NotFound as error:
+        # A 404 from a proxy or a wrong endpoint does not name the project.
+        if project_id in rest.explanation(error):
+            return None
+        raise
+    found = answer["project"]
+    return str(found["name"]) if found["id"] == project_id and not found.get("is_domain") else None
+
+
+def project_names(cloud: rest.Cloud) -> dict[str, str]:
+    """By ID. The list may be cut short."""
+    listed = cloud.keystone.send("GET", "/projects", timeout=_NAME_SECONDS)["projects"]
+    return {each["id"]: each["name"] for each in listed}
+
 
 def deleted_among(cloud: rest.Cloud, project_ids: Collection[str]) -> set[str]:
     """A list may be cut short, so each project that it lacks is asked for."""

@@ -38,8 +38,10 @@ class Service:
     def __init__(self, client: adapter.Adapter) -> None:
         self._client = client
 
-    def get(self, path: str, kind: type[T], **query: object) -> T:
-        return msgspec.json.decode(self._client.get(path, params=query).content, type=kind)
+    def get(self, path: str, kind: type[T], microversion: str | None = None, **query: object) -> T:
+        options: dict[str, Any] = {"microversion": microversion} if microversion else {}
+        answer = self._client.get(path, params=query, **options)
+        return msgspec.json.decode(answer.content, type=kind)
 
     def header(self, path: str, name: str) -> str | None:
         found: str | None = self._client.get(path).headers.get(name)

@@ -16,6 +16,7 @@ from nova_nested.protocol.messages import Size
 
 RUNNING = ("ACTIVE", "PAUSED", "MIGRATING")
 _OVER = ("error", "failed", "reverted", "confirmed", "done", "completed", "cancelled")
+_MAY_LACK_A_HOST = ("BUILD", "ERROR", "SHELVED_OFFLOADED")
 _CONSOLE_LINES = 200
 _OFF = {"SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED"}
 
@@ -49,6 +50,14 @@ class Server(msgspec.Struct, frozen=True):
     metadata: dict[str, str] = {}
     fault: dict[str, Any] = {}
     node: str | None = msgspec.field(name="OS-EXT-SRV-ATTR:hypervisor_hostname", default=None)
+    # The zone that its creator named. Only `unplaced` gives it.
+    pinned_availability_zone: str | None = None
+
+    @property
+    def local_size(self) -> Size:
+        """What it takes of its host, where a root volume is not."""
+        flavor = self.flavor
+        return (flavor if self.image else msgspec.structs.replace(flavor, disk=0)).size
 
     @property
     def has_local_disk(self) -> bool:
@@ -121,13 +130,30 @@ def in_zone(cloud: rest.Cloud, availability_zone: str) -> Iterator[Server]:
 
 def on_delegated_hosts(cloud: rest.Cloud, after: str | None, **query: str) -> Iterator[Server]:
     """In the order of their IDs. Check each: Nova drops a filter that policy does not allow."""
-    order = {"sort_key": "uuid", "sort_dir": "asc", **({"marker": after} if after else {})}
+    query |= {"node": f"^{names.service_name('')}", "sort_key": "uuid", "sort_dir": "asc"}
+
+    def search(**marker: str) -> Iterator[Server]:
+        # Nova puts servers that are being scheduled first, whatever the order and the filters,
+        # and starts over if the marker is one of them.
+        found = _search(cloud, query | marker)
+        return (each for each in found if each.host and each.id > (after or ""))
+
     try:
-        yield from _search(cloud, {"node": f"^{names.service_name('')}", **order, **query})
+        yield from search(marker=after) if after else search()
     except rest.BadRequest:
-        if after:
+        if not after:
+            raise
+        if get(cloud, after) is None:
             raise MarkerNotFound from None
-        raise
+        # Nova finds a marker that is being scheduled only if it passes the filters.
+        yield from search()
+
+
+def unplaced(cloud: rest.Cloud, project_id: str | None) -> Iterator[Server]:
+    """Those of a project, or of all, that are on no host: new, failed or shelved."""
+    query = {"status": _MAY_LACK_A_HOST, **({"project_id": project_id} if project_id else {})}
+    found = _search(cloud, query, microversion="2.96")
+    return (each for each in found if not each.host and project_id in (None, each.tenant_id))
 
 
 def tagged(cloud: rest.Cloud, project_id: str, tag: str) -> list[Server]:
@@ -225,9 +251,9 @@ def node_properties(cloud: rest.Cloud, node: str) -> dict[str, Any] | None:
         return None
 
 
-def _search(cloud: rest.Cloud, query: dict[str, str]) -> Iterator[Server]:
+def _search(cloud: rest.Cloud, query: Mapping[str, Any], **options: str) -> Iterator[Server]:
     while True:
-        page = cloud.nova.get("/servers/detail", _Page, all_tenants=True, **query)
+        page = cloud.nova.get("/servers/detail", _Page, all_tenants=True, **options, **query)
         yield from page.servers
         if not page.servers or not page.servers_links:
             return

@@ -24,6 +24,7 @@ class Reading(msgspec.Struct, frozen=True):
 
     consumption: messages.Consumption | None = None
     exit: messages.Exit | None = None
+    root_volume: messages.Filesystem | None = None
 
 
 # The IDs of servers, by their host's.

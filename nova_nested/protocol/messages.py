@@ -776,6 +776,13 @@ class Consumption(Value, frozen=True, array_like=True):
     uptime_seconds: Amount = 0
 
 
+class Filesystem(Value, frozen=True, array_like=True):
+    """How full a filesystem is."""
+
+    used_mb: Amount
+    size_mb: Amount
+
+
 class Measured(Message, frozen=True):
     """What each of a host's servers takes."""
 

@@ -185,6 +185,28 @@ class Glance:
         return webob.Response(body=self.data[image_id] if request.method == "GET" else b"")
 
 
-@webob.dec.wsgify
-def keystone(request):
-    return webob.Response(json={"projects": [{"id": samples.OWNER}]})
+class Keystone:
+    def __init__(self):
+        self.projects = {samples.OWNER: "owner", "b" * 32: "other", "c" * 32: "third"}
+        # The user who gave each trust. Here a user has the ID of its token.
+        self.trusts = {}
+        self.calls, self.is_down = [], False
+
+    @webob.dec.wsgify
+    def __call__(self, request):
+        self.calls.append(request.path)
+        last = request.path.rpartition("/")[2]
+        if self.is_down:
+            return webob.Response(status=503)
+        if last == "trusts":
+            self.trusts[made := uuid.uuid4().hex] = request.headers["X-Auth-Token"]
+            return webob.Response(json={"trust": {"id": made}})
+        if request.method == "DELETE":
+            return webob.Response(status=204 if self.trusts.pop(last, None) else 404)
+        listed = {each: {"id": each, "name": name} for each, name in self.projects.items()}
+        if last == "projects":
+            return webob.Response(json={"projects": list(listed.values())})
+        if last in listed:
+            return webob.Response(json={"project": listed[last]})
+        error = {"message": f"Could not find project: {last}."}
+        return webob.Response(status=404, json={"error": error})

@@ -108,7 +108,7 @@ class Services:
     def __init__(self, folder, patch):
         self.broker, self.neutron, self.glance = broker.Broker(), fakes.Neutron(), fakes.Glance()
         self._applications = {"neutron": self.neutron, "glance": self.glance}
-        self._applications["keystone"] = fakes.keystone
+        self._applications["keystone"] = self.keystone = fakes.Keystone()
         self._http = requests.Session()
         self._http.trust_env = False
         self._http.mount("http://", _Wire(self._applications))
@@ -136,7 +136,14 @@ class Services:
             placement=rest.Service(self.client("placement", "placement", "1.37")),
             **{name: rest.Service(self.client(name)) for name in ("neutron", "glance", "keystone")},
             project_id="service",
+            user_id="service",
+            nova_by_trust=self._nova_by_trust,
         )
+
+    def _nova_by_trust(self, trust_id):
+        if trust_id not in self.keystone.trusts:
+            raise rest.NotFound(url="http://keystone/v3/auth/tokens")
+        return rest.Service(self.client("nova", "compute", "2.88", self.keystone.trusts[trust_id]))
 
     def seed(self):
         for name, disk in (("small", 1), ("large", 2)):
@@ -145,13 +152,13 @@ class Services:
         placement.define_traits(self.cloud())
 
     def fakes_state(self):
-        return [vars(self.neutron), vars(self.glance)]
+        return [vars(self.neutron), vars(self.glance), vars(self.keystone)]
 
     def reset(self, fakes_state):
         """Bring what is not in a database in line with those."""
         self.broker.waiting.clear()
         self.broker.losing.clear()
-        self.neutron.__dict__, self.glance.__dict__ = fakes_state
+        self.neutron.__dict__, self.glance.__dict__, self.keystone.__dict__ = fakes_state
         self._scheduler.host_manager._init_aggregates()
         report.report_client_singleton().clear_provider_cache()
 

@@ -48,6 +48,8 @@ class FakePlacement:
 
 class FakeKeystone:
     def send(self, method, path, body=None, **options):
+        if path.startswith("/projects/"):
+            return {"project": {"id": path.removeprefix("/projects/"), "name": "a-project"}}
         return {"trust": {"id": "trust"}}
 
 

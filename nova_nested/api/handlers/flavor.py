@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nova_nested.api import capacity, errors
+from nova_nested.api import capacity, errors, shares
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.host import visible_host
 from nova_nested.api.handlers.zone import may_see_capacity, visible_zone
@@ -13,7 +13,7 @@ from nova_nested.db import hosts, records
 
 
 def list_zone_flavors(call: Call, zone_id: Id) -> schema.Flavors:
-    """List the caller's flavors for which the zone's READY hosts have room."""
+    """List the caller's flavors for which the zone's READY hosts, and its share, have room."""
     with call.database.transaction() as connection:
         zone = visible_zone(call, connection, zone_id)
         if not may_see_capacity(call, connection, zone):
@@ -25,7 +25,7 @@ def list_zone_flavors(call: Call, zone_id: Id) -> schema.Flavors:
 
 
 def list_host_flavors(call: Call, host_id: Id) -> schema.Flavors:
-    """List the caller's flavors for which the host has room."""
+    """List the caller's flavors for which the host has room. It has none unless it is READY."""
     with call.database.transaction() as connection:
         host = visible_host(call, connection, host_id)
         zone = visible_zone(call, connection, host.zone_id)
@@ -36,8 +36,10 @@ def _fitting(call: Call, zone: records.Zone, offering: Sequence[records.Host]) -
     if not any(each.facts for each in offering):
         return schema.Flavors([])
     used, found = placement.usages(call.cloud, [zone], offering), []
+    share = shares.left(call, [zone])[zone.id]
     visible = flavors.visible_to(call.cloud, str(call.caller.auth_token))
     for flavor in sorted(visible, key=lambda each: (each.ram, each.vcpus, each.disk, each.name)):
-        if room := sum(capacity.room_for(flavor, zone, each, used[each.id]) for each in offering):
+        on_hosts = sum(capacity.room_for(flavor, zone, each, used[each.id]) for each in offering)
+        if room := min(on_hosts, share.room_for(flavor.size)):
             found.append(schema.Flavor(flavor.id, flavor.name, flavor.size, room))
     return schema.Flavors(found)

@@ -376,7 +376,7 @@ def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
         their_zones = [zones.get(connection, each) for each in {host.zone_id for host in found}]
     is_newest = call.microversion >= _WITH_CONFIRMATION
     used = capacity.used_if_known(call.cloud, list(filter(None, their_zones)), found)
-    return [
+    views = [
         schema.Host(
             **_fields(each),
             used=used.get(each.id),
@@ -387,6 +387,7 @@ def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
         )
         for each in found
     ]
+    return call.with_project_names(views)
 
 
 def _fields(host: records.Host) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """/v1/zones/{zone_id}/members"""
 
 import collections
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -11,11 +13,17 @@ from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import member as policy
 from nova_nested.api.schemas import member as schema
 from nova_nested.api.schemas.common import Id, ProjectId
-from nova_nested.cloud import servers
+from nova_nested.cloud import keystone, servers
 from nova_nested.common import names
 from nova_nested.db import hosts, members, records
 
 _MOST_MEMBERS = 1000
+_ASK_FOR_ID = (
+    "An invitation takes a project's ID, not its name. Ask one of the project's users for the ID, "
+    "which is in the dashboard under Identity > Projects, and in 'openstack token issue'."
+)
+
+_Member = TypeVar("_Member", bound=schema.Member)
 
 
 def list_members(call: Call, zone_id: Id) -> schema.Members:
@@ -39,31 +47,32 @@ def list_members(call: Call, zone_id: Id) -> schema.Members:
         flavors = used[project_id]
         fields |= {"vcpus": sum(f.vcpus for f in flavors), "memory_mb": sum(f.ram for f in flavors)}
         found.append(schema.MemberWithUsage(**fields, servers=len(flavors)))
-    return schema.Members(found)
+    return schema.Members(_named(call, found))
 
 
 def invite_member(call: Call, zone_id: Id, body: schema.NewMember) -> schema.Member:
-    """Invite a project. The zone is in that project's lists only once it accepts."""
-    member = records.Member(zone_id=zone_id, **body.given())
+    """Invite a project. The zone is in that project's lists only once it accepts.
+
+    A project that has rejected the zone is asked again, and keeps the limits that are not given.
+    """
+    with call.database.transaction() as connection:
+        call.authorize(policy.MANAGE, visible_zone(call, connection, zone_id).project_id)
+    if keystone.project_name(call.cloud, body.project_id) is None:
+        raise errors.ApiError(
+            400, "member.no_project", f"No project has the ID {body.project_id}. {_ASK_FOR_ID}"
+        )
     with call.database.transaction() as connection:
         zone = visible_zone(call, connection, zone_id, lock=True)
-        call.authorize(policy.MANAGE, zone.project_id)
-        present = [each.project_id for each in members.find(connection, zone_id=zone_id)]
-        if member.project_id in (zone.project_id, *present):
-            raise errors.ApiError(
-                409,
-                "member.duplicate",
-                f"That project owns zone {zone.name}, or is invited to it already.",
-            )
-        if len(present) >= _MOST_MEMBERS:
-            raise errors.ApiError(
-                409,
-                "member.too_many",
-                f"A zone takes {_MOST_MEMBERS} members. Ask the operator to make it public.",
-            )
-        members.add(connection, member)
+        present = {each.project_id: each for each in members.find(connection, zone_id=zone_id)}
+        _check_invitation(zone, body.project_id, present)
+        if earlier := present.get(body.project_id):
+            changes = body.given() | {"status": records.MemberStatus.PENDING}
+            members.update(connection, earlier, **changes)
+            member = msgspec.structs.replace(earlier, **changes)
+        else:
+            members.add(connection, member := records.Member(zone_id=zone_id, **body.given()))
     call.note("member.invite", member)
-    return _view(member)
+    return _view(call, member)
 
 
 def update_member(
@@ -80,7 +89,7 @@ def update_member(
         members.update(connection, before, **changes)
         _, member = _visible_member(call, connection, zone_id, project_id)
     call.note("member.update", member, before)
-    return _view(member)
+    return _view(call, member)
 
 
 def remove_member(call: Call, zone_id: Id, project_id: ProjectId) -> None:
@@ -90,6 +99,28 @@ def remove_member(call: Call, zone_id: Id, project_id: ProjectId) -> None:
         call.authorize(policy.MANAGE, zone.project_id)
         members.remove(connection, zone_id=zone_id, project_id=project_id)
     call.note("member.remove", member)
+
+
+def _check_invitation(
+    zone: records.Zone, project_id: str, present: Mapping[str, records.Member]
+) -> None:
+    status = present[project_id].status if project_id in present else None
+    duplicate = None
+    if project_id == zone.project_id:
+        duplicate = f"owns zone {zone.name}, and needs no invitation. Give another project's ID."
+    elif status is records.MemberStatus.PENDING:
+        duplicate = f"is invited to zone {zone.name} already. Ask one of its users to accept."
+    elif status is records.MemberStatus.ACCEPTED:
+        duplicate = f"is a member of zone {zone.name} already. To give it more, change its share."
+    if duplicate:
+        raise errors.ApiError(409, "member.duplicate", f"Project {project_id} {duplicate}")
+    if status is None and len(present) >= _MOST_MEMBERS:
+        raise errors.ApiError(
+            409,
+            "member.too_many",
+            f"Zone {zone.name} has {_MOST_MEMBERS} members, which is the most. Remove one, or ask "
+            "an administrator to make the zone public.",
+        )
 
 
 def _visible_member(
@@ -102,5 +133,10 @@ def _visible_member(
     return zone, member
 
 
-def _view(member: records.Member) -> schema.Member:
-    return schema.Member(**msgspec.to_builtins(member))
+def _view(call: Call, member: records.Member) -> schema.Member:
+    return _named(call, [schema.Member(**msgspec.to_builtins(member))])[0]
+
+
+def _named(call: Call, views: Sequence[_Member]) -> list[_Member]:
+    """Only those that have accepted, or else an invitation would turn any ID into a name."""
+    return call.with_project_names(views, (e.project_id for e in views if e.status == "accepted"))

@@ -2,14 +2,14 @@
 
 import contextlib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested.api import errors
+from nova_nested.api import capacity, errors
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.host import check_attachment
 from nova_nested.api.handlers.zone import visible_zone
@@ -20,6 +20,7 @@ from nova_nested.cloud import keystone, rest, servers
 from nova_nested.db import hosts, pools, records
 
 _WITH_VOLUMES = (1, 2)
+_WITH_COUNTS = (1, 6)
 _FRESH_START = {"failures": 0, "failure": None, "retry_at": None}
 
 
@@ -30,13 +31,14 @@ def list_pools(call: Call, query: schema.PoolQuery) -> schema.Pools:
     equal = {"name": query.name, "status": query.status, "zone_id": query.zone_id}
     with call.database.transaction() as connection:
         found = pools.find(connection, page, project_id=project_id, **equal)
-    return schema.Pools([_view(call, pool) for pool in found], call.links(page, found))
+    return schema.Pools(_views(call, found), call.links(page, found))
 
 
 def show_pool(call: Call, pool_id: Id) -> schema.Pool:
     """Show a pool."""
     with call.database.transaction() as connection:
-        return _view(call, _visible_pool(call, connection, pool_id))
+        pool = _visible_pool(call, connection, pool_id)
+    return _views(call, [pool])[0]
 
 
 def create_pool(call: Call, body: schema.NewPool) -> schema.Pool:
@@ -72,7 +74,7 @@ def create_pool(call: Call, body: schema.NewPool) -> schema.Pool:
             f"The project already has a pool named {pool.name}. Choose another name.",
         ) from None
     call.note("pool.create", pool)
-    return _view(call, pool)
+    return _views(call, [pool])[0]
 
 
 def update_pool(call: Call, pool_id: Id, body: schema.PoolChange) -> schema.Pool:
@@ -94,7 +96,7 @@ def update_pool(call: Call, pool_id: Id, body: schema.PoolChange) -> schema.Pool
     if renews:
         keystone.revoke_trust(call.cloud, before.trust_id)
     call.note("pool.update", pool, before)
-    return _view(call, pool)
+    return _views(call, [pool])[0]
 
 
 def delete_pool(call: Call, pool_id: Id) -> None:
@@ -170,6 +172,19 @@ def _given(call: Call, body: schema.NewPool | schema.PoolChange) -> dict[str, An
         raise errors.ApiError(400, "invalid_input", "root_volume_gb needs microversion 1.2.")
     check_attachment(call, body.wanted_attachment)
     return body.given()
+
+
+def _views(call: Call, found: Sequence[records.Pool]) -> list[schema.Pool]:
+    views = [_view(call, each) for each in found]
+    if call.microversion < _WITH_COUNTS:
+        return views
+    counted = []
+    with call.database.transaction() as connection:
+        for view in views:
+            own = [each for each in hosts.find(connection, pool_id=view.id) if not each.is_kept]
+            ready = sum(map(capacity.takes_servers, own))
+            counted.append(msgspec.structs.replace(view, host_count=len(own), ready_count=ready))
+    return call.with_project_names(counted)
 
 
 def _view(call: Call, pool: records.Pool) -> schema.Pool:

@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested.api import capacity, errors
+from nova_nested.api import capacity, errors, shares
 from nova_nested.api.call import Call
 from nova_nested.api.policies import zone as policy
 from nova_nested.api.schemas import zone as schema
@@ -185,18 +185,21 @@ def _views(call: Call, found: Sequence[records.Zone]) -> list[schema.Zone]:
     with call.database.transaction() as connection:
         shown = [each for each in found if may_see_capacity(call, connection, each)]
         its_hosts = {each.id: hosts.find(connection, zone_id=each.id) for each in shown}
+        invited = {e.zone_id for e in members.find(connection, project_id=call.caller.project_id)}
+    inviters = [each.project_id for each in found if each.id in invited]
     every = [host for each in its_hosts.values() for host in each]
     used, views = capacity.used_if_known(call.cloud, shown, every), []
+    left = shares.left_if_known(call, shown)
     for zone in found:
         figures: dict[str, Any] = dict.fromkeys(("capacity", "used", "free"))
         if (own := its_hosts.get(zone.id)) is not None:
             figures["capacity"] = capacity.total(map(claims.capacity, own))
         if own is not None and (used or not own):
-            ready = (each for each in own if each.status is records.Status.READY)
             figures["used"] = capacity.total(used[each.id] for each in own)
-            figures["free"] = capacity.total(capacity.free(each, used[each.id]) for each in ready)
+            free = capacity.total(capacity.free(each, used[each.id]) for each in own)
+            figures["free"] = left[zone.id].of(free) if left else None
         views.append(msgspec.structs.replace(_view(call, zone), **figures))
-    return views
+    return call.with_project_names(views, inviters)
 
 
 def _view(call: Call, zone: records.Zone) -> schema.Zone:

@@ -133,6 +133,8 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     bare_metal: bool | UnsetType = UNSET
     # What a newer agent would add.
     agent_lacks: list[str] | UnsetType = UNSET
+    # Since 1.6. Null if the caller may not learn it, or Keystone does not give it.
+    project_name: str | UnsetType | None = UNSET
     # Since 1.6. The SHA-256 of the public key of the machine that has joined, if one has.
     key_fingerprint: str | UnsetType | None = UNSET
 

@@ -39,6 +39,8 @@ class Member(msgspec.Struct, frozen=True):
     max_servers: int | None = None
     max_vcpus: int | None = None
     max_memory_mb: int | None = None
+    # Since 1.6. The zone's owner learns it once the project has accepted.
+    project_name: str | UnsetType | None = UNSET
 
 
 class MemberWithUsage(Member, frozen=True):

@@ -70,6 +70,7 @@ class Pool(msgspec.Struct, frozen=True):
     key_name: str | None
     security_groups: tuple[str, ...]
     wanted_attachment: str
+    # How many hosts are wanted.
     size: int
     min_size: int | None
     max_size: int | None
@@ -80,6 +81,11 @@ class Pool(msgspec.Struct, frozen=True):
     created_at: datetime.datetime
     updated_at: datetime.datetime
     root_volume_gb: VolumeSize | UnsetType | None = UNSET
+    # Since 1.6. The hosts that it has, less those kept only for their disks, and the READY ones.
+    host_count: int | UnsetType = UNSET
+    ready_count: int | UnsetType = UNSET
+    # Since 1.6. Null if the caller may not learn it, or Keystone does not give it.
+    project_name: str | UnsetType | None = UNSET
 
 
 class Pools(msgspec.Struct, frozen=True):

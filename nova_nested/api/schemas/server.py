@@ -3,6 +3,7 @@
 from typing import Literal
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from nova_nested.api.schemas.common import Id, Link, ListQuery
 from nova_nested.protocol.messages import Size
@@ -27,18 +28,23 @@ class Usage(msgspec.Struct, frozen=True):
     received_bytes: int
     sent_bytes: int
     uptime_seconds: int
+    # Since 1.6. Of the filesystem on a running container's root volume. Null for any other server.
+    root_volume_used_mb: int | UnsetType | None = UNSET
+    root_volume_size_mb: int | UnsetType | None = UNSET
 
 
 class Server(msgspec.Struct, frozen=True):
-    """A server on a delegated host."""
+    """A server on a delegated host, or since 1.6 one of a zone that is on no host."""
 
     id: str
     name: str
     project_id: str
+    # Nova's. Since 1.6, UNKNOWN for one that was running when its host was last connected.
     status: str
+    # Of disks, only what it may take of its host.
     size: Size
     zone_id: str
-    # Null for a member, who does not see the zone's hosts.
+    # Null for a member, who does not see the zone's hosts, and for a server that is on no host.
     host_id: str | None
     host_name: str | None
     # The rest is the host's own word. These two are null if the host gives none.
@@ -48,6 +54,10 @@ class Server(msgspec.Struct, frozen=True):
     exit_status: int | None
     out_of_memory: bool
     restarts: int
+    # Since 1.6.
+    boots_from_volume: bool | UnsetType = UNSET
+    # Since 1.6. Null if the caller may not learn it, or Keystone does not give it.
+    project_name: str | UnsetType | None = UNSET
 
 
 class Servers(msgspec.Struct, frozen=True):

@@ -86,10 +86,13 @@ class Zone(msgspec.Struct, frozen=True):
     updated_at: datetime.datetime
     cpu_model: CpuModel | UnsetType | None = UNSET
     # Since 1.5. Null for one who neither owns the zone nor is its member, and the last two also
-    # while Placement does not answer. Only hosts that are READY have anything free.
+    # while Placement does not answer. Only hosts that are READY have anything free, and a
+    # member has no more free than is left of its share.
     capacity: Size | UnsetType | None = UNSET
     used: Size | UnsetType | None = UNSET
     free: Size | UnsetType | None = UNSET
+    # Since 1.6. Null if the caller may not learn it, or Keystone does not give it.
+    project_name: str | UnsetType | None = UNSET
 
 
 class Zones(msgspec.Struct, frozen=True):
