@@ -244,8 +244,8 @@ class Host:
                 record, process = self.registry.record(server_id), self.registry.running(server_id)
                 own = self._runtimes[record.spec.runtime]
                 return usage.measure(record, self._places(server_id), own, process)
-            case messages.MeasureAll():
-                return usage.measure_all(self.registry, self._runtimes)
+            case messages.MeasureAll(with_root_volumes):
+                return usage.measure_all(self.registry, self._runtimes, with_root_volumes)
             case messages.RestoreRecord(spec):
                 self.servers.restore(spec)
             case messages.DescribePorts(server_id):
@@ -336,5 +336,5 @@ class Host:
             capabilities=tuple(each.value for each in messages.Capability if each not in lacking),
             damaged=self.registry.damaged(),
             disk_pressure=self._has_disk_pressure,
-            exits=dict(itertools.islice(dict(self.registry.exits).items(), MAX_EXITS)),
+            exits=dict(itertools.islice(self.registry.last_exits().items(), MAX_EXITS)),
         )

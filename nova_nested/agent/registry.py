@@ -69,6 +69,14 @@ class Registry:
     def states(self) -> dict[str, Power]:
         return {server_id: self._power(server_id, r) for server_id, r in list(self.records.items())}
 
+    def last_exits(self) -> dict[str, messages.Exit]:
+        """Those that the cloud has yet to act on come first."""
+        found = dict(self.exits)
+        for server_id, record in list(self.records.items()):
+            if record and record.last_exit:
+                found.setdefault(server_id, record.last_exit)
+        return found
+
     def damaged(self) -> tuple[str, ...]:
         return tuple(server_id for server_id, r in list(self.records.items()) if r is None)
 

@@ -31,6 +31,8 @@ class ServerRecord(stored.Stored, frozen=True, kw_only=True):
     # A VM's saved memory fits only the devices that it was started with.
     has_disk_bridge: bool = False
     migration: Migration | None = None
+    # How a stopped container had ended by itself, before Nova stopped it.
+    last_exit: messages.Exit | None = None
 
     def power(self, has_process: bool) -> messages.Power:
         if has_process and self.migration:

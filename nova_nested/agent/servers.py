@@ -261,7 +261,10 @@ class Servers:
     def stop(self, server_id: str, grace_seconds: int) -> None:
         with self._known.locked(server_id):
             record, places = self._known.record(server_id), self._known.places(server_id)
-            self._known.save(record, start_on_boot=False)
+            # Nova stops a container that has ended, and its owner still wants to know how.
+            ended = self._known.exits.get(server_id, record.last_exit)
+            last_exit = None if self._known.running(server_id) else ended
+            self._known.save(record, start_on_boot=False, last_exit=last_exit)
             self._known.exits.pop(server_id, None)
             is_frozen = record.resting or record.migration
             self._shut_down(record, 0 if is_frozen else grace_seconds)
@@ -374,6 +377,7 @@ class Servers:
         runtime = self.runtime(spec.runtime)
         if spec.boots_from_volume and all(v.slot != messages.ROOT_SLOT for v in spec.volumes):
             raise AgentError("The server's root volume is not attached. Hard reboot the server.")
+        record = replace(record, last_exit=None)
         if not places.memory.exists():
             record = replace(record, has_disk_bridge=True)
         self._known.save(record, start_on_boot=True, resting=None)

@@ -1,8 +1,11 @@
 """What servers use."""
 
 import contextlib
+import itertools
+import os
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nova_nested.agent import devices
@@ -16,6 +19,7 @@ from nova_nested.protocol import messages
 # What the host's end of a port sends, the guest receives.
 _COUNTERS = ("tx_bytes", "tx_packets", "rx_bytes", "rx_packets")
 _SAMPLE_SECONDS = 0.25
+_MOST_MB = 2**31 - 1
 # A server may end or go at any moment, and the others are still measured.
 _VANISHED = (AgentError, KeyError, OSError)
 
@@ -34,7 +38,9 @@ def measure(
     return messages.Usage(uptime, cpu_nanoseconds, memory_bytes // 1024**2, traffic)
 
 
-def measure_all(registry: Registry, runtimes: Mapping[str, Runtime]) -> messages.Measured:
+def measure_all(
+    registry: Registry, runtimes: Mapping[str, Runtime], with_root_volumes: bool
+) -> messages.Measured:
     """Of stopped servers too. Two samples give the present use of the processors."""
 
     def sample() -> dict[str, tuple[float, messages.Usage]]:
@@ -67,7 +73,34 @@ def measure_all(registry: Registry, runtimes: Mapping[str, Runtime]) -> messages
                     sum(each.tx_octets for each in usage.traffic.values()),
                     usage.uptime_seconds,
                 )
-    return messages.Measured(found)
+    roots = _root_volumes(registry) if with_root_volumes else iter(())
+    return messages.Measured(found, dict(itertools.islice(roots, messages.MAX_VOLUMES)))
+
+
+def filesystem_at(pid: int) -> messages.Filesystem | None:
+    """The one that is a process's root, if it is ext4, which answers without reading its disk.
+
+    A container can make a FUSE mount its root, and that need never answer.
+    """
+    with contextlib.ExitStack() as held:
+        held.callback(os.close, root := os.open(f"/proc/{pid}/root", os.O_PATH))
+        (mount,) = re.findall(r"mnt_id:\s*(\d+)", Path(f"/proc/self/fdinfo/{root}").read_text())
+        mounts = Path(f"/proc/{pid}/mountinfo").read_text(errors="replace")
+        if not re.search(rf"^{mount} (\S+ ){{5}}(\w+(:\d+)? )*- ext4 ", mounts, re.MULTILINE):
+            return None
+        status = os.statvfs(root)
+    blocks = status.f_blocks - status.f_bfree, status.f_blocks
+    return messages.Filesystem(*(min(n * status.f_frsize // 1024**2, _MOST_MB) for n in blocks))
+
+
+def _root_volumes(registry: Registry) -> Iterator[tuple[str, messages.Filesystem]]:
+    for server_id in list(registry.processes):
+        with contextlib.suppress(*_VANISHED):
+            record, process = registry.record(server_id), registry.running(server_id)
+            is_mounted = record.spec.runtime == "container" and not record.rescue
+            if process and is_mounted and record.spec.boots_from_volume:
+                found = filesystem_at(process.pid)
+                yield from [(server_id, found)] if found else ()
 
 
 def _allocated_mb(folder: Path) -> int:

@@ -18,6 +18,7 @@ _GAINS = {
     Capability.NEEDS_SYSTEM: "refusal of user data that an application would ignore",
     Capability.VOLUME_INVENTORY: "recovery of a volume that a server has lost",
     Capability.VOLUME_SERVER: "fixes that keep a container's data on its volumes",
+    Capability.ROOT_USAGE: "the use of root volumes, and the exit status of stopped containers",
 }
 
 

@@ -100,7 +100,7 @@ class _Planner:
                 wanted = references.resolve(self._cloud, _POOL | pool.fields)
             wanted["wanted_attachment"] = wanted.pop("attachment")
             label, found = f"pool {wanted['name']} in {name}", present.pop(wanted["name"], None)
-            if found and wanted["max_size"]:
+            if wanted["max_size"] and (found or "size" not in pool.fields):
                 # The controller owns the size of a pool that follows its free capacity.
                 del wanted["size"]
             if found is None:

@@ -7,6 +7,8 @@ from typing import Any
 from openstack import exceptions
 
 NAMES = ("flavor", "image", "network", "security_groups")
+# Keystone makes the first kind. An operator may give it the others.
+_PROJECT_ID = r"[0-9a-f]{32}|[0-9a-f]{64}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 def resolve(cloud: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,11 +31,12 @@ def resolve(cloud: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
 
 def project_id(cloud: Any, name_or_id: str | None) -> str:
     """Most users may not look projects up, so an ID is taken as it is. None is the caller's."""
-    if name_or_id is None or re.fullmatch(r"[0-9a-f]{32}", name_or_id):
+    if name_or_id is None or re.fullmatch(_PROJECT_ID, name_or_id):
         return str(name_or_id or cloud.current_project_id)
     try:
         return str(cloud.identity.find_project(name_or_id, ignore_missing=False).id)
     except (exceptions.ForbiddenException, exceptions.NotFoundException):
         raise exceptions.SDKException(
-            f"You can see no project named {name_or_id}. Give its ID."
+            f"You can see no project named {name_or_id}. Give its ID, which one of its users finds "
+            "with 'openstack token issue'."
         ) from None

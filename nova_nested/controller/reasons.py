@@ -122,15 +122,20 @@ class Reason(enum.Enum):
     ParentsKept = (
         False,
         "Replaced hosts still have their servers' old disks, and count against your quotas. "
-        "Delete each with 'openstack nested host reclaim'.",
+        "Reclaim each of them, which deletes its parent and those disks.",
     )
 
     # A pool's CanHeal, if its owner asked for healing.
     CanHeal = True, "A host that stays silent will be replaced."
-    GatewayDown = False, "The cloud's own gateway is down, so silence says nothing about a host."
+    GatewayDown = (
+        False,
+        "The cloud's own gateway is down, so no host is replaced for being silent. Healing goes on "
+        "once the operator has brought the gateway back.",
+    )
     ManySilent = (
         False,
-        "Most of the zone's hosts are silent, or were until lately. Check their network.",
+        "Most of the zone's hosts are silent, or were until lately, so none is replaced. Check "
+        "their network. Healing goes on once at least half of them are connected.",
     )
     NoOtherHost = (
         False,

@@ -11,8 +11,10 @@ def add(connection: sa.Connection, pool: records.Pool) -> None:
     connection.execute(pools.insert().values(msgspec.structs.asdict(pool)))
 
 
-def get(connection: sa.Connection, pool_id: str) -> records.Pool | None:
-    return next(iter(find(connection, id=pool_id)), None)
+def get(connection: sa.Connection, pool_id: str, lock: bool = False) -> records.Pool | None:
+    query = sa.select(pools).filter_by(id=pool_id)
+    found = engine.read(connection, query.with_for_update() if lock else query, records.Pool)
+    return found[0] if found else None
 
 
 def find(

@@ -628,8 +628,10 @@ class Measure(Message, frozen=True):
     server_id: Uuid
 
 
-class MeasureAll(Message, frozen=True):
+class MeasureAll(Message, frozen=True, omit_defaults=True):
     """Measure every server. Answered by Measured."""
+
+    with_root_volumes: bool = False
 
 
 class ReadConsole(Message, frozen=True):
@@ -783,10 +785,14 @@ class Filesystem(Value, frozen=True, array_like=True):
     size_mb: Amount
 
 
-class Measured(Message, frozen=True):
+class Measured(Message, frozen=True, omit_defaults=True):
     """What each of a host's servers takes."""
 
     servers: Annotated[dict[Uuid, Consumption], Meta(max_length=MAX_SERVERS)]
+    # Of running containers that boot from a volume.
+    root_volumes: Annotated[dict[Uuid, Filesystem], Meta(max_length=MAX_VOLUMES)] = msgspec.field(
+        default_factory=dict
+    )
 
 
 class Power(enum.StrEnum):
@@ -873,6 +879,8 @@ class Capability(enum.StrEnum):
     VOLUME_INVENTORY = "volume-inventory"
     # ConnectVolume.server_id.
     VOLUME_SERVER = "volume-server"
+    # MeasureAll.with_root_volumes.
+    ROOT_USAGE = "root-usage"
 
 
 class Cause(enum.StrEnum):

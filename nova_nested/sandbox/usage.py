@@ -9,5 +9,10 @@ from nova_nested.sandbox.host_report import HostReport
 
 def readings(placed: Iterable[str], answer: object, report: HostReport) -> dict[str, Reading]:
     """Only for servers that Nova places on the host, since it can name any."""
-    measured = answer.servers if isinstance(answer, messages.Measured) else {}
-    return {each: Reading(measured.get(each), report.exit_of(each)) for each in placed}
+    measured = answer if isinstance(answer, messages.Measured) else messages.Measured({})
+    return {
+        each: Reading(
+            measured.servers.get(each), report.exit_of(each), measured.root_volumes.get(each)
+        )
+        for each in placed
+    }

@@ -27,10 +27,10 @@ _FULL, _MACHINES = set(), {}
 class Guest:
     """In place of a process."""
 
-    pid, is_running, is_paused = 0, True, False
+    pid, is_running, is_paused, exit_status = 0, True, False, None
 
     def remember(self, file):
-        file.touch()
+        file.write_text("a run")
 
     def send(self, number):
         self.is_running = False
@@ -84,6 +84,10 @@ class FakeRuntime(base.Runtime):
 
     def _nothing(self, *arguments):
         pass
+
+    def ending(self, places):
+        status = self._guests[places.server_id].exit_status
+        return None if status is None else base.Ending(exit=messages.Exit(status))
 
     run = add_port = remove_port = flush = let_die = clean_up = _nothing
 
@@ -214,6 +218,11 @@ class Machine:
             event()
 
         self.tricks[kind] = once
+
+    def exit(self, server_id, status):
+        """A container's first process ends by itself."""
+        self.guests[server_id].is_running, self.guests[server_id].exit_status = False, status
+        self.agent.registry.on_end(server_id)
 
     def fill_disk(self, is_full=True):
         _FULL.discard(self.config.state_dir)

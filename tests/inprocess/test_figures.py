@@ -1,9 +1,19 @@
 """The servers that the API lists, their states, and the room that hosts are said to have."""
 
 import pytest
+from msgspec.structs import replace
 
+from nova_nested.agent import usage
+from nova_nested.agent.host import Host
+from nova_nested.protocol import messages, wire
+from nova_nested.protocol.messages import Capability
+from tests.inprocess import test_volumes
+from tests.inprocess.machine import FakeRuntime
 from tests.inprocess.test_members import OTHER, answer, get, invite, server_of
 from tests.inprocess.test_monitoring import NEW, leave_room_for
+
+ROOT = ("root_volume_used_mb", "root_volume_size_mb")
+vols = test_volumes.vols
 
 
 def states(world, query="", **options):
@@ -105,3 +115,45 @@ def test_a_host_that_takes_no_server_has_no_room_even_before_its_status_follows(
     assert room() == [0] * 4
     world.converge()
     assert room() == [0] * 4
+
+
+def test_a_container_keeps_its_exit_status_until_it_is_started_again(world):
+    def exit_status():
+        world.run(60)
+        return get(world, "servers")["servers"][0]["exit_status"]
+
+    world.first.agent.supervisor.start()
+    world.first.exit(world.resident, 3)
+    world.session(world.first).suspect()
+
+    assert (exit_status(), world.status(world.resident)) == (3, "SHUTOFF")
+    world.first.power_off()
+    world.first.start_agent()
+    assert exit_status() == 3
+    world.act(world.resident, "os-start")
+    assert exit_status() is None
+    world.act(world.resident, "os-stop")
+    assert exit_status() is None
+
+
+def test_a_root_volume_is_shown_in_place_of_the_flavors_disk(world, vols, monkeypatch):
+    monkeypatch.setattr(FakeRuntime, "create", lambda _, record, places: places.disk.touch())
+    monkeypatch.setattr(usage, "filesystem_at", lambda _: messages.Filesystem(302, 974))
+    server = vols.boot(world.services.glance.container, "image", is_root=True)
+
+    def shown():
+        world.run(60)
+        return {
+            e["id"]: (e["boots_from_volume"], e["size"]["disk_gb"], *map(e["usage"].get, ROOT))
+            for e in get(world, "servers")["servers"]
+        }
+
+    assert shown() == {world.resident: (False, 1, None, None), server: (True, 0, 302, 974)}
+
+    released = list(Capability)[: list(Capability).index(Capability.ROOT_USAGE)]
+    real, host = Host._report, world.host_of(server)
+    monkeypatch.setattr(Host, "_report", lambda *a: replace(real(*a), capabilities=tuple(released)))
+    host.disconnect()
+    world.run()
+    assert shown()[server] == (True, 0, None, None)
+    assert b"root" not in wire.encode(host.asked(messages.MeasureAll)[-1])

@@ -93,6 +93,8 @@ def test_an_agent_lacks_only_what_came_after_it():
 def test_the_figures_of_a_full_host_fit_one_message():
     small, large = 2**31 - 1, 2**63 - 1
     most = messages.Consumption(small, True, small, large, small, large, large, small)
-    answer = messages.Measured({samples.an_id(n): most for n in range(messages.MAX_SERVERS)})
+    ids = [samples.an_id(n) for n in range(messages.MAX_SERVERS)]
+    roots = dict.fromkeys(ids[: messages.MAX_VOLUMES], messages.Filesystem(small, small))
+    answer = messages.Measured(dict.fromkeys(ids, most), roots)
 
     assert len(wire.encode(frames.Answer(1, answer))) <= wire.MAX_FROM_HOST_BYTES

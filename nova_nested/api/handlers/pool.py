@@ -16,11 +16,11 @@ from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import pool as policy
 from nova_nested.api.schemas import pool as schema
 from nova_nested.api.schemas.common import Id
-from nova_nested.cloud import keystone, rest, servers
+from nova_nested.cloud import key_pairs, keystone, rest, servers
 from nova_nested.db import hosts, pools, records
 
 _WITH_VOLUMES = (1, 2)
-_WITH_COUNTS = (1, 6)
+_WITH_TRUE_SIZES = (1, 6)
 _FRESH_START = {"failures": 0, "failure": None, "retry_at": None}
 
 
@@ -53,7 +53,10 @@ def create_pool(call: Call, body: schema.NewPool) -> schema.Pool:
         "updated_at": now,
         "trust_id": "",
     }
-    pool = _checked(records.Pool(id=str(uuid.uuid4()), **own, **_given(call, body)), zone)
+    pool = _checked(
+        call, records.Pool(id=str(uuid.uuid4()), **own, **_given(call, body)), zone, body
+    )
+    _check_key_pair(call, pool.key_name, None)
     try:
         with (
             _new_trust(call, zone.project_id) as trust_id,
@@ -78,20 +81,30 @@ def create_pool(call: Call, body: schema.NewPool) -> schema.Pool:
 
 
 def update_pool(call: Call, pool_id: Id, body: schema.PoolChange) -> schema.Pool:
-    """Change a pool. A new flavor, image or network replaces its hosts, one at a time."""
+    """Change a pool. A new flavor, image or network replaces its hosts, one at a time.
+
+    New bounds without a size bring the size within them.
+    """
     with call.database.transaction() as connection:
-        before = _visible_pool(call, connection, pool_id)
-        zone = visible_zone(call, connection, before.zone_id)
-    call.authorize(policy.UPDATE, before.project_id)
+        seen = _visible_pool(call, connection, pool_id)
+        zone = visible_zone(call, connection, seen.zone_id)
+    call.authorize(policy.UPDATE, seen.project_id)
     changes = _given(call, body)
-    renews = changes.pop("renew_trust")
-    changes["size"] = _checked(msgspec.structs.replace(before, **changes), zone).size
-    trust = (
-        _new_trust(call, before.project_id) if renews else contextlib.nullcontext(before.trust_id)
-    )
+    renews, key_name = changes.pop("renew_trust"), changes.get("key_name", seen.key_name)
+    if renews or key_name != seen.key_name:
+        _check_key_pair(call, key_name, None if renews else seen.trust_id)
+    trust = _new_trust(call, seen.project_id) if renews else contextlib.nullcontext()
     with trust as trust_id, call.database.transaction() as connection:
-        changes |= {"trust_id": trust_id, "status": records.Status.CHANGING, **_FRESH_START}
-        pools.update(connection, pool_id, **changes)
+        before = _visible_pool(call, connection, pool_id, lock=True)
+        if before.deleting:
+            raise errors.ApiError(
+                409, "pool.deleting", f"Pool {before.name} is being deleted. Create another."
+            )
+        changes["size"] = _checked(
+            call, msgspec.structs.replace(before, **changes), zone, body
+        ).size
+        changes |= {"trust_id": trust_id or before.trust_id, "status": records.Status.CHANGING}
+        pools.update(connection, pool_id, **changes, **_FRESH_START)
         pool = _visible_pool(call, connection, pool_id)
     if renews:
         keystone.revoke_trust(call.cloud, before.trust_id)
@@ -103,35 +116,95 @@ def delete_pool(call: Call, pool_id: Id) -> None:
     """Start deleting a pool whose hosts have no servers, and with it their parents."""
     with call.database.transaction() as connection:
         pool = _visible_pool(call, connection, pool_id)
-        its_hosts = hosts.find(connection, pool_id=pool_id)
+        zone_hosts = hosts.find(connection, zone_id=pool.zone_id)
     call.authorize(policy.DELETE, pool.project_id)
-    for host in its_hosts:
+    for host in (each for each in zone_hosts if each.pool_id == pool_id):
         if children := servers.on_host(call.cloud, host.id):
             raise errors.ApiError(
                 409,
                 "pool.has_servers",
-                f"Host {host.name} of the pool still has the server {children[0].name}. "
-                "Delete the pool's servers, or set its size to 0 to drain them to other hosts.",
+                f"Host {host.name} of the pool still has {len(children)} server(s), "
+                f"{children[0].name} among them. {_how_to_empty(pool, host, zone_hosts)}",
             )
     with call.database.transaction() as connection:
         pools.update(connection, pool_id, deleting=True, status=records.Status.DELETING)
     call.note("pool.delete", pool)
 
 
-def _checked(pool: records.Pool, zone: records.Zone) -> records.Pool:
-    """With its size brought within its bounds."""
+def _how_to_empty(
+    pool: records.Pool, host: records.Host, zone_hosts: Sequence[records.Host]
+) -> str:
+    if not host.connected:
+        return (
+            "The host is not connected, so they cannot be moved until it is back. If it is lost "
+            "for good, reclaim it by force, which deletes them."
+        )
+    steps = []
+    if not any(capacity.takes_servers(each) for each in zone_hosts if each.pool_id != pool.id):
+        steps.append("add a host outside the pool to the zone")
+    if pool.max_size:
+        steps.append("remove the pool's bounds")
+    if pool.size:
+        steps.append("set the pool's size to 0")
+    if not steps:
+        return "The pool is moving them to other hosts. Wait for that, or delete them."
+    return f"Delete those servers. Or, to have them moved: {', and '.join(steps)}."
+
+
+def _checked(
+    call: Call, pool: records.Pool, zone: records.Zone, body: schema.NewPool | schema.PoolChange
+) -> records.Pool:
+    """With its size brought within its bounds, unless the caller has asked for that size."""
     low, high = pool.min_size, pool.max_size
     if pool.availability_zone == zone.availability_zone:
-        raise errors.ApiError(
-            400, "invalid_input", "Parents cannot run in their pool's own zone. Choose another."
+        raise _invalid(
+            "Parents cannot run in the pool's own zone. Choose another availability zone, or none."
         )
     if low is None and high is None:
         return pool
-    if low is None or high is None or low > high:
-        raise errors.ApiError(
-            400, "invalid_input", "Give both min_size and max_size, the smaller first, or neither."
+    if low is None or high is None:
+        raise _invalid(
+            "A pool that follows its use needs both bounds: its fewest and its most hosts. "
+            "Give both, or remove both."
+        )
+    if low > high:
+        raise _invalid(
+            f"The pool's fewest hosts would be {low}, which is above its most, {high}. "
+            "Change one of the two."
+        )
+    is_binding = body.size is not msgspec.UNSET and call.microversion >= _WITH_TRUE_SIZES
+    if is_binding and not low <= pool.size <= high:
+        raise _invalid(
+            f"The pool's bounds are from {low} to {high} hosts, so its size cannot be {pool.size}. "
+            "Give a size in that range, or change or remove the bounds with it."
         )
     return msgspec.structs.replace(pool, size=min(max(pool.size, low), high))
+
+
+def _check_key_pair(call: Call, name: str | None, trust_id: str | None) -> None:
+    """The user who boots the parents must have it: the trust's giver, or with None the caller."""
+    if name is None:
+        return
+    if trust_id is None:
+        names: set[str] | None = key_pairs.of_caller(call.cloud, str(call.caller.auth_token))
+        problem = (
+            f"You have no key pair named {name}, and the pool's hosts would be booted as you. "
+            "In the same request, give the pool one of your own, or none."
+        )
+    else:
+        names = key_pairs.of_trustor(call.cloud, trust_id)
+        problem = (
+            f"The user as whom the pool's hosts are booted has no key pair named {name}. Choose "
+            "one of that user's. If it is yours, also have them booted as you: tick 'Boot hosts "
+            "as me' in the dashboard, or give the command --renew-trust."
+        )
+    # A trust that no longer works shows in the pool's condition CanBoot.
+    if names is not None and name not in names:
+        raise errors.ApiError(400, "pool.no_key_pair", problem)
+
+
+def _invalid(detail: str) -> errors.ApiError:
+    return errors.ApiError(400, "invalid_input", detail)
 
 
 @contextlib.contextmanager
@@ -160,8 +233,10 @@ def _new_trust(call: Call, project_id: str) -> Iterator[str]:
         raise
 
 
-def _visible_pool(call: Call, connection: sa.Connection, pool_id: str) -> records.Pool:
-    pool = pools.get(connection, pool_id)
+def _visible_pool(
+    call: Call, connection: sa.Connection, pool_id: str, lock: bool = False
+) -> records.Pool:
+    pool = pools.get(connection, pool_id, lock)
     if pool is None or not call.may(policy.SHOW, pool.project_id):
         raise errors.not_found("pool")
     return pool
@@ -169,14 +244,14 @@ def _visible_pool(call: Call, connection: sa.Connection, pool_id: str) -> record
 
 def _given(call: Call, body: schema.NewPool | schema.PoolChange) -> dict[str, Any]:
     if body.root_volume_gb is not msgspec.UNSET and call.microversion < _WITH_VOLUMES:
-        raise errors.ApiError(400, "invalid_input", "root_volume_gb needs microversion 1.2.")
+        raise _invalid("root_volume_gb needs microversion 1.2.")
     check_attachment(call, body.wanted_attachment)
     return body.given()
 
 
 def _views(call: Call, found: Sequence[records.Pool]) -> list[schema.Pool]:
     views = [_view(call, each) for each in found]
-    if call.microversion < _WITH_COUNTS:
+    if call.microversion < _WITH_TRUE_SIZES:
         return views
     counted = []
     with call.database.transaction() as connection:

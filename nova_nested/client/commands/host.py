@@ -27,7 +27,16 @@ _SETTINGS = {
 }
 _CHANGEABLE = ("name", "wanted_attachment", *_SETTINGS)
 _BRIEF = ("id", "name", "status", "runtimes")
-_LONG = (*_BRIEF, "zone_id", "parent_id", "depth", "capacity", "attachment", "project_id")
+_LONG = (
+    *_BRIEF,
+    "zone_id",
+    "parent_id",
+    "depth",
+    "capacity",
+    "attachment",
+    "project_id",
+    "project_name",
+)
 _ALL = (
     *_LONG,
     *("conditions", "quarantined", "disabled", "approved", "key_fingerprint", "pool_id"),

@@ -17,7 +17,7 @@ def _add_zone_and_project(parser: argparse.ArgumentParser) -> None:
 
 
 class AddProject(base.NestedCommand, command.ShowOne):
-    """Invite a project to a nested zone, or change its share"""
+    """Invite a project to a nested zone, also one that has left it, or change its share"""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_zone_and_project(parser)
@@ -35,12 +35,13 @@ class AddProject(base.NestedCommand, command.ShowOne):
             self.client.find_zone(parsed_args.zone),
             self.project_id(parsed_args.project),
         )
-        members = {each.project_id for each in self.client.members(zone) if each.status != "none"}
+        listed = self.client.members(zone)
+        members = {each.project_id for each in listed if each.status in ("pending", "accepted")}
         share = base.passed(parsed_args, *_SHARE)
         write = (
             self.client.update_member if share and project in members else self.client.invite_member
         )
-        return base.show(write(zone, project, **share), _FIELDS)
+        return base.show(write(zone, project, **share), (*_FIELDS, "project_name"))
 
 
 class RemoveProject(base.NestedCommand):
@@ -67,4 +68,4 @@ class ListMembers(base.NestedCommand, command.Lister):
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
         members = self.client.members(self.client.find_zone(parsed_args.zone))
-        return base.listing(members, (*_FIELDS, "servers", "vcpus", "memory_mb"))
+        return base.listing(members, (*_FIELDS, "servers", "vcpus", "memory_mb", "project_name"))

@@ -10,7 +10,7 @@ from nova_nested.client.commands import base
 from nova_nested.client.commands.zone import add_zone
 from nova_nested.common import names
 
-_BRIEF = ("id", "name", "status", "size")
+_BRIEF = ("id", "name", "status", "size", "host_count", "ready_count")
 _LONG = (*_BRIEF, "zone_id", "min_size", "max_size", "heal", "flavor_id", "image_id")
 _SETTINGS = (
     "size",
@@ -22,10 +22,16 @@ _SETTINGS = (
     "wanted_attachment",
     "root_volume_gb",
 )
+_CLEARABLE: tuple[tuple[str, str, Any], ...] = (
+    ("availability-zone", "availability_zone", None),
+    ("key-name", "key_name", None),
+    ("security-group", "security_groups", []),
+)
 _ALL = (
     *_LONG,
     *("network_id", "availability_zone", "key_name", "security_groups", "wanted_attachment"),
-    *("root_volume_gb", "trust_id", "conditions", "project_id", "created_at", "updated_at"),
+    *("root_volume_gb", "trust_id", "conditions", "project_id", "project_name"),
+    *("created_at", "updated_at"),
 )
 
 
@@ -40,7 +46,12 @@ class _PoolWriter(base.NestedCommand):
 
         for name in ("flavor", "image", "network"):
             add(f"--{name}", f"The parents' {name}", metavar=f"<{name}>", required=is_new)
-        add("--size", "How many hosts to hold (at first 1)", type=int, metavar="<n>")
+        add(
+            "--size",
+            "How many hosts to hold, within any bounds (at first 1)",
+            type=int,
+            metavar="<n>",
+        )
         for bound, word in (("min", "fewest"), ("max", "most")):
             summary = f"The {word} hosts, when the size follows the free capacity"
             add(f"--{bound}", summary, dest=f"{bound}_size", type=base.limit, metavar="<n|none>")
@@ -65,6 +76,9 @@ class _PoolWriter(base.NestedCommand):
             action="append",
             metavar="<group>",
         )
+        for name, dest, empty in () if is_new else _CLEARABLE:
+            summary = f"Undo --{name}, for parents that are booted from now on"
+            add(f"--no-{name}", summary, dest=dest, action="store_const", const=empty)
         add(
             "--attachment",
             "How servers get onto their networks (at first auto)",

@@ -19,14 +19,15 @@ _LONG = _BRIEF | {
     **{"Exit Status": "exit_status", "Out Of Memory": "out_of_memory"},
     **{"Received Bytes": "received_bytes", "Sent Bytes": "sent_bytes"},
     **{"Uptime Seconds": "uptime_seconds", "Runtime": "runtime"},
-    **{"Zone ID": "zone_id", "Project ID": "project_id"},
+    **{"Zone ID": "zone_id", "Project ID": "project_id", "Project Name": "project_name"},
+    **{"Root Volume Used MiB": "root_volume_used_mb", "Root Volume MiB": "root_volume_size_mb"},
 }
 
 
 class ListServers(base.NestedCommand, command.Lister):
     """List servers on delegated hosts, with what their hosts say that they use
 
-    Those are your project's, and all that run on its hosts.
+    Those are your project's, also failed and shelved ones, and all that run on its hosts.
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:

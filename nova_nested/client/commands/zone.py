@@ -8,7 +8,16 @@ from osc_lib.command import command
 from nova_nested.client.commands import base
 
 _BRIEF = ("id", "name", "availability_zone", "status")
-_LONG = (*_BRIEF, "project_id", "packing", "prepaid", "public", "trusted", "description")
+_LONG = (
+    *_BRIEF,
+    "project_id",
+    "packing",
+    "prepaid",
+    "public",
+    "trusted",
+    "description",
+    "project_name",
+)
 _ROOM = ("capacity", "used", "free")
 _ALL = (*_LONG, "cpu_model", "networks", "conditions", "created_at", "updated_at", *_ROOM)
 _SETTINGS = ("description", "packing", "prepaid", "public", "trusted", "cpu_model")

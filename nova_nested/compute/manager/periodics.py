@@ -120,7 +120,9 @@ class Periodics:
         for server in servers:
             if (last := self._host.link.report.exit_of(server.uuid)) and last.restarts:
                 self._restarts[server.uuid] = last.restarts
-                if last.restarts != earlier.get(server.uuid):
+                is_news = last.restarts != earlier.get(server.uuid)
+                # A stopped server keeps its last count, which a new worker has not seen yet.
+                if is_news and server.vm_state != vm_states.STOPPED:
                     with _logged("show that it was restarted", server):
                         if self._host.incidents.show(server, "restarted", _told(last)):
                             self._note_restart(server, last)

@@ -33,7 +33,8 @@ class Meter:
                 return
             self._answer = None
             if channel and facts and messages.Capability.USAGE in facts.capabilities:
-                self._answer = channel.call(messages.MeasureAll())
+                has_roots = messages.Capability.ROOT_USAGE in facts.capabilities
+                self._answer = channel.call(messages.MeasureAll(has_roots))
                 self._asked_at = time.monotonic()
 
     def read(self, server_ids: Sequence[str]) -> dict[str, Reading]:

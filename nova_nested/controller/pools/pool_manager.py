@@ -111,8 +111,7 @@ class PoolManager:
         totals = map(sum, zip(*map(astuple, usages), strict=True))
         used = dict(zip(names.PREPAID_CLASSES, totals, strict=True))
         if (size := pool_plan.scaled_size(seen, used)) != pool.size:
-            told = f"The pool follows its use, from {pool.size} to {size} host(s)."
-            self._database.run(_update, pool, [("pool.resize", told)], size=size)
+            self._database.run(_resize, pool, size)
 
     def _change(self, seen: pool_plan.Situation) -> None:
         pool, plan = seen.pool, pool_plan.next_changes(seen)
@@ -143,7 +142,11 @@ class PoolManager:
         )
         with quotas.held(self._database, self._conf, pool.project_id) as (connection, quota):
             if hosts.count(connection, project_id=pool.project_id) >= quota.hosts:
-                raise BootFailed(f"The project has reached its quota of {quota.hosts} hosts.")
+                raise BootFailed(
+                    f"The project has reached its quota of {quota.hosts} hosts. Make the "
+                    "pool smaller, reclaim a host, or ask the operator to raise the quota. "
+                    "To replace its hosts, a pool needs room for one more."
+                )
             hosts.add(connection, host)
             events.add(connection, host, "host.delegate", f"Pool {pool.name} has added the host.")
         self._notify("host.delegate", notify.payload(host))
@@ -151,23 +154,37 @@ class PoolManager:
 
     def _bring_up(self, pool: records.Pool, host: records.Host, now: datetime.datetime) -> None:
         patience = self._conf.pool.boot_timeout
-        if host.parent_is_gone or now - host.created_at > datetime.timedelta(seconds=patience):
-            raise BootFailed(f"{host.name} did not join. Check that the image runs user data.")
+        deleted = BootFailed(f"The parent {host.name} was deleted before it joined.")
+        if host.parent_is_gone:
+            raise deleted
+        if now - host.created_at > datetime.timedelta(seconds=patience):
+            raise BootFailed(
+                f"{host.name} did not join within {patience} seconds. Give the pool an image that "
+                "runs user data, and a network that reaches the cloud's gateway."
+            )
         if host.parent:
             self._look_for_failed_join(host, now)
             return
         found = servers.tagged(self._cloud, pool.project_id, names.service_name(host.id))
         if not found and not host.parent_id:
             self._boot(pool, host)
-        elif not found or found[0].status == "ERROR":
-            fault = found[0].fault.get("message") if found else "It was deleted."
-            raise BootFailed(f"{host.name} failed to boot: {text.clean(fault)}")
+        elif not found:
+            raise deleted
+        elif found[0].status == "ERROR":
+            raise BootFailed(
+                f"{host.name} failed to boot: {_sentence(found[0].fault.get('message'))} If that "
+                "lasts, give the pool another flavor, image or availability zone."
+            )
         elif found[0].status != "BUILD":
             parent = servers.as_parent(self._cloud, found[0])
             with self._database.transaction() as connection:
                 depth = lineage.depth_on(connection, found[0].host)
             if depth > self._conf.api.max_depth:
-                raise BootFailed(f"{host.name} would be a host at depth {depth}, too deep.")
+                raise BootFailed(
+                    f"{host.name} would be a host at depth {depth}, which is too deep. "
+                    "Give the pool an availability zone of a lower layer, or ask the operator to "
+                    "raise max_depth."
+                )
             self._database.run(
                 hosts.update, host.id, parent_id=found[0].id, parent=parent, depth=depth
             )
@@ -178,7 +195,10 @@ class PoolManager:
         if host.id in recent or not host.parent_id:
             return
         if why := join_script.failure_in(servers.console_tail(self._cloud, host.parent_id)):
-            raise BootFailed(f"{host.name} did not join. Its console says: {text.clean(why)}")
+            raise BootFailed(
+                f"{host.name} did not join. Its console says: {_sentence(why)} Give the pool "
+                "another image or network, on which that does not happen."
+            )
 
     def _boot(self, pool: records.Pool, host: records.Host) -> None:
         token, _ = self._database.run(join_tokens.issue, self._conf, host)
@@ -204,10 +224,14 @@ class PoolManager:
         except rest.Refused as error:
             if "/auth/tokens" in str(error.url):
                 raise BootFailed(
-                    "The pool's trust is revoked, or its giver has lost the role. "
-                    "Give a new one with 'openstack nested pool set --renew-trust'."
+                    "The pool's trust is revoked, or the user who gave it has lost the role. Give "
+                    "a new one: edit the pool in the dashboard and tick 'Boot hosts as me', or run "
+                    f"'openstack nested pool set --renew-trust {pool.name}'."
                 ) from None
-            raise BootFailed(f"Nova refused the parent: {rest.explanation(error)[:500]}") from None
+            raise BootFailed(
+                f"Nova refused the parent: {_sentence(rest.explanation(error)[:500])} Change that "
+                "setting of the pool. If a quota is used up, free some of it or have it raised."
+            ) from None
         self._database.run(hosts.update, host.id, parent_id=made["server"]["id"])
 
     def _back_off(self, pool: records.Pool, failure: str) -> None:
@@ -225,6 +249,13 @@ def _update(
     pools.update(connection, pool.id, **values)
     for each in news:
         events.add(connection, pool, *each)
+
+
+def _resize(connection: sa.Connection, pool: records.Pool, size: int) -> None:
+    """Unless its owner has changed the pool since it was read."""
+    if pools.get(connection, pool.id, lock=True) == pool:
+        told = f"The pool follows its use, from {pool.size} to {size} host(s)."
+        _update(connection, pool, [("pool.resize", told)], size=size)
 
 
 def _record_plan(
@@ -262,6 +293,11 @@ def _root_disk(pool: records.Pool) -> dict[str, object]:
     volume = {"source_type": "image", "uuid": pool.image_id, "destination_type": "volume"}
     own = {"boot_index": 0, "volume_size": pool.root_volume_gb, "delete_on_termination": True}
     return {"block_device_mapping_v2": [volume | own]}
+
+
+def _sentence(words: object) -> str:
+    """Another program's words, so that our own can follow them."""
+    return f"{text.clean(words).rstrip(' .')}."
 
 
 def _is_starting(host: records.Host) -> bool:

@@ -131,17 +131,41 @@ def verdict(seen: Situation) -> conditions.StatusAndConditions:
     reasons |= {"CanHeal": seen.silence.reason} if pool.heal else {}
     kept = [each.name for each in seen.hosts if each.is_kept][:_NAMED_AT_MOST]
     reasons |= {"Tidy": Reason.ParentsKept} if kept else {}
-    retry = (
-        f"{pool.failure} The next try is at {pool.retry_at:%H:%M:%S} UTC."
-        if pool.retry_at
-        else None
-    )
     messages = {
-        Reason.BackingOff: retry,
+        Reason.BackingOff: _about_retry(pool, seen.now),
+        Reason.Changing: _about_stuck(hosts),
+        Reason.HostsUnready: _about_unready(hosts),
         Reason.ParentsKept: f"{Reason.ParentsKept.message} Among them: {', '.join(kept)}.",
     }
     shown = conditions.from_reasons(reasons, pool.conditions, seen.now, messages)
     return Status.DELETING if pool.deleting else status, shown
+
+
+def _about_retry(pool: Pool, now: datetime.datetime) -> str | None:
+    if not pool.retry_at:
+        return None
+    if pool.retry_at <= now:
+        return f"{pool.failure} Another try is under way."
+    return (
+        f"{pool.failure} The next try is at {pool.retry_at:%H:%M:%S} UTC, or as soon as you change "
+        "the pool."
+    )
+
+
+def _about_stuck(hosts: Sequence[Host]) -> str | None:
+    for host in hosts:
+        if host.emptying and host.emptying.is_stuck:
+            return f"The pool waits for host {host.name} to be empty. {host.emptying.progress}"
+    return None
+
+
+def _about_unready(hosts: Sequence[Host]) -> str | None:
+    if not (unready := [each for each in hosts if each.status is not Status.READY]):
+        return None
+    host, more = unready[0], len(unready) - 1
+    why = next((each.message for each in host.conditions if not each.status), "")
+    others = f" {more} more of the pool's hosts are not ready." if more else ""
+    return f"Host {host.name} is {host.status}. {why}".strip() + others
 
 
 def _next_task(host: Host, seen: Situation, has_room: bool) -> Task | None:
