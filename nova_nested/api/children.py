@@ -10,7 +10,7 @@ from concurrent import futures
 
 import msgspec
 
-from nova_nested.api import errors
+from nova_nested.api import errors, server_status
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.host import visible_host
 from nova_nested.api.handlers.zone import visible_zone
@@ -26,8 +26,6 @@ from nova_nested.db import hosts, leases, members, records, zones
 _ZONES_A_QUERY = 50
 _WORKERS_AT_ONCE = 16
 _WITH_EVERY_STATE = (1, 6)
-# Only the host can tell whether these still hold.
-_ALIVE = ("ACTIVE", "PAUSED", "SUSPENDED", "RESCUE")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,9 +87,7 @@ def _placed(
             continue
         if server.tenant_id == project_id or call.may(host_policy.SHOW, host.project_id):
             worker_id = host.worker_id if host.connected and host.worker_id in live else None
-            is_unknown = not worker_id and server.status in _ALIVE
-            shows_it = is_unknown and call.microversion >= _WITH_EVERY_STATE
-            status = "UNKNOWN" if shows_it else server.status
+            status = server_status.shown(call, server, worker_id is not None)
             yield _Child(server, host.zone_id, status, host, worker_id)
 
 

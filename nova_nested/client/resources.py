@@ -146,7 +146,7 @@ class Child(resource.Resource):
     base_path = "/hosts/%(host_id)s/servers"
     resources_key = "servers"
     allow_list = True
-    _max_microversion = "1.0"
+    _max_microversion = NEWEST
 
     host_id = resource.URI("host_id")
     project_id = resource.Body("project_id")

@@ -88,6 +88,8 @@ def test_the_servers_of_a_host_that_is_not_connected_are_unknown_until_it_is(wor
 
     assert states(world) == {world.resident: "UNKNOWN", theirs: "UNKNOWN", off: "SHUTOFF"}
     assert states(world, "status=ACTIVE") == {}
+    on_host = get(world, f"hosts/{world.first.id}/servers")["servers"]
+    assert {each["id"]: each["status"] for each in on_host} == states(world)
     (seen,) = get(world, "servers", project=OTHER)["servers"]
     assert (seen["status"], seen["host_id"], seen["host_name"]) == ("UNKNOWN", None, None)
     world.first.start_agent()

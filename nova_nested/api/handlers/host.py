@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested.api import agents, capacity, errors
+from nova_nested.api import agents, capacity, errors, server_status
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import host as policy
@@ -53,13 +53,12 @@ def show_host(call: Call, host_id: Id) -> schema.Host:
 def list_children(call: Call, host_id: Id) -> schema.Children:
     """List the servers on a host."""
     with call.database.transaction() as connection:
-        visible_host(call, connection, host_id)
-    return schema.Children(
-        [
-            schema.Child(each.id, each.name, each.tenant_id, each.status, each.flavor.size)
-            for each in servers.on_host(call.cloud, host_id)
-        ]
-    )
+        is_connected = _is_connected(connection, visible_host(call, connection, host_id))
+    found = []
+    for each in servers.on_host(call.cloud, host_id):
+        status = server_status.shown(call, each, is_connected)
+        found.append(schema.Child(each.id, each.name, each.tenant_id, status, each.local_size))
+    return schema.Children(found)
 
 
 def delegate_host(call: Call, body: schema.NewHost) -> schema.HostWithToken:

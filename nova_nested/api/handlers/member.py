@@ -20,7 +20,7 @@ from nova_nested.db import hosts, members, records
 _MOST_MEMBERS = 1000
 _ASK_FOR_ID = (
     "An invitation takes a project's ID, not its name. Ask one of the project's users for the ID, "
-    "which is in the dashboard under Identity > Projects, and in 'openstack token issue'."
+    "which is on that project's Zones page in the dashboard, and in 'openstack token issue'."
 )
 
 _Member = TypeVar("_Member", bound=schema.Member)

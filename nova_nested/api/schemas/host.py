@@ -160,6 +160,7 @@ class Child(msgspec.Struct, frozen=True):
     id: str
     name: str
     project_id: str
+    # Nova's. Since 1.6, UNKNOWN for one that was running when the host was last connected.
     status: str
     size: Size
 
