@@ -79,6 +79,8 @@ def trunk_name(host_id: str) -> str:
 MIDDLEWARE_HEADER = "X-Nova-Nested"
 # Our middleware's own routes, for our services alone.
 SERVICES_PATH, HEARTBEATS_PATH = "/os-nested-services", "/os-nested-heartbeats"
+# And one for the dashboard, open to whoever may see the server.
+NOTES_PATH = "/servers/{id}/os-nested-notes"
 
 BRIDGE, TRUNK, ADDRESS_PAIR, TUNNEL = "bridge", "trunk", "address-pair", "tunnel"
 ATTACHMENTS = (TRUNK, TUNNEL, ADDRESS_PAIR, BRIDGE)

@@ -1,6 +1,7 @@
 """What kind of server an image makes."""
 
 import dataclasses
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 # The hypervisor type and VM mode that Nova's ImagePropertiesFilter knows each runtime by.
@@ -49,7 +50,19 @@ def runtime_for(hypervisor: str | None, mode: str | None) -> str:
     return "container" if is_container else "vm"
 
 
-def mismatch(wanted: Workload, offered: frozenset[Workload], where: str) -> str | None:
+def offered_by(supported_instances: Iterable[Sequence[str]]) -> frozenset[Workload]:
+    """What a host runs, given Nova's triples of architecture, hypervisor type and VM mode."""
+    return frozenset(
+        Workload(runtime, architecture)
+        for architecture, hypervisor, mode in supported_instances
+        for runtime, known_as in HYPERVISORS.items()
+        if (hypervisor, mode) in known_as
+    )
+
+
+def mismatch(
+    wanted: Workload, offered: frozenset[Workload], where: str, use: str = "another image or zone"
+) -> str | None:
     """Why `where` cannot run the image, if it cannot."""
     for offer in offered:
         if offer.runtime == wanted.runtime and wanted.architecture in (None, offer.architecture):
@@ -57,7 +70,7 @@ def mismatch(wanted: Workload, offered: frozenset[Workload], where: str) -> str 
     runs = " and ".join(map(str, sorted(offered))) or "nothing"
     return (
         f"The image is for {wanted}, but {where} runs {runs}. "
-        "Use another image or zone; a container image needs hw_vm_mode=exe."
+        f"Use {use}; a container image needs hw_vm_mode=exe."
     )
 
 
@@ -67,6 +80,24 @@ def unsupported(flavor: Any, runtime: str, boots_from_volume: bool) -> str | Non
         return "Delegated hosts cannot pass devices through. Use a flavor without them."
     if runtime == "container" and not flavor.root_gb and not boots_from_volume:
         return "A container's disk needs a size. Use a flavor with a root disk, or a volume."
+    return None
+
+
+def shrinking(old: Any, new: Any, mappings: Sequence[Any]) -> str | None:
+    """Why a server with these block devices cannot go from the flavor `old` to `new`."""
+    has_root = not any(each.is_root and each.is_volume for each in mappings)
+    if has_root and new.root_gb < old.root_gb:
+        return (
+            f"A disk cannot shrink. Choose a flavor with a root disk of at least {old.root_gb} GiB."
+        )
+    # Ephemeral disks that were asked for by size keep that size.
+    local = (m for m in mappings if (m.source_type, m.destination_type) == ("blank", "local"))
+    has_own_sizes = any(each.guest_format != "swap" and each.volume_size for each in local)
+    if not has_own_sizes and (new.ephemeral_gb or 0) < (old.ephemeral_gb or 0):
+        return (
+            "A disk cannot shrink. Choose a flavor with an ephemeral disk of at least "
+            f"{old.ephemeral_gb} GiB."
+        )
     return None
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from nova import objects, servicegroup
+from nova import objects
 from nova.policies import servers as server_policies
 
 from nova_nested.common import aggregate_metadata, names, workloads
-from nova_nested.middleware.exchange import Exchange, conflict
+from nova_nested.middleware.exchange import Exchange, conflict, is_up
 from nova_nested.scheduler import aggregates, lookup
 
 _NEED_THE_HOST = frozenset(
@@ -14,68 +14,84 @@ _NEED_THE_HOST = frozenset(
         *("createBackup", "createImage", "migrate", "os-start", "os-stop", "pause", "reboot"),
         *("rebuild", "rescue", "resize", "resume", "revertResize", "shelve", "suspend"),
         *("changePassword", "os-migrateLive", "unpause", "unrescue"),
+        *("shelveOffload", "trigger_crash_dump", "unshelve", "os-getConsoleOutput"),
+        *("os-getSerialConsole", "os-getSPICEConsole", "os-getVNCConsole"),
     }
 )
 
 
 def refuse_live_migration(exchange: Exchange) -> Any:
-    if "os-migrateLive" not in exchange.document or not _is_child(exchange):
+    if "os-migrateLive" not in exchange.document or not exchange.is_child:
         return None
     if workloads.runtime_of(exchange.server) == "vm":
         return None
-    return conflict("A container cannot be migrated live. Nothing was changed. Use cold migration.")
+    return conflict(
+        "A container cannot be migrated live. Migrate it cold, which stops it for the move."
+    )
 
 
 def refuse_while_host_is_down(exchange: Exchange) -> Any:
-    """Nova would take the request, and leave the server in its task until the host returns."""
-    needs_host = not {*_NEED_THE_HOST, "volumeAttachment"}.isdisjoint(exchange.document)
-    if not needs_host or not _is_child(exchange):
+    """Nova would take the action, and leave the server in its task until the host returns."""
+    if _NEED_THE_HOST.isdisjoint(exchange.document) or not exchange.is_child:
         return None
+    if (refusal := require_host(exchange)) is not None or "revertResize" not in exchange.document:
+        return refusal
     server, admin = exchange.server, exchange.cell_context.elevated()
-    needed = {server.host: "host"}
-    if "revertResize" in exchange.document:
-        wanted = {"instance_uuid": server.uuid, "status": "finished"}
-        for move in objects.MigrationList.get_by_filters(admin, wanted):
-            needed.setdefault(move.source_compute, "former host")
-    for host, role in needed.items():
-        services = objects.ServiceList.get_by_host(admin, host)
-        if not any(map(servicegroup.API().service_is_up, services)):
-            return conflict(
-                f"The server's {role} is not connected. Nothing was changed. Try again once it is: "
-                "the zone's owner can check it with 'openstack nested host show'."
-            )
-    return None
+    wanted = {"instance_uuid": server.uuid, "status": "finished"}
+    moves = objects.MigrationList.get_by_filters(admin, wanted)
+    if all(is_up(admin, each.source_compute) for each in moves):
+        return None
+    return conflict(
+        f"Server {server.display_name} cannot go back: its former host is not connected. "
+        "The zone's owner can start the machine and its agent. Then try again."
+    )
+
+
+def require_host(exchange: Exchange) -> Any:
+    """No worker answers for a host that is down, so Nova would wait until its call times out."""
+    if not exchange.is_child or is_up(exchange.cell_context, exchange.server.host):
+        return None
+    return conflict(
+        f"Server {exchange.server.display_name} cannot be reached: its host is not connected. "
+        "The zone's owner can start the machine and its agent, or evacuate the host if it is "
+        "lost. Then try again."
+    )
 
 
 def refuse_swapping_volume(exchange: Exchange) -> Any:
     """Cinder asks for that when it migrates or retypes a volume that is attached."""
     old = exchange.match["volume_id"]
-    if exchange.section("volumeAttachment").get("volumeId", old) == old or not _is_child(exchange):
+    if exchange.section("volumeAttachment").get("volumeId", old) == old or not exchange.is_child:
         return None
     server_id, context = exchange.server.uuid, exchange.cell_context
     mappings = objects.BlockDeviceMappingList.get_by_instance_uuid(context, server_id)
-    if all(each.volume_id != old for each in mappings):
+    mapping = next((each for each in mappings if each.volume_id == old), None)
+    if mapping is None:
         return None
+    remedy = "It is the server's root disk, so migrate a copy of it."
     return conflict(
         "A volume cannot be migrated while a server on a delegated host has it. "
-        "Nothing was changed. Detach it first."
+        + (remedy if mapping.is_root else "Detach it first.")
     )
 
 
 def refuse_unpinning(exchange: Exchange) -> Any:
     is_unpinning = exchange.section("server").get("pinned_availability_zone", "") is None
-    if not is_unpinning or not _is_child(exchange):
+    if not is_unpinning or not exchange.is_child:
         return None
     zone = lookup.zone_of(exchange.context, exchange.server.host)
     if zone and zone.trusted:
         return None
-    return conflict("A server on a delegated host stays pinned to that host's zone.")
+    return conflict(
+        "A server on a delegated host stays pinned to that host's zone. To unpin it, shelve it, "
+        "and unshelve it with no availability zone."
+    )
 
 
 def refuse_unreachable_network(exchange: Exchange) -> Any:
     """The worker would refuse too, but Nova does not pass its reason on."""
     network = exchange.section("interfaceAttachment").get("net_id")
-    if not isinstance(network, str) or not _is_child(exchange):
+    if not isinstance(network, str) or not exchange.is_child:
         return None
     host = exchange.server.host
     if aggregate_metadata.reach_of(host, aggregates.of_host(exchange.context, host)).covers(
@@ -84,7 +100,7 @@ def refuse_unreachable_network(exchange: Exchange) -> Any:
         return None
     return conflict(
         f"The server's host does not reach network {network}, or has no address free there. "
-        "'openstack nested host show' lists its networks."
+        "Choose another network. The zone's owner finds the host's networks in its details."
     )
 
 
@@ -102,11 +118,11 @@ def refuse_forcing_from_outside(exchange: Exchange) -> Any:
     zone = lookup.zone_of(context, host)
     if zone and zone.availability_zone == name:
         return None
-    return conflict(
-        f"Host {host} is delegated, and its owner can read all that runs on it. "
-        "To put a server there, name the host's own availability zone."
+    remedy = (
+        f"To put a server there, name the host's own availability zone, {zone.availability_zone}."
+        if zone
+        else "It is in no zone at present, so choose another host."
     )
-
-
-def _is_child(exchange: Exchange) -> bool:
-    return exchange.server is not None and names.host_id_of(exchange.server.host) is not None
+    return conflict(
+        f"Host {host} is delegated, and its owner can read all that runs on it. {remedy}"
+    )

@@ -14,8 +14,11 @@ from nova_nested.middleware import (
     cells,
     children,
     events,
+    moves,
+    notes,
     parents,
     privacy,
+    rebuilds,
     services,
     user_data,
     volumes,
@@ -41,13 +44,25 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
         children.refuse_live_migration,
         children.refuse_while_host_is_down,
         user_data.check_rebuild,
+        rebuilds.refuse_image,
         privacy.unshelve_server,
+        moves.refuse_resize,
+        moves.refuse_migration,
+        moves.refuse_unshelve,
         volumes.delete_server,
     ),
     ("GET", "/servers/{id}/os-instance-actions/{request_id}"): (events.show_our_details,),
-    ("POST", "/servers/{id}/os-interface"): (children.refuse_unreachable_network,),
-    ("DELETE", "/servers/{id}/os-interface/{port_id}"): (parents.refuse_detach,),
-    ("POST", "/servers/{id}/os-volume_attachments"): (children.refuse_while_host_is_down,),
+    ("POST", "/servers/{id}/os-interface"): (
+        children.require_host,
+        children.refuse_unreachable_network,
+    ),
+    ("DELETE", "/servers/{id}/os-interface/{port_id}"): (
+        parents.refuse_detach,
+        children.require_host,
+    ),
+    ("POST", "/servers/{id}/remote-consoles"): (children.require_host,),
+    ("GET", "/servers/{id}/diagnostics"): (children.require_host,),
+    ("POST", "/servers/{id}/os-volume_attachments"): (children.require_host,),
     ("PUT", "/servers/{id}/os-volume_attachments/{volume_id}"): (children.refuse_swapping_volume,),
     ("POST", "/os-aggregates/{id}/action"): (cells.map_added_host, aggregates.readmit_host),
 }
@@ -62,6 +77,7 @@ _GUARDS |= {
 _OWN_ROUTES: dict[tuple[str, str], tuple[Guard, ...]] = {
     ("GET", names.SERVICES_PATH): (services.list_services,),
     ("PUT", names.HEARTBEATS_PATH): (services.record_heartbeats,),
+    ("GET", names.NOTES_PATH): (notes.show,),
 }
 
 

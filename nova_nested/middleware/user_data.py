@@ -3,12 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import webob.exc
-from nova.api.openstack import wsgi
-
-from nova_nested.common import container_config, names, stray_settings, workloads
+from nova_nested.common import container_config, stray_settings, workloads
 from nova_nested.common.exceptions import Unusable
-from nova_nested.middleware.exchange import Exchange
+from nova_nested.middleware.exchange import Exchange, bad_request
 
 # Nova refuses a longer one itself.
 _MOST_CHARACTERS = 65535
@@ -22,14 +19,10 @@ def check_rebuild(exchange: Exchange) -> Any:
     """The worker would miss the header only after Nova has dropped the container's disk."""
     asked = exchange.section("rebuild")
     answer = _check(asked.get("user_data"))
-    if answer is None and asked and _is_container(server := exchange.server):
+    server = exchange.server if answer is None and asked and exchange.is_child else None
+    if server is not None and workloads.runtime_of(server) == "container":
         return _check(asked.get("user_data", server.user_data), stray_settings.check_header)
     return answer
-
-
-def _is_container(server: Any) -> bool:
-    is_child = server is not None and names.host_id_of(server.host) is not None
-    return is_child and workloads.runtime_of(server) == "container"
 
 
 def _check(user_data: object, read: Callable[[str], object] = container_config.of_user_data) -> Any:
@@ -37,5 +30,5 @@ def _check(user_data: object, read: Callable[[str], object] = container_config.o
         if isinstance(user_data, str) and len(user_data) <= _MOST_CHARACTERS:
             read(user_data)
     except Unusable as mistake:
-        return wsgi.Fault(webob.exc.HTTPBadRequest(explanation=str(mistake)))
+        return bad_request(str(mistake))
     return None

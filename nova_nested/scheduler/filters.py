@@ -53,12 +53,7 @@ class NestedRuntimeFilter(filters.BaseHostFilter):
     def host_passes(self, host_state: Any, spec: Any) -> bool:
         if not names.host_id_of(host_state.host):
             return True
-        offered = frozenset(
-            workloads.Workload(runtime, architecture)
-            for architecture, hypervisor, mode in host_state.supported_instances
-            for runtime, known_as in workloads.HYPERVISORS.items()
-            if (hypervisor, mode) in known_as
-        )
+        offered = workloads.offered_by(host_state.supported_instances)
         return not workloads.mismatch(workloads.Workload.of_image(spec.image), offered, "the host")
 
 

@@ -46,13 +46,13 @@ def networks_of(spec: Any) -> set[str]:
     if "requested_networks" in spec and spec.requested_networks is not None:
         asked = (each.network_id for each in spec.requested_networks)
         return {each for each in asked if each not in (None, "auto", "none")}
-    server = _existing_server(spec)
+    server = existing_server(spec)
     return {vif["network"]["id"] for vif in server.get_network_info()} if server else set()
 
 
 def current_host(spec: Any) -> str | None:
     """Where the server is, if the request is to move or rebuild it."""
-    server = _existing_server(spec)
+    server = existing_server(spec)
     return server.host if server and server.vm_state != "building" else None
 
 
@@ -60,7 +60,7 @@ def is_rebuild(spec: Any) -> bool:
     return bool(spec.get_scheduler_hint("_nova_check_type"))
 
 
-def _existing_server(spec: Any) -> Any:
+def existing_server(spec: Any) -> Any:
     """Nova gives every move a destination cell, so most new servers cost no query."""
     if not is_rebuild(spec) and not (
         "requested_destination" in spec and spec.requested_destination

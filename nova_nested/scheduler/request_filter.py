@@ -39,7 +39,9 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     if current and names.host_id_of(current):
         home = lookup.zone_aggregates(spec, current)
         if not home:
-            raise exception.RequestFilterFailed(reason="The server's host is in no zone")
+            raise exception.RequestFilterFailed(
+                reason="The server's host is in no zone. Try again in a minute."
+            )
         _lift_tenant_limit(context, spec, aggregate_metadata.ZoneMetadata.among(home))
         spec.requested_destination.require_aggregates([home[0].uuid])
         spec.requested_destination.allow_cross_cell_move = False
@@ -62,16 +64,26 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     spec.root_required.update((names.HOST_TRAIT, names.RUNTIME_TRAITS[runtime]))
     if runtime == "vm" and not current:
         _require_packages(spec)
-    if zone and not current:
+    if current:
+        _check_room_to_move(spec, home[0])
+    elif zone:
         _find_room(context, spec, zone, named[0])
     return True
+
+
+def _check_room_to_move(spec: Any, aggregate: Any) -> None:
+    zone = aggregate_metadata.ZoneMetadata.among([aggregate])
+    request = room.Request(spec, lookup.existing_server(spec))
+    found = request.room(aggregate.uuid)
+    if zone and found is not None and (reason := request.shortage(zone, aggregate.uuid, found)):
+        raise exception.RequestFilterFailed(reason=reason)
 
 
 def _find_room(
     context: Any, spec: Any, zone: aggregate_metadata.ZoneMetadata, aggregate: Any
 ) -> None:
     """Name the zone's cell, or say why the zone cannot take the server."""
-    request = room.Request(spec)
+    request = room.Request(spec, lookup.existing_server(spec))
     found = request.room(aggregate.uuid)
     if found is not None and (reason := request.shortage(zone, aggregate.uuid, found)):
         raise exception.RequestFilterFailed(reason=reason)
@@ -139,7 +151,8 @@ def _lift_tenant_limit(
     }
     if confining:
         asked = spec.requested_destination
-        asked.aggregates = [each for each in asked.aggregates if set(each.split(",")) != confining]
+        required = asked.aggregates or ()
+        asked.aggregates = [each for each in required if set(each.split(",")) != confining]
 
 
 def _refusal(zone: aggregate_metadata.ZoneMetadata, spec: Any) -> str | None:
@@ -162,7 +175,7 @@ def _out_of_reach(zone: aggregate_metadata.ZoneMetadata, spec: Any) -> str | Non
         return None
     return (
         f"No host of the zone reaches network {', '.join(sorted(networks))} and has an address "
-        "free there. 'openstack nested host show' lists each host's networks."
+        "free there. The zone's owner finds each host's networks in its details."
     )
 
 

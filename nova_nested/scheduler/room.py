@@ -10,17 +10,24 @@ from nova.scheduler.client import report
 from nova_nested.common import aggregate_metadata, names
 
 _OURS = {*names.PREPAID_CLASSES, *names.PREPAID_CLASSES.values()}
-_SHUT = {names.CLOSED_TRAIT, "COMPUTE_STATUS_DISABLED"}
-_SEE_HOSTS = "The zone's owner can see why with 'openstack nested host list'."
+DISABLED_TRAIT = "COMPUTE_STATUS_DISABLED"
+_SHUT = {names.CLOSED_TRAIT, DISABLED_TRAIT}
+_SEE_HOSTS = "The zone's owner can start or enable one. Each host's conditions say what it needs."
 
 
 class Request:
     """What a server needs of the resources that delegated hosts have."""
 
-    def __init__(self, spec: Any) -> None:
+    def __init__(self, spec: Any, server: Any = None) -> None:
+        """`server` is the one that the request is for, if that exists already."""
         merged = utils.ResourceRequest.from_request_spec(spec).merged_resources()
         self.resources = {name: n for name, n in merged.items() if name in _OURS and n}
-        self._count: int = spec.num_instances
+        exists = server is not None and server.vm_state != "building"
+        # The request of a server that exists still has the size of the batch that it was made in.
+        self._count: int = 1 if exists else spec.num_instances
+        self._has_choice_of_flavor = not exists or server.instance_type_id != spec.flavor.id
+        is_leaving = exists and server.host in (spec.ignore_hosts or ())
+        self._left_host_id = names.host_id_of(server.host) if is_leaving else None
         self._required, self._forbidden = set(spec.root_required), set(spec.root_forbidden)
 
     def room(self, member_of: str, **query: object) -> dict[str, int] | None:
@@ -37,25 +44,32 @@ class Request:
             return f"The zone has room for {fitting} such server(s), not {self._count}."
         if not zone.reaches:
             return "The zone has no hosts. Its owner can delegate one."
+        if zone.reaches.keys() == {self._left_host_id}:
+            return "The zone has no other host to move the server to. Its owner can add a host."
         classes = names.PREPAID_CLASSES.items()
         wanted = tuple(sum(self.resources.get(name, 0) for name in both) for both in classes)
         if zone.largest and not any(aggregate_metadata.holds(e, wanted) for e in zone.largest):
-            return (
-                "No host of the zone is large enough for {} vCPUs, {} MiB and {} GiB, even when "
-                "empty. Choose a smaller flavor.".format(*wanted)
+            size = "{} vCPUs, {} MiB and {} GiB".format(*wanted)
+            remedy = (
+                "Choose a smaller flavor."
+                if self._has_choice_of_flavor
+                else "Its owner can add a larger host."
             )
+            return f"No host of the zone is large enough for {size}, even when empty. {remedy}"
+        hosts = "other hosts" if self._left_host_id else "hosts"
         query = {"member_of": aggregate, "required": _traits((), self._forbidden & _SHUT)}
         listed = _get("/resource_providers", query)
-        if listed is not None and not listed["resource_providers"]:
-            return f"All of the zone's hosts are offline or disabled. {_SEE_HOSTS}"
+        if listed and all(e["uuid"] == self._left_host_id for e in listed["resource_providers"]):
+            return f"All of the zone's {hosts} are offline or disabled. {_SEE_HOSTS}"
         if self._room(aggregate, self._required, self._forbidden - _SHUT):
-            return f"The zone's only hosts with room are offline or disabled. {_SEE_HOSTS}"
+            return f"The zone's only {hosts} with room are offline or disabled. {_SEE_HOSTS}"
         if self._room(aggregate, (), self._forbidden & _SHUT):
-            return "The zone's hosts that have room cannot run this image."
-        return (
-            "The zone is full. Delete a server or choose a smaller flavor, or its owner can add a "
-            "host. 'openstack nested zone show' lists the flavors that fit."
-        )
+            return (
+                f"The zone's {hosts} that have room cannot run this image. Its owner can add a "
+                "host that can."
+            )
+        smaller = " or choose a smaller flavor" * self._has_choice_of_flavor
+        return f"The zone is full. Delete a server{smaller}, or its owner can add a host."
 
     def _room(
         self, member_of: str, required: Collection[str], forbidden: Collection[str], **more: object
@@ -77,7 +91,7 @@ class Request:
                 if name in has
             )
             for uuid, has in offered
-            if has.keys() & self.resources.keys()
+            if has.keys() & self.resources.keys() and uuid != self._left_host_id
         }
 
 

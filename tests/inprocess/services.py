@@ -43,6 +43,7 @@ from tests.inprocess import broker, fakes
 from tests.unit import samples
 
 CONF = nova.conf.CONF
+_ROLES = {"admin": ("admin", "service"), "operator": ("admin",)}
 _SETTINGS = """
 [DEFAULT]
 transport_url = fake:/
@@ -122,7 +123,7 @@ class Services:
         self._start_nova(folder)
 
     def client(self, name, service_type=None, version=None, token="admin"):
-        """A token is "admin" or the ID of a project."""
+        """A token is the ID of a project, "operator", or "admin", which is a service too."""
         auth = token_endpoint.Token(f"http://{name}", token)
         opened = session.Session(auth, self._http)
         return adapter.Adapter(
@@ -243,7 +244,7 @@ def _authenticated(application):
     @webob.dec.wsgify
     def with_context(request):
         token = request.headers["X-Auth-Token"]
-        roles = ["reader", "member", *(["admin", "service"] if token == "admin" else [])]
+        roles = ["reader", "member", *_ROLES.get(token, ())]
         request.environ["nova.context"] = context.RequestContext(token, token, roles=roles)
         request.script_name = "/v2.1"
         return application

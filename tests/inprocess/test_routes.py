@@ -51,11 +51,11 @@ HARMLESS = {
     """,
     "only read, or label, the caller's own servers": """
         GET:/servers /servers/detail GET:/servers/{id} GET:/os-volumes_boot /os-volumes_boot/detail
-        GET:/os-volumes_boot/{id} /servers/{server_id}/diagnostics /servers/{server_id}/ips
+        GET:/os-volumes_boot/{id} /servers/{server_id}/ips
         /servers/{server_id}/ips/{id} /servers/{server_id}/metadata
         /servers/{server_id}/metadata/{id} /servers/{server_id}/os-instance-actions
         GET:/servers/{server_id}/os-interface GET:/servers/{server_id}/os-interface/{id}
-        /servers/{server_id}/os-server-password /servers/{server_id}/remote-consoles
+        /servers/{server_id}/os-server-password
         /servers/{server_id}/os-security-groups /servers/{server_id}/tags
         /servers/{server_id}/tags/{id} /servers/{server_id}/topology
     """,
@@ -70,10 +70,9 @@ HARMLESS = {
 }
 # These keep a parent's disk and ports, and need nothing of a child's host or fail at once.
 HARMLESS_ACTIONS = """
-    addFixedIp addFloatingIp addSecurityGroup changePassword confirmResize injectNetworkInfo lock
-    os-getConsoleOutput os-getRDPConsole os-getSPICEConsole os-getSerialConsole os-getVNCConsole
-    os-resetState removeFixedIp removeFloatingIp removeSecurityGroup resetNetwork restore
-    trigger_crash_dump unlock
+    addFixedIp addFloatingIp addSecurityGroup confirmResize injectNetworkInfo lock
+    os-getRDPConsole os-resetState removeFixedIp removeFloatingIp removeSecurityGroup resetNetwork
+    restore unlock
 """
 ALIASES = ("/servers", "/os-volumes_boot")
 
@@ -104,7 +103,7 @@ def test_every_action_on_a_server_is_guarded_or_judged_harmless(stage):
         if path in [f"{each}/{{id}}/action" for each in ALIASES]
         for action in ways["POST"][0]().wsgi_actions
     }
-    guarded = {*parents._DESTRUCTIVE, *children._NEED_THE_HOST, "os-migrateLive", "unshelve"}
+    guarded = {*parents._DESTRUCTIVE, *children._NEED_THE_HOST}
 
     assert served == guarded | set(HARMLESS_ACTIONS.split())
 

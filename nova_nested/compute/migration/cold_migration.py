@@ -13,7 +13,7 @@ from nova.compute import vm_states
 from oslo_log import log
 
 from nova_nested.cloud import migration_images
-from nova_nested.common import names, workloads
+from nova_nested.common import names, vm_properties, workloads
 from nova_nested.compute.exceptions import Explained
 from nova_nested.compute.host_context import HostContext
 from nova_nested.compute.migration import peer_rpc
@@ -55,18 +55,15 @@ class ColdMigration:
         runtime, can_stream = workloads.runtime_of(instance), self._can_stream_to(destination)
         has_root = not block_devices.boots_from_volume(mappings)
         ephemeral = _ephemeral(instance.flavor, mappings)
-        sizes = {each.slot: each.size_mb for each in _ephemeral(flavor, mappings)}
         reason = workloads.unsupported(flavor, runtime, boots_from_volume=not has_root)
-        is_smaller = any(sizes.get(each.slot, 0) < each.size_mb for each in ephemeral)
-        if is_smaller or (has_root and flavor.root_gb < instance.flavor.root_gb):
-            reason = "A disk cannot shrink. Choose a flavor with at least as much."
+        reason = workloads.shrinking(instance.flavor, flavor, mappings) or reason
         if ephemeral and not can_stream:
             reason = "An ephemeral disk moves only between hosts that have streams."
         old, new = hardware.as_made(instance), hardware.as_made(instance, flavor)
         if old.has_state and not can_stream:
             reason = "UEFI variables and a TPM move only between hosts that have streams."
         if old.firmware != new.firmware:
-            reason = "A resize cannot switch secure boot. Choose a flavor that is alike in that."
+            reason = vm_properties.SWITCHES_SECURE_BOOT
         if not names.host_id_of(destination):
             reason = "A server on a delegated host moves only within its zone."
         if reason:

@@ -13,7 +13,7 @@ from nova.virt import driver, hardware
 
 from nova_nested.common import workloads
 from nova_nested.common.exceptions import Unusable
-from nova_nested.compute.exceptions import HostError, HostFailed
+from nova_nested.compute.exceptions import HostError, HostFailed, HostUnreachable
 from nova_nested.compute.nova_compat import events
 from nova_nested.compute.served_host import ServedHost
 from nova_nested.compute.virt import diagnostics, guest_agent, inventory
@@ -359,19 +359,26 @@ class NestedDriver(driver.ComputeDriver):
             raise exception.ConsoleNotAvailable(error.format_message()) from None
 
     def get_serial_console(self, context: Any, instance: Any) -> Any:
-        self.get_info(instance)
+        self._check_console(instance)
         if self._host.shared.serial_console is None:
             raise exception.ConsoleTypeUnavailable(console_type="serial")
         return self._host.shared.serial_console(self._host, instance.uuid)
 
     def get_vnc_console(self, context: Any, instance: Any) -> Any:
-        self.get_info(instance)
+        self._check_console(instance)
         host, is_vm = self._host, workloads.runtime_of(instance) == "vm"
         is_shown = is_vm and vm_hardware.as_made(instance).video != "none"
         is_reached = host.has_streams and hypervisors.knows_hardware(host.record)
         if not (host.shared.vnc_console and is_shown and is_reached):
             raise exception.ConsoleTypeUnavailable(console_type="vnc")
         return host.shared.vnc_console(host, instance.uuid)
+
+    def _check_console(self, instance: Any) -> None:
+        """Without a link, the user would get the address of a console that closes at once."""
+        if self._link.connection.channel is None:
+            unreachable = HostUnreachable(why="is not connected")
+            raise exception.ConsoleTypeUnavailable(unreachable.format_message())
+        self.get_info(instance)
 
     def get_diagnostics(self, instance: Any) -> dict[str, int]:
         return diagnostics.legacy(self._usage(instance))

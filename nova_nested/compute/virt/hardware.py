@@ -13,8 +13,6 @@ from nova_nested.compute.delegation import Delegation
 from nova_nested.protocol.hardware import USUAL, Hardware
 from nova_nested.sandbox import hypervisors
 
-# In its system metadata. A VM without it was made with the usual hardware, and keeps that.
-_MARK = "nested_hardware"
 _TOPOLOGY = tuple(f"hw_cpu_{m}{e}" for m in ("", "max_") for e in ("sockets", "cores", "threads"))
 _DISK_LIMITS = {
     f"disk_{way}_{unit}_sec": f"{rate}{suffix}"
@@ -32,7 +30,7 @@ def for_new(flavor: Any, image: Any, delegation: Delegation) -> Hardware:
 def of(instance: Any, delegation: Delegation, flavor: Any = None, image: Any = None) -> Hardware:
     """Of a VM that exists, perhaps with its next flavor or a rescue image. Raises Unusable."""
     cpu_model = delegation.zone.cpu_model
-    if _MARK in instance.system_metadata:
+    if vm_properties.HONOURED in instance.system_metadata:
         asked = _asked(flavor or instance.flavor, image or instance.image_meta, cpu_model)
     else:
         asked = Hardware(cpu_model=cpu_model)
@@ -41,16 +39,16 @@ def of(instance: Any, delegation: Delegation, flavor: Any = None, image: Any = N
 
 def as_made(instance: Any, flavor: Any = None) -> Hardware:
     """As `of`, whatever the host and the zone have now."""
-    if _MARK not in instance.system_metadata:
+    if vm_properties.HONOURED not in instance.system_metadata:
         return USUAL
     return _asked(flavor or instance.flavor, instance.image_meta, None)
 
 
 def note_new(instance: Any, runtime: str, delegation: Delegation) -> None:
     if runtime == "vm" and hypervisors.knows_hardware(delegation.host):
-        instance.system_metadata[_MARK] = "1"
+        instance.system_metadata[vm_properties.HONOURED] = "1"
     else:
-        instance.system_metadata.pop(_MARK, None)
+        instance.system_metadata.pop(vm_properties.HONOURED, None)
 
 
 def _asked(flavor: Any, image: Any, cpu_model: str | None) -> Hardware:

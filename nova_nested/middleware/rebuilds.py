@@ -1,0 +1,31 @@
+"""Refuses an image that a child's host cannot run. Nova's scheduler would leave it in ERROR."""
+
+from typing import Any
+
+from nova import exception, objects
+from nova.image import glance
+from nova.policies import servers
+from oslo_utils import uuidutils
+
+from nova_nested.common import workloads
+from nova_nested.middleware.exchange import Exchange, bad_request
+
+
+def refuse_image(exchange: Exchange) -> Any:
+    image_id = exchange.section("rebuild").get("imageRef")
+    if not uuidutils.is_uuid_like(image_id) or not exchange.is_child:
+        return None
+    server, admin = exchange.server, exchange.cell_context.elevated()
+    if image_id == server.image_ref or not exchange.may(servers.SERVERS % "rebuild"):
+        return None
+    try:
+        image = objects.ImageMeta.from_dict(glance.API().get(exchange.context, image_id))
+        node = objects.ComputeNode.get_by_host_and_nodename(admin, server.host, server.node)
+    except (exception.NovaException, ValueError):
+        # Nova meets the same, and has its own words for it.
+        return None
+    offered = workloads.offered_by(each.to_list() for each in node.supported_hv_specs)
+    wanted = workloads.Workload.of_image(image)
+    if reason := workloads.mismatch(wanted, offered, "the server's host", "another image"):
+        return bad_request(f"Cannot rebuild server {server.display_name}. {reason}")
+    return None
