@@ -21,6 +21,7 @@ from nova_nested.agent import (
     units,
 )
 from nova_nested.agent import config as configuration
+from nova_nested.agent.attachments import vlans
 from nova_nested.agent.config import Config
 from nova_nested.agent.connection import Connection
 from nova_nested.agent.errors import AgentError
@@ -104,6 +105,8 @@ def check(config: Config, arguments: argparse.Namespace) -> None:
     for program, package, use in _OPTIONAL:
         for problem in commands.missing({program: package}):
             print(f"{use}: {problem}")
+    for problem in vlans.problems():
+        print(f"trunk: {problem}")
     _print_network_problems(config)
     if all(problems.values()):
         sys.exit(1)
@@ -111,6 +114,8 @@ def check(config: Config, arguments: argparse.Namespace) -> None:
 
 def status(config: Config, arguments: argparse.Namespace) -> None:
     """show this host's identity and link; exit 1 unless it is connected"""
+    from nova_nested.agent import join as joining
+
     who, agent = identity.load(config), service.running_agent(config)
     state = service.published_state(config) if agent else "not running"
     print(f"host: {who.host_id if who else 'not joined'}")
@@ -118,6 +123,7 @@ def status(config: Config, arguments: argparse.Namespace) -> None:
     print(f"agent: {state}")
     print(f"pid: {agent.pid if agent else 'none'}")
     print(f"servers: {len(_servers(config))}")
+    print(f"key: {joining.key_fingerprint(who.key) if who else 'none'}")
     if state != "connected":
         sys.exit(1)
 

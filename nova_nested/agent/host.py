@@ -27,7 +27,7 @@ from nova_nested.agent import (
     tunnel_relay,
     usage,
 )
-from nova_nested.agent.attachments import bridge, firewall
+from nova_nested.agent.attachments import bridge, firewall, vlans
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.exports import Exports
@@ -319,6 +319,7 @@ class Host:
         usable = tuple(sorted(name for name, each in self._runtimes.items() if not each.problems()))
         lacking = [messages.Capability.STREAMS] * (not streams.can_dial(who))
         lacking += [messages.Capability.TUNNEL] * (not Path(tap.DEVICE).exists())
+        lacking += [messages.Capability.VLANS] * (not vlans.are_possible())
         return Report(
             agent_version=nova_nested.__version__,
             architecture=platform.machine(),

@@ -150,6 +150,13 @@ def new_key() -> str:
     )
 
 
+def key_fingerprint(key_pem: str) -> str:
+    """As the API shows it on the host."""
+    key = serialization.load_pem_private_key(key_pem.encode(), None).public_key()
+    form = serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    return hashlib.sha256(key.public_bytes(*form)).hexdigest()
+
+
 def signing_request(key_pem: str) -> str:
     key = serialization.load_pem_private_key(key_pem.encode(), None)
     if not isinstance(key, ec.EllipticCurvePrivateKey):

@@ -19,6 +19,7 @@ _GAINS = {
     Capability.VOLUME_INVENTORY: "recovery of a volume that a server has lost",
     Capability.VOLUME_SERVER: "fixes that keep a container's data on its volumes",
     Capability.ROOT_USAGE: "the use of root volumes, and the exit status of stopped containers",
+    Capability.VLAN_CHECK: "a check that the machine can make a trunk's VLANs",
 }
 
 
@@ -28,5 +29,6 @@ def lacking(facts: records.Facts | None) -> list[str]:
     for each in reversed(Capability):
         if facts is None or each in facts.capabilities:
             break
-        gains.insert(0, _GAINS[each])
+        if each is not Capability.VLANS:
+            gains.insert(0, _GAINS[each])
     return gains

@@ -31,7 +31,7 @@ def from_config(conf: cfg.ConfigOpts) -> Any:
     backends = Backends(
         conf,
         database,
-        rest.Cloud(conf),
+        rest.Cloud(conf, user_waits=True),
         enforcer(conf),
         wake.Waker(conf),
         notifier,

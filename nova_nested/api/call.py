@@ -108,11 +108,12 @@ class Call(Backends):
         event: str,
         subject: events.Subject,
         before: events.Subject | None = None,
+        message: str | None = None,
         **more: object,
     ) -> None:
         """Announce what the caller has done, and add it to the zone's history."""
         self.announce(event, subject, **more)
-        if not (message := history.describe(event, subject, before)):
+        if not (told := message or history.describe(event, subject, before)):
             return
         caller = self.caller
 
@@ -122,7 +123,7 @@ class Call(Backends):
                 # The names of another project's users are not the owner's to know.
                 name = caller.user_name if caller.project_id == zone.project_id else None
                 who = {"user_id": caller.user_id, "user_name": name}
-                events.add(connection, subject, event, message, **who, request_id=caller.request_id)
+                events.add(connection, subject, event, told, **who, request_id=caller.request_id)
 
         # The change is made, and must not be tried again. The last deadlock has been logged.
         with contextlib.suppress(db_errors.DBDeadlock):

@@ -14,6 +14,7 @@ from nova_nested.sandbox import claims
 LOG = log.getLogger(__name__)
 
 SINCE = (1, 5)
+UNKNOWN = "Placement does not give its figures just now, so what is used and free is unknown."
 
 
 def used_if_known(

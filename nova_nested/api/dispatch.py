@@ -118,7 +118,9 @@ def _as_api_error(error: Exception) -> errors.ApiError:
     LOG.error("A request failed", exc_info=error)
     if isinstance(error, rest.CloudError):
         return errors.ApiError(
-            503, "cloud_unavailable", "Another service did not answer. Try again later."
+            503,
+            "cloud_unavailable",
+            f"{rest.summary(error)} Try again later, and tell the operator if it lasts.",
         )
     if isinstance(error, db_errors.DBDeadlock):
         return errors.ApiError(

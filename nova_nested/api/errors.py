@@ -7,6 +7,13 @@ import msgspec
 from oslo_middleware import request_id
 
 SERVICE_TYPE = "nested-compute"
+# By a quota's name: what it counts, and how to free some of it.
+QUOTAS = {
+    "zones": ("zones", "Delete a zone"),
+    "hosts": ("hosts", "Reclaim a host"),
+    "pools": ("pools", "Delete a pool"),
+    "tokens": ("unused join tokens", "Join or reclaim a host that has one"),
+}
 
 
 class ErrorView(msgspec.Struct):
@@ -53,10 +60,12 @@ def not_found(kind: str) -> ApiError:
     )
 
 
-def over_quota(things: str, limit: int) -> ApiError:
+def over_quota(name: str, limit: int) -> ApiError:
+    things, freeing = QUOTAS[name]
+    remedy = f"{freeing}, or ask" if limit else "Ask"
     return ApiError(
         403,
         "over_quota",
         f"The project has reached its quota of {limit} {things}. "
-        "Remove some, or ask the operator to raise it.",
+        f"{remedy} an administrator to raise the quota '{name}'.",
     )

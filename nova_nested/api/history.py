@@ -1,7 +1,10 @@
 """The words in which a zone's history tells what a user did."""
 
+from collections.abc import Sequence
+
 import msgspec
 
+from nova_nested.cloud import servers
 from nova_nested.db import events
 
 _DEEDS = {
@@ -17,6 +20,8 @@ _DEEDS = {
     "pool.create": "Created the pool.",
     "pool.delete": "Asked for the pool to be deleted.",
 }
+_NAMED_AT_MOST = 15
+_LONGEST_NAME = 64
 _SETTINGS = (
     *("name", "description", "packing", "cpu_model", "prepaid", "networks", "public", "trusted"),
     *("max_servers", "max_vcpus", "max_memory_mb"),
@@ -41,6 +46,15 @@ def describe(event: str, now: events.Subject, before: events.Subject | None) -> 
         if old != new
     ]
     return f"Changed {', '.join(changes)}." if changes else None
+
+
+def forced_reclaim(deleted: Sequence[servers.Server]) -> str:
+    named = ", ".join(f"{e.name[:_LONGEST_NAME]} ({e.id})" for e in deleted[:_NAMED_AT_MOST])
+    more = f", and {len(deleted) - _NAMED_AT_MOST} more" * (len(deleted) > _NAMED_AT_MOST)
+    what = (
+        f"which deletes {len(deleted)} server(s): {named}{more}" if deleted else "with no servers"
+    )
+    return f"Asked for the host to be reclaimed by force, {what}."
 
 
 def _shown(value: object) -> str:

@@ -45,6 +45,7 @@ class Zone(_Resource):
     capacity = resource.Body("capacity")
     used = resource.Body("used")
     free = resource.Body("free")
+    usage_error = resource.Body("usage_error")
 
 
 class Host(_Resource):
@@ -75,6 +76,7 @@ class Host(_Resource):
     capacity = resource.Body("capacity", type=dict)
     used = resource.Body("used")
     free = resource.Body("free")
+    usage_error = resource.Body("usage_error")
     wanted_attachment = resource.Body("wanted_attachment")
     attachment = resource.Body("attachment")
     attachment_reason = resource.Body("attachment_reason")

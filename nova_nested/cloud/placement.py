@@ -33,13 +33,20 @@ def members(cloud: rest.Cloud, aggregates: Sequence[str]) -> frozenset[str]:
 
 def consumers(cloud: rest.Cloud, provider: str) -> frozenset[str]:
     """The servers and moves that hold resources on it."""
-    try:
+    with _unless_missing(provider):
         held = cloud.placement.get(f"/resource_providers/{provider}/allocations", dict[str, Any])
+        return frozenset(held["allocations"])
+    return frozenset()
+
+
+@contextlib.contextmanager
+def _unless_missing(provider: str) -> Iterator[None]:
+    """A 404 from a proxy or a wrong endpoint must not be taken for an empty host."""
+    try:
+        yield
     except rest.NotFound as error:
         if error.response is None or provider.encode() not in error.response.content:
             raise
-        return frozenset()
-    return frozenset(held["allocations"])
 
 
 def usages(
@@ -60,7 +67,7 @@ def usages(
                 used |= _used_by_candidates(cloud, prepaid if is_prepaid else standard, aggregates)
     for host_id in zone_ids.keys() - used.keys():
         used[host_id] = {}
-        with contextlib.suppress(rest.NotFound):
+        with _unless_missing(host_id):
             path = f"/resource_providers/{host_id}/usages"
             used[host_id] = cloud.placement.get(path, dict[str, Any])["usages"]
     classes = names.PREPAID_CLASSES.items()

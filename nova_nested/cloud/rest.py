@@ -1,5 +1,8 @@
 """Calls to other services, with the service user's credentials and typed answers."""
 
+import contextlib
+import threading
+from collections.abc import Iterator
 from typing import IO, Any, TypeVar
 
 import msgspec
@@ -27,9 +30,23 @@ ChangedMeanwhile = exceptions.PreconditionFailed
 class Unreliable(CloudError):
     """A service answered, but its answer is no ground to act on."""
 
+    service = "Nova"
+
 
 _DEFAULT_TIMEOUT = 60
+# Where a user waits. The dashboard gives up after 30 seconds.
+_USERS_TIMEOUT = 20
 _NOVA_VERSION = "2.88"
+_NAMES = {
+    "baremetal": "Ironic",
+    "block-storage": "Cinder",
+    "compute": "Nova",
+    "identity": "Keystone",
+    "image": "Glance",
+    "network": "Neutron",
+    "placement": "Placement",
+}
+_UNNAMED = "Another service"
 
 
 class Service:
@@ -40,37 +57,85 @@ class Service:
 
     def get(self, path: str, kind: type[T], microversion: str | None = None, **query: object) -> T:
         options: dict[str, Any] = {"microversion": microversion} if microversion else {}
-        answer = self._client.get(path, params=query, **options)
-        return msgspec.json.decode(answer.content, type=kind)
+        with self._calling():
+            answer = self._request("GET", path, params=query, **options)
+            return msgspec.json.decode(answer.content, type=kind)
 
     def header(self, path: str, name: str) -> str | None:
-        found: str | None = self._client.get(path).headers.get(name)
+        with self._calling():
+            found: str | None = self._request("GET", path).headers.get(name)
         return found
 
     def download(self, path: str, file: IO[bytes]) -> None:
-        with self._client.get(path, stream=True, log=False) as response:
+        with self._calling(), self._request("GET", path, stream=True, log=False) as response:
             for chunk in response.iter_content(1024 * 1024):
                 file.write(chunk)
 
     def send(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
         """Return the answer's JSON, if it has any."""
-        content = self._client.request(path, method, json=body, **options).content
+        with self._calling():
+            content = self._request(method, path, json=body, **options).content
         return msgspec.json.decode(content) if content.startswith(b"{") else None
+
+    def _request(self, method: str, path: str, **options: Any) -> Any:
+        return self._client.request(path, method, **options)
+
+    @contextlib.contextmanager
+    def _calling(self) -> Iterator[None]:
+        """Note on an error which service it came from."""
+        with _blaming(_NAMES["identity"]):
+            self._client.get_token()
+        with _blaming(_NAMES.get(self._client.service_type or "", _UNNAMED)):
+            try:
+                yield
+            except msgspec.DecodeError as error:
+                raise CloudError(f"The answer cannot be read: {error}") from error
+
+
+class _Impatient(Service):
+    """One that a user waits for. While it hangs, it holds one thread, and the others fail fast."""
+
+    def __init__(self, client: adapter.Adapter, timeout: float) -> None:
+        super().__init__(client)
+        self._timeout, self._trying = timeout, threading.Lock()
+        # The service that last failed to answer, which may be Keystone.
+        self._silent: str | None = None
+
+    def _request(self, method: str, path: str, **options: Any) -> Any:
+        return super()._request(method, path, **{"timeout": self._timeout, **options})
+
+    @contextlib.contextmanager
+    def _calling(self) -> Iterator[None]:
+        silent = self._silent
+        if silent and not self._trying.acquire(timeout=self._timeout / 20):
+            with _blaming(silent):
+                raise exceptions.ConnectTimeout("An earlier request is still unanswered.")
+        found = None
+        try:
+            with super()._calling():
+                yield
+        except exceptions.ConnectTimeout as error:
+            found = _source(error)
+            raise
+        finally:
+            self._silent = found
+            if silent:
+                self._trying.release()
 
 
 class Cloud:
     """The endpoints of all the services that we call."""
 
-    def __init__(self, conf: cfg.ConfigOpts) -> None:
+    def __init__(self, conf: cfg.ConfigOpts, user_waits: bool = False) -> None:
         auth = loading.load_auth_from_conf_options(conf, SERVICE_AUTH)
         if auth is None:
             raise ConfigError(f"Set auth_type and the credentials in [{SERVICE_AUTH}].")
-        options = conf[SERVICE_AUTH]
+        timeout = conf[SERVICE_AUTH].timeout or (_USERS_TIMEOUT if user_waits else _DEFAULT_TIMEOUT)
         session = loading.load_session_from_conf_options(
-            conf, SERVICE_AUTH, auth=auth, timeout=options.timeout or _DEFAULT_TIMEOUT
+            conf, SERVICE_AUTH, auth=auth, timeout=timeout
         )
 
-        self._conf, self._session = conf, session
+        self._conf, self._session, self._user_waits = conf, session, user_waits
         self.nova = self._service(session, "compute", _NOVA_VERSION)
         # From 1.38 on, it does not take back an allocation of Nova's as it shows it.
         self.placement = self._service(session, "placement", "1.37")
@@ -96,16 +161,18 @@ class Cloud:
         self, session: Any, service_type: str, microversion: str | None = None, **more: Any
     ) -> Service:
         options = self._conf[SERVICE_AUTH]
-        return Service(
-            adapter.Adapter(
-                session,
-                service_type=service_type,
-                interface=options.interface,
-                region_name=options.region_name,
-                default_microversion=microversion,
-                **more,
-            )
+        client = adapter.Adapter(
+            session,
+            service_type=service_type,
+            interface=options.interface,
+            region_name=options.region_name,
+            default_microversion=microversion,
+            **more,
         )
+        if not self._user_waits:
+            return Service(client)
+        # A page may ask for Placement's figures several times, and goes on without them.
+        return _Impatient(client, session.timeout / (4 if service_type == "placement" else 1))
 
     @property
     def token(self) -> str:
@@ -124,6 +191,34 @@ class Cloud:
     def project_id(self) -> str:
         """The service project's."""
         return str(self._session.get_project_id())
+
+
+def summary(error: Exception) -> str:
+    """Which service failed and how, without its address or its words, which are not a user's."""
+    if isinstance(error, exceptions.ConnectTimeout):
+        how = "did not answer in time"
+    elif isinstance(error, exceptions.ConnectionError | exceptions.DiscoveryFailure | NoEndpoint):
+        how = "cannot be reached"
+    elif isinstance(error, Refused):
+        how = f"refused nova-nested's request (HTTP {error.http_status})"
+    elif isinstance(error, exceptions.HttpError):
+        how = f"answered with an error (HTTP {error.http_status})"
+    else:
+        how = "gave an answer that is incomplete"
+    return f"{_source(error)} {how}."
+
+
+def _source(error: Exception) -> str:
+    return getattr(error, "service", _UNNAMED)
+
+
+@contextlib.contextmanager
+def _blaming(service: str) -> Iterator[None]:
+    try:
+        yield
+    except CloudError as error:
+        vars(error).setdefault("service", service)
+        raise
 
 
 def explanation(error: Any) -> str:

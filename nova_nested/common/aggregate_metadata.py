@@ -27,6 +27,7 @@ _LINEAGE = PREFIX + "lineage:"
 _PARENT = PREFIX + "parent:"
 _REACH = PREFIX + "reach:"
 _LARGEST = PREFIX + "largest"
+_AT_QUOTA = PREFIX + "at_quota"
 _SETTINGS = PREFIX + "settings:"
 
 # A lineage has to fit the 255 characters of a metadata value.
@@ -117,6 +118,8 @@ class ZoneMetadata:
     members: frozenset[str] = frozenset()
     # The largest servers that its hosts take when empty. Only to say why none is found.
     largest: tuple[Amounts, ...] = ()
+    # The names of the quotas that its hosts have reached. Only to say why there is no room.
+    at_quota: tuple[str, ...] = ()
     # A copy of the other settings, which only `db recover` reads.
     settings: str = ""
 
@@ -138,6 +141,8 @@ class ZoneMetadata:
         }
         if self.largest:
             metadata[_LARGEST] = ",".join("/".join(map(str, each)) for each in self.largest)
+        if self.at_quota:
+            metadata[_AT_QUOTA] = ",".join(self.at_quota)
         for start in range(0, len(self.settings), _LONGEST_VALUE):
             part = self.settings[start : start + _LONGEST_VALUE]
             metadata[f"{_SETTINGS}{start // _LONGEST_VALUE:04}"] = part
@@ -168,6 +173,7 @@ class ZoneMetadata:
             runs=frozenset(Workload(runtime, architecture) for runtime, _, architecture in runs),
             lineages=lineages,
             largest=tuple(tuple(map(int, each)) for each in sizes),
+            at_quota=tuple(re.findall(r"\w+", metadata.get(_AT_QUOTA, ""))),
             settings="".join(metadata[k] for k in parts),
             public=metadata.get(_PUBLIC) == "true",
             trusted=metadata.get(TRUSTED) == "true",

@@ -35,7 +35,8 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             "zone_vcpus",
             default=1_000_000,
             min=0,
-            help="The most vCPUs that are believed of one zone's hosts together.",
+            help="The most vCPUs that one zone's hosts offer together, after their reserves and "
+            "allocation ratios.",
         ),
         cfg.IntOpt("zone_memory_mb", default=2**31 - 1, min=0, help="The same for MiB of memory."),
         cfg.IntOpt("zone_disk_gb", default=100_000_000, min=0, help="The same for GiB of disk."),

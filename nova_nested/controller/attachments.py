@@ -2,7 +2,7 @@
 
 from nova_nested.common import names
 from nova_nested.db import records
-from nova_nested.wiring import base, tunnel
+from nova_nested.wiring import base, trunk, tunnel
 from nova_nested.wiring.survey import Survey
 
 
@@ -12,7 +12,7 @@ def choose(host: records.Host, zone: records.Zone, survey: Survey) -> tuple[str,
     if wanted in plugins and plugins[wanted].serves_on_request:
         return wanted, "Its owner chose it."
     offers = {name: o for name, each in plugins.items() if (o := each.offer(host, zone, survey))}
-    if present and not _is_open(host):
+    if present and not host.may_change_attachment:
         # A tunnel comes and goes with the operator's services, and the host must not follow.
         if present.attachment == names.TUNNEL:
             return present.attachment, present.reason
@@ -23,21 +23,13 @@ def choose(host: records.Host, zone: records.Zone, survey: Survey) -> tuple[str,
 
 def networking(host: records.Host, zone: records.Zone, survey: Survey) -> records.Networking:
     attachment, reason = choose(host, zone, survey)
+    needs_report = attachment == names.TRUNK or (survey.has_tunnels and host.may_change_attachment)
     chosen = records.Networking(
         attachment=attachment,
         reason=reason,
         has_tunnel=survey.has_tunnels and tunnel.has_capable_agent(host),
         wanted=host.wanted_attachment,
-        is_provisional=survey.has_tunnels and host.facts is None and _is_open(host),
+        is_provisional=needs_report and host.facts is None,
+        lacked_vlans=trunk.is_ruled_out(host),
     )
     return base.plugins()[attachment].complete(chosen, host, zone, survey)
-
-
-def _is_open(host: records.Host) -> bool:
-    """Until the host has joined, and again when its owner asks for something else."""
-    present = host.networking
-    return (
-        not present
-        or present.is_provisional
-        or present.wanted not in (None, host.wanted_attachment)
-    )

@@ -1,17 +1,22 @@
 """The status and conditions of zones and hosts. No side effects."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from nova_nested.common import aggregate_metadata, names
+from nova_nested.controller import remedies
 from nova_nested.controller.reasons import Reason
+from nova_nested.controller.remedies import Remedy
 from nova_nested.controller.state import Observed, Wanted
 from nova_nested.db.records import Condition, Host, Leftovers, ParentState, Phase, Status, Zone
 from nova_nested.sandbox import claims
+from nova_nested.wiring import trunk
 
 StatusAndConditions = tuple[Status, tuple[Condition, ...]]
 
 _SCHEDULABLE = "Schedulable"
+_WITHIN_QUOTA = "WithinQuota"
+_UNITS = {"VCPU": "vCPUs", "MEMORY_MB": "MiB of memory", "DISK_GB": "GiB of disk"}
 _PARENT_REASONS = {
     ParentState.RUNNING: Reason.ParentRunning,
     ParentState.STOPPED: Reason.ParentStopped,
@@ -50,12 +55,16 @@ def unfitness(host: Host, wanted: Wanted, observed: Observed) -> Reason | None:
         return Reason.ServersMissing
     if not host.facts or not host.facts.runtimes:
         return Reason.NoRuntime
-    if not all(offer.capacity for offer in claims.offers(host).values()):
+    if not all(offer.capacity for offer in claims.own_offers(host).values()):
         return Reason.NoCapacity
+    if not all(offer.capacity for offer in claims.offers(host).values()):
+        return Reason.QuotaReached
     if wanted.zones[host.zone_id].trusted and not host.is_approved:
         return Reason.AwaitingApproval
     is_chosen = host.networking and not host.networking.is_provisional
     is_known = is_chosen and (host.parent or not host.pool_id)
+    if is_known and trunk.is_unusable(host):
+        return Reason.NoVlans
     return None if is_known else Reason.Registering
 
 
@@ -68,15 +77,12 @@ def of_host(
     reasons = {**_prerequisites(host, wanted), _SCHEDULABLE: reason}
     if host.pool_id:
         reasons["Enabled"] = Reason.DisabledByOwner if host.disabled else Reason.Enabled
+    if claims.quotas_reached(host) and host.phase is Phase.DELEGATED and not host.disabled:
+        reasons[_WITHIN_QUOTA] = Reason.QuotaReached
     if emptying := host.emptying:
         unfinished = Reason.Stuck if emptying.is_stuck else Reason.Emptying
         reasons["Emptied"] = Reason.Emptied if emptying.is_done else unfinished
     left = host.leftovers or Leftovers()
-    untidy = {
-        Reason.NotRemoved: left.not_removed,
-        Reason.UnknownDisks: left.unknown,
-        Reason.ServersMissing: left.missing,
-    }
     if left.missing and wanted.is_connected(host):
         reasons["HasItsServers"] = Reason.ServersMissing
     if host.is_kept:
@@ -96,12 +102,53 @@ def of_host(
     else:
         status = Status.UNAVAILABLE
     messages = {
-        Reason.CloudRefused: failure,
-        **dict.fromkeys((Reason.Emptying, Reason.Stuck), emptying.progress if emptying else None),
-        Reason.Quarantined: f"{Reason.Quarantined.message} {host.quarantine}",
-        **{why: f"{why.message} Among them: {', '.join(ids)}." for why, ids in untidy.items()},
+        each: _message(each, host, wanted, reasons.values())
+        for each in reasons.values()
+        if not each.holds
     }
-    return status, from_reasons(reasons, host.conditions, wanted.now, messages)
+    return status, from_reasons(
+        reasons, host.conditions, wanted.now, {**messages, Reason.CloudRefused: failure}
+    )
+
+
+def _message(reason: Reason, host: Host, wanted: Wanted, others: Collection[Reason]) -> str:
+    """The reason's sentence, with the host's particulars and a remedy for its state."""
+    left, remedy = host.leftovers or Leftovers(), remedies.for_host(reason, host, others)
+    named = {
+        Reason.NotRemoved: left.not_removed,
+        Reason.UnknownDisks: left.unknown,
+        Reason.ServersMissing: left.missing,
+    }
+    if remedy:
+        return f"{reason.fact} {remedy}"
+    if reason in named:
+        return f"{reason.message} Among them: {', '.join(named[reason])}."
+    match reason:
+        case Reason.Emptying | Reason.Stuck if host.emptying:
+            return host.emptying.progress
+        case Reason.Quarantined:
+            return f"{reason.message} {host.quarantine}"
+        case Reason.AwaitingJoin:
+            expiry = wanted.token_expiries[host.id].astimezone(datetime.UTC)
+            return f"{reason.message} The present one works until {expiry:%Y-%m-%d %H:%M} UTC."
+        case Reason.QuotaReached:
+            each = (f"{most} of {name}" for name, most in claims.quotas_reached(host).items())
+            return f"{reason.fact} That leaves this host {' and '.join(each)}. {reason.remedy}"
+        case Reason.NoCapacity:
+            return _why_no_capacity(host)
+    return reason.message
+
+
+def _why_no_capacity(host: Host) -> str:
+    name, offer = next(each for each in claims.own_offers(host).items() if not each[1].capacity)
+    if offer.largest:
+        remedy: str = Remedy.RaiseRatio
+    else:
+        remedy = Reason.NoCapacity.remedy if offer.total else Remedy.Enlarge
+    return (
+        f"The host has {offer.total} {_UNITS[name]}, of which a reserve of {offer.reserved} and a "
+        f"ratio of {offer.ratio:g} leave nothing to offer. {remedy}"
+    )
 
 
 def of_zone(
@@ -131,9 +178,14 @@ def of_zone(
     reasons = {"Registered": registered, "HasReadyHost": hosts}
     if aggregate and wanted.unknown_among(aggregate):
         reasons["HostsKnown"] = Reason.UnknownHosts
-    return status, from_reasons(
-        reasons, zone.conditions, wanted.now, {Reason.CloudRefused: failure}
-    )
+    messages: dict[Reason, str | None] = {Reason.CloudRefused: failure}
+    if remedy := remedies.for_zone(hosts, zone):
+        messages[hosts] = f"{hosts.fact} {remedy}"
+    # Without the amounts, which are not for all who can see the zone.
+    if quotas := " and ".join(claims.zone_quotas_reached(wanted.hosts_of(zone))):
+        reasons[_WITHIN_QUOTA] = full = Reason.QuotaReached
+        messages[full] = f"{full.fact} The quota is {quotas}. {full.remedy}"
+    return status, from_reasons(reasons, zone.conditions, wanted.now, messages)
 
 
 def failing_since(host: Host, kind: str = _SCHEDULABLE) -> datetime.datetime | None:

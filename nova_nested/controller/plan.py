@@ -51,6 +51,7 @@ def zone_metadata(zone: Zone, wanted: Wanted) -> aggregate_metadata.ZoneMetadata
             for host in hosts
             if host.facts
         ),
+        at_quota=claims.zone_quotas_reached(hosts),
         reaches={host.id: aggregate_metadata.Reach.of(reach.networks(host)) for host in hosts},
         settings=saved_settings.encode(zone, wanted.invited.get(zone.id, ()), hosts),
     )

@@ -1,113 +1,197 @@
-"""Every reason that a condition can give, with its sentence."""
+"""Every reason that a condition can give, with its sentence and its usual remedy.
+
+The dashboard and the commands both show these, so a remedy names an action and never an option.
+"""
 
 import enum
+
+_NEW_TOKEN = "(New Join Command, or 'openstack nested host token issue')"
 
 
 class Reason(enum.Enum):
     """Why a condition is true or false. The names are part of the API."""
 
-    def __init__(self, holds: bool, message: str) -> None:
-        self.holds = holds
-        self.message = message
+    def __init__(self, holds: bool, fact: str, remedy: str = "") -> None:
+        self.holds, self.fact, self.remedy = holds, fact, remedy
+        self.message = f"{fact} {remedy}".strip()
 
     # A zone's Registered.
     Registered = True, "Nova has the zone's aggregate."
-    Registering = False, "The controller is setting this up in Nova."
+    Registering = False, "The controller is setting this up in Nova.", "Wait a moment."
     NameTaken = (
         False,
-        "The cloud has an availability zone by this name. Delete the zone and choose another.",
+        "The cloud has an availability zone by this name.",
+        "Reclaim any hosts of the zone, delete it, and create one with another name.",
     )
-    CloudRefused = False, "Nova or Placement refused a change. The controller's log says why."
+    CloudRefused = (
+        False,
+        "Nova or Placement refused a change, which is tried again.",
+        "If this lasts, tell the operator: the controller's log says why.",
+    )
 
-    Orphaned = False, "The zone's project was deleted. An administrator can empty and delete it."
+    Orphaned = (
+        False,
+        "The zone's project was deleted.",
+        "An administrator can empty and delete the zone.",
+    )
 
     # A zone's HostsKnown, while they are not.
     UnknownHosts = (
         False,
-        "Nova has hosts in the zone that nova-nested's database lacks. Their servers run on. "
-        "The operator has to run 'nova-nested-manage db recover'.",
+        "Nova has hosts in the zone that nova-nested's database lacks. Their servers run on.",
+        "Ask the operator to run 'nova-nested-manage db recover'.",
     )
 
     # A zone's HasReadyHost.
     HostReady = True, "A host is ready."
-    NoHosts = False, "Delegate a host with 'openstack nested host delegate'."
-    NoHostReady = False, "No host is ready. Their conditions say why."
+    NoHosts = False, "The zone has no host.", "Its owner can delegate one, or create a pool."
+    NoHostReady = False, "No host is ready.", "The zone's owner can see why in their conditions."
+
+    # The WithinQuota of a zone or a host, while it is not. The messages name the quotas.
+    QuotaReached = (
+        False,
+        "The zone's hosts together offer all that its project's quota allows.",
+        "Another host or a higher ratio adds nothing, until an administrator raises that quota.",
+    )
 
     # A host's Joined.
     Joined = True, "The host has its certificate."
-    AwaitingJoin = False, "Run 'nova-nested-agent join TOKEN' on the host."
-    TokenExpired = False, "Get a new token with 'openstack nested host token issue'."
+    AwaitingJoin = (
+        False,
+        "No machine has joined yet.",
+        f"Run the join command on the machine. If you have lost it, get a new one {_NEW_TOKEN}.",
+    )
+    TokenExpired = (
+        False,
+        "No machine has joined, and the host has no valid join token.",
+        f"Get a new join command {_NEW_TOKEN}, and run it on the machine.",
+    )
 
     # A host's ParentRunning.
     ParentRunning = True, "The parent server is running."
-    ParentStopped = False, "Start the parent server, and its children will start with it."
-    ParentGone = False, "The parent server was deleted. Delete its children and reclaim the host."
+    ParentStopped = (
+        False,
+        "The parent server is not running.",
+        "Start, resume or unshelve it, and its children will start with it.",
+    )
+    ParentGone = (
+        False,
+        "The parent server was deleted.",
+        "Reclaim the host by force, which deletes its servers, or first evacuate it to rebuild "
+        "them elsewhere.",
+    )
 
     # A host's InGoodStanding.
     InGoodStanding = True, "Nothing is held against the host."
-    Quarantined = False, "The host is in quarantine, which an administrator can lift."
+    Quarantined = False, "The host is in quarantine.", "An administrator can lift that."
     Cloned = (
         False,
-        "Two machines have this host's key. Join the one that has its servers with a new token.",
+        "Two machines have this host's key.",
+        f"Get a new join command {_NEW_TOKEN}, and run it on the one that has the host's servers.",
     )
 
     # A host's Connected.
     Connected = True, "The agent is connected."
-    Disconnected = False, "The agent is not connected. Run 'nova-nested-agent status' on the host."
+    Disconnected = (
+        False,
+        "The agent is not connected.",
+        "Start the machine, or run 'nova-nested-agent status' on it to see why. If it is lost for "
+        "good, evacuate or reclaim the host.",
+    )
 
     # The Enabled of a pool's host. It also gives DisabledByOwner.
     Enabled = True, "The host is expected to be connected."
 
     # A host's HasDiskRoom.
     HasDiskRoom = True, "The host's disk has room."
-    DiskPressure = False, "The host's disk is nearly full. Free some of it, or drain the host."
+    DiskPressure = False, "The host's disk is nearly full.", "Free some of it, or drain the host."
 
     # A host's Tidy, while it is not. The messages name the servers.
     UnknownDisks = (
         False,
-        "The host has disks of servers that Nova does not place there, and they are kept. Once you "
-        "are sure, remove each with 'nova-nested-agent discard'.",
+        "The host has disks of servers that Nova does not place there, and they are kept.",
+        "Once you are sure, run 'nova-nested-agent discard ID' on the machine for each.",
     )
     DisksKept = (
         False,
         "The pool has rebuilt this host's servers elsewhere, and keeps its parent for their old "
-        "disks. Start the parent to copy from them. 'openstack nested host reclaim' deletes it.",
+        "disks.",
+        "Start the parent to copy from them. Reclaim the host to delete the parent.",
     )
-    NotRemoved = False, "The host fails to remove some disks. The agent's log says why."
+    NotRemoved = (
+        False,
+        "The host fails to remove some disks, and keeps trying.",
+        "The agent's log on the machine says what to mend.",
+    )
 
     # A host's HasItsServers, while it has not. The message names the servers.
     ServersMissing = (
         False,
-        "The connected machine lacks servers that Nova places on the host. If another machine has "
-        "them, join that one with a new token. If their disks are lost, rebuild or delete them.",
+        "The connected machine lacks servers that Nova places on the host.",
+        f"If another machine has them, get a new join command {_NEW_TOKEN}, and run it there. If "
+        "their disks are lost, rebuild or delete them.",
     )
 
     # A host's Emptied, once it has been asked to be. The messages say how far it has got.
     Emptied = True, "No server is left on the host."
-    Emptying = False, "Servers are leaving the host."
-    Stuck = False, "A server cannot leave the host."
+    Emptying = False, "Servers are leaving the host.", "Wait for that."
+    Stuck = False, "A server cannot leave the host.", "The message says why, and what to do."
 
     # A host's Schedulable. It also gives Registering, CloudRefused and the reasons above.
     Schedulable = True, "New servers can land here."
-    Reclaiming = False, "The host is being taken out of Nova."
-    StillInUse = False, "Servers hold resources on the host. It is reclaimed once they are gone."
-    ServiceFailed = False, "The host's compute service failed. The worker's log says why."
-    NoRuntime = False, "The host can run nothing. Run 'nova-nested-agent check' on it."
-    NoCapacity = False, "The reserves leave nothing. Lower them with 'openstack nested host set'."
-    DisabledByOwner = False, "Enable the host with 'openstack nested host set --enable'."
-    AwaitingApproval = False, "The zone is trusted, so an administrator has to approve the host."
-    Disabled = False, "An administrator has disabled the host's compute service."
+    Reclaiming = False, "The host is being taken out of Nova.", "Wait a moment."
+    StillInUse = (
+        False,
+        "Servers hold resources on the host, which holds up its reclaim.",
+        "The host can no longer connect, so evacuate it to rebuild them elsewhere, or reclaim it "
+        "by force to delete them.",
+    )
+    ServiceFailed = (
+        False,
+        "The host's compute service failed, and is started again.",
+        "If this lasts, tell the operator: the worker's log says why.",
+    )
+    NoRuntime = (
+        False,
+        "The host can run nothing.",
+        "Run 'nova-nested-agent check' on the machine, install what it names, and restart the "
+        "agent.",
+    )
+    NoCapacity = False, "The host has nothing to offer of one resource.", "Lower its reserve."
+    NoVlans = (
+        False,
+        "The host's attachment is a trunk, and the machine cannot make VLANs.",
+        "Load the kernel module 8021q on it and restart its agent, or change the host's attachment "
+        "to address-pair or tunnel while it has no servers.",
+    )
+    DisabledByOwner = False, "The host is disabled.", "Enable it to let it take new servers."
+    AwaitingApproval = (
+        False,
+        "The zone is trusted, and this machine is not approved yet.",
+        "Ask an administrator to approve the host.",
+    )
+    Disabled = (
+        False,
+        "An administrator has disabled the host's compute service in Nova.",
+        "Ask one to enable that service.",
+    )
     DisabledAsNew = (
         False,
-        "This cloud starts every new compute service disabled. Ask an administrator to enable the "
-        "host's, or to set nova-nested's [controller] enable_new_services.",
+        "This cloud starts every new compute service disabled.",
+        "Ask an administrator to enable the host's, or to set nova-nested's [controller] "
+        "enable_new_services.",
     )
     FiltersMissing = (
         False,
         "The cloud's scheduler runs without nova-nested's filters, so no delegated host takes new "
-        "servers. Ask the operator to run 'nova-nested-status health check'.",
+        "servers.",
+        "Ask the operator to run 'nova-nested-manage cloud enable', and to restart the scheduler.",
     )
-    ServiceDown = False, "Nova takes the host's compute service to be down."
+    ServiceDown = (
+        False,
+        "Nova takes the host's compute service to be down.",
+        "If this lasts, ask an administrator whether that service is forced down.",
+    )
 
     # A pool's AtSize.
     AtSize = True, "All its hosts are ready."

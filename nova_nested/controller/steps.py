@@ -13,6 +13,7 @@ from nova_nested.common import names
 from nova_nested.common.exceptions import StepFailed
 from nova_nested.controller import state
 from nova_nested.db import engine, events, hosts, records, zones
+from nova_nested.sandbox import claims
 
 
 @dataclasses.dataclass(frozen=True)
@@ -237,6 +238,9 @@ class ForgetHost(Step):
             events.add(connection, host, "host.gone", "The host has left the zone.")
             events.leave_to_zone(connection, host)
         hosts.remove(connection, self.subject)
+        neighbours = hosts.find(connection, zone_id=host.zone_id) if host else []
+        for each in filter(claims.quotas_reached, neighbours):
+            hosts.touch(connection, id=each.id)
 
 
 def _act(cloud: rest.Cloud, aggregate_id: int, action: str, **arguments: Any) -> None:

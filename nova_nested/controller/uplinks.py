@@ -41,7 +41,7 @@ class UplinkWatcher:
         inputs: dict[str, object] = {
             h.id: (
                 *(h.parent_id, h.parent, h.wanted_attachment, by_id[h.zone_id].networks),
-                has_tunnels and (h.facts and h.facts.capabilities,),
+                *(has_tunnels, h.facts and h.facts.capabilities),
                 h.networking and h.networking.attachment == names.ADDRESS_PAIR and paired,
             )
             for h in served

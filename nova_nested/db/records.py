@@ -196,6 +196,8 @@ class Facts(Record, frozen=True, kw_only=True):
     capabilities: tuple[str, ...] = ()
     disk_pressure: bool = False
     hypervisor: Hypervisor | None = None
+    # The most that the zone's quota lets it offer, beside the zone's other hosts.
+    room: Size | None = None
 
     @property
     def runs(self) -> frozenset[Workload]:
@@ -244,6 +246,8 @@ class Networking(Record, frozen=True, kw_only=True):
     wanted: str | None = None
     # The host has yet to say what it can do, and may get another attachment then.
     is_provisional: bool = False
+    # It was given no trunk because it could make no VLANs then.
+    lacked_vlans: bool = False
 
 
 class Host(Record, frozen=True, kw_only=True):
@@ -311,6 +315,16 @@ class Host(Record, frozen=True, kw_only=True):
     @property
     def uplinks(self) -> tuple[Uplink, ...]:
         return self.networking.uplinks if self.networking else ()
+
+    @property
+    def may_change_attachment(self) -> bool:
+        """Until the host has joined, and again when its owner asks for something else."""
+        present = self.networking
+        return (
+            not present
+            or present.is_provisional
+            or present.wanted not in (None, self.wanted_attachment)
+        )
 
     @property
     def parent_is_gone(self) -> bool:

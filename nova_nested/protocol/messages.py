@@ -881,6 +881,10 @@ class Capability(enum.StrEnum):
     VOLUME_SERVER = "volume-server"
     # MeasureAll.with_root_volumes.
     ROOT_USAGE = "root-usage"
+    # The machine can make the VLANs of the attachment "trunk".
+    VLANS = "vlans"
+    # The agent has looked, so that a lack of VLANS is the machine's and not the agent's age.
+    VLAN_CHECK = "vlan-check"
 
 
 class Cause(enum.StrEnum):

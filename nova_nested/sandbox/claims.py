@@ -1,6 +1,7 @@
 """What is believed of the things that a host says about itself."""
 
 import dataclasses
+import operator
 from collections.abc import Iterable
 
 from msgspec.structs import astuple
@@ -15,6 +16,8 @@ from nova_nested.sandbox import hypervisors
 _ARCHITECTURES = frozenset({"aarch64", "armv7l", "i686", "ppc64le", "s390x", "x86_64"})
 # Times the highest overcommit ratio, this still fits Placement's integers.
 _MOST_OF_ANYTHING = 20_000_000
+# In the order of a Size's fields.
+_QUOTAS = ("zone_vcpus", "zone_memory_mb", "zone_disk_gb")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,13 +37,41 @@ class Offer:
     def capacity(self) -> int:
         return int(self.largest * self.ratio)
 
+    def within(self, most: int) -> "Offer":
+        """Overcommit goes first, so that the largest server stays as large as it can."""
+        if self.capacity <= most:
+            return self
+        if most < self.largest:
+            # Placement takes no total of 0, and keeps a resource that servers still hold.
+            total = max(self.reserved + most, 1)
+            return Offer(total, total - most, 1.0)
+        # The half keeps rounding from taking one away.
+        return Offer(self.total, self.reserved, round((most + 0.5) / self.largest, 12))
+
 
 def room(quota: records.Quota, neighbours: Iterable[records.Host]) -> Size:
     """What the zone's quota leaves for one host, beside the zone's others."""
-    left = [quota.zone_vcpus, quota.zone_memory_mb, quota.zone_disk_gb]
+    left = [getattr(quota, name) for name in _QUOTAS]
     for host in neighbours:
-        left = [rest - offer.total for rest, offer in zip(left, offers(host).values(), strict=True)]
-    return Size(*(min(max(rest, 0), _MOST_OF_ANYTHING) for rest in left))
+        left = [rest - taken for rest, taken in zip(left, astuple(capacity(host)), strict=True)]
+    return Size(*(max(rest, 0) for rest in left))
+
+
+def quotas_reached(host: records.Host) -> dict[str, int]:
+    """The names of those that keep the host from offering more, with what it offers of each."""
+    if not host.facts or not host.facts.room:
+        return {}
+    each = zip(_QUOTAS, own_offers(host).values(), astuple(host.facts.room), strict=True)
+    return {name: most for name, own, most in each if own.capacity and own.capacity >= most}
+
+
+def zone_quotas_reached(hosts: Iterable[records.Host]) -> tuple[str, ...]:
+    return tuple(sorted({name for host in hosts for name in quotas_reached(host)}))
+
+
+def has_shrunk(before: records.Host, now: records.Host) -> bool:
+    """Then it leaves more of the zone's quota to the others."""
+    return any(map(operator.gt, astuple(capacity(before)), astuple(capacity(now))))
 
 
 def facts(report: Report, room: Size) -> records.Facts:
@@ -48,7 +79,7 @@ def facts(report: Report, room: Size) -> records.Facts:
     return records.Facts(
         agent_version=report.agent_version,
         architecture=report.architecture if known else "unknown",
-        size=Size(*map(min, astuple(report.size), astuple(room))),
+        size=Size(*(min(each, _MOST_OF_ANYTHING) for each in astuple(report.size))),
         runtimes=tuple(sorted(names.RUNTIME_TRAITS.keys() & report.runtimes)) if known else (),
         kvm=report.kvm,
         physical_networks=tuple(sorted(set(report.physical_networks))),
@@ -57,6 +88,7 @@ def facts(report: Report, room: Size) -> records.Facts:
         ),
         disk_pressure=report.disk_pressure,
         hypervisor=hypervisors.believed(report.hypervisor),
+        room=room,
     )
 
 
@@ -67,7 +99,16 @@ def traits(host: records.Facts) -> frozenset[str]:
 
 
 def offers(host: records.Host) -> dict[str, Offer]:
-    """By standard resource class."""
+    """By standard resource class, and within the zone's quota."""
+    own = own_offers(host)
+    if not host.facts or not host.facts.room:
+        return own
+    each = zip(own.items(), astuple(host.facts.room), strict=True)
+    return {name: offer.within(most) for (name, offer), most in each}
+
+
+def own_offers(host: records.Host) -> dict[str, Offer]:
+    """What its size, its reserves and its ratios would give, if there were no quota."""
     size = host.facts.size if host.facts else Size(0, 0, 0)
     if host.parent:
         size = _capped(size, host.parent.size)

@@ -12,6 +12,7 @@ from nova_nested.common import aggregate_metadata, names
 _OURS = {*names.PREPAID_CLASSES, *names.PREPAID_CLASSES.values()}
 DISABLED_TRAIT = "COMPUTE_STATUS_DISABLED"
 _SHUT = {names.CLOSED_TRAIT, DISABLED_TRAIT}
+_AT_QUOTA = " The zone has reached its quota {}, and cannot grow until an administrator raises it."
 _SEE_HOSTS = "The zone's owner can start or enable one. Each host's conditions say what it needs."
 
 
@@ -40,6 +41,10 @@ class Request:
         """Why the zone cannot take the request, if it cannot."""
         if (fitting := sum(room.values())) >= self._count:
             return None
+        quota = _AT_QUOTA.format(" and ".join(zone.at_quota)) if zone.at_quota else ""
+        return self._lack(zone, aggregate, fitting) + quota
+
+    def _lack(self, zone: aggregate_metadata.ZoneMetadata, aggregate: str, fitting: int) -> str:
         if fitting:
             return f"The zone has room for {fitting} such server(s), not {self._count}."
         if not zone.reaches:
@@ -69,7 +74,8 @@ class Request:
                 "host that can."
             )
         smaller = " or choose a smaller flavor" * self._has_choice_of_flavor
-        return f"The zone is full. Delete a server{smaller}, or its owner can add a host."
+        more = "" if zone.at_quota else ", or its owner can add a host"
+        return f"The zone is full. Delete a server{smaller}{more}."
 
     def _room(
         self, member_of: str, required: Collection[str], forbidden: Collection[str], **more: object

@@ -128,4 +128,24 @@ def obstacle(host: records.Host, survey: Survey) -> str | None:
         return "The cloud has no trunks."
     if ports and all(port.id in survey.untrunkable for port in ports):
         return "Neutron would not make a trunk of its parent's port."
+    if is_ruled_out(host):
+        return "It could make no VLANs, which a trunk needs, when its attachment was chosen."
     return None
+
+
+def is_unusable(host: records.Host) -> bool:
+    """Whether the host has a trunk that it can put no server on."""
+    has_trunk = host.networking is not None and host.networking.attachment == names.TRUNK
+    return has_trunk and _lacks_vlans(host)
+
+
+def _lacks_vlans(host: records.Host) -> bool:
+    able = host.facts.capabilities if host.facts else ()
+    return messages.Capability.VLAN_CHECK in able and messages.Capability.VLANS not in able
+
+
+def is_ruled_out(host: records.Host) -> bool:
+    """For lack of VLANs. A host's word never takes it off a trunk that it has, or is meant to."""
+    if host.networking and not host.may_change_attachment:
+        return host.networking.lacked_vlans
+    return host.wanted_attachment != names.TRUNK and _lacks_vlans(host)

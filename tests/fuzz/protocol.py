@@ -36,7 +36,7 @@ def check(data):
             continue
         assert reader.read(wire.encode(message)) == message
         if isinstance(getattr(message, "result", None), Report):
-            assert claims.facts(message.result, SIZE).size.vcpus <= 1
+            assert claims.facts(message.result, SIZE).room == SIZE
     try:
         token.JoinToken.parse(token.PREFIX + data.decode(errors="replace"))
     except token.MalformedToken as error:

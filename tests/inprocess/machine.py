@@ -11,6 +11,7 @@ from concurrent import futures
 from unittest import mock
 
 from nova_nested.agent import config, host, identity, plugins, streams
+from nova_nested.agent.attachments import vlans
 from nova_nested.agent.attachments.base import Attachment
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
@@ -154,7 +155,7 @@ class Machine:
         # By type of request: a function of it, whose result, if any, is the answer.
         self.tricks = {}
         self.agent = self.channel = None
-        self.has_streams, _MACHINES[host_id] = True, self
+        self.has_streams, self.has_vlans, _MACHINES[host_id] = True, True, self
         self.start_agent()
 
     def start_agent(self):
@@ -190,6 +191,7 @@ class Machine:
         self.requests.append(request)
         trick = self.tricks.get(type(request))
         who = identity.Identity(host_id=self.id, gateway_url="", token_digest="", key="")
+        vlans.are_possible = lambda: self.has_vlans
         with contextlib.suppress(Killed):
             return (trick and trick(request)) or self.agent.answer(request, who)
         return self.kill_agent()
@@ -255,6 +257,8 @@ def patch_agent(patch):
 
     patch.setattr(streams, "can_dial", lambda who: _MACHINES[who.host_id].has_streams)
     patch.setattr(streams, "dial", lambda who, ticket: _MACHINES[who.host_id].dial(ticket))
+    # The machine that is answering sets its own.
+    patch.setattr(vlans, "are_possible", None)
     patch.setattr(shutil, "disk_usage", disk_usage)
     patch.setattr("nova_nested.agent.registry.Registry.watch", watch)
     patch.setattr("nova_nested.agent.console.start_keeping", lambda *_: None)

@@ -5,7 +5,9 @@ from unittest import mock
 import pytest
 from osc_lib import exceptions
 
+from nova_nested.agent import join
 from nova_nested.client.commands import host as commands
+from nova_nested.common import pki
 from nova_nested.db import hosts
 from tests.unit import fake_api
 
@@ -19,13 +21,13 @@ def test_an_approval_that_names_a_key_is_refused_once_another_machine_has_joined
     host_id = api.host(api.zone())["id"]
     path = f"/v1/hosts/{host_id}"
 
-    def join(key):
+    def joins(key):
         database.run(lambda connection: hosts.update(connection, host_id, key_fingerprint=key))
 
-    join(SEEN)
+    joins(SEEN)
     assert "key_fingerprint" not in api.ok(f"GET {path}")
     seen = {"approved": True, "key_fingerprint": api.ok(f"GET {path}", **NEW)["key_fingerprint"]}
-    join(LATER)
+    joins(LATER)
 
     assert "Another machine" in api.refused(409, f"PATCH {path}", seen, **ADMIN, **NEW)
     assert not api.ok(f"GET {path}")["approved"]
@@ -46,3 +48,11 @@ def test_the_command_sends_the_key_with_an_approval_only():
     assert sent == {"approved": True, "key_fingerprint": SEEN}
     with pytest.raises(exceptions.CommandError, match="needs --approve"):
         command.take_action(parse(["web", "--key-fingerprint", SEEN]))
+
+
+def test_the_agent_shows_the_fingerprint_that_the_cloud_records():
+    key = join.new_key()
+
+    recorded = pki.key_fingerprint(pki.requested_key(join.signing_request(key)))
+
+    assert join.key_fingerprint(key) == recorded

@@ -47,14 +47,21 @@ def test_a_host_that_is_being_reclaimed_admits_nothing():
 AMOUNTS = strategies.integers(0, 2**31 - 1)
 
 
-@given(strategies.builds(Size, AMOUNTS, AMOUNTS, AMOUNTS))
-def test_no_claim_gets_past_the_parent_or_the_quota(size):
-    facts = claims.facts(samples.report(size=size), Size(4, 10**6, 50))
-    host = samples.host(facts=facts, parent=samples.parent(size=Size(8, 1024, 0)))
+@given(
+    strategies.builds(Size, AMOUNTS, AMOUNTS, AMOUNTS),
+    strategies.floats(0.1, 100),
+    strategies.integers(0, 100),
+)
+def test_no_claim_or_ratio_gets_past_the_parent_or_the_quota(size, ratio, most):
+    facts = claims.facts(samples.report(size=size), Size(most, 10**6, 50))
+    parent = samples.parent(size=Size(8, 1024, 0))
+    host = samples.host(facts=facts, parent=parent, cpu_ratio=ratio)
 
-    totals = [offer.total for offer in claims.offers(host).values()]
+    offered = claims.capacity(host)
 
-    assert totals == [min(size.vcpus, 4), min(size.memory_mb, 1024), min(size.disk_gb, 50)]
+    assert offered.vcpus == min(int(min(size.vcpus, 8) * ratio), most)
+    assert claims.offers(host)["MEMORY_MB"].total == min(size.memory_mb, 1024)
+    assert claims.offers(host)["DISK_GB"].total == min(size.disk_gb, 50 + host.reserved_disk_gb)
     assert min(claims.capacity(host).memory_mb, claims.capacity(host).disk_gb) >= 0
 
 

@@ -2,14 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from nova_nested.agent import commands, devices
-from nova_nested.agent.attachments import base
+from nova_nested.agent.attachments import base, vlans
 from nova_nested.agent.errors import CommandFailed
 from nova_nested.protocol.messages import Port
-
-_SWITCH_SOCKET = Path("/run/openvswitch/db.sock")
 
 
 class TrunkAttachment(base.Attachment):
@@ -36,7 +33,7 @@ class TrunkAttachment(base.Attachment):
         )
 
     def unplug(self, port: Port) -> None:
-        if _SWITCH_SOCKET.exists():
+        if vlans.SWITCH_SOCKET.exists():
             with contextlib.suppress(CommandFailed):
                 _switch("--if-exists", "del-port", devices.carrier_name_of(port.id))
         devices.delete(devices.carrier_name_of(port.id))
@@ -47,7 +44,7 @@ class TrunkAttachment(base.Attachment):
 
 def _is_switch(device: str) -> bool:
     """A port that is on Open vSwitch gets its VLANs from there, and not from the kernel."""
-    return _SWITCH_SOCKET.exists() and device in _switch("list-br").split()
+    return vlans.SWITCH_SOCKET.exists() and device in _switch("list-br").split()
 
 
 def _switch(*arguments: object) -> str:

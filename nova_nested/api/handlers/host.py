@@ -1,5 +1,6 @@
 """/v1/hosts"""
 
+import dataclasses
 import datetime
 import uuid
 from collections.abc import Sequence
@@ -9,10 +10,11 @@ import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested.api import agents, capacity, errors, server_status
+from nova_nested.api import agents, capacity, errors, history, server_status
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import host as policy
+from nova_nested.api.refusals import Refusal
 from nova_nested.api.schemas import host as schema
 from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
@@ -22,24 +24,28 @@ from nova_nested.sandbox import claims, live_migration
 from nova_nested.wiring import reach
 
 _WITH_TUNNELS = (1, 4)
-_WITH_CONFIRMATION = (1, 6)
+_WITH_CONFIRMATION = _WITH_EVACUATING = (1, 6)
 
 
 def list_hosts(call: Call, query: schema.HostQuery) -> schema.Hosts:
     """List hosts, oldest first."""
     project_id = call.listed_project(query, policy.LIST)
     page = call.page(query)
+    # The records have one status for both, and few hosts have it.
+    is_split = query.status in ("DRAINING", "EVACUATING")
     with call.database.transaction() as connection:
         found = hosts.find(
             connection,
-            page,
+            dataclasses.replace(page, limit=2**31 - 1) if is_split else page,
             project_id=project_id,
             name=query.name,
-            status=query.status,
+            status=records.Status.DRAINING if is_split else query.status,
             zone_id=query.zone_id,
             parent_id=query.parent_id,
             pool_id=query.pool_id,
         )
+    if is_split:
+        found = [each for each in found if _status(call, each) == query.status][: page.limit]
     return schema.Hosts(_views(call, found), call.links(page, found))
 
 
@@ -71,9 +77,7 @@ def delegate_host(call: Call, body: schema.NewHost) -> schema.HostWithToken:
     if body.parent_id:
         fields = {**_from_parent(call, zone, body.parent_id), **fields}
     elif body.name is msgspec.UNSET:
-        raise errors.ApiError(
-            400, "invalid_input", "Give a parent_id, or a name for an external host."
-        )
+        raise Refusal.NoMachine.error()
 
     now = records.now()
     host = records.Host(
@@ -82,9 +86,7 @@ def delegate_host(call: Call, body: schema.NewHost) -> schema.HostWithToken:
     try:
         with call.holding_quota(zone.project_id) as (connection, quota):
             if visible_zone(call, connection, zone.id, lock=True).deleting:
-                raise errors.ApiError(
-                    409, "zone.deleting", f"Zone {zone.name} is being deleted. Choose another."
-                )
+                raise Refusal.ZoneDeleting.error(zone=zone.name)
             if hosts.count(connection, project_id=zone.project_id) >= quota.hosts:
                 raise errors.over_quota("hosts", quota.hosts)
             hosts.add(connection, host)
@@ -101,22 +103,18 @@ def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host
     changes = body.given()
     if seen_key := changes.pop("key_fingerprint", None):
         if call.microversion < _WITH_CONFIRMATION:
-            raise errors.ApiError(400, "invalid_input", "key_fingerprint needs microversion 1.6.")
+            raise Refusal.NeedsMicroversion.error(what="key_fingerprint", version="1.6")
         if body.approved is not True:
-            raise errors.ApiError(
-                400, "invalid_input", "Send key_fingerprint only with approved set to true."
-            )
+            raise Refusal.KeyWithoutApproval.error()
     try:
         with call.database.transaction() as connection:
             host = visible_host(call, connection, host_id, lock=True)
             call.authorize(policy.UPDATE, host.project_id)
             is_rewired = body.wanted_attachment not in (msgspec.UNSET, host.wanted_attachment)
             if is_rewired and port_bindings.find(connection, host_id=host.id):
-                raise errors.ApiError(
-                    409,
-                    "host.has_servers",
-                    f"Servers on host {host.name} use its attachment. Drain it first.",
-                )
+                is_connected = _is_connected(connection, host)
+                refusal = Refusal.AttachmentInUse if is_connected else Refusal.AttachmentOfLostHost
+                raise refusal.error(host=host.name)
             if "quarantined" in changes:
                 call.authorize(policy.QUARANTINE, host.project_id)
                 imposed = {"quarantine": host.quarantine or "An administrator put it there."}
@@ -129,6 +127,10 @@ def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host
                 changes |= {"emptying": None, "surplus": False}
             hosts.update(connection, host_id, **changes)
             changed = visible_host(call, connection, host_id)
+            if claims.has_shrunk(host, changed):
+                neighbours = hosts.find(connection, zone_id=host.zone_id)
+                for each in filter(claims.quotas_reached, neighbours):
+                    hosts.touch(connection, id=each.id)
     except db_errors.DBDuplicateEntry:
         raise _duplicate(call, str(body.name), None) from None
     call.note("host.update", changed, host)
@@ -142,12 +144,10 @@ def issue_token(call: Call, host_id: Id) -> schema.HostWithToken:
     call.authorize(policy.ISSUE_TOKEN, project_id)
     with call.holding_quota(project_id) as (connection, quota):
         host = visible_host(call, connection, host_id, lock=True)
-        if host.phase is not records.Phase.DELEGATED or host.parent_is_gone:
-            raise errors.ApiError(
-                409,
-                "host.not_joinable",
-                f"Host {host.name} is being reclaimed or has lost its parent. Delegate a new one.",
-            )
+        if host.phase is not records.Phase.DELEGATED:
+            raise Refusal.TokenWhileReclaiming.error(host=host.name)
+        if host.parent_is_gone:
+            raise Refusal.TokenWithoutParent.error(host=host.name)
         token = _new_token(call, connection, host, quota)
     call.note("host.token", host)
     return _with_token(call, host, *token)
@@ -192,39 +192,36 @@ def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
         is_connected = _is_connected(connection, host)
     children = servers.on_host(call.cloud, host_id)
     _check_confirmation(call, host, children, query)
-    if children and (is_connected or not query.force):
-        remedy = "Drain it, or delete them."
-        if not is_connected:
-            remedy = (
-                "Drain it once it is connected. If it is lost for good, with its disks, "
-                "evacuate it, or pass --force to delete them."
-            )
-        raise errors.ApiError(
-            409,
-            "host.has_servers",
-            f"Host {host.name} still has {len(children)} server(s), {children[0].name} among "
-            f"them. {remedy}",
-        )
-    if (is_connected or not query.force) and (moves := servers.open_moves(call.cloud, host_id)):
-        remedy = "" if is_connected else " If the host is gone for good, pass --force."
-        raise errors.ApiError(
-            409,
-            "host.has_servers",
-            f"Host {host.name} may hold a disk of server {moves[0].instance_uuid}, whose move is "
-            f"not over. Confirm or revert that move first.{remedy}",
-        )
+    is_forced = query.force and not is_connected
+    if children and not is_forced:
+        refusal = _why_not_empty(host, is_connected)
+        raise refusal.error(host=host.name, count=len(children), server=children[0].name)
+    if not is_forced and (moves := servers.open_moves(call.cloud, host_id)):
+        refusal = Refusal.HasMove if is_connected else Refusal.LostHasMove
+        raise refusal.error(host=host.name, server=moves[0].instance_uuid)
     with call.database.transaction() as connection:
         if visible_host(call, connection, host_id, lock=True).phase is records.Phase.DELEGATED:
             reclaiming = {"phase": records.Phase.RECLAIMING, "status": records.Status.RECLAIMING}
             hosts.update(connection, host_id, **reclaiming)
-        if query.force and not is_connected:
+        if is_forced:
             emptying = records.Drain(
                 task=records.Task.DELETE_SERVERS,
                 started_at=records.now(),
                 confirmed=frozenset(records.Drain.short_id(each.id) for each in children),
             )
             hosts.update(connection, host_id, emptying=emptying)
-    call.note("host.reclaim", host, deleted_servers=[each.id for each in children])
+    told = history.forced_reclaim(children) if is_forced else None
+    call.note("host.reclaim", host, message=told, deleted_servers=[each.id for each in children])
+
+
+def _why_not_empty(host: records.Host, is_connected: bool) -> Refusal:
+    if host.emptying and not host.emptying.is_stuck and not host.emptying.is_done:
+        return Refusal.ServersLeaving
+    if host.phase is not records.Phase.DELEGATED:
+        return Refusal.ReclaimedHasServers
+    if is_connected:
+        return Refusal.HasServers
+    return Refusal.GoneHasServers if host.parent_is_gone else Refusal.LostHasServers
 
 
 def _check_confirmation(
@@ -233,14 +230,9 @@ def _check_confirmation(
     if query.servers_digest is None:
         return
     if call.microversion < _WITH_CONFIRMATION:
-        raise errors.ApiError(400, "invalid_input", "servers_digest needs microversion 1.6.")
+        raise Refusal.NeedsMicroversion.error(what="servers_digest", version="1.6")
     if query.servers_digest != server_lists.digest(each.id for each in children):
-        raise errors.ApiError(
-            409,
-            "host.servers_changed",
-            f"The servers on host {host.name} are not those that you confirmed, so nothing was "
-            f"done. It now has {len(children)}. Look at them again, and confirm the new list.",
-        )
+        raise Refusal.ServersChanged.error(host=host.name, count=len(children))
 
 
 def _start_emptying(call: Call, host_id: str, task: records.Task) -> schema.Host:
@@ -248,19 +240,12 @@ def _start_emptying(call: Call, host_id: str, task: records.Task) -> schema.Host
         host = visible_host(call, connection, host_id, lock=True)
         call.authorize(policy.EMPTY, host.project_id)
         if task is records.Task.EVACUATE and _is_connected(connection, host):
-            raise errors.ApiError(
-                409,
-                "host.connected",
-                f"Host {host.name} is connected, and evacuating would lose its servers' disks. "
-                "Drain it instead.",
-            )
+            raise Refusal.EvacuatingConnected.error(host=host.name)
         is_reclaimed = host.phase is not records.Phase.DELEGATED
-        # A forced reclaim stops at a server that it was not asked to delete.
-        is_rescue = task is records.Task.EVACUATE and host.emptying and host.emptying.is_stuck
-        if is_reclaimed and not is_rescue:
-            raise errors.ApiError(
-                409, "host.reclaiming", f"Host {host.name} is being reclaimed. Wait for that."
-            )
+        if is_reclaimed and not _is_held_up(host):
+            raise Refusal.EmptyingReclaimed.error(host=host.name)
+        if is_reclaimed and task is records.Task.DRAIN:
+            raise Refusal.DrainingReclaimed.error(host=host.name)
         emptying = records.Drain(task=task, started_at=records.now(), keeps_disks=host.keeps_disks)
         shown = tuple(each for each in host.conditions if each.type != "Emptied")
         status = host.status if is_reclaimed else records.Status.DRAINING
@@ -271,28 +256,28 @@ def _start_emptying(call: Call, host_id: str, task: records.Task) -> schema.Host
     return _views(call, [host])[0]
 
 
+def _is_held_up(host: records.Host) -> bool:
+    """Whether its reclaim waits for a server that came late, and that nothing is taking away."""
+    if host.emptying and not host.emptying.is_done:
+        return host.emptying.is_stuck
+    return any(each.reason == "StillInUse" for each in host.conditions)
+
+
 def _is_connected(connection: sa.Connection, host: records.Host) -> bool:
     return host.connected and host.worker_id in leases.live_workers(connection)
 
 
 def _key_to_approve(host: records.Host, seen_key: str | None) -> str:
     if host.key_fingerprint is None:
-        raise errors.ApiError(
-            409, "host.not_joined", f"Host {host.name} has not joined. Approve it once it has."
-        )
+        raise Refusal.NotJoined.error(host=host.name)
     if seen_key not in (None, host.key_fingerprint):
-        raise errors.ApiError(
-            409,
-            "host.key_changed",
-            f"Another machine has joined as host {host.name} than the one with that key, so "
-            "nothing was approved. Look at the host again, and check its new key with its owner.",
-        )
+        raise Refusal.KeyChanged.error(host=host.name)
     return host.key_fingerprint
 
 
 def check_attachment(call: Call, wanted: object) -> None:
     if wanted == names.TUNNEL and call.microversion < _WITH_TUNNELS:
-        raise errors.ApiError(400, "invalid_input", "The attachment tunnel needs microversion 1.4.")
+        raise Refusal.NeedsMicroversion.error(what="The attachment tunnel", version="1.4")
 
 
 def visible_host(
@@ -307,26 +292,14 @@ def visible_host(
 def _from_parent(call: Call, zone: records.Zone, server_id: str) -> dict[str, Any]:
     server = servers.get(call.cloud, server_id)
     if server is None or server.tenant_id != zone.project_id:
-        raise errors.ApiError(
-            400,
-            "parent.not_found",
-            f"The project that owns zone {zone.name} has no server {server_id}. "
-            "Delegate one of its own.",
-        )
+        raise Refusal.ParentNotFound.error(zone=zone.name, server=server_id)
     if server.status not in ("ACTIVE", "SHUTOFF"):
-        raise errors.ApiError(
-            409,
-            "parent.not_ready",
-            f"Server {server.name} is {server.status}. Delegate it once it is ACTIVE or SHUTOFF.",
-        )
+        raise Refusal.ParentNotReady.error(server=server.name, status=server.status)
     with call.database.transaction() as connection:
         depth = lineage.depth_on(connection, server.host)
     if depth > call.conf.api.max_depth:
-        raise errors.ApiError(
-            409,
-            "parent.too_deep",
-            f"Server {server.name} would be a host at depth {depth}, and this cloud allows "
-            f"{call.conf.api.max_depth}. Delegate a server from a lower layer.",
+        raise Refusal.ParentTooDeep.error(
+            server=server.name, depth=depth, most=call.conf.api.max_depth
         )
     return {"name": server.name, "parent": servers.as_parent(call.cloud, server), "depth": depth}
 
@@ -334,26 +307,18 @@ def _from_parent(call: Call, zone: records.Zone, server_id: str) -> dict[str, An
 def _duplicate(call: Call, name: str, parent_id: str | None) -> errors.ApiError:
     with call.database.transaction() as connection:
         twins = hosts.find(connection, parent_id=parent_id) if parent_id else []
-    if twins:
-        return errors.ApiError(
-            409,
-            "parent.already_delegated",
-            f"Server {parent_id} is already the host {twins[0].name}. "
-            "Issue a new token for that host, or reclaim it first.",
-        )
-    return errors.ApiError(
-        409,
-        "host.duplicate_name",
-        f"The project already has a host named {name}. "
-        "Choose another name, or issue a new token for that host.",
-    )
+    if not twins:
+        return Refusal.HostNameTaken.error(host=name)
+    is_leaving = twins[0].phase is not records.Phase.DELEGATED
+    refusal = Refusal.StillDelegated if is_leaving else Refusal.AlreadyDelegated
+    return refusal.error(server=parent_id, host=twins[0].name)
 
 
 def _new_token(
     call: Call, connection: sa.Connection, host: records.Host, quota: records.Quota
 ) -> tuple[str, datetime.datetime]:
     if tokens.count_unused(connection, host.project_id, except_for=host.id) >= quota.tokens:
-        raise errors.over_quota("unused join tokens", quota.tokens)
+        raise errors.over_quota("tokens", quota.tokens)
     return join_tokens.issue(connection, call.conf, host)
 
 
@@ -370,30 +335,40 @@ def _with_token(
 
 def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
     if call.microversion < capacity.SINCE:
-        return [schema.Host(**_fields(each)) for each in found]
+        return [schema.Host(**_fields(call, each)) for each in found]
     with call.database.transaction() as connection:
         their_zones = [zones.get(connection, each) for each in {host.zone_id for host in found}]
     is_newest = call.microversion >= _WITH_CONFIRMATION
     used = capacity.used_if_known(call.cloud, list(filter(None, their_zones)), found)
     views = [
         schema.Host(
-            **_fields(each),
+            **_fields(call, each),
             used=used.get(each.id),
             free=capacity.free(each, used[each.id]) if used else None,
             bare_metal=bool(each.parent and each.parent.is_metal),
             agent_lacks=agents.lacking(each.facts),
             key_fingerprint=each.key_fingerprint if is_newest else msgspec.UNSET,
+            usage_error=(None if used else capacity.UNKNOWN) if is_newest else msgspec.UNSET,
         )
         for each in found
     ]
     return call.with_project_names(views)
 
 
-def _fields(host: records.Host) -> dict[str, Any]:
+def _status(call: Call, host: records.Host) -> schema.HostStatus:
+    is_evacuated = host.emptying is not None and host.emptying.task is records.Task.EVACUATE
+    is_draining = host.status is records.Status.DRAINING
+    if is_draining and is_evacuated and call.microversion >= _WITH_EVACUATING:
+        return schema.HostStatus.EVACUATING
+    return schema.HostStatus(host.status)
+
+
+def _fields(call: Call, host: records.Host) -> dict[str, Any]:
     stored, reached = msgspec.structs.asdict(host), reach.networks(host)
     del stored["key_fingerprint"]
     return {
         **{name: stored[name] for name in schema.Host.__struct_fields__ if name in stored},
+        "status": _status(call, host),
         "compute_host": names.service_name(host.id),
         "architecture": host.facts and host.facts.architecture,
         "runtimes": host.facts.runtimes if host.facts else (),

@@ -12,6 +12,7 @@ from oslo_db import exception as db_errors
 from nova_nested.api import capacity, errors, shares
 from nova_nested.api.call import Call
 from nova_nested.api.policies import zone as policy
+from nova_nested.api.refusals import Refusal
 from nova_nested.api.schemas import zone as schema
 from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
@@ -20,6 +21,8 @@ from nova_nested.sandbox import claims, hypervisors
 
 _PROJECT_PREFIX_LENGTH = 8
 _WITH_CPU_MODEL = (1, 3)
+_WITH_USAGE_ERROR = (1, 6)
+_SHARE_UNKNOWN = "Nova does not list your servers just now, so what is free is unknown."
 _GUARDED = {
     "prepaid": policy.PREPAY,
     "networks": policy.ALLOW_NETWORKS,
@@ -74,11 +77,8 @@ def create_zone(call: Call, body: schema.NewZone) -> schema.Zone:
                 raise errors.over_quota("zones", quota.zones)
             zones.add(connection, zone)
     except db_errors.DBDuplicateEntry:
-        raise errors.ApiError(
-            409,
-            "zone.duplicate_name",
-            f"A zone named {zone.name}, or the availability zone {zone.availability_zone}, "
-            "already exists. Use that zone, or choose another name.",
+        raise Refusal.ZoneNameTaken.error(
+            zone=zone.name, availability_zone=zone.availability_zone
         ) from None
     call.note("zone.create", zone)
     return _views(call, [zone])[0]
@@ -95,12 +95,7 @@ def update_zone(call: Call, zone_id: Id, body: schema.ZoneChange) -> schema.Zone
         _check_cpu_model(model, its_hosts)
     is_repriced = body.prepaid not in (msgspec.UNSET, zone.prepaid)
     if is_repriced and any(servers.on_host(call.cloud, host.id) for host in its_hosts):
-        raise errors.ApiError(
-            409,
-            "zone.has_servers",
-            f"Zone {zone.name} has servers, which hold the resource classes that its hosts "
-            "offer now. Delete them before changing whether it is prepaid.",
-        )
+        raise Refusal.ZoneHasServers.error(zone=zone.name)
 
     with call.database.transaction() as connection:
         zones.update(connection, zone_id, **_given(call, body))
@@ -116,16 +111,10 @@ def delete_zone(call: Call, zone_id: Id) -> None:
         zone = visible_zone(call, connection, zone_id, lock=True)
         call.authorize(policy.DELETE, zone.project_id)
         if pools.find(connection, zone_id=zone_id, deleting=False):
-            raise errors.ApiError(
-                409, "zone.has_pools", f"Zone {zone.name} still has pools. Delete them first."
-            )
+            raise Refusal.ZoneHasPools.error(zone=zone.name)
         remaining = hosts.count(connection, zone_id=zone_id, phase=records.Phase.DELEGATED)
         if remaining:
-            raise errors.ApiError(
-                409,
-                "zone.has_hosts",
-                f"Zone {zone.name} still has {remaining} host(s). Reclaim them first.",
-            )
+            raise Refusal.ZoneHasHosts.error(zone=zone.name, count=remaining)
         zones.update(connection, zone_id, deleting=True, status=records.Status.DELETING)
     call.note("zone.delete", zone)
 
@@ -165,17 +154,14 @@ def _check_cpu_model(model: str, its_hosts: Sequence[records.Host]) -> None:
     if lacking := [each for each in with_vms if model not in hypervisors.cpu_models(each)]:
         common = set.intersection(*map(hypervisors.cpu_models, with_vms))
         plain = sorted(each for each in common if not re.search(r"-v\d+$", each))
-        raise errors.ApiError(
-            409,
-            "zone.cpu_model_lacking",
-            f"Host {lacking[0].name} cannot run the CPU model {model}. "
-            f"All the zone's hosts have these: {', '.join(plain) or 'none'}.",
+        raise Refusal.CpuModelLacking.error(
+            host=lacking[0].name, model=model, common=", ".join(plain) or "none"
         )
 
 
 def _given(call: Call, body: schema.ZoneChange) -> dict[str, Any]:
     if body.cpu_model is not msgspec.UNSET and call.microversion < _WITH_CPU_MODEL:
-        raise errors.ApiError(400, "invalid_input", "cpu_model needs microversion 1.3.")
+        raise Refusal.NeedsMicroversion.error(what="cpu_model", version="1.3")
     return body.given()
 
 
@@ -198,6 +184,9 @@ def _views(call: Call, found: Sequence[records.Zone]) -> list[schema.Zone]:
             figures["used"] = capacity.total(used[each.id] for each in own)
             free = capacity.total(capacity.free(each, used[each.id]) for each in own)
             figures["free"] = left[zone.id].of(free) if left else None
+        if call.microversion >= _WITH_USAGE_ERROR:
+            of_nova = _SHARE_UNKNOWN if own is not None and not left else None
+            figures["usage_error"] = capacity.UNKNOWN if own and not used else of_nova
         views.append(msgspec.structs.replace(_view(call, zone), **figures))
     return call.with_project_names(views, inviters)
 

@@ -1,13 +1,14 @@
 """Hosts, their join tokens and their servers."""
 
 import datetime
+import enum
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, Link, ListQuery
-from nova_nested.db.records import Condition, Status
+from nova_nested.db.records import Condition
 from nova_nested.protocol.messages import Size
 
 Name = Annotated[
@@ -91,6 +92,19 @@ class HostQuery(ListQuery, frozen=True, kw_only=True):
     parent_id: Id | None = None
 
 
+class HostStatus(enum.StrEnum):
+    """The one word that sums up a host's conditions. Before 1.6, EVACUATING shows as DRAINING."""
+
+    PENDING = "PENDING"
+    READY = "READY"
+    UNAVAILABLE = "UNAVAILABLE"
+    ERROR = "ERROR"
+    DISABLED = "DISABLED"
+    DRAINING = "DRAINING"
+    EVACUATING = "EVACUATING"
+    RECLAIMING = "RECLAIMING"
+
+
 class Host(msgspec.Struct, frozen=True, kw_only=True):
     """A delegated host."""
 
@@ -101,7 +115,7 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     parent_id: str | None
     depth: int
     compute_host: str
-    status: Status
+    status: HostStatus
     conditions: tuple[Condition, ...]
     quarantined: bool
     disabled: bool
@@ -137,6 +151,8 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     project_name: str | UnsetType | None = UNSET
     # Since 1.6. The SHA-256 of the public key of the machine that has joined, if one has.
     key_fingerprint: str | UnsetType | None = UNSET
+    # Since 1.6. Why `used` and `free` are null, if Placement is the cause.
+    usage_error: str | UnsetType | None = UNSET
 
 
 class HostWithToken(Host, frozen=True, kw_only=True):

@@ -93,6 +93,8 @@ class Zone(msgspec.Struct, frozen=True):
     free: Size | UnsetType | None = UNSET
     # Since 1.6. Null if the caller may not learn it, or Keystone does not give it.
     project_name: str | UnsetType | None = UNSET
+    # Since 1.6. Why `used` or `free` is null, if Placement or Nova is the cause.
+    usage_error: str | UnsetType | None = UNSET
 
 
 class Zones(msgspec.Struct, frozen=True):

@@ -31,6 +31,14 @@ class _Size(format_columns.DictColumn):
         return self._value
 
 
+class _Unknown(columns.FormattableColumn[str]):
+    def human_readable(self) -> str:
+        return "unknown"
+
+    def machine_readable(self) -> Any:
+        return None
+
+
 class _Lines(columns.FormattableColumn[list[str] | None]):
     def human_readable(self) -> str:
         return "\n".join(self._value or ())
@@ -127,16 +135,21 @@ def given(parsed: argparse.Namespace, *names: str) -> dict[str, Any]:
 def why_not_ready(item: Any) -> str:
     if item.status == "DELETING":
         return ""
-    # The last condition of a host that is on its way out says what that waits for.
-    is_leaving = item.status in ("RECLAIMING", "DRAINING")
-    conditions = item.conditions[-1:] if is_leaving else item.conditions
-    return next((each["message"] for each in conditions if not each["status"]), "")
+    false = {each["type"]: each["message"] for each in item.conditions if not each["status"]}
+    # Of a host that is on its way out, these say what that waits for.
+    if item.status in ("RECLAIMING", "DRAINING", "EVACUATING"):
+        return str(false.get("Emptied") or false.get("Schedulable", ""))
+    return str(next(iter(false.values()), ""))
 
 
 def show(item: Any, fields: Sequence[str]) -> Shown:
     values = (getattr(item, field) for field in fields)
+    formats = _FORMATS
+    if getattr(item, "usage_error", None):
+        unknown = (each for each in ("used", "free") if getattr(item, each) is None)
+        formats = _FORMATS | dict.fromkeys(unknown, _Unknown)
     return fields, [
-        _FORMATS[field](value) if field in _FORMATS else value
+        formats[field](value) if field in formats else value
         for field, value in zip(fields, values, strict=True)
     ]
 

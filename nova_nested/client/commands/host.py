@@ -43,7 +43,7 @@ _ALL = (
     *("compute_host", "architecture", "agent_version"),
     *("attachment_reason", "networks", "free_addresses"),
     *_SETTINGS,
-    *("created_at", "updated_at", "used", "free", "agent_lacks"),
+    *("created_at", "updated_at", "used", "free", "usage_error", "agent_lacks"),
 )
 _WITH_TOKEN = (
     "id",

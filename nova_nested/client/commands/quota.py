@@ -11,9 +11,9 @@ _LIMITS = {
     "hosts": "Hosts",
     "pools": "Pools",
     "tokens": "Unused join tokens",
-    "zone_vcpus": "vCPUs of one zone's hosts together",
-    "zone_memory_mb": "MiB of memory of one zone's hosts together",
-    "zone_disk_gb": "GiB of disk of one zone's hosts together",
+    "zone_vcpus": "vCPUs that one zone's hosts offer together",
+    "zone_memory_mb": "MiB of memory that one zone's hosts offer together",
+    "zone_disk_gb": "GiB of disk that one zone's hosts offer together",
 }
 
 

@@ -19,7 +19,16 @@ _LONG = (
     "project_name",
 )
 _ROOM = ("capacity", "used", "free")
-_ALL = (*_LONG, "cpu_model", "networks", "conditions", "created_at", "updated_at", *_ROOM)
+_ALL = (
+    *_LONG,
+    "cpu_model",
+    "networks",
+    "conditions",
+    "created_at",
+    "updated_at",
+    *_ROOM,
+    "usage_error",
+)
 _SETTINGS = ("description", "packing", "prepaid", "public", "trusted", "cpu_model")
 _WARNING = (
     "The zone's owner has root on its hosts: they can read and change the servers that you put "

@@ -29,18 +29,23 @@ class Capacity:
         if (report.machine, host.revision) == (self._recorded.machine, self._revision):
             return
         with quotas.held(shared.database, shared.conf, host.project_id) as (connection, quota):
-            others = (h for h in hosts.find(connection, zone_id=host.zone_id) if h.id != host.id)
+            others = [h for h in hosts.find(connection, zone_id=host.zone_id) if h.id != host.id]
             facts = report.facts(claims.room(quota, others))
             leases.write(connection, self._lease, facts=facts)
+            changed = msgspec.structs.replace(host, facts=facts)
+            if claims.has_shrunk(host, changed):
+                for each in filter(claims.quotas_reached, others):
+                    hosts.touch(connection, id=each.id)
         self._recorded, self._revision = report, host.revision
         if facts != host.facts:
             shared.wake_controller()
-            host = msgspec.structs.replace(host, facts=facts)
-            self._host.delegation = dataclasses.replace(self._host.delegation, host=host)
+            self._host.delegation = dataclasses.replace(self._host.delegation, host=changed)
 
     def publish(self, periodics: Periodics) -> None:
         host = self._host.record
-        offer = (claims.offers(host), host.facts, self._host.delegation.zone.prepaid)
+        # The room changes with each neighbour, and counts only as far as it changes the offers.
+        facts = host.facts and msgspec.structs.replace(host.facts, room=None)
+        offer = (claims.offers(host), facts, self._host.delegation.zone.prepaid)
         if self._published != offer:
             periodics.publish_resources()
             self._published = offer

@@ -5,6 +5,7 @@ import datetime
 from collections.abc import Collection, Sequence
 
 from nova_nested.cloud.servers import Move, Server
+from nova_nested.controller.remedies import Remedy
 from nova_nested.db.records import Task
 
 _AT_ONCE = 2
@@ -64,9 +65,7 @@ def plan(
     obstacles, room = [], _AT_ONCE - len(under_way)
     for server_id, move in others.items():
         if task is Task.DRAIN and move.status == "finished":
-            obstacles.append(
-                f"Server {server_id} waits for its owner to confirm or revert its move"
-            )
+            obstacles.append((f"Server {server_id} has an unconfirmed move.", Remedy.EndMove))
     for child in children:
         last = latest.get(child.id)
         if child.id in under_way or child.id in others or (child.task and task is Task.DRAIN):
@@ -76,18 +75,22 @@ def plan(
             continue
         if last and last.dest_compute and (task is Task.DRAIN or last.status == "failed"):
             # Each try stops the server or copies all of it, so only its owner asks for another.
-            obstacles.append(f"{child.name} failed to move: see 'openstack server event list'")
+            again = Remedy.DrainAgain if task is Task.DRAIN else Remedy.EvacuateAgain
+            obstacles.append((f"{child.name} failed to move.", again))
             continue
         if task is Task.DRAIN and child.status not in _MOVABLE and child.id not in live:
-            obstacles.append(f"{child.name} is {child.status}, and must be ACTIVE or SHUTOFF")
+            obstacles.append((f"{child.name} is {child.status}.", Remedy.MakeMovable))
             continue
         if last and last.is_over and not last.dest_compute:
-            obstacles.append(f"{child.name} fits on no other host of the zone")
+            obstacles.append((f"{child.name} fits on no other host of the zone.", Remedy.MakeRoom))
         if room > 0 and (not last or now.replace(tzinfo=None) - last.created_at >= _RETRY):
             room -= 1
             actions += _moving(task, child, child.id in live)
     left = len({*under_way, *others, *(each.id for each in children)})
-    progress = " ".join([f"{left} server(s) left.", *(f"{o}." for o in obstacles[:_NAMED_AT_MOST])])
+    progress = f"{left} server(s) left."
+    for remedy in dict.fromkeys(each for _, each in obstacles[:_NAMED_AT_MOST]):
+        alike = (fact for fact, each in obstacles[:_NAMED_AT_MOST] if each is remedy)
+        progress += f" {' '.join(alike)} {remedy}"
     cold = [each.name for each in children if each.status == "ACTIVE" and each.id not in live]
     if cold and task is Task.DRAIN:
         more = f" and {len(cold) - _NAMED_AT_MOST} more" * (len(cold) > _NAMED_AT_MOST)
@@ -136,7 +139,7 @@ def after_deleting(
     named = ", ".join(each.name for each in children[:_NAMED_AT_MOST])
     return Plan(
         progress=f"{len(children)} server(s) came after the reclaim was asked for, and are kept: "
-        f"{named}. Evacuate the host, or reclaim it by force again to delete them.",
+        f"{named}. {Remedy.ConfirmAgain}",
         is_stuck=True,
     )
 

@@ -12,6 +12,7 @@ from nova_nested.cloud import placement, rest, servers
 from nova_nested.common import names
 from nova_nested.controller import state, steps
 from nova_nested.controller.drain import drain_plan
+from nova_nested.controller.remedies import Remedy
 from nova_nested.db import engine, hosts, leases, records
 from nova_nested.db.records import Task
 from nova_nested.sandbox import live_migration
@@ -47,7 +48,8 @@ class Drainer:
             except rest.CloudError as error:
                 LOG.warning("Could not empty host %s: %s", host.id, error)
                 plan = drain_plan.Plan(
-                    progress="Waiting for the cloud. The controller's log says why."
+                    progress=f"{rest.summary(error)} This goes on by itself. If it does not, tell "
+                    "the operator: the controller's log says more."
                 )
             changed = msgspec.structs.replace(
                 emptying,
@@ -70,7 +72,9 @@ class Drainer:
         cloud, task, is_connected = self._cloud, emptying.task, wanted.is_connected(host)
         if task is Task.DRAIN and not is_connected and placement.consumers(cloud, host.id):
             return drain_plan.Plan(
-                (), "The host is not connected. Evacuate it if it is lost.", True
+                (),
+                f"The host is not connected, so its servers cannot move. {Remedy.Reconnect}",
+                True,
             )
         if task is Task.REPLACE:
             return drain_plan.Plan(progress="Waiting for its replacement, or for it to return.")
@@ -78,6 +82,8 @@ class Drainer:
             return self._unfence(host, emptying, wanted)
         if task is not Task.DRAIN and (waiting := self._fence(host, task, observed)):
             return waiting
+        # Before the servers. Else one that leaves in between seems to have outstayed its move.
+        moves = servers.moves_from(cloud, host.id, emptying.started_at)
         children, awaited = servers.on_host(cloud, host.id), self._awaited(host, task)
         is_healed = task is Task.EVACUATE and host.surplus
         if is_healed and not emptying.keeps_disks and any(e.has_local_disk for e in children):
@@ -89,12 +95,14 @@ class Drainer:
                 servers.delete(cloud, child.id)
             plan = drain_plan.after_deleting(children, confirmed, awaited)
         else:
-            moves = servers.moves_from(cloud, host.id, emptying.started_at)
             live = self._live(host, children, moves, wanted) if task is Task.DRAIN else []
             plan = drain_plan.plan(task, children, moves, wanted.now, awaited, live)
         # Nova's lists are empty while a cell is down. Placement has no cells.
         if plan.is_done and task is Task.DRAIN and (held := placement.consumers(cloud, host.id)):
-            return drain_plan.Plan(progress=f"Placement still has an allocation for {min(held)}.")
+            return drain_plan.Plan(
+                progress=f"Placement still has an allocation for {min(held)}. If this lasts, tell "
+                "the operator."
+            )
         self._act(plan)
         if plan.is_done and task is not Task.DRAIN:
             placement.drop_allocations(cloud, host.id)
@@ -156,7 +164,7 @@ class Drainer:
         if now is None or now.emptying != host.emptying:
             return drain_plan.Plan()
         if now.connected and now.worker_id in live:
-            return drain_plan.Plan((), "The host is connected again. Drain it instead.", True)
+            return drain_plan.Plan((), f"The host is connected again. {Remedy.DrainInstead}", True)
         if parent and parent.status not in _OFF:
             self._act(drain_plan.Plan((drain_plan.Action(parent.id, "os-stop"),)))
             return drain_plan.Plan(progress=f"Stopping the parent, which is {parent.status}.")

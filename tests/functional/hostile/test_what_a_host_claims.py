@@ -91,7 +91,7 @@ def test_a_host_is_no_larger_than_its_parent(cloud, make, make_rogue):
 @pytest.mark.slow
 def test_a_zones_hosts_together_stay_within_its_quota(cloud, make, make_rogue):
     quota = ("admin", "nested", "quota", "set", "owner", "--zone-vcpus")
-    cloud.openstack(*quota, "100")
+    cloud.openstack(*quota, "400")
     make.cleanup.callback(cloud.openstack, *quota, "default")
     first = make_rogue()
     second = make_rogue(first.zone, connect=False)
@@ -100,7 +100,8 @@ def test_a_zones_hosts_together_stay_within_its_quota(cloud, make, make_rogue):
     second.connect()
     cloud.host_with(second.host, "READY")
 
-    assert (total(cloud, first, "VCPU"), total(cloud, second, "VCPU")) == (64, 36)
+    offered = [cloud.host(each.host).capacity["vcpus"] for each in (first, second)]
+    assert (offered, total(cloud, second, "VCPU")) == ([256, 144], 144)
 
 
 @pytest.mark.guard(

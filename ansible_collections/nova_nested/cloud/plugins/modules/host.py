@@ -141,7 +141,8 @@ def converge(task: Task) -> None:
         invited = client.issue_token(host)
         task.result["join_script"] = join_script.render(invited.join_token, invited.agent_package)
     if host and params["state"] == "drained":
-        is_asked = host.status == "DRAINING" or any(c["type"] == "Emptied" for c in host.conditions)
+        is_leaving = host.status in ("DRAINING", "EVACUATING")
+        is_asked = is_leaving or any(c["type"] == "Emptied" for c in host.conditions)
         if not is_asked and task.change({"state": "present"}, {"state": "drained"}):
             host = client.drain_host(host)
     task.report("host", task.wait(host, "DISABLED" if host and host.disabled else "READY"))
