@@ -109,7 +109,7 @@ def test_a_machine_is_one_host_at_a_time(cloud, make, zone):
 def test_duplicate_names_are_refused_with_the_remedy(cloud, zone, invited):
     refused = cloud.openstack("owner", "nested", "zone", "create", zone.name, ok=False)
     assert f"A zone named {zone.name}" in refused
-    assert "choose another name" in refused
+    assert "Choose another name" in refused
 
     delegate = ("nested", "host", "delegate", zone.name, "--external", invited.name)
     refused = cloud.openstack("owner", *delegate, ok=False)

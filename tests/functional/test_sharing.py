@@ -111,7 +111,7 @@ def test_a_lost_host_is_reclaimed_by_force_and_its_machine_serves_another_zone(c
     with cloud.agent_down("host-1"):
         cloud.host_with(host, reason="Disconnected")
         reclaim = ("owner", "nested", "host", "reclaim", "--wait", host.name)
-        assert "pass --force to delete them" in cloud.openstack(*reclaim, ok=False)
+        assert "reclaim it by force to delete them" in cloud.openstack(*reclaim, ok=False)
         cloud.openstack(*reclaim, "--force")
     cloud.owner.nested_compute.delete_zone(zone)
 

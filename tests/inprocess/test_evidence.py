@@ -12,7 +12,7 @@ from tests.unit import samples
 def test_the_source_of_an_unconfirmed_move_is_not_reclaimed(moved):
     refusal = moved.api.refused(409, f"DELETE /v1/hosts/{moved.first.id}")
 
-    assert f"server {moved.resident}" in refusal and "Confirm or revert" in refusal
+    assert f"server {moved.resident}" in refusal and "confirmed or reverted" in refusal
     assert moved.first.disks(moved.resident) == {"aside": moved.resident}
 
 
@@ -21,7 +21,7 @@ def test_a_drain_is_not_done_while_the_host_keeps_the_disk_of_an_unconfirmed_res
     moved.api.ok(f"POST /v1/hosts/{moved.first.id}/drain")
 
     moved.converge()
-    assert "confirm or revert" in moved.conditions(moved.first)["Stuck"]
+    assert "confirmed or reverted" in moved.conditions(moved.first)["Stuck"]
 
     moved.act(moved.resident, "confirmResize")
     moved.converge()
