@@ -143,7 +143,8 @@ class Cloud:
         self.neutron = self._service(session, "network")
         self.glance = self._service(session, "image")
         self.cinder = self._service(session, "block-storage", "3.44")
-        self.nested_compute = self._service(session, "nested-compute")
+        # Tenants need its public endpoint, and a catalog may have no other.
+        self.nested_compute = self._service(session, "nested-compute", or_public=True)
         self.keystone = self._service(session, "identity", version="3")
 
     def nova_by_trust(self, trust_id: str) -> Service:
@@ -158,13 +159,18 @@ class Cloud:
         return self._service(session, "compute", _NOVA_VERSION)
 
     def _service(
-        self, session: Any, service_type: str, microversion: str | None = None, **more: Any
+        self,
+        session: Any,
+        service_type: str,
+        microversion: str | None = None,
+        or_public: bool = False,
+        **more: Any,
     ) -> Service:
         options = self._conf[SERVICE_AUTH]
         client = adapter.Adapter(
             session,
             service_type=service_type,
-            interface=options.interface,
+            interface=[*options.interface, *["public"] * or_public],
             region_name=options.region_name,
             default_microversion=microversion,
             **more,

@@ -24,6 +24,8 @@ PORTS = {
 TLS_OFFSET = 1000
 BROKER_PORT = 5672
 DASHBOARD_PORT = 8080
+# Nova's default for its serial proxy.
+CONSOLE_PORT = 6083
 MONITOR_PORTS = {"controller": 8792, "compute": 8793, "gateway": 8794}
 PEER_PORT, TUNNEL_MONITOR_PORT = 8795, 8796
 REGION = "RegionOne"

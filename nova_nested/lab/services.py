@@ -99,7 +99,7 @@ def by_name(lab: Lab, settings: Settings) -> dict[str, Daemon]:
     every += hardened.daemons(lab) if settings.hardened else []
     every += [ceph.monitor(lab), ceph.osd(lab)] if settings.volumes else []
     every += tunnels.services(lab, settings) if settings.tunnels else []
-    every += [horizon.daemon(lab)] if settings.dashboard else []
+    every += [horizon.daemon(lab), horizon.console_relay(lab)] if settings.dashboard else []
     return {daemon.name: daemon for daemon in every}
 
 

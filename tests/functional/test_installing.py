@@ -36,7 +36,8 @@ nova_conf=/etc/lab/nova.conf nova_cpu_conf=/root/nova-cpu.conf paste=/etc/lab/ap
 ml2_conf=/etc/lab/plugins/ml2/ml2_conf.ini
 database='{database}' transport=rabbit://lab:{broker}@127.0.0.1/
 keystone={keystone}/v3 region={region} interface=public ca_file=/etc/lab/cloud-ca.crt
-memcached=127.0.0.1:11211 api_url={api} gateway={gateway} open_networks={network}
+memcached=127.0.0.1:11211 api_url={api} internal_api_url={api}
+gateway={gateway} open_networks={network}
 agent_package='nova-nested[agent]' name_servers=
 """
 
@@ -185,6 +186,8 @@ def test_the_guide_leads_to_a_working_service_on_a_hardened_cloud(bare):
     operator(values, starting)
     until(lambda: operator(checking, "echo green", check=False).endswith("green\n"), 180)
 
+    listed = operator(values, "openstack endpoint list --service nested-compute -f value")
+    assert " public " in listed and " internal " in listed
     added = operator("/opt/openstack/bin/pip freeze | diff /root/frozen - | grep '^[<>]'")
     assert re.fullmatch(r"> nova-nested @ \S+\n", added)
     zone = owner("nested zone create edge -f value -c availability_zone")

@@ -21,7 +21,7 @@ LOG = log.getLogger(__name__)
 _EXPECTED_POWER = {vm_states.ACTIVE: power_state.RUNNING, vm_states.STOPPED: power_state.SHUTDOWN}
 _DISCONNECTED = (
     "The delegated host is not connected, so the server may not be running. Its disk is kept. "
-    "The zone's owner can check the host with 'openstack nested host show'."
+    "The zone's owner can start the machine and its agent, or evacuate the host if it is lost."
 )
 
 

@@ -1,4 +1,4 @@
-"""Starting Horizon in the lab, and publishing it on the machine's loopback address."""
+"""Starting Horizon in the lab, and publishing it and the serial console on the loopback address."""
 
 import dataclasses
 import importlib.metadata
@@ -11,6 +11,8 @@ from nova_nested.lab import cache, daemons, hardened, layout, namespaces, progra
 from nova_nested.lab.cgroups import Cgroup
 from nova_nested.lab.layout import Lab, LabError
 
+_CONSOLE_SOCKET = "console.sock"
+
 
 def daemon(lab: Lab) -> daemons.Daemon:
     command = [
@@ -22,6 +24,15 @@ def daemon(lab: Lab) -> daemons.Daemon:
     return daemons.Daemon("horizon", command, layout.DASHBOARD_PORT, environment)
 
 
+def console_relay(lab: Lab) -> daemons.Daemon:
+    """The inner half of the way from the machine's loopback address to Nova's serial proxy."""
+    ends = (
+        f"UNIX-LISTEN:{_CONSOLE_SOCKET},unlink-early,fork",
+        f"TCP:127.0.0.1:{layout.CONSOLE_PORT}",
+    )
+    return daemons.Daemon("console-relay", ["socat", "-d", "-d", *ends], "listening on")
+
+
 def start(lab: Lab) -> None:
     """From outside the lab. Safe to repeat. Prints the address and the logins."""
     if not (lab.run / "horizon").exists():
@@ -29,22 +40,27 @@ def start(lab: Lab) -> None:
     dataclasses.replace(settings.Settings.load(lab), dashboard=True).save(lab)
 
     def unless_running() -> None:
-        if not daemons.find(lab, "horizon"):
-            daemons.start(lab, daemon(lab)).wait()
+        for each in (daemon(lab), console_relay(lab)):
+            if not daemons.find(lab, each.name):
+                daemons.start(lab, each).wait()
 
     if namespaces.in_lab(lab, unless_running):
         raise LabError("Horizon did not start. See 'nova-nested-lab logs horizon'.")
     if not (address := lab.run / "horizon-address").exists():
-        address.write_text(f"http://127.0.0.1:{_publish(lab)}/")
+        port = _publish(lab, layout.DASHBOARD_PORT, _socket(lab).name)
+        address.write_text(f"http://127.0.0.1:{port}/")
+    if not (console := _console_address(lab)).exists():
+        console.write_text(f"ws://127.0.0.1:{_publish(lab, layout.CONSOLE_PORT, _CONSOLE_SOCKET)}/")
     print(f"Horizon is at {address.read_text()}")
+    print(f"  its serial consoles use {console.read_text()}")
     for user in layout.PROJECTS:
         print(f"  user {user}, password {settings.passwords(lab)[user]}")
 
 
-def _publish(lab: Lab) -> int:
+def _publish(lab: Lab, usual_port: int, socket_name: str) -> int:
     """By a relay in the machine's own network and in the lab's cgroup, which `down` empties."""
     try:
-        probe = socket.create_server(("127.0.0.1", layout.DASHBOARD_PORT))
+        probe = socket.create_server(("127.0.0.1", usual_port))
     except OSError:
         probe = socket.create_server(("127.0.0.1", 0))
     with probe:
@@ -52,7 +68,7 @@ def _publish(lab: Lab) -> int:
     listen = f"TCP-LISTEN:{port},bind=127.0.0.1,reuseaddr,fork"
     with lab.log("horizon").open("ab") as log:
         subprocess.Popen(
-            ["socat", listen, f"UNIX-CONNECT:{_socket(lab).name}"],
+            ["socat", listen, f"UNIX-CONNECT:{socket_name}"],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -68,11 +84,18 @@ def _socket(lab: Lab) -> Path:
     return lab.run / "horizon.sock"
 
 
+def _console_address(lab: Lab) -> Path:
+    return lab.run / "console-address"
+
+
 def _environment(lab: Lab, folder: Path) -> dict[str, str]:
     has_tls = settings.Settings.load(lab).hardened
     return {
         "DJANGO_SETTINGS_MODULE": "nova_nested.lab.horizon.settings",
         "NESTED_HORIZON_FOLDER": str(folder),
+        "NESTED_HORIZON_CONSOLE": str(_console_address(lab)),
+        # As in most deployments. The hardened cloud has only public endpoints.
+        "NESTED_HORIZON_ENDPOINT_TYPE": "publicURL" if has_tls else "internalURL",
         "NESTED_HORIZON_KEY": settings.passwords(lab)["service"],
         "NESTED_HORIZON_KEYSTONE": f"{layout.url('identity', has_tls)}/v3",
         **({"NESTED_HORIZON_AUTHORITY": str(hardened.authority_file(lab))} if has_tls else {}),

@@ -5,7 +5,6 @@ That folder is in the environment, which several labs share, so the lab leaves i
 
 import logging
 import os
-import runpy
 import sys
 import types
 from pathlib import Path
@@ -22,7 +21,7 @@ vars(_local).update(
     SECRET_KEY=os.environ["NESTED_HORIZON_KEY"],
     OPENSTACK_KEYSTONE_URL=os.environ["NESTED_HORIZON_KEYSTONE"],
     OPENSTACK_SSL_CACERT=os.environ.get("NESTED_HORIZON_AUTHORITY"),
-    OPENSTACK_ENDPOINT_TYPE="publicURL",
+    OPENSTACK_ENDPOINT_TYPE=os.environ["NESTED_HORIZON_ENDPOINT_TYPE"],
     CACHES={"default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}},
     SESSION_TIMEOUT=86400,
     STATIC_ROOT=str(_FOLDER / "static"),
@@ -37,7 +36,8 @@ _local_enabled.__path__.append(str(_PLUGIN / "enabled"))
 
 from openstack_dashboard.settings import *  # noqa: E402, F403
 
-runpy.run_path(str(_PLUGIN / "conf" / "_90_nested.py"), globals())
+# As Horizon runs a file of local_settings.d.
+exec((_PLUGIN / "conf" / "_90_nested.py").read_text())
 
 # Without DEBUG, Django only mails the cause of an error page.
 LOGGING_CONFIG = None
