@@ -123,7 +123,9 @@ def test_a_host_reaches_its_own_volume_alone_and_only_while_it_is_attached(
 def test_an_export_sees_only_its_own_key_and_has_no_rights(cloud, make, vols, rogue):
     volume = vols.new()
     make.running(rogue.zone, block_device_mapping=[mapping(volume)])
-    assert connect(rogue, volume).ask(READ) == 0
+    # An export's process runs only while it has a client.
+    client = connect(rogue, volume)
+    assert client.ask(READ) == 0
     (pid,) = vols.exports(volume)
 
     def look(script, **options):
