@@ -1,15 +1,15 @@
-"""Calling the API as the user, and putting its failures into words."""
+"""Calling our API and the other services as the user, and putting their failures into words."""
 
-import contextlib
-import itertools
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable
+from concurrent import futures
 from typing import Any, TypeVar
 
 import openstack
 from django.conf import settings
 from django.utils.translation import gettext as _
-from horizon import exceptions, messages
-from horizon.utils import functions, memoized
+from horizon import exceptions
+from horizon.utils import memoized
 from keystoneauth1 import exceptions as transport_errors
 from keystoneauth1 import session, token_endpoint
 from openstack import exceptions as sdk_errors
@@ -17,33 +17,79 @@ from openstack import exceptions as sdk_errors
 from nova_nested.client import proxy
 from nova_nested.dashboard import endpoint
 
+LOG = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
-ERRORS = (sdk_errors.SDKException, transport_errors.ClientException)
+
+class Unavailable(Exception):
+    """What a page needs cannot be had. `details` says why, as in the API's own refusals."""
+
+    def __init__(self, details: str) -> None:
+        super().__init__(details)
+        self.details = details
+
+
+ERRORS = (sdk_errors.SDKException, transport_errors.ClientException, Unavailable)
 PERMISSIONS = (f"openstack.services.{proxy.SERVICE_TYPE}",)
 
-_TIMEOUT = 60
+# Below the minute after which web servers give up on Horizon.
+_TIMEOUT = 30
 # What the API says of its versions, which is the same for all users.
 _DISCOVERED: dict[str, Any] = {}
+
+
+class _Session(session.Session):
+    """Fails at once after a call that got no answer, so that a page waits only once."""
+
+    _failure: Exception | None = None
+
+    def request(self, *args: Any, **kwargs: Any) -> Any:
+        if self._failure:
+            raise self._failure
+        try:
+            return super().request(*args, **kwargs)
+        except transport_errors.ConnectionError as error:
+            self._failure = error
+            raise
 
 
 def rules(*names: str) -> tuple[tuple[str, str], ...]:
     return tuple((proxy.SERVICE_TYPE, f"nested:{each}") for each in names)
 
 
-@memoized.memoized
 def client(request: Any) -> proxy.Proxy:
-    url = endpoint.url(request)
-    opened = session.Session(
-        auth=token_endpoint.Token(f"{url}/v1", request.user.token.id),
+    found: proxy.Proxy = _connection(request).nested_compute
+    return found
+
+
+@memoized.memoized
+def _connection(request: Any) -> Any:
+    opened = _Session(
+        auth=token_endpoint.Token(f"{endpoint.url(request)}/v1", request.user.token.id),
         verify=not settings.OPENSTACK_SSL_NO_VERIFY and (settings.OPENSTACK_SSL_CACERT or True),
         timeout=_TIMEOUT,
         discovery_cache=_DISCOVERED,
     )
-    connection: Any = openstack.connection.Connection(session=opened)
+    connection = openstack.connection.Connection(session=opened)
     proxy.register(connection)
-    found: proxy.Proxy = connection.nested_compute
-    return found
+    return connection
+
+
+def ask(service: str, call: Callable[[], T], seconds: int = _TIMEOUT) -> T:
+    """Make a call with Horizon's client of another service, which has no timeout of its own."""
+    threads = futures.ThreadPoolExecutor(1)
+    try:
+        return threads.submit(call).result(seconds)
+    except exceptions.NOT_FOUND:
+        raise Unavailable(_("%s does not have it any more.") % service) from None
+    # The clients have no base class of errors in common.
+    except Exception as error:
+        LOG.warning("A call to %s failed: %r", service, error)
+        told = _("%s did not answer, or refused. Try again, or tell the operator.")
+        raise Unavailable(told % service) from None
+    finally:
+        threads.shutdown(wait=False)
 
 
 def words(error: Exception) -> str:
@@ -55,24 +101,15 @@ def words(error: Exception) -> str:
     return str(_("The nested compute service does not answer. Try again, or tell the operator."))
 
 
-@contextlib.contextmanager
-def leaving_for(request: Any, url: str) -> Iterator[None]:
-    """For a page that cannot be shown without the answer."""
-    try:
-        yield
-    except ERRORS as error:
-        messages.error(request, words(error))
-        raise exceptions.Http302(url) from None
-
-
-def page(request: Any, listing: Callable[..., Iterator[T]], **query: Any) -> tuple[list[T], bool]:
-    """As many as the user has chosen to see at once, and whether there are more."""
-    size = functions.get_page_size(request)
-    wanted = {name: value for name, value in query.items() if value}
-    found = list(itertools.islice(listing(limit=size + 1, **wanted), size + 1))
-    return found[:size], len(found) > size
+def zone_name(request: Any, item: Any) -> str:
+    """Of a host's or a pool's zone. Its ID has to do if the name cannot be had."""
+    names = _zone_names(request, item.project_id != request.user.project_id)
+    return str(names.get(item.zone_id, item.zone_id))
 
 
 @memoized.memoized
-def zones_by_id(request: Any, all_projects: bool = False) -> dict[str, Any]:
-    return {each.id: each for each in client(request).zones(all_projects=all_projects)}
+def _zone_names(request: Any, all_projects: bool) -> dict[str, str]:
+    try:
+        return {each.id: each.name for each in client(request).zones(all_projects=all_projects)}
+    except ERRORS:
+        return {}

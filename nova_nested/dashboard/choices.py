@@ -17,15 +17,19 @@ def of(items: Iterable[Any]) -> Choices:
 
 
 def own_zones(request: Any) -> Choices:
-    zones = api.zones_by_id(request).values()
+    zones = api.client(request).zones()
     return of(
         z for z in zones if z.project_id == request.user.project_id and z.status != "DELETING"
     )
 
 
+def needed_field(label: str, when_none: str) -> forms.ThemableChoiceField:
+    """The dialog shows `when_none`, in place of its form, if there is nothing to choose."""
+    return forms.ThemableChoiceField(label=label, error_messages={"required": when_none})
+
+
 def zone_field() -> forms.ThemableChoiceField:
-    missing = {"required": _("Create a zone first, on the Zones page.")}
-    return forms.ThemableChoiceField(label=_("Zone"), error_messages=missing)
+    return needed_field(_("Zone"), _("This project has no zone. Create one first."))
 
 
 def attachment_field() -> forms.ThemableChoiceField:

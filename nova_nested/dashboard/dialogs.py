@@ -1,17 +1,16 @@
 """Modal forms that make one call to the API, and the buttons that open them."""
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from django import http
 from django.urls import reverse
-from horizon import exceptions, forms, messages, tables
+from django.utils.translation import gettext_lazy as _
+from horizon import forms, messages, tables
 from horizon.utils import http as http_utils
 from openstack_dashboard import policy
 
-from nova_nested.client import proxy
-from nova_nested.dashboard import api
+from nova_nested.dashboard import api, pages
 
 
 class Form(forms.SelfHandlingForm):
@@ -26,6 +25,15 @@ class Form(forms.SelfHandlingForm):
 
     def prepare(self) -> None:
         """Fill in the choices."""
+
+    @property
+    def lacking(self) -> dict[str, str]:
+        """What to do first, for each field that is needed and has nothing to choose from."""
+        return {
+            name: each.error_messages["required"]
+            for name, each in self.fields.items()
+            if each.required and getattr(each, "choices", None) == []
+        }
 
     def keep_if_allowed(self, field: str, rule: str) -> None:
         if not policy.check(api.rules(rule), self.request):
@@ -43,7 +51,28 @@ class Form(forms.SelfHandlingForm):
         return True
 
 
-class Dialog(forms.ModalFormView):
+class EditForm(Form):
+    """Submits only what the user has changed, since the rest may be out of date by then."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        shown = {name: self[name].initial for name in self.fields}
+        self.fields["shown"] = forms.JSONField(widget=forms.HiddenInput, initial=shown)
+
+    def handle(self, request: Any, data: dict[str, Any]) -> object:
+        shown = data.pop("shown")
+        changed = {
+            name: value
+            for name, value in data.items()
+            if name in shown and self.fields[name].has_changed(shown[name], self[name].data)
+        }
+        if changed:
+            return super().handle(request, changed)
+        messages.info(request, _("You changed nothing."))
+        return True
+
+
+class Dialog(pages.View, forms.ModalFormView):
     """A form about one resource, its subject, or about a new one."""
 
     form_class = Form
@@ -54,21 +83,16 @@ class Dialog(forms.ModalFormView):
     description: tuple[str, ...] = ()
     destroys = False
 
-    @property
-    def client(self) -> proxy.Proxy:
-        found: proxy.Proxy = api.client(self.request)
-        return found
-
-    @functools.cached_property
-    def subject(self) -> Any:
-        return self.fetch()
-
-    def fetch(self) -> Any:
-        return None
+    def describe(self) -> Iterable[str]:
+        return self.description
 
     def affected(self) -> Iterable[str]:
         """A line for each thing that would be stopped or destroyed."""
         return ()
+
+    def confirmed(self) -> dict[str, Any]:
+        """The hidden fields that name what the dialog shows, so that it acts on nothing else."""
+        return {}
 
     def submit(self, data: dict[str, Any]) -> object:
         """Return the words for success, or a response."""
@@ -76,17 +100,25 @@ class Dialog(forms.ModalFormView):
 
     def dispatch(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            with api.leaving_for(request, reverse(self.index)):
-                return super().dispatch(request, *args, **kwargs)
-        except exceptions.Http302 as redirect:
+            return super().dispatch(request, *args, **kwargs)
+        except api.ERRORS as error:
+            messages.error(request, api.words(error))
             if request.method == "GET" and http_utils.is_ajax(request):
                 # The script that opens a modal follows no redirect, but shows a failure's message.
                 return http.HttpResponseServerError()
-            return http.HttpResponseRedirect(redirect.location)
+            return http.HttpResponseRedirect(reverse(self.index))
 
     def get_initial(self) -> dict[str, Any]:
-        fields = self.form_class.base_fields
-        return {name: getattr(self.subject, name, each.initial) for name, each in fields.items()}
+        if issubclass(self.form_class, EditForm):
+            return {name: getattr(self.subject, name, None) for name in self.form_class.base_fields}
+        return self.confirmed()
+
+    def form_invalid(self, form: Any) -> Any:
+        """A dialog that comes back with an error lists anew what it affects, and confirms that."""
+        form.data = form.data.copy()
+        for name, value in self.confirmed().items():
+            form.data[name] = value
+        return super().form_invalid(form)
 
     def get_form_kwargs(self) -> dict[str, Any]:
         return {**super().get_form_kwargs(), "submit": self.submit, "subject": self.subject}
@@ -101,7 +133,7 @@ class Dialog(forms.ModalFormView):
             **dict.fromkeys(("modal_header", "page_title"), title),
             "submit_url": self.request.path,
             "cancel_url": self.get_success_url(),
-            "description": self.description,
+            "description": list(self.describe()),
             "affected": list(self.affected()),
             "destroys": self.destroys,
         }

@@ -1,38 +1,47 @@
-"""What the tables share: bars, statuses, pages, and what to show when the API fails."""
+"""The base of all tables, and the columns that they share."""
 
-import contextlib
-from collections.abc import Callable, Iterator
 from typing import Any
 
+from django.template import loader
+from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
-from horizon import exceptions, tables, tabs
-from openstack import exceptions as sdk_errors
+from horizon import tables
+from horizon.utils import functions
 
-from nova_nested.dashboard import api
+from nova_nested.dashboard import api, paging
 from nova_nested.dashboard.templatetags import nested
 
-# Horizon asks again for the row of anything that has another status.
-_SETTLED = (
-    *((each, True) for each in ("ready", "empty", "disabled", "unavailable")),
-    ("error", False),
-)
 
-
-class NameColumn(tables.Column):
-    """Breaks a long name, but unlike Horizon's WrappingColumn not a short one."""
+class TextColumn(tables.Column):
+    """For users' text. Breaks a long word, but unlike Horizon's WrappingColumn not a short one."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, classes=("nested-name",), **kwargs)
+        super().__init__(*args, classes=("nested-text",), **kwargs)
+
+
+class ZoneColumn(TextColumn):
+    """The zone of a host or a pool."""
+
+    def __init__(self) -> None:
+        super().__init__("zone_id", verbose_name=_("Zone"), link=True)
+
+    def get_raw_data(self, datum: Any) -> str:
+        return api.zone_name(self.table.request, datum)
+
+    def get_link_url(self, datum: Any) -> str:
+        return str(reverse("horizon:project:nested_zones:detail", args=[datum.zone_id]))
+
+
+def project_column(title: str | None = None) -> tables.Column:
+    return TextColumn(nested.project, verbose_name=title or _("Project"))
 
 
 def status_column() -> tables.Column:
-    return tables.Column(
-        "status", verbose_name=_("Status"), status=True, status_choices=_SETTLED, filters=(_label,)
-    )
+    return tables.Column("status", verbose_name=_("Status"), filters=(nested.status_label,))
 
 
 def why_column() -> tables.Column:
-    return tables.Column(nested.why_not_ready, verbose_name=_("Details"), empty_value="")
+    return TextColumn(nested.why_not_ready, verbose_name=_("Details"), empty_value="")
 
 
 def capacity_column(field: str) -> tables.Column:
@@ -42,74 +51,36 @@ def capacity_column(field: str) -> tables.Column:
     return tables.Column(bar, verbose_name=nested.RESOURCES[field], sortable=False)
 
 
-def _label(status: str) -> str:
-    return status.title()
-
-
 class Table(tables.DataTable):
-    """Says what to do next while it is empty, and why if that is for a failure."""
+    """Has a filter and pages. While it is empty, it says what to do next, or what has failed."""
 
     when_empty: str = ""
-    failure: str | None = None
+    # The attributes of a row in which the filter looks.
+    searched: tuple[str, ...] = ("name", "status")
+    # Our template has its own.
+    footer = False
 
-    def get_empty_message(self) -> str:
-        return self.failure or self.when_empty
+    def __init__(self, request: Any, subject: Any = None) -> None:
+        """`subject` is the zone, host or pool on whose page the table stands."""
+        self.subject = subject
+        # Horizon makes one object of each action for all threads, and binds it to the newest table.
+        shared: dict[str, Any] = self.base_actions
+        self.base_actions: dict[str, Any] = {name: type(each)() for name, each in shared.items()}
+        super().__init__(request, needs_form_wrapper=False)
 
-    def get_pagination_string(self) -> str:
-        """So that the next page opens on the same tab."""
-        tab = self.kwargs.get("tab_query")
-        return "&".join(filter(None, (super().get_pagination_string(), tab)))
+    def complete(self, row: Any) -> Any:
+        """What to show for a row of the listing, once the filter has let it through."""
+        return row
 
-    def load(self, listing: Callable[[Any], Callable[..., Iterator[Any]]], **query: Any) -> Any:
-        """One page of a listing of the client."""
-        marker = self.request.GET.get(self._meta.pagination_param)
-        with self.showing_failure():
-            client = api.client(self.request)
-            found, self.has_more = api.page(self.request, listing(client), marker=marker, **query)
-            return found
-        return []
-
-    def has_more_data(self) -> bool:
-        return bool(getattr(self, "has_more", False))
-
-    @contextlib.contextmanager
-    def showing_failure(self) -> Iterator[None]:
+    def show(self, listing: paging.Listing) -> str:
+        position, failure = paging.Position.of(self.name, self.request.GET), None
+        size = functions.get_page_size(self.request)
         try:
-            yield
+            page = paging.fetch(listing, position, size, self.searched)
+            self.data = list(map(self.complete, page.rows))
         except api.ERRORS as error:
-            self.failure = api.words(error)
-
-
-class Row(tables.Row):
-    """Follows a resource that is changing, without a reload."""
-
-    ajax = True
-
-    def fetch(self, request: Any, item_id: str) -> Any:
-        raise NotImplementedError
-
-    def get_data(self, request: Any, obj_id: str) -> Any:
-        try:
-            return self.fetch(request, obj_id)
-        except sdk_errors.NotFoundException:
-            raise exceptions.NotFound from None
-        except api.ERRORS:
-            raise exceptions.NotAvailable from None
-
-
-class Tab(tabs.TableTab):
-    """A tab of one table, which is fetched only when it is opened."""
-
-    template_name = "horizon/common/_detail_table.html"
-    preload = False
-
-    def __init__(self, tab_group: Any, request: Any) -> None:
-        super().__init__(tab_group, request)
-        # A tab that the user may not see has no table.
-        for table in self._tables.values():
-            self.table = table
-            table.kwargs = {**table.kwargs, "tab_query": self.get_query_string()}
-            setattr(self, f"get_{table.name}_data", self.rows)
-
-    def rows(self) -> Any:
-        raise NotImplementedError
+            page, self.data, failure = paging.Page(position), [], api.words(error)
+        shown = {"table": self, "page": page, "failure": failure}
+        shown |= {"hidden_title": self._meta.hidden_title, "limit": paging.MOST_FILTER_LENGTH}
+        html: str = loader.render_to_string("nested/_table.html", shown, self.request)
+        return html

@@ -25,6 +25,11 @@ def _memory(server: Any) -> str | None:
 
 
 def _disk(server: Any) -> str | None:
+    if server.boots_from_volume:
+        usage = server.usage or {}
+        if not (size := usage.get("root_volume_size_mb")):
+            return str(_("On a volume"))
+        return nested.used_of(usage["root_volume_used_mb"] / 1024, size / 1024, "disk_gb")
     if not server.usage or not server.size["disk_gb"]:
         return None
     return nested.used_of(server.usage["disk_mb"] / 1024, server.size["disk_gb"], "disk_gb")
@@ -43,7 +48,7 @@ def _last_exit(server: Any) -> str | None:
     return None if server.exit_status is None else str(server.exit_status)
 
 
-class _OwnServerColumn(tables.Column):
+class _OwnServerColumn(listing.TextColumn):
     def get_link_url(self, datum: Any) -> str | None:
         is_own = datum.project_id == self.table.request.user.project_id
         return reverse("horizon:project:instances:detail", args=[datum.id]) if is_own else None
@@ -53,8 +58,11 @@ class Servers(listing.Table):
     """Servers, with what their hosts say that they use."""
 
     name_column = _OwnServerColumn("name", verbose_name=_("Instance"), link=True)
-    host = tables.Column("host_name", verbose_name=_("Host"))
-    status = tables.Column("status", verbose_name=_("Status"), filters=(nested.status_label,))
+    project = listing.TextColumn(
+        lambda server: server.project_name or server.project_id, verbose_name=_("Project")
+    )
+    host = listing.TextColumn("host_name", verbose_name=_("Host"))
+    status = listing.status_column()
     cpu = tables.Column(_cpu, verbose_name=_("vCPUs"), sortable=False)
     memory = tables.Column(_memory, verbose_name=_("Memory"), sortable=False)
     disk = tables.Column(_disk, verbose_name=_("Disk"), sortable=False)
@@ -62,6 +70,7 @@ class Servers(listing.Table):
     restarts = tables.Column("restarts", verbose_name=_("Restarts"))
     last_exit = tables.Column(_last_exit, verbose_name=_("Last Exit Status"))
 
+    searched = ("name", "status", "host_name", "project_name", "project_id")
     when_empty = _(
         "No instance runs here. Go to Compute > Instances, press Launch Instance, and choose this "
         "zone's availability zone."
@@ -69,7 +78,7 @@ class Servers(listing.Table):
 
     class Meta:
         name = "servers"
-        pagination_param = "server_marker"
+        verbose_name = _("Instances")
 
 
 class Events(listing.Table):
@@ -78,13 +87,14 @@ class Events(listing.Table):
     created_at = tables.Column(
         "created_at", verbose_name=_("Time"), filters=(nested.local_time,), classes=("text-nowrap",)
     )
-    subject = tables.Column("name", verbose_name=_("Name"))
+    name_column = listing.TextColumn("name", verbose_name=_("Name"))
     kind = tables.Column("type", verbose_name=_("Event"))
-    user = tables.Column("user", verbose_name=_("User"))
-    message = tables.Column("message", verbose_name=_("Message"))
+    user = listing.TextColumn("user", verbose_name=_("User"))
+    message = listing.TextColumn("message", verbose_name=_("Message"))
 
+    searched = ("name", "type", "user", "message")
     when_empty = _("Nothing has happened yet.")
 
     class Meta:
         name = "events"
-        pagination_param = "event_marker"
+        verbose_name = _("History")

@@ -58,6 +58,7 @@ class User:
 
     def tab(self, title):
         self.page.locator(".nav-tabs a", has_text=title).click()
+        self.page.locator(".nav-tabs .active", has_text=title).wait_for()
         self.page.wait_for_selector(".tab-pane.active table")
 
     def press(self, title, within=None):
@@ -77,7 +78,7 @@ class User:
     def fill(self, **fields):
         for name, value in fields.items():
             field = self.dialog.locator(f"#id_{name}")
-            if value is True:
+            if isinstance(value, bool):
                 self.dialog.locator(f"label[for=id_{name}]").first.click()
             elif field.evaluate("each => each.tagName") == "SELECT":
                 menu = self.dialog.locator(".themable-select", has=self.page.locator(f"#id_{name}"))
@@ -95,6 +96,18 @@ class User:
     def sees(self, text, within=None):
         scope = within or self.page.locator("body")
         sync_api.expect(scope).to_contain_text(text, use_inner_text=True)
+
+    def filter(self, text):
+        box = self.page.locator(".table_search input[type=text]").first
+        box.fill(text)
+        with self.page.expect_navigation():
+            box.press("Enter")
+
+    def set_cookies(self, **values):
+        """Horizon keeps a user's settings in them."""
+        self.page.context.add_cookies(
+            [{"name": name, "value": value, "url": URL} for name, value in values.items()]
+        )
 
     def buttons(self):
         texts = self.page.locator("#content_body a.ajax-modal").all_text_contents()

@@ -231,6 +231,16 @@ class Cloud:
             self.run("start", name)
 
     @contextlib.contextmanager
+    def hanging(self, name):
+        """The service takes connections, and answers none."""
+        group = f"-{self.pid_of(name)}"
+        self.run("exec", "--", "kill", "-STOP", "--", group)
+        try:
+            yield
+        finally:
+            self.run("exec", "--", "kill", "-CONT", "--", group)
+
+    @contextlib.contextmanager
     def replaced(self, name, command, ready):
         """Run another command in place of one of the lab's services."""
         with self.stopped(name), self.running(name, command, ready) as log:

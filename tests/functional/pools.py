@@ -8,7 +8,7 @@ import keystoneauth1.exceptions
 from openstack import exceptions
 
 from nova_nested.lab import layout
-from tests.functional.harness import is_gone, until
+from tests.functional.harness import is_gone, unique, until
 
 REFUSALS = (exceptions.SDKException, keystoneauth1.exceptions.ClientException)
 
@@ -55,6 +55,21 @@ class Understudies:
                 self.playing[new] = min(free)
                 script = base64.b64decode(parents[new].user_data).decode()
                 self.cloud.on(self.playing[new], "sh", feed=script, ok=None)
+
+
+def empty(make, zone):
+    """A pool that wants no host yet."""
+    owner = make.cloud.owner
+    pool = owner.nested_compute.create_pool(
+        name=unique("pool"),
+        zone_id=zone.id,
+        size=0,
+        flavor_id=owner.compute.find_flavor("tiny").id,
+        image_id=owner.image.find_image("busybox").id,
+        network_id=make.cloud.network.id,
+    )
+    make.cleanup.callback(delete, make.cloud, pool)
+    return pool
 
 
 def delete(cloud, pool):

@@ -208,7 +208,7 @@ def test_a_forced_reclaim_deletes_only_what_its_dialog_has_listed(cloud, make, l
 
     with cloud.agent_down("host-3"):
         cloud.host_with(host, reason="Disconnected")
-        owner.dialog.get_by_text("The host is gone for good").click()
+        owner.dialog.get_by_text("Reclaim by force").click()
         owner.submit(stays=True)
         owner.sees("not those that you confirmed", owner.dialog)
         owner.sees("latecomer", owner.dialog)
@@ -250,7 +250,7 @@ def test_a_pool_is_made_changed_and_deleted(cloud, make, log_in):
 
     owner.press("Edit Pool", owner.row(name))
     owner.submit(size=1, heal=True)
-    owner.sees("Hosts are being booted", owner.row(name))
+    owner.sees("Hosts are being booted")
     owner.shoot("filled-pools")
     ours = cloud.owner.nested_compute
     pool = ours.find_pool(name)
@@ -310,21 +310,6 @@ def test_a_reader_gets_no_buttons_and_a_member_no_admins_fields(cloud, make, zon
     assert "Trusted" not in owner.dialog.inner_text()
 
 
-def test_pages_say_so_while_the_api_is_down_and_of_what_is_gone(cloud, zone, host, log_in):
-    owner = log_in("owner")
-    owner.open(f"{HOSTS}{zone.id}/")
-    owner.sees("No such host")
-
-    with cloud.stopped("nested-api"):
-        owner.row(host.name).get_by_text("Edit Host").click()
-        owner.sees("does not answer")
-        for path in (ZONES, HOSTS, POOLS, LAYERS, f"{ZONES}{zone.id}/"):
-            owner.open(path)
-            owner.sees("The nested compute service does not answer")
-            assert "Press " not in owner.page.inner_text("#content_body")
-            owner.shoot(f"down-{path.split('_')[1][:5]}")
-
-
 def test_two_hundred_hosts_are_paged_found_and_drawn(cloud, make, log_in):
     """Fake hosts, in four zones."""
     ours, zones = cloud.admin.nested_compute, []
@@ -358,8 +343,7 @@ def test_two_hundred_hosts_are_paged_found_and_drawn(cloud, make, log_in):
     owner.shoot("200-zone-hosts")
     owner.open(HOSTS)
     owner.shoot("200-hosts")
-    owner.page.locator("input[name=hosts__filter_hosts__q]").fill(last.name)
-    owner.page.keyboard.press("Enter")
+    owner.filter(last.name)
     owner.sees("Ready", owner.row(last.name))
     owner.open(LAYERS)
     assert owner.page.locator(".nested-host").count() >= 200

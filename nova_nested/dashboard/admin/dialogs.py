@@ -1,12 +1,13 @@
 """What only an administrator may change."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 from horizon import forms
 
-from nova_nested.dashboard import dialogs
+from nova_nested.dashboard import api, dialogs
 from nova_nested.dashboard.admin import tables
 from nova_nested.dashboard.hosts.dialogs import HostDialog
 from nova_nested.dashboard.zones import dialogs as zone_dialogs
@@ -19,23 +20,36 @@ class _EndingOnTab:
         return f"{reverse(self.index)}?tab=nested__{self.tab}"
 
 
+class _Approving(dialogs.Form):
+    key_fingerprint = forms.CharField(widget=forms.HiddenInput)
+
+
 class Approve(_EndingOnTab, HostDialog):
     """Approving a host of a trusted zone."""
 
-    tab = "approvals"
+    form_class, tab = _Approving, "approvals"
     page_title, submit_label = _("Approve Host %(name)s"), _("Approve Host")
     description = (
         _(
-            "The machine that has joined will take instances that name no zone, and the cloud's "
+            "The machine with this key will take instances that name no zone, and the cloud's "
             "vendordata. Whoever has root on it can read and change them."
         ),
     )
 
+    def affected(self) -> Iterable[str]:
+        return (self.subject.key_fingerprint,)
+
+    def confirmed(self) -> dict[str, Any]:
+        if not self.subject.key_fingerprint:
+            raise api.Unavailable(_("No machine has joined as this host. Approve it once one has."))
+        return {"key_fingerprint": self.subject.key_fingerprint}
+
     def submit(self, data: dict[str, Any]) -> object:
-        return _("Approved host %s.") % self.client.update_host(self.subject, approved=True).name
+        host = self.client.update_host(self.subject, approved=True, **data)
+        return _("Approved host %s.") % host.name
 
 
-class _Standing(dialogs.Form):
+class _Standing(dialogs.EditForm):
     quarantined = forms.BooleanField(label=_("In quarantine"), required=False)
     approved = forms.BooleanField(label=_("Approved for a trusted zone"), required=False)
 
@@ -52,8 +66,7 @@ class EditStanding(_EndingOnTab, HostDialog):
     description = (_("A host in quarantine cannot connect. Its instances run on."),)
 
     def submit(self, data: dict[str, Any]) -> object:
-        changed = {k: v for k, v in data.items() if v != getattr(self.subject, k)}
-        self.client.update_host(self.subject, **changed)
+        self.client.update_host(self.subject, **data)
         return _("Changed host %s.") % self.subject.name
 
 
@@ -66,7 +79,7 @@ class EditZone(_EndingOnTab, zone_dialogs.Edit):
 _LIMITS = {name: each for name, each in tables.Quotas.base_columns.items() if name != "project"}
 
 
-class _Limits(dialogs.Form):
+class _Limits(dialogs.EditForm):
     def prepare(self) -> None:
         for name, column in _LIMITS.items():
             self.fields[name] = forms.IntegerField(
@@ -85,7 +98,5 @@ class EditQuota(_EndingOnTab, dialogs.Dialog):
         return self.client.get_quota(self.kwargs["project_id"])
 
     def submit(self, data: dict[str, Any]) -> object:
-        # A limit that stays as it is goes on following the default.
-        changed = {name: value for name, value in data.items() if value != self.subject[name]}
-        self.client.update_quota(self.kwargs["project_id"], **changed)
+        self.client.update_quota(self.kwargs["project_id"], **data)
         return _("Changed the quota.")

@@ -6,8 +6,6 @@ from django.utils.translation import gettext_lazy as _
 from horizon import tables
 
 from nova_nested.dashboard import api, dialogs, listing
-from nova_nested.dashboard.hosts import tables as host_tables
-from nova_nested.dashboard.templatetags import nested
 
 
 class _Approve(dialogs.Button):
@@ -48,20 +46,21 @@ def awaits_approval(host: Any) -> bool:
 class Hosts(listing.Table):
     """Every project's hosts."""
 
-    name_column = listing.NameColumn(
+    name_column = listing.TextColumn(
         "name", verbose_name=_("Name"), link="horizon:project:nested_hosts:detail"
     )
-    project = tables.Column("project_id", verbose_name=_("Project ID"))
-    zone = host_tables.ZoneColumn("zone_id", verbose_name=_("Zone"), link=True)
-    agent = tables.Column("agent_version", verbose_name=_("Agent"))
-    status = tables.Column("status", verbose_name=_("Status"), filters=(nested.status_label,))
+    project = listing.project_column()
+    zone = listing.ZoneColumn()
+    agent = listing.TextColumn("agent_version", verbose_name=_("Agent"))
+    status = listing.status_column()
     why = listing.why_column()
 
+    searched = ("name", "status", "project_name", "project_id")
     when_empty = _("No project has delegated a host.")
 
     class Meta:
         name = "hosts"
-        pagination_param = "host_marker"
+        verbose_name = _("Hosts")
         row_actions = (_Approve, _EditStanding)
 
 
@@ -72,6 +71,7 @@ class Approvals(Hosts):
 
     class Meta:
         name = "approvals"
+        verbose_name = _("Approvals")
         row_actions = (_Approve,)
 
 
@@ -83,28 +83,29 @@ def _kind(zone: Any) -> str | None:
 class Zones(listing.Table):
     """Every project's zones."""
 
-    name_column = listing.NameColumn(
+    name_column = listing.TextColumn(
         "name", verbose_name=_("Name"), link="horizon:project:nested_zones:detail"
     )
-    project = tables.Column("project_id", verbose_name=_("Project ID"))
+    project = listing.project_column()
     kind = tables.Column(_kind, verbose_name=_("Settings"))
     vcpus = listing.capacity_column("vcpus")
     memory = listing.capacity_column("memory_mb")
     disk = listing.capacity_column("disk_gb")
-    status = tables.Column("status", verbose_name=_("Status"), filters=(nested.status_label,))
+    status = listing.status_column()
 
+    searched = ("name", "status", "project_name", "project_id")
     when_empty = _("No project has created a zone.")
 
     class Meta:
         name = "zones"
-        pagination_param = "zone_marker"
+        verbose_name = _("Zones")
         row_actions = (_EditZone,)
 
 
 class Quotas(listing.Table):
     """Each project's limits."""
 
-    project = listing.NameColumn(lambda quota: quota.project_name, verbose_name=_("Project"))
+    project = listing.project_column()
     zones = tables.Column("zones", verbose_name=_("Zones"))
     hosts = tables.Column("hosts", verbose_name=_("Hosts"))
     pools = tables.Column("pools", verbose_name=_("Pools"))
@@ -113,7 +114,15 @@ class Quotas(listing.Table):
     zone_memory_mb = tables.Column("zone_memory_mb", verbose_name=_("MiB of a Zone"))
     zone_disk_gb = tables.Column("zone_disk_gb", verbose_name=_("GiB of a Zone"))
 
+    searched = ("name", "id")
+
+    def complete(self, row: Any) -> Any:
+        """The listing is of projects."""
+        quota: Any = api.client(self.request).get_quota(row.id)
+        quota.project_name = row.name
+        return quota
+
     class Meta:
         name = "quotas"
-        pagination_param = "project_marker"
+        verbose_name = _("Quotas")
         row_actions = (_EditQuota,)

@@ -29,9 +29,16 @@ class _New(dialogs.Form):
     wanted_attachment = choices.attachment_field()
 
     def prepare(self) -> None:
-        self.fields["zone_id"].choices = choices.own_zones(self.request)
-        taken = {each.parent_id for each in api.client(self.request).hosts()}
-        servers, _more = nova.server_list(self.request)
+        """On a zone's own button, that zone is the subject, and it may be another project's."""
+        request, zone = self.request, self.subject
+        if zone:
+            del self.fields["zone_id"]
+        else:
+            self.fields["zone_id"].choices = choices.own_zones(request)
+        is_foreign = bool(zone) and zone.project_id != request.user.project_id
+        search = {"all_tenants": True, "project_id": zone.project_id} if is_foreign else {}
+        taken = {each.parent_id for each in api.client(request).hosts(all_projects=is_foreign)}
+        servers, _more = api.ask("Nova", lambda: nova.server_list(request, search))
         free = (e for e in servers if e.id not in taken and e.status in ("ACTIVE", "SHUTOFF"))
         self.fields["parent_id"].choices = [("", _("An external machine")), *choices.of(free)]
 
@@ -50,7 +57,7 @@ def _ratio(label: str) -> forms.FloatField:
     return forms.FloatField(label=label, min_value=0.1, max_value=100)
 
 
-class _Settings(dialogs.Form):
+class _Settings(dialogs.EditForm):
     name = forms.CharField(label=_("Name"), max_length=255)
     reserved_vcpus = _reserve(_("Reserved vCPUs"))
     reserved_memory_mb = _reserve(_("Reserved Memory (MiB)"))
@@ -69,7 +76,9 @@ class _Confirming(dialogs.Form):
 
 class _Reclaiming(_Confirming):
     force = forms.BooleanField(
-        label=_("The host is gone for good. Delete these instances, and all their data."),
+        label=_(
+            "Reclaim by force: the host is gone for good. Delete these instances and their data."
+        ),
         required=False,
     )
 
@@ -84,39 +93,48 @@ class HostDialog(dialogs.Dialog):
     index = "horizon:project:nested_hosts:index"
 
     def fetch(self) -> Any:
-        host_id = self.kwargs.get("host_id")
-        return host_id and self.client.get_host(str(host_id))
+        return self.client.get_host(str(self.kwargs["host_id"]))
 
     def get_success_url(self) -> str:
-        page = "horizon:project:nested_hosts:detail"
-        return str(reverse(page, args=[self.subject.id]) if self.subject else reverse(self.index))
-
-    def join_command(self, host: Any) -> http.HttpResponse:
-        """The answer to the form itself, so that the token is in no session, cookie or URL."""
-        template = "nested/_join.html" if http_utils.is_ajax(self.request) else "nested/join.html"
-        script = join_script.render(host.join_token, host.agent_package)
-        shown = {"host": host, "script": host.agent_package and script, "hide": True}
-        response = shortcuts.render(self.request, template, shown)
-        cache.add_never_cache_headers(response)
-        return response
+        return str(reverse("horizon:project:nested_hosts:detail", args=[self.subject.id]))
 
 
-class Delegate(HostDialog):
-    """A new host."""
+def _join_command(request: Any, host: Any) -> http.HttpResponse:
+    """The answer to the form itself, so that the token is in no session, cookie or URL."""
+    template = "nested/_join.html" if http_utils.is_ajax(request) else "nested/join.html"
+    script = join_script.render(host.join_token, host.agent_package)
+    shown = {"host": host, "script": host.agent_package and script, "hide": True}
+    response = shortcuts.render(request, template, shown)
+    cache.add_never_cache_headers(response)
+    return response
 
+
+class Delegate(dialogs.Dialog):
+    """A new host, in one of the project's zones."""
+
+    index = HostDialog.index
     form_class = _New
     page_title = submit_label = _("Delegate Host")
     description = (
-        _("Choose one of your instances, or any Linux machine that can reach the cloud."),
+        _("Choose an instance of the zone's project, or any Linux machine that reaches the cloud."),
         _("You then get a command to run on it. You keep root, and it gets no cloud credential."),
     )
 
-    def get_initial(self) -> dict[str, Any]:
-        return {"zone_id": str(self.kwargs.get("zone_id", ""))}
-
     def submit(self, data: dict[str, Any]) -> object:
         given = {name: value for name, value in data.items() if value}
-        return self.join_command(self.client.delegate_host(**given))
+        return _join_command(self.request, self.client.delegate_host(**given))
+
+
+class DelegateTo(Delegate):
+    """A new host, in the zone whose button was pressed."""
+
+    page_title = _("Delegate a Host to %(name)s")
+
+    def fetch(self) -> Any:
+        return self.client.get_zone(str(self.kwargs["zone_id"]))
+
+    def submit(self, data: dict[str, Any]) -> object:
+        return super().submit(data | {"zone_id": self.subject.id})
 
 
 class IssueToken(HostDialog):
@@ -129,7 +147,7 @@ class IssueToken(HostDialog):
     )
 
     def submit(self, data: dict[str, Any]) -> object:
-        return self.join_command(self.client.issue_token(self.subject))
+        return _join_command(self.request, self.client.issue_token(self.subject))
 
 
 class Edit(HostDialog):
@@ -183,14 +201,8 @@ class _Destroying(HostDialog):
     def affected(self) -> Iterable[str]:
         return (_("%(name)s, of project %(project_id)s") % e.to_dict() for e in self.children)
 
-    def get_initial(self) -> dict[str, Any]:
+    def confirmed(self) -> dict[str, Any]:
         return {"servers": " ".join(each.id for each in self.children)}
-
-    def form_invalid(self, form: Any) -> Any:
-        """A dialog that comes back with an error lists the instances anew, and confirms those."""
-        form.data = form.data.copy()
-        form.data["servers"] = self.get_initial()["servers"]
-        return super().form_invalid(form)
 
 
 class Evacuate(_Destroying):
@@ -215,13 +227,20 @@ class Reclaim(_Destroying):
 
     form_class = _Reclaiming
     page_title, submit_label = _("Reclaim Host %(name)s"), _("Reclaim Host")
-    description = (
-        _(
-            "This takes the host out of the cloud, and its agent removes its key and its cached "
-            "images. The machine stays yours, unless a pool has made it: then it is deleted."
-        ),
-        _("A host that still has instances is refused. Drain it first, or delete them."),
-    )
+
+    def describe(self) -> Iterable[str]:
+        yield _("This takes the host out of the cloud. Its agent removes its key and its images.")
+        if self.subject.pool_id:
+            yield _("The machine is deleted, since a pool has made it.")
+        else:
+            yield _("The machine stays yours.")
+        if self.children and tables.is_connected(self.subject):
+            yield _("It still has these instances. Drain the host first, or delete them.")
+        elif self.children:
+            yield _(
+                "It is not connected, and still has these instances. To keep them, bring the host "
+                "back and drain it, or evacuate it, which loses their local disks."
+            )
 
     def get_success_url(self) -> str:
         return str(reverse(self.index))

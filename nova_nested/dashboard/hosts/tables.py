@@ -4,7 +4,6 @@ from typing import Any
 
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
-from horizon import tables
 
 from nova_nested.dashboard import api, dialogs, listing
 
@@ -18,12 +17,13 @@ class _Delegate(dialogs.Button):
 
 
 class _DelegateHere(_Delegate):
+    url = "horizon:project:nested_hosts:delegate_to"
+
     def get_link_url(self, datum: Any = None) -> str:
-        return str(
-            reverse(
-                "horizon:project:nested_hosts:delegate_to", args=[self.table.kwargs["subject"].id]
-            )
-        )
+        return str(reverse(self.url, args=[self.table.subject.id]))
+
+    def get_policy_target(self, request: Any, datum: Any = None) -> dict[str, str]:
+        return {"project_id": self.table.subject.project_id}
 
 
 class _Edit(dialogs.Button):
@@ -63,7 +63,7 @@ class _Drain(dialogs.Button):
     policy_rules = api.rules("host:empty")
 
     def allowed(self, request: Any, datum: Any) -> bool:
-        return bool(is_connected(datum) and datum.status != "RECLAIMING")
+        return bool(is_connected(datum) and _may_be_emptied(datum))
 
 
 class _Evacuate(dialogs.DangerButton):
@@ -73,7 +73,7 @@ class _Evacuate(dialogs.DangerButton):
     policy_rules = api.rules("host:empty")
 
     def allowed(self, request: Any, datum: Any) -> bool:
-        return bool(not is_connected(datum) and datum.status not in ("PENDING", "RECLAIMING"))
+        return bool(not is_connected(datum) and _may_be_emptied(datum))
 
 
 class _Reclaim(dialogs.DangerButton):
@@ -83,36 +83,13 @@ class _Reclaim(dialogs.DangerButton):
     policy_rules = api.rules("host:reclaim")
 
 
+def _may_be_emptied(host: Any) -> bool:
+    is_held_up = any(each["reason"] in ("Stuck", "StillInUse") for each in host.conditions)
+    return is_held_up if host.status == "RECLAIMING" else host.status != "PENDING"
+
+
 def is_connected(host: Any) -> bool:
     return any(each["type"] == "Connected" and each["status"] for each in host.conditions)
-
-
-class Filter(tables.FilterAction):
-    """By what the API can search for."""
-
-    name = "filter_hosts"
-    filter_type = "server"
-    filter_choices = (("name", _("Name ="), True), ("status", _("Status ="), True))
-
-
-class Row(listing.Row):
-    """A host's row."""
-
-    def fetch(self, request: Any, item_id: str) -> Any:
-        return api.client(request).get_host(item_id)
-
-
-class ZoneColumn(tables.Column):
-    """The name of a host's or a pool's zone."""
-
-    def get_raw_data(self, datum: Any) -> str:
-        request = self.table.request
-        is_foreign = datum.project_id != request.user.project_id
-        zone = api.zones_by_id(request, is_foreign).get(datum.zone_id)
-        return str(zone.name if zone else datum.zone_id)
-
-    def get_link_url(self, datum: Any) -> str:
-        return str(reverse("horizon:project:nested_zones:detail", args=[datum.zone_id]))
 
 
 _ROW_ACTIONS = (_Edit, _Drain, _Enable, _IssueToken, _Evacuate, _Reclaim)
@@ -121,10 +98,10 @@ _ROW_ACTIONS = (_Edit, _Drain, _Enable, _IssueToken, _Evacuate, _Reclaim)
 class Hosts(listing.Table):
     """The project's hosts."""
 
-    name_column = listing.NameColumn(
+    name_column = listing.TextColumn(
         "name", verbose_name=_("Name"), link="horizon:project:nested_hosts:detail"
     )
-    zone = ZoneColumn("zone_id", verbose_name=_("Zone"), link=True)
+    zone = listing.ZoneColumn()
     vcpus = listing.capacity_column("vcpus")
     memory = listing.capacity_column("memory_mb")
     disk = listing.capacity_column("disk_gb")
@@ -132,27 +109,36 @@ class Hosts(listing.Table):
     why = listing.why_column()
 
     when_empty = _(
-        "No host is found. Press Delegate Host to add an instance or a machine to a zone."
+        "This project has no host. Press Delegate Host to add an instance or a machine to a zone."
     )
 
     class Meta:
         name = "hosts"
         verbose_name = _("Hosts")
-        row_class = Row
-        status_columns = ("status",)
-        table_actions = (Filter, _Delegate)
+        table_actions = (_Delegate,)
         row_actions = _ROW_ACTIONS
-        multi_select = False
 
 
 class HostsOfZone(Hosts):
     """One zone's hosts."""
 
+    when_empty = _("The zone has no host. Press Delegate Host to add an instance or a machine.")
+
     class Meta:
         name = "hosts"
+        verbose_name = _("Hosts")
         columns = ("name_column", "vcpus", "memory", "disk", "status", "why")
-        row_class = Row
-        status_columns = ("status",)
         table_actions = (_DelegateHere,)
         row_actions = _ROW_ACTIONS
-        multi_select = False
+
+
+class HostsOfPool(Hosts):
+    """The hosts that one pool has made."""
+
+    when_empty = _("The pool has no host.")
+
+    class Meta:
+        name = "hosts"
+        verbose_name = _("Hosts")
+        columns = HostsOfZone.Meta.columns
+        row_actions = _ROW_ACTIONS

@@ -7,7 +7,7 @@ from nova_nested.dashboard.hosts import dialogs, views
 urlpatterns = [
     path("", views.Index.as_view(), name="index"),
     path("delegate/", dialogs.Delegate.as_view(), name="delegate"),
-    path("delegate/<uuid:zone_id>/", dialogs.Delegate.as_view(), name="delegate_to"),
+    path("delegate/<uuid:zone_id>/", dialogs.DelegateTo.as_view(), name="delegate_to"),
     path("<uuid:host_id>/", views.Detail.as_view(), name="detail"),
     path("<uuid:host_id>/status/", views.Status.as_view(), name="status"),
     path("<uuid:host_id>/edit/", dialogs.Edit.as_view(), name="edit"),

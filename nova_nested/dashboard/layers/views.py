@@ -7,9 +7,8 @@ from typing import Any
 
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
-from horizon import views
 
-from nova_nested.dashboard import api
+from nova_nested.dashboard import pages
 
 _RUNTIMES = {"container": _("Container"), "vm": _("VM"), None: _("Instance")}
 
@@ -25,21 +24,16 @@ class Box:
     inner: Sequence["Box"]
 
 
-class Index(views.HorizonTemplateView):
+class Index(pages.Page):
     """The picture."""
 
-    template_name = "nested/layers.html"
+    template_name = "nested/_layers.html"
     page_title = _("Layers")
 
-    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        shown: dict[str, Any] = super().get_context_data(**kwargs)
-        try:
-            client = api.client(self.request)
-            listed = (list(each()) for each in (client.zones, client.hosts, client.servers))
-            shown["boxes"] = boxes(self.request.user.project_id, *listed)
-        except api.ERRORS as error:
-            shown["failure"] = api.words(error)
-        return shown
+    def load(self) -> dict[str, Any]:
+        client = self.client
+        listed = (list(each()) for each in (client.zones, client.hosts, client.servers))
+        return {"boxes": boxes(self.request.user.project_id, *listed)}
 
 
 def boxes(project_id: str, zones: list[Any], hosts: list[Any], servers: list[Any]) -> list[Box]:
@@ -48,7 +42,7 @@ def boxes(project_id: str, zones: list[Any], hosts: list[Any], servers: list[Any
     made_of = {each.parent_id: each for each in hosts if each.parent_id in present}
     tops = _grouped((each for each in hosts if each.parent_id not in present), "zone_id")
     on_host = _grouped(servers, "host_id")
-    # A member sees its servers, and not their hosts.
+    # A member does not see its servers' hosts, and a failed or shelved server has none.
     loose = _grouped(on_host[None], "zone_id")
 
     def zone_box(zone: Any, inner: list[Box]) -> Box:

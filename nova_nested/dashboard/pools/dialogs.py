@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
+from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 from horizon import forms
 from openstack_dashboard.api import glance, neutron, nova
 
-from nova_nested.dashboard import choices, dialogs
+from nova_nested.dashboard import api, choices, dialogs
 
 
 def _optional(label: str, help_text: str) -> forms.IntegerField:
@@ -15,45 +16,67 @@ def _optional(label: str, help_text: str) -> forms.IntegerField:
 
 
 class _Settings(dialogs.Form):
-    flavor_id = forms.ThemableChoiceField(label=_("Flavor"))
-    image_id = forms.ThemableChoiceField(label=_("Image"))
-    network_id = forms.ThemableChoiceField(label=_("Network"))
-    size = forms.IntegerField(label=_("Hosts"), min_value=0, initial=1)
+    flavor_id = choices.needed_field(
+        _("Flavor"), _("This project has no flavor. Ask the operator for one.")
+    )
+    image_id = choices.needed_field(_("Image"), _("This project has no image. Create one first."))
+    network_id = choices.needed_field(
+        _("Network"), _("This project has no network. Create one first.")
+    )
+    size = forms.IntegerField(label=_("Wanted Hosts"), min_value=0, initial=1)
     min_size = _optional(_("Fewest Hosts"), _("With both bounds, the pool follows its use."))
     max_size = _optional(_("Most Hosts"), _("With both bounds, the pool follows its use."))
     root_volume_gb = _optional(_("Root Volume (GiB)"), _("Boot each host from a new volume."))
     key_name = forms.ThemableChoiceField(label=_("Key Pair"), required=False)
+    availability_zone = forms.ThemableChoiceField(label=_("Availability Zone"), required=False)
+    security_groups = forms.MultipleChoiceField(
+        label=_("Security Groups"), required=False, help_text=_("With none, the default applies.")
+    )
     heal = forms.BooleanField(
         label=_("Replace a host that stays silent. Its instances lose their local disks."),
         required=False,
     )
-    renew_trust = forms.BooleanField(label=_("Boot hosts as me from now on"), required=False)
 
     def prepare(self) -> None:
-        request = self.request
-        images = glance.image_list_detailed(request, filters={"status": "active"})[0]
+        request, active = self.request, {"status": "active"}
+        project_id = (self.subject or request.user).project_id
+        flavors = api.ask("Nova", lambda: nova.flavor_list(request))
+        keys = api.ask("Nova", lambda: nova.keypair_list(request))
+        images = api.ask("Glance", lambda: glance.image_list_detailed(request, filters=active)[0])
+        networks = api.ask("Neutron", lambda: neutron.network_list_for_tenant(request, project_id))
+        places = api.ask("Nova", lambda: nova.availability_zone_list(request))
+        groups = api.ask(
+            "Neutron", lambda: neutron.security_group_list(request, tenant_id=project_id)
+        )
         offered = {
-            "flavor_id": choices.of(nova.flavor_list(request)),
+            "availability_zone": [("", _("Any")), *((e.zoneName, e.zoneName) for e in places)],
+            "security_groups": choices.of(groups),
+            "flavor_id": choices.of(flavors),
             "image_id": choices.of(e for e in images if e.disk_format not in ("aki", "ari")),
-            "network_id": choices.of(
-                neutron.network_list_for_tenant(request, request.user.project_id)
-            ),
-            "key_name": [("", _("None")), *((e.name, e.name) for e in nova.keypair_list(request))],
+            "network_id": choices.of(networks),
+            "key_name": [("", _("None")), *((e.name, e.name) for e in keys)],
         }
         for name, options in offered.items():
             # One that is gone must not give way to the first, which would replace every host.
-            present = getattr(self.subject, name, None)
-            is_listed = not present or present in dict(options)
-            self.fields[name].choices = options if is_listed else [(present, present), *options]
+            value = getattr(self.subject, name, None) or []
+            present = value if isinstance(value, list) else [value]
+            gone = [(each, each) for each in present if each not in dict(options)]
+            self.fields[name].choices = [*gone, *options]
+
+    def clean_availability_zone(self) -> str | None:
+        return self.cleaned_data["availability_zone"] or None
 
     def clean_key_name(self) -> str | None:
         return self.cleaned_data["key_name"] or None
 
 
+class _Change(_Settings, dialogs.EditForm):
+    renew_trust = forms.BooleanField(label=_("Boot hosts as me from now on"), required=False)
+
+
 class _New(_Settings):
     zone_id = choices.zone_field()
     name = forms.CharField(label=_("Name"), max_length=63)
-    renew_trust = None
     field_order = ("name", "zone_id")
 
     def prepare(self) -> None:
@@ -86,12 +109,15 @@ class Create(_Dialog):
 class Edit(_Dialog):
     """A pool's settings."""
 
-    form_class = _Settings
+    form_class = _Change
     page_title, submit_label = _("Edit Pool %(name)s"), _("Save")
     description = (
         _("Another flavor, image or network replaces the hosts one at a time."),
         _("A host that is no longer needed is drained, and then deleted with its own disk."),
     )
+
+    def get_success_url(self) -> str:
+        return str(reverse("horizon:project:nested_pools:detail", args=[self.subject.id]))
 
     def submit(self, data: dict[str, Any]) -> object:
         return _("Changed pool %s.") % self.client.update_pool(self.subject, **data).name
@@ -107,7 +133,9 @@ class Delete(_Dialog):
     )
 
     def affected(self) -> Iterable[str]:
-        return (each.name for each in self.client.hosts(pool_id=self.subject.id))
+        is_foreign = self.subject.project_id != self.request.user.project_id
+        hosts = self.client.hosts(pool_id=self.subject.id, all_projects=is_foreign)
+        return (each.name for each in hosts)
 
     def submit(self, data: dict[str, Any]) -> object:
         self.client.delete_pool(self.subject)

@@ -1,80 +1,62 @@
-"""The list of pools."""
+"""The list of pools, and the page of one."""
 
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
+from urllib import parse
 
+from django.core.cache import cache
 from django.utils.translation import gettext_lazy as _
-from horizon import tables
+from openstack_dashboard.api import glance, neutron, nova
 
-from nova_nested.dashboard import api, dialogs, listing
-from nova_nested.dashboard.hosts.tables import ZoneColumn
+from nova_nested.dashboard import api, pages
+from nova_nested.dashboard.hosts import tables as host_tables
+from nova_nested.dashboard.pools import tables
 
-
-class _Create(dialogs.Button):
-    name = "create"
-    verbose_name = _("Create Pool")
-    url = "horizon:project:nested_pools:create"
-    policy_rules = api.rules("pool:create")
-    icon = "plus"
+# The page is asked for every few seconds, and is of use without the names.
+_NAME_CACHE_SECONDS = 300
+_NAME_TIMEOUT = 5
 
 
-class _Edit(dialogs.Button):
-    name = "edit"
-    verbose_name = _("Edit Pool")
-    url = "horizon:project:nested_pools:edit"
-    policy_rules = api.rules("pool:update")
-
-    def allowed(self, request: Any, datum: Any) -> bool:
-        return bool(datum.status != "DELETING")
-
-
-class _Delete(dialogs.DangerButton):
-    name = "delete"
-    verbose_name = _("Delete Pool")
-    url = "horizon:project:nested_pools:delete"
-    policy_rules = api.rules("pool:delete")
-
-    def allowed(self, request: Any, datum: Any) -> bool:
-        return bool(datum.status != "DELETING")
-
-
-class _Row(listing.Row):
-    def fetch(self, request: Any, item_id: str) -> Any:
-        return api.client(request).get_pool(item_id)
-
-
-def _size(pool: Any) -> str:
-    following = _("%(size)s, between %(min_size)s and %(max_size)s")
-    return str(following % pool.to_dict() if pool.max_size else pool.size)
-
-
-class _Pools(listing.Table):
-    name_column = listing.NameColumn("name", verbose_name=_("Name"))
-    zone = ZoneColumn("zone_id", verbose_name=_("Zone"), link=True)
-    size = tables.Column(_size, verbose_name=_("Hosts"))
-    heal = tables.Column(lambda pool: _("Yes") if pool.heal else _("No"), verbose_name=_("Heals"))
-    status = listing.status_column()
-    why = listing.why_column()
-
-    when_empty = _(
-        "This project has no pool. Press Create Pool to have instances booted and joined to a zone "
-        "for you."
-    )
-
-    class Meta:
-        name = "pools"
-        verbose_name = _("Pools")
-        row_class = _Row
-        status_columns = ("status",)
-        table_actions = (_Create,)
-        row_actions = (_Edit, _Delete)
-        multi_select = False
-
-
-class Index(tables.DataTableView):
+class Index(pages.Page):
     """The project's pools."""
 
-    table_class = _Pools
     page_title = _("Pools")
 
-    def get_data(self) -> Any:
-        return self.get_table().load(lambda client: client.pools)
+    def load(self) -> dict[str, Any]:
+        return {"parts": [tables.Pools(self.request).show(self.client.pools)]}
+
+
+class Detail(pages.Detail):
+    """One pool."""
+
+    page_title, slug, table_class = _("Pool"), "pool", tables.Pools
+
+    def fetch(self) -> Any:
+        return self.client.get_pool(str(self.kwargs["pool_id"]))
+
+    def tabs(self) -> Iterator[pages.Tab]:
+        pool = self.subject
+        yield self.overview("nested/_pool.html", self._names)
+        is_foreign = pool.project_id != self.request.user.project_id
+        hosts = functools.partial(self.client.hosts, pool_id=pool.id, all_projects=is_foreign)
+        yield self.table_tab(host_tables.HostsOfPool, hosts)
+
+    def _names(self) -> dict[str, Any]:
+        pool = self.subject
+        return {
+            "flavor": self._name("Nova", nova.flavor_get, pool.flavor_id),
+            "image": self._name("Glance", glance.image_get, pool.image_id),
+            "network": self._name("Neutron", neutron.network_get, pool.network_id),
+        }
+
+    def _name(self, service: str, get: Callable[[Any, str], Any], item_id: str) -> str:
+        def fetch() -> str:
+            found = api.ask(service, lambda: get(self.request, item_id), _NAME_TIMEOUT)
+            return str(found.name or item_id)
+
+        key = f"nested:{self.request.user.project_id}:{service}:{parse.quote(item_id)}"
+        try:
+            return str(cache.get_or_set(key, fetch, _NAME_CACHE_SECONDS))
+        except api.Unavailable as error:
+            return f"{item_id} ({error.details})"

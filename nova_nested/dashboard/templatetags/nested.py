@@ -4,9 +4,12 @@ from typing import Any
 
 from django import template
 from django.template import defaultfilters
+from django.urls import reverse
 from django.utils import html, timezone
 from django.utils.translation import gettext_lazy as _
 from horizon.utils import filters
+
+from nova_nested.dashboard import api
 
 register = template.Library()
 
@@ -17,6 +20,7 @@ _LABELS = {
     **dict.fromkeys(("ERROR", "UNAVAILABLE"), "danger"),
     **dict.fromkeys(("EMPTY", "DISABLED", "SHUTOFF"), "default"),
 }
+_UNDER_WAY = ("PENDING", "DRAINING", "EVACUATING", "RECLAIMING", "DELETING")
 _NEARLY_FULL = 80
 
 
@@ -42,9 +46,14 @@ def used_of(used: float, total: float, field: str) -> str:
 
 @register.filter
 def capacity_bar(item: Any, field: str) -> str | None:
-    """Of a zone or a host. None where the API gives no figures, or there is nothing yet."""
-    is_known = item.used and item.capacity and item.capacity[field]
-    return used_of(item.used[field], item.capacity[field], field) if is_known else None
+    """Of a zone or a host. None where the user may see no figures, or there is nothing yet."""
+    if not item.capacity or not item.capacity[field]:
+        return None
+    if item.usage_error:
+        return _markup(
+            '<span title="{}">{}</span>', item.usage_error, _("Unknown: no answer from Placement")
+        )
+    return used_of(item.used[field], item.capacity[field], field)
 
 
 @register.inclusion_tag("nested/_capacity.html")
@@ -52,23 +61,47 @@ def capacity(item: Any, flavors: Any) -> dict[str, Any]:
     rows = [
         (title, shown, amount(item.free[field], field))
         for field, title in RESOURCES.items()
-        if (shown := capacity_bar(item, field))
+        if item.used and (shown := capacity_bar(item, field))
     ]
-    return {"rows": rows, "flavors": flavors}
+    return {"rows": rows, "flavors": flavors, "usage_error": item.usage_error}
+
+
+@register.filter
+def project(item: Any) -> str:
+    """Its name, where the user may learn that, and its ID."""
+    if not item.project_name:
+        return str(item.project_id)
+    return _markup('{}<br><small class="text-muted">{}</small>', item.project_name, item.project_id)
+
+
+@register.simple_tag(takes_context=True)
+def zone_link(context: Any, item: Any) -> str:
+    url = reverse("horizon:project:nested_zones:detail", args=[item.zone_id])
+    return _markup('<a href="{}">{}</a>', url, api.zone_name(context.request, item))
+
+
+@register.filter
+def wanted_size(pool: Any) -> str:
+    following = _("%(size)s, between %(min_size)s and %(max_size)s")
+    return str(following % pool.to_dict() if pool.max_size else pool.size)
 
 
 @register.filter
 def local_time(moment: str) -> str:
-    """In the user's time zone."""
-    return str(
-        defaultfilters.date(timezone.localtime(filters.parse_isotime(moment)), "Y-m-d H:i:s")
-    )
+    """In the user's time zone, which it names."""
+    local = timezone.localtime(filters.parse_isotime(moment))
+    return str(defaultfilters.date(local, "Y-m-d H:i:s T"))
+
+
+@register.filter
+def is_under_way(status: str) -> bool:
+    return status in _UNDER_WAY
 
 
 @register.filter
 def status_label(status: str) -> str:
     kind = _LABELS.get(status, "warning")
-    return _markup('<span class="label label-{}">{}</span>', kind, status.title())
+    return _markup('<span class="label label-{}">{}</span>', kind, status.replace("_", " ").title())
 
 
 @register.filter

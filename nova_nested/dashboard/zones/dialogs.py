@@ -1,12 +1,14 @@
 """Creating, changing, sharing and deleting zones."""
 
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
-from horizon import exceptions, forms
+from horizon import forms
 
-from nova_nested.dashboard import dialogs
+from nova_nested.dashboard import api, dialogs
 
 
 class _Settings(dialogs.Form):
@@ -33,6 +35,10 @@ class _Settings(dialogs.Form):
             self.keep_if_allowed(name, f"zone:{name}")
 
 
+class _Change(_Settings, dialogs.EditForm):
+    pass
+
+
 class _New(_Settings):
     name = forms.CharField(
         label=_("Name"), max_length=63, help_text=_("Lower-case letters, digits, dots and dashes.")
@@ -50,8 +56,12 @@ class _Share(dialogs.Form):
     max_memory_mb = _limit(_("Most Memory (MiB)"))
 
 
+class _ShareChange(_Share, dialogs.EditForm):
+    pass
+
+
 class _Invitation(_Share):
-    project = forms.SlugField(label=_("Project ID"), max_length=64)
+    project = forms.CharField(label=_("Project ID"), max_length=64)
     field_order = ("project",)
 
 
@@ -80,7 +90,7 @@ class Create(_Dialog):
 class Edit(_Dialog):
     """A zone's settings."""
 
-    form_class = _Settings
+    form_class = _Change
     page_title, submit_label = _("Edit Zone %(name)s"), _("Save")
     description = (_("The instances that are in the zone stay where they are."),)
 
@@ -134,6 +144,20 @@ class _MemberDialog(_Dialog):
         page = reverse("horizon:project:nested_zones:detail", args=[self.subject.id])
         return f"{page}?tab=zone__members"
 
+    @functools.cached_property
+    def member(self) -> Any:
+        for each in self.client.members(self.subject):
+            if each.project_id == self.kwargs["project_id"]:
+                return each
+        raise api.Unavailable(_("That project is no longer a member of the zone."))
+
+    @property
+    def member_name(self) -> str:
+        return str(self.member.project_name or self.member.project_id)
+
+    def share(self) -> dict[str, Any]:
+        return {name: getattr(self.member, name) for name in _Share.base_fields}
+
 
 class Invite(_MemberDialog):
     """Inviting a project."""
@@ -145,6 +169,11 @@ class Invite(_MemberDialog):
         _("A limit that you leave empty is no limit."),
     )
 
+    def get_initial(self) -> dict[str, Any]:
+        """A project that is invited again keeps its share, unless the user changes it."""
+        project_id = self.kwargs.get("project_id")
+        return {"project": project_id, **self.share()} if project_id else {}
+
     def submit(self, data: dict[str, Any]) -> object:
         member = self.client.invite_member(self.subject, data.pop("project"), **data)
         return _("Invited project %s.") % member.project_id
@@ -153,19 +182,16 @@ class Invite(_MemberDialog):
 class EditShare(_MemberDialog):
     """A member's limits."""
 
-    form_class = _Share
+    form_class = _ShareChange
     page_title, submit_label = _("Edit a Share of %(name)s"), _("Save")
     description = (_("A limit that you leave empty is no limit. A lower one removes nothing."),)
 
     def get_initial(self) -> dict[str, Any]:
-        for member in self.client.members(self.subject):
-            if member.project_id == self.kwargs["project_id"]:
-                return {name: getattr(member, name) for name in _Share.base_fields}
-        raise exceptions.Http302(self.get_success_url())
+        return self.share()
 
     def submit(self, data: dict[str, Any]) -> object:
-        self.client.update_member(self.subject, self.kwargs["project_id"], **data)
-        return _("Changed the share of project %s.") % self.kwargs["project_id"]
+        self.client.update_member(self.subject, self.member.project_id, **data)
+        return _("Changed the share of project %s.") % self.member_name
 
 
 class Remove(_MemberDialog):
@@ -174,6 +200,9 @@ class Remove(_MemberDialog):
     page_title, submit_label = _("Remove a Member of %(name)s"), _("Remove Member")
     description = (_("The project can launch no new instance here. Those that it has stay."),)
 
+    def affected(self) -> Iterable[str]:
+        return (self.member_name,)
+
     def submit(self, data: dict[str, Any]) -> object:
-        self.client.remove_member(self.subject, self.kwargs["project_id"])
-        return _("Removed project %s.") % self.kwargs["project_id"]
+        self.client.remove_member(self.subject, self.member.project_id)
+        return _("Removed project %s.") % self.member_name

@@ -83,11 +83,11 @@ class _MemberButton(dialogs.Button):
     policy_rules = api.rules("member:manage")
 
     def get_policy_target(self, request: Any, datum: Any = None) -> dict[str, str]:
-        return {"project_id": self.table.kwargs["subject"].project_id}
+        return {"project_id": self.table.subject.project_id}
 
     def get_link_url(self, datum: Any = None) -> str:
         member = [datum.project_id] if datum else []
-        return str(reverse(self.url, args=[self.table.kwargs["subject"].id, *member]))
+        return str(reverse(self.url, args=[self.table.subject.id, *member]))
 
     def allowed(self, request: Any, datum: Any) -> bool:
         return not datum or datum.status != "none"
@@ -98,6 +98,15 @@ class _Invite(_MemberButton):
     verbose_name = _("Invite Project")
     url = "horizon:project:nested_zones:invite"
     icon = "plus"
+
+
+class _InviteAgain(_MemberButton):
+    name = "again"
+    verbose_name = _("Invite Again")
+    url = "horizon:project:nested_zones:again"
+
+    def allowed(self, request: Any, datum: Any) -> bool:
+        return datum.status in ("rejected", "none")
 
 
 class _EditShare(_MemberButton):
@@ -113,23 +122,20 @@ class _Remove(_MemberButton):
     action_type = "danger"
 
 
-class _Row(listing.Row):
-    def fetch(self, request: Any, item_id: str) -> Any:
-        return api.client(request).get_zone(item_id)
-
-
 class Zones(listing.Table):
     """The zones that the project owns or may use."""
 
-    name_column = listing.NameColumn(
+    name_column = listing.TextColumn(
         "name", verbose_name=_("Name"), link="horizon:project:nested_zones:detail"
     )
-    availability_zone = tables.Column("availability_zone", verbose_name=_("Availability Zone"))
+    availability_zone = listing.TextColumn("availability_zone", verbose_name=_("Availability Zone"))
     vcpus = listing.capacity_column("vcpus")
     memory = listing.capacity_column("memory_mb")
     disk = listing.capacity_column("disk_gb")
     status = listing.status_column()
+    why = listing.why_column()
 
+    searched = ("name", "status", "availability_zone")
     when_empty = _(
         "This project has no zone. Press Create Zone, and then delegate one of your instances or "
         "machines to it."
@@ -138,19 +144,18 @@ class Zones(listing.Table):
     class Meta:
         name = "zones"
         verbose_name = _("Zones")
-        row_class = _Row
-        status_columns = ("status",)
         table_actions = (_Create,)
         row_actions = (_Delegate, _Edit, _InviteTo, _Leave, _Delete)
-        multi_select = False
 
 
 class Invitations(listing.Table):
     """The zones that the project is invited to, and has not accepted."""
 
-    name_column = listing.NameColumn("name", verbose_name=_("Zone"))
-    owner = tables.Column("project_id", verbose_name=_("Owner's Project ID"))
-    description = tables.Column("description", verbose_name=_("Description"))
+    name_column = listing.TextColumn("name", verbose_name=_("Zone"))
+    owner = listing.project_column(_("Owner"))
+    description = listing.TextColumn("description", verbose_name=_("Description"))
+
+    searched = ("name", "project_name", "project_id", "description")
 
     @property
     def when_empty(self) -> str:  # type: ignore[override]
@@ -161,7 +166,6 @@ class Invitations(listing.Table):
         name = "invitations"
         verbose_name = _("Invitations")
         hidden_title = False
-        pagination_param = "invitation_marker"
         row_actions = (_Accept, _Reject)
 
 
@@ -176,7 +180,7 @@ def _share(field: str, title: str) -> tables.Column:
 class Members(listing.Table):
     """The projects in a zone, with their shares."""
 
-    project = tables.Column("project_id", verbose_name=_("Project ID"))
+    project = listing.project_column()
     status = tables.Column(
         "status",
         verbose_name=_("Invitation"),
@@ -189,10 +193,11 @@ class Members(listing.Table):
     vcpus = _share("vcpus", _("vCPUs"))
     memory = _share("memory_mb", _("Memory"))
 
+    searched = ("project_name", "project_id", "status")
     when_empty = _("The zone is not shared. Press Invite Project to let another project use it.")
 
     class Meta:
         name = "members"
+        verbose_name = _("Members")
         table_actions = (_Invite,)
-        row_actions = (_EditShare, _Remove)
-        multi_select = False
+        row_actions = (_InviteAgain, _EditShare, _Remove)

@@ -15,6 +15,9 @@ urlpatterns = [
     path("<uuid:zone_id>/members/", dialogs.Invite.as_view(), name="invite"),
     path("<uuid:zone_id>/members/<slug:project_id>/", dialogs.EditShare.as_view(), name="share"),
     path(
+        "<uuid:zone_id>/members/<slug:project_id>/invite/", dialogs.Invite.as_view(), name="again"
+    ),
+    path(
         "<uuid:zone_id>/members/<slug:project_id>/remove/", dialogs.Remove.as_view(), name="remove"
     ),
 ]
