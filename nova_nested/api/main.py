@@ -25,6 +25,8 @@ class _Server(base.BaseApplication):
         self.cfg.set("bind", f"{netutils.escape_ipv6(api.bind_host)}:{api.bind_port}")
         self.cfg.set("workers", api.workers)
         self.cfg.set("threads", _THREADS)
+        # Closing an idle connection races with the next request of a client that polls.
+        self.cfg.set("keepalive", 0)
         if "control_socket_disable" in self.cfg.settings:
             self.cfg.set("control_socket_disable", True)
 

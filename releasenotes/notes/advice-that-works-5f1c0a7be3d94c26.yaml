@@ -22,3 +22,6 @@ fixes:
     An evacuation no longer reports a server that it has just rebuilt as having failed to move.
   - |
     The history says that a reclaim was forced, and names the servers that it deletes.
+  - |
+    A client that polled ``nova-nested-api`` every two seconds could find its connection closed in the
+    middle of a request.

@@ -64,6 +64,10 @@ def test_the_health_check_is_green_while_all_works(cloud):
     assert status(cloud, "health") == {}
 
 
+def test_the_api_keeps_no_idle_connection_to_close_under_a_client(cloud):
+    assert cloud.owner.nested_compute.get("/zones").headers["Connection"] == "close"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "check", "words"),
