@@ -49,9 +49,10 @@ def test_a_page_says_that_the_login_has_ended_and_does_not_extend_it(cloud, make
     owner.open(f"{HOSTS}{host.id}/")
     owner.sees("Ready")
 
-    with owner.page.expect_response(re.compile(host.id)) as refreshed:
+    with owner.page.expect_request(re.compile(host.id)) as refresh:
         pass
-    assert "sessionid" not in str(refreshed.value.header_values("set-cookie"))
+    again = owner.page.request.get(refresh.value.url, headers=refresh.value.headers)
+    assert again.ok and "sessionid" not in again.headers.get("set-cookie", "")
     owner.page.context.clear_cookies()
 
     owner.sees("Your login has ended")
@@ -62,19 +63,20 @@ def test_a_page_says_that_the_login_has_ended_and_does_not_extend_it(cloud, make
 
 def test_a_page_shows_nothing_of_a_project_that_another_tab_switched_to(cloud, make, log_in):
     identity, zone, theirs = cloud.admin.identity, make.zone(), make.zone("other")
-    user = identity.create_user(
-        name=harness.unique("both"), password="secret", default_project_id=zone.project_id
-    )
+    user = identity.create_user(name=harness.unique("both"), password="secret")
     make.cleanup.callback(identity.delete_user, user)
     for each in (zone, theirs):
         identity.assign_project_role_to_user(each.project_id, user, identity.find_role("member"))
     both = log_in(user.name, "secret")
+    both.page.goto(f"{browser.URL}/auth/switch/{zone.project_id}/?next=/{ZONES}")
     both.sees(zone.name)
 
     both.page.request.get(f"{browser.URL}/auth/switch/{theirs.project_id}/?next=/{ZONES}")
 
     both.sees("You have switched to another project")
     assert theirs.name not in both.page.inner_text("body")
+    both.page.get_by_text("Reload the page").click()
+    both.sees(theirs.name)
 
 
 def test_a_pool_has_a_page_with_the_hosts_that_it_has_and_wants(cloud, make, log_in):

@@ -48,8 +48,10 @@ class _Settings(dialogs.Form):
         groups = api.ask(
             "Neutron", lambda: neutron.security_group_list(request, tenant_id=project_id)
         )
+        # Horizon 25 has these from novaclient, and Horizon 27 from the SDK.
+        zones = [getattr(each, "zoneName", None) or each.name for each in places]
         offered = {
-            "availability_zone": [("", _("Any")), *((e.zoneName, e.zoneName) for e in places)],
+            "availability_zone": [("", _("Any")), *((each, each) for each in zones)],
             "security_groups": choices.of(groups),
             "flavor_id": choices.of(flavors),
             "image_id": choices.of(e for e in images if e.disk_format not in ("aki", "ari")),

@@ -79,6 +79,9 @@
     }
   });
 
+  // AngularJS swallows a click on a link to the page itself.
+  $(document).on('click', '[data-notice] [data-reload]', function () { location.reload(); });
+
   $(document).on('click', '.nested-copy button', function () {
     $(this).siblings('textarea')[0].select();
     // The newer navigator.clipboard is missing where Horizon is served without TLS.
