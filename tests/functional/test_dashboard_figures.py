@@ -107,7 +107,7 @@ def test_every_instance_shows_once_and_as_it_is(cloud, make, zone, host, log_in)
         **plain, name="on-volume", image=None, script=fill, block_device_mapping=[root]
     )
     ended = make.request_server(**plain, name="ended", config="command: [sh, -c, 'exit 3']")
-    make.server(**plain, name="too-large", flavor=make.flavor(ram=10**6))
+    make.server(**plain, name="too-large", flavor=make.flavor(ram=500_000))
     shelved = make.running(**plain, name="put-away")
     cloud.owner.compute.shelve_server(shelved)
     cloud.console_with(cloud.settled(on_volume), "filled", 120)
