@@ -46,7 +46,7 @@ class Staller(Attacker):
     """Takes servers, and never finishes a build."""
 
     async def answer(self, request: messages.Request) -> frames.Result:
-        if isinstance(request, messages.ImageChunk):
+        if isinstance(request, messages.ReceiveImage):
             tally["stalled calls"] += 1
             await asyncio.Event().wait()
         return await super().answer(request)

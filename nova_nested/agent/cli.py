@@ -15,6 +15,7 @@ from nova_nested.agent import (
     forwarding,
     identity,
     local,
+    migrate,
     network_watch,
     plugins,
     service,
@@ -75,7 +76,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
     service.make_folders(config)
     with service.exclusively(config):
         service.announce(config)
-        service.upgrade_units(config)
+        migrate.upgrade_units(config)
         host = Host(config)
         host.supervisor.start()
         host.servers.start_after_boot()

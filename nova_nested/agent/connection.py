@@ -68,7 +68,7 @@ class Connection:
             through = proxy.of(who)
             async with client.connect(
                 who.gateway_url.rstrip("/") + wire.LINK_PATH,
-                proxy=through,
+                sock=await asyncio.to_thread(proxy.connect, who.gateway_url, through),
                 ssl=identity.tls_context(
                     credentials.authorities, who.key + credentials.certificate
                 ),
@@ -110,7 +110,7 @@ class Connection:
         if isinstance(call.request, messages.Describe):
             # At once, so that no change falls between the report and the leave to announce one.
             self._may_announce = gateway
-            result = wire.as_spoken_in(gateway.subprotocol, self._host.answer(call.request, who))
+            result = self._host.answer(call.request, who)
             self._spawn(self._send(gateway, frames.Answer(call.id, result)))
         else:
             self._spawn(answer_in_time())

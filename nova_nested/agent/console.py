@@ -12,9 +12,9 @@ from nova_nested.agent import console_keeper, helpers
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
 from nova_nested.agent.server import Places
-from nova_nested.protocol.messages import MAX_CONSOLE_BYTES, ConsoleNews, Cursor
+from nova_nested.protocol.messages import MAX_CONSOLE_BYTES
 
-_FOLLOW_SECONDS, _POLL_SECONDS, _KEEPER_SECONDS = 3, 0.03, 0.1
+_POLL_SECONDS, _KEEPER_SECONDS = 0.03, 0.1
 _SEND_SECONDS, _KEYS_BYTES = 300, 4096
 _KEEPER = helpers.Helper(console_keeper)
 
@@ -43,47 +43,50 @@ def note(places: Places, text: str) -> None:
         log.write(f"nova-nested: {text}\r\n".encode(errors="replace"))
 
 
-def follow(log: Path, after: Cursor | None, seconds: float = _FOLLOW_SECONDS) -> ConsoleNews:
-    """A cursor names a file by its inode, and so survives the log's rotation."""
-    deadline = time.monotonic() + seconds
-    cursor = after or Cursor(0, 0)
-    while True:
-        for part in _parts(log):
+class Follower:
+    """Reads on in a console's log. It knows a file by its inode, and so survives a rotation."""
+
+    def __init__(self, log: Path) -> None:
+        self._log, self._inode, self._offset = log, 0, 0
+        with contextlib.suppress(FileNotFoundError):
+            status = log.stat()
+            self._inode, self._offset = status.st_ino, status.st_size
+
+    def read(self) -> bytes:
+        """What has been printed since the last call, or the next part of that."""
+        for part in _parts(self._log):
             with contextlib.suppress(FileNotFoundError), part.open("rb") as file:
                 status = os.fstat(file.fileno())
-                if part == log and after is None:
-                    return ConsoleNews(b"", Cursor(status.st_ino, status.st_size))
-                if part == log and (status.st_ino != cursor.file or status.st_size < cursor.offset):
-                    cursor = Cursor(status.st_ino, 0)
-                if status.st_ino == cursor.file and status.st_size > cursor.offset:
-                    data = os.pread(file.fileno(), MAX_CONSOLE_BYTES, cursor.offset)
-                    return ConsoleNews(data, Cursor(cursor.file, cursor.offset + len(data)))
-        if time.monotonic() >= deadline:
-            return ConsoleNews(b"", cursor)
-        time.sleep(_POLL_SECONDS)
+                is_another = status.st_ino != self._inode or status.st_size < self._offset
+                if part == self._log and is_another:
+                    self._inode, self._offset = status.st_ino, 0
+                if status.st_ino == self._inode and status.st_size > self._offset:
+                    data = os.pread(file.fileno(), MAX_CONSOLE_BYTES, self._offset)
+                    self._offset += len(data)
+                    return data
+        return b""
 
 
 def attach(find: Callable[[], Places], dial: Callable[[], socket.socket]) -> None:
     """Join a console to a stream, until either is gone. `find` raises once the server is."""
-    start = follow(find().console_log, None, seconds=0).cursor
+    output = Follower(find().console_log)
 
-    def relay(stream: socket.socket, cursor: Cursor) -> None:
+    def relay(stream: socket.socket) -> None:
         with stream, contextlib.suppress(OSError, AgentError):
             while True:
+                places = find()
                 stream.settimeout(_POLL_SECONDS)
                 with contextlib.suppress(TimeoutError):
                     if not (keys := stream.recv(_KEYS_BYTES)):
                         return
-                    type_in(find(), keys)
-                news = follow(find().console_log, cursor, seconds=0)
+                    _type_in(places, keys)
                 stream.settimeout(_SEND_SECONDS)
-                stream.sendall(news.data)
-                cursor = news.cursor
+                stream.sendall(output.read())
 
-    threading.Thread(target=relay, args=(dial(), start), daemon=True).start()
+    threading.Thread(target=relay, args=[dial()], daemon=True).start()
 
 
-def type_in(places: Places, data: bytes) -> None:
+def _type_in(places: Places, data: bytes) -> None:
     """What a stopped or busy guest does not take is lost, as on a wire."""
     with contextlib.suppress(OSError):
         keyboard = os.open(places.keyboard, os.O_WRONLY | os.O_NONBLOCK)

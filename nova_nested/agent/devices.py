@@ -24,11 +24,6 @@ def carrier_name_of(port_id: str) -> str:
     return _CARRIER_PREFIX + port_id.replace("-", "")[:13]
 
 
-def vlan_name_of(port: Port) -> str:
-    """The name by which attachment plugins of the first release know it."""
-    return carrier_name_of(port.id)
-
-
 def host_mac(port: Port) -> str:
     """A bridge takes the lowest address among its ports, so ours are high."""
     return "fe" + port.mac[2:]

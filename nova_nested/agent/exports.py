@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from nova_nested.agent import commands, space
+from nova_nested.agent import commands, migrate, space
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.registry import Registry
@@ -49,8 +49,9 @@ class Exports:
             try:
                 if (disk := self._still_disk(record, runtime, places)) != places.disk:
                     locked.close()
+                made = disk = migrate.standalone_disk(record, places, disk)
                 if as_blocks:
-                    made = runtime.whole_disk(record, places, disk)
+                    ext4.wait_until_unmounted(disk)
                 else:
                     size = space.taken_by(disk, places.image(record.spec.image))
                     with self._space.claim(size, "an image of the server"):
@@ -79,10 +80,6 @@ class Exports:
                 vm_files.pack(files, bundle)
             self._files[server_id, messages.FILES_SLOT] = bundle
             return messages.Exported(os.fstat(bundle.fileno()).st_size)
-
-    def read(self, server_id: str, offset: int) -> messages.ExportChunk:
-        descriptor = self._file(server_id, messages.ROOT_SLOT).fileno()
-        return messages.ExportChunk(os.pread(descriptor, messages.EXPORT_CHUNK_BYTES, offset))
 
     def send(self, server_id: str, slot: int, dial: Callable[[], socket.socket]) -> None:
         """Return once the stream is open. Its other end judges the outcome."""

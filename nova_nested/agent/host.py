@@ -20,6 +20,7 @@ from nova_nested.agent import (
     console,
     execution,
     identity,
+    migrate,
     plugins,
     space,
     stored,
@@ -62,6 +63,7 @@ class Host:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._runtimes: Mapping[str, Runtime] = plugins.load("runtimes", config)
+        migrate.drop_old_images(config)
         self._images = ImageCache(config.state_dir, config.image_cache_gb)
         self.registry = Registry(config)
         self.registry.load()
@@ -133,22 +135,15 @@ class Host:
     def _carry_out(
         self, request: messages.Request, asked_as: identity.Identity
     ) -> frames.Result | None:
-        dial = functools.partial(streams.dial_without_delay, asked_as)
+        dial = functools.partial(streams.dial, asked_as)
         match request:
             case messages.Describe():
-                return self._report(asked_as)
+                return self._report()
             case messages.BeginImage(image):
-                return messages.ImageWanted() if self._images.begin(image) else None
-            case messages.ImageChunk(image, offset, data):
-                with self._space.claim(len(data), "the rest of the image"):
-                    self._images.write(image, offset, data)
-            case messages.CommitImage(image, sha256, runtime):
-                convert = functools.partial(self.servers.runtime(runtime).import_image, request)
-                self._images.commit(image, sha256, convert)
+                return None if self._images.has(image) else messages.ImageWanted()
             case messages.ReceiveImage():
                 self._receive(request, asked_as)
             case messages.AbortImage(image):
-                self._images.abort(image)
                 self._images.forget([] if image.keep else [image])
             case messages.CreateServer():
                 self.servers.create(request)
@@ -196,21 +191,15 @@ class Host:
                 if slot != messages.ROOT_SLOT:
                     return self._exports.begin_local_disk(server_id, slot)
                 return self._exports.begin(server_id, as_blocks)
-            case messages.ReadExport(server_id, offset):
-                return self._exports.read(server_id, offset)
             case messages.SendExport(server_id, ticket, slot):
-                self._exports.send(server_id, slot, lambda: streams.dial(asked_as, ticket))
+                self._exports.send(server_id, slot, lambda: dial(ticket))
             case messages.EndExport(server_id):
                 self._exports.end(server_id)
             case messages.ReadConsole(server_id):
                 return messages.ConsoleOutput(console.read(self._places(server_id).console_log))
-            case messages.FollowConsole(server_id, after):
-                return console.follow(self._places(server_id).console_log, after)
-            case messages.TypeOnConsole(server_id, data):
-                console.type_in(self._places(server_id), data)
             case messages.AttachConsole(server_id, ticket):
                 places = functools.partial(self._places, server_id)
-                console.attach(places, lambda: streams.dial(asked_as, ticket))
+                console.attach(places, lambda: dial(ticket))
             case messages.Exec(server_id, ticket):
                 self._execute(server_id, ticket, asked_as)
             case messages.AttachDisplay(server_id, ticket):
@@ -276,18 +265,17 @@ class Host:
             # Starts the writing to disk now, and keeps the guests' pages in the cache.
             os.posix_fadvise(file.fileno(), offset, len(data), os.POSIX_FADV_DONTNEED)
 
-        with self._images.arriving(image) as file:
+        with self._images.arriving() as file:
             try:
                 with (
                     streams.dial(asked_as, request.ticket) as stream,
                     futures.ThreadPoolExecutor(1, initializer=priority.lower) as thread,
                 ):
-                    digest = thread.submit(extents.receive, stream, request.size, write).result()
+                    thread.submit(extents.receive, stream, request.size, write).result()
             except extents.BrokenTransfer as error:
                 raise AgentError(f"The disk did not arrive whole: {error}. Try again.") from None
             file.truncate(request.size)
-            commit = messages.CommitImage(image, digest, request.runtime, request.max_unpacked_gb)
-            convert = functools.partial(runtime.import_image, commit)
+            convert = functools.partial(runtime.import_image, request)
             self._images.keep(image, Path(file.name), convert)
 
     def _execute(self, server_id: str, ticket: messages.Ticket, who: identity.Identity) -> None:
@@ -315,11 +303,11 @@ class Host:
             renewed = msgspec.structs.replace(current, credentials=credentials)
             stored.write(identity.joined_file(self._config), renewed)
 
-    def _report(self, who: identity.Identity) -> Report:
+    def _report(self) -> Report:
         usable = tuple(sorted(name for name, each in self._runtimes.items() if not each.problems()))
-        lacking = [messages.Capability.STREAMS] * (not streams.can_dial(who))
-        lacking += [messages.Capability.TUNNEL] * (not Path(tap.DEVICE).exists())
+        lacking = [messages.Capability.TUNNEL] * (not Path(tap.DEVICE).exists())
         lacking += [messages.Capability.VLANS] * (not vlans.are_possible())
+        able = (each.value for each in messages.Capability if each not in lacking)
         return Report(
             agent_version=nova_nested.__version__,
             architecture=platform.machine(),
@@ -334,7 +322,7 @@ class Host:
             servers=self.registry.states(),
             aside=tuple(self.registry.aside),
             physical_networks=bridge.physical_networks(self._config),
-            capabilities=tuple(each.value for each in messages.Capability if each not in lacking),
+            capabilities=(*messages.BASE_CAPABILITIES, *able),
             damaged=self.registry.damaged(),
             disk_pressure=self._has_disk_pressure,
             exits=dict(itertools.islice(self.registry.last_exits().items(), MAX_EXITS)),

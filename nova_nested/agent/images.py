@@ -4,12 +4,11 @@ The disks of a server that moves or is unshelved wait here too, but are no part 
 """
 
 import contextlib
-import hashlib
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO
 
@@ -35,45 +34,20 @@ class ImageCache:
         self._limit = limit_gb * 1024**3
         self._ready, self._incoming = folders(state_dir)
         shutil.rmtree(self._incoming, ignore_errors=True)
-        # What earlier agents unpacked has lost its high owners.
-        if not (current := state_dir / "image-format-3").exists():
-            shutil.rmtree(self._ready, ignore_errors=True)
-        for folder in (self._ready, self._incoming, current):
+        for folder in (self._ready, self._incoming):
             folder.mkdir(0o700, exist_ok=True)
 
-    def begin(self, image: Image) -> bool:
-        """True if the image has to be sent."""
+    def has(self, image: Image) -> bool:
+        """Whether the image is here. Asking counts as using it."""
         try:
             os.utime(self._file(image))
         except FileNotFoundError:
-            (self._incoming / image.key).write_bytes(b"")
-            return True
-        return False
+            return False
+        return True
 
-    def write(self, image: Image, offset: int, data: bytes) -> None:
-        with self._present(), (self._incoming / image.key).open("r+b") as file:
-            file.seek(offset)
-            file.write(data)
-
-    def commit(self, image: Image, sha256: str, convert: Callable[[Path, Path], None]) -> None:
-        """`convert` makes the file that servers will use out of the one that was sent."""
-        if self._file(image).exists():
-            return
-        sent = self._incoming / image.key
-        try:
-            with self._present(), sent.open("rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-                    raise AgentError("The image arrived damaged.", Cause.IMAGE_MISSING)
-            self.keep(image, sent, convert)
-        finally:
-            self.abort(image)
-
-    @contextlib.contextmanager
-    def arriving(self, image: Image) -> Iterator[IO[bytes]]:
-        """A file of its own, since an earlier stream of the image may still be ending."""
-        self.abort(image)
-        with tempfile.NamedTemporaryFile(dir=self._incoming) as file:
-            yield file
+    def arriving(self) -> IO[bytes]:
+        """A file for one stream of an image. An earlier stream of it may still be ending."""
+        return tempfile.NamedTemporaryFile(dir=self._incoming)
 
     def keep(self, image: Image, sent: Path, convert: Callable[[Path, Path], None]) -> None:
         """Take in a file whose hash has been checked."""
@@ -85,12 +59,11 @@ class ImageCache:
         finally:
             converted.unlink(missing_ok=True)
 
-    def abort(self, image: Image) -> None:
-        (self._incoming / image.key).unlink(missing_ok=True)
-
     def hold(self, image: Image, link: Path) -> None:
-        with self._present():
+        try:
             link.hardlink_to(self._file(image))
+        except FileNotFoundError:
+            raise AgentError("The image is not on this host.", Cause.IMAGE_MISSING) from None
 
     def drop_unused(self, images: Iterable[Image]) -> None:
         for image in images:
@@ -122,13 +95,6 @@ class ImageCache:
             # The change time moves whenever a server takes or gives up its link.
             if status.st_nlink == 1 and time.time() - status.st_ctime >= unused_for:
                 file.unlink()
-
-    @contextlib.contextmanager
-    def _present(self) -> Iterator[None]:
-        try:
-            yield
-        except FileNotFoundError:
-            raise AgentError("The image is not on this host.", Cause.IMAGE_MISSING) from None
 
 
 def _statuses(folder: Path) -> dict[Path, os.stat_result]:

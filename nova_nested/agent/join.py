@@ -110,7 +110,7 @@ def _connected(
         with client.connect(
             url.rstrip("/") + path,
             ssl=tls,
-            proxy=through or None,
+            sock=proxy.connect(url, through),
             subprotocols=wire.VERSIONS,
             compression=None,
             open_timeout=_TIMEOUT,

@@ -94,15 +94,12 @@ def cover(file: Path, other: Path) -> None:
     _mount(str(other), file, None, _MS_BIND)
 
 
-def overlay(
-    target: Path, lower: Sequence[Path], upper: Path | None = None, work: Path | None = None
-) -> None:
-    """The first of `lower` is on top. Without `upper` it is read-only."""
+def overlay(target: Path, layers: Sequence[Path]) -> None:
+    """Mount folders over one another, read-only. The first is on top."""
     target.mkdir()
-    layers = f"lowerdir={':'.join(map(str, lower))},index=off,metacopy=off"
-    layers += f",upperdir={upper},workdir={work}" if upper else ""
+    options = f"lowerdir={':'.join(map(str, layers))},index=off,metacopy=off"
     # A device node opens by the flags of the overlay, whatever those of its layer.
-    _mount("overlay", target, "overlay", _MS_NODEV, layers)
+    _mount("overlay", target, "overlay", _MS_NODEV, options)
 
 
 def bind_shifted(source: Path, target: Path, ids: IdMap, to_guest: bool = False) -> None:

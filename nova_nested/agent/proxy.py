@@ -1,16 +1,41 @@
-"""The proxy through which a host reaches its gateway, if it needs one."""
+"""Connecting to the gateway, through a proxy if the host needs one."""
 
 import contextlib
 import os
+import socket
+import ssl
 import urllib.parse
 import urllib.request
+from collections.abc import Sequence
 
 from nova_nested.agent import identity
 from nova_nested.agent.errors import AgentError
+from nova_nested.common import pump
+from nova_nested.protocol import dialing
 
-# In the order in which the websockets library reads them.
+# The variables that may name a proxy, less their `_proxy`. The first that is set counts.
 _KINDS = ("wss", "socks", "https")
 _SCHEMES = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
+_SOCKS_PORT = 1080
+
+# The arguments of `setsockopt`.
+Option = tuple[int, int, int]
+
+
+def connect(url: str, through: str | None, options: Sequence[Option] = ()) -> socket.socket:
+    """Make the connection for a join, a link or a stream. `options` are for its TCP socket."""
+    proxy, scheme = through or "", urllib.parse.urlsplit(through or "").scheme
+    is_socks = scheme.startswith("socks")
+    connection = _connect_by_socks(url, proxy) if is_socks else dialing.connect(proxy or url)
+    for option in options:
+        connection.setsockopt(*option)
+    if scheme == "https":
+        name = dialing.address_of(proxy)[0]
+        secured = ssl.create_default_context().wrap_socket(connection, server_hostname=name)
+        # The ssl module cannot put TLS on a socket that has it already.
+        connection = pump.in_the_clear(dialing.tunnel(secured, proxy, url))
+        connection.settimeout(dialing.OPEN_SECONDS)
+    return dialing.tunnel(connection, proxy, url) if scheme == "http" else connection
 
 
 def of(who: identity.Identity) -> str | None:
@@ -46,3 +71,24 @@ def shown(proxy: str) -> str:
     """Without its password."""
     parts = urllib.parse.urlsplit(proxy)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def _connect_by_socks(url: str, proxy: str) -> socket.socket:
+    # Few hosts have such a proxy, so the others never pay for this import.
+    import python_socks.sync
+
+    parts, kinds = urllib.parse.urlsplit(proxy), python_socks.ProxyType
+    way = python_socks.sync.Proxy(
+        kinds.SOCKS4 if parts.scheme.startswith("socks4") else kinds.SOCKS5,
+        parts.hostname or "",
+        parts.port or _SOCKS_PORT,
+        parts.username and urllib.parse.unquote(parts.username),
+        parts.password and urllib.parse.unquote(parts.password),
+        rdns=parts.scheme in ("socks4a", "socks5h"),
+    )
+    try:
+        connection: socket.socket = way.connect(*dialing.address_of(url), dialing.OPEN_SECONDS)
+    except python_socks.ProxyError as error:
+        raise ConnectionError(f"the proxy answered: {error}") from None
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return connection

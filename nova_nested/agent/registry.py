@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nova_nested.agent import stored
-from nova_nested.agent.config import IDS_OF_FIRST_RELEASE, IDS_PER_SERVER, Config
+from nova_nested.agent.config import IDS_PER_SERVER, Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.locks import Locks
 from nova_nested.agent.process import Process
@@ -132,12 +132,8 @@ class Registry:
         with self.reserving_ids(spec.id) as free_id:
             is_running = bool(self.running(spec.id))
             resting = Power.SUSPENDED if places.memory.exists() else None
-            is_overlay = places.image(replace(spec.image, format="rootfs")).exists()
-            record = ServerRecord(
-                spec=spec,
-                first_id=_owner(places.folder) or free_id,
-                id_count=IDS_OF_FIRST_RELEASE if is_overlay else IDS_PER_SERVER,
-            )
+            first_id = _owner(places.folder) or free_id
+            record = ServerRecord(spec=spec, first_id=first_id, id_count=IDS_PER_SERVER)
             self.save(record, start_on_boot=is_running, resting=resting)
 
     def places(self, server_id: str) -> Places:
@@ -176,7 +172,7 @@ class Registry:
                 del self._reserved_ids[server_id]
 
     def _first_free(self, taken: set[int]) -> int:
-        """The first release's ranges are shorter, and so may start within a candidate."""
+        """A range may be shorter than today's, and so start within a candidate."""
         starts = sorted(taken - {0})
 
         def is_free(first: int) -> bool:

@@ -8,10 +8,11 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 
 import msgspec
 
-from nova_nested.agent import identity, streams
+from nova_nested.agent import identity, proxy, streams
 from nova_nested.agent.errors import AgentError
 from nova_nested.protocol import messages
 
@@ -47,11 +48,11 @@ def start(module: str, orders: Orders) -> None:
             raise AgentError(said.decode(errors="replace") or "The stream's relay has failed.")
 
 
-def open_stream() -> tuple[Orders, socket.socket]:
+def open_stream(options: Sequence[proxy.Option] = ()) -> tuple[Orders, socket.socket]:
     """In the relay, which ends here if it cannot."""
     orders = msgspec.json.decode(sys.stdin.buffer.read(), type=Orders)
     try:
-        stream = streams.dial(orders.who, orders.ticket)
+        stream = streams.dial(orders.who, orders.ticket, options)
     except AgentError as error:
         print(error, end="")
         sys.exit()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nova_nested.agent import console, devices, local_disks
+from nova_nested.agent import console, devices, local_disks, migrate
 from nova_nested.agent.config import IDS_PER_SERVER
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.images import ImageCache
@@ -377,7 +377,7 @@ class Servers:
         runtime = self.runtime(spec.runtime)
         if spec.boots_from_volume and all(v.slot != messages.ROOT_SLOT for v in spec.volumes):
             raise AgentError("The server's root volume is not attached. Hard reboot the server.")
-        record = replace(record, last_exit=None)
+        record = replace(migrate.upgrade_container(self._known, record), last_exit=None)
         if not places.memory.exists():
             record = replace(record, has_disk_bridge=True)
         self._known.save(record, start_on_boot=True, resting=None)

@@ -2,22 +2,17 @@
 
 import contextlib
 import fcntl
-import logging
 import os
 import signal
 import subprocess
 import time
 from collections.abc import Iterator
 
-import msgspec
-
-from nova_nested.agent import commands, identity, proxy, stored, units
+from nova_nested.agent import commands, units
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.process import Process
 from nova_nested.common import files
-
-LOG = logging.getLogger(__name__)
 
 _LOCK_SECONDS = 10
 
@@ -85,16 +80,3 @@ def ensure_running(config: Config, restart: bool) -> str:
             start_new_session=True,
         )
     return f"The agent logs to {log}. Have this machine run 'nova-nested-agent run' at boot."
-
-
-def upgrade_units(config: Config) -> None:
-    """The first release had one unit, with the proxy in it."""
-    if not units.are_of_first_release() or not units.runs(Process(os.getpid())):
-        return
-    try:
-        if (who := identity.load(config)) and who.proxy is None:
-            kept = msgspec.structs.replace(who, proxy=proxy.from_environment(who.gateway_url))
-            stored.write(identity.joined_file(config), kept)
-        units.upgrade(config.state_dir)
-    except (AgentError, OSError) as error:
-        LOG.error("Cannot add %s: %s", units.SERVERS, error)

@@ -35,7 +35,7 @@ class StoppingHost(Host):
 
     def answer(self, request: messages.Request, asked_as: identity.Identity) -> frames.Result:
         if isinstance(request, messages.Describe):
-            return replace(self._report(asked_as), servers=self._states)
+            return replace(self._report(), servers=self._states)
         if isinstance(request, _STILL_SERVED):
             return super().answer(request, asked_as)
         # The worker sends each server's ports anew on a new link.

@@ -1,7 +1,6 @@
 """The agent's units, on a host that runs systemd."""
 
 import os
-import re
 import sys
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from nova_nested.common import files
 
 AGENT, SERVERS = "nova-nested-agent.service", "nova-nested-servers.service"
 COMMAND = (sys.executable, "-m", "nova_nested.agent")
-_FOLDER = Path("/etc/systemd/system")
+FOLDER = Path("/etc/systemd/system")
 # systemd applies it to every scope whose name starts so.
 _SCOPES = "nova-nested-.scope.d/order.conf"
 _TEXTS = {
@@ -55,7 +54,6 @@ RequiredBy={AGENT}
 Before={SERVERS}
 """,
 }
-_PROXY_LINE = re.compile(r'^Environment="(https|no)_proxy=.*\n', re.IGNORECASE | re.MULTILINE)
 
 
 def has_systemd() -> bool:
@@ -78,22 +76,12 @@ def texts(state_dir: Path) -> dict[str, str]:
 
 
 def install(state_dir: Path) -> None:
-    _write(texts(state_dir))
+    write(texts(state_dir))
     commands.run("systemctl", "enable", SERVERS, AGENT)
 
 
-def are_of_first_release() -> bool:
-    return has_systemd() and (_FOLDER / AGENT).exists() and not (_FOLDER / SERVERS).exists()
-
-
-def upgrade(state_dir: Path) -> None:
-    """The agent's unit may have been edited, so it loses only the proxy, which anyone can read."""
-    _write(texts(state_dir) | {AGENT: _PROXY_LINE.sub("", (_FOLDER / AGENT).read_text())})
-    commands.run("systemctl", "enable", "--now", SERVERS)
-
-
 def disable(name: str) -> None:
-    if has_systemd() and (_FOLDER / name).exists():
+    if has_systemd() and (FOLDER / name).exists():
         commands.run("systemctl", "disable", "--now", name)
 
 
@@ -102,14 +90,14 @@ def remove() -> None:
     if has_systemd():
         disable(SERVERS)
         for name in _TEXTS:
-            (_FOLDER / name).unlink(missing_ok=True)
+            (FOLDER / name).unlink(missing_ok=True)
         commands.run("systemctl", "daemon-reload")
 
 
-def _write(by_name: dict[str, str]) -> None:
+def write(by_name: dict[str, str]) -> None:
     for name, text in by_name.items():
-        (_FOLDER / name).parent.mkdir(exist_ok=True)
-        files.write_atomically(_FOLDER / name, text, 0o644)
+        (FOLDER / name).parent.mkdir(exist_ok=True)
+        files.write_atomically(FOLDER / name, text, 0o644)
     commands.run("systemctl", "daemon-reload")
 
 

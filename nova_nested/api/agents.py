@@ -4,16 +4,8 @@ from nova_nested.db import records
 from nova_nested.protocol.messages import Capability
 
 _GAINS = {
-    Capability.STREAMS: "faster transfers of images and disks",
-    Capability.RECOVERY: "recovery of a server whose record is lost",
-    Capability.CONTAINER_CONFIG: "#container-config",
-    Capability.EXEC: "server exec",
-    Capability.VOLUMES: "volumes, ephemeral disks and swap",
-    Capability.VM_HARDWARE: "UEFI, TPM and graphical consoles for VMs",
-    Capability.LIVE_MIGRATION: "live migration",
+    Capability.STREAMS: "the streams in which images, disks and volumes travel",
     Capability.TUNNEL: "the attachment tunnel",
-    Capability.ON_LINK_ROUTES: "host routes without a next hop",
-    Capability.USAGE: "figures of what its servers use",
     Capability.PORT_QOS: "Neutron's QoS on bridge and address-pair",
     Capability.NEEDS_SYSTEM: "refusal of user data that an application would ignore",
     Capability.VOLUME_INVENTORY: "recovery of a volume that a server has lost",

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import re
 import socket
 import ssl
@@ -239,7 +240,8 @@ class Proxy(proxy.Proxy):
         through = None if is_direct else urllib.request.getproxies().get("https")
         try:
             secret = base64.b64decode(ticket["secret"])
-            return pump.in_the_clear(dialing.dial(url, tls, ticket["home"], secret, through))
+            connect = functools.partial(dialing.connect, url, through)
+            return pump.in_the_clear(dialing.dial(url, tls, ticket["home"], secret, connect))
         except ConnectionError as error:
             raise exceptions.SDKException(
                 f"Cannot reach the gateway at {url} ({error}). Check your firewall and https_proxy."

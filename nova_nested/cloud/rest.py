@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterator
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from keystoneauth1 import adapter, exceptions, loading
@@ -65,11 +65,6 @@ class Service:
         with self._calling():
             found: str | None = self._request("GET", path).headers.get(name)
         return found
-
-    def download(self, path: str, file: IO[bytes]) -> None:
-        with self._calling(), self._request("GET", path, stream=True, log=False) as response:
-            for chunk in response.iter_content(1024 * 1024):
-                file.write(chunk)
 
     def send(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
         """Return the answer's JSON, if it has any."""

@@ -38,6 +38,7 @@ _BEFORE_STARTING = {
     "Scheduler filters": files.filters,
     "API middleware": files.middleware,
     "ML2 driver": files.ml2_driver,
+    "Agents": files.agents,
     "Default zone": files.default_zone,
     "New services": files.new_services,
     **_ACCESS,

@@ -5,6 +5,7 @@ import select
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable
 
 _BUFFER_BYTES = 256 * 1024
@@ -65,8 +66,12 @@ def pump(
     most_from_host: float = float("inf"),
     idle_seconds: float | None = None,
     edit_from_inner: Edit | None = None,
+    rest_seconds: float = 0,
 ) -> socket.socket:
-    """Return the socket that ended the stream. Raises OSError if it breaks, stalls or overruns."""
+    """Return the socket that ended the stream. Raises OSError if it breaks, stalls or overruns.
+
+    It waits `rest_seconds` after each buffer, which bounds what a flood can cost.
+    """
     flows = (
         _Flow(host, inner, most_from_host, None),
         _Flow(inner, host, float("inf"), edit_from_inner),
@@ -78,6 +83,8 @@ def pump(
         for flow in flows:
             if flow.is_over:
                 return flow.source
+        if rest_seconds:
+            time.sleep(rest_seconds)
         if None in waits:
             continue
         poll = select.poll()

@@ -30,10 +30,6 @@ class HostContext:
     def record(self) -> records.Host:
         return self.delegation.host
 
-    @property
-    def has_streams(self) -> bool:
-        return self.shared.streams.can_join(self.record, self.shared.streams.worker_id)
-
     def read_record(self, name: str) -> records.Host | None:
         """Of the host with this service name, as it is now."""
         with self.shared.database.transaction() as connection:

@@ -208,8 +208,10 @@ def _prerequisites(host: Host, wanted: Wanted) -> dict[str, Reason]:
         reasons["InGoodStanding"] = Reason.Cloned
     else:
         reasons["InGoodStanding"] = Reason.InGoodStanding
+    if host.needs_upgrade:
+        reasons["AgentSupported"] = Reason.AgentTooOld
     reasons["Connected"] = Reason.Connected if wanted.is_connected(host) else Reason.Disconnected
-    if host.facts and host.facts.capabilities:
+    if host.facts:
         reasons["HasDiskRoom"] = (
             Reason.DiskPressure if host.facts.disk_pressure else Reason.HasDiskRoom
         )

@@ -10,7 +10,7 @@ import prometheus_client
 from oslo_config import cfg
 from oslo_log import log
 
-from nova_nested.cloud import keystone, migration_images, rest
+from nova_nested.cloud import keystone, rest
 from nova_nested.common import notify
 from nova_nested.common.exceptions import StepFailed
 from nova_nested.controller import (
@@ -82,7 +82,6 @@ class Controller:
             self._swept_at = now
             self._attempt("look at the schedulers", self._filters.refresh)
             self._attempt("sweep the ports", self._sweeper.refresh)
-            self._attempt("sweep the moved disks", migration_images.sweep, self._cloud)
             self._attempt("look up the projects", self._mark_orphans)
             wanted = self._wanted()
         if self._attempt("look up the uplinks", self._uplinks.refresh, wanted, is_due):

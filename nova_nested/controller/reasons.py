@@ -90,6 +90,13 @@ class Reason(enum.Enum):
         f"Get a new join command {_NEW_TOKEN}, and run it on the one that has the host's servers.",
     )
 
+    # A host's AgentSupported, while it is not.
+    AgentTooOld = (
+        False,
+        "The agent is too old for this cloud. The host's servers run on.",
+        "Install the newer package on the machine, and restart the agent.",
+    )
+
     # A host's Connected.
     Connected = True, "The agent is connected."
     Disconnected = (

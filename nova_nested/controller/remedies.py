@@ -12,6 +12,7 @@ _ABSENCE = {
     Reason.TokenExpired,
     Reason.ParentStopped,
     Reason.ParentGone,
+    Reason.AgentTooOld,
     Reason.Disconnected,
     Reason.DisabledByOwner,
 }

@@ -7,7 +7,7 @@ import msgspec
 
 from nova_nested.common.workloads import Workload
 from nova_nested.protocol.hardware import Hypervisor
-from nova_nested.protocol.messages import Port, Size
+from nova_nested.protocol.messages import Capability, Port, Size
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -308,6 +308,14 @@ class Host(Record, frozen=True, kw_only=True):
     status: Status = Status.PENDING
     conditions: tuple[Condition, ...] = ()
 
+    def has(self, capability: Capability) -> bool:
+        return self.facts is not None and capability in self.facts.capabilities
+
+    @property
+    def needs_upgrade(self) -> bool:
+        """Whether its agent is too old to be sent an image, a disk or a volume."""
+        return self.facts is not None and not self.has(Capability.STREAMS)
+
     @property
     def is_approved(self) -> bool:
         return self.approved_key is not None and self.approved_key == self.key_fingerprint
@@ -393,10 +401,6 @@ class PortBinding(Record, frozen=True, kw_only=True):
     revision: int = 0
     # In a live migration: the destination's binding until the switch, and the source's after it.
     other: "PortBinding | None" = None
-
-
-# The name by which wiring plugins of the first release know it.
-Plug = PortBinding
 
 
 class Event(Record, frozen=True, kw_only=True):

@@ -10,11 +10,12 @@ OPTIONS: list[cfg.Opt] = [
     cfg.PortOpt("bind_port", default=8791, help="The port that hosts connect to."),
     cfg.HostAddressOpt(
         "peer_host",
-        help="With several gateways: this machine's address as the others reach it, to pass on "
-        "the streams of this one's worker. Only they should be able to. Until it is set, this "
-        "worker's hosts use no streams, and their moves go through Glance.",
+        help="This machine's address on a private network, on which the other gateways and the "
+        "tunnel services reach it at peer_port. Only they should be able to. When unset, the "
+        "other gateways pass streams on to bind_port, at the address of this machine's default "
+        "route or at bind_host.",
     ),
-    cfg.PortOpt("peer_port", default=8795, help="The port that the other gateways connect to."),
+    cfg.PortOpt("peer_port", default=8795, help="The port that goes with peer_host."),
     cfg.StrOpt(
         "certificate_file",
         default="/etc/nova-nested/pki/gateway.pem",

@@ -4,8 +4,10 @@ import contextlib
 import ipaddress
 import socket
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+from oslo_utils import netutils
 
 from nova_nested.common.token_bucket import TokenBucket, TokenBuckets
 from nova_nested.protocol import streams
@@ -51,6 +53,7 @@ class LimitedListener(socket.socket):
         self.on_stream: Callable[[socket.socket, str, bytes], None] | None = None
         self.inside: weakref.WeakValueDictionary[int, MeteredSocket] = weakref.WeakValueDictionary()
         self._sources = sources
+        self._gateways: set[bytes] = set()
 
     def accept(self) -> tuple[socket.socket, Any]:
         plain, address = super().accept()
@@ -59,12 +62,20 @@ class LimitedListener(socket.socket):
             plain.close()
             raise ConnectionAbortedError
         if self.on_stream and (home := _home_named_on(plain)):
+            # The gateway that passes a stream on has charged it to its caller's own address.
+            if _packed(address[0]) in self._gateways:
+                source.earn()
             self.on_stream(plain, home, network)
             raise ConnectionAbortedError
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         metered = MeteredSocket(plain.detach(), source)
         self.inside[metered.fileno()] = metered
         return metered, address
+
+    def note_gateways(self, addresses: Iterable[str]) -> None:
+        """Take the HOST:PORT of every gateway. One that goes by a name is limited like a host."""
+        hosts = (netutils.parse_host_port(each)[0] or "" for each in addresses)
+        self._gateways = {_packed(each) for each in hosts if _is_address(each)}
 
     def refund(self, network: bytes) -> None:
         """A connection has turned out to be a host's."""
@@ -87,7 +98,14 @@ def _home_named_on(connection: socket.socket) -> str | None:
 
 def network_of(address: str) -> bytes:
     """Whoever has one IPv6 address has its whole /64."""
+    return _packed(address)[:8]
+
+
+def _packed(address: str) -> bytes:
     parsed = ipaddress.ip_address(address)
-    if isinstance(parsed, ipaddress.IPv6Address) and parsed.ipv4_mapped:
-        return parsed.ipv4_mapped.packed
-    return parsed.packed[:8]
+    is_mapped = isinstance(parsed, ipaddress.IPv6Address) and parsed.ipv4_mapped
+    return parsed.packed[-4:] if is_mapped else parsed.packed
+
+
+def _is_address(host: str) -> bool:
+    return bool(netutils.is_valid_ipv4(host) or netutils.is_valid_ipv6(host))

@@ -71,6 +71,17 @@ def _serve_links(
     )
 
 
+def _known_as(settings: Any) -> dict[str, str]:
+    """The header that tells the worker where other gateways reach this one."""
+    if settings.peer_host:
+        return {
+            wire.PEER_HEADER: f"{netutils.escape_ipv6(settings.peer_host)}:{settings.peer_port}"
+        }
+    of_default_route = {"0.0.0.0": netutils.get_my_ipv4, "::": netutils.get_my_ipv6}
+    host = of_default_route.get(settings.bind_host, lambda: settings.bind_host)()
+    return {wire.ADDRESS_HEADER: f"{netutils.escape_ipv6(host)}:{settings.bind_port}"}
+
+
 def _leave_root(user: str | None) -> None:
     if user:
         try:
@@ -121,11 +132,9 @@ def _serve(settings: Any) -> None:
             settings, lambda: None if handler.reaches_compute else "No compute worker."
         )
         LOG.info("The gateway is listening on %s port %d", *address)
-        known_as = (
-            f"{netutils.escape_ipv6(settings.peer_host)}:{settings.peer_port}" if peers else None
-        )
         async with asyncio.TaskGroup() as group:
-            watches = (handler.stay_present(known_as), quiet_hosts.watch_forever())
+            presence = handler.stay_present(_known_as(settings), entrance.note_gateways)
+            watches = (presence, quiet_hosts.watch_forever())
             running = [group.create_task(each) for each in watches]
             await listener.wait_closed()
             for each in running:

@@ -26,7 +26,7 @@ _LINKS = prometheus_client.Gauge("nested_gateway_links", "Hosts that are connect
 _REFUSALS = prometheus_client.Counter("nested_gateway_refusals", "Requests refused", ["status"])
 _JOIN_SECONDS = 10
 _FROZEN_SECONDS = 8
-# For one frame, of which an image's chunks are the largest.
+# For one frame.
 _SEND_SECONDS = 60
 
 
@@ -51,7 +51,7 @@ class Relay:
         elif request.path == wire.LINK_PATH and not self._links[host.identity].spend():
             refusal = host.respond(http.HTTPStatus.TOO_MANY_REQUESTS, "Connect less often.\n")
         elif not _offers(request) & set(wire.VERSIONS):
-            spoken = f"This gateway speaks {', '.join(wire.VERSIONS)}.\n"
+            spoken = f"This gateway speaks {', '.join(wire.VERSIONS)}. Upgrade the agent.\n"
             refusal = host.respond(http.HTTPStatus.NOT_ACCEPTABLE, spoken)
         if refusal:
             _REFUSALS.labels(refusal.status_code).inc()
@@ -68,9 +68,10 @@ class Relay:
                     await self._link(host)
         await wire.hang_up(host)
 
-    async def stay_present(self, peer_address: str | None) -> None:
-        """Let the worker know that hosts can get in, and where other gateways can."""
-        headers = {wire.PEER_HEADER: peer_address} if peer_address else {}
+    async def stay_present(
+        self, headers: dict[str, str], on_gateways: Callable[[list[str]], None]
+    ) -> None:
+        """Let the worker know that hosts can get in, and hear from it where all gateways are."""
         while True:
             with contextlib.suppress(OSError, WebSocketException):
                 address = (self._compute_socket, f"ws://compute{wire.PRESENCE_PATH}")
@@ -83,7 +84,9 @@ class Relay:
                     close_timeout=0,
                 ) as compute:
                     self.reaches_compute = True
-                    await compute.wait_closed()
+                    with contextlib.suppress(ConnectionClosed):
+                        async for listed in compute:
+                            on_gateways(str(listed).split())
                 # A frozen worker keeps its sockets open, and its hosts have to find another.
                 if compute.protocol.close_sent and not compute.protocol.close_rcvd:
                     self.silence.cut_all()

@@ -19,6 +19,7 @@ _RESET = struct.pack("ii", 1, 0)
 # A console may be idle for hours, but its host has to be there.
 _KEEPALIVE = ((socket.TCP_KEEPIDLE, 30), (socket.TCP_KEEPINTVL, 10), (socket.TCP_KEEPCNT, 3))
 _MOST_UNSENT_BYTES = 256 * 1024
+_SET_PEER_HOST = "Set its [gateway] peer_host to an address that the other gateways reach."
 
 
 class StreamServer:
@@ -93,9 +94,12 @@ def _pass_on(host: socket.socket, address: str) -> bool:
     try:
         peer = socket.create_connection(netutils.parse_host_port(address), _OPEN_SECONDS)
     except OSError as error:
-        LOG.warning("Cannot pass a stream on to %s: %s. Check its peer_host.", address, error)
+        LOG.warning("Cannot pass a stream on to %s: %s. %s", address, error, _SET_PEER_HOST)
         return False
     with peer:
+        if peer.getpeername() == host.getsockname():
+            LOG.warning("Another gateway has this one's address, %s. %s", address, _SET_PEER_HOST)
+            return False
         for each in (host, peer):
             _tune(each)
             _keep_queue_short(each)

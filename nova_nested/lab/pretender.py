@@ -28,7 +28,7 @@ class Pretender:
         self.credentials = messages.Credentials("", authorities, 0)
         self.size = messages.Size(64, 256 * 1024, 2000)
         self.runtimes: tuple[str, ...] = ("container", "vm")
-        self.capabilities: tuple[str, ...] = ()
+        self.capabilities: tuple[str, ...] = (messages.Capability.STREAMS.value,)
         self.servers: dict[str, messages.Power] = {}
         self._images: set[str] = set()
         self._may_announce: client.ClientConnection | None = None
@@ -112,7 +112,7 @@ class Pretender:
                 )
             case messages.BeginImage(image) if image.key not in self._images:
                 return messages.ImageWanted()
-            case messages.CommitImage(image):
+            case messages.ReceiveImage(image):
                 self._images.add(image.key)
             case messages.CreateServer(spec):
                 self.servers[spec.id] = messages.Power.RUNNING
@@ -126,6 +126,8 @@ class Pretender:
                 self.servers.pop(server_id, None)
             case messages.BringBack(server_id):
                 self.servers.setdefault(server_id, messages.Power.STOPPED)
+            case messages.DescribePorts():
+                return messages.PortSlots({})
             case messages.MeasureAll():
                 return messages.Measured(dict.fromkeys(self.servers, messages.Consumption(0)))
             case messages.ReadConsole():

@@ -7,18 +7,20 @@ unread to the one whose worker that is.
 """
 
 import base64
+import contextlib
 import http.client
 import socket
 import ssl
 import time
 import urllib.parse
+from collections.abc import Callable
 
 PROTOCOL = "nova-nested.stream"
 WELCOME = b"\x01"
+OPEN_SECONDS = 10
 
 # The gateway cuts a stalled stream first. This is for a gateway that is gone.
 _STALL_SECONDS = 300
-_OPEN_SECONDS = 10
 _PAUSES = (0, 0.1, 0.5, 1, 2)
 
 
@@ -31,28 +33,58 @@ def dial(
     tls: ssl.SSLContext,
     home: str,
     secret: bytes,
-    http_proxy: str | None,
-    address: str | None = None,
+    connect: Callable[[], socket.socket],
 ) -> socket.socket:
-    """A balancer may pick a gateway that cannot place the stream, so it is tried a few times.
+    """Open a stream, on a connection that `connect` makes to a gateway.
 
-    `address` is a HOST:PORT to connect to in place of the URL's.
+    A balancer may pick a gateway that cannot place the stream, so it is tried a few times.
     """
-    gateway = urllib.parse.urlsplit(gateway_url)
-    target = urllib.parse.urlsplit(f"//{address}") if address else gateway
-    proxy = urllib.parse.urlsplit(http_proxy) if http_proxy else None
+    name = address_of(gateway_url)[0]
     tls.set_alpn_protocols(alpn_offer(home))
-    deadline, problem = time.monotonic() + _OPEN_SECONDS, ""
+    deadline, problem = time.monotonic() + OPEN_SECONDS, ""
     for pause in _PAUSES:
         time.sleep(pause)
         try:
-            connection = _connect(target, proxy)
-            return _present(secret, tls.wrap_socket(connection, server_hostname=gateway.hostname))
-        except (OSError, http.client.HTTPException) as error:
+            return _present(secret, tls.wrap_socket(connect(), server_hostname=name))
+        except OSError as error:
             problem = str(error) or type(error).__name__
         if time.monotonic() > deadline:
             break
     raise ConnectionError(problem)
+
+
+def address_of(url: str) -> tuple[str, int]:
+    parts = urllib.parse.urlsplit(url)
+    usual = http.client.HTTP_PORT if parts.scheme == "http" else http.client.HTTPS_PORT
+    return parts.hostname or "", parts.port or usual
+
+
+def connect(url: str, http_proxy: str | None = None) -> socket.socket:
+    """Make a TCP connection to the URL's host, directly or through a plain HTTP proxy."""
+    connection = socket.create_connection(address_of(http_proxy or url), OPEN_SECONDS)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return tunnel(connection, http_proxy, url) if http_proxy else connection
+
+
+def tunnel(connection: socket.socket, proxy: str, url: str) -> socket.socket:
+    """Have the HTTP proxy at the connection's other end lead it on to the URL's host."""
+    (host, port), login = address_of(url), urllib.parse.urlsplit(proxy)
+    target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
+    if login.username:
+        secret = urllib.parse.unquote_to_bytes(f"{login.username}:{login.password}")
+        lines.append(f"Proxy-Authorization: Basic {base64.b64encode(secret).decode()}")
+    with contextlib.ExitStack() as unless_open:
+        unless_open.enter_context(connection).sendall("\r\n".join([*lines, "", ""]).encode())
+        with http.client.HTTPResponse(connection, method="CONNECT") as answer:
+            try:
+                answer.begin()
+            except http.client.HTTPException:
+                raise ConnectionError("the proxy did not answer in HTTP") from None
+        if answer.status // 100 != 2:
+            raise ConnectionError(f"the proxy answered {answer.status} {answer.reason}")
+        unless_open.pop_all()
+    return connection
 
 
 def _present(secret: bytes, stream: ssl.SSLSocket) -> socket.socket:
@@ -67,19 +99,3 @@ def _present(secret: bytes, stream: ssl.SSLSocket) -> socket.socket:
         raise
     stream.settimeout(_STALL_SECONDS)
     return stream
-
-
-def _connect(
-    gateway: urllib.parse.SplitResult, proxy: urllib.parse.SplitResult | None
-) -> socket.socket:
-    host, port = gateway.hostname or "", gateway.port or http.client.HTTPS_PORT
-    if proxy:
-        way = http.client.HTTPConnection(proxy.hostname or "", proxy.port, _OPEN_SECONDS)
-        secret = urllib.parse.unquote_to_bytes(f"{proxy.username}:{proxy.password}")
-        login = {"Proxy-Authorization": f"Basic {base64.b64encode(secret).decode()}"}
-        way.set_tunnel(host, port, login if proxy.username else None)
-    else:
-        way = http.client.HTTPConnection(host, port, _OPEN_SECONDS)
-    way.connect()
-    connection: socket.socket = way.sock
-    return connection

@@ -59,8 +59,8 @@ def send(file: IO[bytes], stream: socket.socket) -> None:
     stream.sendall(digest.digest())
 
 
-def receive(stream: socket.socket, size: int, write: Callable[[memoryview, int], object]) -> str:
-    """Pass each extent and its offset to `write`. Return the hash. The sender is not trusted."""
+def receive(stream: socket.socket, size: int, write: Callable[[memoryview, int], object]) -> None:
+    """Pass each extent and its offset to `write`. The sender is not trusted."""
     digest, buffer = xxhash.xxh3_128(), memoryview(bytearray(_LONGEST))
 
     def take(length: int) -> memoryview:
@@ -78,7 +78,6 @@ def receive(stream: socket.socket, size: int, write: Callable[[memoryview, int],
         write(take(length), offset)
     if _fill(stream, buffer[:_DIGEST_BYTES]) != digest.digest():
         raise BrokenTransfer("its hash is wrong")
-    return digest.hexdigest()
 
 
 def _fill(stream: socket.socket, buffer: memoryview) -> memoryview:

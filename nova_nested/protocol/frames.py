@@ -7,9 +7,7 @@ Result = (
     messages.Done
     | messages.ImageWanted
     | messages.ConsoleOutput
-    | messages.ConsoleNews
     | messages.Exported
-    | messages.ExportChunk
     | messages.Usage
     | messages.Measured
     | messages.PortSlots

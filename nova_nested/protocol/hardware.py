@@ -97,7 +97,6 @@ class Hardware(Value, frozen=True, omit_defaults=True):
         )
 
 
-# A message leaves out only this very object, which an older agent depends on.
 USUAL = Hardware()
 
 

@@ -2,8 +2,8 @@
 
 The operator's side calls and the agent answers. Class and field names are the wire format.
 
-Version 2 adds capabilities to the report. What a capability stands for is sent only to an agent
-that has it, and a field that version 1 lacks is left out while it has its default.
+An agent refuses a request or a field that it does not know. So a new one has a capability, is sent
+only to an agent that has that, and is left out while it has its default.
 """
 
 import enum
@@ -22,7 +22,6 @@ MAX_SERVERS = 4096
 MAX_CONSOLE_BYTES = 100 * 1024
 MAX_TEXT = 1024
 MAX_PORTS = 24
-EXPORT_CHUNK_BYTES = 128 * 1024
 SECRET_BYTES = 32
 MAX_VOLUMES = 1024
 DISK_SLOTS = 32
@@ -302,25 +301,8 @@ class BeginImage(Message, frozen=True):
     image: Image
 
 
-class ImageChunk(Message, frozen=True):
-    """A part of an image, for a host without streams."""
-
-    image: Image
-    offset: Annotated[int, Meta(ge=0)]
-    data: bytes
-
-
-class CommitImage(Message, frozen=True):
-    """Check the image's hash, and make it ready for use."""
-
-    image: Image
-    sha256: Word
-    runtime: Word
-    max_unpacked_gb: Amount
-
-
 class ReceiveImage(Message, frozen=True):
-    """Take an image from a stream, in place of ImageChunk and CommitImage."""
+    """Take an image from a stream, check its hash, and make it ready for use."""
 
     image: Image
     ticket: Ticket
@@ -463,17 +445,10 @@ class BeginExport(Message, frozen=True, omit_defaults=True):
     """Make an image of the server's disk. Answered by Exported."""
 
     server_id: Uuid
-    # Of the format "blocks", in place of an archive. Only a stream carries that.
+    # Of the format "blocks", in place of an archive.
     as_blocks: bool = False
     # Any other than the root's is an ephemeral disk of a stopped server, as it is.
     slot: DiskSlot = ROOT_SLOT
-
-
-class ReadExport(Message, frozen=True):
-    """Read a part of the export. Answered by ExportChunk."""
-
-    server_id: Uuid
-    offset: Count
 
 
 class SendExport(Message, frozen=True, omit_defaults=True):
@@ -488,27 +463,6 @@ class EndExport(Message, frozen=True):
     """Drop the export."""
 
     server_id: Uuid
-
-
-class Cursor(Value, frozen=True):
-    """A place in a console's log."""
-
-    file: Count
-    offset: Count
-
-
-class FollowConsole(Message, frozen=True):
-    """Read on in a console. Answered by ConsoleNews, once there is some or after a few seconds."""
-
-    server_id: Uuid
-    after: Cursor | None = None
-
-
-class TypeOnConsole(Message, frozen=True):
-    """Keys for a console, on a host without streams."""
-
-    server_id: Uuid
-    data: bytes
 
 
 class AttachConsole(Message, frozen=True):
@@ -659,8 +613,6 @@ class Release(Message, frozen=True):
 Request = (
     Describe
     | BeginImage
-    | ImageChunk
-    | CommitImage
     | ReceiveImage
     | AbortImage
     | CreateServer
@@ -682,11 +634,8 @@ Request = (
     | BringBack
     | DropAside
     | BeginExport
-    | ReadExport
     | SendExport
     | EndExport
-    | FollowConsole
-    | TypeOnConsole
     | AttachConsole
     | Exec
     | AttachDisplay
@@ -727,23 +676,10 @@ class ConsoleOutput(Message, frozen=True):
     data: Annotated[bytes, Meta(max_length=MAX_CONSOLE_BYTES)]
 
 
-class ConsoleNews(Message, frozen=True):
-    """What a console has printed since a cursor."""
-
-    data: Annotated[bytes, Meta(max_length=MAX_CONSOLE_BYTES)]
-    cursor: Cursor
-
-
 class Exported(Message, frozen=True):
     """The export is ready."""
 
     size: Count
-
-
-class ExportChunk(Message, frozen=True):
-    """A part of an export, from a host without streams."""
-
-    data: Annotated[bytes, Meta(max_length=EXPORT_CHUNK_BYTES)]
 
 
 class Traffic(Value, frozen=True):
@@ -847,30 +783,20 @@ class MigrationProgress(Message, frozen=True):
     disk_processed: Count = 0
 
 
-class Capability(enum.StrEnum):
-    """What an agent can do beyond version 1, in the order in which agents gained it."""
+# Every agent has these. A worker of the previous release still looks for them in the report.
+BASE_CAPABILITIES = (
+    *("recovery", "container-config", "exec", "volumes", "vm-hardware", "live-migration"),
+    *("on-link-routes", "usage"),
+)
 
-    # ReceiveImage, SendExport, AttachConsole, BeginExport.as_blocks, and the format "blocks".
+
+class Capability(enum.StrEnum):
+    """What not every agent can do, in the order in which agents gained it."""
+
+    # The agent can open streams from where it is. One that cannot has to be upgraded.
     STREAMS = "streams"
-    # RestoreRecord and DescribePorts.
-    RECOVERY = "recovery"
-    # ServerSpec.container.
-    CONTAINER_CONFIG = "container-config"
-    # Exec, which also needs streams.
-    EXEC = "exec"
-    # Every request and field about volumes and local disks. Volumes also need streams.
-    VOLUMES = "volumes"
-    # ServerSpec.hardware, .cdrom and .moved_files, FILES_SLOT, the formats "blank" and "iso",
-    # AttachDisplay, Quiesce and SetPassword.
-    VM_HARDWARE = "vm-hardware"
-    # The requests from DescribeVm to KeepVm, which also need streams.
-    LIVE_MIGRATION = "live-migration"
-    # ConnectTunnel and the attachment "tunnel", which also need streams.
+    # The machine can make the taps of the attachment "tunnel".
     TUNNEL = "tunnel"
-    # A guest's route that has no next hop.
-    ON_LINK_ROUTES = "on-link-routes"
-    # MeasureAll.
-    USAGE = "usage"
     # Port.qos.
     PORT_QOS = "port-qos"
     # ServerSpec.needs_system.

@@ -22,7 +22,7 @@ class Report(Message, frozen=True, omit_defaults=True):
     servers: Annotated[dict[Uuid, Power], Meta(max_length=MAX_SERVERS)]
     physical_networks: Annotated[tuple[Word, ...], Meta(max_length=64)] = ()
     aside: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
-    # The rest is of version 2. A later agent may have capabilities that are not known here.
+    # A later agent may have capabilities that are not known here.
     capabilities: Annotated[tuple[Word, ...], Meta(max_length=64)] = ()
     # Those among `servers` whose record is lost.
     damaged: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()

@@ -10,10 +10,9 @@ from websockets.asyncio.connection import Connection
 from websockets.typing import Subprotocol
 
 from nova_nested.protocol import frames, messages
-from nova_nested.protocol.report import Report
 
 # The WebSocket handshake picks the newest version that both ends list.
-VERSIONS = V2, V1 = Subprotocol("nova-nested.v2"), Subprotocol("nova-nested.v1")
+VERSIONS = (Subprotocol("nova-nested.v2"),)
 
 AUTHORITIES_PATH = "/authorities"
 JOIN_PATH = "/join"
@@ -24,14 +23,15 @@ PRESENCE_PATH = "/presence"
 # Set by the gateway on its local connection to compute: the verified certificate, base64 DER.
 CERTIFICATE_HEADER = "Client-Certificate"
 # Set on its connection for presence: the HOST:PORT at which other gateways pass streams to it.
-PEER_HEADER = "Peer-Address"
+# The first names a private port, and the second the one that hosts use. The worker answers with
+# text frames, each of which lists every gateway's.
+PEER_HEADER, ADDRESS_HEADER = "Peer-Address", "Gateway-Address"
 # The gateway's text frames to compute, on whether it hears from the host. A host's are never text.
 QUIET, HEARD = "quiet", "heard"
 
 MAX_JOIN_BYTES = 32 * 1024
 MAX_FROM_HOST_BYTES = 512 * 1024
 MAX_TO_HOST_BYTES = 8 * 1024 * 1024
-IMAGE_CHUNK_BYTES = 512 * 1024
 
 _CLOSE_SECONDS = 2
 
@@ -76,15 +76,6 @@ async def hang_up(connection: Connection, code: int = 1000, reason: str = "") ->
             await connection.close(code, reason)
     if not connection.transport.is_closing():
         connection.transport.abort()
-
-
-def as_spoken_in(version: str | None, result: frames.Result) -> frames.Result:
-    """Without the fields that a peer of this version would refuse."""
-    if version == V1 and isinstance(result, Report):
-        return msgspec.structs.replace(
-            result, capabilities=(), damaged=(), disk_pressure=False, exits={}, hypervisor=None
-        )
-    return result
 
 
 def encode(message: messages.Message) -> bytes:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from nova_nested.common import container_config, workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
-from nova_nested.protocol import messages
+from nova_nested.sandbox import tickets
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,13 +43,15 @@ def refusal(
         return "The chosen host awaits an administrator's approval."
     if host.phase is not records.Phase.DELEGATED and not applicant.is_staying:
         return "The chosen host is being reclaimed."
+    if host.needs_upgrade:
+        return tickets.UPGRADE
     if applicant.server_id in parents:
         return "A server cannot run on a host that stands on that same server."
     runs = host.facts.runs if host.facts else frozenset()
-    return workloads.mismatch(applicant.workload, runs, "the host") or _misfit(applicant, host)
+    return workloads.mismatch(applicant.workload, runs, "the host") or _misfit(applicant)
 
 
-def _misfit(applicant: Applicant, host: records.Host) -> str | None:
+def _misfit(applicant: Applicant) -> str | None:
     """Why its #container-config would not take effect, if it has one."""
     try:
         if container_config.of_user_data(applicant.user_data) is None:
@@ -58,8 +60,6 @@ def _misfit(applicant: Applicant, host: records.Host) -> str | None:
         return str(mistake)
     if applicant.workload.runtime != "container":
         return f"{container_config.HEADER} is for containers. Set hw_vm_mode=exe on the image."
-    if not host.facts or messages.Capability.CONTAINER_CONFIG not in host.facts.capabilities:
-        return f"The host's agent is too old for {container_config.HEADER}. Have it upgraded."
     return None
 
 

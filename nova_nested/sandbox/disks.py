@@ -11,8 +11,12 @@ Format = Literal["rootfs", "qcow2", "blocks"]
 _UNSIZED_DISK_GB = 100
 
 
-def export_format(runtime: str, as_blocks: bool = False) -> Format:
-    return "qcow2" if runtime != "container" else "blocks" if as_blocks else "rootfs"
+def snapshot_format(runtime: str) -> Format:
+    return "rootfs" if runtime == "container" else "qcow2"
+
+
+def move_format(runtime: str) -> Format:
+    return "blocks" if runtime == "container" else "qcow2"
 
 
 def glance_format(runtime: str) -> str:

@@ -10,18 +10,18 @@ from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
 from nova_nested.db.records import Status
 from nova_nested.protocol import messages
-from nova_nested.protocol.messages import Capability
-from nova_nested.sandbox import disks
+from nova_nested.sandbox import disks, tickets
 
 # Its firmware and TPM state. In a live migration, also its kernel, ramdisk and CD-ROMs.
 MOST_STATE_BYTES, MOST_FILES_BYTES = 64 * units.Mi, 20 * units.Gi
-_NEEDED = {Capability.LIVE_MIGRATION, Capability.STREAMS}
 
 
 def host_refusal(host: records.Host) -> str | None:
     """Why no VM can leave the host or come to it while running, if none can."""
-    if not host.facts or not host.facts.hypervisor or not _NEEDED.issubset(host.facts.capabilities):
-        return "The host's agent is too old for live migration, or has no streams."
+    if host.needs_upgrade:
+        return tickets.UPGRADE
+    if not host.facts or not host.facts.hypervisor:
+        return "The host cannot run VMs."
     if host.networking and host.networking.attachment == names.TRUNK:
         return "Neutron cannot bind a trunk's subport to two hosts, as a live migration needs."
     return None

@@ -11,6 +11,7 @@ from nova_nested.common import pki
 from nova_nested.db import records
 from nova_nested.protocol import extents, streams
 
+UPGRADE = "The host's agent is too old. Its owner can install the newer package and restart it."
 LIFETIME_SECONDS = 30
 # Of one host: those that are open, and the tickets that wait.
 MOST_STREAMS = 48
@@ -66,10 +67,11 @@ class Terms:
     server_id: str
     # Of the file, where the stream carries one.
     size: int
+    needs_upgrade: bool = False
 
     @classmethod
     def of(cls, host: records.Host, purpose: Purpose, server_id: str, size: int = 0) -> Self:
-        return cls(host.id, host.key_fingerprint, purpose, server_id, size)
+        return cls(host.id, host.key_fingerprint, purpose, server_id, size, host.needs_upgrade)
 
     def admits(self, certificate: pki.HostCertificate | None) -> bool:
         if certificate is None or self.purpose in _WITHOUT_CERTIFICATE:
@@ -94,8 +96,10 @@ class Terms:
         return patience + self.size / _SLOWEST_BYTES_PER_SECOND
 
 
-def crowding(wanted: Terms, issued: Iterable[Terms]) -> str | None:
-    """Why there is no room for one more stream, if there is none."""
+def refusal(wanted: Terms, issued: Iterable[Terms]) -> str | None:
+    """Why the host may not have one more stream, if it may not."""
+    if wanted.needs_upgrade:
+        return UPGRADE
     if wanted.purpose in _UNCOUNTED:
         return None
     own = [e for e in issued if e.host_id == wanted.host_id and e.purpose not in _UNCOUNTED]

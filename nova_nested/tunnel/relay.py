@@ -52,7 +52,10 @@ def main() -> None:
     tls = ssl.create_default_context(cadata=given["authorities"])
     try:
         secret = bytes.fromhex(given["secret"])
-        stream = dialing.dial(given["url"], tls, given["home"], secret, None, given["address"])
+        url = f"//{given['address']}" if given["address"] else given["url"]
+        stream = dialing.dial(
+            given["url"], tls, given["home"], secret, lambda: dialing.connect(url)
+        )
         # The gateway has sent only its welcome so far.
         user = pwd.getpwnam(given["user"])
         os.setgroups([])

@@ -36,7 +36,7 @@ def refusal(policy: neutron.QosPolicy, host: records.Host | None) -> str | None:
 
 
 def _is_capable(host: records.Host | None) -> bool:
-    return bool(host and host.facts and messages.Capability.PORT_QOS in host.facts.capabilities)
+    return host is not None and host.has(messages.Capability.PORT_QOS)
 
 
 def _wanted(policy: neutron.QosPolicy) -> messages.Qos:

@@ -140,8 +140,7 @@ def is_unusable(host: records.Host) -> bool:
 
 
 def _lacks_vlans(host: records.Host) -> bool:
-    able = host.facts.capabilities if host.facts else ()
-    return messages.Capability.VLAN_CHECK in able and messages.Capability.VLANS not in able
+    return host.has(messages.Capability.VLAN_CHECK) and not host.has(messages.Capability.VLANS)
 
 
 def is_ruled_out(host: records.Host) -> bool:

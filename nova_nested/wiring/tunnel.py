@@ -14,7 +14,6 @@ from nova_nested.protocol.messages import Capability
 from nova_nested.wiring import base, trunk
 from nova_nested.wiring.survey import Offer, Rank, Survey
 
-_NEEDED = {Capability.TUNNEL, Capability.STREAMS}
 # The second is what a machine with DPDK asks for. Its switch takes a kernel device as well.
 _ON_OPEN_VSWITCH = ("ovs", "vhostuser")
 _RESTART_SECONDS = 10
@@ -122,7 +121,7 @@ class TunnelWiring(base.Wiring):
 
 
 def has_capable_agent(host: records.Host) -> bool:
-    return host.facts is not None and _NEEDED.issubset(host.facts.capabilities)
+    return host.has(Capability.TUNNEL) and not host.needs_upgrade
 
 
 def holds(port: neutron.Port) -> bool:

@@ -1,5 +1,7 @@
 """A second gateway and worker, beside the lab's own."""
 
+import re
+
 from nova_nested.lab import layout
 
 # Below the ports that the kernel gives to outgoing connections, which may hold any of those.
@@ -13,14 +15,16 @@ monitor_port = {MONITOR_PORT}
 compute_socket = {SOCKET}
 bind_port = {PORT}
 monitor_port = 8894
-peer_port = 8895
 """
 
 
 def start(make):
     cloud = make.cloud
     (changes := cloud.lab.etc / "second-pair.conf").write_text(_SETTINGS)
-    for part, file in (("compute", "nova-nested.conf"), ("gateway", "gateway.conf")):
+    # Unlike the lab's own gateway, it keeps the default of having no private port.
+    usual = (cloud.lab.etc / "gateway.conf").read_text()
+    (cloud.lab.etc / "second-gateway.conf").write_text(re.sub(r"peer_host.*\n", "", usual))
+    for part, file in (("compute", "nova-nested.conf"), ("gateway", "second-gateway.conf")):
         files = (f"--config-file={each}" for each in (cloud.lab.etc / file, changes))
         started = cloud.running(f"second-{part}", [f"nova-nested-{part}", *files], "is listening")
         make.cleanup.enter_context(started)

@@ -117,9 +117,11 @@ def test_duplicate_names_are_refused_with_the_remedy(cloud, zone, invited):
 
 
 @pytest.mark.slow
-def test_the_agent_works_through_an_http_proxy(cloud, make, zone, invited):
+@pytest.mark.in_ci("socks5h")
+@pytest.mark.parametrize("scheme", ["socks5h", "http"])
+def test_the_agent_works_through_a_proxy(cloud, make, zone, invited, scheme):
     proxy = proxies.start(make)
-    setting = f"https_proxy=http://{proxy.address}"
+    setting = f"https_proxy={scheme}://{proxy.address}"
 
     with cloud.agent_down("host-2"):
         cloud.on("host-2", "env", setting, "nova-nested-agent", "join", invited.join_token)
@@ -128,7 +130,7 @@ def test_the_agent_works_through_an_http_proxy(cloud, make, zone, invited):
         cloud.kill_agent("host-2")
 
     # Two to join, the link, and the image's stream.
-    assert proxy.asked == [f"{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"] * 4
+    assert len(proxy.asked) == 4
 
 
 @pytest.mark.slow

@@ -76,9 +76,9 @@ def test_the_gateway_picks_a_protocol_version_that_both_speak_or_says_that_none_
         with mock.patch.object(wire, "VERSIONS", versions):
             return run(rogue.dial(wire.AUTHORITIES_PATH)).subprotocol
 
-    assert offer("nova-nested.v99", "nova-nested.v1") == "nova-nested.v1"
+    assert offer("nova-nested.v99", "nova-nested.v2") == "nova-nested.v2"
     with pytest.raises(InvalidStatus, match="406"):
-        offer("nova-nested.v99")
+        offer("nova-nested.v1")
 
 
 def test_a_reclaimed_host_leaves_no_queue_in_the_broker(cloud, make):

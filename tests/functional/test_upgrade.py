@@ -3,7 +3,7 @@
 import pytest
 
 from tests.functional import networks, trees, volumes
-from tests.functional.guests import COUNT_BOOTS, VM, both
+from tests.functional.guests import CONTAINER, COUNT_BOOTS, VM
 from tests.functional.harness import unique, until
 from tests.functional.released import WITH_VOLUMES, Release
 
@@ -20,52 +20,68 @@ def move(cloud, server):
     cloud.settled(server, "ACTIVE")
 
 
-def reconnected(cloud, host, is_upgraded):
-    def look():
-        seen = cloud.host(host)
-        kinds = [each["type"] for each in seen.conditions]
-        return seen.status == "READY" and ("HasDiskRoom" in kinds) == is_upgraded
-
-    until(look, 120)
+def upgraded(cloud, host):
+    until(lambda: not cloud.host(host).agent_lacks, 120)
+    cloud.host_with(host, "READY")
 
 
-def test_a_container_of_the_first_release_runs_through_the_upgrade_and_moves_whole(
-    cloud, make, release
-):
-    with release.agent("host-1"), release.services():
-        zone = make.zone()
-        host = make.host(zone, "host-1")
-        server = make.running(zone, script=COUNT_BOOTS)
-        cloud.console_with(server, "boot 1")
-        # An overlay cannot rename a folder of its image.
-        cloud.in_guest(server, "rmdir /root")
-        # Nor does it let anyone make a whiteout.
-        trees.of_server(cloud, server, "grow", 5, 0)
-        init = cloud.on("host-1", "pgrep", "--oldest", "--exact", "init")
-    reconnected(cloud, host, is_upgraded=True)
+def processes(cloud):
+    """Of the guests on the first host."""
+    return cloud.on("host-1", "pgrep", "--exact", "init|qemu-system-x86")
 
-    assert cloud.on("host-1", "pgrep", "--oldest", "--exact", "init") == init
-    cloud.run("exec", "--", "busybox", "ping", "-c1", "-W5", networks.address(server))
-    cloud.owner.compute.reboot_server(server, "HARD")
-    cloud.console_with(server, "boot 2")
-    cloud.settled(server, "ACTIVE")
-    before = trees.of_server(cloud, server)
+
+def reboot_and_move(cloud, make, zone, servers):
+    """Each has booted once, and counts its boots."""
+    for server in servers:
+        cloud.owner.compute.reboot_server(server, "HARD")
+        cloud.console_with(server, "boot 2", 120)
+        cloud.settled(server, "ACTIVE")
     other = make.host(zone, "host-2")
-    make.cleanup.callback(make.delete_server, server)
-    move(cloud, server)
+    for server in servers:
+        make.cleanup.callback(make.delete_server, server)
+        move(cloud, server)
+        assert "owner 1234:567, boot 3" in cloud.console_with(server, "boot ", 120)
+        assert cloud.server(server).compute_host == other.compute_host
 
-    assert "owner 1234:567, boot 3" in cloud.console_with(server, "boot ")
-    assert trees.differences(before, trees.of_server(cloud, server)).keys() == {"b'/boots'"}
-    assert cloud.server(server).compute_host == other.compute_host
-    cloud.in_guest(server, "mv /etc /renamed; mv /renamed /etc")
+
+@pytest.mark.parametrize("with_vm", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_servers_of_the_first_release_run_through_the_upgrade_and_move_whole(
+    cloud, make, release, with_vm
+):
+    with release.agent("host-1"):
+        with release.services():
+            zone = make.zone()
+            host = make.host(zone, "host-1")
+            container = make.running(zone, script=COUNT_BOOTS)
+            servers = [container, *(VM.start(make, zone, COUNT_BOOTS) for _ in range(with_vm))]
+            for each in servers:
+                cloud.console_with(each, "boot 1", 120)
+            # An overlay cannot rename a folder of its image.
+            cloud.in_guest(container, "rmdir /root; echo mine >/etc/hostname")
+            # Nor does it let anyone make a whiteout.
+            trees.of_server(cloud, container, "grow", 5, 0)
+            running, before = processes(cloud), trees.of_server(cloud, container)
+        cloud.host_with(host, reason="AgentTooOld")
+        until(lambda: "Upgrade the agent" in cloud.agent_status("host-1")["agent"])
+    upgraded(cloud, host)
+
+    assert processes(cloud) == running
+    cloud.run("exec", "--", "busybox", "ping", "-c1", "-W5", networks.address(container))
+    image = cloud.owner.compute.create_server_image(container, unique("copy"), wait=True)
+    make.cleanup.callback(cloud.owner.image.delete_image, image.id)
+    reboot_and_move(cloud, make, zone, servers)
+    after = trees.of_server(cloud, container)
+    assert trees.differences(before, after).keys() == {"b'/boots'"}
+    cloud.in_guest(container, "mv /etc /renamed; mv /renamed /etc")
 
 
 @pytest.mark.slow
 def test_a_container_that_outgrew_its_flavor_under_the_first_release_moves_and_is_unshelved(
     cloud, make, release
 ):
-    zone, write = make.zone(), "yes | head -c 750000000 >/data-$RANDOM$RANDOM; sync"
-    with release.agent("host-1"), release.agent("host-2"):
+    write = "yes | head -c 750000000 >/data-$RANDOM$RANDOM; sync"
+    with release.agent("host-1"), release.agent("host-2"), release.services():
+        zone = make.zone()
         hosts = [make.host(zone, machine) for machine in ("host-1", "host-2")]
         server = make.running(zone, networks="none")
         for _ in range(2):
@@ -73,7 +89,7 @@ def test_a_container_that_outgrew_its_flavor_under_the_first_release_moves_and_i
             move(cloud, server)
         cloud.in_guest(server, write)
     for host in hosts:
-        reconnected(cloud, host, is_upgraded=True)
+        upgraded(cloud, host)
     before = cloud.in_guest(server, "md5sum /data-*")
 
     move(cloud, server)
@@ -87,33 +103,30 @@ def test_a_container_that_outgrew_its_flavor_under_the_first_release_moves_and_i
 
 
 @pytest.mark.slow
-@both
-def test_the_first_releases_agent_still_does_all_that_it_did(cloud, make, release, kind):
+def test_the_previous_releases_agent_serves_on_and_is_upgraded_under_its_servers(
+    cloud, make, tmp_path
+):
     zone, compute = make.zone(), cloud.owner.compute
-    make.cleanup.enter_context(release.agent("host-1"))
-    make.host(zone, "host-1")
-    server = kind.start(make, zone, COUNT_BOOTS)
-    cloud.console_with(server, "boot 1", 120)
-    for act, status in (
-        (compute.pause_server, "PAUSED"),
-        (compute.unpause_server, "ACTIVE"),
-        (compute.suspend_server, "SUSPENDED"),
-        (compute.resume_server, "ACTIVE"),
-        (compute.shelve_server, "SHELVED_OFFLOADED"),
-        (compute.unshelve_server, "ACTIVE"),
-    ):
-        act(server)
-        cloud.settled(server, status, 300)
-    cloud.console_with(server, "boot 2", 120)
-    image = compute.create_server_image(server, unique("copy"), wait=True, timeout=600)
-    cloud.owner.image.delete_image(image.id)
+    with Release(cloud, tmp_path, WITH_VOLUMES).agent("host-1"):
+        host = make.host(zone, "host-1")
+        servers = [kind.start(make, zone, COUNT_BOOTS) for kind in (CONTAINER, VM)]
+        for server in servers:
+            cloud.console_with(server, "boot 1", 120)
+            for act, status in (
+                (compute.pause_server, "PAUSED"),
+                (compute.unpause_server, "ACTIVE"),
+                (compute.suspend_server, "SUSPENDED"),
+                (compute.resume_server, "ACTIVE"),
+            ):
+                act(server)
+                cloud.settled(server, status, 300)
+            image = compute.create_server_image(server, unique("copy"), wait=True, timeout=600)
+            cloud.owner.image.delete_image(image.id)
+        running = processes(cloud)
+    upgraded(cloud, host)
 
-    make.host(zone, "host-2")
-    make.cleanup.callback(make.delete_server, server)
-    for boot in (3, 4):
-        move(cloud, server)
-        assert f"owner 1234:567, boot {boot}" in cloud.console_with(server, "boot ", 120)
-    assert cloud.machine_of(server) == "host-1"
+    assert processes(cloud) == running
+    reboot_and_move(cloud, make, zone, servers)
 
 
 @pytest.mark.slow

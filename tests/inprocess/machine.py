@@ -10,6 +10,8 @@ import types
 from concurrent import futures
 from unittest import mock
 
+from msgspec.structs import replace
+
 from nova_nested.agent import config, host, identity, plugins, streams
 from nova_nested.agent.attachments import vlans
 from nova_nested.agent.attachments.base import Attachment
@@ -55,9 +57,6 @@ class FakeRuntime(base.Runtime):
             usable.hardlink_to(sent)
         else:
             usable.write_bytes(gzip.decompress(sent.read_bytes()))
-
-    def whole_disk(self, server, places, disk):
-        return disk
 
     def create(self, server, places):
         shutil.copyfile(places.image(server.spec.image), places.disk)
@@ -155,7 +154,7 @@ class Machine:
         # By type of request: a function of it, whose result, if any, is the answer.
         self.tricks = {}
         self.agent = self.channel = None
-        self.has_streams, self.has_vlans, _MACHINES[host_id] = True, True, self
+        self.has_vlans, _MACHINES[host_id] = True, self
         self.start_agent()
 
     def start_agent(self):
@@ -212,6 +211,18 @@ class Machine:
 
         self.tricks[kind] = failure
 
+    def describe_as(self, **changes):
+        """Have the machine say this of itself, until its trick is removed."""
+
+        def altered(request):
+            del self.tricks[messages.Describe]
+            told = self.answer(request)
+            self.tricks[messages.Describe] = altered
+            return replace(told, **changes)
+
+        self.tricks[messages.Describe] = altered
+        self.disconnect()
+
     def before(self, kind, event):
         """Have something happen once, as the next such request comes in."""
 
@@ -255,7 +266,7 @@ def patch_agent(patch):
     def disk_usage(path):
         return types.SimpleNamespace(total=2**40, free=0 if path in _FULL else 2**39)
 
-    patch.setattr(streams, "can_dial", lambda who: _MACHINES[who.host_id].has_streams)
+    patch.setattr("nova_nested.agent.runtimes.ext4.wait_until_unmounted", lambda file: None)
     patch.setattr(streams, "dial", lambda who, ticket: _MACHINES[who.host_id].dial(ticket))
     # The machine that is answering sets its own.
     patch.setattr(vlans, "are_possible", None)

@@ -3,23 +3,10 @@
 import base64
 
 import pytest
-from msgspec.structs import replace
 
 from nova_nested.protocol import messages
-from tests.inprocess import machine
 
 CONFIG = base64.b64encode(b"#container-config\nenv: {A: b}\nrestart: always\n").decode()
-
-
-@pytest.fixture
-def older_agents(world, monkeypatch):
-    real = machine.host.Host._report
-    monkeypatch.setattr(
-        machine.host.Host, "_report", lambda *given: replace(real(*given), capabilities=())
-    )
-    for each in world.machines:
-        each.disconnect()
-    world.converge()
 
 
 def report(world, host, server, ended):
@@ -40,14 +27,6 @@ def test_a_servers_settings_follow_it_to_another_host(world):
 
     wanted = messages.ContainerConfig(env={"A": "b"}, restart="always")
     assert world.second.agent.registry.records[server].spec.container == wanted
-
-
-def test_an_agent_that_would_ignore_the_settings_does_not_get_the_server(world, older_agents):
-    with pytest.raises(AssertionError, match="too old for #container-config"):
-        world.server(user_data=CONFIG)
-
-    assert world.disks(world.servers[-1]) == []
-    assert world.status(world.server()) == "ACTIVE"
 
 
 def test_a_host_that_reports_restart_after_restart_adds_one_action_an_hour(world):

@@ -200,6 +200,17 @@ def test_a_server_that_fitted_nowhere_is_active_again_when_its_host_returns(pool
     assert pool.is_untouched() and pool.host.disks(pool.child) == {"servers": pool.child}
 
 
+def test_a_host_whose_agent_is_too_old_to_connect_is_not_replaced(pool):
+    pool.witness()
+    pool.host.describe_as(capabilities=())
+    pool.converge(1)
+
+    pool.world.lose(pool.host)
+    pool.wait()
+
+    assert pool.is_untouched() and "AgentTooOld" in pool.world.conditions(pool.host)
+
+
 def test_time_in_quarantine_does_not_count_as_silence(pool):
     path = f"PATCH /v1/hosts/{pool.host.id}"
     pool.witness()

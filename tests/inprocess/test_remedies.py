@@ -8,7 +8,6 @@ from unittest import mock
 
 import nova.conf
 import pytest
-from msgspec.structs import replace
 from nova import context, objects
 from nova.scheduler.client import report
 
@@ -63,19 +62,6 @@ class Reader(users.User):
 
     def remaining(self):
         return [message for each in self.seen for message in self.messages(*each)]
-
-
-def describing(host, **changes):
-    """Have the machine say this of itself, until its trick is removed."""
-
-    def altered(request):
-        del host.tricks[messages.Describe]
-        told = host.answer(request)
-        host.tricks[messages.Describe] = altered
-        return replace(told, **changes)
-
-    host.tricks[messages.Describe] = altered
-    host.disconnect()
 
 
 def mend(host):
@@ -240,10 +226,17 @@ def a_trusted_zone(user, world):
 # What the machine has.
 
 
+@case(Reason.AgentTooOld)
+def an_agent_that_has_no_streams(user, world):
+    world.first.describe_as(capabilities=())
+    user.reads(world.first, Reason.AgentTooOld)
+    mend(world.first)
+
+
 @case(Reason.NoRuntime, Remedy.Enlarge)
 def a_machine_that_lacks_something(user, world):
-    describing(world.first, runtimes=())
-    describing(world.second, size=messages.Size(1, 1024, 0))
+    world.first.describe_as(runtimes=())
+    world.second.describe_as(size=messages.Size(1, 1024, 0))
     user.reads(world.first, Reason.NoRuntime)
     user.reads(world.second, Reason.NoCapacity, Remedy.Enlarge, "0 GiB of disk")
     mend(world.first)
@@ -253,7 +246,7 @@ def a_machine_that_lacks_something(user, world):
 @case(Reason.NoCapacity, Remedy.RaiseRatio)
 def reserves_and_ratios_that_leave_nothing(user, world):
     host = world.second
-    describing(host, size=messages.Size(2, 1024, 100))
+    host.describe_as(size=messages.Size(2, 1024, 100))
     user.change(host, reserved_vcpus=2, cpu_ratio=0.5)
     user.reads(host, Reason.NoCapacity, words="2 vCPUs, of which a reserve of 2")
     user.reads(host, Reason.NoCapacity)

@@ -30,8 +30,8 @@ ACTIONS = {
     "ERROR": [("reboot", {"type": "HARD"})],
 }
 REQUESTS = [
-    *(messages.StopServer, messages.BeginExport, messages.ReadExport, messages.SetAside),
-    *(messages.ImageChunk, messages.CommitImage, messages.CreateServer, messages.StartServer),
+    *(messages.StopServer, messages.BeginExport, messages.SetAside),
+    *(messages.CreateServer, messages.StartServer),
     *(messages.BringBack, messages.DropAside, messages.DestroyServer),
     *(messages.SendExport, messages.ReceiveImage),
 ]

@@ -1,4 +1,4 @@
-"""Moves, snapshots and images, by streams and without."""
+"""Moves, snapshots and images, which all travel in streams."""
 
 import gzip
 import types
@@ -18,29 +18,37 @@ def test_a_move_needs_no_glance(world, monkeypatch):
         world.second,
     )
     assert world.disks(world.resident) == [world.resident] * 2
-    assert not world.first.asked(messages.ReadExport) + world.second.asked(messages.ImageChunk)
 
 
-@pytest.mark.parametrize("older", [0, 1], ids=["source", "destination"])
-def test_a_move_goes_through_glance_if_either_host_has_no_streams(world, older):
-    world.without_streams(world.machines[older])
-
-    world.act(world.resident, "migrate")
-
-    assert world.disks(world.resident) == [world.resident] * 2
-    assert len(world.services.glance.images) == 1
-    assert bool(world.first.asked(messages.ReadExport)) == (older == 0)
-    assert bool(world.second.asked(messages.ImageChunk)) == (older == 1)
-
-
-@pytest.mark.parametrize("has_streams", [True, False])
-def test_a_snapshot_holds_the_disk(world, has_streams):
-    world.without_streams(*[world.first] * (not has_streams))
-
+def test_a_snapshot_holds_the_disk(world):
     world.act(world.resident, "createImage", {"name": "copy"})
 
     assert gzip.decompress([*world.services.glance.data.values()][-1]).decode() == world.resident
-    assert bool(world.first.asked(messages.SendExport)) == has_streams
+
+
+def test_an_agent_without_streams_keeps_its_servers_and_is_told_to_upgrade(world):
+    world.first.describe_as(capabilities=messages.BASE_CAPABILITIES)
+    world.converge()
+
+    world.act(world.resident, "createImage", {"name": "copy"})
+    world.act(world.resident, "migrate")
+    world.act(world.resident, "reboot", {"type": "HARD"})
+
+    assert world.errors(world.resident).count("agent is too old") == 2
+    assert (world.status(world.resident), world.host_of(world.resident)) == ("ACTIVE", world.first)
+    assert world.host_of(world.server()) is world.second
+
+
+def test_a_move_that_an_earlier_worker_began_goes_back_whole(world):
+    world.ask(world.resident, "migrate")
+    world.broker.deliver(until="finish_resize")
+    (waiting,) = world.broker.waiting
+    waiting.message["args"]["disk_info"] = "stream:36"
+
+    world.settle()
+
+    assert (world.status(world.resident), world.host_of(world.resident)) == ("ACTIVE", world.first)
+    assert world.disks(world.resident) == [world.resident]
 
 
 def spoil(monkeypatch, change):

@@ -130,12 +130,6 @@ class World:
         self.run(5)
         self.controller.converge()
 
-    def without_streams(self, *machines):
-        """As with an agent of the first release."""
-        for each in machines:
-            each.has_streams = False
-        self.run()
-
     def poll_ports(self):
         self._port_watch.look()
         self.run()

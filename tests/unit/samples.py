@@ -17,7 +17,12 @@ NOW = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)
 OWNER = "a" * 32
 SIZE = messages.Size(8, 16384, 100)
 FACTS = records.Facts(
-    agent_version="1", architecture="x86_64", size=SIZE, runtimes=("container",), kvm=False
+    agent_version="1",
+    architecture="x86_64",
+    size=SIZE,
+    runtimes=("container",),
+    kvm=False,
+    capabilities=("streams",),
 )
 
 

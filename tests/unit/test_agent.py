@@ -1,4 +1,3 @@
-import hashlib
 import os
 import time
 from pathlib import Path
@@ -62,30 +61,18 @@ def test_state_of_a_newer_agent_is_refused_and_kept(tmp_path):
     assert (tmp_path / "server.json").read_text() == newer
 
 
-def send(cache, data, claimed):
-    assert cache.begin(IMAGE)
-    cache.write(IMAGE, 0, data)
-    cache.commit(IMAGE, hashlib.sha256(claimed).hexdigest(), os.link)
-
-
-def test_a_damaged_image_is_not_kept(tmp_path):
-    with pytest.raises(AgentError, match="arrived damaged"):
-        send(images.ImageCache(tmp_path), b"flipped", b"original")
-
-    assert list(tmp_path.glob("*/*")) == []
-
-
 def test_an_image_is_sent_once_and_stays_while_a_server_holds_it(tmp_path):
     cache = images.ImageCache(tmp_path)
-    send(cache, b"data", b"data")
+    with cache.arriving() as file:
+        cache.keep(IMAGE, Path(file.name), os.link)
     cache.hold(IMAGE, tmp_path / "held")
 
     cache.evict(unused_for=-1)
-    assert not cache.begin(IMAGE)
+    assert cache.has(IMAGE)
 
     (tmp_path / "held").unlink()
     cache.evict(unused_for=-1)
-    assert cache.begin(IMAGE)
+    assert not cache.has(IMAGE)
 
 
 def test_the_console_log_is_the_end_of_both_its_files(tmp_path):
@@ -120,11 +107,9 @@ def test_a_full_cache_drops_its_oldest_unused_image(tmp_path):
 def test_a_follower_of_the_console_misses_nothing_when_the_log_rotates(tmp_path):
     log = tmp_path / "log"
     log.write_bytes(b"before ")
-    cursor = console.follow(log, None).cursor
+    follower = console.Follower(log)
     log.write_bytes(b"before one ")
     log.rename(tmp_path / "log.old")
     log.write_bytes(b"two")
 
-    first = console.follow(log, cursor)
-
-    assert first.data + console.follow(log, first.cursor).data == b"one two"
+    assert follower.read() + follower.read() == b"one two"

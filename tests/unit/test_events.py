@@ -86,7 +86,7 @@ def test_an_agent_lacks_only_what_came_after_it():
         return agents.lacking(msgspec.structs.replace(samples.FACTS, capabilities=capabilities))
 
     assert len(lacking()) == len(set(messages.Capability) - {messages.Capability.VLANS})
-    assert lacking("recovery", "on-link-routes")[0] == "figures of what its servers use"
+    assert lacking("streams", "port-qos")[0].startswith("refusal of user data")
     assert lacking(list(messages.Capability)[-1]) == agents.lacking(None) == []
 
 

@@ -9,7 +9,7 @@ import pytest
 from nova_nested.agent import images
 from nova_nested.protocol.messages import Image
 
-ROOT, EPHEMERAL = Image("root", "blocks", keep=False), Image("ephemeral", "blocks", keep=False)
+ROOT = Image("root", "blocks", keep=False)
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def skip(monkeypatch):
 
 
 def receive(cache, image, megabytes):
-    with cache.arriving(image) as file:
+    with cache.arriving() as file:
         file.write(b"x" * megabytes * 2**20)
         file.flush()
         cache.keep(image, Path(file.name), os.link)
@@ -37,20 +37,20 @@ def test_a_disk_that_is_larger_than_the_cache_waits_and_displaces_no_image(cache
 
     images.ImageCache(tmp_path, limit_gb=1.5 / 1024).evict()
 
-    assert not cache.begin(ROOT)
-    assert not cache.begin(kernel)
+    assert cache.has(ROOT)
+    assert cache.has(kernel)
 
 
 def test_a_disk_waits_on_a_full_host_while_the_next_one_arrives(cache):
     receive(cache, ROOT, 1)
     time.sleep(0.05)
-    with cache.arriving(EPHEMERAL) as file, pytest.MonkeyPatch.context() as patch:
+    with cache.arriving() as file, pytest.MonkeyPatch.context() as patch:
         now = os.fstat(file.fileno()).st_ctime
         patch.setattr(time, "time", lambda: now)
 
         cache.evict(unused_for=0.01)
 
-    assert not cache.begin(ROOT)
+    assert cache.has(ROOT)
 
 
 def test_a_disk_whose_move_was_given_up_goes(cache, skip, tmp_path):

@@ -24,17 +24,8 @@ def answer(result):
     return msgspec.msgpack.encode({"type": "Answer", "id": 0, "result": result})
 
 
-def test_a_report_of_the_first_version_is_still_read():
+def test_a_report_may_leave_out_what_has_a_default():
     assert wire.FROM_HOST.read(answer(REPORT)).result == samples.report()
-
-
-def test_a_peer_of_the_first_version_is_sent_no_field_that_it_lacks():
-    report = samples.report(capabilities=("streams",), disk_pressure=True)
-
-    spoken = wire.as_spoken_in(wire.V1, report)
-
-    assert msgspec.msgpack.decode(wire.encode(spoken)) == REPORT
-    assert b"as_blocks" not in wire.encode(messages.BeginExport(samples.an_id(1)))
 
 
 @pytest.mark.parametrize(

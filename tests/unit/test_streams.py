@@ -10,8 +10,8 @@ import pytest
 from nova_nested.common import pki, pump
 from nova_nested.compute.exceptions import Explained
 from nova_nested.compute.transport.streams import Streams
-from nova_nested.protocol import dialing, messages, streams
-from nova_nested.sandbox import claims, tickets
+from nova_nested.protocol import dialing, streams
+from nova_nested.sandbox import tickets
 from tests.unit import samples
 
 WORKER, KEY = samples.an_id(7), pki.new_key().public_key()
@@ -92,22 +92,6 @@ def test_cutting_one_of_two_joined_hosts_ends_the_stream_of_both(issuer):
         issuer.cut("host")
 
         assert (sink.recv(9), sink.recv(9)) == (b"disk", b"")
-
-
-@pytest.mark.parametrize(
-    ("addresses", "is_used"),
-    [
-        ({WORKER: None}, True),
-        ({WORKER: None, "other": "there:8795"}, False),
-        ({WORKER: "here:8795", "other": None}, True),
-    ],
-)
-def test_streams_are_used_only_where_every_gateway_can_place_them(issuer, addresses, is_used):
-    issuer.peer_addresses = addresses
-    facts = claims.facts(samples.report(capabilities=("streams",)), messages.Size(1, 1, 1))
-
-    assert issuer.can_join(samples.served_host(facts=facts), WORKER) == is_used
-    assert not issuer.can_join(samples.served_host(), WORKER)
 
 
 @pytest.mark.parametrize("is_stream", [True, False])

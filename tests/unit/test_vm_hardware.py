@@ -26,9 +26,9 @@ from nova_nested.common import vm_properties
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.virt import hardware
 from nova_nested.db import records
-from nova_nested.protocol import messages, wire
+from nova_nested.protocol import messages
 from nova_nested.protocol.hardware import USUAL, Hardware, Hypervisor, Platform
-from nova_nested.sandbox import claims, instance_spec, live_migration
+from nova_nested.sandbox import claims, live_migration
 
 MANUAL = (Path(__file__).parents[2] / "doc/source/vms.md").read_text()
 # Not the libvirt driver's.
@@ -82,31 +82,12 @@ def test_a_drain_knows_a_container_however_its_mode_is_spelled():
     assert reason == "A container cannot be migrated live."
 
 
-def test_a_plain_vms_spec_has_no_field_that_an_older_agent_lacks():
-    flavor, image, delegation = asking(hw_disk_bus="virtio", hw_rng_model="virtio", os_type="linux")
-    server = types.SimpleNamespace(uuid=samples.an_id(1), hostname="vm", flavor=flavor)
-    root = {"image": messages.Image("key", "raw")}
-
-    made = hardware.for_new(flavor, image, delegation)
-    spec = instance_spec.build(server, image, "vm", root, (), hardware=made)
-
-    assert b"hardware" not in wire.encode(messages.CreateServer(spec, {}))
-
-
-def test_an_older_agent_gets_only_a_vm_that_boots_without_what_it_asks_for():
-    old = host(hypervisor=None)
-
-    assert hardware.for_new(*asking(on=old, hw_disk_bus="scsi", hw_qemu_guest_agent="yes")) is USUAL
-    with pytest.raises(Unusable, match="agent is too old"):
-        hardware.for_new(*asking(on=old, hw_firmware_type="uefi"))
-
-
 def test_a_vm_of_an_earlier_release_moves_with_the_hardware_that_it_has():
     flavor, image, delegation = asking(hw_firmware_type="uefi")
     server = types.SimpleNamespace(flavor=flavor, image_meta=image, system_metadata={})
     assert hardware.of(server, delegation) is USUAL
 
-    hardware.note_new(server, "vm", delegation)
+    hardware.note_new(server, "vm")
 
     assert hardware.of(server, delegation) == Hardware(firmware="uefi")
 

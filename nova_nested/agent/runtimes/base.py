@@ -42,7 +42,7 @@ class Runtime(abc.ABC):
         """What keeps this runtime from working here, each with its remedy."""
 
     @abc.abstractmethod
-    def import_image(self, request: messages.CommitImage, sent: Path, usable: Path) -> None:
+    def import_image(self, request: messages.ReceiveImage, sent: Path, usable: Path) -> None:
         """Turn the bytes from Glance into the file that servers share."""
 
     @abc.abstractmethod
@@ -151,10 +151,6 @@ class Runtime(abc.ABC):
     @abc.abstractmethod
     def export(self, server: ServerRecord, places: Places, disk: Path, image: Path) -> None:
         """Make an image that stands alone, of the server as it is with `disk` as its disk."""
-
-    def whole_disk(self, server: ServerRecord, places: Places, disk: Path) -> Path:
-        """A file that is all of the server's disk and no longer changes, for a move by blocks."""
-        raise AgentError("This runtime does not move a disk by its blocks.")
 
     @abc.abstractmethod
     def consumption(self, places: Places, process: Process) -> tuple[int, int]:

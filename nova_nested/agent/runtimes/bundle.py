@@ -8,8 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nova_nested.agent import mounts
-from nova_nested.agent.config import IDS_PER_SERVER
-from nova_nested.agent.errors import UnusableImage
 from nova_nested.agent.id_map import IdMap
 from nova_nested.agent.runtimes import (
     accounts,
@@ -21,7 +19,6 @@ from nova_nested.agent.runtimes import (
     owners,
     rootfs,
 )
-from nova_nested.agent.runtimes.guest_files import GuestFiles
 from nova_nested.agent.runtimes.started import Started
 from nova_nested.agent.server import Places, ServerRecord
 
@@ -45,15 +42,16 @@ def make(
     root_volume: int | None,
 ) -> Bundle:
     booted, spec = (places.rescue, server.rescue) if server.rescue else (places, server.spec)
-    files = rootfs.mount(server, booted, stage, root_volume)
+    files = rootfs.mount(booted, stage, root_volume)
     roots, tops = [files.root], sorted(each.name for each in files.root.iterdir())
     if server.rescue:
-        roots.append(rootfs.mount(server, places, stage / "rescued", root_volume).root)
+        roots.append(rootfs.mount(places, stage / "rescued", root_volume).root)
     first = launch.of(spec, files)
-    ids = _id_map(server, first.user, files, roots)
-    root = rootfs.shifted(booted, stage, ids)
+    high = owners.high_ranges(roots, first.user.ids, accounts.all_ids(files.read))
+    ids = IdMap(server.first_id, server.id_count, high)
+    root = rootfs.shifted(stage, ids)
     # A rescue system's own folders must not end up on the server's volumes.
-    own = rootfs.shifted(places, stage / "rescued", ids) if server.rescue else root
+    own = rootfs.shifted(stage / "rescued", ids) if server.rescue else root
     started, in_run = start(first, ids), {}
     disks = container_disks.mount_all(server, places, started, own)
     executable.check(first, dataclasses.replace(files, mounted=disks))
@@ -86,19 +84,3 @@ def make(
     (stage / "config.json").touch(0o600)
     (stage / "config.json").write_text(json.dumps(settings))
     return Bundle(started, in_run, tops)
-
-
-def _id_map(
-    server: ServerRecord, user: accounts.User, files: GuestFiles, roots: list[Path]
-) -> IdMap:
-    ids = IdMap(server.first_id, server.id_count)
-    if ids.count == IDS_PER_SERVER:
-        high = owners.high_ranges(roots, user.ids, accounts.all_ids(files.read))
-        return IdMap(ids.first_id, ids.count, high)
-    # The overlay of the first release stores the host's IDs, so its map cannot change.
-    if not ids.has_all(user.ids):
-        raise UnusableImage(
-            f"it runs with the ID {max(user.ids)}, and a container of the first release has those "
-            f"below {ids.count}. Migrate the server, which gives it more."
-        )
-    return ids

@@ -55,7 +55,7 @@ _PROGRAMS = {
     "tar": "tar",
     "unshare": "util-linux",
 }
-# The first with overlays on ID-mapped layers, which containers of the first release have.
+# The first with overlays on ID-mapped layers.
 _OLDEST_KERNEL = (5, 19)
 _SYSTEMD_POWER_OFF = signal.SIGRTMIN + 4
 _LOST_VOLUME_GRACE = 10
@@ -86,7 +86,7 @@ class ContainerRuntime(base.Runtime):
             problems.append("User namespaces are off. Raise the sysctl user.max_user_namespaces.")
         return problems
 
-    def import_image(self, request: messages.CommitImage, sent: Path, usable: Path) -> None:
+    def import_image(self, request: messages.ReceiveImage, sent: Path, usable: Path) -> None:
         if request.image.format == "blocks":
             usable.hardlink_to(sent)
         else:
@@ -245,13 +245,10 @@ class ContainerRuntime(base.Runtime):
 
     def export(self, server: ServerRecord, places: Places, disk: Path, image: Path) -> None:
         def pack() -> None:
-            with rootfs.reading(server, places, disk, self._stage) as root:
+            with rootfs.reading(disk, self._stage) as root:
                 archive.pack(root, image)
 
         mounts.privately(self._stage, pack)
-
-    def whole_disk(self, server: ServerRecord, places: Places, disk: Path) -> Path:
-        return rootfs.whole(server, places, disk, self._stage)
 
     def consumption(self, places: Places, process: Process) -> tuple[int, int]:
         return cgroup.consumption(places.server_id)

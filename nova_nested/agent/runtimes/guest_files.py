@@ -22,8 +22,6 @@ class GuestFiles:
     """The files of a container that is not running, and so cannot change a link meanwhile."""
 
     root: Path
-    # Who the guest's root is, in this view of its disk.
-    owner: int = 0
     # The folders that will be mounted over the root's, by their places.
     mounted: Mapping[str, Path] = dataclasses.field(default_factory=dict)
 
@@ -71,7 +69,7 @@ class GuestFiles:
             for each in (*reversed(resolved.parents), resolved):
                 if not (made := self._on_host(each)).exists():
                     made.touch(0o644) if each == resolved else made.mkdir(0o755)
-                    os.chown(made, self.owner, self.owner)
+                    os.chown(made, 0, 0)
             if made.is_file():
                 made.write_bytes(content)
 
@@ -81,7 +79,7 @@ class GuestFiles:
         if folder := self.resolve(str(place.parent)):
             with contextlib.suppress(OSError):
                 (made := self._on_host(folder) / place.name).symlink_to(target)
-                os.lchown(made, self.owner, self.owner)
+                os.lchown(made, 0, 0)
 
     def _on_host(self, path: PurePosixPath) -> Path:
         place = max(filter(path.is_relative_to, self.mounted), key=len, default="/")

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from nova_nested.agent import commands
 from nova_nested.agent.process import Process
-from nova_nested.agent.runtimes import overlay
 from nova_nested.agent.runtimes.guest_files import GuestFiles
 from nova_nested.agent.server import ServerRecord
 
-HOSTS, HOSTNAME, _RESOLVER = "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"
+HOSTS, HOSTNAME, RESOLVER = "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"
+# Notes beside the root, on the container's disk.
+NAMED, RESOLVER_OF_IMAGE = "named", "resolv.conf"
 _MARK = b"# Written at each start, from the subnets. Remove this line to keep your own.\n"
 _LOOPBACK = """\
 127.0.0.1\tlocalhost
@@ -35,7 +36,7 @@ def for_application(server: ServerRecord, files: GuestFiles, stage: Path) -> dic
     addresses = [each.partition("/")[0] for port in ports for each in port.addresses]
     own = "".join(f"{each}\t{name}\n" for each in addresses or ["127.0.1.1"])
     if resolver := _resolver(server, files, stage):
-        files.write(_RESOLVER, resolver)
+        files.write(RESOLVER, resolver)
     return {HOSTS: (_LOOPBACK + own).encode(), HOSTNAME: f"{name}\n".encode()}
 
 
@@ -44,11 +45,11 @@ def for_system(server: ServerRecord, files: GuestFiles, stage: Path) -> dict[str
     in_run = {_IFUPDOWN: _MAKE_WAY} if files.find("/sbin/ifup") else {}
     _name_once(server, files, stage)
     if resolver := _resolver(server, files, stage):
-        target = files.resolve(_RESOLVER)
+        target = files.resolve(RESOLVER)
         if target and target.parent.is_relative_to("/run"):
             in_run[str(target.relative_to("/run"))] = resolver
         else:
-            files.write(_RESOLVER, resolver)
+            files.write(RESOLVER, resolver)
     return in_run if str(files.resolve("/run")) == "/run" else {}
 
 
@@ -72,9 +73,9 @@ def fill_run(server: ServerRecord, guest: Process, contents: dict[str, bytes]) -
 
 def _name_once(server: ServerRecord, files: GuestFiles, stage: Path) -> None:
     """At the first start from an image, as Incus's templates do. Then the files are the guest's."""
-    name, done = server.spec.hostname.encode(), stage / "disk" / "named"
+    name, done = server.spec.hostname.encode(), stage / "disk" / NAMED
     hosts = files.read(HOSTS)
-    is_new = (server.rescue or server.spec).image.keep and not files.owner and not done.exists()
+    is_new = (server.rescue or server.spec).image.keep and not done.exists()
     if is_new:
         files.write(HOSTNAME, name + b"\n")
         with contextlib.suppress(OSError):
@@ -87,21 +88,17 @@ def _name_once(server: ServerRecord, files: GuestFiles, stage: Path) -> None:
 
 def _resolver(server: ServerRecord, files: GuestFiles, stage: Path) -> bytes | None:
     """What /etc/resolv.conf should hold. None once the guest has made it its own."""
-    present = files.read(_RESOLVER)
-    # Only an overlay is written with the host's IDs.
-    if files.owner:
-        is_from_image = not overlay.is_changed(stage, _RESOLVER.lstrip("/"))
-    else:
-        is_from_image = present == _as_in_image(server, present, stage)
+    present = files.read(RESOLVER)
+    is_from_image = present == _as_in_image(server, present, stage)
     addresses = dict.fromkeys(each for port in server.spec.ports for each in port.name_servers)
-    if addresses and (is_from_image or not files.find(_RESOLVER) or present.startswith(_MARK)):
+    if addresses and (is_from_image or not files.find(RESOLVER) or present.startswith(_MARK)):
         return _MARK + "".join(f"nameserver {each}\n" for each in addresses).encode()
     return None
 
 
 def _as_in_image(server: ServerRecord, present: bytes, stage: Path) -> bytes | None:
     """Noted at the first start, beside the root. A server's own disk was no image."""
-    noted = stage / "disk" / "resolv.conf"
+    noted = stage / "disk" / RESOLVER_OF_IMAGE
     with contextlib.suppress(OSError):
         if not noted.exists():
             noted.write_bytes(present if (server.rescue or server.spec).image.keep else b"")

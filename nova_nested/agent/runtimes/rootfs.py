@@ -1,18 +1,18 @@
 """A container's disk: a filesystem of its own, whose folder `root` has the guest's IDs."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nova_nested.agent import commands, mounts, space
 from nova_nested.agent.errors import AgentError, CommandFailed, UnusableImage
 from nova_nested.agent.id_map import IdMap
-from nova_nested.agent.runtimes import ext4, overlay
+from nova_nested.agent.runtimes import ext4
 from nova_nested.agent.runtimes.guest_files import GuestFiles
 from nova_nested.agent.server import Places, ServerRecord
 
-# The first release let a container hold up to three times its flavor. A shelved one gets the first
-# of these multiples that holds it. The last reserves a share, so that no disk outgrows them all.
+# A converted container may hold up to three times its flavor. A shelved one gets the first of
+# these multiples that holds it. The last reserves a share, so that no disk outgrows them all.
 _OWN_DISK_SIZES = ((1, 0), (2, 0), (3, 0), (4, 25))
 
 
@@ -43,7 +43,7 @@ def copy_image(image: Path, disk: Path, size: int, stage: Path, reserved: int = 
 
     def mount_and_copy() -> bool:
         mounts.loop(image, stage / "image", "ro")
-        return _copy_tree(stage / "image" / "root", disk, size, reserved, stage)
+        return copy_tree(stage / "image" / "root", disk, size, stage, reserved)
 
     return mounts.privately(stage, mount_and_copy)
 
@@ -54,7 +54,7 @@ def too_large(limit_gb: int) -> AgentError:
     )
 
 
-def mount(server: ServerRecord, places: Places, stage: Path, volume: int | None) -> GuestFiles:
+def mount(places: Places, stage: Path, volume: int | None) -> GuestFiles:
     """Mount the container's files under `stage`, which is in a private namespace.
 
     `volume` is the detached mount of its root volume, if it has one. The host's root cannot write
@@ -66,60 +66,40 @@ def mount(server: ServerRecord, places: Places, stage: Path, volume: int | None)
     else:
         (stage / "disk" / "root").mkdir(parents=True)
         mounts.attach(volume, stage / "disk" / "root")
-    if image := overlay.image_of(places):
-        overlay.mount(image, server.first_id, stage)
-        return GuestFiles(stage / "root", server.first_id)
     return GuestFiles(stage / "disk" / "root")
 
 
-def shifted(places: Places, stage: Path, ids: IdMap) -> Path:
+def shifted(stage: Path, ids: IdMap) -> Path:
     """After `mount`: the root that the container gets, with the host's IDs."""
-    if not overlay.image_of(places):
-        mounts.bind_shifted(stage / "disk" / "root", stage / "root", ids)
+    mounts.bind_shifted(stage / "disk" / "root", stage / "root", ids)
     return stage / "root"
 
 
 @contextlib.contextmanager
-def reading(server: ServerRecord, places: Places, disk: Path, stage: Path) -> Iterator[Path]:
+def reading(disk: Path, stage: Path) -> Iterator[Path]:
     """As `mount`, of a disk that is not in use, and with owners as the guest sees them."""
     _mount_disk(disk, stage)
-    if image := overlay.image_of(places):
-        overlay.mount_to_read(image, server.first_id, stage)
-        yield stage / "root"
-        commands.run("umount", "-n", stage / "root", stage / "changes")
-    else:
-        yield stage / "disk" / "root"
+    yield stage / "disk" / "root"
     commands.run("umount", "-n", stage / "disk")
-
-
-def whole(server: ServerRecord, places: Places, disk: Path, stage: Path) -> Path:
-    """A file that holds all of the container, and is not mounted."""
-    if image := overlay.image_of(places):
-        # Its image did not count against its flavor, so it keeps the room that it had.
-        size = disk.stat().st_size + space.taken_by(image)
-        merged = places.export / "merged"
-
-        def merge() -> bool:
-            with reading(server, places, disk, stage) as root:
-                return _copy_tree(root, merged, size + -size % space.MIB, 0, stage)
-
-        with space.of(places.config).claim(space.taken_by(disk, image), "moving the server"):
-            places.export.mkdir(0o700, exist_ok=True)
-            if not mounts.privately(stage, merge):
-                raise AgentError("The server's disk is too full to move. Delete some of its files.")
-        disk = merged
-    ext4.wait_until_unmounted(disk)
-    return disk
 
 
 def _mount_disk(disk: Path, stage: Path) -> None:
     mounts.loop(disk, stage / "disk", "discard,noinit_itable")
 
 
-def _copy_tree(root: Path, disk: Path, size: int, reserved: int, stage: Path) -> bool:
-    """Make a disk of the files under `root`. False if they do not fit."""
+def copy_tree(
+    root: Path,
+    disk: Path,
+    size: int,
+    stage: Path,
+    reserved: int = 0,
+    notes: Mapping[str, bytes] | None = None,
+) -> bool:
+    """Make a disk of the files under `root`, with `notes` beside them. False if they do not fit."""
     ext4.make(disk, size, reserved)
     mounts.loop(disk, stage / "copy", "noinit_itable")
+    for name, content in (notes or {}).items():
+        (stage / "copy" / name).write_bytes(content)
     try:
         ext4.copy_files(root, stage / "copy" / "root")
     except CommandFailed as error:

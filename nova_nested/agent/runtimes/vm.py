@@ -62,7 +62,7 @@ class VmRuntime(base.Runtime):
             problems.append(f"There is no {_TUN}. Run 'modprobe tun'.")
         return problems or hypervisor.problems()
 
-    def import_image(self, request: messages.CommitImage, sent: Path, usable: Path) -> None:
+    def import_image(self, request: messages.ReceiveImage, sent: Path, usable: Path) -> None:
         if request.image.format == "qcow2":
             vm_files.check_stands_alone(sent)
         usable.hardlink_to(sent)

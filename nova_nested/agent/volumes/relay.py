@@ -11,10 +11,10 @@ from nova_nested.protocol import messages
 
 # A dead stream must end, or its client would not ask for another.
 _OPTIONS = (
-    (socket.TCP_NODELAY, True),
-    (socket.TCP_USER_TIMEOUT, 20_000),
-    (socket.TCP_KEEPIDLE, 10),
-    (socket.TCP_KEEPINTVL, 5),
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 20_000),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 10),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5),
 )
 
 
@@ -34,10 +34,7 @@ def carry(stream: socket.socket, client: socket.socket, size_file: str | None) -
 
 
 def main() -> None:
-    orders, stream = relays.open_stream()
-    stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-    for option, value in _OPTIONS:
-        stream.setsockopt(socket.IPPROTO_TCP, option, value)
+    orders, stream = relays.open_stream(_OPTIONS)
     with stream, socket.socket(fileno=orders.client) as client, contextlib.suppress(OSError):
         carry(stream, client, orders.size_file)
 

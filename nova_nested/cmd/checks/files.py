@@ -7,7 +7,7 @@ from oslo_config import cfg
 from nova_nested.cmd import hooks
 from nova_nested.cmd.checks.base import Findings, failure, warning
 from nova_nested.common import pki
-from nova_nested.db import engine, migrate, zones
+from nova_nested.db import engine, hosts, migrate, zones
 
 _ENABLE = "Run 'nova-nested-manage cloud enable'."
 _FALSE = ("false", "0", "no", "off")
@@ -21,6 +21,18 @@ def schema(conf: cfg.ConfigOpts) -> Findings:
 def authority(conf: cfg.ConfigOpts) -> Findings:
     if len(pki.read_certificates(conf.pki.authority_file)) > 1:
         yield warning("A rotation is under way. Finish it with 'pki retire'.")
+
+
+def agents(conf: cfg.ConfigOpts) -> Findings:
+    database = engine.Database(conf)
+    migrate.require_current(database)
+    with database.transaction() as connection:
+        old = [each.id for each in hosts.find(connection) if each.needs_upgrade]
+    if old:
+        yield warning(
+            f"{len(old)} host(s), {old[0]} among them, take no new servers until their owners "
+            "upgrade the agent. Their servers run on."
+        )
 
 
 def filters(conf: cfg.ConfigOpts) -> Findings:

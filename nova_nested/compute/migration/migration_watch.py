@@ -12,7 +12,6 @@ from nova.compute import task_states
 from oslo_log import log
 from oslo_utils import timeutils
 
-from nova_nested.cloud import migration_images
 from nova_nested.common import names
 from nova_nested.compute.manager import manager
 from nova_nested.compute.migration import migration_plan
@@ -125,7 +124,6 @@ class MigrationWatch:
                     text = f"The move was stuck, and the cloud is {remedy.value}. Try it again."
                     events.fail_step(context, server, "move", text)
                 migrations.apply(self._compute, context, server, move, remedy)
-                migration_images.discard_all_of(self._compute.served.shared.cloud, server_id)
         return False
 
     def _see_live_through(self, context: Any, server: Any, move: Any) -> None:

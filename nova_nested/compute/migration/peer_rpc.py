@@ -95,8 +95,7 @@ def has_old_disk(context: Any, source: str, server_id: str) -> bool:
 def send_disk(
     context: Any, source: str, server_id: str, ticket: messages.Ticket, slot: int
 ) -> None:
-    # A worker from before there were further disks takes no slot.
-    more = {"ticket": msgspec.to_builtins(ticket), **({"slot": slot} if slot else {})}
+    more = {"ticket": msgspec.to_builtins(ticket), "slot": slot}
     try:
         problem = call(context, source, "send_disk", server_id=server_id, **more)
     except oslo_messaging.MessagingTimeout:

@@ -35,8 +35,6 @@ def judge(
         raise Refused("Only a VM on a delegated host can be migrated live to one.")
     if reason := live_migration.refusal(source, here):
         raise Refused(reason)
-    if not all(host.shared.streams.can_join(each, source.worker_id) for each in (source, here)):
-        raise Refused("The gateways cannot pass streams between the two hosts. Ask the operator.")
     try:
         handover.check(host.shared, server, here)
         vm = peer_rpc.describe_vm(context, server.host, server.uuid)

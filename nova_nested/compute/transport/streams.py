@@ -13,7 +13,6 @@ from oslo_log import log
 
 from nova_nested.common import pki
 from nova_nested.compute.exceptions import Explained
-from nova_nested.db import records
 from nova_nested.protocol import messages, streams
 from nova_nested.sandbox import tickets
 
@@ -50,16 +49,11 @@ class Streams:
         self.worker_id = worker_id
         # Of each live worker's gateway, as last read.
         self.peer_addresses: Mapping[str, str | None] = {}
+        # Of this worker's gateway, if it has a port that hosts cannot reach.
+        self.private_address: str | None = None
         self._idle_seconds = idle_seconds
         self._lock = threading.Lock()
         self._issued: dict[bytes, _Issued] = {}
-
-    def can_join(self, host: records.Host, worker_id: str | None) -> bool:
-        """Whether the host's agent has streams, and they reach that worker from any gateway."""
-        known = self.peer_addresses
-        is_reachable = known.get(worker_id or "") or known.keys() == {worker_id}
-        capabilities = host.facts.capabilities if host.facts else ()
-        return bool(is_reachable) and messages.Capability.STREAMS in capabilities
 
     def longest_seconds(self, terms: tickets.Terms) -> float:
         return terms.longest_seconds(tickets.LIFETIME_SECONDS + self._idle_seconds)
@@ -142,7 +136,7 @@ class Streams:
     ) -> Iterator[messages.Ticket]:
         secret, issued = secrets.token_bytes(messages.SECRET_BYTES), _Issued(terms, end, handle)
         with self._lock:
-            if why := tickets.crowding(terms, (each.terms for each in self._issued.values())):
+            if why := tickets.refusal(terms, (each.terms for each in self._issued.values())):
                 raise Explained(text=why)
             self._issued[secret] = issued
         try:

@@ -19,19 +19,17 @@ def port_of(
     slot: int,
     earlier: Iterable[messages.Port],
     fallback_name_servers: Sequence[str] = (),
-    with_on_link_routes: bool = True,
 ) -> messages.Port:
     """Only the first port with a gateway gets the default route."""
     network = vif["network"]
     routed = {route.destination for port in earlier for route in port.routes}
-    addresses, routes = [], []
+    addresses, routes = [], list[messages.Route]()
     for subnet in network["subnets"]:
         block = ipaddress.ip_network(subnet["cidr"])
         addresses += [f"{ip['address']}/{block.prefixlen}" for ip in subnet["ips"]]
-        given = (
+        routes += (
             messages.Route(r["cidr"], _named(r["gateway"]["address"])) for r in subnet["routes"]
         )
-        routes += [each for each in given if each.via or with_on_link_routes]
         gateway = subnet["gateway"] and subnet["gateway"]["address"]
         if gateway and _EVERYWHERE[block.version] not in routed:
             routed.add(_EVERYWHERE[block.version])

@@ -81,9 +81,7 @@ class PortBindings:
             host = hosts.get(connection, self._host_id)
         if not own or host is None or host.networking is None:
             return
-        slots = {}
-        if host.facts and messages.Capability.RECOVERY in host.facts.capabilities:
-            slots = self._link.ask(messages.DescribePorts(instance.uuid), messages.PortSlots).slots
+        slots = self._link.ask(messages.DescribePorts(instance.uuid), messages.PortSlots).slots
         for vif in (each for each in vifs if each["id"] in own):
             LOG.info("Recovering port %s", vif["id"], instance=instance)
             others = [each.port for each in self.find(instance.uuid)]
@@ -165,14 +163,11 @@ def draft_of(
     others: Sequence[messages.Port],
 ) -> records.PortBinding:
     fallback = shared.conf.network.fallback_name_servers
-    on_link = (
-        host.facts is not None and messages.Capability.ON_LINK_ROUTES in host.facts.capabilities
-    )
     return records.PortBinding(
         port_id=vif["id"],
         host_id=host.id,
         server_id=instance.uuid,
-        port=addressing.port_of(vif, attachment, slot, others, fallback, on_link),
+        port=addressing.port_of(vif, attachment, slot, others, fallback),
         device_owner=f"compute:{instance.availability_zone}",
         preserve=bool(vif.get("preserve_on_delete")),
     )

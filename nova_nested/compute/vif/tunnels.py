@@ -157,9 +157,6 @@ class HostTunnels:
         if not shared.conf.tunnel.enabled or host.link.connection.channel is None:
             self._problem = "It is not connected."
             return
-        if not host.has_streams:
-            self._problem = "It has no streams. See 'Streams' in the manual."
-            return
         if not self._bucket.spend():
             return
         ends = (
@@ -187,7 +184,7 @@ class HostTunnels:
             epoch=record.epoch,
             ticket=ticket,
             gateway_url=join_tokens.gateway_url(shared.conf, record.project_id),
-            address=shared.streams.peer_addresses.get(shared.streams.worker_id),
+            address=shared.streams.private_address,
             authorities=shared.trust.certificates_pem,
         )
 

@@ -368,8 +368,7 @@ class NestedDriver(driver.ComputeDriver):
         self._check_console(instance)
         host, is_vm = self._host, workloads.runtime_of(instance) == "vm"
         is_shown = is_vm and vm_hardware.as_made(instance).video != "none"
-        is_reached = host.has_streams and hypervisors.knows_hardware(host.record)
-        if not (host.shared.vnc_console and is_shown and is_reached):
+        if not (host.shared.vnc_console and is_shown):
             raise exception.ConsoleTypeUnavailable(console_type="vnc")
         return host.shared.vnc_console(host, instance.uuid)
 

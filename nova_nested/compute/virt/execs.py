@@ -16,11 +16,6 @@ def issue(host: HostContext | None, server_id: str) -> messages.Ticket:
     """The user's ticket. A thread of the API waits for this, so it does not wait for the host."""
     if host is None or host.link.connection.channel is None:
         raise ExecFailed("The server's host is not connected. Try again once it is.")
-    capabilities = host.record.facts.capabilities if host.record.facts else ()
-    if messages.Capability.EXEC not in capabilities:
-        raise ExecFailed("The agent of the server's host is too old. Its owner can upgrade it.")
-    if not host.has_streams:
-        raise ExecFailed("The server's host has no streams. See 'Streams' in the manual.")
     both = (Terms.of(host.record, each, server_id) for each in (Purpose.EXEC, Purpose.EXEC_USER))
     held = contextlib.ExitStack()
     try:

@@ -11,7 +11,6 @@ from nova_nested.common import workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.exceptions import DiskRefused, HostError
 from nova_nested.compute.host_context import HostContext
-from nova_nested.compute.transport import chunks
 from nova_nested.compute.virt import spool
 from nova_nested.protocol import extents, messages
 from nova_nested.sandbox import disks, images, tickets
@@ -64,17 +63,13 @@ class Exports:
                 with self._one_at_a_time, _judged():
                     file = held.enter_context(spool.file(self._host))
                     self._receive(instance.uuid, size, file)
-                    images.check(file, disks.export_format(runtime))
+                    images.check(file, disks.snapshot_format(runtime))
             finally:
                 self.end(instance.uuid)
             file.seek(0)
             yield file, disks.glance_format(runtime)
 
     def _receive(self, server_id: str, size: int, file: IO[bytes]) -> None:
-        if not self._host.has_streams:
-            chunks.receive_export(self._link, server_id, size, file)
-            return
-
         def write(data: memoryview, offset: int) -> None:
             file.seek(offset)
             file.write(data)

@@ -146,7 +146,7 @@ class Guests:
         if not as_rescue:
             self._note_images(instance, runtime, is_moved=bool(bring_disks))
         if is_new:
-            hardware.note_new(instance, runtime, self._host.delegation)
+            hardware.note_new(instance, runtime)
 
     def _hardware(self, instance: Any, image_meta: Any, is_new: bool) -> Hardware:
         try:
@@ -169,8 +169,7 @@ class Guests:
             stray_settings.check_header(instance.user_data)
         except Unusable as error:
             raise exception.InvalidInput(reason=str(error)) from None
-        facts = self._host.record.facts
-        can_tell = facts is not None and messages.Capability.NEEDS_SYSTEM in facts.capabilities
+        can_tell = self._host.record.has(messages.Capability.NEEDS_SYSTEM)
         return can_tell and stray_settings.are_in(instance.user_data)
 
     def _note_images(self, instance: Any, runtime: str, is_moved: bool) -> None:

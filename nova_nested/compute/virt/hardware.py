@@ -24,7 +24,7 @@ _DISK_LIMITS = {
 def for_new(flavor: Any, image: Any, delegation: Delegation) -> Hardware:
     """Of a VM that is made from an image. Raises Unusable."""
     asked = _asked(flavor, image, delegation.zone.cpu_model)
-    return hypervisors.granted(asked, delegation.host, may_dispense=True)
+    return hypervisors.granted(asked, delegation.host)
 
 
 def of(instance: Any, delegation: Delegation, flavor: Any = None, image: Any = None) -> Hardware:
@@ -34,7 +34,7 @@ def of(instance: Any, delegation: Delegation, flavor: Any = None, image: Any = N
         asked = _asked(flavor or instance.flavor, image or instance.image_meta, cpu_model)
     else:
         asked = Hardware(cpu_model=cpu_model)
-    return hypervisors.granted(asked, delegation.host, may_dispense=False)
+    return hypervisors.granted(asked, delegation.host)
 
 
 def as_made(instance: Any, flavor: Any = None) -> Hardware:
@@ -44,8 +44,8 @@ def as_made(instance: Any, flavor: Any = None) -> Hardware:
     return _asked(flavor or instance.flavor, instance.image_meta, None)
 
 
-def note_new(instance: Any, runtime: str, delegation: Delegation) -> None:
-    if runtime == "vm" and hypervisors.knows_hardware(delegation.host):
+def note_new(instance: Any, runtime: str) -> None:
+    if runtime == "vm":
         instance.system_metadata[vm_properties.HONOURED] = "1"
     else:
         instance.system_metadata.pop(vm_properties.HONOURED, None)

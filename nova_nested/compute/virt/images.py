@@ -1,13 +1,11 @@
 """Sending images to a host, which so needs no token of its own."""
 
 import contextlib
-import functools
 import hashlib
 import os
 import socket
 import threading
 import weakref
-from collections.abc import Callable
 from typing import IO, Any
 
 from nova import exception, objects
@@ -20,10 +18,9 @@ from nova_nested.common import workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.exceptions import ChannelClosed, HostError, HostUnreachable, ImageUnusable
 from nova_nested.compute.host_context import HostContext
-from nova_nested.compute.transport import chunks
 from nova_nested.compute.virt import spool
 from nova_nested.protocol import extents, messages
-from nova_nested.sandbox import disks, hypervisors, image_access, images, tickets
+from nova_nested.sandbox import disks, image_access, images, tickets
 
 LOG = log.getLogger(__name__)
 
@@ -59,8 +56,7 @@ class ImageSender:
                 flavor_size=limit_gb * units.Gi, image_size=meta.size
             )
         image = named(f"{meta.id} {meta.checksum}", _format(meta, runtime), keep=not is_shelved)
-        fetch = functools.partial(self._download, context, instance, meta.id)
-        return self.send(instance.uuid, image, meta.id, runtime, limit_gb, fetch)
+        return self._send(context, instance, image, meta.id, runtime, limit_gb)
 
     def abort(self, image: messages.Image) -> None:
         if self._link.connection.channel:
@@ -84,23 +80,20 @@ class ImageSender:
                 if meta.size > _MOST_GB[kind] * units.Gi:
                     reason = f"a {use} may have {_MOST_GB[kind]} GiB. Use a smaller one."
                     raise exception.ImageUnacceptable(image_id=image_id, reason=reason)
-                if kind == "iso" and not hypervisors.knows_hardware(self._host.record):
-                    raise ImageUnusable(reason="the host's agent is too old for an ISO.")
-                fetch = functools.partial(self._download, context, instance, image_id)
                 image = named(f"{image_id} {meta.checksum}", kind)
-                provided[use] = self.send(instance.uuid, image, image_id, "vm", 1, fetch)
+                provided[use] = self._send(context, instance, image, image_id, "vm", 1)
         return provided
 
-    def send(
+    def _send(
         self,
-        server_id: str,
+        context: Any,
+        instance: Any,
         image: messages.Image,
         image_id: str,
         runtime: str,
         limit_gb: int,
-        fetch: Callable[[IO[bytes]], None],
     ) -> messages.Image:
-        """Unless the host has it. `fetch` writes it into a file."""
+        """Send an image from Glance, unless the host has it."""
         with self._guard:
             # Concurrent creates fetch an image once.
             lock = self._locks.setdefault(image.key, threading.Lock())
@@ -114,14 +107,9 @@ class ImageSender:
                 # Whole and at Glance's pace, so that a slow host ties up nothing of Glance's.
                 with spool.file(self._host) as file:
                     LOG.debug("Fetching image %s for %s", image_id, self._host.name)
-                    fetch(file)
+                    self._download(context, instance, image_id, file)
                     images.check(file, image.format)
-                    if self._host.has_streams:
-                        self._stream(server_id, image, runtime, limit_gb, file)
-                        return image
-                    digest = chunks.send_image(self._link, image, file)
-                commit = messages.CommitImage(image, digest, runtime, limit_gb)
-                self._link.tell(commit, self._options.build_timeout)
+                    self._stream(instance.uuid, image, runtime, limit_gb, file)
             except Exception as error:
                 self.abort(image)
                 if isinstance(error, Unusable):

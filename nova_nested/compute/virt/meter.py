@@ -26,14 +26,14 @@ class Meter:
         self._asked_at = float("-inf")
 
     def ask(self) -> None:
-        facts, channel = self._host.record.facts, self._host.link.connection.channel
+        channel = self._host.link.connection.channel
         with self._lock:
             is_pending = self._answer is not None and not self._answer.done()
             if is_pending or time.monotonic() - self._asked_at < _FRESH_SECONDS:
                 return
             self._answer = None
-            if channel and facts and messages.Capability.USAGE in facts.capabilities:
-                has_roots = messages.Capability.ROOT_USAGE in facts.capabilities
+            if channel:
+                has_roots = self._host.record.has(messages.Capability.ROOT_USAGE)
                 self._answer = channel.call(messages.MeasureAll(has_roots))
                 self._asked_at = time.monotonic()
 

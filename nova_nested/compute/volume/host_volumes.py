@@ -27,7 +27,7 @@ from nova_nested.compute.volume.exceptions import Undecided
 from nova_nested.compute.volume.export import Export
 from nova_nested.compute.volume.volume_streams import VolumeStreams
 from nova_nested.protocol import messages
-from nova_nested.sandbox import volumes
+from nova_nested.sandbox import tickets, volumes
 
 LOG = log.getLogger(__name__)
 
@@ -49,26 +49,20 @@ class HostVolumes:
         self.mending = executor.Executor(_MENDED_AT_ONCE)
 
     @property
-    def are_known_to_agent(self) -> bool:
-        return self._agent_has(messages.Capability.VOLUMES)
-
-    @property
     def may_be_attached(self) -> bool:
-        return bool(self._table.backends) and self.are_known_to_agent
+        return bool(self._table.backends)
 
     def check(
         self, flavor: Any, runtime: str, mappings: Sequence[Any], is_new_to_zone: bool = False
     ) -> None:
         """Raise Unusable unless the host may have these disks."""
         block_devices.check(mappings)
+        block_devices.local_disks(flavor, mappings)
         attached = [each for each in mappings if each.is_volume]
-        has_more = attached or block_devices.local_disks(flavor, mappings)
-        if has_more and not self.are_known_to_agent:
-            raise Unusable("The host's agent is too old for further disks. Have it upgraded.")
+        if attached and self._host.record.needs_upgrade:
+            raise Unusable(tickets.UPGRADE)
         if attached and not self._table.backends:
             raise Unusable(workloads.NO_VOLUMES)
-        if attached and not self._host.has_streams:
-            raise Unusable("Volumes need streams, which the host's proxy does not pass.")
         self._table.check_room(self._host.id, [each.volume_id or each.uuid for each in attached])
         for each in attached:
             self._admission.check(each, runtime, is_new_to_zone)
@@ -109,7 +103,7 @@ class HostVolumes:
 
     def on_host(self, server_id: str) -> set[str] | None:
         """The volumes that the host says the server has. None if its agent cannot say."""
-        if not self._agent_has(messages.Capability.VOLUME_INVENTORY):
+        if not self._host.record.has(messages.Capability.VOLUME_INVENTORY):
             return None
         answer = self._link.ask(messages.DescribeVolumes(server_id), messages.VolumesAttached)
         return set(answer.volume_ids)
@@ -250,10 +244,6 @@ class HostVolumes:
         with contextlib.suppress(rest.CloudError):
             return cinder.is_detached(self._cloud, mapping.attachment_id)
         return False
-
-    def _agent_has(self, capability: messages.Capability) -> bool:
-        facts = self._host.record.facts
-        return bool(facts and capability in facts.capabilities)
 
     def _attachment(self, mapping: Any, connection_info: Any) -> Attachment:
         of = (mapping.volume_id, mapping.instance_uuid, self._host.id)

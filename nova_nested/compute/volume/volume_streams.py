@@ -62,8 +62,7 @@ class VolumeStreams:
         terms = Terms.of(self._host.record, Purpose.VOLUME, attachment.server_id)
         try:
             ticket = export.issue(self._host.shared.streams, terms)
-            facts = self._host.record.facts
-            takes_server = facts and messages.Capability.VOLUME_SERVER in facts.capabilities
+            takes_server = self._host.record.has(messages.Capability.VOLUME_SERVER)
             server_id = attachment.server_id if takes_server else None
             self._host.link.tell_once(
                 messages.ConnectVolume(attachment.volume_id, ticket, server_id)

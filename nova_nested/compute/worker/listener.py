@@ -92,13 +92,16 @@ def _bound(path: Path, kind: socket.SocketKind, group: str | None) -> socket.soc
 async def _presence(worker: workers.Worker, connection: server.ServerConnection) -> None:
     keeper = worker.lease_keeper
     keeper.gateways[connection] = records.now()
-    if connection.request:
-        keeper.peer_address = connection.request.headers.get(wire.PEER_HEADER)
+    issuer = worker.shared.streams
+    if request := connection.request:
+        issuer.private_address = request.headers.get(wire.PEER_HEADER)
+        keeper.peer_address = issuer.private_address or request.headers.get(wire.ADDRESS_HEADER)
     try:
         # A frozen gateway keeps its socket open.
         with contextlib.suppress(TimeoutError):
             while True:
                 await asyncio.wait_for(await connection.ping(), _PRESENCE_SECONDS)
+                await connection.send(" ".join(filter(None, issuer.peer_addresses.values())))
                 await asyncio.sleep(1)
     finally:
         del keeper.gateways[connection]

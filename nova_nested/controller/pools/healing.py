@@ -8,7 +8,7 @@ from nova_nested.controller.reasons import Reason
 from nova_nested.db.records import Condition, Host, Status, Task
 
 # A host has no way in while one of these is false, or is not expected to use it.
-_PREREQUISITES = ("Joined", "InGoodStanding", "Enabled")
+_PREREQUISITES = ("Joined", "InGoodStanding", "AgentSupported", "Enabled")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,7 @@ def make_rogue(cloud, make):
     def made(zone=None, connect=True, capabilities=(), **fields):
         zone = zone or make.zone()
         rogue = rogues.Rogue(cloud, make.host(zone, **fields))
-        rogue.zone, rogue.capabilities = zone, capabilities
+        rogue.zone, rogue.capabilities = zone, (*rogue.capabilities, *capabilities)
         make.cleanup.callback(rogue.disconnect)
         rogues.run(rogue.join())
         if connect:

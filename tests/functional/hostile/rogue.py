@@ -5,12 +5,14 @@ import contextlib
 import functools
 import random
 import socket
+import tempfile
 import threading
+import types
 
 from nova_nested.agent import identity
 from nova_nested.lab import layout
 from nova_nested.lab.pretender import Pretender
-from nova_nested.protocol import dialing, frames, wire
+from nova_nested.protocol import dialing, extents, frames, messages, wire
 
 
 @functools.cache
@@ -92,7 +94,34 @@ class Rogue(Pretender):
 
     async def answer(self, request):
         trick = self.tricks.get(type(request))
-        return (trick and await trick(request)) or await super().answer(request)
+        if answer := trick and await trick(request):
+            return answer
+        if isinstance(request, messages.ReceiveImage):
+            await asyncio.to_thread(self._receive, request)
+        return await super().answer(request)
+
+    def export(self, content, change=lambda sent: sent, size=None):
+        """Send this as any server's disk, and call it `size` bytes."""
+        parts = []
+        with tempfile.TemporaryFile(buffering=0) as file:
+            file.write(content)
+            sink = types.SimpleNamespace(sendall=lambda data: parts.append(bytes(data)))
+            extents.send(file, sink)
+
+        async def begin(request):
+            return messages.Exported(size or len(content))
+
+        def send(request):
+            with self.open_stream(request.ticket) as stream:
+                stream.sendall(change(b"".join(parts)))
+
+        self.tricks[messages.BeginExport] = begin
+        self.tricks[messages.SendExport] = lambda request: asyncio.to_thread(send, request)
+
+    def _receive(self, request):
+        if stream := self.open_stream(request.ticket):
+            with stream, contextlib.suppress(extents.BrokenTransfer):
+                extents.receive(stream, request.size, lambda data, _: self.received.extend(data))
 
 
 async def stall(request):

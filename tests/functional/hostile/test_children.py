@@ -45,7 +45,7 @@ def test_a_disk_that_names_another_file_never_reaches_the_host(
 
     server = make.server(rogue.zone, image=image)
 
-    assert rogue.asked(messages.ImageChunk) == []
+    assert rogue.asked(messages.ReceiveImage) == []
     assert f"it fails the checks {check}" in server.fault["message"]
 
 
@@ -56,7 +56,7 @@ def test_a_filesystem_is_not_taken_as_an_image(make, rogue, tmp_path):
 
     server = make.server(rogue.zone, image=make.image(tmp_path / "ext4", hw_vm_mode="exe"))
 
-    assert rogue.asked(messages.CommitImage) == []
+    assert rogue.asked(messages.ReceiveImage) == []
     assert "it is not a tar archive" in server.fault["message"]
 
 

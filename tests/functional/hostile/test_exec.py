@@ -9,15 +9,13 @@ from nova_nested.protocol.exec_frames import Channel, Kind
 from tests.functional.harness import until
 from tests.functional.hostile.rogue import stall
 
-CAPABILITIES = (messages.Capability.STREAMS.value, messages.Capability.EXEC.value)
-
 
 @pytest.fixture
 def rogue(make_rogue):
     async def has_it(request):
         return messages.Done()
 
-    rogue = make_rogue(capabilities=CAPABILITIES)
+    rogue = make_rogue()
     rogue.tricks[messages.BeginImage] = has_it
     return rogue
 

@@ -1,10 +1,7 @@
 """Tickets, and what a host can do with a stream."""
 
-import asyncio
 import contextlib
 import os
-import tempfile
-import types
 
 import msgspec
 import pytest
@@ -14,14 +11,8 @@ from tests.functional.harness import until
 from tests.functional.hostile.rogue import an_address, stall
 from tests.functional.hostile.test_what_a_host_sends_back import qcow2, snapshot
 
-STREAMS = (messages.Capability.STREAMS.value,)
 # More than the buffers between a worker and a host hold.
 SIZE = 48 * 2**20
-
-
-@pytest.fixture
-def rogue(make_rogue):
-    return make_rogue(capabilities=STREAMS)
 
 
 @pytest.fixture(scope="module")
@@ -121,24 +112,6 @@ def test_an_address_that_keeps_guessing_tickets_gets_no_handshake(make, rogue, t
                 stream.sendall(guessed.secret)
 
 
-def export(rogue, content, change=lambda sent: sent):
-    """Have the host send this as a server's disk."""
-    parts = []
-    with tempfile.TemporaryFile(buffering=0) as file:
-        file.write(content)
-        extents.send(file, types.SimpleNamespace(sendall=lambda data: parts.append(bytes(data))))
-
-    async def begin(request):
-        return messages.Exported(len(content))
-
-    def send(request):
-        with rogue.open_stream(request.ticket) as stream:
-            stream.sendall(change(b"".join(parts)))
-
-    rogue.tricks[messages.BeginExport] = begin
-    rogue.tricks[messages.SendExport] = lambda request: asyncio.to_thread(send, request)
-
-
 @pytest.fixture
 def vm(make, rogue, tmp_path):
     (tmp_path / "disk").write_bytes(bytes(1024))
@@ -154,11 +127,11 @@ def test_a_streamed_snapshot_is_taken_only_whole_and_inspected(cloud, make, rogu
         (qcow2(), lambda sent: sent[:999] + b"!" + sent[1000:], "its hash is wrong"),
         (qcow2(), lambda sent: extents.MAGIC + b"\xff" * 8, "not of the size that was announced"),
     ):
-        export(rogue, content, change)
+        rogue.export(content, change)
         assert snapshot(cloud, make, vm) is None
         until(lambda says=says: says in cloud.errors(vm), 10)
 
-    export(rogue, qcow2())
+    rogue.export(qcow2())
     assert snapshot(cloud, make, vm).size == len(qcow2())
 
 
@@ -167,7 +140,7 @@ def test_a_streamed_snapshot_is_taken_only_whole_and_inspected(cloud, make, rogu
 def test_a_moved_disk_that_names_another_file_is_refused_by_its_destination(cloud, make, rogue, vm):
     make.host(rogue.zone, "host-1")
     make.cleanup.callback(make.delete_server, vm)
-    export(rogue, qcow2(512))
+    rogue.export(qcow2(512))
 
     cloud.admin.compute.migrate_server(vm)
     until(lambda: cloud.moves(vm) in (["reverted"], ["finished"]))

@@ -35,7 +35,7 @@ class Intruder:
     """A rogue host with one server. It holds the newest stream itself."""
 
     def __init__(self, nets, make_rogue, site):
-        able = (Capability.STREAMS.value, Capability.TUNNEL.value)
+        able = (Capability.TUNNEL.value,)
         self.rogue = rogue = make_rogue(capabilities=able, wanted_attachment="tunnel")
         self.streams, self.is_silent = [], False
 

@@ -18,7 +18,6 @@ from tests.functional.volumes import mapping
 
 pytestmark = pytest.mark.slow
 
-CAPABILITIES = (messages.Capability.STREAMS.value, messages.Capability.VOLUMES.value)
 TABLE = "nova_nested.compute.volume.export_table:ExportTable"
 READ, WRITE, TRIM, WRITE_ZEROES = 0, 1, 4, 6
 
@@ -48,7 +47,7 @@ class Nbd:
 @pytest.fixture
 def new_rogue(cloud, make_rogue):
     def made(zone=None, gateway_url=None):
-        rogue = make_rogue(zone, connect=False, capabilities=CAPABILITIES)
+        rogue = make_rogue(zone, connect=False)
         if gateway_url:
             rogue.invitation = msgspec.structs.replace(rogue.invitation, gateway_url=gateway_url)
         rogue.wants = []

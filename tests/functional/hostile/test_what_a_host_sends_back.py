@@ -18,16 +18,6 @@ def qcow2(backing_offset=0):
     return header.ljust(2**16, b"\0")
 
 
-def export(rogue, content, size=None):
-    async def begin(request):
-        return messages.Exported(size or len(content))
-
-    async def read(request):
-        return messages.ExportChunk(content)
-
-    rogue.tricks |= {messages.BeginExport: begin, messages.ReadExport: read}
-
-
 @pytest.fixture
 def vm(make, rogue, tmp_path):
     (tmp_path / "disk").write_bytes(bytes(1024))
@@ -51,12 +41,12 @@ def snapshot(cloud, make, server):
 def test_a_host_chooses_neither_the_format_of_a_disk_nor_a_backing_file(cloud, make, rogue, vm):
     log = cloud.lab.log("nested-compute")
     for content, says in ((qcow2(512), "fails the checks backing_file"), (b"x" * 999, "holds raw")):
-        export(rogue, content)
+        rogue.export(content)
         start = len(log.read_text())
         assert snapshot(cloud, make, vm) is None
         until(lambda s=says, at=start: f"disk that is refused: it {s}" in log.read_text()[at:], 10)
 
-    export(rogue, qcow2())
+    rogue.export(qcow2())
     image = snapshot(cloud, make, vm)
     assert (image.disk_format, image.size, image.visibility) == ("qcow2", 2**16, "private")
 
@@ -67,13 +57,13 @@ def test_a_disk_beyond_the_flavor_is_not_read_for_a_snapshot_or_a_move(
     cloud, make, make_rogue, rogue, vm
 ):
     neighbour = make_rogue(rogue.zone)
-    export(rogue, qcow2(), size=3 * 2**30)
+    rogue.export(qcow2(), size=3 * 2**30)
 
     assert snapshot(cloud, make, vm) is None
     cloud.admin.compute.migrate_server(vm)
     until(lambda: cloud.moves(vm) == ["error"])
 
-    assert rogue.asked(messages.ReadExport) == neighbour.asked(messages.BeginImage) == []
+    assert rogue.asked(messages.SendExport) == neighbour.asked(messages.ReceiveImage) == []
     assert cloud.settled(vm, "ACTIVE").compute_host == vm.compute_host
 
 
