@@ -13,7 +13,7 @@ from pathlib import Path
 
 from websockets.exceptions import WebSocketException
 
-from nova_nested.agent import identity
+from nova_nested.agent.link import identity
 from nova_nested.lab import layout
 from nova_nested.lab.pretender import Pretender
 from nova_nested.protocol import frames, messages, wire

@@ -1,3 +1,3 @@
-from nova_nested.agent.cli import main
+from nova_nested.agent.cli.main import main
 
 main()

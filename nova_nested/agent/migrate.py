@@ -12,15 +12,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nova_nested.agent import commands, identity, images, mounts, proxy, space, stored, units
 from nova_nested.agent.config import IDS_OF_FIRST_RELEASE, IDS_PER_SERVER, Config
+from nova_nested.agent.container import network_files, rootfs
+from nova_nested.agent.container.guest_files import GuestFiles
 from nova_nested.agent.errors import AgentError
-from nova_nested.agent.id_map import IdMap
-from nova_nested.agent.process import Process
-from nova_nested.agent.registry import Registry
-from nova_nested.agent.runtimes import ext4, network_files, rootfs
-from nova_nested.agent.runtimes.guest_files import GuestFiles
-from nova_nested.agent.server import Places, ServerRecord
+from nova_nested.agent.link import identity, proxy
+from nova_nested.agent.state import images, space, stored
+from nova_nested.agent.state.registry import Registry
+from nova_nested.agent.state.server import Places, ServerRecord
+from nova_nested.agent.system import commands, ext4, mounts, units
+from nova_nested.agent.system.id_map import IdMap
+from nova_nested.agent.system.process import Process
 from nova_nested.common import files
 
 LOG = logging.getLogger(__name__)

@@ -25,7 +25,7 @@ def _missing(extra: str) -> list[str]:
     return [each for each in names if not any(importlib.metadata.distributions(name=each))]
 
 
-agent = functools.partial(_run, "agent.cli", "agent")
+agent = functools.partial(_run, "agent.cli.main", "agent")
 api = functools.partial(_run, "api.main", "server")
 compute = functools.partial(_run, "compute.main", "server")
 controller = functools.partial(_run, "controller.main", "server")

@@ -6,7 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from nova_nested.cloud import neutron, placement, rest, servers
-from nova_nested.common import aggregate_metadata, names, saved_settings
+from nova_nested.common import aggregate_metadata, names
+from nova_nested.controller import saved_settings
 from nova_nested.db import engine, hosts, members, pools, port_bindings, records, zones
 from nova_nested.wiring import tunnel
 

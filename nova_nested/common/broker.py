@@ -1,8 +1,9 @@
-"""oslo.messaging's transports, made to work on options that are not the global ones."""
+"""Calls between our own services, over oslo.messaging."""
 
 import os
 import socket
 import tempfile
+import threading
 from typing import Any
 
 from oslo_config import cfg
@@ -19,8 +20,28 @@ def name_queues_after(process: str) -> None:
     os.environ["OS_OSLO_MESSAGING_RABBIT__PROCESSNAME"] = process
 
 
+def client(conf: cfg.ConfigOpts, topic: str, fanout: bool | None = None, **options: Any) -> Any:
+    # The worker has to choose Nova's kind of threads before oslo.messaging is imported.
+    import oslo_messaging
+
+    target = oslo_messaging.Target(exchange=EXCHANGE, topic=topic, fanout=fanout)
+    return oslo_messaging.get_rpc_client(rpc_transport(conf), target, **options)
+
+
+def serve(conf: cfg.ConfigOpts, topic: str, name: str, endpoint: object, wait: bool = True) -> None:
+    """Answer calls with the endpoint's methods. To `wait` is to block while the broker is down."""
+    import oslo_messaging
+
+    target = oslo_messaging.Target(exchange=EXCHANGE, topic=topic, server=name)
+    server = oslo_messaging.get_rpc_server(rpc_transport(conf), target, [endpoint])
+    if wait:
+        server.start()
+    else:
+        threading.Thread(target=server.start, daemon=True).start()
+
+
 def rpc_transport(conf: cfg.ConfigOpts) -> Any:
-    # The worker has to choose Nova's kind of threads before these are imported.
+    """A transport that works on options which are not the global ones."""
     import oslo_messaging
     from oslo_concurrency import lockutils
     from oslo_messaging._metrics import client as metrics

@@ -33,8 +33,7 @@ class Client:
     """Calls any copy of the service, by its machine's name in Neutron."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        target = oslo_messaging.Target(exchange=broker.EXCHANGE, topic=_TOPIC)
-        self._client = oslo_messaging.get_rpc_client(broker.rpc_transport(conf), target, retry=1)
+        self._client = broker.client(conf, _TOPIC, retry=1)
 
     def plug(self, service: str, port_id: str) -> None:
         """Raises CannotWire unless the port has its tap."""
@@ -86,6 +85,4 @@ def listen(
     conf: cfg.ConfigOpts, refresh: Callable[[str], bool], connect: Callable[[StreamOrder], None]
 ) -> None:
     """Blocks while the broker is down."""
-    target = oslo_messaging.Target(exchange=broker.EXCHANGE, topic=_TOPIC, server=conf.tunnel.host)
-    endpoint = _Endpoint(refresh, connect)
-    oslo_messaging.get_rpc_server(broker.rpc_transport(conf), target, [endpoint]).start()
+    broker.serve(conf, _TOPIC, conf.tunnel.host, _Endpoint(refresh, connect))

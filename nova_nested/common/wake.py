@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import oslo_messaging
 from oslo_config import cfg
 from oslo_log import log
 
@@ -16,8 +15,7 @@ _TOPIC = "nova-nested-controller"
 
 
 def client(conf: cfg.ConfigOpts) -> Any:
-    target = oslo_messaging.Target(exchange=broker.EXCHANGE, topic=_TOPIC, fanout=True)
-    return oslo_messaging.get_rpc_client(broker.rpc_transport(conf), target, retry=0)
+    return broker.client(conf, _TOPIC, fanout=True, retry=0)
 
 
 class Waker:
@@ -48,6 +46,6 @@ class _Endpoint:
         self._on_wake()
 
 
-def listener(conf: cfg.ConfigOpts, name: str, on_wake: Callable[[], None]) -> Any:
-    target = oslo_messaging.Target(exchange=broker.EXCHANGE, topic=_TOPIC, server=name)
-    return oslo_messaging.get_rpc_server(broker.rpc_transport(conf), target, [_Endpoint(on_wake)])
+def listen(conf: cfg.ConfigOpts, name: str, on_wake: Callable[[], None]) -> None:
+    """The controller's timer must not wait for a broker that is down."""
+    broker.serve(conf, _TOPIC, name, _Endpoint(on_wake), wait=False)

@@ -1,6 +1,5 @@
 """What the API asks of a worker: a ticket for an exec, and what hosts say their servers use."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -39,10 +38,7 @@ class Client:
     """The API's end."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
-        target = oslo_messaging.Target(exchange=broker.EXCHANGE, topic=_TOPIC)
-        self._workers = oslo_messaging.get_rpc_client(
-            broker.rpc_transport(conf), target, timeout=_TIMEOUT, retry=1
-        )
+        self._workers = broker.client(conf, _TOPIC, timeout=_TIMEOUT, retry=1)
 
     def open_exec(self, worker_id: str, host_id: str, server_id: str) -> messages.Ticket:
         """The command itself goes from the user to the host."""
@@ -86,6 +82,4 @@ class Endpoint:
 
 
 def listen(conf: cfg.ConfigOpts, worker_id: str, endpoint: Endpoint) -> None:
-    target = oslo_messaging.Target(exchange=broker.EXCHANGE, topic=_TOPIC, server=worker_id)
-    server = oslo_messaging.get_rpc_server(broker.rpc_transport(conf), target, [endpoint])
-    threading.Thread(target=server.start, daemon=True).start()
+    broker.serve(conf, _TOPIC, worker_id, endpoint, wait=False)

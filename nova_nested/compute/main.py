@@ -31,20 +31,18 @@ def main() -> None:
 
 def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     from nova_nested.cloud import rest
-    from nova_nested.common import monitoring, notify, pki, reports, wake, watchdog, worker_rpc
-    from nova_nested.compute.migration import migration_watch
+    from nova_nested.common import lease, monitoring, notify, pki, reports, wake, worker_rpc
+    from nova_nested.compute.host import stream_listener
+    from nova_nested.compute.host.shared import Shared
+    from nova_nested.compute.host.streams import Streams
     from nova_nested.compute.nova_compat.rpc_listener import RpcListener
-    from nova_nested.compute.shared import Shared
-    from nova_nested.compute.transport import stream_listener
-    from nova_nested.compute.transport.streams import Streams
-    from nova_nested.compute.vif import port_watch
-    from nova_nested.compute.virt import consoles
-    from nova_nested.compute.volume import export_table, fence_rpc, host_volumes, nbd_server
-    from nova_nested.compute.worker import heartbeats, listener, worker
+    from nova_nested.compute.servers.consoles import consoles
+    from nova_nested.compute.volumes import export_table, fence_rpc, host_volumes, nbd_server
+    from nova_nested.compute.worker import listener, periodic_tasks, worker
     from nova_nested.db import engine, migrate
     from nova_nested.wiring.base import Wirings
 
-    dog = watchdog.Watchdog(conf.compute.lease_lifetime)
+    dog = lease.Watchdog(conf.compute.lease_lifetime)
     try:
         database = engine.Database(conf)
         migrate.require_current(database)
@@ -77,11 +75,10 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
         notifier,
         rpc_listener,
         streams,
-        volumes,
         serial,
         vnc,
     )
-    this = worker.Worker(shared, dog)
+    this = worker.Worker(shared, volumes, dog)
     reports.enable(conf)
     # Collections would go over all of Nova's code again and again.
     gc.freeze()
@@ -89,14 +86,12 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     fence_rpc.listen(conf, worker_id, volumes.fence)
     this.start()
     worker_rpc.listen(conf, worker_id, worker_rpc.Endpoint(this.open_exec, this.measure))
-    monitoring.serve(conf.compute, this.lease_keeper.problem)
+    schedule = periodic_tasks.schedule(this)
+    schedule.start()
+    monitoring.serve(conf.compute, lambda: this.lease_keeper.lease.problem() or schedule.problem())
     for work, *arguments in (
         (asyncio.run, entrance.serve(this)),
         (stream_listener.serve_forever, entrance.for_streams, streams),
-        (port_watch.PortWatch(shared, this).watch_forever,),
-        (volumes.check_forever,),
-        (heartbeats.send_forever, cloud, this.beating),
-        (migration_watch.watch_forever, this.suspect),
     ):
         threading.Thread(target=work, args=arguments, daemon=True).start()
     stop = threading.Event()

@@ -55,9 +55,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     reports.enable(conf)
     woken = threading.Event()
-    # Starting blocks while the broker is down, and the timer must not wait for that.
-    listener = wake.listener(conf, socket.gethostname(), woken.set)
-    threading.Thread(target=listener.start, daemon=True).start()
+    wake.listen(conf, socket.gethostname(), woken.set)
     LOG.info("The controller is running")
     pulse = _Pulse(max(_LONGEST_PASS, 3 * settings.resync_interval))
     monitoring.serve(settings, pulse.problem)

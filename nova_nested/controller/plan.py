@@ -4,8 +4,8 @@ import dataclasses
 import datetime
 from collections.abc import Iterator
 
-from nova_nested.common import aggregate_metadata, lineage, names, saved_settings
-from nova_nested.controller import conditions, steps
+from nova_nested.common import aggregate_metadata, lineage, names
+from nova_nested.controller import conditions, saved_settings, steps
 from nova_nested.controller.state import Aggregate, Observed, Service, Wanted
 from nova_nested.db.records import Host, Phase, Zone
 from nova_nested.sandbox import claims

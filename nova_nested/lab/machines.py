@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from nova_nested.agent import config as agent_config
-from nova_nested.agent.process import Process
+from nova_nested.agent.system.process import Process
 from nova_nested.lab import cgroups, debian, layout, namespaces, ovn, programs
 from nova_nested.lab.layout import Lab, LabError
 from nova_nested.lab.settings import Settings

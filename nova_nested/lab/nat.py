@@ -13,9 +13,9 @@ import subprocess
 import sys
 import time
 
-from nova_nested.common import tap
 from nova_nested.lab import daemons, layout, machines, ovn
 from nova_nested.lab.layout import Lab, LabError
+from nova_nested.tunnel import tap
 
 _NEW_NETWORK = 0x40000000
 _HOME = "192.168.77"

@@ -10,8 +10,9 @@ from typing import Any
 from websockets.asyncio import client
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
-from nova_nested.agent import backoff, identity
-from nova_nested.agent import join as joining
+from nova_nested.agent.cli import join as joining
+from nova_nested.agent.daemon import backoff
+from nova_nested.agent.link import identity
 from nova_nested.lab import layout
 from nova_nested.protocol import frames, messages, token, wire
 from nova_nested.protocol.report import Report

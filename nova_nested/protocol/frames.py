@@ -2,6 +2,7 @@
 
 from nova_nested.protocol import messages
 from nova_nested.protocol.report import Report
+from nova_nested.protocol.values import Amount, Word
 
 Result = (
     messages.Done
@@ -23,16 +24,16 @@ Result = (
 class Call(messages.Message, frozen=True):
     """A request to the agent."""
 
-    id: messages.Amount
+    id: Amount
     request: messages.Request
     # Of the API request that led to this, for the agent's log.
-    request_id: messages.Word | None = None
+    request_id: Word | None = None
 
 
 class Answer(messages.Message, frozen=True):
     """The outcome of the call with this ID."""
 
-    id: messages.Amount
+    id: Amount
     result: Result
 
 

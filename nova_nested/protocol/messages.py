@@ -13,10 +13,7 @@ import msgspec
 from msgspec import Meta
 
 from nova_nested.protocol.hardware import USUAL, Hardware, Platform
-from nova_nested.protocol.values import Amount as Amount
-from nova_nested.protocol.values import Count as Count
-from nova_nested.protocol.values import Value as Value
-from nova_nested.protocol.values import Word as Word
+from nova_nested.protocol.values import Amount, Count, Value, Word
 
 MAX_SERVERS = 4096
 MAX_CONSOLE_BYTES = 100 * 1024

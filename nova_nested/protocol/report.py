@@ -5,7 +5,8 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from nova_nested.protocol.hardware import Hypervisor
-from nova_nested.protocol.messages import MAX_SERVERS, Exit, Message, Power, Size, Uuid, Word
+from nova_nested.protocol.messages import MAX_SERVERS, Exit, Message, Power, Size, Uuid
+from nova_nested.protocol.values import Word
 
 # With a host's other servers, that many still fit one message.
 MAX_EXITS = 1024

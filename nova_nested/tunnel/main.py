@@ -4,11 +4,9 @@ import os
 import pwd
 import signal
 import sys
-import threading
 import time
 from concurrent import futures
 from pathlib import Path
-from typing import Any
 
 from oslo_config import cfg
 from oslo_log import log
@@ -16,6 +14,7 @@ from oslo_log import log
 from nova_nested.common import broker, files, monitoring, reports, tunnel_rpc, wake
 from nova_nested.common import conf as options
 from nova_nested.common.exceptions import ConfigError
+from nova_nested.common.lease import Lease
 from nova_nested.db import engine, migrate, tunnels
 from nova_nested.tunnel import switch
 from nova_nested.tunnel.ports import Ports
@@ -28,31 +27,6 @@ _RETIRE = cfg.BoolOpt(
     default=False,
     help="With the service stopped: unplug all its ports, take it off the list, and exit.",
 )
-
-
-class _Lease:
-    """The row by which workers know that this copy is alive."""
-
-    def __init__(self, database: engine.Database, settings: Any) -> None:
-        self._database, self._settings = database, settings
-        self._renewed_at = float("-inf")
-
-    def renew(self) -> None:
-        started = time.monotonic()
-        self._database.run(tunnels.keep_alive, self._settings.host, self._settings.lease_lifetime)
-        self._renewed_at = started
-
-    def renew_forever(self) -> None:
-        while True:
-            time.sleep(self._settings.lease_lifetime / 6)
-            try:
-                self.renew()
-            except Exception as error:
-                LOG.warning("Cannot renew the lease: %s", error)
-
-    def problem(self) -> str | None:
-        is_late = time.monotonic() - self._renewed_at > self._settings.lease_lifetime
-        return "The lease is not being renewed. Check the database." if is_late else None
 
 
 def main() -> None:
@@ -73,17 +47,19 @@ def main() -> None:
         database.run(tunnels.forget, conf.tunnel.host)
         ports.unplug_all()
     else:
-        _serve(conf, ports, _Lease(database, conf.tunnel))
+        name, lifetime = conf.tunnel.host, conf.tunnel.lease_lifetime
+        lease = Lease(lambda: database.run(tunnels.keep_alive, name, lifetime), lifetime)
+        _serve(conf, ports, lease)
 
 
-def _serve(conf: cfg.ConfigOpts, ports: Ports, lease: _Lease) -> None:
+def _serve(conf: cfg.ConfigOpts, ports: Ports, lease: Lease) -> None:
     # Relays end with this process, and the ports stay plugged for its next start.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     reports.enable(conf)
     monitoring.serve(conf.tunnel, lease.problem)
     tunnel_rpc.listen(conf, ports.refresh, ports.connect)
     lease.renew()
-    threading.Thread(target=lease.renew_forever, daemon=True).start()
+    lease.keep()
     wake.Waker(conf)()
     LOG.info("The tunnel service of %s is running", conf.tunnel.host)
     # Plugging many ports takes long, and the reviews must go on meanwhile.

@@ -14,9 +14,9 @@ import sys
 import time
 from typing import NoReturn
 
-from nova_nested.common.tunnel_end import Counts, TunnelEnd
 from nova_nested.protocol import dialing
 from nova_nested.protocol.tunnel_frames import HEADER, Kind
+from nova_nested.tunnel.tunnel_end import Counts, TunnelEnd
 
 _SETTINGS_BYTES = 64 * 1024
 # A service that cannot read the database does not know which ports the host has lost.

@@ -17,8 +17,9 @@ import os_vif
 from os_vif import objects
 from vif_plug_ovs import privsep
 
-from nova_nested.common import files, tap
+from nova_nested.common import files
 from nova_nested.db import records
+from nova_nested.tunnel import tap
 
 # Classic BPF that drops every frame.
 _DROP = "1,6 0 0 2"

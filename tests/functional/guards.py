@@ -65,7 +65,16 @@ def switched_off(cloud, where, *changes):
             cloud.host_with(host, "READY")
 
     if where == "agent":
-        command = ["on", "host-1", "--", *start, "nova_nested.agent.cli", *changes, "--", "run"]
+        command = [
+            "on",
+            "host-1",
+            "--",
+            *start,
+            "nova_nested.agent.cli.main",
+            *changes,
+            "--",
+            "run",
+        ]
         with (
             cloud.agent_down("host-1"),
             subprocess.Popen(**harness.lab_command(cloud.lab.folder, *command)) as agent,

@@ -80,6 +80,8 @@ class Cloud:
         # The namespace that the tests started in, for fetching packages.
         self.outer_network = outer_network
         self.connect()
+        # By machine, where another release's agent runs.
+        self.agent_commands = {}
         self._on_own_disks = set()
         self.network = self.admin.network.find_network("lab")
 
@@ -193,7 +195,8 @@ class Cloud:
         return "\n".join(e.get("details", "") for each in shown for e in each["events"])
 
     def agent(self, machine, *words, **options):
-        return self.on(machine, "nova-nested-agent", *words, **options)
+        command = self.agent_commands.get(machine, ["nova-nested-agent"])
+        return self.on(machine, *command, *words, **options)
 
     def agent_status(self, machine):
         lines = self.agent(machine, "status", ok=None).splitlines()

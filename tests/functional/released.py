@@ -1,9 +1,11 @@
 """An earlier release, from the history of this repository."""
 
+import configparser
 import contextlib
 import subprocess
 import sys
 from importlib import metadata
+from unittest import mock
 
 import pytest
 
@@ -21,8 +23,18 @@ SERVICES = {
 class Release:
     def __init__(self, cloud, folder, commit=FIRST):
         self._cloud, self._folder = cloud, folder
-        tree = ["git", "-C", harness.HERE.parents[1], "archive", commit, "nova_nested"]
+        tree = ["git", "-C", harness.HERE.parents[1], "archive", commit, "nova_nested", "setup.cfg"]
         subprocess.run(["tar", "-x", "-C", folder], input=subprocess.check_output(tree), check=True)
+        self._declare_plugins()
+
+    def _declare_plugins(self):
+        """The installed entry points name today's modules."""
+        setup, info = configparser.ConfigParser(), self._folder / "nova_nested-0.dist-info"
+        setup.read(self._folder / "setup.cfg")
+        info.mkdir(exist_ok=True)
+        (info / "METADATA").write_text("Name: nova-nested\nVersion: 0\n")
+        groups = (f"[{name}]{points}\n" for name, points in setup["options.entry_points"].items())
+        (info / "entry_points.txt").write_text("".join(groups))
 
     def command(self, module, *words):
         program = f"from nova_nested.{module} import main; main()"
@@ -33,6 +45,7 @@ class Release:
         words = ("on", machine, "--", *self.command("agent.cli", "run"))
         with (
             self._cloud.agent_down(machine),
+            mock.patch.dict(self._cloud.agent_commands, {machine: self.command("agent.cli")}),
             subprocess.Popen(**harness.lab_command(self._cloud.lab.folder, *words)) as agent,
         ):
             try:

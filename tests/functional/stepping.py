@@ -37,8 +37,8 @@ class Worker:
         changes = [
             f"nova_nested.compute.{module}:{name}={wrap.format(name)}"
             for module, name in (
-                ("transport.link", "Link.submit"),
-                ("migration.live_source", "set_status"),
+                ("host.link", "Link.submit"),
+                ("moves.status", "advance"),
             )
         ]
         start = [sys.executable, harness.HERE / "tampered.py", "nova_nested.compute.main"]

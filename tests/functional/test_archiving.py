@@ -5,9 +5,11 @@ import subprocess
 
 import pytest
 
-from nova_nested.agent import config, mounts, server, space
+from nova_nested.agent import config
+from nova_nested.agent.container import archive, rootfs, unpacking
 from nova_nested.agent.errors import AgentError
-from nova_nested.agent.runtimes import archive, rootfs, unpacking
+from nova_nested.agent.state import server, space
+from nova_nested.agent.system import mounts
 from nova_nested.protocol import messages
 from tests.functional import trees
 from tests.unit import samples

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.usefixtures("host")
 
 
 @pytest.mark.guard(
-    "agent", "nova_nested.agent.registry:Registry._first_free=lambda self, _: self._config.first_id"
+    "agent",
+    "nova_nested.agent.state.registry:Registry._first_free=lambda self, _: self._config.first_id",
 )
 @pytest.mark.slow
 def test_a_container_is_confined_and_limited_by_its_flavor(cloud, make, zone):

@@ -114,7 +114,7 @@ def test_a_server_runs_on_after_the_agent_is_killed_during_its_snapshot(
 ):
     server = kind.start(make, zone, TICK)
     cloud.console_with(server, "tick 1")
-    die = "nova_nested.agent.commands:copy_sparse=lambda *_: os.kill(os.getpid(), 9)"
+    die = "nova_nested.agent.system.commands:copy_sparse=lambda *_: os.kill(os.getpid(), 9)"
 
     with switched_off(cloud, "agent", die):
         cloud.owner.compute.post(

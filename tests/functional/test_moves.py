@@ -83,7 +83,8 @@ def failing(cloud, step):
 
 
 @pytest.mark.parametrize(
-    ("source", "step"), [("host-1", "exports:Exports.send"), ("host-2", "ports:Ports.plug")]
+    ("source", "step"),
+    [("host-1", "moves.exports:Exports.send"), ("host-2", "network.ports:Ports.plug")],
 )
 def test_a_move_that_fails_half_way_leaves_the_server_whole_on_its_source(
     cloud, make, zone, hosts, source, step

@@ -7,10 +7,12 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from nova_nested.agent import config, mounts, server, space
+from nova_nested.agent import config
+from nova_nested.agent.container import bundle, rootfs, unpacking
+from nova_nested.agent.container.started import StartedContainers
 from nova_nested.agent.errors import UnusableImage
-from nova_nested.agent.runtimes import bundle, ext4, rootfs, unpacking
-from nova_nested.agent.runtimes.started import StartedContainers
+from nova_nested.agent.state import server, space
+from nova_nested.agent.system import ext4, mounts
 from nova_nested.protocol import messages
 from tests.functional import archives, volumes
 from tests.functional.harness import unique

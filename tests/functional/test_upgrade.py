@@ -71,7 +71,8 @@ def test_servers_of_the_first_release_run_through_the_upgrade_and_move_whole(
     make.cleanup.callback(cloud.owner.image.delete_image, image.id)
     reboot_and_move(cloud, make, zone, servers)
     after = trees.of_server(cloud, container)
-    assert trees.differences(before, after).keys() == {"b'/boots'"}
+    # The first release wrote no /etc/hosts.
+    assert trees.differences(before, after).keys() == {"b'/boots'", "b'/etc'", "b'/etc/hosts'"}
     cloud.in_guest(container, "mv /etc /renamed; mv /renamed /etc")
 
 

@@ -160,7 +160,7 @@ def test_a_host_that_is_forced_down_loses_a_volume_without_waiting_for_a_check(
 ):
     compute, volume = cloud.admin.compute, vols.new()
     service = next(compute.services(host=host.compute_host))
-    never = "nova_nested.compute.volume.export_table:ExportTable.check_all=lambda _: None"
+    never = "nova_nested.compute.volumes.export_table:ExportTable.check_all=lambda _: None"
 
     with guards.switched_off(cloud, "compute", never):
         server = make.running(zone, block_device_mapping=[mapping(volume)])

@@ -228,7 +228,7 @@ def test_the_trunk_attachment_works_on_the_kernels_own_vlans(cloud, make):
         ip -n child address add 10.8.0.2/24 dev eth0; ip -n child link set eth0 up
         python3 -c 'if True:
             import os
-            from nova_nested.agent.attachments.trunk import TrunkAttachment
+            from nova_nested.agent.network.trunk import TrunkAttachment
             from nova_nested.protocol.messages import Port, Uplink
             port = Port("0" * 32, "", 1400, "trunk", uplink=Uplink("fa:16:3e:00:00:01", 7))
             for _ in range(2):

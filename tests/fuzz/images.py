@@ -16,9 +16,9 @@ import atheris
 from nova_nested.common.exceptions import Unusable
 
 with atheris.instrument_imports(include=["nova_nested", "oslo_utils.imageutils"]):
-    from nova_nested.agent import space
+    from nova_nested.agent.container import unpacking
     from nova_nested.agent.errors import AgentError
-    from nova_nested.agent.runtimes import unpacking
+    from nova_nested.agent.state import space
     from nova_nested.sandbox import images
 
 KINDS = [tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE]

@@ -8,7 +8,7 @@ import atheris
 from nova_nested.common.exceptions import BadSigningRequest
 
 with atheris.instrument_imports(include=["nova_nested"]):
-    from nova_nested.agent import join
+    from nova_nested.agent.cli import join
     from nova_nested.common import pki
     from nova_nested.protocol import frames, messages, token, wire
     from nova_nested.protocol.report import Report

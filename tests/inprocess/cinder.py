@@ -175,8 +175,8 @@ def install(world, patch):
     patch.setattr(machine.FakeRuntime, "check_volumes", lambda *_: None)
     for name in (
         "agent.volumes.sockets.VolumeSockets.open",
-        "compute.volume.export.Export.probe",
-        "compute.volume.volume_streams.VolumeStreams.serve",
+        "compute.volumes.export.Export.probe",
+        "compute.volumes.volume_streams.VolumeStreams.serve",
     ):
         patch.setattr(f"nova_nested.{name}", lambda *_, **__: None)
     return cinder, guests

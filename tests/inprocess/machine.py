@@ -12,12 +12,15 @@ from unittest import mock
 
 from msgspec.structs import replace
 
-from nova_nested.agent import config, host, identity, plugins, streams
-from nova_nested.agent.attachments import vlans
-from nova_nested.agent.attachments.base import Attachment
+from nova_nested.agent import config
+from nova_nested.agent.daemon import host
 from nova_nested.agent.errors import AgentError
-from nova_nested.agent.process import Process
-from nova_nested.agent.runtimes import base
+from nova_nested.agent.link import identity, streams
+from nova_nested.agent.network import vlans
+from nova_nested.agent.network.base import Attachment
+from nova_nested.agent.runtime import base
+from nova_nested.agent.system import plugins
+from nova_nested.agent.system.process import Process
 from nova_nested.common import pki
 from nova_nested.compute.exceptions import ChannelClosed
 from nova_nested.protocol import frames, messages, wire
@@ -266,12 +269,14 @@ def patch_agent(patch):
     def disk_usage(path):
         return types.SimpleNamespace(total=2**40, free=0 if path in _FULL else 2**39)
 
-    patch.setattr("nova_nested.agent.runtimes.ext4.wait_until_unmounted", lambda file: None)
+    patch.setattr("nova_nested.agent.system.ext4.wait_until_unmounted", lambda file: None)
     patch.setattr(streams, "dial", lambda who, ticket: _MACHINES[who.host_id].dial(ticket))
     # The machine that is answering sets its own.
     patch.setattr(vlans, "are_possible", None)
     patch.setattr(shutil, "disk_usage", disk_usage)
-    patch.setattr("nova_nested.agent.registry.Registry.watch", watch)
-    patch.setattr("nova_nested.agent.console.start_keeping", lambda *_: None)
-    patch.setattr("nova_nested.agent.attachments.firewall.remove_tables", lambda: None)
-    patch.setattr("nova_nested.agent.devices.present", lambda: {f"br-{fakes.PHYSICAL_NETWORK}"})
+    patch.setattr("nova_nested.agent.state.registry.Registry.watch", watch)
+    patch.setattr("nova_nested.agent.runtime.console.start_keeping", lambda *_: None)
+    patch.setattr("nova_nested.agent.network.firewall.remove_tables", lambda: None)
+    patch.setattr(
+        "nova_nested.agent.network.devices.present", lambda: {f"br-{fakes.PHYSICAL_NETWORK}"}
+    )

@@ -119,6 +119,8 @@ class Services:
         patch.setattr(
             sqlalchemy, "create_engine", lambda url, poolclass=None, **k: pooled(url, **k)
         )
+        # Placement would check its own schemas at each request.
+        patch.setattr("jsonschema.Draft202012Validator.check_schema", lambda *_, **__: None)
         self._start_placement(folder)
         self._start_nova(folder)
 

@@ -8,8 +8,8 @@ import sqlite3
 
 from nova_nested.cmd import manage
 from nova_nested.common import conf as options
-from nova_nested.compute import executor
-from nova_nested.compute.transport import link
+from nova_nested.common import executor
+from nova_nested.compute.host import link
 from nova_nested.compute.worker import host_session
 from nova_nested.db import engine, migrate
 from tests.inprocess import fakes, machine, services, world

@@ -11,7 +11,7 @@ CONFIG = base64.b64encode(b"#container-config\nenv: {A: b}\nrestart: always\n").
 
 def report(world, host, server, ended):
     host.agent.registry.exits[server] = ended
-    world.session(host).suspect()
+    world.session(host).look_at_moves_soon()
     world.run(60)
 
 
@@ -89,7 +89,3 @@ def test_cloud_config_needs_a_system_only_where_its_user_can_give_other_user_dat
     world.act(server, way, arguments.get(way))
 
     assert spec_of(world, server).needs_system == (way == "rebuild")
-
-
-def test_an_older_agent_is_not_told_that_a_server_needs_a_system(world, older_agents):
-    assert not spec_of(world, world.server(user_data=encoded("#cloud-config\n"))).needs_system

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from nova_nested.agent import usage
-from nova_nested.agent.host import Host
+from nova_nested.agent.daemon.host import Host
+from nova_nested.agent.servers import usage
 from nova_nested.protocol import messages, wire
 from nova_nested.protocol.messages import Capability
 from tests.inprocess import test_volumes
@@ -126,7 +126,7 @@ def test_a_container_keeps_its_exit_status_until_it_is_started_again(world):
 
     world.first.agent.supervisor.start()
     world.first.exit(world.resident, 3)
-    world.session(world.first).suspect()
+    world.session(world.first).look_at_moves_soon()
 
     assert (exit_status(), world.status(world.resident)) == (3, "SHUTOFF")
     world.first.power_off()

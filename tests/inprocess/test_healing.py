@@ -19,11 +19,19 @@ ADMIN = {"roles": "admin,member,reader"}
 class Pool:
     """A healing pool of one, in a zone of its own. Its parents run in the zone of `world`."""
 
-    def __init__(self, stage, world):
-        self.world, self._folder = world, stage.folder / "hosts"
-        world.cloud.nova_by_trust = lambda trust_id: rest.Service(world.owner)
-        world.worker.lease_keeper.gateways["gateway"] = records.now() - LONG
-        world.worker.lease_keeper.renew()
+    def __init__(self, stage, world=None):
+        """It is added to `world`. Without one it comes from a saved scene, which is quicker."""
+        self.world, self._folder = world or stage.world(pooled), stage.folder / "hosts"
+        self.world.cloud.nova_by_trust = lambda trust_id: rest.Service(self.world.owner)
+        self.world.worker.lease_keeper.gateways["gateway"] = records.now() - LONG
+        self.world.worker.lease_keeper.lease.renew()
+        if world:
+            self._create(world)
+        self.record = self.world.database.run(pools.get, samples.an_id(5))
+        self.host, self.child = self.world.machines[-1], self.world.servers[-1]
+        self.parent = self.show(self.host)["parent_id"]
+
+    def _create(self, world):
         below, world.zone = world.zone, world.api.ok("POST /v1/zones", {"name": "pooled"})
         self.record = records.Pool(
             id=samples.an_id(5),
@@ -42,9 +50,8 @@ class Pool:
         with world.database.transaction() as connection:
             pools.add(connection, self.record)
         self.converge()
-        self.host = self.join_newest()
-        self.parent = self.show(self.host)["parent_id"]
-        self.child = world.server()
+        self.join_newest()
+        world.server()
 
     def converge(self, times=3):
         for _ in range(times):
@@ -98,9 +105,13 @@ class Pool:
         return replacement
 
 
+def pooled(stage):
+    return Pool(stage, stage.world(scenes.one_server)).world
+
+
 @pytest.fixture
-def pool(stage, world):
-    return Pool(stage, world)
+def pool(stage):
+    return Pool(stage)
 
 
 @pytest.mark.slow

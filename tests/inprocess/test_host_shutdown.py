@@ -3,7 +3,8 @@
 import threading
 from unittest import mock
 
-from nova_nested.agent import host, quiescing, shutdown
+from nova_nested.agent.daemon import host, shutdown
+from nova_nested.agent.servers import quiescing
 from nova_nested.protocol import messages
 
 
@@ -11,7 +12,7 @@ def test_nova_keeps_a_server_active_that_its_host_shuts_down(world):
     machine, server = world.first, world.resident
     with (
         mock.patch.object(host, "Host", shutdown.StoppingHost),
-        mock.patch("nova_nested.agent.servers.Servers.start_after_boot"),
+        mock.patch("nova_nested.agent.servers.lifecycle.Servers.start_after_boot"),
     ):
         machine.start_agent()
 

@@ -1,6 +1,6 @@
 """A host's connection, as its owner and Nova see it."""
 
-from nova_nested.compute.transport.connection import Event, State
+from nova_nested.compute.host.connection import Event, State
 from nova_nested.protocol import messages
 
 

@@ -17,11 +17,11 @@ COLLEAGUE = "colleague"
 class Pool(test_healing.Pool):
     """A pool of one with a child, whose trust the owner has given."""
 
-    def __init__(self, stage, world):
-        by_trust = world.cloud.nova_by_trust
-        super().__init__(stage, world)
-        world.cloud.nova_by_trust, self.path = by_trust, f"/v1/pools/{self.record.id}"
-        world.services.keystone.trusts[self.record.trust_id] = samples.OWNER
+    def __init__(self, stage):
+        super().__init__(stage)
+        self.world.cloud.nova_by_trust = stage.services.cloud().nova_by_trust
+        self.path = f"/v1/pools/{self.record.id}"
+        stage.services.keystone.trusts[self.record.trust_id] = samples.OWNER
 
     def get(self):
         return self.world.api.ok(f"GET {self.path}", **NEWEST)
@@ -57,8 +57,8 @@ class Pool(test_healing.Pool):
 
 
 @pytest.fixture
-def pool(stage, world):
-    return Pool(stage, world)
+def pool(stage):
+    return Pool(stage)
 
 
 def add_key(world, user, name):
@@ -159,7 +159,7 @@ def test_each_refusal_of_a_new_pool_has_a_remedy(pool, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(keystone, "create_trust", deny)
         assert "as a user who has them" in refused(403)
-    assert "raise it" in refused(403)
+    assert "raise the quota 'pools'" in refused(403)
     api.ok(quota, {"pools": 2}, roles="admin")
     assert "Choose another name" in refused(409)
     assert api.ok("POST /v1/pools", body | {"name": "second"}, **options)["key_name"] == "k"
@@ -219,10 +219,10 @@ def test_healing_goes_on_once_the_gateway_or_most_hosts_are_back(pool):
     keeper, others = pool.world.worker.lease_keeper, [pool.witness(), pool.witness()]
     gateways = dict(keeper.gateways)
     keeper.gateways.clear()
-    keeper.renew()
+    keeper.lease.renew()
     assert "brought the gateway back" in pool.advice("CanHeal")
     keeper.gateways.update(gateways)
-    keeper.renew()
+    keeper.lease.renew()
 
     for each in others:
         each.kill_agent()

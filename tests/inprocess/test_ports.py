@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from nova_nested.agent import host
+from nova_nested.agent.daemon import host
 from nova_nested.protocol.messages import Capability, Qos, RateLimit
 from tests.inprocess import fakes
 from tests.unit import samples
@@ -40,11 +40,11 @@ def detach(world, server_id, port):
 
 
 def age_agents(world, patch):
-    """As those of the first release, which know no QoS."""
+    """As those of the previous release, which know no QoS."""
     report = host.Host._report
 
-    def without_qos(agent, who):
-        own = report(agent, who)
+    def without_qos(agent):
+        own = report(agent)
         older = tuple(each for each in own.capabilities if each != Capability.PORT_QOS)
         return msgspec.structs.replace(own, capabilities=older)
 

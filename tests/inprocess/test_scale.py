@@ -129,7 +129,7 @@ def test_the_end_of_a_lost_links_grace_wakes_only_a_host_that_is_still_away(worl
 
 
 def test_a_host_that_returns_while_it_queues_to_be_let_go_is_kept(world, monkeypatch):
-    session, dear = world.session(world.first), world.worker._throttles.dear
+    session, starting = world.session(world.first), world.worker._throttles.starting
     channel = world.first.channel
     world.first.disconnect()
     session.connection.look()
@@ -141,7 +141,7 @@ def test_a_host_that_returns_while_it_queues_to_be_let_go_is_kept(world, monkeyp
         return True
 
     with monkeypatch.context() as patch:
-        patch.setattr(dear, "_has_room", return_meanwhile)
+        patch.setattr(starting, "_has_room", return_meanwhile)
         session.step()
 
     assert not session.is_leaving
@@ -196,14 +196,14 @@ def test_leases_are_renewed_while_the_hosts_have_taken_the_whole_pool(world):
     engine = world.database._facade.writer.get_engine()
     most = engine.pool.size() + engine.pool._max_overflow
     world.clock.skipped += world.conf.compute.lease_lifetime
-    assert world.worker.lease_keeper.problem()
+    assert world.worker.lease_keeper.lease.problem()
 
     with contextlib.ExitStack() as taken:
         for _ in range(most):
             taken.enter_context(engine.connect())
-        world.worker.lease_keeper.renew()
+        world.worker.lease_keeper.lease.renew()
 
-    assert not world.worker.lease_keeper.problem()
+    assert not world.worker.lease_keeper.lease.problem()
 
 
 @pytest.fixture
@@ -306,7 +306,7 @@ def test_a_members_address_pair_opens_nothing_that_the_cloud_keeps_shut(many, li
 def test_a_member_that_came_and_went_between_two_polls_is_revoked(many, monkeypatch, few):
     monkeypatch.setattr(changes, "FEW", few)
     add_port(many, 961, "10.0.9.3", OTHER_GROUP)
-    many.session(many.first).host.ports.doubt([many.resident])
+    many.session(many.first).host.ports.mark_stale([many.resident])
     many.run()
     assert "10.0.9.3/32" in peers(many)
     del many.neutron.ports[samples.an_id(961)]

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from nova_nested.compute.exceptions import HostUnreachable
-from nova_nested.compute.volume.rbd import RbdBackend
+from nova_nested.compute.volumes.rbd import RbdBackend
 from nova_nested.protocol import messages
 from tests.inprocess import cinder as fake_cinder
 from tests.inprocess.machine import FakeRuntime, Killed
@@ -78,7 +78,9 @@ class Volumes:
         mapped = world.show(server).get("os-extended-volumes:volumes_attached", [])
         has = {
             "mapped": volume in [each["id"] for each in mapped],
-            "exported": any(volume in world.shared.volumes.of_host(m.id) for m in world.machines),
+            "exported": any(
+                volume in world.worker.volume_exports.of_host(m.id) for m in world.machines
+            ),
             "mounted": volume in self.guests.mounts[server],
         }
         return self.cinder.status(volume), *(name for name in has if has[name])
@@ -326,7 +328,7 @@ def test_a_host_that_lies_about_volumes_changes_and_learns_nothing_and_is_asked_
         world.run(10)
 
     assert (vols.state(own), vols.cinder.status(other)) == (ATTACHED, "in-use")
-    assert other not in world.shared.volumes.of_host(world.first.id)
+    assert other not in world.worker.volume_exports.of_host(world.first.id)
     assert {each.volume.id for each in world.first.asked(messages.AttachVolume)} == {own}
     assert len(world.first.asked(messages.DescribeVolumes)) < 6
 
@@ -359,7 +361,7 @@ def test_a_host_that_is_forced_down_loses_a_volume_with_its_server(world, vols, 
     vols.cinder.is_down = is_cinder_down
     world.broker.deliver()
 
-    assert (vols.cinder.status(volume), world.shared.volumes.of_host(world.first.id)) == (
+    assert (vols.cinder.status(volume), world.worker.volume_exports.of_host(world.first.id)) == (
         "available",
         {},
     )

@@ -11,11 +11,10 @@ from nova import context, objects
 
 from nova_nested.common import pki
 from nova_nested.common.exceptions import LinkRefused
-from nova_nested.compute.shared import Shared
-from nova_nested.compute.transport.streams import Streams
-from nova_nested.compute.vif import port_watch
-from nova_nested.compute.volume.export_table import ExportTable
-from nova_nested.compute.worker import worker
+from nova_nested.compute.host.shared import Shared
+from nova_nested.compute.host.streams import Streams
+from nova_nested.compute.volumes.export_table import ExportTable
+from nova_nested.compute.worker import port_watch, worker
 from nova_nested.controller import loop
 from nova_nested.db import hosts, leases
 from nova_nested.wiring.base import Wirings
@@ -76,15 +75,15 @@ class World:
             _nothing,
             self.broker,
             Streams(samples.an_id(7), 60),
-            ExportTable(conf, cloud, lambda: 60, _nothing),
             None,
         )
-        self.worker = worker.Worker(self.shared, mock.Mock())
+        exports = ExportTable(conf, cloud, lambda: 60, _nothing)
+        self.worker = worker.Worker(self.shared, exports, mock.Mock())
         self.controller = loop.Controller(conf, database, cloud, _nothing)
         self._port_watch = port_watch.PortWatch(self.shared, self.worker)
         with database.transaction() as connection:
             leases.forget_worker(connection, self.worker.id)
-        self.worker.lease_keeper.renew()
+        self.worker.lease_keeper.lease.renew()
 
     def _measure(self, worker_id, servers):
         return self.worker.measure(servers)
@@ -120,7 +119,7 @@ class World:
         """Give stuck moves the time to be seen through."""
         for _ in range(3):
             for each in filter(None, map(self.session, self.machines)):
-                each.suspect()
+                each.look_at_moves_soon()
             self.run(PATIENCE)
 
     def converge(self):

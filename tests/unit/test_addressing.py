@@ -1,7 +1,7 @@
 import pytest
 from nova.network import model
 
-from nova_nested.compute.vif import addressing
+from nova_nested.compute.ports import addressing
 from nova_nested.protocol.messages import Route
 from tests.unit import samples
 
@@ -32,7 +32,7 @@ def test_a_child_has_the_name_servers_that_dhcp_would_give(subnet, expected):
     assert addressing.port_of(vif(**subnet), "trunk", 0, (), FALLBACK).name_servers == expected
 
 
-def test_a_route_with_no_next_hop_is_on_the_link_and_is_kept_from_an_agent_that_would_fail():
+def test_a_route_with_no_next_hop_is_on_the_link():
     given = vif(routes=[("10.8.0.0/24", "0.0.0.0")])
 
     port = addressing.port_of(given, "trunk", 0, ())
@@ -41,4 +41,3 @@ def test_a_route_with_no_next_hop_is_on_the_link_and_is_kept_from_an_agent_that_
     (on_drive,) = addressing.for_config_drive(model.NetworkInfo([given]), [port])
     (route,) = on_drive["network"]["subnets"][0]["routes"]
     assert (route["cidr"], route["gateway"]["address"]) == ("10.8.0.0/24", "0.0.0.0")
-    assert addressing.port_of(given, "trunk", 0, (), with_on_link_routes=False).routes == ()

@@ -4,8 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from nova_nested.agent import config, console, identity, images, server, stored, units
+from nova_nested.agent import config
 from nova_nested.agent.errors import AgentError
+from nova_nested.agent.link import identity
+from nova_nested.agent.runtime import console
+from nova_nested.agent.state import images, server, stored
+from nova_nested.agent.system import units
 from nova_nested.protocol import messages
 
 STATE = Path(__file__).parent / "data" / "agent-state-1"

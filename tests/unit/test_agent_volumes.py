@@ -11,7 +11,7 @@ import uuid
 
 import pytest
 
-from nova_nested.agent.server import ServerRecord
+from nova_nested.agent.state.server import ServerRecord
 from nova_nested.agent.volumes import nbd_rewrite, relay, sockets
 from nova_nested.protocol import messages
 

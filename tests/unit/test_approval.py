@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 from osc_lib import exceptions
 
-from nova_nested.agent import join
+from nova_nested.agent.cli import join
 from nova_nested.client.commands import host as commands
 from nova_nested.common import pki
 from nova_nested.db import hosts

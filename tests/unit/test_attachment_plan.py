@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from nova_nested.compute.volume.attachment_plan import Mapping, Remedy, VolumeState, remedy
+from nova_nested.compute.volumes.attachment_plan import Mapping, Remedy, VolumeState, remedy
 
 ATTACHMENTS = (None, "reserved", "attaching", "attached", "detached", "error_attaching")
 EVERY_STATE = [

@@ -3,7 +3,7 @@ import types
 
 import pytest
 
-from nova_nested.compute.transport.connection import Connection, Event, State
+from nova_nested.compute.host.connection import Connection, Event, State
 from nova_nested.protocol import wire
 
 

@@ -7,7 +7,7 @@ import pytest
 import tenacity
 from nova import exception
 
-from nova_nested.compute.virt import console_ports, serial_relay
+from nova_nested.compute.servers.consoles import console_ports, serial_relay
 
 
 @pytest.fixture(autouse=True)

@@ -13,10 +13,10 @@ def test_every_path_in_the_map_exists():
     assert [each for each in PATHS if not (SOURCE / each).exists()] == []
 
 
-def test_the_map_has_every_part_of_the_package_and_of_the_worker():
+def test_the_map_has_every_part_of_the_package_the_worker_and_the_agent():
     parts = {
         f"{each.relative_to(SOURCE)}{'/' * each.is_dir()}"
-        for folder in (SOURCE, SOURCE / "compute")
+        for folder in (SOURCE, SOURCE / "compute", SOURCE / "agent")
         for each in folder.glob("[a-z]*")
         if each.suffix == ".py" or (each / "__init__.py").exists()
     }

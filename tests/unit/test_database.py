@@ -91,7 +91,9 @@ def test_one_controller_leads_until_its_lease_runs_out(connection):
 
 
 def test_a_database_of_the_first_release_opens_whole(conf):
-    database, host = engine.Database(conf), samples.served_host(parent=samples.parent())
+    facts = msgspec.structs.replace(samples.FACTS, capabilities=())
+    host = samples.served_host(parent=samples.parent(), facts=facts)
+    database = engine.Database(conf)
     migrate.upgrade(database, "0001")
     row = msgspec.structs.asdict(host)
     zone = msgspec.structs.asdict(samples.zone())

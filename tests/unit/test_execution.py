@@ -11,8 +11,8 @@ import threading
 
 import pytest
 
-from nova_nested.agent import execution
-from nova_nested.agent.process import Process
+from nova_nested.agent.runtime import execution
+from nova_nested.agent.system.process import Process
 from nova_nested.protocol.exec_frames import Channel, Kind
 
 # Prints its own ID, and stays.
@@ -35,7 +35,7 @@ def start(cleanup, command):
 @pytest.fixture
 def disconnect_from(monkeypatch):
     """Runs a script, and hangs up once it has named processes. Returns those."""
-    monkeypatch.setattr("nova_nested.agent.sessions._GRACE_SECONDS", 0.3)
+    monkeypatch.setattr("nova_nested.agent.runtime.sessions._GRACE_SECONDS", 0.3)
 
     def run(script, count=1, until_exit=False):
         ours, theirs = socket.socketpair()

@@ -13,7 +13,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from nova_nested.agent import commands
+from nova_nested.agent.system import commands
 from nova_nested.protocol.messages import (
     Firewall,
     Port,
@@ -47,8 +47,10 @@ FILTERED = Port(
 # An agent that does one thing and ends.
 AGENT = """
 import pathlib, sys, msgspec
-from nova_nested.agent import config, devices, plugins, ports, process
-from nova_nested.agent.runtimes import container
+from nova_nested.agent import config
+from nova_nested.agent.container import runtime as container
+from nova_nested.agent.network import devices, ports
+from nova_nested.agent.system import plugins, process
 from nova_nested.protocol.messages import Port
 action, folder, guest = sys.argv[1], pathlib.Path(sys.argv[2]), process.Process(int(sys.argv[3]))
 settings, port = config.Config(folder, folder), msgspec.json.decode(sys.argv[4], type=Port)

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nova_nested.agent import id_map
-from nova_nested.agent.id_map import IdMap
-from nova_nested.agent.runtimes.started import Started
+from nova_nested.agent.container.started import Started
+from nova_nested.agent.system import id_map
+from nova_nested.agent.system.id_map import IdMap
 
 FIRST, COUNT, OPENSHIFT = 2**31 - 262144, 262144, 1000650000
 

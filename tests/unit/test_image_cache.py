@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nova_nested.agent import images
+from nova_nested.agent.state import images
 from nova_nested.protocol.messages import Image
 
 ROOT = Image("root", "blocks", keep=False)

@@ -6,10 +6,10 @@ from pathlib import PurePosixPath
 import msgspec
 import pytest
 
-from nova_nested.agent import supervisor
+from nova_nested.agent.container import accounts, launch
+from nova_nested.agent.container.guest_files import GuestFiles
 from nova_nested.agent.errors import UnusableImage
-from nova_nested.agent.runtimes import accounts, launch
-from nova_nested.agent.runtimes.guest_files import GuestFiles
+from nova_nested.agent.servers import supervisor
 from nova_nested.protocol.messages import ContainerConfig, Image, ServerSpec, Size
 from tests.unit import samples
 

@@ -8,8 +8,8 @@ import pytest
 
 from nova_nested.agent import config
 from nova_nested.agent.errors import MonitorFailed
-from nova_nested.agent.runtimes import monitor
-from nova_nested.agent.server import Places
+from nova_nested.agent.state.server import Places
+from nova_nested.agent.vm import monitor
 
 VERSION = {"qemu": {"major": 7, "minor": 2, "micro": 0}, "package": ""}
 GREETING = {"QMP": {"version": VERSION, "capabilities": []}}

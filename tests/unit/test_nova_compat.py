@@ -1,4 +1,5 @@
 """Fails when Nova changes something private that `compute.nova_compat` relies on."""
+# ruff: noqa: E402
 
 import ast
 import hashlib
@@ -15,35 +16,24 @@ import pytest
 
 os.environ["OS_NOVA_DISABLE_EVENTLET_PATCHING"] = "true"
 
-from nova import objects, safe_utils
+from nova import objects
 
 objects.register_all()
 
-from nova import service  # noqa: E402
-from nova.api.metadata import base as metadata  # noqa: E402
-from nova.compute import manager, resource_tracker  # noqa: E402
-from nova.scheduler.client import report  # noqa: E402
-from nova.servicegroup.drivers import db, mc  # noqa: E402
-from nova.virt import block_device  # noqa: E402
-from oslo_messaging._drivers import amqpdriver, impl_rabbit  # noqa: E402
-from oslo_messaging.rpc import server  # noqa: E402
+from nova import safe_utils, service
+from nova.api.metadata import base as metadata
+from nova.compute import manager, resource_tracker
+from nova.scheduler.client import report
+from nova.servicegroup.drivers import db, mc
+from nova.virt import block_device
+from oslo_messaging._drivers import amqpdriver, impl_rabbit
+from oslo_messaging.rpc import server
 
-from nova_nested.compute.manager.manager import NestedManager  # noqa: E402
-from nova_nested.compute.nova_compat import (  # noqa: E402
-    admission,
-    builds,
-    live_destination,
-    live_migrations,
-    migrations,
-    multi_host,
-    releases,
-    rpc_listener,
-    rpc_replies,
-    tracker,
-    volume_remedies,
-    volumes,
-)
-from nova_nested.compute.nova_compat import service as our_service  # noqa: E402
+from nova_nested.compute.nova import manager as our_manager
+from nova_nested.compute.nova.manager import NestedManager
+from nova_nested.compute.nova_compat import manager as multi_host
+from nova_nested.compute.nova_compat import rpc_listener, rpc_replies, steps, tracker
+from nova_nested.compute.nova_compat import service as our_service
 
 IS_NOVA_33 = importlib.metadata.version("nova").startswith("33.")
 
@@ -52,6 +42,7 @@ REPLACED_BODIES = {
     "_destroy_evacuated_instances": "886feda4629c",
     "_ensure_existing_node_identity": "2525ab3f21d6",
     "_error_out_instances_whose_build_was_interrupted": "ffe96bfb638b",
+    "_detach_volume": "3311150e74b0",
     "cleanup_host": "5950b576b4dc" if IS_NOVA_33 else "e0586a4f1077",
     "confirm_resize": "a981f5778243",
     "finish_resize": "9bb299a49eb9" if IS_NOVA_33 else "ed206969f776",
@@ -59,6 +50,16 @@ REPLACED_BODIES = {
     "live_migration": "95c9ce0c8b3c" if IS_NOVA_33 else "85de56bea337",
     "live_migration_abort": "028960b062a1",
     "revert_resize": "5d053b8a3550" if IS_NOVA_33 else "434b60e1edb2",
+}
+# Nova's steps of a live migration, which `moves.live` does in its own way and never calls.
+BYPASSED_BODIES = {
+    "_do_live_migration": "9ab5ceed6f7a",
+    "_do_pre_live_migration_from_source": "377c782eb965",
+    "_post_live_migration": "e1e4e061c4a8",
+    "_post_live_migration_update_host": "874ca70b5911",
+    "_rollback_live_migration": "e0b2ea124f99",
+    "pre_live_migration": "1516e80254f2" if IS_NOVA_33 else "1895a4d9abfb",
+    "rollback_live_migration_at_destination": "5168bd37cf16" if IS_NOVA_33 else "0c5f224b5085",
 }
 
 LEADING_PARAMETERS = {
@@ -110,18 +111,7 @@ def test_a_private_method_still_takes_what_we_pass(name, leading):
 
 
 def test_every_private_method_that_we_touch_is_pinned_here():
-    modules = (
-        admission,
-        builds,
-        live_destination,
-        live_migrations,
-        migrations,
-        multi_host,
-        releases,
-        volume_remedies,
-        volumes,
-    )
-    source = "".join(map(inspect.getsource, modules))
+    source = "".join(map(inspect.getsource, (multi_host, our_manager, steps)))
     mentioned = set(re.findall(r"\b_[a-z]\w+", source))
 
     assert mentioned & set(dir(manager.ComputeManager)) == set(LEADING_PARAMETERS)
@@ -138,9 +128,9 @@ def source_in_nova(name):
     return inspect.getsource(safe_utils.get_wrapped_function(getattr(manager.ComputeManager, name)))
 
 
-@pytest.mark.parametrize("name", REPLACED_BODIES)
+@pytest.mark.parametrize("name", [*REPLACED_BODIES, *BYPASSED_BODIES])
 def test_nova_has_not_changed_a_method_whose_body_we_replace(name):
-    assert digest(source_in_nova(name)) == REPLACED_BODIES[name], (
+    assert digest(source_in_nova(name)) == (REPLACED_BODIES | BYPASSED_BODIES)[name], (
         f"Read Nova's change to {name}, carry it over to ours, and then update the digest."
     )
 
@@ -199,7 +189,7 @@ def test_no_new_way_to_the_drivers_spawn_has_appeared():
 
 @pytest.mark.parametrize("name", ["finish_resize", "confirm_resize", "revert_resize"])
 def test_a_step_of_a_move_that_we_replace_takes_what_novas_does(name):
-    ours = inspect.signature(inspect.unwrap(getattr(migrations.MigratingManager, name)))
+    ours = inspect.signature(inspect.unwrap(getattr(NestedManager, name)))
 
     assert list(ours.parameters)[1:] == parameters(name)
 

@@ -9,7 +9,7 @@ from concurrent import futures
 
 import pytest
 
-from nova_nested.agent import identity, proxy, streams
+from nova_nested.agent.link import identity, proxy, streams
 from nova_nested.common import pki, pump
 from nova_nested.protocol import dialing, messages
 from tests.functional import proxies

@@ -3,7 +3,7 @@ import subprocess
 import sys
 import threading
 
-from nova_nested.compute.executor import Executor
+from nova_nested.common.executor import Executor
 from nova_nested.compute.worker.throttle import Throttle
 
 LONG = 30
@@ -70,7 +70,7 @@ def test_one_that_stalls_in_a_throttle_stops_counting():
 def test_a_process_whose_lease_runs_out_restarts(tmp_path):
     program = f"""
 import pathlib, time
-from nova_nested.common.watchdog import Watchdog
+from nova_nested.common.lease import Watchdog
 mark = pathlib.Path({str(tmp_path / "ran")!r})
 print("again" if mark.exists() else "first", flush=True)
 if not mark.exists():

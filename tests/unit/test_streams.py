@@ -9,7 +9,7 @@ import pytest
 
 from nova_nested.common import pki, pump
 from nova_nested.compute.exceptions import Explained
-from nova_nested.compute.transport.streams import Streams
+from nova_nested.compute.host.streams import Streams
 from nova_nested.protocol import dialing, streams
 from nova_nested.sandbox import tickets
 from tests.unit import samples

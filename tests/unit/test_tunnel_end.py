@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nova_nested.common import tunnel_end
 from nova_nested.protocol import tunnel_frames
 from nova_nested.protocol.tunnel_frames import HEADER, MAX_BODY_BYTES, Kind
+from nova_nested.tunnel import tunnel_end
 
 OWN, OTHER, FOREIGN = (bytes([number]) * 16 for number in (1, 2, 3))
 

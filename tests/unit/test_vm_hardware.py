@@ -19,12 +19,12 @@ from nova.api.validation.extra_specs import validators
 
 from nova_nested.agent import config
 from nova_nested.agent.errors import AgentError
-from nova_nested.agent.live_migration import qemu_migration
-from nova_nested.agent.runtimes import guest_agent, hypervisor, monitor, vm_files
-from nova_nested.agent.server import Places
+from nova_nested.agent.moves import qemu_migration
+from nova_nested.agent.state.server import Places
+from nova_nested.agent.vm import guest_agent, hypervisor, monitor, vm_files
 from nova_nested.common import vm_properties
 from nova_nested.common.exceptions import Unusable
-from nova_nested.compute.virt import hardware
+from nova_nested.compute.servers import hardware
 from nova_nested.db import records
 from nova_nested.protocol import messages
 from nova_nested.protocol.hardware import USUAL, Hardware, Hypervisor, Platform

@@ -14,9 +14,9 @@ from oslo_privsep import priv_context
 
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.exceptions import Explained
-from nova_nested.compute.volume import backends, brick, export, rbd
-from nova_nested.compute.volume.attachment import Attachment
-from nova_nested.compute.volume.export_table import ExportTable
+from nova_nested.compute.volumes import backends, brick, export, rbd
+from nova_nested.compute.volumes.attachment import Attachment
+from nova_nested.compute.volumes.export_table import ExportTable
 
 READ, WRITE, TRIM = 0, 1, 4
 

@@ -1,4 +1,5 @@
 """Names and places of disks, and exports. Those are real, of a loop device that os-brick opens."""
+# ruff: noqa: E402
 
 import os
 import struct
@@ -14,13 +15,19 @@ from nova import objects
 
 objects.register_all()
 
-from nova_nested.common.exceptions import ConfigError, Unusable  # noqa: E402
-from nova_nested.compute.exceptions import Explained  # noqa: E402
-from nova_nested.compute.volume import backends, block_devices  # noqa: E402
-from nova_nested.compute.volume.attachment import Attachment  # noqa: E402
-from nova_nested.compute.volume.export_table import ExportTable  # noqa: E402
-from nova_nested.compute.volume.nbd_server import NbdServer  # noqa: E402
-from nova_nested.sandbox import volumes  # noqa: E402
+from nova_nested.common.exceptions import (
+    ConfigError,
+    Unusable,
+)
+from nova_nested.compute.exceptions import Explained
+from nova_nested.compute.volumes import (
+    backends,
+    block_devices,
+)
+from nova_nested.compute.volumes.attachment import Attachment
+from nova_nested.compute.volumes.export_table import ExportTable
+from nova_nested.compute.volumes.nbd_server import NbdServer
+from nova_nested.sandbox import volumes
 
 
 def mapping(source="volume", destination="volume", **fields):

@@ -4,7 +4,7 @@ import contextlib
 import socket
 from pathlib import Path
 
-from nova_nested.agent import identity, relays
+from nova_nested.agent.link import identity, relays
 from nova_nested.agent.volumes import nbd_rewrite, sockets
 from nova_nested.common import files, pump
 from nova_nested.protocol import messages

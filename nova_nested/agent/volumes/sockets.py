@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nova_nested.agent.config import Config
-from nova_nested.agent.server import ServerRecord
+from nova_nested.agent.state.server import ServerRecord
 from nova_nested.protocol import messages
 
 _AWAIT_SECONDS, _OFFER_SECONDS = 20, 2

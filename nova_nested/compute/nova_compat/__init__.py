@@ -1,4 +1,4 @@
-"""Every use of something private in Nova or oslo.messaging. A test fails when any of it changes.
+"""Every call of something private in Nova or oslo.messaging. A test fails when any of it changes.
 
 Nova expects one compute service a process. This package lets many share one.
 """

@@ -12,7 +12,7 @@ from nova.compute import rpcapi
 from nova.objects import base
 from oslo_service import periodic_task
 
-from nova_nested.compute.nova_compat import multi_host
+from nova_nested.compute.nova_compat.manager import MultiHostManager
 
 _BINARY = "nova-compute"
 # A service that is stopping keeps the second open, for the operations that are under way.
@@ -61,7 +61,7 @@ class Heartbeat:
         self._group._report_state(self._service)
 
 
-def dispatcher(compute: multi_host.MultiHostManager, *more: object) -> Callable[[Any], None]:
+def dispatcher(compute: MultiHostManager, *more: object) -> Callable[[Any], None]:
     """Return what carries out a message from the broker and answers it, with `more` endpoints."""
     endpoints = [*more, compute, baserpc.BaseRPCAPI(compute.service_name, None)]
     target = oslo_messaging.Target(topic=rpcapi.RPC_TOPIC, server=compute.host)
@@ -72,7 +72,7 @@ def dispatcher(compute: multi_host.MultiHostManager, *more: object) -> Callable[
 class NovaPeriodics:
     """Nova's periodic tasks for one host."""
 
-    def __init__(self, compute: multi_host.MultiHostManager, idle_seconds: float) -> None:
+    def __init__(self, compute: MultiHostManager, idle_seconds: float) -> None:
         self._compute = compute
         self._usual = compute._periodic_spacing
         self._slow = {n: max(s, idle_seconds * (n in AUDITS)) for n, s in self._usual.items()}

@@ -4,8 +4,8 @@ import dataclasses
 
 import msgspec
 
-from nova_nested.compute.host_context import HostContext
-from nova_nested.compute.manager.periodics import Periodics
+from nova_nested.compute.host.context import HostContext
+from nova_nested.compute.servers.server_sync import ServerSync
 from nova_nested.db import engine, hosts, leases, quotas
 from nova_nested.sandbox import claims
 from nova_nested.sandbox.host_report import HostReport
@@ -41,11 +41,11 @@ class Capacity:
             shared.wake_controller()
             self._host.delegation = dataclasses.replace(self._host.delegation, host=changed)
 
-    def publish(self, periodics: Periodics) -> None:
+    def publish(self, servers: ServerSync) -> None:
         host = self._host.record
         # The room changes with each neighbour, and counts only as far as it changes the offers.
         facts = host.facts and msgspec.structs.replace(host.facts, room=None)
         offer = (claims.offers(host), facts, self._host.delegation.zone.prepaid)
         if self._published != offer:
-            periodics.publish_resources()
+            servers.publish_resources()
             self._published = offer

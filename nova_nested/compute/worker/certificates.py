@@ -3,7 +3,7 @@
 import time
 
 from nova_nested.common import pki
-from nova_nested.compute.host_context import HostContext
+from nova_nested.compute.host.context import HostContext
 from nova_nested.compute.worker.presence import Presence
 
 

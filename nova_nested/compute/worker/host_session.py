@@ -6,15 +6,15 @@ import time
 import nova.conf
 from oslo_log import log
 
-from nova_nested.compute import executor
-from nova_nested.compute.delegation import Delegation
+from nova_nested.common import executor
 from nova_nested.compute.exceptions import HostError
-from nova_nested.compute.manager.service import HostService
-from nova_nested.compute.served_host import ServedHost
-from nova_nested.compute.transport.channel import Channel
-from nova_nested.compute.transport.connection import State
+from nova_nested.compute.host.channel import Channel
+from nova_nested.compute.host.connection import State
+from nova_nested.compute.host.delegation import Delegation
+from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.worker.capacity import Capacity
 from nova_nested.compute.worker.certificates import CertificateRenewer
+from nova_nested.compute.worker.host_service import HostService
 from nova_nested.compute.worker.presence import Presence
 from nova_nested.compute.worker.reconciler import Reconciler
 from nova_nested.compute.worker.throttle import Throttles
@@ -61,7 +61,7 @@ class HostSession(threading.Thread):
         self._reconciler.note_new_record()
         self.wake()
 
-    def suspect(self) -> None:
+    def look_at_moves_soon(self) -> None:
         """A move to or from the host is under way, and might get stuck."""
         self._reconciler.look_at_moves_soon()
         self.wake()
@@ -148,7 +148,7 @@ class HostSession(threading.Thread):
         else:
             with self._throttles.routine.passing():
                 self._capacity.record(report)
-                self._capacity.publish(self._service.started().periodics)
+                self._capacity.publish(self._service.started().servers)
                 if state is State.RETURNING:
                     self.presence.show(channel)
                 pause = self._reconciler.run(self._service.started())
@@ -161,26 +161,28 @@ class HostSession(threading.Thread):
         service, is_same = self._service, (report, self.host.record.revision) == (last, revision)
         if not is_same or service is None or not service.is_idle_since(at):
             return False
-        with self._throttles.cheap.passing():
+        with self._throttles.registering.passing():
             return service.start_heartbeats()
 
     def _set_up(self, channel: Channel, report: HostReport) -> float:
         LOG.info("%s is connected", self.name)
         self._certificates.note(channel.certificate)
-        with self._throttles.cheap.passing():
+        with self._throttles.registering.passing():
             self._capacity.record(report)
             self._service = self._service or HostService(self.host, self.lease.epoch)
             self._service.listen()
             self._service.start_heartbeats()
             # In a crowd, a host that Nova knows takes servers while it waits for the rest.
             is_known = self.host.record.status is not records.Status.PENDING
-            if is_known and (self._throttles.cheap.is_crowded or self._throttles.dear.is_crowded):
+            if is_known and (
+                self._throttles.registering.is_crowded or self._throttles.starting.is_crowded
+            ):
                 self.presence.show(channel)
-        with self._throttles.dear.passing():
+        with self._throttles.starting.passing():
             if self.is_leaving:
                 return 0
             running = self._service.started()
-            self._capacity.publish(running.periodics)
+            self._capacity.publish(running.servers)
             self._reconciler.start_over(running)
             self.presence.show(channel)
             return self._reconciler.run(running)
@@ -212,11 +214,11 @@ class HostSession(threading.Thread):
         self.presence.check()
         left: float = NOVA.service_down_time + NOVA.report_interval - self.connection.seconds_lost
         if left <= 0 and self._service and self.host.record.phase is records.Phase.DELEGATED:
-            with self._throttles.dear.passing():
+            with self._throttles.starting.passing():
                 # In a crowd, the host may have come back while this waited.
                 if self.connection.channel is None:
                     self.leave()
-                    self._service.started().periodics.show_disconnection()
+                    self._service.started().servers.show_disconnection()
         elif left <= 0 or not self._service:
             self.leave()
         return left

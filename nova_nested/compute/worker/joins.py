@@ -3,7 +3,7 @@
 from oslo_log import log
 
 from nova_nested.common import notify, pki
-from nova_nested.compute.shared import Shared
+from nova_nested.compute.host.shared import Shared
 from nova_nested.db import engine, events, hosts, tokens
 from nova_nested.protocol import messages, token
 

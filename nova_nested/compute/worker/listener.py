@@ -15,11 +15,10 @@ from oslo_log import log
 from websockets.asyncio import server
 from websockets.exceptions import ConnectionClosed
 
-from nova_nested.common import pki
+from nova_nested.common import executor, pki
 from nova_nested.common.exceptions import BadSigningRequest, ConfigError, LinkRefused
-from nova_nested.compute import executor
-from nova_nested.compute.transport import channel as channels
-from nova_nested.compute.transport.connection import Event
+from nova_nested.compute.host import channel as channels
+from nova_nested.compute.host.connection import Event
 from nova_nested.compute.worker import joins, quarantine
 from nova_nested.compute.worker import worker as workers
 from nova_nested.db import records

@@ -7,9 +7,9 @@ from oslo_log import log
 
 from nova_nested.cloud import placement, rest
 from nova_nested.common import names
-from nova_nested.compute.host_context import HostContext
-from nova_nested.compute.transport.channel import Channel
-from nova_nested.compute.transport.connection import Event, State
+from nova_nested.compute.host.channel import Channel
+from nova_nested.compute.host.connection import Event, State
+from nova_nested.compute.host.context import HostContext
 from nova_nested.db import leases
 
 LOG = log.getLogger(__name__)

@@ -4,7 +4,7 @@ import prometheus_client
 from oslo_log import log
 
 from nova_nested.common import notify
-from nova_nested.compute.shared import Shared
+from nova_nested.compute.host.shared import Shared
 from nova_nested.db import offences
 
 LOG = log.getLogger(__name__)

@@ -5,8 +5,8 @@ import time
 
 from nova.compute import vm_states
 
-from nova_nested.compute.manager.service import Started
-from nova_nested.compute.served_host import ServedHost
+from nova_nested.compute.servers.served_host import ServedHost
+from nova_nested.compute.worker.host_service import Started
 from nova_nested.compute.worker.presence import Presence
 from nova_nested.sandbox.rate_limit import RateLimit, Work
 
@@ -38,21 +38,21 @@ class Reconciler:
 
     def start_over(self, running: Started) -> None:
         """After a new connection, before the host gets servers."""
-        placed = {each.uuid for each in running.periodics.servers()}
-        self._host.ports.doubt(placed)
+        placed = {each.uuid for each in running.servers.placed()}
+        self._host.ports.mark_stale(placed)
         running.volumes.audit_soon()
         self._see_to_moves(running, placed)
 
     def run(self, running: Started) -> float:
         """Return how long nothing will be due."""
-        periodics, allows = running.periodics, self._rate_limit.allows
-        servers = periodics.servers()
-        is_settled = periodics.restore_records(servers, lambda: allows(Work.RESTORE_RECORD))
-        is_settled &= periodics.sync_power_states(servers, lambda: allows(Work.NEWS))
-        periodics.show_restarts(servers)
+        sync, allows = running.servers, self._rate_limit.allows
+        servers = sync.placed()
+        is_settled = sync.restore_records(servers, lambda: allows(Work.RESTORE_RECORD))
+        is_settled &= sync.sync_power_states(servers, lambda: allows(Work.NEWS))
+        sync.show_restarts(servers)
         placed = {each.uuid for each in servers}
         self._has_moves = any(each.vm_state == vm_states.RESIZED for each in servers)
-        pause = min(periodics.sync_ports(), running.volumes.run(servers))
+        pause = min(sync.sync_ports(), running.volumes.run(servers))
         strangers = running.cleaner.strangers(placed)
         if not strangers <= self._strangers or self._host.guests.has_pending_deletes:
             self.look_at_moves_soon()
@@ -67,7 +67,7 @@ class Reconciler:
     def seconds_until_due(self) -> float:
         """For a host that has said nothing new."""
         host = self._host
-        if host.ports.backlog.waits() or host.port_sync.readdressed or host.volumes.suspects:
+        if host.ports.backlog.waits() or host.port_sync.readdressed or host.volumes.to_check:
             return 0
         return min(self._due_at, self._moves_at) - time.monotonic()
 

@@ -47,14 +47,15 @@ class Throttle:
 
 @dataclasses.dataclass(frozen=True)
 class Throttles:
-    """A worker's. A host that connects passes `cheap` and then `dear`."""
+    """A worker's throttles. A host that connects is registered first, and then started."""
 
-    cheap: Throttle
-    dear: Throttle
+    registering: Throttle
+    starting: Throttle
     # For all else, since one change in Neutron may wake every host.
     routine: Throttle
 
     @classmethod
     def new(cls) -> Self:
-        cheap = Throttle(4, longest_stay=10)
-        return cls(cheap, Throttle(2, longest_stay=3, after=cheap), Throttle(8, longest_stay=2))
+        registering = Throttle(4, longest_stay=10)
+        starting = Throttle(2, longest_stay=3, after=registering)
+        return cls(registering, starting, routine=Throttle(8, longest_stay=2))

@@ -7,17 +7,19 @@ import time
 import prometheus_client
 from oslo_log import log
 
-from nova_nested.common import pki, watchdog, worker_rpc
+from nova_nested.common import pki, worker_rpc
 from nova_nested.common.exceptions import LinkRefused
-from nova_nested.compute.delegation import Delegation
-from nova_nested.compute.manager.service import HostService
-from nova_nested.compute.served_host import ServedHost
-from nova_nested.compute.shared import Shared
-from nova_nested.compute.transport import channel as channels
-from nova_nested.compute.transport.connection import State
-from nova_nested.compute.virt import execs, meter
+from nova_nested.common.lease import Watchdog
+from nova_nested.compute.host import channel as channels
+from nova_nested.compute.host.connection import State
+from nova_nested.compute.host.delegation import Delegation
+from nova_nested.compute.host.shared import Shared
+from nova_nested.compute.servers import execs, meter
+from nova_nested.compute.servers.served_host import ServedHost
+from nova_nested.compute.volumes.export_table import ExportTable
 from nova_nested.compute.worker import host_session as sessions
 from nova_nested.compute.worker import throttle
+from nova_nested.compute.worker.host_service import HostService
 from nova_nested.compute.worker.lease_keeper import LeaseKeeper
 from nova_nested.db import engine, hosts, leases, tokens
 from nova_nested.protocol import messages, wire
@@ -35,9 +37,9 @@ _SHARES = 4
 class Worker:
     """Starts a session for each host that connects, and frees its lease when that ends."""
 
-    def __init__(self, shared: Shared, dog: watchdog.Watchdog) -> None:
+    def __init__(self, shared: Shared, volume_exports: ExportTable, dog: Watchdog) -> None:
         self.id = shared.streams.worker_id
-        self.shared = shared
+        self.shared, self.volume_exports = shared, volume_exports
         self.lease_keeper = LeaseKeeper(shared, self.id, dog)
         self._dog = dog
         self._throttles = throttle.Throttles.new()
@@ -47,6 +49,7 @@ class Worker:
         # The sessions, and the summary of their records, when those were last read.
         self._seen: object = None
         self._is_stopping = False
+        self._shares = itertools.cycle(range(_SHARES))
 
     def start(self) -> None:
         _HOSTS.set_function(lambda: len(self._sessions))
@@ -55,7 +58,6 @@ class Worker:
         )
         self.lease_keeper.start()
         self.shared.wake_controller()
-        threading.Thread(target=self._keep_time, daemon=True).start()
 
     def session_of(self, host_id: str) -> sessions.HostSession | None:
         return self._sessions.get(host_id)
@@ -78,9 +80,9 @@ class Worker:
         sessions = {self.session_of(host_id): ids for host_id, ids in servers.items()}
         return meter.read_all({each.host.meter: ids for each, ids in sessions.items() if each})
 
-    def suspect(self, host_id: str) -> None:
+    def look_at_moves_soon(self, host_id: str) -> None:
         if session := self.session_of(host_id):
-            session.suspect()
+            session.look_at_moves_soon()
 
     @engine.retry_on_deadlock
     def attach(self, channel: channels.Channel) -> sessions.HostSession:
@@ -97,7 +99,7 @@ class Worker:
                     lease = leases.acquire(connection, host, self.id)
                     delegation = Delegation.read(connection, host_id)
                     if lease and delegation:
-                        served = ServedHost(self.shared, delegation)
+                        served = ServedHost(self.shared, self.volume_exports, delegation)
                         session = sessions.HostSession(served, lease, self._throttles)
             if session is None or session.is_leaving:
                 raise LinkRefused(wire.Close.TRY_AGAIN, "the host is changing workers")
@@ -149,13 +151,9 @@ class Worker:
                     del self._sessions[session.lease.host_id]
             self.shared.wake_controller()
 
-    def _keep_time(self) -> None:
-        """One clock for the heartbeats and periodic tasks of all the hosts."""
-        for tick in itertools.count():
-            time.sleep(_POLL_SECONDS)
-            self._dog.check()
-            self.shared.streams.cut_overdue()
-            self.shared.volumes.prolong()
-            now = time.monotonic()
-            for session in list(self._sessions.values())[tick % _SHARES :: _SHARES]:
-                session.pass_time(now)
+    def tick(self) -> None:
+        """The one clock for the heartbeats and periodic tasks of all the hosts."""
+        self._dog.check()
+        now = time.monotonic()
+        for session in list(self._sessions.values())[next(self._shares) :: _SHARES]:
+            session.pass_time(now)

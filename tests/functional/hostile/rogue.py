@@ -9,7 +9,7 @@ import tempfile
 import threading
 import types
 
-from nova_nested.agent import identity
+from nova_nested.agent.link import identity
 from nova_nested.lab import layout
 from nova_nested.lab.pretender import Pretender
 from nova_nested.protocol import dialing, extents, frames, messages, wire

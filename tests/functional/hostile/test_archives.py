@@ -6,9 +6,9 @@ import tarfile
 
 import pytest
 
-from nova_nested.agent import space
+from nova_nested.agent.container import unpacking
 from nova_nested.agent.errors import AgentError
-from nova_nested.agent.runtimes import unpacking
+from nova_nested.agent.state import space
 from tests.functional.archives import member
 
 TRUSTING_TAR = (*unpacking._TAR, "--absolute-names")
@@ -51,14 +51,14 @@ def unpack_each_escape(tmp_path):
     return {file.name: file.read_text() for file in outside.iterdir()}
 
 
-@pytest.mark.guard("here", "nova_nested.agent.runtimes.unpacking:_TAR=(*_TAR, '--absolute-names')")
+@pytest.mark.guard("here", "nova_nested.agent.container.unpacking:_TAR=(*_TAR, '--absolute-names')")
 def test_tar_alone_keeps_paths_and_links_inside(tmp_path, monkeypatch):
     monkeypatch.setattr(unpacking.mounts, "seal_all_but", lambda *writable: None)
 
     assert unpack_each_escape(tmp_path) == {"kept": "kept"}
 
 
-@pytest.mark.guard("here", "nova_nested.agent.mounts:seal_all_but=lambda *writable: None")
+@pytest.mark.guard("here", "nova_nested.agent.system.mounts:seal_all_but=lambda *writable: None")
 def test_the_sealed_mounts_alone_keep_paths_and_links_inside(tmp_path, monkeypatch):
     monkeypatch.setattr(unpacking, "_TAR", TRUSTING_TAR)
 
@@ -67,7 +67,7 @@ def test_the_sealed_mounts_alone_keep_paths_and_links_inside(tmp_path, monkeypat
 
 @pytest.mark.guard(
     "here",
-    "nova_nested.agent.runtimes.ext4:make="
+    "nova_nested.agent.system.ext4:make="
     "lambda file, size, *more, real=make: real(file, size + 2**30, *more)",
 )
 @pytest.mark.slow

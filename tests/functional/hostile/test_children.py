@@ -10,7 +10,7 @@ from tests.functional import archives
 pytestmark = pytest.mark.usefixtures("host")
 
 
-@pytest.mark.guard("agent", "nova_nested.agent.mounts:_LOOP_OPTIONS='loop'")
+@pytest.mark.guard("agent", "nova_nested.agent.system.mounts:_LOOP_OPTIONS='loop'")
 def test_a_device_node_in_an_image_does_not_open(cloud, make, zone, tmp_path):
     # The host's /dev/zero stands for any of its devices.
     node = archives.member("root/device", tarfile.CHRTYPE, devmajor=1, devminor=5)
@@ -60,7 +60,7 @@ def test_a_filesystem_is_not_taken_as_an_image(make, rogue, tmp_path):
     assert "it is not a tar archive" in server.fault["message"]
 
 
-@pytest.mark.guard("agent", "nova_nested.agent.runtimes.oci:_TASKS_PER_VCPU=4000")
+@pytest.mark.guard("agent", "nova_nested.agent.container.oci:_TASKS_PER_VCPU=4000")
 @pytest.mark.slow
 def test_a_fork_bomb_stops_at_the_limit(cloud, make, zone):
     script = """
@@ -77,7 +77,7 @@ def test_a_fork_bomb_stops_at_the_limit(cloud, make, zone):
 
 @pytest.mark.guard(
     "agent",
-    "nova_nested.agent.runtimes.rootfs:copy_image="
+    "nova_nested.agent.container.rootfs:copy_image="
     "lambda image, disk, size, *more, real=copy_image: real(image, disk, size + 2**30, *more)",
 )
 @pytest.mark.slow
@@ -92,8 +92,8 @@ def test_a_container_fills_no_more_disk_than_its_flavors(cloud, make, zone):
 
 @pytest.mark.guard(
     "agent",
-    "nova_nested.agent.console:MAX_CONSOLE_BYTES=2**30",
-    "nova_nested.agent.console:read=lambda log: log.read_bytes()[-1000:]",
+    "nova_nested.agent.runtime.console:MAX_CONSOLE_BYTES=2**30",
+    "nova_nested.agent.runtime.console:read=lambda log: log.read_bytes()[-1000:]",
 )
 @pytest.mark.slow
 def test_a_flooded_console_keeps_only_its_end(cloud, make, zone):

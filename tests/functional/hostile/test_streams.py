@@ -135,7 +135,7 @@ def test_a_streamed_snapshot_is_taken_only_whole_and_inspected(cloud, make, rogu
     assert snapshot(cloud, make, vm).size == len(qcow2())
 
 
-@pytest.mark.guard("agent", "nova_nested.agent.runtimes.vm_files:check_stands_alone=lambda _: None")
+@pytest.mark.guard("agent", "nova_nested.agent.vm.vm_files:check_stands_alone=lambda _: None")
 @pytest.mark.slow
 def test_a_moved_disk_that_names_another_file_is_refused_by_its_destination(cloud, make, rogue, vm):
     make.host(rogue.zone, "host-1")

@@ -18,7 +18,7 @@ from tests.functional.volumes import mapping
 
 pytestmark = pytest.mark.slow
 
-TABLE = "nova_nested.compute.volume.export_table:ExportTable"
+TABLE = "nova_nested.compute.volumes.export_table:ExportTable"
 READ, WRITE, TRIM, WRITE_ZEROES = 0, 1, 4, 6
 
 
@@ -88,7 +88,7 @@ def ask_in_vain(rogue, volume):
     assert len(rogue.asked(messages.ConnectVolume)) == before
 
 
-@pytest.mark.guard("compute", "nova_nested.compute.volume.export:Attachment.read_only=False")
+@pytest.mark.guard("compute", "nova_nested.compute.volumes.export:Attachment.read_only=False")
 @pytest.mark.in_ci
 def test_a_host_reaches_its_own_volume_alone_and_only_while_it_is_attached(
     cloud, make, vols, rogue

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from websockets.exceptions import InvalidMessage, InvalidStatus
 
-from nova_nested.agent import identity
+from nova_nested.agent.link import identity
 from nova_nested.common import names, pki
 from nova_nested.protocol import messages, wire
 from tests.functional.harness import until
@@ -22,7 +22,7 @@ def total(cloud, rogue, kind):
 
 @pytest.mark.guard(
     "compute",
-    "nova_nested.compute.manager.leftovers:Cleaner._settle="
+    "nova_nested.compute.moves.leftovers:Cleaner._settle="
     "lambda self, context, server_id, *_: self._host.guests.destroy(server_id)",
 )
 @pytest.mark.slow

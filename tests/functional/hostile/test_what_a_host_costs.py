@@ -172,8 +172,8 @@ def test_a_host_that_keeps_changing_its_size_has_to_wait(cloud, rogue):
 
 @pytest.mark.guard(
     "compute",
-    "nova_nested.compute.nova_compat.releases:_LongTasks="
-    "lambda _, shared=_LongTasks(executor.Executor(10)): shared",
+    "nova_nested.compute.nova_compat.releases:LongTasks="
+    "lambda _, shared=LongTasks(executor.Executor(10)): shared",
 )
 @pytest.mark.slow
 def test_stalled_builds_hold_up_no_other_host(cloud, make, make_rogue, rogue):
@@ -198,7 +198,7 @@ def test_stalled_builds_hold_up_no_other_host(cloud, make, make_rogue, rogue):
             cloud.admin.compute.delete_server(each)
 
 
-@pytest.mark.guard("compute", "nova_nested.compute.transport.link:Link.ask_briefly=Link.ask")
+@pytest.mark.guard("compute", "nova_nested.compute.host.link:Link.ask_briefly=Link.ask")
 @pytest.mark.slow
 def test_a_stalled_console_holds_one_thread_of_nova_api(cloud, make, rogue):
     server = make.running(rogue.zone)

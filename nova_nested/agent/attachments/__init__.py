@@ -1,1 +1,0 @@
-"""The ways to put a server's port on its network."""

@@ -1,0 +1,216 @@
+"""nova-nested-agent"""
+
+import argparse
+import asyncio
+import faulthandler
+import logging
+import os
+import signal
+import sys
+import threading
+
+import nova_nested
+from nova_nested.agent import config as configuration
+from nova_nested.agent import migrate
+from nova_nested.agent.cli import local
+from nova_nested.agent.config import Config
+from nova_nested.agent.daemon import service
+from nova_nested.agent.daemon.connection import Connection
+from nova_nested.agent.daemon.host import Host
+from nova_nested.agent.daemon.shutdown import shut_down
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.link import identity
+from nova_nested.agent.network import forwarding, network_watch, vlans
+from nova_nested.agent.system import commands, plugins, units
+from nova_nested.common import heap, terminal
+from nova_nested.common.exceptions import ExecFailed
+from nova_nested.protocol import token
+
+_OPTIONAL = (
+    ("xz", "xz-utils", "xz images"),
+    ("zstd", "zstd", "zstd images"),
+    ("bzip2", "bzip2", "bzip2 images"),
+    ("unsquashfs", "squashfs-tools", "squashfs images"),
+    ("skopeo", "skopeo", "docker and OCI archives"),
+    ("umoci", "umoci", "docker and OCI archives"),
+    ("lxcfs", "lxcfs", "a system container's own memory and uptime"),
+)
+
+
+def join(config: Config, arguments: argparse.Namespace) -> None:
+    """join a zone with a token, and start the agent"""
+    # The running agent never pays for cryptography.
+    from nova_nested.agent.cli import join as joining
+
+    words = arguments.token
+    pasted = sys.stdin.read(token.MAX_LENGTH + 1) if words == ["-"] else " ".join(words)
+    try:
+        invitation = token.JoinToken.parse(pasted)
+    except token.MalformedToken as error:
+        raise AgentError(str(error)) from None
+    service.make_folders(config)
+    problems = _problems(config)
+    if all(problems.values()):
+        raise AgentError(
+            f"This machine can run no server, so the token was not used.\n{_listing(problems)}"
+        )
+    outcome = joining.join(config, invitation)
+    running = service.ensure_running(config, restart=outcome is not joining.Outcome.ALREADY_JOINED)
+    print(f"{outcome.value} as host {invitation.host_id}. {running}")
+    _print_network_problems(config)
+
+
+def run(config: Config, arguments: argparse.Namespace) -> None:
+    """serve the cloud's requests until stopped; servers keep running after that"""
+    # Whatever is cut short is finished or undone at the next start.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    faulthandler.register(signal.SIGUSR2)
+    os.umask(0o022)
+    heap.keep_small()
+    service.make_folders(config)
+    with service.exclusively(config):
+        service.announce(config)
+        migrate.upgrade_units(config)
+        host = Host(config)
+        host.supervisor.start()
+        host.servers.start_after_boot()
+        for work in (
+            host.servers.keep_starting,
+            host.watch_disk_forever,
+            host.refresh_guests_forever,
+            lambda: network_watch.watch_forever(
+                config, host.servers.repair_ports, lambda: host.registry.on_change()
+            ),
+        ):
+            threading.Thread(target=work, daemon=True).start()
+        asyncio.run(Connection(config, host).keep())
+
+
+def shutdown(config: Config, arguments: argparse.Namespace) -> None:
+    """stop the agent and shut the servers down, until the agent next starts"""
+    service.make_folders(config)
+    with service.exclusively(config, displace=True):
+        asyncio.run(shut_down(config))
+
+
+def check(config: Config, arguments: argparse.Namespace) -> None:
+    """say which runtimes work here, and what the others lack"""
+    problems = _problems(config)
+    print(_listing(problems))
+    for program, package, use in _OPTIONAL:
+        for problem in commands.missing({program: package}):
+            print(f"{use}: {problem}")
+    for problem in vlans.problems():
+        print(f"trunk: {problem}")
+    _print_network_problems(config)
+    if all(problems.values()):
+        sys.exit(1)
+
+
+def status(config: Config, arguments: argparse.Namespace) -> None:
+    """show this host's identity and link; exit 1 unless it is connected"""
+    from nova_nested.agent.cli import join as joining
+
+    who, agent = identity.load(config), service.running_agent(config)
+    state = service.published_state(config) if agent else "not running"
+    print(f"host: {who.host_id if who else 'not joined'}")
+    print(f"gateway: {who.gateway_url if who else 'none'}")
+    print(f"agent: {state}")
+    print(f"pid: {agent.pid if agent else 'none'}")
+    print(f"servers: {len(_servers(config))}")
+    print(f"key: {joining.key_fingerprint(who.key) if who else 'none'}")
+    if state != "connected":
+        sys.exit(1)
+
+
+def servers(config: Config, arguments: argparse.Namespace) -> None:
+    """list the servers on this host"""
+    service.make_folders(config)
+    print(local.listing(config))
+
+
+def exec_(config: Config, arguments: argparse.Namespace) -> None:
+    """run a command in a container on this host, and exit with its status"""
+    service.make_folders(config)
+    with local.exec_stream(config, arguments.server) as stream:
+        sys.exit(terminal.run(stream, arguments))
+
+
+def leave(config: Config, arguments: argparse.Namespace) -> None:
+    """forget this host's identity and images, without asking the cloud"""
+    service.make_folders(config)
+    if (count := len(_servers(config))) and not arguments.force:
+        raise AgentError(
+            f"This host still has {count} server(s). Delete them, or pass --force to destroy them."
+        )
+    units.disable(units.AGENT)
+    with service.exclusively(config, displace=True):
+        Host(config).wipe()
+    units.remove()
+    print("This machine has left. If its host is still listed, reclaim it.")
+
+
+def discard(config: Config, arguments: argparse.Namespace) -> None:
+    """destroy one server and its disk, without asking the cloud"""
+    service.make_folders(config)
+    if arguments.server not in _servers(config):
+        raise AgentError(
+            "This host has no such server. Give the ID that the host's condition names."
+        )
+    with service.exclusively(config, displace=True):
+        Host(config).discard(arguments.server)
+    print(
+        "Destroyed it. Unless systemd runs the agent, start it again with 'nova-nested-agent run'."
+    )
+
+
+def _servers(config: Config) -> set[str]:
+    """With those that have moved away, and whose disks are kept in case they come back."""
+    return {
+        each.name for kind in ("servers", "aside") for each in config.state_dir.glob(f"{kind}/*")
+    }
+
+
+def _problems(config: Config) -> dict[str, list[str]]:
+    runtimes = plugins.load("runtimes", config)
+    return {name: runtimes[name].problems() for name in sorted(runtimes)}
+
+
+def _print_network_problems(config: Config) -> None:
+    for problem in forwarding.problems(config):
+        print(f"network: {problem}")
+
+
+def _listing(problems: dict[str, list[str]]) -> str:
+    return "\n".join(f"{name}: {' '.join(found) or 'ready'}" for name, found in problems.items())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="nova-nested-agent", description="Run a cloud's containers and VMs on this machine."
+    )
+    parser.add_argument("--version", action="version", version=nova_nested.__version__)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    of = {}
+    for command in (join, run, check, status, servers, exec_, shutdown, discard, leave):
+        of[command] = subparsers.add_parser(command.__name__.rstrip("_"), help=command.__doc__)
+        of[command].set_defaults(command=command)
+    of[join].add_argument(
+        "token", nargs=argparse.REMAINDER, metavar="TOKEN", help="the join token, or - for stdin"
+    )
+    parser.set_defaults(debug=False)
+    of[run].add_argument("--debug", action="store_true", help="log each request")
+    terminal.add_arguments(of[exec_])
+    of[discard].add_argument("server", metavar="SERVER_ID")
+    of[leave].add_argument("--force", action="store_true", help="destroy remaining servers")
+    arguments = parser.parse_args()
+
+    threading.current_thread().name = "-"
+    line = "%(asctime)s %(levelname)s [%(threadName)s] %(message)s"
+    logging.basicConfig(level=logging.INFO, format=line)
+    logging.getLogger("nova_nested").setLevel(logging.DEBUG if arguments.debug else logging.INFO)
+    logging.getLogger("qemu").setLevel(logging.CRITICAL)
+    try:
+        arguments.command(configuration.load(), arguments)
+    except (AgentError, ExecFailed, OSError) as error:
+        sys.exit(str(error))

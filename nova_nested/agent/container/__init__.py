@@ -1,0 +1,1 @@
+"""Containers, under crun or runc."""

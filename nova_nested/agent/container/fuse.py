@@ -1,0 +1,22 @@
+"""FUSE in a container."""
+
+import contextlib
+from pathlib import Path
+
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.system import mounts
+
+
+def abort_connections(owners: range, stage: Path) -> None:
+    """A process that waits for its own filesystem does not die of SIGKILL."""
+
+    def abort() -> None:
+        mounts.fuse_control(stage / "fuse")
+        for connection in (stage / "fuse").iterdir():
+            with contextlib.suppress(OSError):
+                if connection.stat().st_uid in owners:
+                    (connection / "abort").write_text("1")
+
+    # A kernel without FUSE has nothing to abort.
+    with contextlib.suppress(AgentError):
+        mounts.privately(stage, abort)

@@ -1,0 +1,1 @@
+"""The running agent: its link, and its answer to each request."""

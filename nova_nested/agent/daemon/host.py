@@ -1,0 +1,324 @@
+"""Carrying out the operator's requests on this machine."""
+
+import functools
+import itertools
+import logging
+import os
+import platform
+import shutil
+import threading
+import time
+from collections.abc import Mapping
+from concurrent import futures
+from pathlib import Path
+from typing import assert_never
+
+import msgspec
+
+import nova_nested
+from nova_nested.agent import migrate
+from nova_nested.agent.config import Config
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.link import identity, streams
+from nova_nested.agent.moves.destination import Destination
+from nova_nested.agent.moves.exports import Exports
+from nova_nested.agent.moves.source import Source
+from nova_nested.agent.network import bridge, firewall, tunnel_relay, vlans
+from nova_nested.agent.network.ports import Ports
+from nova_nested.agent.runtime import console, execution
+from nova_nested.agent.runtime.base import Runtime
+from nova_nested.agent.servers import usage
+from nova_nested.agent.servers.lifecycle import Servers
+from nova_nested.agent.servers.quiescing import Quiescing
+from nova_nested.agent.servers.supervisor import Supervisor
+from nova_nested.agent.servers.volume_inventory import VolumeInventory
+from nova_nested.agent.servers.volumes import VolumeAttachments
+from nova_nested.agent.state import space, stored
+from nova_nested.agent.state.images import ImageCache
+from nova_nested.agent.state.registry import Registry
+from nova_nested.agent.state.server import Places
+from nova_nested.agent.system import plugins
+from nova_nested.agent.vm import hypervisor
+from nova_nested.agent.volumes import relay, sockets
+from nova_nested.common import priority, pump
+from nova_nested.protocol import extents, frames, messages
+from nova_nested.protocol.report import MAX_EXITS, Report
+from nova_nested.tunnel import tap
+
+LOG = logging.getLogger(__name__)
+
+_POLL_SECONDS = 2
+# An image this new is about to be used.
+_JUST_SENT_SECONDS = 300
+
+
+class Host:
+    """Answers each request, by way of the agent's other parts."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._runtimes: Mapping[str, Runtime] = plugins.load("runtimes", config)
+        migrate.drop_old_images(config)
+        self._images = ImageCache(config.state_dir, config.image_cache_gb)
+        self.registry = Registry(config)
+        self.registry.load()
+        self.ports = Ports(plugins.load("attachments", config))
+        self._sockets = sockets.of(config)
+        self.servers = Servers(
+            self.registry, self._runtimes, self.ports, self._images, self._sockets
+        )
+        self._volumes = VolumeAttachments(self.registry, self.servers, self._sockets)
+        self._inventory = VolumeInventory(self.registry, self._volumes)
+        self.supervisor = Supervisor(self.registry, self._runtimes, self.servers)
+        self._exports = Exports(config, self.registry, self.servers)
+        self._quiescing = Quiescing(self.registry, self._runtimes)
+        self._source = Source(self.registry, self.servers)
+        self._source.recover()
+        self._destination = Destination(self.registry, self.servers, self.ports, self._images)
+        self._space = space.of(config)
+        self._has_disk_pressure = self._space.is_short(was_short=False)
+
+    def answer(self, request: messages.Request, asked_as: identity.Identity) -> frames.Result:
+        LOG.debug("Carrying out %s", type(request).__name__)
+        try:
+            return self._carry_out(request, asked_as) or messages.Done()
+        except Exception as error:
+            explained = isinstance(error, AgentError | OSError)
+            LOG.error("%s failed: %s", type(request).__name__, error, exc_info=not explained)
+            cause = error.cause if isinstance(error, AgentError) else messages.Cause.HOST
+            words = str(error).encode(errors="replace").decode()
+            return messages.Failure(cause, words[: messages.MAX_TEXT])
+
+    def check_disk(self) -> None:
+        was_short = self._has_disk_pressure
+        if self._space.is_short(was_short):
+            self._images.evict(unused_for=_JUST_SENT_SECONDS)
+        self._has_disk_pressure = self._space.is_short(was_short)
+        if self._has_disk_pressure != was_short:
+            LOG.warning("The disk is %s", "no longer short" if was_short else "short of room")
+            self.registry.on_change()
+        self.registry.save_pending()
+        if was_short and not self._has_disk_pressure:
+            self.servers.wake_frozen()
+
+    def refresh_guests_forever(self) -> None:
+        while True:
+            time.sleep(_POLL_SECONDS)
+            for runtime in self._runtimes.values():
+                runtime.refresh(dict(self.registry.processes))
+
+    def watch_disk_forever(self) -> None:
+        while True:
+            time.sleep(_POLL_SECONDS)
+            try:
+                self.check_disk()
+            except OSError as error:
+                LOG.error("Cannot check the disk: %s", error)
+
+    def discard(self, server_id: str) -> None:
+        self.servers.destroy(server_id)
+        self.servers.drop_aside(server_id)
+
+    def wipe(self) -> None:
+        """Leave the machine as it was before it joined."""
+        for server_id in {*self.registry.records, *self.registry.aside}:
+            self.discard(server_id)
+        self._images.evict(unused_for=float("-inf"))
+        firewall.remove_tables()
+        identity.forget(self._config)
+
+    def _carry_out(
+        self, request: messages.Request, asked_as: identity.Identity
+    ) -> frames.Result | None:
+        dial = functools.partial(streams.dial, asked_as)
+        match request:
+            case messages.Describe():
+                return self._report()
+            case messages.BeginImage(image):
+                return None if self._images.has(image) else messages.ImageWanted()
+            case messages.ReceiveImage():
+                self._receive(request, asked_as)
+            case messages.AbortImage(image):
+                self._images.forget([] if image.keep else [image])
+            case messages.CreateServer():
+                self.servers.create(request)
+            case messages.StartServer(server_id, ports, volumes):
+                self.servers.start(server_id, ports, volumes)
+            case messages.AttachVolume(server_id, volume):
+                self._inventory.attach(server_id, volume)
+            case messages.DetachVolume(server_id, volume_id):
+                self._inventory.detach(server_id, volume_id)
+            case messages.ExtendVolume(server_id, volume_id, size):
+                self._volumes.extend(server_id, volume_id, size)
+            case messages.DescribeVolumes(server_id):
+                return messages.VolumesAttached(self._inventory.of(server_id))
+            case messages.AwaitVolumes():
+                return messages.VolumesWanted(self._sockets.wanted())
+            case messages.ConnectVolume(volume_id, ticket, for_server):
+                if waiting := self._sockets.take(volume_id, for_server):
+                    relay.start(waiting, asked_as, ticket)
+            case messages.ConnectTunnel(ticket):
+                tunnel_relay.start(asked_as, ticket)
+            case messages.SetPorts(server_id, ports):
+                self.servers.set_ports(server_id, ports)
+            case messages.StopServer(server_id, grace_seconds):
+                self.servers.stop(server_id, grace_seconds)
+            case messages.DestroyServer(server_id):
+                self._exports.end(server_id)
+                self.servers.destroy(server_id)
+            case messages.PauseServer(server_id, suspend):
+                self.servers.pause(server_id, suspend)
+            case messages.RescueServer():
+                self.servers.rescue(request)
+            case messages.EndRescue(server_id):
+                self.servers.end_rescue(server_id)
+            case messages.SetAside(server_id):
+                self.servers.set_aside(server_id)
+            case messages.BringBack(server_id):
+                self._exports.end(server_id)
+                self.servers.bring_back(server_id)
+            case messages.DropAside(server_id):
+                self._exports.end(server_id)
+                self.servers.drop_aside(server_id)
+            case messages.BeginExport(server_id, as_blocks, slot):
+                if slot == messages.FILES_SLOT:
+                    return self._exports.begin_vm_files(server_id)
+                if slot != messages.ROOT_SLOT:
+                    return self._exports.begin_local_disk(server_id, slot)
+                return self._exports.begin(server_id, as_blocks)
+            case messages.SendExport(server_id, ticket, slot):
+                self._exports.send(server_id, slot, lambda: dial(ticket))
+            case messages.EndExport(server_id):
+                self._exports.end(server_id)
+            case messages.ReadConsole(server_id):
+                return messages.ConsoleOutput(console.read(self._places(server_id).console_log))
+            case messages.AttachConsole(server_id, ticket):
+                places = functools.partial(self._places, server_id)
+                console.attach(places, lambda: dial(ticket))
+            case messages.Exec(server_id, ticket):
+                self._execute(server_id, ticket, asked_as)
+            case messages.AttachDisplay(server_id, ticket):
+                with pump.in_the_clear(dial(ticket)) as client:
+                    self._runtime_of_running(server_id).show_display(
+                        self._places(server_id), client
+                    )
+            case messages.Quiesce(server_id, frozen):
+                self._quiescing.set(server_id, frozen)
+            case messages.SetPassword(server_id, user, password):
+                self._runtime_of_running(server_id).set_password(
+                    self._places(server_id), user, password
+                )
+            case messages.DescribeVm(server_id):
+                return self._source.describe(server_id)
+            case messages.CheckPlatform():
+                hypervisor.check(request.platform)
+            case messages.ExpectVm(spec, source):
+                self._destination.expect(spec, source)
+            case messages.ReceiveVm(server_id, tickets):
+                self._destination.receive(server_id, tickets, dial)
+            case messages.SendVm(server_id, tickets):
+                self._source.send(server_id, tickets, dial)
+            case messages.FollowVm(server_id, force):
+                return self._source.follow(server_id, force)
+            case messages.RunVm(server_id, paused):
+                self._destination.run(server_id, paused)
+            case messages.KeepVm(server_id, restart):
+                self._source.keep(server_id, restart)
+            case messages.Measure(server_id):
+                record, process = self.registry.record(server_id), self.registry.running(server_id)
+                own = self._runtimes[record.spec.runtime]
+                return usage.measure(record, self._places(server_id), own, process)
+            case messages.MeasureAll(with_root_volumes):
+                return usage.measure_all(self.registry, self._runtimes, with_root_volumes)
+            case messages.RestoreRecord(spec):
+                self.servers.restore(spec)
+            case messages.DescribePorts(server_id):
+                ports = self.registry.record(server_id).spec.ports
+                return messages.PortSlots({port.id: port.slot for port in ports})
+            case messages.Credentials():
+                self._renew(request, asked_as)
+            case messages.Release():
+                LOG.info("This host has been reclaimed")
+                if self.registry.records or self.registry.aside:
+                    raise AgentError(
+                        "The disks of servers are still here, and are kept. "
+                        "Run 'nova-nested-agent leave --force' to destroy them."
+                    )
+                self.wipe()
+            case _:
+                assert_never(request)
+        return None
+
+    def _receive(self, request: messages.ReceiveImage, asked_as: identity.Identity) -> None:
+        image, runtime = request.image, self.servers.runtime(request.runtime)
+
+        def write(data: memoryview, offset: int) -> None:
+            with self._space.claim(len(data), "the rest of the image"):
+                file.seek(offset)
+                file.write(data)
+                file.flush()
+            # Starts the writing to disk now, and keeps the guests' pages in the cache.
+            os.posix_fadvise(file.fileno(), offset, len(data), os.POSIX_FADV_DONTNEED)
+
+        with self._images.arriving() as file:
+            try:
+                with (
+                    streams.dial(asked_as, request.ticket) as stream,
+                    futures.ThreadPoolExecutor(1, initializer=priority.lower) as thread,
+                ):
+                    thread.submit(extents.receive, stream, request.size, write).result()
+            except extents.BrokenTransfer as error:
+                raise AgentError(f"The disk did not arrive whole: {error}. Try again.") from None
+            file.truncate(request.size)
+            convert = functools.partial(runtime.import_image, request)
+            self._images.keep(image, Path(file.name), convert)
+
+    def _execute(self, server_id: str, ticket: messages.Ticket, who: identity.Identity) -> None:
+        record = self.registry.record(server_id)
+        if record.resting or not self.registry.running(server_id):
+            raise AgentError("The server is not running. Start it first.")
+        runtime, stream = self._runtimes[record.spec.runtime], streams.dial(who, ticket)
+        start = functools.partial(runtime.execute, self._places(server_id))
+        arguments = (pump.in_the_clear(stream), start)
+        threading.Thread(target=execution.serve, args=arguments, daemon=True).start()
+
+    def _runtime_of_running(self, server_id: str) -> Runtime:
+        record = self.registry.record(server_id)
+        if not self.registry.running(server_id):
+            raise AgentError("The server is not running. Start it first.")
+        return self._runtimes[record.spec.runtime]
+
+    def _places(self, server_id: str) -> Places:
+        return self.registry.places(self.registry.record(server_id).spec.id)
+
+    def _renew(self, credentials: messages.Credentials, asked_as: identity.Identity) -> None:
+        # A join may have replaced the key since this connection was made.
+        current = identity.load(self._config)
+        if current and current.key == asked_as.key:
+            renewed = msgspec.structs.replace(current, credentials=credentials)
+            stored.write(identity.joined_file(self._config), renewed)
+
+    def _report(self) -> Report:
+        usable = tuple(sorted(name for name, each in self._runtimes.items() if not each.problems()))
+        lacking = [messages.Capability.TUNNEL] * (not Path(tap.DEVICE).exists())
+        lacking += [messages.Capability.VLANS] * (not vlans.are_possible())
+        able = (each.value for each in messages.Capability if each not in lacking)
+        return Report(
+            agent_version=nova_nested.__version__,
+            architecture=platform.machine(),
+            size=messages.Size(
+                vcpus=len(os.sched_getaffinity(0)),
+                memory_mb=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 1024**2,
+                disk_gb=shutil.disk_usage(self._config.state_dir).total // 1024**3,
+            ),
+            runtimes=usable,
+            kvm="vm" in usable and hypervisor.has_kvm(),
+            hypervisor=hypervisor.describe() if "vm" in usable else None,
+            servers=self.registry.states(),
+            aside=tuple(self.registry.aside),
+            physical_networks=bridge.physical_networks(self._config),
+            capabilities=(*messages.BASE_CAPABILITIES, *able),
+            damaged=self.registry.damaged(),
+            disk_pressure=self._has_disk_pressure,
+            exits=dict(itertools.islice(self.registry.last_exits().items(), MAX_EXITS)),
+        )

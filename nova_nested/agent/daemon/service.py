@@ -1,0 +1,82 @@
+"""The running agent, as other commands see it."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+
+from nova_nested.agent.config import Config
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.system import commands, units
+from nova_nested.agent.system.process import Process
+from nova_nested.common import files
+
+_LOCK_SECONDS = 10
+
+
+def make_folders(config: Config) -> None:
+    if os.geteuid() != 0:
+        raise AgentError("The agent runs containers and VMs, so it needs root. Use sudo.")
+    config.state_dir.mkdir(0o700, parents=True, exist_ok=True)
+    config.run_dir.mkdir(parents=True, exist_ok=True)
+    # A container's root lies below, and its unprivileged owner has to get there.
+    config.run_dir.chmod(0o711)
+
+
+@contextlib.contextmanager
+def exclusively(config: Config, displace: bool = False) -> Iterator[None]:
+    """Be the one process that works on this host's servers."""
+    deadline = time.monotonic() + (_LOCK_SECONDS if displace else 0)
+    with (config.run_dir / "lock").open("w") as lock:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if time.monotonic() >= deadline:
+                raise AgentError("The agent is already running. See 'nova-nested-agent status'.")
+            if other := running_agent(config):
+                other.send(signal.SIGTERM)
+            time.sleep(0.05)
+        yield
+
+
+def announce(config: Config) -> None:
+    publish_state(config, "starting")
+    Process(os.getpid()).remember(config.run_dir / "agent")
+
+
+def running_agent(config: Config) -> Process | None:
+    return Process.recall(config.run_dir / "agent")
+
+
+def publish_state(config: Config, state: str) -> None:
+    files.write_atomically(config.run_dir / "state", state)
+
+
+def published_state(config: Config) -> str:
+    return (config.run_dir / "state").read_text()
+
+
+def ensure_running(config: Config, restart: bool) -> str:
+    """Return a sentence on how the agent runs."""
+    running = running_agent(config)
+    if units.has_systemd() and (running is None or units.runs(running)):
+        units.install(config.state_dir)
+        commands.run("systemctl", "restart" if restart else "start", units.AGENT)
+        return f"The agent runs as {units.AGENT}."
+    if running:
+        return "The agent is running."
+    log = config.run_dir / "agent.log"
+    with log.open("ab") as output:
+        subprocess.Popen(
+            [*units.COMMAND, "run"],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            start_new_session=True,
+        )
+    return f"The agent logs to {log}. Have this machine run 'nova-nested-agent run' at boot."

@@ -1,0 +1,1 @@
+"""Reaching the gateway: the host's identity, its proxy, and streams."""

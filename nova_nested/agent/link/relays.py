@@ -1,0 +1,60 @@
+"""Processes that each carry one stream.
+
+They outlive the agent, so that servers keep their volumes and networks while the host shuts down.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+
+import msgspec
+
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.link import identity, proxy, streams
+from nova_nested.protocol import messages
+
+_OPEN = b"open\n"
+
+
+class Orders(msgspec.Struct):
+    """What a relay reads from its standard input."""
+
+    who: identity.Identity
+    ticket: messages.Ticket
+    # A descriptor that it inherits.
+    client: int | None = None
+    size_file: str | None = None
+
+
+def start(module: str, orders: Orders) -> None:
+    """Return once the stream is open."""
+    relay = subprocess.Popen(
+        [sys.executable, "-P", "-m", module],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        pass_fds=[] if orders.client is None else [orders.client],
+        cwd="/",
+        start_new_session=True,
+    )
+    threading.Thread(target=relay.wait, daemon=True).start()
+    assert relay.stdin and relay.stdout
+    with relay.stdin:
+        relay.stdin.write(msgspec.json.encode(orders))
+    with relay.stdout:
+        if (said := relay.stdout.readline()) != _OPEN:
+            raise AgentError(said.decode(errors="replace") or "The stream's relay has failed.")
+
+
+def open_stream(options: Sequence[proxy.Option] = ()) -> tuple[Orders, socket.socket]:
+    """In the relay, which ends here if it cannot."""
+    orders = msgspec.json.decode(sys.stdin.buffer.read(), type=Orders)
+    try:
+        stream = streams.dial(orders.who, orders.ticket, options)
+    except AgentError as error:
+        print(error, end="")
+        sys.exit()
+    os.write(sys.stdout.fileno(), _OPEN)
+    return orders, stream

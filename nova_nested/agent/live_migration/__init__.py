@@ -1,1 +1,0 @@
-"""Sending and receiving running VMs. The worker alone decides on which host one runs."""

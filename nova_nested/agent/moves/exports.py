@@ -1,0 +1,146 @@
+"""Images of servers' disks, on their way to the cloud."""
+
+import contextlib
+import logging
+import os
+import shutil
+import socket
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+from nova_nested.agent import migrate
+from nova_nested.agent.config import Config
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.runtime.base import Runtime
+from nova_nested.agent.servers.lifecycle import Servers
+from nova_nested.agent.state import space
+from nova_nested.agent.state.registry import Registry
+from nova_nested.agent.state.server import Places, ServerRecord
+from nova_nested.agent.system import commands, ext4
+from nova_nested.agent.vm import vm_files
+from nova_nested.common import priority
+from nova_nested.protocol import extents, messages
+
+LOG = logging.getLogger(__name__)
+
+
+class Exports:
+    """The copies that are ready. Each is held open, and so outlasts setting its server aside."""
+
+    def __init__(self, config: Config, registry: Registry, servers: Servers) -> None:
+        self._registry = registry
+        self._servers = servers
+        self._space = space.of(config)
+        self._files: dict[tuple[str, int], IO[bytes]] = {}
+        outgoing = config.state_dir / "outgoing"
+        outgoing.mkdir(0o700, exist_ok=True)
+        for each in outgoing.iterdir():
+            shutil.rmtree(each, ignore_errors=True)
+
+    def begin(self, server_id: str, as_blocks: bool) -> messages.Exported:
+        """A running server stands still, and is locked, only while its own disk is copied."""
+        places = self._registry.places(server_id)
+        with self._registry.locked(f"export of {server_id}"), contextlib.ExitStack() as locked:
+            locked.enter_context(self._registry.locked(server_id))
+            record = self._registry.record(server_id)
+            runtime = self._servers.runtime(record.spec.runtime)
+            self.end(server_id)
+            try:
+                if (disk := self._still_disk(record, runtime, places)) != places.disk:
+                    locked.close()
+                made = disk = migrate.standalone_disk(record, places, disk)
+                if as_blocks:
+                    ext4.wait_until_unmounted(disk)
+                else:
+                    size = space.taken_by(disk, places.image(record.spec.image))
+                    with self._space.claim(size, "an image of the server"):
+                        places.export.mkdir(0o700, exist_ok=True)
+                        runtime.export(record, places, disk, made := places.export / "image")
+                self._files[server_id, messages.ROOT_SLOT] = made.open("rb")
+                return messages.Exported(made.stat().st_size)
+            finally:
+                shutil.rmtree(places.export, ignore_errors=True)
+
+    def begin_local_disk(self, server_id: str, slot: int) -> messages.Exported:
+        with self._registry.locked(server_id):
+            if self._registry.running(server_id):
+                raise AgentError("The server is running. Stop it first.")
+            disk = self._registry.places(self._registry.record(server_id).spec.id).local_disk(slot)
+            ext4.wait_until_unmounted(disk)
+            self._files[server_id, slot] = disk.open("rb")
+            return messages.Exported(disk.stat().st_size)
+
+    def begin_vm_files(self, server_id: str) -> messages.Exported:
+        with self._registry.locked(server_id):
+            places = self._registry.places(self._registry.record(server_id).spec.id)
+            files = vm_files.to_bundle(places, is_running=bool(self._registry.running(server_id)))
+            with self._space.claim(space.taken_by(*files), "a copy of the server's files"):
+                bundle = tempfile.TemporaryFile(dir=places.export.parent)  # noqa: SIM115
+                vm_files.pack(files, bundle)
+            self._files[server_id, messages.FILES_SLOT] = bundle
+            return messages.Exported(os.fstat(bundle.fileno()).st_size)
+
+    def send(self, server_id: str, slot: int, dial: Callable[[], socket.socket]) -> None:
+        """Return once the stream is open. Its other end judges the outcome."""
+        file, stream = self._file(server_id, slot), dial()
+        self._files.pop((server_id, slot), None)
+
+        def send() -> None:
+            priority.lower()
+            with file, stream:
+                try:
+                    extents.send(file, stream)
+                except (OSError, ValueError, extents.BrokenTransfer) as error:
+                    LOG.error("Cannot send the disk of server %s: %s", server_id, error)
+
+        threading.Thread(target=send, name=threading.current_thread().name, daemon=True).start()
+
+    def end(self, server_id: str) -> None:
+        for key in list(self._files):
+            if key[0] == server_id and (file := self._files.pop(key, None)):
+                file.close()
+
+    def _file(self, server_id: str, slot: int) -> IO[bytes]:
+        if not (file := self._files.get((server_id, slot))):
+            raise AgentError("The agent restarted while it sent the disk. Try again.")
+        return file
+
+    def _still_disk(self, record: ServerRecord, runtime: Runtime, places: Places) -> Path:
+        """The disk of a server that is off, and a copy of any other's."""
+        if not (process := self._registry.running(places.server_id)):
+            return places.disk
+        with _quiesced(record, runtime, places):
+            try:
+                runtime.pause(places)
+                runtime.flush(process)
+                with self._space.claim(space.taken_by(places.disk), "a copy of the server's disk"):
+                    places.export.mkdir(0o700)
+                    commands.copy_sparse(places.disk, places.export / "disk")
+            finally:
+                if not record.resting:
+                    runtime.unpause(places)
+        return places.export / "disk"
+
+
+@contextlib.contextmanager
+def _quiesced(record: ServerRecord, runtime: Runtime, places: Places) -> Iterator[None]:
+    """If the guest can be. Only an image that insists makes that a condition."""
+    hardware = record.spec.hardware
+    if hardware.has_guest_agent and not record.resting:
+        places.quiesced.touch()
+        try:
+            runtime.quiesce(places, frozen=True)
+        except AgentError as error:
+            places.quiesced.unlink()
+            if hardware.must_quiesce:
+                raise
+            LOG.warning("Copying the disk of %s without quiescing: %s", places.server_id, error)
+    try:
+        yield
+    finally:
+        if places.quiesced.exists():
+            runtime.quiesce(places, frozen=False)
+            places.quiesced.unlink()

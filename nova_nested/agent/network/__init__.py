@@ -1,0 +1,1 @@
+"""Putting servers' ports on their networks, and keeping them there."""

@@ -1,0 +1,48 @@
+"""Following what other programs do to the host's links, routes and nftables."""
+
+import contextlib
+import logging
+import select
+import socket
+import time
+from collections.abc import Callable
+
+from nova_nested.agent.config import Config
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.network import bridge
+
+LOG = logging.getLogger(__name__)
+
+_NETLINK_NETFILTER = 12
+# By protocol, the kernel's multicast groups: links, and rules, routes and settings of both IP
+# versions; then nftables.
+_GROUPS = {socket.NETLINK_ROUTE: (1, 7, 8, 11, 19, 24, 25), _NETLINK_NETFILTER: (7,)}
+# Some changes, such as that of a proxy neighbour, are not announced.
+_LONGEST_WAIT, _SHORTEST_WAIT = 30, 1
+
+
+def watch_forever(
+    config: Config, repair: Callable[[], None], on_news: Callable[[], object]
+) -> None:
+    """`on_news` is told when the physical networks that the host has a bridge for change."""
+    listening = [_listen(protocol, groups) for protocol, groups in _GROUPS.items()]
+    known = bridge.physical_networks(config)
+    while True:
+        try:
+            repair()
+        except (AgentError, OSError) as error:
+            LOG.error("Cannot check the servers' ports: %s", error)
+        if known != (known := bridge.physical_networks(config)):
+            on_news()
+        time.sleep(_SHORTEST_WAIT)
+        for kernel in select.select(listening, [], [], _LONGEST_WAIT)[0]:
+            # Until none is left, or an overrun says that some were lost.
+            with contextlib.suppress(OSError):
+                while kernel.recv(65536, socket.MSG_DONTWAIT):
+                    pass
+
+
+def _listen(protocol: int, groups: tuple[int, ...]) -> socket.socket:
+    kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
+    kernel.bind((0, sum(1 << (group - 1) for group in groups)))
+    return kernel

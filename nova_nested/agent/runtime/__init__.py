@@ -1,0 +1,1 @@
+"""What containers and VMs have in common: a runtime's interface, consoles and exec."""

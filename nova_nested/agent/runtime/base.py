@@ -1,0 +1,165 @@
+"""What a runtime does."""
+
+import abc
+import dataclasses
+import socket
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from nova_nested.agent.config import Config
+from nova_nested.agent.errors import AgentError
+from nova_nested.agent.runtime import execution
+from nova_nested.agent.state.server import Places, ServerRecord
+from nova_nested.agent.system.process import Process
+from nova_nested.protocol import messages
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    """A guest's process that is ready to run."""
+
+    process: Process
+    # A descriptor for the caller to read, and to close.
+    console: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Ending:
+    """How a guest has ended by itself. With neither, it has switched itself off."""
+
+    is_reboot: bool = False
+    exit: messages.Exit | None = None
+
+
+class Runtime(abc.ABC):
+    """A plugin that runs one kind of guest."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @abc.abstractmethod
+    def problems(self) -> list[str]:
+        """What keeps this runtime from working here, each with its remedy."""
+
+    @abc.abstractmethod
+    def import_image(self, request: messages.ReceiveImage, sent: Path, usable: Path) -> None:
+        """Turn the bytes from Glance into the file that servers share."""
+
+    @abc.abstractmethod
+    def create(self, server: ServerRecord, places: Places) -> None:
+        """Make the server's disk. Its images and its config drive folder are in place."""
+
+    @abc.abstractmethod
+    def prepare(self, server: ServerRecord, places: Places) -> Prepared:
+        """Make the process and its ports' devices, but let nothing of the guest run."""
+
+    @abc.abstractmethod
+    def run(self, places: Places) -> None:
+        """Let the prepared guest run."""
+
+    @abc.abstractmethod
+    def add_port(self, places: Places, process: Process, port: messages.Port) -> None:
+        """Give a running guest the port's interface, and make its device on the host."""
+
+    @abc.abstractmethod
+    def remove_port(self, places: Places, port: messages.Port) -> None:
+        """The caller deletes the device afterwards."""
+
+    def add_routes(
+        self, process: Process, port: messages.Port, routes: Sequence[messages.Route]
+    ) -> None:
+        """Give a running guest more routes on a port that it has, unless it sets its own."""
+        return
+
+    def shape_port(self, places: Places, port: messages.Port) -> None:
+        """Apply the limits that depend on how the port has been plugged."""
+        return
+
+    def repair_port(self, places: Places, port: messages.Port) -> None:
+        """Put back the flavor's limits on a port, if another program has removed them."""
+        return
+
+    def mute_port(self, port: messages.Port, is_muted: bool) -> None:
+        """For a guest that would still answer on the network while it is paused."""
+        return
+
+    def check_volumes(self, spec: messages.ServerSpec) -> None:
+        """Raise if the server may not have its volumes here."""
+        if spec.volumes:
+            raise AgentError("This runtime has no volumes.")
+
+    def add_volume(
+        self, server: ServerRecord, places: Places, process: Process, volume: messages.Volume
+    ) -> None:
+        """Give a running guest a volume whose socket is open. `prepare` does so at a start."""
+        raise NotImplementedError
+
+    def remove_volume(self, places: Places, process: Process, volume: messages.Volume) -> None:
+        """Undo `add_volume`, however far it got. Raise if the guest does not let go."""
+        raise NotImplementedError
+
+    def has_volume(self, places: Places, volume: messages.Volume) -> bool:
+        """False if a running guest has given it up, as it may long after a detach has failed."""
+        return True
+
+    def extend_volume(self, places: Places, volume: messages.Volume, size: int) -> None:
+        """Show a running guest the new size."""
+        raise NotImplementedError
+
+    def flush_volumes(self, places: Places) -> None:  # noqa: B027
+        """Write out what the host's own kernel holds for a guest's volumes."""
+
+    @abc.abstractmethod
+    def ask_to_shut_down(self, places: Places, process: Process) -> None: ...
+
+    def ending(self, places: Places) -> Ending | None:
+        """Of a guest whose process has ended, before `clean_up`. None if that is not known."""
+        return None
+
+    def refresh(self, running: Mapping[str, Process]) -> None:  # noqa: B027
+        """Mend what guests take from the host. Called every few seconds, with every runtime's."""
+
+    def execute(self, places: Places, command: execution.Command) -> execution.Running:
+        """Start another process in a running guest."""
+        raise AgentError("Only a container can run a command. Use ssh or the serial console.")
+
+    def quiesce(self, places: Places, frozen: bool) -> None:
+        """Have a running guest write out its filesystems and leave them alone, or go on."""
+        raise AgentError("This runtime cannot quiesce a guest.")
+
+    def set_password(self, places: Places, user: str, password: str) -> None:
+        raise AgentError("Only a VM has a guest agent.")
+
+    def show_display(self, places: Places, client: socket.socket) -> None:
+        """Speak VNC on a copy of the socket."""
+        raise AgentError("Only a VM has a display. Use the serial console.")
+
+    @abc.abstractmethod
+    def pause(self, places: Places) -> None: ...
+
+    @abc.abstractmethod
+    def unpause(self, places: Places) -> None: ...
+
+    def save_memory(self, server: ServerRecord, places: Places) -> bool:
+        """Write a paused guest's memory for `prepare` to load. False if this runtime cannot."""
+        return False
+
+    @abc.abstractmethod
+    def flush(self, process: Process) -> None:
+        """Get all that a paused guest has written into its disk's file."""
+
+    @abc.abstractmethod
+    def export(self, server: ServerRecord, places: Places, disk: Path, image: Path) -> None:
+        """Make an image that stands alone, of the server as it is with `disk` as its disk."""
+
+    @abc.abstractmethod
+    def consumption(self, places: Places, process: Process) -> tuple[int, int]:
+        """Nanoseconds of CPU so far, and bytes of memory now."""
+
+    @abc.abstractmethod
+    def let_die(self, places: Places) -> None:
+        """The process has been killed. Remove what could hold that up."""
+
+    @abc.abstractmethod
+    def clean_up(self, places: Places) -> None:
+        """Undo `prepare`, however far it got."""

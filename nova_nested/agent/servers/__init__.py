@@ -1,0 +1,1 @@
+"""The life of the host's servers, whichever runtime they have."""

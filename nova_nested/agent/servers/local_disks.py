@@ -1,0 +1,32 @@
+"""A server's ephemeral and swap disks: sparse raw files in its folder."""
+
+import os
+
+from nova_nested.agent.state import space
+from nova_nested.agent.state.images import ImageCache
+from nova_nested.agent.state.server import Places, ServerRecord
+from nova_nested.agent.system import commands, ext4
+
+
+def create(server: ServerRecord, places: Places, images: ImageCache) -> None:
+    is_container = server.spec.runtime == "container"
+    for disk in server.spec.local_disks:
+        file, size = places.local_disk(disk.slot), disk.size_mb * space.MIB
+        if disk.format == "swap" and is_container:
+            continue
+        if disk.moved:
+            images.hold(disk.moved, file)
+            images.forget([disk.moved])
+            if is_container and file.stat().st_size < size:
+                ext4.grow(file, size)
+        else:
+            file.touch()
+        file.chmod(0o600)
+        os.truncate(file, max(size, file.stat().st_size))
+        if disk.format == "swap":
+            commands.run("mkswap", "-L", disk.label, file)
+        elif not disk.moved:
+            lazily = ("-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard")
+            commands.run(f"mkfs.{disk.format}", "-q", "-F", "-L", disk.label, *lazily, file)
+        if not is_container:
+            os.chown(file, server.first_id, server.first_id)

@@ -1,0 +1,117 @@
+"""What follows when a guest ends by itself: it stays off, or it is started again."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Mapping
+
+from nova_nested.agent.runtime import console
+from nova_nested.agent.runtime.base import Ending, Runtime
+from nova_nested.agent.servers.lifecycle import Servers
+from nova_nested.agent.state.registry import Registry
+from nova_nested.agent.state.server import ServerRecord
+from nova_nested.protocol import messages
+
+LOG = logging.getLogger(__name__)
+
+# Docker's back-off. A guest that has run for the last of these starts it over.
+_FIRST_DELAY, _LONGEST_DELAY, _STEADY_SECONDS = 0.1, 60, 10
+
+
+def should_restart(record: ServerRecord, ending: Ending) -> bool:
+    policy = (record.rescue or record.spec).config.restart
+    has_failed = bool(ending.exit and ending.exit.status)
+    return ending.is_reboot or policy == "always" or (policy == "on-failure" and has_failed)
+
+
+def next_delay(last: float, uptime: float) -> float:
+    return (
+        _FIRST_DELAY
+        if uptime >= _STEADY_SECONDS
+        else min(max(2 * last, _FIRST_DELAY), _LONGEST_DELAY)
+    )
+
+
+class Supervisor:
+    """Reboots a guest that asks for it, and keeps to each container's restart policy."""
+
+    def __init__(
+        self, registry: Registry, runtimes: Mapping[str, Runtime], servers: Servers
+    ) -> None:
+        self._registry, self._runtimes, self._servers = registry, runtimes, servers
+        self._delays: dict[str, float] = {}
+
+    def start(self) -> None:
+        """Also see to those that ended while no agent ran."""
+        known = self._registry
+        known.on_end = self._see_to
+        for server_id in list(known.records):
+            if known.places(server_id).process.exists() and not known.running(server_id):
+                known.supervised.add(server_id)
+                threading.Thread(target=self._see_to, args=[server_id], daemon=True).start()
+
+    def _see_to(self, server_id: str) -> None:
+        known = self._registry
+        try:
+            with known.locked(server_id):
+                run, delay = self._run_of(server_id), self._judge(server_id)
+                if delay is None:
+                    self._let_go(server_id)
+                    return
+            known.on_change()
+            time.sleep(delay)
+            self._servers.wait_for_volumes(server_id)
+            with known.locked(server_id):
+                # Meanwhile Nova may have stopped it, or started it anew.
+                if (record := self._ended(server_id)) and self._run_of(server_id) == run:
+                    self._servers.restart(record)
+                elif not self._run_of(server_id):
+                    self._let_go(server_id)
+        except Exception as error:
+            LOG.error("Cannot start server %s again: %s", server_id, error)
+            console.note(known.places(server_id), f"It cannot be started again: {error}")
+            self._let_go(server_id)
+        finally:
+            known.on_change()
+
+    def _judge(self, server_id: str) -> float | None:
+        """How long to wait before starting it again. None to leave it as it is."""
+        record, places = self._ended(server_id), self._registry.places(server_id)
+        ending = self._runtimes[record.spec.runtime].ending(places) if record else None
+        if record is None or ending is None:
+            return None
+        delay = None
+        if should_restart(record, ending):
+            uptime = time.time() - places.process.stat().st_mtime
+            delay = self._delays[server_id] = next_delay(self._delays.get(server_id, 0), uptime)
+        if ending.exit:
+            earlier = self._registry.exits.get(server_id)
+            restarts = (earlier.restarts if earlier else 0) + (delay is not None)
+            self._registry.exits[server_id] = messages.Exit(
+                ending.exit.status, ending.exit.out_of_memory, restarts
+            )
+            then = "" if delay is None else f" It starts again in {delay:g} s."
+            # The next agent judges a stopped server once more.
+            with contextlib.suppress(FileExistsError):
+                (places.run_folder / "exit-noted").touch(exist_ok=False)
+                console.note(places, f"{ending.exit}{then}")
+                LOG.info("Server %s: %s%s", server_id, ending.exit, then)
+        return delay
+
+    def _ended(self, server_id: str) -> ServerRecord | None:
+        """Its record, if it should be running and has ended by itself."""
+        record = self._registry.records.get(server_id)
+        has_ended = self._run_of(server_id) and not self._registry.running(server_id)
+        return record if record and record.start_on_boot and has_ended else None
+
+    def _run_of(self, server_id: str) -> str:
+        """Tells one start of a server from the next. Empty once it has been cleaned up."""
+        with contextlib.suppress(FileNotFoundError):
+            return self._registry.places(server_id).process.read_text()
+        return ""
+
+    def _let_go(self, server_id: str) -> None:
+        if not self._registry.running(server_id):
+            self._registry.supervised.discard(server_id)
+            self._delays.pop(server_id, None)

@@ -1,0 +1,1 @@
+"""Programs, mounts, processes and cgroups of the machine."""

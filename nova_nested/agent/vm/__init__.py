@@ -1,0 +1,1 @@
+"""VMs, under QEMU."""

@@ -1,0 +1,338 @@
+"""VMs, under an unprivileged QEMU."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nova_nested.agent.errors import AgentError, MonitorFailed
+from nova_nested.agent.network import devices
+from nova_nested.agent.runtime import base
+from nova_nested.agent.state import space
+from nova_nested.agent.state.server import Places, ServerRecord
+from nova_nested.agent.system import commands
+from nova_nested.agent.system.process import Process
+from nova_nested.agent.vm import (
+    firmware,
+    guest_agent,
+    hypervisor,
+    monitor,
+    qemu,
+    qemu_devices,
+    tpm,
+    vm_files,
+    vm_limits,
+)
+from nova_nested.agent.volumes import sockets
+from nova_nested.common import files as file_system
+from nova_nested.protocol import messages
+from nova_nested.protocol.hardware import USUAL, Hardware, Platform
+from nova_nested.tunnel import tap as taps
+
+_PROGRAMS = {
+    hypervisor.PROGRAM: "qemu-system-x86",
+    "qemu-img": "qemu-utils",
+    "genisoimage": "genisoimage",
+    "ip": "iproute2",
+    "nft": "nftables",
+    "setpriv": "util-linux",
+    "unshare": "util-linux",
+}
+_TUN = Path(taps.DEVICE)
+_EJECT_SECONDS = 30
+_MEMORY_KEPT = "The saved memory did not load, and is kept. Try again, or hard reboot to drop it."
+_OLDER_AGENT = "An older agent has started this VM. Hard reboot it first."
+_COPY_SECONDS = commands.LONG_SECONDS
+
+
+class VmRuntime(base.Runtime):
+    """Runs a server as a QEMU process, under a user ID of its own."""
+
+    def problems(self) -> list[str]:
+        if os.uname().machine != "x86_64":
+            return ["VMs need an x86_64 host. Use containers on this one."]
+        problems = commands.missing(_PROGRAMS)
+        if not _TUN.exists():
+            problems.append(f"There is no {_TUN}. Run 'modprobe tun'.")
+        return problems or hypervisor.problems()
+
+    def import_image(self, request: messages.ReceiveImage, sent: Path, usable: Path) -> None:
+        if request.image.format == "qcow2":
+            vm_files.check_stands_alone(sent)
+        usable.hardlink_to(sent)
+
+    def create(self, server: ServerRecord, places: Places) -> None:
+        if not server.spec.boots_from_volume:
+            vm_files.make_disk(server.spec, places)
+        if moved := server.spec.moved_files:
+            vm_files.unpack(places.image(moved), places, server.first_id, with_media=False)
+        commands.run(
+            *("genisoimage", "-quiet", "-r", "-J", "-V", "config-2"),
+            *("-o", vm_files.drive(places), places.config_drive),
+        )
+        shutil.rmtree(places.config_drive)
+        for file in (places.disk, vm_files.drive(places)):
+            os.chown(file, server.first_id, server.first_id)
+
+    def prepare(self, server: ServerRecord, places: Places) -> base.Prepared:
+        spec, platform = server.spec, _platform(server, places)
+        limits = (server.rescue or spec).hardware.limits
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs, contextlib.ExitStack() as opened:
+                given = _open_all(opened, server, places, theirs)
+                child = subprocess.Popen(
+                    vm_limits.cpu_prefix(spec.id, limits, spec.size.vcpus)
+                    + qemu.command(server, platform, given, sockets.of(self.config)),
+                    pass_fds=given.all(),
+                    stdin=subprocess.DEVNULL,
+                    stdout=given.console,
+                    stderr=given.console,
+                    env=commands.ENVIRONMENT,
+                    cwd="/",
+                    start_new_session=True,
+                )
+            process = Process(child.pid)
+            threading.Thread(target=child.wait, daemon=True).start()
+            try:
+                monitor.execute(places, "query-status")
+                vm_limits.limit_disks(places, limits, qemu.local_nodes(spec).values())
+            except MonitorFailed:
+                child.kill()
+                words = ours.recv(4096).decode(errors="replace").strip().rpartition("\n")[2]
+                failure = _MEMORY_KEPT if "memory" in given.files else "QEMU did not start:"
+                raise AgentError(f"{failure} {words}") from None
+            return base.Prepared(process, ours.detach())
+
+    def run(self, places: Places) -> None:
+        if places.memory.exists():
+            try:
+                _await(places, "query-status", lambda status: status != "inmigrate")
+            except MonitorFailed:
+                raise AgentError(_MEMORY_KEPT) from None
+            # Once the guest runs, that memory no longer matches its disk.
+            places.memory.unlink()
+            file_system.flush(places.folder)
+        monitor.execute(places, "cont")
+
+    def pause(self, places: Places) -> None:
+        monitor.execute(places, "stop")
+
+    def unpause(self, places: Places) -> None:
+        monitor.execute(places, "cont")
+
+    def save_memory(self, server: ServerRecord, places: Places) -> bool:
+        size = server.spec.size.memory_mb * space.MIB
+        with space.of(self.config).claim(size, "saving the server's memory"):
+            self._write_memory(places)
+        return True
+
+    def _write_memory(self, places: Places) -> None:
+        draft = places.memory.with_suffix(".draft")
+        try:
+            with draft.open("wb") as file:
+                monitor.execute(places, "getfd", {"fdname": "memory"}, file.fileno())
+            monitor.execute(places, "migrate-set-parameters", {"max-bandwidth": 64 * space.GIB})
+            monitor.execute(places, "migrate", {"uri": "fd:memory"})
+            ended = _await(places, "query-migrate", ("completed", "failed").__contains__)
+            if ended != "completed":
+                raise AgentError("QEMU could not save the memory. Check the host's free disk.")
+            file_system.commit(draft, places.memory)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def flush(self, process: Process) -> None:
+        """QEMU has, on pausing."""
+
+    def export(self, server: ServerRecord, places: Places, disk: Path, image: Path) -> None:
+        spec = server.spec
+        with contextlib.ExitStack() as opened:
+            stack = [disk, *[places.image(spec.image)] * spec.image.is_file]
+            own, *below = (opened.enter_context(each.open("rb")).fileno() for each in stack)
+            out = opened.enter_context(image.open("wb")).fileno()
+            os.chown(image, server.first_id, server.first_id)
+            source = qemu.layered(own, next(iter(below), None), spec.image.format)
+            commands.run(
+                *qemu.unprivileged(server.first_id),
+                *("qemu-img", "convert", "-q", "-O", "qcow2", f"json:{json.dumps(source)}"),
+                f"/proc/self/fd/{out}",
+                files=[own, *below, out],
+                timeout=_COPY_SECONDS,
+            )
+
+    def quiesce(self, places: Places, frozen: bool) -> None:
+        (guest_agent.freeze if frozen else guest_agent.thaw)(places)
+
+    def set_password(self, places: Places, user: str, password: str) -> None:
+        guest_agent.set_password(places, user, password)
+
+    def show_display(self, places: Places, client: socket.socket) -> None:
+        if not vm_files.booted(places):
+            raise AgentError(_OLDER_AGENT)
+        name = f"vnc{client.fileno()}"
+        monitor.execute(places, "getfd", {"fdname": name}, client.fileno())
+        monitor.execute(places, "add_client", {"protocol": "vnc", "fdname": name})
+
+    def consumption(self, places: Places, process: Process) -> tuple[int, int]:
+        fields = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        ticks, pages = int(fields[11]) + int(fields[12]), int(fields[21])
+        return ticks * 10**9 // os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE")
+
+    def let_die(self, places: Places) -> None:
+        """Nothing holds QEMU up."""
+
+    def add_port(self, places: Places, process: Process, port: messages.Port) -> None:
+        name = f"net{port.slot}"
+        with contextlib.ExitStack() as opened:
+            monitor.execute(places, "getfd", {"fdname": name}, _open_tap(opened, places, port))
+        monitor.execute(places, "netdev_add", {"type": "tap", "id": name, "fd": name})
+        monitor.execute(places, "device_add", qemu_devices.interface(port, _hardware(places)))
+
+    def shape_port(self, places: Places, port: messages.Port) -> None:
+        vm_limits.limit_spliced(_hardware(places).limits, devices.carrier_name_of(port.id))
+
+    def repair_port(self, places: Places, port: messages.Port) -> None:
+        limits = _hardware(places).limits
+        vm_limits.repair_interface(places.server_id, limits, devices.name_of(port))
+
+    def remove_port(self, places: Places, port: messages.Port) -> None:
+        card = qemu_devices.interface(port, _hardware(places))
+        _eject(places, card["id"], "interface")
+        with contextlib.suppress(MonitorFailed):
+            monitor.execute(places, "netdev_del", {"id": card["netdev"]})
+
+    def check_volumes(self, spec: messages.ServerSpec) -> None:
+        """Only the guest reads what they hold."""
+
+    def add_volume(
+        self, server: ServerRecord, places: Places, process: Process, volume: messages.Volume
+    ) -> None:
+        if not server.has_disk_bridge:
+            raise AgentError(_OLDER_AGENT)
+        node = sockets.of(self.config).blockdev(
+            places.server_id, volume, qemu_devices.node_of(volume.slot)
+        )
+        monitor.execute(places, "blockdev-add", node)
+        monitor.execute(places, "device_add", qemu_devices.volume_disk(volume))
+
+    def remove_volume(self, places: Places, process: Process, volume: messages.Volume) -> None:
+        _eject(places, qemu_devices.volume_disk(volume)["id"], "volume")
+        name, deadline = qemu_devices.node_of(volume.slot), time.monotonic() + _EJECT_SECONDS
+        # A device gives up its node a moment after it has gone.
+        while any(
+            n["node-name"] == name for n in monitor.execute(places, "query-named-block-nodes")
+        ):
+            try:
+                monitor.execute(places, "blockdev-del", {"node-name": name})
+            except MonitorFailed:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+
+    def has_volume(self, places: Places, volume: messages.Volume) -> bool:
+        is_root = volume.slot == messages.ROOT_SLOT
+        return is_root or _has_device(places, qemu_devices.volume_disk(volume)["id"])
+
+    def extend_volume(self, places: Places, volume: messages.Volume, size: int) -> None:
+        name = qemu_devices.node_of(volume.slot)
+        # QEMU learns the size as it reconnects, which it does only for a request.
+        read = f'qemu-io {name} "read 0 512"'
+        monitor.execute(places, "human-monitor-command", {"command-line": read})
+        monitor.execute(places, "block_resize", {"node-name": name, "size": size})
+
+    def ask_to_shut_down(self, places: Places, process: Process) -> None:
+        with contextlib.suppress(MonitorFailed):
+            monitor.execute(places, "system_powerdown")
+
+    def clean_up(self, places: Places) -> None:
+        """An agent that died while starting a VM has left one that only its monitor reaches."""
+        if monitor.socket_file(places).exists():
+            with contextlib.suppress(MonitorFailed):
+                monitor.execute(places, "quit")
+        tpm.stop(places)
+        with contextlib.suppress(AgentError):
+            vm_limits.remove(places.server_id, _hardware(places).limits)
+
+
+def _has_device(places: Places, device_id: str) -> bool:
+    present = monitor.execute(places, "qom-list", {"path": "/machine/peripheral"})
+    return any(each["name"] == device_id for each in present)
+
+
+def _eject(places: Places, device_id: str, what: str) -> None:
+    """The guest has to let go of a device, or its slot could not be used again."""
+    deadline = time.monotonic() + _EJECT_SECONDS
+    while _has_device(places, device_id):
+        if time.monotonic() > deadline:
+            raise AgentError(f"The guest does not let go of the {what}. Stop it first.")
+        with contextlib.suppress(MonitorFailed):
+            monitor.execute(places, "device_del", {"id": device_id})
+        time.sleep(0.5)
+
+
+def _await(places: Places, query: str, is_over: Callable[[str], bool]) -> str:
+    deadline = time.monotonic() + _COPY_SECONDS
+    while not is_over(status := str(monitor.execute(places, query).get("status"))):
+        if time.monotonic() > deadline:
+            raise AgentError(f"QEMU took more than {_COPY_SECONDS} seconds over the memory.")
+        time.sleep(0.1)
+    return status
+
+
+def _platform(server: ServerRecord, places: Places) -> Platform | None:
+    """Memory that is loaded keeps the one that it came from."""
+    last, hardware = vm_files.booted(places), (server.rescue or server.spec).hardware
+    if places.memory.exists() or server.migration:
+        platform = replace(last.platform, qemu=hypervisor.version()) if last else None
+    else:
+        former = last.platform if last else None
+        platform = hypervisor.platform_for(hardware, server.spec.size, former)
+        own = places.rescue if server.rescue else places
+        firmware.provide(hardware, own.folder, server.first_id)
+    if platform:
+        vm_files.note_boot(places, platform, hardware)
+    return platform
+
+
+def _hardware(places: Places) -> Hardware:
+    """Of a VM that runs."""
+    return last.hardware if (last := vm_files.booted(places)) else USUAL
+
+
+def _open_all(
+    opened: contextlib.ExitStack, server: ServerRecord, places: Places, console: socket.socket
+) -> qemu.Descriptors:
+    def listen(file: Path) -> int:
+        listening = opened.enter_context(socket.socket(socket.AF_UNIX))
+        listening.bind(str(file))
+        listening.listen()
+        return listening.fileno()
+
+    hardware, owner, swtpm = (server.rescue or server.spec).hardware, server.first_id, None
+    if hardware.tpm:
+        swtpm = tpm.start(hardware.tpm, places, owner, qemu.unprivileged(owner))
+    files = vm_files.to_open(server, places)
+    return qemu.Descriptors(
+        monitor=listen(monitor.socket_file(places)),
+        console=console.fileno(),
+        taps=[_open_tap(opened, places, port) for port in server.spec.ports],
+        files={use: opened.enter_context(each.open("rb")).fileno() for use, each in files.items()},
+        guest_agent=listen(guest_agent.socket_file(places)) if hardware.has_guest_agent else None,
+        tpm=opened.enter_context(swtpm).fileno() if swtpm else None,
+    )
+
+
+def _open_tap(opened: contextlib.ExitStack, places: Places, port: messages.Port) -> int:
+    """The device lasts for as long as QEMU holds the descriptor."""
+    tap = opened.enter_context(_TUN.open("r+b", buffering=0))
+    taps.attach(tap.fileno(), devices.name_of(port))
+    vm_limits.limit_interface(places.server_id, _hardware(places).limits, devices.name_of(port))
+    return tap.fileno()

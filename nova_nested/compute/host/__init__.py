@@ -1,0 +1,1 @@
+"""One host's records, link, streams and locks."""

@@ -1,1 +1,0 @@
-"""Nova's compute manager for one host, with admission and periodic tasks."""

@@ -1,1 +1,0 @@
-"""Resizes and cold migrations."""

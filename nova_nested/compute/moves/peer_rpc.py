@@ -1,0 +1,121 @@
+"""What each host of a move asks of the other, whose worker may be another."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import nova.conf
+import oslo_messaging
+from nova import exception, objects, rpc, servicegroup
+from oslo_log import log
+
+from nova_nested.common import names
+from nova_nested.common.exceptions import CannotWire, Unusable
+from nova_nested.compute.exceptions import Explained, HostError, Refused
+from nova_nested.compute.host.link import Link
+from nova_nested.compute.nova_compat import service
+from nova_nested.protocol import messages
+
+LOG = log.getLogger(__name__)
+NOVA = nova.conf.CONF
+
+_NAMESPACE, _VERSION = names.RPC_NAMESPACE, names.RPC_VERSION
+TARGET = oslo_messaging.Target(namespace=_NAMESPACE, version=_VERSION)
+
+
+def explaining(method: Callable[..., Any]) -> Callable[..., dict[str, Any]]:
+    """For `ask`. oslo.messaging would not carry an exception of ours, nor one without its trace."""
+
+    @functools.wraps(method)
+    def answer(*arguments: Any, **named: Any) -> dict[str, Any]:
+        try:
+            return {"result": method(*arguments, **named)}
+        except (exception.NovaException, CannotWire, Refused, Unusable) as error:
+            return {"problem": str(error)}
+
+    return answer
+
+
+class SourceEndpoint:
+    """Served beside Nova's manager, on the host's own queues."""
+
+    target = TARGET
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def has_old_disk(self, context: Any, server_id: str) -> bool:
+        try:
+            return self._link.refresh().has_old_disk(server_id)
+        except HostError:
+            return False
+
+    @explaining
+    def describe_vm(self, context: Any, server_id: str) -> Any:
+        described = self._link.ask(messages.DescribeVm(server_id), messages.RunningVm)
+        return msgspec.to_builtins(described)
+
+    def send_disk(
+        self, context: Any, server_id: str, ticket: dict[str, Any], slot: int = messages.ROOT_SLOT
+    ) -> str | None:
+        """Have the host start sending. Return why it cannot, if it cannot."""
+        request = messages.SendExport(server_id, msgspec.convert(ticket, messages.Ticket), slot)
+        try:
+            self._link.tell_once(request)
+        except HostError as error:
+            return str(error)
+        return None
+
+
+def is_up(context: Any, host: str) -> bool:
+    """A call to a host that is not would wait for its whole timeout."""
+    try:
+        record = objects.Service.get_by_compute_host(context.elevated(), host)
+    except exception.NotFound:
+        return False
+    return bool(servicegroup.API().service_is_up(record))
+
+
+def describe_vm(context: Any, source: str, server_id: str) -> messages.RunningVm:
+    answer = ask(context, source, "describe_vm", server_id=server_id)
+    return msgspec.convert(answer, messages.RunningVm)
+
+
+def has_old_disk(context: Any, source: str, server_id: str) -> bool:
+    """False too if the source cannot be asked."""
+    try:
+        is_there = is_up(context, source)
+        return bool(is_there and call(context, source, "has_old_disk", server_id=server_id))
+    except Exception as error:
+        LOG.warning("Cannot ask %s for the disk: %s", source, error)
+        return False
+
+
+def send_disk(
+    context: Any, source: str, server_id: str, ticket: messages.Ticket, slot: int
+) -> None:
+    more = {"ticket": msgspec.to_builtins(ticket), "slot": slot}
+    try:
+        problem = call(context, source, "send_disk", server_id=server_id, **more)
+    except oslo_messaging.MessagingTimeout:
+        problem = "Its worker did not answer."
+    if problem:
+        raise Explained(text=f"The source did not send the disk. {problem}")
+
+
+def ask(context: Any, host: str, method: str, **arguments: Any) -> Any:
+    """Of a method that is `explaining`."""
+    if "problem" in (answer := call(context, host, method, **arguments)):
+        raise Explained(text=answer["problem"])
+    return answer["result"]
+
+
+def call(context: Any, host: str, method: str, is_long: bool = False, **arguments: Any) -> Any:
+    """A long one lasts for as long as the other worker shows that it is at it."""
+    target = oslo_messaging.Target(
+        topic=service.LASTING_TOPIC, namespace=_NAMESPACE, version=_VERSION, server=host
+    )
+    patience = {"timeout": NOVA.long_rpc_timeout, "call_monitor_timeout": NOVA.rpc_response_timeout}
+    client = rpc.get_client(target).prepare(**patience if is_long else {})
+    return client.call(context, method, **arguments)

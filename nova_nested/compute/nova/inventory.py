@@ -1,0 +1,67 @@
+"""How a host appears to Nova's resource tracker and to Placement."""
+
+from typing import Any
+
+import os_traits
+
+from nova_nested.common import names, workloads
+from nova_nested.compute.host.delegation import Delegation
+from nova_nested.db import records
+from nova_nested.sandbox import claims
+
+# The Placement of an older release lacks some standard traits, as its library does.
+_KNOWN = names.TRAITS.union(os_traits.get_traits())
+
+
+def node_resources(host: records.Host) -> dict[str, Any]:
+    offers = claims.offers(host)
+    return {
+        "uuid": host.id,
+        "hypervisor_hostname": names.service_name(host.id),
+        "hypervisor_type": names.HYPERVISOR_TYPE,
+        "hypervisor_version": 1_000_000,
+        "vcpus": offers["VCPU"].total,
+        "memory_mb": offers["MEMORY_MB"].total,
+        "local_gb": offers["DISK_GB"].total,
+        # The tracker counts use by itself, from the servers' flavors.
+        "vcpus_used": 0,
+        "memory_mb_used": 0,
+        "local_gb_used": 0,
+        "disk_available_least": None,
+        "cpu_info": "{}",
+        "numa_topology": None,
+        "supported_instances": [
+            (each.architecture, hypervisor, mode)
+            for each in sorted(host.facts.runs if host.facts else ())
+            for hypervisor, mode in workloads.HYPERVISORS[each.runtime]
+        ],
+    }
+
+
+def update_provider(tree: Any, delegation: Delegation) -> None:
+    host = delegation.host
+    present = tree.data(host.id).traits
+    if names.HOST_TRAIT not in present:
+        # Nova writes inventory before traits. Offering both at once would leave a moment in
+        # which Placement takes the host for one of the cloud's own.
+        tree.add_traits(host.id, names.HOST_TRAIT, *names.CONTROLLERS_TRAITS)
+        return
+    ours = names.TRAITS.union(*names.HARDWARE_TRAITS.values()) - names.CONTROLLERS_TRAITS
+    not_ours = present - ours
+    believed = claims.traits(host.facts) if host.facts else {names.HOST_TRAIT}
+    tree.update_traits(host.id, not_ours | (believed & _KNOWN))
+    tree.update_inventory(
+        host.id,
+        {
+            names.PREPAID_CLASSES[standard] if delegation.zone.prepaid else standard: {
+                "total": offer.total,
+                "reserved": offer.reserved,
+                "allocation_ratio": offer.ratio,
+                "min_unit": 1,
+                "max_unit": max(offer.largest, 1),
+                "step_size": 1,
+            }
+            for standard, offer in claims.offers(host).items()
+            if offer.total
+        },
+    )

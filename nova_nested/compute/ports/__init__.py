@@ -1,0 +1,1 @@
+"""Servers' ports, their rules and their tunnels."""

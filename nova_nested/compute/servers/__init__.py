@@ -1,0 +1,1 @@
+"""Admitting, making and looking after a host's servers."""

@@ -1,0 +1,1 @@
+"""Joining Nova's console proxies to servers' consoles."""

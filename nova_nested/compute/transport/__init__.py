@@ -1,1 +1,0 @@
-"""The link to a host, and streams."""

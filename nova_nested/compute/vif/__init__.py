@@ -1,1 +1,0 @@
-"""Servers' ports and their rules."""

@@ -1,1 +1,0 @@
-"""The virt driver: servers, images, disks and consoles."""

@@ -1,0 +1,33 @@
+"""All the periodic work of a worker."""
+
+import nova.conf
+
+from nova_nested.common.periodic import Schedule, Task
+from nova_nested.compute.moves.watch import MoveWatch
+from nova_nested.compute.worker import heartbeats
+from nova_nested.compute.worker.port_watch import PortWatch
+from nova_nested.compute.worker.worker import Worker
+
+NOVA = nova.conf.CONF
+
+_TICK, _MOVES_SECONDS = 0.5, 10
+# Only for work that needs no other service: a restart would mend none of those.
+_PATIENCE = 60
+
+
+def schedule(worker: Worker) -> Schedule:
+    shared, exports = worker.shared, worker.volume_exports
+    ports, moves = PortWatch(shared, worker), MoveWatch(worker.look_at_moves_soon)
+    return Schedule(
+        Task("run its hosts' periodic tasks", _TICK, worker.tick, _PATIENCE),
+        Task("cut overdue streams", _TICK, shared.streams.cut_overdue, _PATIENCE),
+        Task("prolong the volumes' exports", _TICK, exports.prolong, _PATIENCE),
+        Task("check the volumes' exports", shared.conf.volume.check_interval, exports.check_all),
+        Task("read the ports", shared.conf.network.poll_interval, ports.look_and_rest),
+        Task("read the moves", _MOVES_SECONDS, moves.look),
+        Task(
+            "send heartbeats through nova-api, so each host sends its own",
+            NOVA.report_interval or NOVA.service_down_time / 6,
+            lambda: heartbeats.send(shared.cloud, worker.beating()),
+        ),
+    )
