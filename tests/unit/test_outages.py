@@ -1,10 +1,10 @@
 """The API in front of services, on loopback, that refuse or hang."""
 
-import http.server
 import json
 import threading
 import time
 from concurrent import futures
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from keystoneauth1 import loading
@@ -18,7 +18,7 @@ NEW = {"OpenStack_API_Version": "nested-compute 1.6"}
 _TYPES = {"nova": "compute", "placement": "placement"}
 
 
-class Services(http.server.ThreadingHTTPServer):
+class Services(ThreadingHTTPServer):
     """Keystone, Nova and Placement. `faults` has one for each that does not work."""
 
     def __init__(self):
@@ -37,7 +37,7 @@ class Services(http.server.ThreadingHTTPServer):
         return {"token": {"expires_at": "2999-01-01T00:00:00Z", "catalog": catalog}}
 
 
-class _Handler(http.server.BaseHTTPRequestHandler):
+class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         name = self.path.split("/")[1]
