@@ -29,9 +29,9 @@ def wait(stage):
     def age(minutes):
         with contextlib.closing(sqlite3.connect(stage.folder / "cell1")) as cell, cell:
             for table, column in (("migrations", "created_at"), ("instances", "updated_at")):
-                cell.execute(
-                    f"UPDATE {table} SET {column} = datetime({column}, '-{minutes} minutes')"
-                )
+                # Without the fraction, Nova's paging would find its marker again a thousand times.
+                earlier = f"datetime({column}, '-{minutes} minutes') || '.000000'"
+                cell.execute(f"UPDATE {table} SET {column} = {earlier}")
 
     return age
 

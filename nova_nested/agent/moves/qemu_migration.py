@@ -47,7 +47,7 @@ def connect_to_disks(places: Places) -> socket.socket:
 def stop_listening(places: Places) -> None:
     """Raise unless all of the VM has arrived."""
     # The source hears of the end a moment before this side has noted it.
-    _settle(lambda: _status(places) in _OVER, seconds=2)
+    _settle(places, lambda: _status(places) in _OVER, seconds=2)
     if _status(places) != "completed":
         raise AgentError("The VM's memory has not arrived.")
     # An earlier agent may have got this far.
@@ -101,7 +101,7 @@ def send(
 def undo(places: Places) -> None:
     """Of `send`, however far it got. Its streams have been cut, so QEMU waits on none of them."""
     monitor.execute(places, "migrate_cancel")
-    _settle(lambda: _status(places) in _OVER)
+    _settle(places, lambda: _status(places) in _OVER)
     _end_mirrors(places, force=True)
     _set_capabilities(places, False)
 
@@ -128,7 +128,7 @@ def _end_mirrors(places: Places, force: bool) -> None:
         # It may have ended by itself.
         with contextlib.suppress(MonitorFailed):
             monitor.execute(places, "block-job-cancel", {"device": job["device"], "force": force})
-    if not _settle(lambda: all(each["status"] == "concluded" for each in jobs())):
+    if not _settle(places, lambda: all(each["status"] == "concluded" for each in jobs())):
         raise AgentError("The copy of a disk does not end.")
     for job in jobs():
         monitor.execute(places, "job-dismiss", {"id": job["device"]})
@@ -161,8 +161,5 @@ def _status(places: Places) -> Any:
     return monitor.execute(places, "query-migrate").get("status")
 
 
-def _settle(is_over: Callable[[], bool], seconds: float = _SETTLE_SECONDS) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (result := is_over()) and time.monotonic() < deadline:
-        time.sleep(_MEMORY_POLL / 4)
-    return result
+def _settle(places: Places, is_over: Callable[[], bool], seconds: float = _SETTLE_SECONDS) -> bool:
+    return monitor.wait_until(places, is_over, seconds, _MEMORY_POLL / 4)

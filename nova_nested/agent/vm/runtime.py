@@ -225,17 +225,17 @@ class VmRuntime(base.Runtime):
 
     def remove_volume(self, places: Places, process: Process, volume: messages.Volume) -> None:
         _eject(places, qemu_devices.volume_disk(volume)["id"], "volume")
-        name, deadline = qemu_devices.node_of(volume.slot), time.monotonic() + _EJECT_SECONDS
-        # A device gives up its node a moment after it has gone.
-        while any(
-            n["node-name"] == name for n in monitor.execute(places, "query-named-block-nodes")
-        ):
-            try:
+        name = qemu_devices.node_of(volume.slot)
+
+        def is_deleted() -> bool:
+            with contextlib.suppress(MonitorFailed):
                 monitor.execute(places, "blockdev-del", {"node-name": name})
-            except MonitorFailed:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.1)
+            nodes = monitor.execute(places, "query-named-block-nodes", {"flat": True})
+            return all(each["node-name"] != name for each in nodes)
+
+        # A device gives up its node a moment after it has gone.
+        if not monitor.wait_until(places, is_deleted, _EJECT_SECONDS, 0.1):
+            raise AgentError("QEMU does not let go of the volume. Stop the server first.")
 
     def has_volume(self, places: Places, volume: messages.Volume) -> bool:
         is_root = volume.slot == messages.ROOT_SLOT
@@ -257,6 +257,7 @@ class VmRuntime(base.Runtime):
         if monitor.socket_file(places).exists():
             with contextlib.suppress(MonitorFailed):
                 monitor.execute(places, "quit")
+        monitor.close(places)
         tpm.stop(places)
         with contextlib.suppress(AgentError):
             vm_limits.remove(places.server_id, _hardware(places).limits)
@@ -268,23 +269,23 @@ def _has_device(places: Places, device_id: str) -> bool:
 
 
 def _eject(places: Places, device_id: str, what: str) -> None:
-    """The guest has to let go of a device, or its slot could not be used again."""
+    """Have the guest let go of a device, whose slot could otherwise not be used again."""
     deadline = time.monotonic() + _EJECT_SECONDS
     while _has_device(places, device_id):
         if time.monotonic() > deadline:
             raise AgentError(f"The guest does not let go of the {what}. Stop it first.")
         with contextlib.suppress(MonitorFailed):
             monitor.execute(places, "device_del", {"id": device_id})
-        time.sleep(0.5)
+        monitor.wait_until(places, lambda: not _has_device(places, device_id), 0.5, 0.5)
 
 
 def _await(places: Places, query: str, is_over: Callable[[str], bool]) -> str:
-    deadline = time.monotonic() + _COPY_SECONDS
-    while not is_over(status := str(monitor.execute(places, query).get("status"))):
-        if time.monotonic() > deadline:
-            raise AgentError(f"QEMU took more than {_COPY_SECONDS} seconds over the memory.")
-        time.sleep(0.1)
-    return status
+    def status() -> str:
+        return str(monitor.execute(places, query).get("status"))
+
+    if not monitor.wait_until(places, lambda: is_over(status()), _COPY_SECONDS, 0.1):
+        raise AgentError(f"QEMU took more than {_COPY_SECONDS} seconds over the memory.")
+    return status()
 
 
 def _platform(server: ServerRecord, places: Places) -> Platform | None:
