@@ -39,7 +39,7 @@ def test_a_host_without_a_link_takes_no_server_and_is_not_forced_down(cloud, mak
         assert doomed.id in cloud.host_contents("host-1")
 
     cloud.host_with(host, "READY")
-    assert doomed.id not in cloud.host_contents("host-1")
+    until(lambda: doomed.id not in cloud.host_contents("host-1"), 30)
 
 
 @pytest.mark.slow

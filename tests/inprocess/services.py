@@ -119,6 +119,8 @@ class Services:
         patch.setattr(
             sqlalchemy, "create_engine", lambda url, poolclass=None, **k: pooled(url, **k)
         )
+        # It would also yield to other green threads after each transaction, and there are none.
+        patch.setattr("oslo_db.sqlalchemy.engines._thread_yield", lambda *_: None)
         # Placement would check its own schemas at each request.
         patch.setattr("jsonschema.Draft202012Validator.check_schema", lambda *_, **__: None)
         self._start_placement(folder)

@@ -13,7 +13,7 @@ from nova_nested.cmd import recovery
 from nova_nested.protocol import messages
 from tests.inprocess.machine import Killed
 
-SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 60))]
+SEEDS = [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 60))]
 STEPS = 25
 ACTIONS = {
     "ACTIVE": [

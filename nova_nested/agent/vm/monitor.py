@@ -5,7 +5,6 @@ QEMU serves one client at a time. Only the process that holds the agent's lock c
 
 import asyncio
 import contextlib
-import logging
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -18,9 +17,6 @@ from nova_nested.agent.state.server import Places
 _SECONDS, _ATTEMPTS = 30, 5
 # A guest can raise events at will, and each makes a waiter ask QEMU again.
 _LEAST_PAUSE = 0.002
-
-# The library would log the end of every VM. We raise its errors with their causes.
-logging.getLogger("qemu.qmp").setLevel(logging.CRITICAL)
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None

@@ -33,7 +33,7 @@ _BUFFER_BYTES = 128 * units.Ki
 
 @dataclasses.dataclass(frozen=True)
 class _Stream:
-    """One that has been opened."""
+    """A tunnel's stream that has been opened."""
 
     held: contextlib.ExitStack
     # Hangs up when either end does.
@@ -41,7 +41,7 @@ class _Stream:
 
 
 class HostTunnels:
-    """One host's. It has a thread only while the host has a use for a tunnel."""
+    """One host's tunnels. It has a thread only while the host has a use for a tunnel."""
 
     def __init__(self, host: HostContext, on_displaced: Callable[[Collection[str]], None]) -> None:
         """`on_displaced` gets the servers whose ports need another service."""
@@ -63,7 +63,7 @@ class HostTunnels:
             self._wanted_at |= dict.fromkeys(services, time.monotonic())
             if self._streams.keys() >= set(services):
                 return
-            self._ring()
+            self._wake()
             self._changed.wait_for(lambda: not self._lacking() & set(services), _OPEN_SECONDS)
             if not self._streams.keys() >= set(services):
                 raise CannotWire(f"The host has no tunnel. {self._problem}")
@@ -77,7 +77,7 @@ class HostTunnels:
         """A port has gone, and its stream may be of no more use."""
         with self._changed:
             if self._wakeup:
-                self._ring()
+                self._wake()
 
     def close(self) -> None:
         self._is_closed = True
@@ -86,18 +86,18 @@ class HostTunnels:
     def _lacking(self) -> set[str]:
         return self._wanted_at.keys() - self._streams.keys()
 
-    def _ring(self) -> None:
+    def _wake(self) -> None:
         if self._wakeup is None:
-            self._wakeup, heard = socket.socketpair()
+            self._wakeup, wakeups = socket.socketpair()
             self._wakeup.setblocking(False)
             threading.Thread(
-                target=self._serve, args=[heard], name=self._host.name, daemon=True
+                target=self._serve, args=[wakeups], name=self._host.name, daemon=True
             ).start()
         with contextlib.suppress(BlockingIOError):
             self._wakeup.send(b"!")
 
-    def _serve(self, bell: socket.socket) -> None:
-        with bell:
+    def _serve(self, wakeups: socket.socket) -> None:
+        with wakeups:
             while True:
                 try:
                     pause = self._tend()
@@ -110,7 +110,7 @@ class HostTunnels:
                         self._wakeup.close()
                         self._wakeup = None
                         return
-                self._wait(bell, pause)
+                self._wait(wakeups, pause)
 
     def _tend(self) -> float:
         """Return how long nothing will be due."""
@@ -141,14 +141,14 @@ class HostTunnels:
             return _LOOK_SECONDS if self._wanted_at.keys() == used else _IDLE_SECONDS
         return _RETRY_SECONDS if live else _OUTAGE_SECONDS
 
-    def _wait(self, bell: socket.socket, seconds: float) -> None:
+    def _wait(self, wakeups: socket.socket, seconds: float) -> None:
         poll = select.poll()
-        poll.register(bell, select.POLLIN)
+        poll.register(wakeups, select.POLLIN)
         for each in self._streams.values():
             poll.register(each.handle, select.POLLRDHUP)
         ready = dict(poll.poll(seconds * 1000))
-        if bell.fileno() in ready:
-            bell.recv(units.Ki)
+        if wakeups.fileno() in ready:
+            wakeups.recv(units.Ki)
         with self._changed:
             self._drop([s for s, each in self._streams.items() if each.handle.fileno() in ready])
 
