@@ -12,9 +12,10 @@ from nova.compute import vm_states
 from nova.policies import migrate_server, servers, shelve
 from oslo_log import log
 
-from nova_nested.common import vm_properties, workloads
+from nova_nested.common import workloads
 from nova_nested.middleware.exchange import Exchange, bad_request, conflict
 from nova_nested.scheduler import lookup, request_filter, room
+from nova_nested.server_settings import vm_properties
 
 LOG = log.getLogger(__name__)
 CONF = nova.conf.CONF

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from nova_nested.common import container_config, stray_settings, workloads
+from nova_nested.common import workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.middleware.exchange import Exchange, bad_request
+from nova_nested.server_settings import container_config, stray_settings
 
 # Nova refuses a longer one itself.
 _MOST_CHARACTERS = 65535

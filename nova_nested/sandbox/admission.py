@@ -6,10 +6,11 @@ Nova skips its filters for forced hosts, and an operator may forget to enable ou
 import dataclasses
 from collections.abc import Collection
 
-from nova_nested.common import container_config, workloads
+from nova_nested.common import workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
 from nova_nested.sandbox import tickets
+from nova_nested.server_settings import container_config
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,11 +5,12 @@ from typing import Any
 
 import msgspec
 
-from nova_nested.common import container_config, workloads
+from nova_nested.common import workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
 from nova_nested.protocol import messages
 from nova_nested.protocol.hardware import USUAL, Hardware
+from nova_nested.server_settings import container_config
 
 
 def build(

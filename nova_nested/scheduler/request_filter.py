@@ -8,8 +8,9 @@ from nova import exception, objects
 from nova.scheduler import request_filter
 from nova.scheduler.client import report
 
-from nova_nested.common import aggregate_metadata, names, vm_properties, workloads
+from nova_nested.common import aggregate_metadata, names, workloads
 from nova_nested.scheduler import aggregates, cells, lookup, room
+from nova_nested.server_settings import vm_properties
 
 # A property, its value that asks for nothing, and what a host needs for any other.
 _OPTIONAL = (

@@ -11,13 +11,14 @@ from pathlib import Path
 from oslo_config import cfg
 from oslo_log import log
 
-from nova_nested.common import broker, files, monitoring, reports, tunnel_rpc, wake
+from nova_nested.common import broker, files, monitoring, reports, wake
 from nova_nested.common import conf as options
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.common.lease import Lease
 from nova_nested.db import engine, migrate, tunnels
 from nova_nested.tunnel import switch
 from nova_nested.tunnel.ports import Ports
+from nova_nested.wiring import tunnel_rpc
 
 LOG = log.getLogger(__name__)
 

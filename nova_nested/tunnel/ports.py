@@ -8,10 +8,10 @@ from typing import Any
 import prometheus_client
 from oslo_log import log
 
-from nova_nested.common.tunnel_rpc import StreamOrder
 from nova_nested.db import engine, records, tunnels
 from nova_nested.tunnel import switch as switches
 from nova_nested.tunnel.relays import Relay
+from nova_nested.wiring.tunnel_rpc import StreamOrder
 
 LOG = log.getLogger(__name__)
 

@@ -13,11 +13,11 @@ import msgspec
 import prometheus_client
 from oslo_log import log
 
-from nova_nested.common.tunnel_rpc import StreamOrder
 from nova_nested.protocol.tunnel_frames import HEADER, Kind
 from nova_nested.sandbox import text
 from nova_nested.tunnel import relay
 from nova_nested.tunnel.tunnel_end import Counts
+from nova_nested.wiring.tunnel_rpc import StreamOrder
 
 LOG = log.getLogger(__name__)
 

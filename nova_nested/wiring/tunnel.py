@@ -7,11 +7,11 @@ import sqlalchemy as sa
 import tenacity
 
 from nova_nested.cloud import neutron, rest
-from nova_nested.common import names, tunnel_rpc
+from nova_nested.common import names
 from nova_nested.common.exceptions import CannotWire
 from nova_nested.db import port_bindings, records, tunnels
 from nova_nested.protocol.messages import Capability
-from nova_nested.wiring import base, trunk
+from nova_nested.wiring import base, trunk, tunnel_rpc
 from nova_nested.wiring.survey import Offer, Rank, Survey
 
 # The second is what a machine with DPDK asks for. Its switch takes a kernel device as well.

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nova_nested.common import container_config
-from nova_nested.common.container_config import Settings
 from nova_nested.common.exceptions import Unusable
+from nova_nested.server_settings import container_config
+from nova_nested.server_settings.container_config import Settings
 
 WHOLE = """\
 #container-config

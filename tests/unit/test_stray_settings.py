@@ -4,8 +4,8 @@ import base64
 
 import pytest
 
-from nova_nested.common import stray_settings
 from nova_nested.common.exceptions import Unusable
+from nova_nested.server_settings import stray_settings
 
 
 def encoded(text, encoding="utf-8"):

@@ -22,13 +22,13 @@ from nova_nested.agent.errors import AgentError
 from nova_nested.agent.moves import qemu_migration
 from nova_nested.agent.state.server import Places
 from nova_nested.agent.vm import guest_agent, hypervisor, monitor, vm_files
-from nova_nested.common import vm_properties
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.servers import hardware
 from nova_nested.db import records
 from nova_nested.protocol import messages
 from nova_nested.protocol.hardware import USUAL, Hardware, Hypervisor, Platform
 from nova_nested.sandbox import claims, live_migration
+from nova_nested.server_settings import vm_properties
 
 MANUAL = (Path(__file__).parents[2] / "doc/source/vms.md").read_text()
 # Not the libvirt driver's.

@@ -12,7 +12,7 @@ from nova import exception
 from nova.compute import vm_states
 from oslo_log import log
 
-from nova_nested.common import vm_properties, workloads
+from nova_nested.common import workloads
 from nova_nested.compute.exceptions import Explained
 from nova_nested.compute.moves import peer_rpc
 from nova_nested.compute.servers import hardware, images
@@ -22,6 +22,7 @@ from nova_nested.protocol import messages
 from nova_nested.sandbox import disks, tickets
 from nova_nested.sandbox.live_migration import MOST_STATE_BYTES
 from nova_nested.sandbox.tickets import Purpose, Terms
+from nova_nested.server_settings import vm_properties
 
 LOG = log.getLogger(__name__)
 

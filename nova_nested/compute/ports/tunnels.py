@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable
 from oslo_log import log
 from oslo_utils import units
 
-from nova_nested.common import join_tokens, tunnel_rpc
+from nova_nested.common import join_tokens
 from nova_nested.common.exceptions import CannotWire
 from nova_nested.common.token_bucket import TokenBucket
 from nova_nested.compute.exceptions import Explained, HostError
@@ -19,6 +19,7 @@ from nova_nested.compute.host.context import HostContext
 from nova_nested.db import tunnels
 from nova_nested.protocol import messages
 from nova_nested.sandbox.tickets import Purpose, Terms
+from nova_nested.wiring import tunnel_rpc
 
 LOG = log.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from nova import exception, objects
 from nova.compute import power_state, task_states, vm_states
 from oslo_log import log
 
-from nova_nested.common import executor, stray_settings, workloads
+from nova_nested.common import executor, workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.exceptions import HostError, HostFailed, ImageUnusable
 from nova_nested.compute.host.context import HostContext
@@ -24,6 +24,7 @@ from nova_nested.db import pending_deletes
 from nova_nested.protocol import messages
 from nova_nested.protocol.hardware import USUAL, Hardware
 from nova_nested.sandbox import image_access, instance_spec
+from nova_nested.server_settings import stray_settings
 from nova_nested.wiring import snapshot
 
 LOG = log.getLogger(__name__)

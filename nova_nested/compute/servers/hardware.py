@@ -7,11 +7,11 @@ import msgspec
 from nova import exception
 from nova.virt import hardware as constraints
 
-from nova_nested.common import vm_properties
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.host.delegation import Delegation
 from nova_nested.protocol.hardware import USUAL, Hardware
 from nova_nested.sandbox import hypervisors
+from nova_nested.server_settings import vm_properties
 
 _TOPOLOGY = tuple(f"hw_cpu_{m}{e}" for m in ("", "max_") for e in ("sockets", "cores", "threads"))
 _DISK_LIMITS = {

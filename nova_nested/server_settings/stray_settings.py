@@ -8,8 +8,8 @@ import json
 import re
 import textwrap
 
-from nova_nested.common import container_config
 from nova_nested.common.exceptions import Unusable
+from nova_nested.server_settings import container_config
 
 _COMPOSE_KEYS = {"services", "version", "image", "environment", "working_dir", "ports", "volumes"}
 _CLOUD_CONFIG = re.compile(rb"\s*(?:---\s+|## *template:.*\s+)?# *cloud-config", re.IGNORECASE)
