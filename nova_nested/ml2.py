@@ -62,7 +62,7 @@ class _QosDriver(qos.DriverBase):
         return any(names.host_id_of(binding.host) for binding in port.bindings)
 
     def validate_rule_for_network(self, context: Any, rule: Any, network_id: str) -> bool:
-        """That is for the cloud's own drivers to say."""
+        """Leave a network's rules for the cloud's own drivers to judge."""
         return False
 
 
@@ -92,7 +92,7 @@ class NestedMechanismDriver(api.MechanismDriver):
     def filter_hosts_with_segment_access(
         self, context: Any, segments: Any, candidate_hosts: Any, agent_getter: Any
     ) -> set[str]:
-        """No agent runs on a delegated host. Neutron filters only if every driver has this."""
+        """Name no host, as none has an agent. Neutron filters only if every driver has this."""
         return set()
 
     def _agree(self, supports: Callable[[Any], bool | None]) -> bool | None:
@@ -179,7 +179,7 @@ def _is_child(admin: Any, port: dict[str, Any]) -> bool:
 
 
 def _forget_stale_levels(context: Any, port_id: str, host: str) -> None:
-    """Before a second binding, for a live migration back to a host that routed for the port.
+    """Drop old binding levels before a live migration back to a host that routed for the port.
 
     OVN wipes a virtual port's bindings but not their levels, on which Neutron then trips.
     """

@@ -119,5 +119,5 @@ def standalone_disk(record: ServerRecord, places: Places, disk: Path) -> Path:
 
 
 def _image(places: Places) -> Path:
-    """Only an overlay keeps its image."""
+    """The server's own copy of its image, which only an overlay keeps."""
     return places.folder / "image.rootfs"

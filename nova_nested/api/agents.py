@@ -16,7 +16,7 @@ _GAINS = {
 
 
 def lacking(facts: records.Facts | None) -> list[str]:
-    """Only what came after its newest capability. An earlier gap is the machine's, not its age."""
+    """What the host would gain after its newest capability. An earlier gap is the machine's."""
     gains: list[str] = []
     for each in reversed(Capability):
         if facts is None or each in facts.capabilities:

@@ -20,7 +20,7 @@ UNKNOWN = "Placement does not give its figures just now, so what is used and fre
 def used_if_known(
     cloud: rest.Cloud, zones: Sequence[records.Zone], hosts: Sequence[records.Host]
 ) -> Mapping[str, Size]:
-    """Empty while Placement is down, since an owner needs to see the hosts most then."""
+    """What is in use, or nothing while Placement is down: an owner needs the hosts most then."""
     try:
         return placement.usages(cloud, zones, hosts)
     except rest.CloudError as error:

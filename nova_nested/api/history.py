@@ -34,7 +34,7 @@ _SETTINGS = (
 
 
 def describe(event: str, now: events.Subject, before: events.Subject | None) -> str | None:
-    """None for an update that has changed nothing."""
+    """The text of an event, or None for an update that has changed nothing."""
     if before is None:
         return _DEEDS[event]
     # A member's status is its answer. Any other's is the controller's.

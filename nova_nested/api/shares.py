@@ -35,7 +35,7 @@ class Left:
 
 
 def left(call: Call, zones: Sequence[records.Zone]) -> dict[str, Left]:
-    """By zone ID. Nova is asked once, and only if the project has a limit in one of the zones."""
+    """What is left of the project's shares, by zone ID. Nova is asked once at most."""
     found, project_id = {zone.id: Left() for zone in zones}, call.caller.project_id or ""
     with call.database.transaction() as connection:
         joined = members.find(
@@ -58,7 +58,7 @@ def left(call: Call, zones: Sequence[records.Zone]) -> dict[str, Left]:
 
 
 def left_if_known(call: Call, zones: Sequence[records.Zone]) -> dict[str, Left]:
-    """Empty while Nova is down, which must not hide the zones."""
+    """What is left of the shares, or nothing while Nova is down, which must not hide zones."""
     try:
         return left(call, zones)
     except rest.CloudError as error:

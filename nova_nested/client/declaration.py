@@ -64,7 +64,7 @@ def _scalar(pattern: str, wanted: str, convert: Callable[[str], Any] = str) -> R
 
 
 def _choice(*words: str) -> Reader:
-    """One of these, in any case."""
+    """A reader of one of these words, in upper or lower case."""
     return _scalar(f"(?ai){'|'.join(words)}", f"{', '.join(words[:-1])} or {words[-1]}", str.lower)
 
 

@@ -69,11 +69,11 @@ class Proxy(proxy.Proxy):
         self._delete(Zone, zone, ignore_missing=ignore_missing)
 
     def zone_events(self, zone: str | Zone, **query: Any) -> Iterator[Event]:
-        """Newest first, with those of its hosts, pools and members."""
+        """List a zone's events, newest first, with those of its hosts, pools and members."""
         return self._list(Event, base_path=f"/zones/{_id(zone)}/events", **query)
 
     def zone_flavors(self, zone: str | Zone) -> Iterator[Flavor]:
-        """Those for which its READY hosts have room."""
+        """List the flavors for which the zone's READY hosts have room."""
         return self._list(Flavor, base_path=f"/zones/{_id(zone)}/flavors")
 
     def plan_zones(self, declaration: str | bytes) -> list[apply.Change]:
@@ -132,14 +132,14 @@ class Proxy(proxy.Proxy):
         return self._act(host, "token")
 
     def drain_plan(self, host: str | Host) -> list[dict[str, Any]]:
-        """Each of its servers, with why a drain would have to stop it, if it would."""
+        """List the host's servers, each with why a drain would have to stop it, if it would."""
         return list(self._call("GET", f"/hosts/{_id(host)}/drain", "1.3").json()["servers"])
 
     def drain_host(self, host: str | Host) -> Host:
         return self._act(host, "drain")
 
     def evacuate_host(self, host: str | Host, servers: Iterable[Any] | None = None) -> Host:
-        """With `servers`, it is refused unless the host has exactly those."""
+        """Evacuate a host. With `servers`, it is refused unless the host has exactly those."""
         query = "" if servers is None else f"?{_confirmation(servers)}"
         return self._act(host, f"evacuate{query}", needs=None if servers is None else _CONFIRMING)
 
@@ -150,7 +150,7 @@ class Proxy(proxy.Proxy):
         ignore_missing: bool = False,
         servers: Iterable[Any] | None = None,
     ) -> None:
-        """`force` deletes the servers that a host which is not connected has now.
+        """Reclaim a host. `force` deletes the servers that a disconnected host has now.
 
         With `servers`, such as those from `children`, it is refused unless it has exactly those.
         """
@@ -162,11 +162,11 @@ class Proxy(proxy.Proxy):
                 self._call("DELETE", f"{path}&{_confirmation(servers)}", _CONFIRMING)
 
     def host_events(self, host: str | Host, **query: Any) -> Iterator[Event]:
-        """Newest first."""
+        """List a host's events, newest first."""
         return self._list(Event, base_path=f"/hosts/{_id(host)}/events", **query)
 
     def host_flavors(self, host: str | Host) -> Iterator[Flavor]:
-        """Those for which it has room."""
+        """List the flavors for which the host has room."""
         return self._list(Flavor, base_path=f"/hosts/{_id(host)}/flavors")
 
     def children(self, host: str | Host) -> Iterator[Child]:
@@ -210,7 +210,7 @@ class Proxy(proxy.Proxy):
         attribute: str = "status",
         callback: Callable[[int], None] | None = None,
     ) -> R:
-        """Of a zone, a host or a pool. Raises ResourceFailure, by default at ERROR."""
+        """Wait for a zone, a host or a pool. Raises ResourceFailure, by default at ERROR."""
         return resource.wait_for_status(
             self, res, status, failures, interval, wait, attribute, callback
         )
@@ -228,7 +228,7 @@ class Proxy(proxy.Proxy):
         return self._get(Quota, _id(project_id))
 
     def update_quota(self, project_id: Any, **limits: Any) -> Quota:
-        """None goes back to the cloud's default."""
+        """Change a project's limits. None goes back to the cloud's default."""
         return self._change(Quota, {"id": _id(project_id)}, limits)
 
     def open_exec(self, server: Any) -> socket.socket:
@@ -264,7 +264,7 @@ class Proxy(proxy.Proxy):
     def _by_name_or_id(
         self, kind: type[R], name_or_id: str, ignore_missing: bool, **query: Any
     ) -> R | None:
-        """Unlike the SDK's own search, this never puts a name into a path."""
+        """Find a resource. Unlike the SDK's own search, this never puts a name into a path."""
         if _UUID.fullmatch(name_or_id):
             with contextlib.suppress(exceptions.NotFoundException):
                 return self._get(kind, name_or_id)
@@ -284,7 +284,7 @@ class Proxy(proxy.Proxy):
 
 
 def _id(item: Any) -> str:
-    """Of a resource or an ID, as a part of a path."""
+    """The ID of a resource, or an ID itself, as a part of a path."""
     return urllib.parse.quote(getattr(item, "id", item), safe="")
 
 

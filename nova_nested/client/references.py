@@ -30,7 +30,7 @@ def resolve(cloud: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def project_id(cloud: Any, name_or_id: str | None) -> str:
-    """Most users may not look projects up, so an ID is taken as it is. None is the caller's."""
+    """Resolve a project, or with None the caller's. An ID is taken as it is, without a lookup."""
     if name_or_id is None or re.fullmatch(_PROJECT_ID, name_or_id):
         return str(name_or_id or cloud.current_project_id)
     try:

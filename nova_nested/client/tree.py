@@ -16,7 +16,7 @@ class _Node:
 
 @dataclasses.dataclass(frozen=True)
 class Forest:
-    """All that there is to draw."""
+    """The zones, hosts and servers that there are to draw."""
 
     zones: Sequence[Zone]
     hosts: Sequence[Host]

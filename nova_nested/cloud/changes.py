@@ -25,7 +25,7 @@ class Unsupported(Exception):
 
 
 class Feed(Generic[T]):
-    """All of the cloud's resources of one kind that have changed."""
+    """A feed of the cloud's resources of one kind that have changed."""
 
     def __init__(self, cloud: rest.Cloud, kind: type[T]) -> None:
         self._cloud, self._kind = cloud, kind
@@ -34,7 +34,7 @@ class Feed(Generic[T]):
         self._read: dict[str, T] = {}
 
     def read(self) -> list[T]:
-        """They come again until `advance`, so that a failure in between loses none."""
+        """Read the changes. They come again until `advance`, so that a failure loses none."""
         since = f"{self._since - _OVERLAP:%Y-%m-%dT%H:%M:%SZ}"
         try:
             self._read = neutron.search(self._cloud, self._kind, {"changed_since": since})
@@ -43,7 +43,7 @@ class Feed(Generic[T]):
         return [each for key, each in self._read.items() if self._handled.get(key) != each]
 
     def advance(self, to: datetime.datetime) -> None:
-        """All that changed before then has been dealt with, from here or otherwise."""
+        """Note that all that changed before `to` has been dealt with, from here or otherwise."""
         self._since, self._handled, self._read = to, self._read, {}
 
 

@@ -43,7 +43,7 @@ class Flavor(msgspec.Struct, frozen=True):
 
 
 def visible_to(cloud: rest.Cloud, token: str) -> Iterator[Flavor]:
-    """With the user's own token, since private flavors are each project's."""
+    """The flavors that the user's own token sees, since private flavors are each project's."""
     own, query = {"headers": {"X-Auth-Token": token}, "authenticated": False}, dict[str, Any]()
     while True:
         page = cloud.nova.send("GET", "/flavors/detail", params=query, **own)

@@ -25,6 +25,6 @@ def find(cloud: rest.Cloud, image_id: str) -> dict[str, Any]:
 
 
 def is_own_or_public(cloud: rest.Cloud, image_id: str, project_id: str) -> bool:
-    """False for one that is gone."""
+    """Whether the image is the project's own or public. False if it is gone."""
     image = find(cloud, image_id)
     return bool(image and (image["visibility"] == "public" or image["owner"] == project_id))

@@ -10,7 +10,7 @@ def of_caller(cloud: rest.Cloud, token: str) -> set[str]:
 
 
 def of_trustor(cloud: rest.Cloud, trust_id: str) -> set[str] | None:
-    """None if the trust no longer works."""
+    """The key pairs of the user who gave the trust, or None if the trust no longer works."""
     try:
         return _names(cloud.nova_by_trust(trust_id))
     except rest.Refused:

@@ -11,7 +11,7 @@ _NAME_SECONDS = 5
 
 
 def project_name(cloud: rest.Cloud, project_id: str) -> str | None:
-    """None if no project has exactly this ID. Keystone also answers for a domain's."""
+    """The name of the project with exactly this ID, or None. Keystone answers for domains too."""
     try:
         answer = cloud.keystone.send("GET", f"/projects/{project_id}", timeout=_NAME_SECONDS)
     except rest.NotFound as error:
@@ -24,7 +24,7 @@ def project_name(cloud: rest.Cloud, project_id: str) -> str | None:
 
 
 def project_names(cloud: rest.Cloud) -> dict[str, str]:
-    """By ID. The list may be cut short."""
+    """The projects' names by ID. The list may be cut short."""
     listed = cloud.keystone.send("GET", "/projects", timeout=_NAME_SECONDS)["projects"]
     return {each["id"]: each["name"] for each in listed}
 
@@ -45,7 +45,7 @@ def deleted_among(cloud: rest.Cloud, project_ids: Collection[str]) -> set[str]:
 def create_trust(
     cloud: rest.Cloud, token: str, user_id: str, project_id: str, roles: Sequence[str]
 ) -> str:
-    """With the user's own token, which is the only one that Keystone takes for this."""
+    """Make a trust with the user's own token, which is the only one that Keystone takes."""
     trust = {
         "trustor_user_id": user_id,
         "trustee_user_id": cloud.user_id,

@@ -28,7 +28,7 @@ class Address(msgspec.Struct, frozen=True):
 
 
 class GroupMember(Resource, frozen=True):
-    """As much of a port as a rule for a remote group needs."""
+    """The fields of a port that a rule for a remote group needs."""
 
     fixed_ips: tuple[Address, ...] = ()
     security_groups: tuple[str, ...] = ()
@@ -62,7 +62,7 @@ class Port(Resource, frozen=True):
 
     @property
     def policy_id(self) -> str | None:
-        """Of the QoS policy in force."""
+        """The ID of the QoS policy in force."""
         return self.qos_policy_id or self.qos_network_policy_id
 
     @property
@@ -174,7 +174,7 @@ _COLLECTIONS: dict[type, str] = {
 
 
 def search(cloud: rest.Cloud, kind: type[T], query: dict[str, Any]) -> dict[str, T]:
-    """By ID."""
+    """The resources that match the query, by ID."""
     path = _COLLECTIONS[kind]
     key = path.rpartition("/")[2].replace("-", "_")
     # Neutron checks its policy for every field that it returns.
@@ -190,7 +190,7 @@ def search(cloud: rest.Cloud, kind: type[T], query: dict[str, Any]) -> dict[str,
 
 
 def among(cloud: rest.Cloud, kind: type[T], values: Iterable[str], by: str = "id") -> dict[str, T]:
-    """Those whose field `by` has one of the values."""
+    """The resources whose field `by` has one of the values."""
     wanted = sorted(set(values))
     found: dict[str, T] = {}
     for start in range(0, len(wanted), _VALUES_A_QUERY):
@@ -213,7 +213,7 @@ def group_members(cloud: rest.Cloud, group_ids: Collection[str]) -> dict[str, fr
 
 
 def existing_ports(cloud: rest.Cloud, port_ids: Iterable[str]) -> dict[str, Port]:
-    """One is left out only if Neutron says of that very port that there is none."""
+    """Read ports. One is left out only if Neutron says of that very port that there is none."""
     wanted = set(port_ids)
     found = among(cloud, Port, wanted)
     for port_id in wanted - found.keys():
@@ -240,7 +240,7 @@ def change_port(
 
 
 def bind_port(cloud: rest.Cloud, port: Port, host: str) -> tuple[str, dict[str, Any]]:
-    """Unless it has changed since it was read. Return the VIF's type and details."""
+    """Bind a port, unless it has changed since it was read. Return the VIF's type and details."""
     body = {"port": {"binding:host_id": host}}
     headers = {"If-Match": f"revision_number={port.revision_number}"}
     bound = cloud.neutron.send("PUT", f"/v2.0/ports/{port.id}", body, headers=headers)["port"]

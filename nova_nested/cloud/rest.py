@@ -88,7 +88,7 @@ class Service:
 
 
 class _Impatient(Service):
-    """One that a user waits for. While it hangs, it holds one thread, and the others fail fast."""
+    """A service that a user waits for. While it hangs it holds one thread, and others fail fast."""
 
     def __init__(self, client: adapter.Adapter, timeout: float) -> None:
         super().__init__(client)

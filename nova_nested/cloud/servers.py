@@ -102,7 +102,7 @@ def get(cloud: rest.Cloud, server_id: str) -> Server | None:
 
 
 def on_host(cloud: rest.Cloud, host_id: str) -> list[Server]:
-    """All of them and no others, or an error.
+    """Exactly the servers on a host, or an error.
 
     Nova drops a filter that policy does not allow, and leaves a cell that is down out of a list.
     """
@@ -129,7 +129,7 @@ def in_zone(cloud: rest.Cloud, availability_zone: str) -> Iterator[Server]:
 
 
 def on_delegated_hosts(cloud: rest.Cloud, after: str | None, **query: str) -> Iterator[Server]:
-    """In the order of their IDs. Check each: Nova drops a filter that policy does not allow."""
+    """Servers by ID. Check each one's host: Nova drops a filter that policy does not allow."""
     query |= {"node": f"^{names.service_name('')}", "sort_key": "uuid", "sort_dir": "asc"}
 
     def search(**marker: str) -> Iterator[Server]:
@@ -150,7 +150,7 @@ def on_delegated_hosts(cloud: rest.Cloud, after: str | None, **query: str) -> It
 
 
 def unplaced(cloud: rest.Cloud, project_id: str | None) -> Iterator[Server]:
-    """Those of a project, or of all, that are on no host: new, failed or shelved."""
+    """The servers of a project, or of all, that are on no host: new, failed or shelved."""
     query = {"status": _MAY_LACK_A_HOST, **({"project_id": project_id} if project_id else {})}
     found = _search(cloud, query, microversion="2.96")
     return (each for each in found if not each.host and project_id in (None, each.tenant_id))
@@ -163,7 +163,7 @@ def tagged(cloud: rest.Cloud, project_id: str, tag: str) -> list[Server]:
 
 
 def moves_from(cloud: rest.Cloud, host_id: str, since: datetime.datetime) -> list[Move]:
-    """Those begun or changed since then, and every open evacuation. Newest first.
+    """The moves begun or changed since then, and every open evacuation, newest first.
 
     Nova's filter `changes-since` would leave out a new record, which has no time of change.
     """
@@ -183,7 +183,7 @@ def open_moves(cloud: rest.Cloud, host_id: str) -> list[Move]:
 
 
 def image_properties(cloud: rest.Cloud, server_id: str) -> Mapping[str, str]:
-    """As Nova remembers them, or as its root volume has them."""
+    """The properties of a server's image, as Nova remembers them or its root volume has them."""
     try:
         shown = cloud.nova.send("GET", f"/servers/{server_id}", microversion="2.98")["server"]
     except rest.NotFound:
@@ -214,7 +214,7 @@ def act(cloud: rest.Cloud, server_id: str, action: str, arguments: object = None
 
 
 def console_tail(cloud: rest.Cloud, server_id: str) -> str:
-    """Empty where Nova has none to give, as for bare metal."""
+    """The end of a server's console log. Empty where Nova has none, as for bare metal."""
     asked = {"os-getConsoleOutput": {"length": _CONSOLE_LINES}}
     with contextlib.suppress(rest.CloudError):
         return str(cloud.nova.send("POST", f"/servers/{server_id}/action", asked)["output"])
@@ -244,7 +244,7 @@ def as_parent(cloud: rest.Cloud, server: Server) -> Parent:
 
 
 def node_properties(cloud: rest.Cloud, node: str) -> dict[str, Any] | None:
-    """None if Ironic hides the node from the service user, as by default it does."""
+    """A node's properties, or None if Ironic hides it from the service user, as by default."""
     try:
         return dict(cloud.ironic.get(f"/v1/nodes/{node}", dict[str, Any])["properties"])
     except (rest.NotFound, rest.Forbidden, rest.NoEndpoint):

@@ -15,7 +15,7 @@ _HEARTBEAT_SECONDS = 10
 
 
 def listed(cloud: rest.Cloud, binary: str, kind: type[T]) -> tuple[list[T], str | None]:
-    """With the name of Nova's default zone, in place of the cloud's own compute services.
+    """Nova's services, with the name of its default zone in place of its own compute services.
 
     Nova lists all of them itself while the middleware is missing, or a cell is down.
     """

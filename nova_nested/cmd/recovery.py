@@ -86,7 +86,7 @@ def _recover_host_settings(
 
 
 def _stop_what_was_under_way(connection: sa.Connection, providers: frozenset[str]) -> Iterator[str]:
-    """It may have been called off since, and an evacuation loses disks."""
+    """Call off the tasks in the backup. They may be outdated, and an evacuation loses disks."""
     for host in hosts.find(connection, phase=records.Phase.DELEGATED):
         if host.emptying and not host.emptying.is_done:
             hosts.update(connection, host.id, emptying=None, surplus=False)
@@ -115,7 +115,7 @@ def _recover_zone(
     marked: aggregate_metadata.ZoneMetadata,
     saved: saved_settings.Zone | None,
 ) -> Iterator[str]:
-    """Its aggregate says who may use it now, which the controller would otherwise undo."""
+    """Recover a zone from its aggregate, which says who may use it now."""
     settings = {name: getattr(marked, name) for name in ("packing", "prepaid", "public", "trusted")}
     settings |= saved.values("members", "hosts") if saved else {}
     if zones.get(connection, marked.zone_id):
@@ -173,7 +173,7 @@ def _host(
     host_id: str,
     trunks: dict[str, neutron.Trunk],
 ) -> records.Host:
-    """Without a key: a certificate alone could be one that was withdrawn."""
+    """A host's record, without a key: a certificate alone could be one that was withdrawn."""
     below = zone.lineages[host_id].parents if host_id in zone.lineages else ()
     parent = servers.get(cloud, below[0]) if below else None
     if parent and parent.status == "UNKNOWN":

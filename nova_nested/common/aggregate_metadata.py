@@ -51,7 +51,7 @@ def holds(size: Amounts, wanted: Amounts) -> bool:
 
 
 def largest_among(sizes: Iterable[Amounts]) -> tuple[Amounts, ...]:
-    """Those that no other holds. Any beyond what a metadata value takes become one that does."""
+    """The sizes that no other holds. Those beyond a metadata value's room are merged into one."""
     kept: list[Amounts] = []
     for size in sorted(set(sizes), reverse=True):
         if not any(holds(each, size) for each in kept):
@@ -153,7 +153,7 @@ class ZoneMetadata:
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> Self | None:
-        """Never fails on hand-edited metadata: a zone that lost its owner admits nobody."""
+        """Parse an aggregate's metadata, never failing: a zone with no owner admits nobody."""
         if ZONE not in metadata:
             return None
         runs = (each.partition("/") for each in metadata.get(_RUNS, "").split(",") if each)

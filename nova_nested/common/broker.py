@@ -12,7 +12,7 @@ EXCHANGE = "nova-nested"
 
 
 def name_queues_after(process: str) -> None:
-    """With `use_queue_manager`, two processes of one name would take each other's replies.
+    """Name the queues after the process, so that no two take each other's replies.
 
     These outrank the files, which may be copies of a compute node's and hold its names.
     """

@@ -33,6 +33,6 @@ def flush(path: Path) -> None:
 
 
 def raise_open_limit() -> None:
-    """For a process that holds a descriptor or more for each of many hosts or ports."""
+    """Raise the limit of open files, for a process that serves many hosts or ports."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -26,5 +26,5 @@ def issue(
 
 
 def gateway_url(conf: cfg.ConfigOpts, project_id: str) -> str:
-    """Of the cell that the project's hosts are in."""
+    """The URL of the gateway of the cell that the project's hosts are in."""
     return str(conf.join.project_gateway_urls.get(project_id, conf.join.gateway_url))

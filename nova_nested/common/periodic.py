@@ -60,7 +60,7 @@ class Schedule:
         self._worker.stop()
 
     def problem(self) -> str | None:
-        """For the service's health check."""
+        """Say which work is late, for the service's health check."""
         late = [each.purpose for each in self._tasks if each.is_late]
         return f"The service cannot {late[0]}. Its log says why." if late else None
 

@@ -6,5 +6,5 @@ _NICENESS = 10
 
 
 def lower() -> None:
-    """Of this thread alone, as Linux has it, and for good."""
+    """Lower the priority of this thread alone, as Linux allows, and for good."""
     os.nice(_NICENESS)

@@ -15,7 +15,7 @@ Edit = Callable[[memoryview], None]
 
 
 class _Flow:
-    """One direction."""
+    """The bytes that go in one direction."""
 
     def __init__(
         self, source: socket.socket, sink: socket.socket, most: float, edit: Edit | None

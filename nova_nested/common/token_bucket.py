@@ -16,7 +16,7 @@ class TokenBucket:
         self._counted_at = time.monotonic()
 
     def spend(self, cost: float = 1) -> bool:
-        """False, and nothing is spent, if that is more than there is."""
+        """Spend tokens. Return False, and spend none, if there are too few."""
         if self.seconds_until(cost):
             return False
         self._level -= cost

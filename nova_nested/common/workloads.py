@@ -44,7 +44,7 @@ class Workload:
 
 
 def runtime_for(hypervisor: str | None, mode: str | None) -> str:
-    """Of an image with this hypervisor type and VM mode."""
+    """The runtime of an image with this hypervisor type and VM mode."""
     hypervisor, mode = (hypervisor or "").lower(), (mode or "").lower()
     is_container = mode == "exe" or (hypervisor, "exe") in HYPERVISORS["container"]
     return "container" if is_container else "vm"
@@ -107,5 +107,5 @@ def root_gb(flavor: Any, runtime: str) -> int:
 
 
 def runtime_of(instance: Any) -> str:
-    """Of one of Nova's servers."""
+    """The runtime of one of Nova's servers."""
     return Workload.of_image(instance.image_meta).runtime

@@ -13,7 +13,7 @@ _NOT_THERE = (
 
 
 class Explained(exception.NovaException):
-    """Any failure, in words for the server's owner."""
+    """A failure, in words for the server's owner."""
 
     msg_fmt = "%(text)s"
 
@@ -23,7 +23,7 @@ class HostError(exception.NovaException):
 
 
 class HostUnreachable(HostError):
-    """No usable answer came."""
+    """The host gave no usable answer."""
 
     msg_fmt = "The delegated host %(why)s. Run 'nova-nested-agent status' on it."
 
@@ -41,7 +41,7 @@ class HostFailed(HostError):
 
 
 class ImageUnusable(exception.ImageUnacceptable):
-    """Without the image's ID, which would take the room of the remedy in a fault."""
+    """An image is refused. Its ID is left out, which would take the remedy's room in a fault."""
 
     msg_fmt = "The image cannot be used: %(reason)s"
 

@@ -114,7 +114,7 @@ class Controller:
         )
 
     def _take_steps(self, wanted: state.Wanted) -> tuple[state.Wanted, state.Observed]:
-        """Until none is left that works. Return what was last seen."""
+        """Take steps until none is left that works. Return what was last seen."""
         earlier, self._observed = self._observed, None
         failures: dict[str, str] = {}
         published_at = time.monotonic()

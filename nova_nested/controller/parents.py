@@ -22,7 +22,7 @@ class ParentWatcher:
         self._last_look = records.now()
 
     def refresh(self, every: Iterable[records.Host]) -> bool:
-        """True if a record may have changed."""
+        """Read the parents again, and return whether a record may have changed."""
         started, has_news = records.now(), False
         watched = {h.parent_id: h for h in every if h.parent_id and not h.parent_is_gone}
         self._seen = {key: server for key, server in self._seen.items() if key in watched}

@@ -65,7 +65,7 @@ def for_zone(reason: Reason, zone: Zone) -> Remedy | None:
 
 
 def for_host(reason: Reason, host: Host, others: Collection[Reason]) -> Remedy | None:
-    """`others` are the reasons of all the host's conditions."""
+    """The remedy for a host's condition. `others` are the reasons of all its conditions."""
     if reason is Reason.StillInUse and host.emptying and not host.emptying.is_done:
         return Remedy.Reclaiming
     if reason not in _ABSENCE:

@@ -63,7 +63,7 @@ class Zone(_Saved, frozen=True, kw_only=True):
 def encode(
     zone: records.Zone, members: Iterable[records.Member], hosts: Iterable[records.Host]
 ) -> str:
-    """In ASCII, since Nova's tables cannot hold every character."""
+    """Encode a zone's settings in ASCII, since Nova's tables cannot hold every character."""
     shares = {m.project_id: msgspec.convert(m, Member, from_attributes=True) for m in members}
     saved = msgspec.structs.replace(
         msgspec.convert(zone, Zone, from_attributes=True),
@@ -74,7 +74,7 @@ def encode(
 
 
 def decode(text: str) -> Zone | None:
-    """None if the aggregate has no copy, or one that was damaged by hand."""
+    """Decode a zone's settings. None if the aggregate has no copy, or a damaged one."""
     try:
         return msgspec.json.decode(text, type=Zone)
     except msgspec.DecodeError:

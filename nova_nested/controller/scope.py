@@ -33,7 +33,7 @@ class Scope:
             self._settled.pop(each, None)
 
     def note(self, visited: Wanted, unfinished: Iterable[str], is_whole: bool) -> None:
-        """`unfinished` has the IDs of the zones and hosts for which a step is left."""
+        """Note a pass. `unfinished` has the IDs of the zones and hosts with a step left."""
         if is_whole:
             self._settled.clear()
         self._settled |= {zone.id: _records_of(zone, visited) for zone in visited.zones.values()}
@@ -49,7 +49,7 @@ def _records_of(zone: Zone, wanted: Wanted) -> object:
 
 
 def _waits(host: Host, wanted: Wanted, closed: Collection[str]) -> bool:
-    """For something in Nova or Placement, or for time to go by."""
+    """Whether a host waits for something in Nova or Placement, or for time to go by."""
     if host.phase is not Phase.DELEGATED or (host.emptying and not host.emptying.is_done):
         return True
     if host.status is Status.READY:

@@ -102,7 +102,7 @@ class Observed:
     default_zone: str | None = None
 
     def aggregate_of(self, zone: records.Zone) -> Aggregate | None:
-        """By either its name or its metadata, so that one edited by hand is still found."""
+        """A zone's aggregate, by name or by metadata, so that one edited by hand is found."""
         return self._by_mark.get(zone.id) or self._by_mark.get(names.aggregate_name(zone.id))
 
     def service_of(self, host: records.Host) -> Service | None:

@@ -69,7 +69,7 @@ class PortSweeper:
         }
 
     def _end_transit(self, binding: records.PortBinding) -> None:
-        """Without its device ID the port was invisible to Nova, which may have missed it."""
+        """End a port's transit. Nova may have missed the port while it had no device ID."""
         server = servers.get(self._cloud, binding.server_id)
         if server:
             neutron.change_port(self._cloud, binding.port_id, {"device_id": binding.server_id})

@@ -32,7 +32,7 @@ class UplinkWatcher:
         self._feed, self._rotation = changes.Feed(cloud, neutron.Port), changes.Rotation()
 
     def refresh(self, wanted: state.Wanted, is_due: bool) -> bool:
-        """Unless it is due, only for hosts whose own records have changed. True if it wrote one."""
+        """Read the uplinks: all if due, else of changed hosts. Return whether one was written."""
         began, by_id = records.now(), wanted.zones
         served = [host for host in wanted.hosts.values() if host.may_be_served]
         with self._database.transaction() as connection:
@@ -66,7 +66,7 @@ class UplinkWatcher:
         return has_written
 
     def _due(self, served: Sequence[records.Host]) -> set[str]:
-        """Of many parents, only those with a port that has changed, and a few others in turn."""
+        """The parents to read. Of many, those with a changed port, and a few others in turn."""
         parents = {each.id: each for each in served if each.parent_id}
         due = {each.id for each in served if not each.parent_id} | {*self._rotation.take(parents)}
         if len(parents) > changes.FEW:
@@ -82,7 +82,7 @@ class UplinkWatcher:
     def _survey(
         self, served: Sequence[records.Host], others: Collection[str], are_all_trunks_wanted: bool
     ) -> Survey:
-        """Without the trunks that have one of the names in `others`."""
+        """Read the parents' ports and trunks, less the trunks that have a name in `others`."""
         cloud = self._cloud
         parents = {host.id: host.parent_id for host in served if host.parent_id}
         ports = neutron.among(cloud, neutron.Port, parents.values(), by="device_id")
@@ -111,7 +111,7 @@ class UplinkWatcher:
         )
 
     def _our_trunks(self, host_ids: Collection[str] | None) -> dict[str, neutron.Trunk] | None:
-        """At least those of these hosts, or all. None if the cloud has no trunks."""
+        """Our trunks, at least those of these hosts. None if the cloud has no trunks."""
         query: dict[str, object] = {"project_id": self._cloud.project_id, "description": _MARK}
         if host_ids is not None and len(host_ids) <= changes.FEW:
             query["name"] = [names.trunk_name(each) for each in host_ids or [""]]

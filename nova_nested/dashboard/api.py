@@ -102,7 +102,7 @@ def words(error: Exception) -> str:
 
 
 def zone_name(request: Any, item: Any) -> str:
-    """Of a host's or a pool's zone. Its ID has to do if the name cannot be had."""
+    """The name of a host's or a pool's zone, or its ID if the name cannot be had."""
     names = _zone_names(request, item.project_id != request.user.project_id)
     return str(names.get(item.zone_id, item.zone_id))
 

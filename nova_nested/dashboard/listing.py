@@ -13,7 +13,7 @@ from nova_nested.dashboard.templatetags import nested
 
 
 class TextColumn(tables.Column):
-    """For users' text. Breaks a long word, but unlike Horizon's WrappingColumn not a short one."""
+    """A column of users' text. Unlike Horizon's WrappingColumn, it breaks only long words."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, classes=("nested-text",), **kwargs)
@@ -52,7 +52,7 @@ def capacity_column(field: str) -> tables.Column:
 
 
 class Table(tables.DataTable):
-    """Has a filter and pages. While it is empty, it says what to do next, or what has failed."""
+    """A table with a filter and pages. While empty, it says what to do next or what has failed."""
 
     when_empty: str = ""
     # The attributes of a row in which the filter looks.

@@ -79,7 +79,7 @@ class Tab:
 
 
 class Tabbed(Page):
-    """Its tabs are links, so that the address keeps the tab through a reload."""
+    """A page whose tabs are links, so that the address keeps the tab through a reload."""
 
     template_name = "nested/_tabs.html"
     slug = ""

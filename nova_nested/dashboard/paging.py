@@ -43,14 +43,14 @@ class Position:
         return f"?{query.urlencode()}"
 
     def other_parameters(self) -> list[tuple[str, str]]:
-        """Those that a new filter keeps."""
+        """The query's parameters that a new filter keeps."""
         own = (f"{self.table}_marker", f"{self.table}_filter")
         return [(k, v) for k, values in self.query.lists() if k not in own for v in values]
 
 
 @dataclasses.dataclass(frozen=True)
 class Page:
-    """Some rows, and where they stand."""
+    """One page of rows, and where it stands among the others."""
 
     position: Position
     rows: Sequence[Any] = ()

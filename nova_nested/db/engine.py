@@ -60,7 +60,7 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
-        """Each read in it sees what has been committed by then.
+        """A transaction in which each read sees what has been committed by then.
 
         To write, use `run`, or use this within `retry_on_deadlock`.
         """
@@ -69,7 +69,7 @@ class Database:
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
-        """For reads that must agree with each other."""
+        """A transaction whose reads agree with each other."""
         with self.transaction() as connection:
             if connection.dialect.name != "sqlite":
                 connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
@@ -77,7 +77,7 @@ class Database:
 
 
 def _wait_for_galera(engine: sa.Engine) -> None:
-    """By default a node of Galera answers before it has applied what the others have committed."""
+    """Have a node of Galera apply what the others have committed before it answers."""
     if engine.dialect.name == "sqlite":
         return
 
@@ -90,7 +90,7 @@ def _wait_for_galera(engine: sa.Engine) -> None:
 
 
 def _lock_no_gaps(engine: sa.Engine) -> None:
-    """By default InnoDB locks the gap where an update or a delete finds no row.
+    """Keep InnoDB from locking the gap where an update or a delete finds no row.
 
     Two transactions that each then insert a row of their own into that gap deadlock.
     """

@@ -39,7 +39,7 @@ def add(
 
 
 def find(connection: sa.Connection, page: paging.Page, **equal: str) -> list[records.Event]:
-    """Newest first."""
+    """The matching events, newest first."""
     query = sa.select(events).filter_by(**equal).order_by(events.c.number.desc())
     if page.marker is not None:
         number = connection.scalar(sa.select(events.c.number).filter_by(id=page.marker, **equal))
@@ -50,7 +50,7 @@ def find(connection: sa.Connection, page: paging.Page, **equal: str) -> list[rec
 
 
 def leave_to_zone(connection: sa.Connection, host: records.Host) -> None:
-    """All of a zone's former hosts share one series."""
+    """Give a host's events to its zone, where all former hosts share one series."""
     series = f"{host.zone_id}/former"
     connection.execute(events.update().filter_by(host_id=host.id).values(series=series))
     _trim(connection, series)
@@ -61,7 +61,7 @@ def remove_zone(connection: sa.Connection, zone_id: str) -> None:
 
 
 def _trim(connection: sa.Connection, series: str) -> None:
-    """By number, since deleting a range would lock out those who add to it."""
+    """Drop old events by number, since deleting a range would lock out those who add to it."""
     newest_first = sa.select(events.c.number).filter_by(series=series).order_by(sa.desc("number"))
     if surplus := list(connection.scalars(newest_first.offset(KEPT))):
         connection.execute(events.delete().where(events.c.number.in_(surplus)))

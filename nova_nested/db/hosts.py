@@ -51,7 +51,7 @@ def set_status(
     status: records.Status,
     conditions: tuple[records.Condition, ...],
 ) -> bool:
-    """False, and does nothing, if the host has changed since it was read."""
+    """Set a host's status. Do nothing and return False if it has changed since it was read."""
     return _update(
         connection, {"id": host.id, "revision": host.revision}, status=status, conditions=conditions
     )

@@ -41,7 +41,7 @@ def keep_alive(
 
 
 def reachable_since(connection: sa.Connection) -> datetime.datetime | None:
-    """Since when every live worker has had its gateway. None if one has none, or none lives."""
+    """The time since which every live worker has had its gateway, or None if there is none."""
     query = sa.select(workers.c.gateway_since).where(workers.c.expires_at > records.now())
     moments = list(connection.scalars(query))
     return max(moments) if moments and None not in moments else None
@@ -53,7 +53,7 @@ def live_workers(connection: sa.Connection) -> frozenset[str]:
 
 
 def peer_addresses(connection: sa.Connection) -> dict[str, str | None]:
-    """Of each live worker's gateway."""
+    """The address of each live worker's gateway."""
     query = sa.select(workers).where(workers.c.expires_at > records.now())
     return {row.id: row.peer_address for row in connection.execute(query)}
 

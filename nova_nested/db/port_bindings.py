@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 
 
 def index(connection: sa.Connection, worker_id: str | None = None) -> dict[str, Entry]:
-    """By port ID. Of that worker's hosts, or else of all."""
+    """The bindings by port ID, of that worker's hosts or else of all."""
     own = port_bindings.c
     query = sa.select(
         own.port_id, own.host_id, own.server_id, own.revision, own.in_transit_since.is_not(None)
@@ -47,7 +47,7 @@ def index(connection: sa.Connection, worker_id: str | None = None) -> dict[str, 
 def among(
     connection: sa.Connection, values: Iterable[str], by: str = "port_id"
 ) -> list[records.PortBinding]:
-    """Those whose column `by` has one of the values."""
+    """The bindings whose column `by` has one of the values."""
     wanted, found = sorted(set(values)), []
     for start in range(0, len(wanted), _VALUES_A_QUERY):
         is_wanted = port_bindings.c[by].in_(wanted[start : start + _VALUES_A_QUERY])
@@ -57,7 +57,7 @@ def among(
 
 
 def paired(connection: sa.Connection) -> dict[str, list[str]]:
-    """By port ID: the addresses that are allowed on the ports below it, where there are any."""
+    """The addresses that are allowed on the ports below a port, by its ID, where there are any."""
     own = port_bindings.c
     query = sa.select(own.port_id, own.paired).where(own.paired != ())
     return dict(connection.execute(query).tuples().all())

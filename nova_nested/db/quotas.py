@@ -31,7 +31,7 @@ def held(
 
 
 def change(connection: sa.Connection, project_id: str, values: Mapping[str, int | None]) -> None:
-    """Within `held`. None goes back to the configuration's value."""
+    """Change a project's limits, within `held`. None goes back to the configuration's value."""
     merged = {**(_overrides(connection, project_id) or {}), **values}
     kept = {name: value for name, value in merged.items() if value is not None}
     connection.execute(quotas.update().filter_by(project_id=project_id).values(overrides=kept))

@@ -326,7 +326,7 @@ class Host(Record, frozen=True, kw_only=True):
 
     @property
     def may_change_attachment(self) -> bool:
-        """Until the host has joined, and again when its owner asks for something else."""
+        """Whether the host has yet to join, or its owner asks for another attachment."""
         present = self.networking
         return (
             not present

@@ -37,7 +37,7 @@ def has_run_lately(connection: sa.Connection) -> bool:
 
 
 def ports(connection: sa.Connection, **equal: str) -> list[records.PortBinding]:
-    """Those that are to have a tap."""
+    """The ports that are to have a tap."""
     query = sa.select(port_bindings).filter_by(**equal).where(port_bindings.c.tap.is_not(None))
     return engine.read(connection, query, records.PortBinding)
 

@@ -30,7 +30,7 @@ def find_for(
     member_status: records.MemberStatus | None,
     **equal: object,
 ) -> list[records.Zone]:
-    """Those that a project is invited to with this status, or with None with any.
+    """The zones that a project is invited to with this status, or with None with any.
 
     Its own and the public ones count as accepted.
     """
@@ -66,7 +66,7 @@ def set_status(
     status: records.Status,
     conditions: tuple[records.Condition, ...],
 ) -> bool:
-    """False, and does nothing, if the zone's deletion has begun since it was read."""
+    """Set a zone's status. Do nothing and return False if its deletion has begun meanwhile."""
     change = zones.update().filter_by(id=zone.id, deleting=zone.deleting)
     values = {"status": status, "conditions": conditions, "updated_at": records.now()}
     return bool(connection.execute(change.values(values)).rowcount)

@@ -37,7 +37,7 @@ class Peer(server.ServerConnection):
 
     @property
     def certificate(self) -> bytes:
-        """Empty unless the TLS handshake has verified one."""
+        """The peer's certificate. Empty unless the TLS handshake has verified one."""
         return self.transport.get_extra_info("ssl_object").getpeercert(binary_form=True) or b""
 
     @property

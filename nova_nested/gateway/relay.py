@@ -170,7 +170,7 @@ def _offers(request: Request) -> set[str]:
 async def _pump(
     source: Connection, sink: Connection, before_each: Callable[[], None] = lambda: None
 ) -> None:
-    """Until the source has no more, or the sink has stopped reading."""
+    """Pass messages on until the source has no more, or the sink has stopped reading."""
     with contextlib.suppress(ConnectionClosed, TimeoutError):
         async for frame in source:
             before_each()

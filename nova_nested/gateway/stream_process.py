@@ -33,7 +33,7 @@ class StreamProcess:
         self.control.setblocking(False)
 
     def hand_over(self, connection: socket.socket, home: str, network: bytes) -> None:
-        """Never blocks. If the process is behind, the agent dials again."""
+        """Hand a connection over without blocking. If the process is behind, the agent redials."""
         with connection, contextlib.suppress(OSError):
             message = f"{home} {network.hex()}".encode()
             socket.send_fds(self.control, [message], [connection.fileno()])

@@ -90,7 +90,7 @@ def _secret(host: ssl.SSLSocket) -> bytes:
 
 
 def _pass_on(host: socket.socket, address: str) -> bool:
-    """Unread: TLS ends at the other gateway, which also keeps the limits."""
+    """Pass a stream on unread: TLS ends at the other gateway, which also keeps the limits."""
     try:
         peer = socket.create_connection(netutils.parse_host_port(address), _OPEN_SECONDS)
     except OSError as error:

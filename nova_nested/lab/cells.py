@@ -12,7 +12,7 @@ DATABASE = "nested-cell/nova"
 
 
 def create(lab: Lab) -> None:
-    """As an operator would, before nova-api starts."""
+    """Make the cells as an operator would, before nova-api starts."""
     (lab.data / DATABASE).parent.mkdir()
     programs.run(
         lab,

@@ -44,13 +44,13 @@ def config_dir(lab: Lab) -> Path:
 
 
 def environment(lab: Lab) -> dict[str, str]:
-    """For Cinder, which runs the rbd command and imports Ceph's own modules."""
+    """Cinder's environment, in which it runs the rbd command and imports Ceph's own modules."""
     keyring = config_dir(lab) / f"ceph.client.{USER}.keyring"
     return {"CEPH_ARGS": f"--keyring={keyring}", "PYTHONPATH": str(_folder(lab) / "modules")}
 
 
 def create(lab: Lab) -> None:
-    """All that precedes the monitor's start."""
+    """Make Ceph's files, before its monitor starts."""
     folder, keys = _folder(lab), _folder(lab) / "keyring"
     for each in (config_dir(lab), folder / "osd", folder / "modules"):
         each.mkdir(parents=True)

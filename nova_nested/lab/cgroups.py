@@ -58,7 +58,7 @@ class Cgroup:
         return cls(tuple(parent / name for parent in parents))
 
     def record(self, lab: Lab) -> None:
-        """`down` may be run from another cgroup than `up` was."""
+        """Store the group's place, since `down` may be run from another cgroup than `up` was."""
         files.write_atomically(lab.run / "cgroups.json", json.dumps(list(map(str, self.folders))))
 
     def __truediv__(self, name: str) -> Self:

@@ -54,7 +54,7 @@ def broker_listener(lab: Lab) -> str:
 
 
 def broker_options(lab: Lab) -> dict[str, object]:
-    """Those of Kolla and OpenStack-Ansible."""
+    """The broker's options, as Kolla and OpenStack-Ansible set them."""
     return {
         "ssl": True,
         "ssl_ca_file": authority_file(lab),

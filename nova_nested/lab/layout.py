@@ -106,7 +106,7 @@ class Lab:
         return self.logs / f"{name}.log"
 
     def environment(self) -> dict[str, str]:
-        """For the lab's own processes: nothing of the caller's clouds, proxies or home."""
+        """The environment of the lab's processes: none of the caller's clouds, proxies or home."""
         return {
             "PATH": f"{PROGRAMS}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
             "HOME": str(self.run),
@@ -116,5 +116,5 @@ class Lab:
         }
 
     def outer_environment(self) -> dict[str, str]:
-        """For fetching packages, which may need the caller's proxy."""
+        """The environment for fetching packages, which may need the caller's proxy."""
         return {**os.environ, "PATH": self.environment()["PATH"]}

@@ -61,7 +61,7 @@ def down(lab: Lab) -> None:
 
 @contextlib.contextmanager
 def _claimed(lab: Lab) -> Iterator[None]:
-    """Never take over a folder with something else in it: `down` deletes."""
+    """Claim the lab's folder. One with other files is refused, since `down` deletes it."""
     if not re.fullmatch(r"[\w./+@=~-]+", str(lab.folder), re.ASCII):
         raise LabError(
             f"The services cannot all be told the path {lab.folder}. Set {layout.FOLDER_VARIABLE} "

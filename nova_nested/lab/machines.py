@@ -41,7 +41,7 @@ def start(lab: Lab, name: str) -> None:
 
 
 def _start_operators(lab: Lab) -> None:
-    """It shares the lab's network, so it must set nothing of that."""
+    """Start the operator's machine. It shares the lab's network, so it must set none of that."""
     if not _has_systemd(lab, layout.OPERATOR):
         # systemd takes an empty unit for one that is masked.
         masked = (f"etc/systemd/system/systemd-{each}.service" for each in ("networkd", "sysctl"))
@@ -51,7 +51,7 @@ def _start_operators(lab: Lab) -> None:
 
 
 def _boot(lab: Lab, name: str, wire: Callable[[Process], None] | None) -> None:
-    """Without `wire` a machine shares the lab's own network."""
+    """Boot a machine. Without `wire` it shares the lab's own network."""
     folder, group = lab.machine(name), cgroups.Cgroup.of(lab) / name
     (folder / "wired").unlink(missing_ok=True)
     # A machine that has shut itself down has left its groups.
@@ -77,7 +77,7 @@ def _boot(lab: Lab, name: str, wire: Callable[[Process], None] | None) -> None:
 
 
 def stop(lab: Lab, name: str) -> None:
-    """As if its power were cut."""
+    """Stop a machine as if its power were cut."""
     (cgroups.Cgroup.of(lab) / name).destroy()
 
 

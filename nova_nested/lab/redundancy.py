@@ -36,7 +36,7 @@ def database_url(socket: Path = _SOCKET, name: str = "nova_nested") -> str:
 
 
 def database_commands(folder: Path, socket: Path = _SOCKET) -> tuple[list[str], list[str]]:
-    """One that makes the server's files, and one that runs it. It listens only on the socket."""
+    """The commands that make the server's files and run it. It listens only on the socket."""
     files = ["--no-defaults", f"--datadir={folder}", "--innodb-log-file-size=8M"]
     serve = [f"--socket={socket}", "--skip-networking", "--skip-grant-tables", "--user=root"]
     return ["mariadb-install-db", *files, "--skip-test-db"], ["mariadbd", *files, *serve]
@@ -55,7 +55,7 @@ def daemons(lab: Lab) -> list[Daemon]:
 
 
 def files() -> dict[str, str]:
-    """Each copy reads one of these after the usual file. Its ports start with its number."""
+    """The file that each copy reads after the usual one. Its ports start with its number."""
     gateway = f"{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}"
     made = {"haproxy.cfg": _BALANCER.format(api=layout.PORTS["nested-compute"], gateway=gateway)}
     for copy in COPIES:

@@ -29,7 +29,7 @@ def broker(lab: Lab) -> list[Daemon]:
 
 
 def apis(lab: Lab, settings: Settings) -> list[Daemon]:
-    """These start without one another."""
+    """The services that start without one another."""
 
     def wsgi(name: str, service_type: str, module: str) -> Daemon:
         port = layout.PORTS[service_type]
@@ -62,7 +62,7 @@ def apis(lab: Lab, settings: Settings) -> list[Daemon]:
 
 
 def control_plane(lab: Lab, settings: Settings) -> list[Daemon]:
-    """These need the catalog."""
+    """The services that need the catalog."""
     of_children = ("nova.conf", *[cells.FILE] * settings.cells)
     return [
         *[_nova(lab, cells.CONDUCTOR, "conductor", *of_children)] * settings.cells,
@@ -78,7 +78,7 @@ def control_plane(lab: Lab, settings: Settings) -> list[Daemon]:
 
 
 def computes(lab: Lab, settings: Settings) -> list[Daemon]:
-    """These need the conductor."""
+    """The services that need the conductor."""
     hosts = [layout.FAKE_COMPUTE, *([layout.METAL_COMPUTE] if settings.nested else [])]
     return [
         *(_nova(lab, host, "compute", "nova-cpu.conf", f"{host}.conf") for host in hosts),

@@ -21,7 +21,7 @@ class SharedSqlitePlugin(sa.engine.CreateEnginePlugin):
 
 
 def _skip_flushing(connection: Any, record: object) -> None:
-    """No lab outlives a crash of the machine."""
+    """Skip flushes to disk, since no lab outlives a crash of the machine."""
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = OFF")
 

@@ -13,7 +13,7 @@ def agent_requirements() -> list[str]:
 
 
 def pack(folder: Path) -> None:
-    """From the files as they are now, since the source tree need not be at hand."""
+    """Pack wheels from the installed files, since the source tree need not be at hand."""
     installed = importlib.metadata.distribution("nova-nested")
     name, source = f"nova_nested-{installed.version}", Path(nova_nested.__file__).parent
     described = {

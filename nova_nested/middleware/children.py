@@ -48,7 +48,7 @@ def refuse_while_host_is_down(exchange: Exchange) -> Any:
 
 
 def require_host(exchange: Exchange) -> Any:
-    """No worker answers for a host that is down, so Nova would wait until its call times out."""
+    """Refuse a call to a host that is down, for which Nova would wait until its timeout."""
     if not exchange.is_child or is_up(exchange.cell_context, exchange.server.host):
         return None
     return conflict(

@@ -28,7 +28,7 @@ _NO_HOST_ADVICE = (
 
 
 def show_our_details(exchange: Exchange) -> Any:
-    """Only those that nova-nested wrote for the user. Nova's own stay under its policy."""
+    """Show the event details that nova-nested wrote for the user. Nova's stay under its policy."""
     response = exchange.forward()
     if response.status_int != 200:
         return response

@@ -80,7 +80,7 @@ def refuse_unshelve(exchange: Exchange) -> Any:
 
 
 def _is_idle(exchange: Exchange, *states: str) -> bool:
-    """In any other state, Nova refuses in its own words."""
+    """Whether the server is idle in one of these states. Otherwise Nova refuses by itself."""
     server = exchange.server
     return server is not None and server.vm_state in states and not server.task_state
 

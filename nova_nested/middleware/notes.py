@@ -24,7 +24,7 @@ _GUARDS = (
 
 
 def show(exchange: Exchange) -> Any:
-    """Only of a parent or a child. `refusal` is what any of the query's actions would get now."""
+    """Show our notes on a parent or child. `refusal` is what the query's actions would get now."""
     if exchange.server is None or not exchange.may(servers.SERVERS % "show"):
         return None
     host_id, is_child = parents.host_id_of(exchange), exchange.is_in_nested_zone

@@ -35,7 +35,7 @@ _COLUMNS = (
 
 
 def list_services(exchange: Exchange) -> Any:
-    """As Nova lists those of one binary, but of compute services only the delegated hosts'."""
+    """List one binary's services as Nova does, but of compute services only delegated hosts'."""
     if not exchange.context.can(policies.BASE_POLICY_NAME % "list", {}, fatal=False):
         return None
     binary = exchange.request.GET.get("binary", _COMPUTE)
@@ -66,7 +66,7 @@ def record_heartbeats(exchange: Exchange) -> Any:
 
 
 def read(admin: Any, columns: tuple[str, ...], *conditions: Any) -> list[Any]:
-    """For each cell: the rows of its services, or Nova's sign that it has failed."""
+    """Read each cell's services, or Nova's sign that the cell has failed."""
     query = sa.select(*(getattr(models.Service, each) for each in columns))
     query = query.where(models.Service.deleted == 0, *conditions)
     return list(nova_context.scatter_gather_all_cells(admin, _rows, query).values())

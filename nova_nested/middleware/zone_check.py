@@ -29,7 +29,7 @@ class ZoneLister:
         return getattr(self._host_api, name)
 
     def service_get_all(self, context: Any, *arguments: Any, **options: Any) -> Any:
-        """One service for each zone and state, in place of all."""
+        """List one service for each zone and state, in place of all."""
         if arguments or options != {"set_zones": True, "all_cells": True}:
             return self._host_api.service_get_all(context, *arguments, **options)
         zones, found = _zones_by_host(context), set()

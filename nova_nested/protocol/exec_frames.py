@@ -47,7 +47,7 @@ class Channel:
             self._connection.sendall(_HEADER.pack(kind, len(data)) + data)
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
-        """Until the stream ends, breaks, or announces a frame that is too long."""
+        """Yield frames until the stream ends, breaks, or announces one that is too long."""
         with contextlib.suppress(OSError, EOFError):
             while True:
                 kind, length = _HEADER.unpack(self._read(_HEADER.size))

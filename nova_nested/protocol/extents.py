@@ -35,7 +35,7 @@ class BrokenTransfer(Exception):
 
 
 def most_bytes(size: int) -> int:
-    """That a file of this size can take in a stream."""
+    """The most bytes that a file of this size can take in a stream."""
     return _HEADER.size + size + (size // _SECTOR + 2) * _EXTENT.size + _DIGEST_BYTES
 
 

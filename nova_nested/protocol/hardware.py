@@ -17,7 +17,7 @@ DiskLimit = Literal["bps", "bps_rd", "bps_wr", "iops", "iops_rd", "iops_wr"]
 
 
 class Bandwidth(Value, frozen=True):
-    """Of each interface, in one direction: kilobytes a second, and the burst in KiB."""
+    """Each interface's limit in one direction: kilobytes a second, and the burst in KiB."""
 
     average: Amount
     peak: Amount = 0
@@ -79,7 +79,7 @@ class Hardware(Value, frozen=True, omit_defaults=True):
 
     @property
     def has_state(self) -> bool:
-        """Beside its disks, which a move has to carry."""
+        """Whether the VM has state beside its disks, which a move has to carry."""
         return self.firmware != "bios" or self.tpm is not None
 
     @property

@@ -14,7 +14,7 @@ _OFFER = re.compile(re.escape(bytes([len(PROTOCOL)]) + PROTOCOL.encode()) + rb"\
 
 
 def home_named_in(client_hello: bytes) -> str | None:
-    """None if the connection is not for a stream."""
+    """The worker that a TLS hello names, or None if the connection is not for a stream."""
     found = _OFFER.search(client_hello)
     return found[1].decode() if found else None
 
@@ -50,7 +50,7 @@ class Grant(messages.Message, frozen=True):
 
     @property
     def is_transfer(self) -> bool:
-        """Of a file. Only those may not pause."""
+        """Whether the stream carries a file. Only such streams may not pause."""
         return self.idle_seconds is not None
 
 

@@ -70,7 +70,7 @@ def zone_quotas_reached(hosts: Iterable[records.Host]) -> tuple[str, ...]:
 
 
 def has_shrunk(before: records.Host, now: records.Host) -> bool:
-    """Then it leaves more of the zone's quota to the others."""
+    """Whether a claim has shrunk, and so leaves more of the zone's quota to the others."""
     return any(map(operator.gt, astuple(capacity(before)), astuple(capacity(now))))
 
 
@@ -99,7 +99,7 @@ def traits(host: records.Facts) -> frozenset[str]:
 
 
 def offers(host: records.Host) -> dict[str, Offer]:
-    """By standard resource class, and within the zone's quota."""
+    """What a host offers by standard resource class, within the zone's quota."""
     own = own_offers(host)
     if not host.facts or not host.facts.room:
         return own

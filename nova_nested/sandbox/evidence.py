@@ -48,7 +48,7 @@ class Move:
 
 
 def of_server(server: Server | None, move: Move | None, is_pending_delete: bool) -> Fate:
-    """`is_pending_delete` if Nova once asked for its removal, which a restore may outdate."""
+    """A server's fate. `is_pending_delete` if Nova asked to remove it, which may be outdated."""
     if server is None:
         return Fate.REMOVE if is_pending_delete else Fate.UNKNOWN
     if not (is_pending_delete or server.is_here or move):
@@ -68,7 +68,7 @@ def of_server(server: Server | None, move: Move | None, is_pending_delete: bool)
 
 
 def of_old_disk(server: Server | None, move: Move | None, has_current: bool) -> Fate:
-    """For one that was set aside in a move. `has_current` if the host has the server as well."""
+    """The fate of a disk set aside in a move. `has_current` if the host has the server as well."""
     if server is None or not (server.is_here or move):
         return Fate.UNKNOWN
     if server.is_deleted or (move and move.status == "confirmed"):

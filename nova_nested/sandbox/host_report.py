@@ -45,7 +45,7 @@ class HostReport:
         return self.power_of(server_id) in (messages.Power.RUNNING, messages.Power.PAUSED)
 
     def has_old_disk(self, server_id: str) -> bool:
-        """One that was set aside in a move."""
+        """Whether the host has a disk of the server that was set aside in a move."""
         return server_id in self._report.aside
 
     def has_lost_record(self, server_id: str) -> bool:

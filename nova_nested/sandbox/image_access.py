@@ -35,7 +35,7 @@ def is_barred(properties: Mapping[str, Any], barred: Iterable[str]) -> bool:
 
 
 def note_delivery(instance: Any, zone_id: str, image_ids: Iterable[str]) -> None:
-    """So that a drain or an evacuation may send them to the zone's other hosts."""
+    """Note delivered images, so that a drain or an evacuation may send them within the zone."""
     instance.system_metadata[_DELIVERED] = " ".join((zone_id, *image_ids))
 
 

@@ -24,7 +24,7 @@ def build(
     local_disks: tuple[messages.LocalDisk, ...] = (),
     hardware: Hardware = USUAL,
 ) -> messages.ServerSpec:
-    """From Nova's objects."""
+    """Build from Nova's objects what the host is told about a server."""
     flavor = instance.flavor
     is_configurable = runtime == "container" and not as_rescue
     settings = container_config.of_user_data(instance.user_data) if is_configurable else None

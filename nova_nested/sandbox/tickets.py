@@ -90,7 +90,7 @@ class Terms:
         return streams.Grant(extents.most_bytes(self.size) if is_from_host else 0, idle_seconds)
 
     def longest_seconds(self, patience: float) -> float:
-        """After which the stream is cut, however busy it is."""
+        """The seconds after which the stream is cut, however busy it is."""
         if self.purpose in (Purpose.CONSOLE, *_ENDLESS) or self.purpose.is_exec:
             return float("inf")
         return patience + self.size / _SLOWEST_BYTES_PER_SECOND

@@ -8,7 +8,7 @@ from nova_nested.sandbox.host_report import HostReport
 
 
 def readings(placed: Iterable[str], answer: object, report: HostReport) -> dict[str, Reading]:
-    """Only for servers that Nova places on the host, since it can name any."""
+    """The readings of the servers that Nova places on the host, which can itself name any."""
     measured = answer if isinstance(answer, messages.Measured) else messages.Measured({})
     return {
         each: Reading(

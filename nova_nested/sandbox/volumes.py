@@ -25,7 +25,7 @@ def check_kind(is_encrypted: bool, is_multiattach: bool) -> None:
 
 
 def check_images(images: Iterable[Mapping[str, Any]], barred: Collection[str]) -> None:
-    """`images` has the properties of each image that a volume's contents come from."""
+    """Refuse barred images. `images` has the properties of each that a volume comes from."""
     if any(image_access.is_barred(each, barred) for each in images):
         raise Unusable(
             "The volume is made of an image that the operator has barred from delegated hosts. "

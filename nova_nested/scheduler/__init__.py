@@ -4,7 +4,7 @@ from stevedore import extension
 
 
 def all_filters() -> list[type]:
-    """For `[filter_scheduler] available_filters`.
+    """Our filters, for `[filter_scheduler] available_filters`.
 
     Nova has no option for request filters, so being asked for the host filters also adds ours.
     """
@@ -20,7 +20,7 @@ def host_filters() -> list[type]:
 
 
 def all_weighers() -> list[type]:
-    """For `[filter_scheduler] weight_classes`."""
+    """Our weighers, for `[filter_scheduler] weight_classes`."""
     return _plugins("nova_nested.scheduler.weighers")
 
 

@@ -31,7 +31,7 @@ def roomiest(room: Mapping[str, int]) -> str | None:
 
 
 def name_in(context: Any, spec: Any, cell_uuid: str) -> None:
-    """Unless Nova has: a server that exists stays in its cell."""
+    """Name the cell in the request, unless Nova has: a server that exists stays in its cell."""
     if "requested_destination" not in spec or spec.requested_destination is None:
         spec.requested_destination = objects.Destination()
     if "cell" not in spec.requested_destination or not spec.requested_destination.cell:

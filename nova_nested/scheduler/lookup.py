@@ -14,7 +14,7 @@ def zone_named(context: Any, availability_zone: str) -> aggregate_metadata.ZoneM
 
 
 def zone_aggregates(spec: Any, current: str | None) -> list[Any]:
-    """That of the zone which a server is in, or else asks for, if there is one."""
+    """The aggregate of the zone which a server is in, or else asks for, if there is one."""
     context = nova_context.get_admin_context()
     if current:
         found = aggregates.of_host(context, current)

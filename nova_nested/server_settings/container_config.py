@@ -44,7 +44,7 @@ class Settings:
 
 
 def of_user_data(encoded: str | None) -> Settings | None:
-    """From base64, as Nova has it. None for user data of any other kind. Raises Unusable."""
+    """Parse user data from base64. None for user data of any other kind. Raises Unusable."""
     try:
         return parse(base64.b64decode(encoded or ""))
     except ValueError:
@@ -82,7 +82,7 @@ def outline(data: bytes) -> bytes:
 
 
 def has_header(lines: bytes) -> bool:
-    """Of an `outline`."""
+    """Whether an `outline` has the line #container-config."""
     preamble = _PREAMBLE.match(lines)
     return bool(preamble and _HEADER.search(preamble[0]) and not _OF_OTHERS.match(lines))
 

@@ -41,7 +41,7 @@ def are_in(encoded: str | None) -> bool:
 
 
 def _lines(encoded: str | None) -> bytes:
-    """Empty for user data that is not in question: a script, or #container-config itself."""
+    """The user data's lines. Empty for a script, or for #container-config itself."""
     try:
         lines = container_config.outline(base64.b64decode(encoded or ""))
     except ValueError:
@@ -50,7 +50,7 @@ def _lines(encoded: str | None) -> bytes:
 
 
 def _keys(lines: bytes) -> set[str]:
-    """Those at the top of JSON, or of YAML, whatever mistakes that has further in."""
+    """The keys at the top of JSON or YAML, whatever mistakes that has further in."""
     text = textwrap.dedent(lines.decode("ascii", "replace"))
     try:
         keys = list(json.loads(text).keys())

@@ -44,7 +44,7 @@ class Ports:
         _STREAMS.set_function(lambda: sum(e.is_running for e in list(self._relays.values())))
 
     def connect(self, order: StreamOrder) -> None:
-        """In place of any stream that the host has."""
+        """Open a host's stream, in place of any that it has."""
         with self._lock:
             if former := self._relays.get(order.host_id):
                 former.end()
@@ -54,7 +54,7 @@ class Ports:
                     relay.add(port_id, held.descriptor)
 
     def refresh(self, port_id: str) -> bool:
-        """True if the port has its tap."""
+        """Bring a port's tap up to date, and return whether it has one."""
         with self._changing:
             with self._database.transaction() as connection:
                 found = tunnels.ports(connection, port_id=port_id, tunnel_host=self._options.host)

@@ -24,7 +24,7 @@ _STALE_SECONDS = 60
 
 
 def carry(stream: socket.socket, service: socket.socket, bytes_per_second: float) -> None:
-    """Until the service ends or falls silent. Raises OSError when the stream ends."""
+    """Carry frames until the service ends or falls silent. Raises OSError if the stream ends."""
     end = TunnelEnd(stream, _refuse, bytes_per_second)
     told_at = time.monotonic()
     while (now := time.monotonic()) < told_at + _STALE_SECONDS:

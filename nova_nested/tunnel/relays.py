@@ -67,7 +67,7 @@ class Relay:
         self._order(Kind.REMOVE, uuid.UUID(port_id).bytes)
 
     def confirm(self) -> None:
-        """Its ports are still the right ones."""
+        """Tell the relay that its ports are still the right ones."""
         self._order(Kind.PING, b"")
 
     def end(self) -> None:

@@ -14,7 +14,7 @@ QUEUE_LENGTH = 500
 
 
 def attach(descriptor: int, name: str) -> None:
-    """To the tap of that name. A new one lasts for as long as the descriptor is open."""
+    """Attach to the tap of that name. A new one lasts for as long as the descriptor is open."""
     fcntl.ioctl(
         descriptor, _TUNSETIFF, struct.pack("16sH22x", name.encode(), _TAP_WITH_VIRTIO_HEADER)
     )

@@ -179,7 +179,7 @@ class TunnelEnd:
         return len(body)
 
     def _read_taps(self) -> None:
-        """In turns. epoll puts those that it has named behind the others."""
+        """Read the taps in turns. epoll puts those that it has named behind the others."""
         ready, filled = self._readable.poll(0, 8), 0
         share, now = _BATCH_BYTES // max(len(ready), 1), time.monotonic()
         for descriptor, _ in ready:

@@ -62,7 +62,7 @@ class Wiring(abc.ABC):
         """Complete a binding for a network that the host reaches. The host's record is locked."""
 
     def recover(self, host: records.Host, draft: records.PortBinding) -> records.PortBinding:
-        """For a port whose binding is lost: add to the draft what `plan` must not choose anew."""
+        """Recover a lost binding, by adding to the draft what `plan` must not choose anew."""
         return draft
 
     @abc.abstractmethod
@@ -115,7 +115,7 @@ class Wirings:
         return self._by_name[binding.port.attachment]
 
     def release_other(self, binding: records.PortBinding) -> None:
-        """Of the two ends of a live migration, leave only this one."""
+        """Release a live migration's other binding, and leave only this one."""
         if other := binding.other:
             own = tuple(each for each in other.carriers if each not in binding.carriers)
             self.of(other).release(replace(other, carriers=own))

@@ -47,7 +47,7 @@ class BridgeWiring(base.Wiring):
         """The wire does."""
 
     def release(self, binding: records.PortBinding) -> None:
-        """Nothing was set up."""
+        """Do nothing, since nothing was set up."""
 
 
 def _allowed(zone: records.Zone, survey: Survey) -> dict[str, str]:

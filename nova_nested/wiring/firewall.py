@@ -61,7 +61,7 @@ class Groups:
         )
 
     def _rule(self, rule: neutron.GroupRule) -> messages.Rule | None:
-        """None for one that can match nothing."""
+        """Translate a rule for the host. None for one that can match nothing."""
         version: Any = 6 if rule.ethertype == "IPv6" else 4
         direction: Any = rule.direction
         named = str(rule.protocol).lower()

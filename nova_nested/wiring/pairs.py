@@ -68,7 +68,7 @@ class PairWiring(base.Wiring):
         return replace(draft, port=port, uplink_id=uplink.port_id, carriers=carriers)
 
     def carry(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
-        """Also while the server is stopped, so that its place among the pairs stays its own."""
+        """Allow the port's addresses, also while it is stopped, so that it keeps its place."""
         stale = set(binding.paired) - set(port.addresses)
         if not set(port.addresses) <= set(binding.paired):
             self._note(binding, {*binding.paired, *port.addresses})

@@ -15,7 +15,7 @@ _ENFORCED = ("bandwidth_limit", "packet_rate_limit", "dscp_marking")
 def for_host(
     policy: neutron.QosPolicy, host: records.Host | None
 ) -> messages.Qos | msgspec.UnsetType:
-    """As much of the policy as the host can enforce."""
+    """The part of a policy that the host can enforce."""
     wanted = _wanted(policy)
     return wanted if wanted != messages.Qos() and _is_capable(host) else msgspec.UNSET
 

@@ -17,12 +17,12 @@ _REMEDIES = {
 
 
 def networks(host: records.Host, with_room: bool = True) -> frozenset[str] | None:
-    """Their IDs. None stands for all."""
+    """The IDs of the networks that a host reaches. None stands for all."""
     return None if _has_tunnel(host) else _without_tunnel(host, with_room)
 
 
 def attachments(host: records.Host, network_id: str) -> list[str]:
-    """Those by which the host can have a port of the network, best first."""
+    """The attachments by which the host can have a port of the network, best first."""
 
     def own(with_room: bool) -> list[str]:
         reached = _without_tunnel(host, with_room)
@@ -63,7 +63,7 @@ def _without_tunnel(host: records.Host, with_room: bool) -> frozenset[str] | Non
 
 
 def free_addresses(host: records.Host) -> int | None:
-    """None where there is no limit."""
+    """The number of addresses that the host can still carry, or None where there is no limit."""
     free = [each.free_pairs for each in host.uplinks]
     return None if not free or None in free else sum(filter(None, free))
 

@@ -81,7 +81,7 @@ def qos_refusal(seen: Iterable[Seen]) -> str | None:
 
 
 def group_names(seen: Sequence[Seen]) -> list[str] | None:
-    """Of all these ports' security groups, if all were read."""
+    """The names of these ports' security groups, if all were read."""
     if any(each.group_names is None for each in seen):
         return None
     return [name for each in seen for name in each.group_names or ()]

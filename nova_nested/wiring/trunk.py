@@ -144,7 +144,7 @@ def _lacks_vlans(host: records.Host) -> bool:
 
 
 def is_ruled_out(host: records.Host) -> bool:
-    """For lack of VLANs. A host's word never takes it off a trunk that it has, or is meant to."""
+    """Whether a lack of VLANs rules a trunk out. It never takes away one that the host has."""
     if host.networking and not host.may_change_attachment:
         return host.networking.lacked_vlans
     return host.wanted_attachment != names.TRUNK and _lacks_vlans(host)

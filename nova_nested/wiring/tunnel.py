@@ -74,7 +74,7 @@ class TunnelWiring(base.Wiring):
         """The cloud's own driver does."""
 
     def _place(self, binding: records.PortBinding, port: neutron.Port) -> None:
-        """On the first service that Neutron can bind the port to, and that plugs it."""
+        """Place the port on the first service that Neutron can bind it to, and that plugs it."""
         self.release(binding)
         problem = CannotWire(
             f"No machine with a tunnel service is on network {port.network_id}. "

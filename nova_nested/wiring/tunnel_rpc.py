@@ -36,12 +36,12 @@ class Client:
         self._client = broker.client(conf, _TOPIC, retry=1)
 
     def plug(self, service: str, port_id: str) -> None:
-        """Raises CannotWire unless the port has its tap."""
+        """Have a service plug a port. Raises CannotWire unless the port has its tap."""
         if not self._call(service, "refresh", _PLUG_SECONDS, port_id=port_id):
             raise CannotWire("The tunnel service cannot plug the port. Ask the operator.")
 
     def refresh(self, service: str, port_id: str) -> None:
-        """Raises CannotWire if it does not answer soon. It then finds the change by itself."""
+        """Tell a service of a change. Raises CannotWire if it is slow; it then finds it itself."""
         self._call(service, "refresh", _BRIEF_SECONDS, port_id=port_id)
 
     def connect(self, service: str, order: StreamOrder) -> None:

@@ -152,7 +152,7 @@ def new_key() -> str:
 
 
 def key_fingerprint(key_pem: str) -> str:
-    """As the API shows it on the host."""
+    """The key's fingerprint, as the API shows it on the host."""
     key = serialization.load_pem_private_key(key_pem.encode(), None).public_key()
     form = serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
     return hashlib.sha256(key.public_bytes(*form)).hexdigest()

@@ -165,7 +165,7 @@ def discard(config: Config, arguments: argparse.Namespace) -> None:
 
 
 def _servers(config: Config) -> set[str]:
-    """With those that have moved away, and whose disks are kept in case they come back."""
+    """This host's servers, with those that have moved away and whose disks are still kept."""
     return {
         each.name for kind in ("servers", "aside") for each in config.state_dir.glob(f"{kind}/*")
     }

@@ -17,7 +17,7 @@ class UnknownAccount(AgentError):
 
 
 class User(msgspec.Struct, frozen=True, rename="camel"):
-    """As in the OCI runtime configuration."""
+    """A process's user and groups, as the OCI runtime configuration has them."""
 
     uid: int = 0
     gid: int = 0
@@ -29,7 +29,7 @@ class User(msgspec.Struct, frozen=True, rename="camel"):
 
 
 def find(wanted: str, read: Read) -> User:
-    """By Docker's rules for USER[:GROUP]: a number need not be listed, and a group replaces all."""
+    """Resolve USER[:GROUP] as Docker does: a number need not be listed, a group replaces all."""
     user, _, group = wanted.partition(":")
     user = user or "0"
     if group:

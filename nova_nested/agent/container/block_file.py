@@ -38,7 +38,7 @@ _PATIENCE, _LAST_PATIENCE = 45, 8
 
 
 class BlockFile:
-    """One volume's two processes. They outlive the agent, and are known by their folder."""
+    """The two processes that show a volume as a file. They outlive the agent, in one folder."""
 
     def __init__(self, places: Places, slot: int) -> None:
         self._folder, self._server_id = places.run_folder / f"volume-{slot}", places.server_id
@@ -65,7 +65,7 @@ class BlockFile:
 
     @property
     def is_broken(self) -> bool:
-        """One of its processes has ended under a guest's filesystem, which then fails for good."""
+        """Whether a process has ended under a guest's filesystem, which then fails for good."""
         is_served = all(Process.recall(self._folder / each) for each in _HELPERS)
         return not is_served and not (self._folder / "attaching").exists() and self.is_mounted
 
@@ -122,7 +122,7 @@ class BlockFile:
         done.result()
 
     def wait_until_unmounted(self, seconds: float) -> bool:
-        """False if the time runs out, or the volume stalls."""
+        """Wait until the filesystem is unmounted. False if time runs out or the volume stalls."""
         deadline = time.monotonic() + seconds
         while self.device:
             if time.monotonic() > deadline or self._seconds_stalled > _LAST_PATIENCE:
@@ -137,7 +137,7 @@ class BlockFile:
 
     @property
     def _path(self) -> Path:
-        """It exists only among nbdfuse's own mounts."""
+        """The volume's file, which exists only among nbdfuse's own mounts."""
         return self._folder / "fuse" / self._name
 
     @property

@@ -57,7 +57,7 @@ def connected(server: ServerRecord, places: Places) -> Iterator[int | None]:
 def mount_all(
     server: ServerRecord, places: Places, started: Started, root: Path
 ) -> dict[str, Path]:
-    """Within `connected` and `mounts.privately`: mount each further disk, for the runtime to bind.
+    """Mount each further disk for the runtime to bind, within `connected` and `privately`.
 
     `root` has the host's IDs. The result is by place, with a disk before those that lie within it.
     """

@@ -62,7 +62,7 @@ class _Kills:
 
 
 class Monitor:
-    """One thread, so that it can fork, and so that nothing else reaps its children."""
+    """The parent of containers. It has one thread, so that it can fork and alone reaps them."""
 
     def __init__(self) -> None:
         # By PID: where to tell its code, where the result goes, the PID file, and the counters.
@@ -73,7 +73,7 @@ class Monitor:
         self._usual_files = resource.getrlimit(resource.RLIMIT_NOFILE)
 
     def serve(self, requests: socket.socket) -> None:
-        """Until the last process has ended."""
+        """Serve requests until the last process has ended."""
         _libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._usual_files[1],) * 2)
         signals, wake = os.pipe2(os.O_NONBLOCK)

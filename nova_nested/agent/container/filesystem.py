@@ -32,7 +32,7 @@ def check_origin(config: Config, volume: messages.Volume) -> None:
 
 
 def prepare(config: Config, volume: messages.Volume, file: BlockFile, device: Path) -> bool:
-    """Within `mounts.privately`: leave a filesystem to mount. False if `make` has to do that."""
+    """Ready the volume's filesystem, within `mounts.privately`. False if `make` must make one."""
     found, is_root = _probe(device), volume.slot == messages.ROOT_SLOT
     # Whoever made an image cannot have known the ID of the volume.
     is_made_here = found.get("UUID") == volume.id

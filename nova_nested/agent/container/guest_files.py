@@ -51,19 +51,19 @@ class GuestFiles:
         return self._on_host(PurePosixPath(path)) if self.is_plain_folder(path) else None
 
     def is_plain_folder(self, path: str) -> bool:
-        """With no link on the way to it."""
+        """Whether the path is a folder, with no link on the way to it."""
         wanted = PurePosixPath("/", path)
         return self.resolve(path) == wanted and self._on_host(wanted).is_dir()
 
     def read(self, path: str, most: int = _MOST_BYTES) -> bytes:
-        """Empty if it is not a plain file."""
+        """The file's bytes, or none if it is not a plain file."""
         if file := self.find(path):
             with file.open("rb") as content:
                 return content.read(most)
         return b""
 
     def write(self, path: str, content: bytes) -> None:
-        """If it can be done. A full or an odd disk must not keep the server from starting."""
+        """Write the file if possible. A full or odd disk must not keep the server down."""
         if not (resolved := self.resolve(path)):
             return
         with contextlib.suppress(OSError):
@@ -75,7 +75,7 @@ class GuestFiles:
                 made.write_bytes(content)
 
     def link(self, path: str, target: str) -> None:
-        """Unless something is there, and if it can be done."""
+        """Make the link if that is possible and nothing is in its place."""
         place = PurePosixPath(path)
         if folder := self.resolve(str(place.parent)):
             with contextlib.suppress(OSError):

@@ -78,7 +78,7 @@ def of(spec: messages.ServerSpec, files: GuestFiles) -> Launch:
 
 
 def signal_named(name: str) -> int:
-    """In any of the forms that STOPSIGNAL takes."""
+    """The number of a signal, named in any of the forms that STOPSIGNAL takes."""
     full = f"SIG{name.upper().removeprefix('SIG')}"
     with contextlib.suppress(KeyError, ValueError):
         if real_time := _REAL_TIME.fullmatch(full):

@@ -54,7 +54,7 @@ def for_system(server: ServerRecord, files: GuestFiles, stage: Path) -> dict[str
 
 
 def fill_run(server: ServerRecord, guest: Process, contents: dict[str, bytes]) -> None:
-    """Before anything of the guest has run, and with no more than its own rights."""
+    """Write the files of /run before the guest runs, with no more than the guest's own rights."""
     if not contents:
         return
     script = 'cd "/proc/self/fd/$0" && mkdir -p "$(dirname "./$1")" && cat >"./$1"'
@@ -72,7 +72,7 @@ def fill_run(server: ServerRecord, guest: Process, contents: dict[str, bytes]) -
 
 
 def _name_once(server: ServerRecord, files: GuestFiles, stage: Path) -> None:
-    """At the first start from an image, as Incus's templates do. Then the files are the guest's."""
+    """Write the server's name at its first start from an image. Later the files are the guest's."""
     name, done = server.spec.hostname.encode(), stage / "disk" / NAMED
     hosts = files.read(HOSTS)
     is_new = (server.rescue or server.spec).image.keep and not done.exists()

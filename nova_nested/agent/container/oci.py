@@ -73,7 +73,7 @@ def configuration(
     bound: Mapping[str, Path],
     disks: Mapping[str, Path],
 ) -> dict[str, Any]:
-    """`bound` and `disks` hold files and folders to show in the container, by their place there."""
+    """The OCI configuration. `bound` and `disks` are paths to show, by place in the container."""
     spec, is_application = server.spec, started.launch.is_application
     extents = started.ids.extents
     ids = [{"containerID": e.guest, "hostID": e.host, "size": e.size} for e in extents]

@@ -91,7 +91,7 @@ def start(
 
 
 def _description(places: Places, started: Started, command: execution.Command) -> dict[str, object]:
-    """As the first process is, like `docker exec`."""
+    """Describe the command's process like the container's first one, as `docker exec` does."""
     launch = replace(started.launch, args=command.command)
     variables = {name: value for name, value in launch.variables.items() if name != "TERM"}
     if command.user:
@@ -104,7 +104,7 @@ def _description(places: Places, started: Started, command: execution.Command) -
 
 
 def _user(wanted: str, places: Places, started: Started) -> accounts.User:
-    """From the guest's accounts as they are now."""
+    """Look the user up in the guest's accounts as they are now."""
     if not (guest := Process.recall(places.process)):
         raise AgentError("The server is not running. Start it first.")
     read = functools.partial(guest_files.read_running, guest, started.first_id)

@@ -84,7 +84,7 @@ def _note(root: Path, high: id_map.Ranges) -> None:
 
 
 def _noted(root: Path) -> id_map.Ranges | None:
-    """None without a sound note. Another host, or a VM that had the volume, may have written it."""
+    """The owners noted on the disk, or None. Another host or a VM may have written the note."""
     try:
         ranges = tuple(_RANGE.iter_unpack(os.getxattr(root, _ATTRIBUTE)))
     except (OSError, struct.error):

@@ -70,14 +70,14 @@ def mount(places: Places, stage: Path, volume: int | None) -> GuestFiles:
 
 
 def shifted(stage: Path, ids: IdMap) -> Path:
-    """After `mount`: the root that the container gets, with the host's IDs."""
+    """The root that the container gets, with the host's IDs. Call this after `mount`."""
     mounts.bind_shifted(stage / "disk" / "root", stage / "root", ids)
     return stage / "root"
 
 
 @contextlib.contextmanager
 def reading(disk: Path, stage: Path) -> Iterator[Path]:
-    """As `mount`, of a disk that is not in use, and with owners as the guest sees them."""
+    """Mount a disk that is not in use, with its owners as the guest sees them."""
     _mount_disk(disk, stage)
     yield stage / "disk" / "root"
     commands.run("umount", "-n", stage / "disk")

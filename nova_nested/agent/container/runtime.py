@@ -289,7 +289,7 @@ class ContainerRuntime(base.Runtime):
                 self.unpause(places)
 
     def _end_if_volume_is_lost(self, places: Places, process: Process) -> None:
-        """Only a new mount mends a broken volume. `ending` has the container started again."""
+        """End a container whose volume is broken. `ending` has it started with a new mount."""
         broken = [each.volume_id for each in BlockFile.all_of(places) if each.is_broken]
         if not broken or self._status(places) != "running":
             return
@@ -340,7 +340,7 @@ def _volume_lost(places: Places) -> Path:
 
 
 def _uncover(server_id: str, container: Process) -> None:
-    """It fails where the host's own is covered, and only engines inside the container need it."""
+    """Uncover the container's kernel filesystems if possible. Only engines inside need that."""
     for covered, place in oci.UNCOVERED.items():
         bind = functools.partial(mounts.cover, Path(place), Path(covered))
         try:

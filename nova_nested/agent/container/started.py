@@ -17,7 +17,7 @@ _FILE = "started.json"
 
 
 class Started(stored.Stored, frozen=True, kw_only=True):
-    """All that stopping a container, and running a command in it, have to know."""
+    """What the agent must know to stop a running container, or run a command in it."""
 
     launch: Launch
     first_id: int
@@ -32,7 +32,7 @@ class Started(stored.Stored, frozen=True, kw_only=True):
 
 
 class StartedContainers:
-    """By server. One that the first release has started is not among them."""
+    """The running containers by server, less any that the first release has started."""
 
     def __init__(self, config: Config) -> None:
         self._lock = threading.Lock()
@@ -60,7 +60,7 @@ class StartedContainers:
             self._all().pop(server_id, None)
 
     def _least_used(self, count: int) -> tuple[int, ...]:
-        """`nproc` and most thread pools count the processors that they may run on."""
+        """The processors that fewest containers use. `nproc` and thread pools count these."""
         every = sorted(os.sched_getaffinity(0))
         if count >= len(every) or not cgroup.can_pin():
             return ()

@@ -103,7 +103,7 @@ def unpack(archive: Path, image: Path, limit_gb: int, stage: Path, free: space.F
 
 @contextlib.contextmanager
 def _filesystems(shares: dict[Path, int], limit_gb: int, free: space.FreeSpace) -> Iterator[None]:
-    """Each is a multiple of the limit, or less if the host could not bear their filling up."""
+    """Make scratch filesystems, each a multiple of the limit or less if the host lacks room."""
     # The server's copy of the image needs as much again.
     bearable = free.available() // (sum(shares.values()) + 1)
     size = min(limit_gb * _GIB, max(bearable - bearable % space.MIB, _SMALLEST))

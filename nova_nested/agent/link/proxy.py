@@ -39,12 +39,12 @@ def connect(url: str, through: str | None, options: Sequence[Option] = ()) -> so
 
 
 def of(who: identity.Identity) -> str | None:
-    """As it was given when joining. An agent that was given none goes by its environment."""
+    """The proxy that was given when joining, or else the one in the environment."""
     return (from_environment(who.gateway_url) if who.proxy is None else who.proxy) or None
 
 
 def from_environment(gateway_url: str) -> str | None:
-    """Empty if the environment says to use none, and None if it does not say."""
+    """The environment's proxy: empty if it says to use none, and None if it does not say."""
     if not any(name.lower() == f"{kind}_proxy" for name in os.environ for kind in _KINDS):
         return None
     known = urllib.request.getproxies()
@@ -68,7 +68,7 @@ def from_environment(gateway_url: str) -> str | None:
 
 
 def shown(proxy: str) -> str:
-    """Without its password."""
+    """The proxy's URL without its password."""
     parts = urllib.parse.urlsplit(proxy)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 

@@ -49,7 +49,7 @@ def start(module: str, orders: Orders) -> None:
 
 
 def open_stream(options: Sequence[proxy.Option] = ()) -> tuple[Orders, socket.socket]:
-    """In the relay, which ends here if it cannot."""
+    """Read the relay's orders and open its stream. The relay ends here if it cannot."""
     orders = msgspec.json.decode(sys.stdin.buffer.read(), type=Orders)
     try:
         stream = streams.dial(orders.who, orders.ticket, options)

@@ -127,7 +127,7 @@ class Exports:
 
 @contextlib.contextmanager
 def _quiesced(record: ServerRecord, runtime: Runtime, places: Places) -> Iterator[None]:
-    """If the guest can be. Only an image that insists makes that a condition."""
+    """Quiesce the guest if it can be. That is a condition only if its image insists."""
     hardware = record.spec.hardware
     if hardware.has_guest_agent and not record.resting:
         places.quiesced.touch()

@@ -38,7 +38,7 @@ def listen(places: Places, memory: socket.socket, nodes: Mapping[int, str]) -> N
 
 
 def connect_to_disks(places: Places) -> socket.socket:
-    """After `listen`."""
+    """Connect to the NBD server that `listen` has started."""
     connection = socket.socket(socket.AF_UNIX)
     connection.connect(str(places.run_folder / "nbd"))
     return connection
@@ -62,7 +62,7 @@ def send(
     disks: Mapping[int, socket.socket],
     nodes: Mapping[int, str],
 ) -> Iterator[MigrationProgress]:
-    """Once this is over the VM is paused, and all of it is at the destination."""
+    """Send the VM, yielding progress. At the end it is paused, and whole at the destination."""
     for slot, node in nodes.items():
         name = f"{_MIRROR}{slot}"
         target = {"driver": "nbd", "node-name": name, "export": str(slot), "discard": "unmap"}
@@ -99,7 +99,7 @@ def send(
 
 
 def undo(places: Places) -> None:
-    """Of `send`, however far it got. Its streams have been cut, so QEMU waits on none of them."""
+    """Undo `send`, however far it got. Its streams have been cut, so QEMU waits on none."""
     monitor.execute(places, "migrate_cancel")
     _settle(places, lambda: _status(places) in _OVER)
     _end_mirrors(places, force=True)
@@ -107,7 +107,7 @@ def undo(places: Places) -> None:
 
 
 def resume(places: Places) -> None:
-    """And tell the network where its interfaces are now."""
+    """Run the VM, and tell the network where its interfaces are now."""
     monitor.execute(places, "cont")
     monitor.execute(places, "announce-self", _ANNOUNCEMENTS)
 

@@ -57,7 +57,7 @@ class Source:
         self._attempts: dict[str, _Attempt] = {}
 
     def recover(self) -> None:
-        """As the agent starts."""
+        """Deal with the migrations that the previous agent left, as this one starts."""
         for server_id, record in list(self._registry.records.items()):
             if record and not record.migration and self._is_marked(server_id):
                 self._registry.leaving.add(server_id)

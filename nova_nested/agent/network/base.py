@@ -22,5 +22,5 @@ class Attachment(abc.ABC):
         """Undo `plug`, however far it got. The device is gone by now."""
 
     def drifted(self, ports: Sequence[Port]) -> Iterable[Port]:
-        """Those of these plugged ports that are no longer as `plug` left them."""
+        """The plugged ports among these that are no longer as `plug` left them."""
         return ()

@@ -53,7 +53,7 @@ def name_for(config: Config, physical_network: str) -> str:
 
 
 def physical_networks(config: Config) -> tuple[str, ...]:
-    """Those that this host has a bridge for."""
+    """The physical networks that this host has a bridge for."""
     present = devices.present()
     found = {name.removeprefix(_PREFIX) for name in present if name.startswith(_PREFIX)}
     found -= config.bridges.keys()
@@ -63,7 +63,7 @@ def physical_networks(config: Config) -> tuple[str, ...]:
 
 
 def _track_connections(bridge: str) -> None:
-    """Without this no reply is recognised, and so none gets through."""
+    """Have the bridge track connections, without which no reply would get through."""
     if not Path("/proc/sys/net/bridge").exists():
         with contextlib.suppress(AgentError):
             commands.run("modprobe", "br_netfilter")

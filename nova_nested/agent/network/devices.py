@@ -46,7 +46,7 @@ def master_of(name: str) -> str | None:
 
 
 def find_uplink(uplink: Uplink | None) -> str:
-    """By the parent port's MAC. Where a bridge or a bond has it too, that one."""
+    """The device with the parent port's MAC, or the bridge or bond that has it too."""
     for folder in sorted(Path("/sys/class/net").iterdir()):
         with contextlib.suppress(OSError):
             is_match = uplink and (folder / "address").read_text().strip() == uplink.mac
@@ -83,6 +83,6 @@ def ip(lines: Iterable[str], *options: str) -> None:
 
 
 def sysctl(path: str, value: int) -> None:
-    """`path` is below /proc/sys/net. A kernel without IPv6 has none of its settings."""
+    """Write a setting below /proc/sys/net. A kernel without IPv6 has none of its settings."""
     with contextlib.suppress(FileNotFoundError):
         Path("/proc/sys/net", path).write_text(str(value))

@@ -61,7 +61,7 @@ def apply(config: Config, port: messages.Port, family: str) -> None:
 
 
 def filtered_devices(family: str) -> set[str]:
-    """Those whose chains are in force."""
+    """The devices whose chains are in force."""
     found = {each: _listed(each) for each in {"inet", family}}
     ruled = {each: {i["rule"]["chain"] for i in found[each] if "rule" in i} for each in found}
     if not ruled[family].issuperset(_HOOKS) or "mark_prerouting" not in ruled["inet"]:

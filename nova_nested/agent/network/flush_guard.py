@@ -32,14 +32,14 @@ _failed_at = float("-inf")
 
 
 def add(config: Config, device: str) -> None:
-    """Once the device's rules mark its packets."""
+    """Guard the device against a flush of the ruleset, once its rules mark its packets."""
     with _lock:
         commands.run("ip", "link", "set", "dev", device, "group", _GROUP)
     tend(config)
 
 
 def remove(config: Config, device: str) -> None:
-    """Before the device's rules go."""
+    """Stop guarding the device, before its rules go."""
     if device in guarded_devices():
         commands.run("ip", "link", "set", "dev", device, "group", 0)
     tend(config)

@@ -12,7 +12,7 @@ from nova_nested.agent.system import commands
 
 
 def problems(config: Config) -> Iterator[str]:
-    """Each with its remedy. A drop in any table is final, so no rule of ours can overrule one."""
+    """What keeps the host from forwarding, with remedies. We cannot overrule any table's drop."""
     bridges = [bridge.name_for(config, each) for each in bridge.physical_networks(config)]
     ways = [f"-i {devices.PREFIX}+", f"-o {devices.PREFIX}+", *(f"-i {b} -o {b}" for b in bridges)]
     for program in ("iptables", "ip6tables"):

@@ -24,7 +24,7 @@ _LONGEST_WAIT, _SHORTEST_WAIT = 30, 1
 def watch_forever(
     config: Config, repair: Callable[[], None], on_news: Callable[[], object]
 ) -> None:
-    """`on_news` is told when the physical networks that the host has a bridge for change."""
+    """Repair ports as the network changes. `on_news` hears when the physical networks change."""
     listening = [_listen(protocol, groups) for protocol, groups in _GROUPS.items()]
     known = bridge.physical_networks(config)
     while True:

@@ -22,7 +22,7 @@ def start(who: identity.Identity, ticket: messages.Ticket) -> None:
 
 
 def carry(stream: socket.socket) -> None:
-    """Raises OSError when the stream ends. The worker then sends a ticket for another."""
+    """Carry frames until the stream ends in OSError. The worker then sends a new ticket."""
     named: set[bytes] = set()
 
     def note(kind: int, port: bytes) -> None:

@@ -11,7 +11,7 @@ _OF_KERNEL = Path("/proc/net/vlan")
 
 
 def are_possible() -> bool:
-    """False only if there is no Open vSwitch, and the kernel says that it has no 802.1Q."""
+    """Whether VLANs can be made: false only without Open vSwitch and the kernel's 802.1Q."""
     return SWITCH_SOCKET.exists() or _OF_KERNEL.exists() or not _is_unknown_to_kernel()
 
 

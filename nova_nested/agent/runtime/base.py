@@ -80,7 +80,7 @@ class Runtime(abc.ABC):
         return
 
     def mute_port(self, port: messages.Port, is_muted: bool) -> None:
-        """For a guest that would still answer on the network while it is paused."""
+        """Silence the port of a guest that would still answer while it is paused."""
         return
 
     def check_volumes(self, spec: messages.ServerSpec) -> None:
@@ -99,7 +99,7 @@ class Runtime(abc.ABC):
         raise NotImplementedError
 
     def has_volume(self, places: Places, volume: messages.Volume) -> bool:
-        """False if a running guest has given it up, as it may long after a detach has failed."""
+        """Whether the guest has the volume. It may give it up long after a failed detach."""
         return True
 
     def extend_volume(self, places: Places, volume: messages.Volume, size: int) -> None:
@@ -113,7 +113,7 @@ class Runtime(abc.ABC):
     def ask_to_shut_down(self, places: Places, process: Process) -> None: ...
 
     def ending(self, places: Places) -> Ending | None:
-        """Of a guest whose process has ended, before `clean_up`. None if that is not known."""
+        """How the guest's process ended, or None if unknown. Call this before `clean_up`."""
         return None
 
     def refresh(self, running: Mapping[str, Process]) -> None:  # noqa: B027

@@ -61,7 +61,7 @@ class NotExecutable(AgentError):
 
 
 def serve(connection: socket.socket, start: Callable[[Command], Running]) -> None:
-    """Until the user's end has closed the stream. Closing first could lose the last frames."""
+    """Serve an exec until the user closes the stream. Closing first could lose frames."""
     channel = Channel(connection)
     with connection, contextlib.suppress(OSError):
         kind, data = next(iter(channel), (None, b""))

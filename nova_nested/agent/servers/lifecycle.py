@@ -100,7 +100,7 @@ class Servers:
             self._registry.on_change()
 
     def shut_down_all(self, grace_seconds: int) -> None:
-        """Before the host goes down. Those that ran start again after its boot."""
+        """Stop all servers before the host goes down. Those that ran start after its boot."""
 
         def shut_down(server_id: str) -> None:
             with _logged(f"shut server {server_id} down"), self._registry.locked(server_id):
@@ -151,7 +151,7 @@ class Servers:
         start: bool,
         migration: Migration | None = None,
     ) -> None:
-        """In place of any server with its ID. A failure leaves nothing."""
+        """Make a server, in place of any with its ID. A failure leaves nothing."""
         places = self._registry.places(spec.id)
         with self._registry.locked(spec.id):
             self._destroy(spec.id)
@@ -327,7 +327,7 @@ class Servers:
         self._images.evict()
 
     def _booting_alone(self) -> list[str]:
-        """Those that need nothing of the cloud."""
+        """The servers that can start without the cloud."""
         records = (
             (each, self._registry.records.get(each)) for each in list(self._registry.booting)
         )
@@ -511,7 +511,7 @@ def _remove(folder: Path) -> None:
 
 @contextlib.contextmanager
 def _logged(purpose: str) -> Iterator[None]:
-    """One server's trouble must not keep the agent from the others."""
+    """Log a failure and go on, so that one server's trouble does not stop the others."""
     try:
         yield
     except Exception as error:

@@ -43,7 +43,7 @@ class Supervisor:
         self._delays: dict[str, float] = {}
 
     def start(self) -> None:
-        """Also see to those that ended while no agent ran."""
+        """Start supervising, also the servers that ended while no agent ran."""
         known = self._registry
         known.on_end = self._see_to
         for server_id in list(known.records):
@@ -100,7 +100,7 @@ class Supervisor:
         return delay
 
     def _ended(self, server_id: str) -> ServerRecord | None:
-        """Its record, if it should be running and has ended by itself."""
+        """The server's record, if it should be running and has ended by itself."""
         record = self._registry.records.get(server_id)
         has_ended = self._run_of(server_id) and not self._registry.running(server_id)
         return record if record and record.start_on_boot and has_ended else None

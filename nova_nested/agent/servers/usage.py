@@ -41,7 +41,7 @@ def measure(
 def measure_all(
     registry: Registry, runtimes: Mapping[str, Runtime], with_root_volumes: bool
 ) -> messages.Measured:
-    """Of stopped servers too. Two samples give the present use of the processors."""
+    """Measure all servers, stopped ones too. Two samples give the present use of processors."""
 
     def sample() -> dict[str, tuple[float, messages.Usage]]:
         taken = {}
@@ -104,6 +104,6 @@ def _root_volumes(registry: Registry) -> Iterator[tuple[str, messages.Filesystem
 
 
 def _allocated_mb(folder: Path) -> int:
-    """Of a server's own files. An image that it shares has another link, in the cache."""
+    """The size of a server's own files. A shared image has another link, in the cache."""
     files = (each.lstat() for each in folder.iterdir())
     return sum(each.st_blocks for each in files if each.st_nlink == 1) * 512 // 1024**2

@@ -11,7 +11,7 @@ from nova_nested.protocol import messages
 
 
 class VolumeAttachments:
-    """Each step is safe to repeat. A record names a volume for as long as its guest may have it."""
+    """Repeatable attaches and detaches. A record names a volume while its guest may have it."""
 
     def __init__(self, registry: Registry, servers: Servers, sockets: VolumeSockets) -> None:
         self._registry, self._servers, self._sockets = registry, servers, sockets
@@ -37,7 +37,7 @@ class VolumeAttachments:
             self._detach(server_id, volume_id)
 
     def attached(self, server_id: str) -> list[messages.Volume]:
-        """Those that its record names, less any that its running guest has given up."""
+        """The volumes in the server's record, less any that its running guest has given up."""
         with self._registry.locked(server_id):
             record, places = self._registry.record(server_id), self._registry.places(server_id)
             if not record.spec.volumes or not self._registry.running(server_id):

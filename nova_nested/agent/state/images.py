@@ -23,7 +23,7 @@ _GIVEN_UP_SECONDS = 3600
 
 
 def folders(state_dir: Path) -> tuple[Path, Path]:
-    """Of the files that are ready, and of those that a restart drops."""
+    """The folder of the images that are ready, and that of the files that a restart drops."""
     return state_dir / "images", state_dir / "incoming"
 
 

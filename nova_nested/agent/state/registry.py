@@ -70,7 +70,7 @@ class Registry:
         return {server_id: self._power(server_id, r) for server_id, r in list(self.records.items())}
 
     def last_exits(self) -> dict[str, messages.Exit]:
-        """Those that the cloud has yet to act on come first."""
+        """The servers' last exits. Those that the cloud has yet to act on come first."""
         found = dict(self.exits)
         for server_id, record in list(self.records.items()):
             if record and record.last_exit:
@@ -90,7 +90,7 @@ class Registry:
         raise AgentError("The server is not on this host.", messages.Cause.SERVER_MISSING)
 
     def save(self, record: ServerRecord, **changes: object) -> ServerRecord:
-        """On a full disk a server must still stop, and lose a rule. Its file follows later."""
+        """Change a record. On a full disk the change still holds, and its file follows later."""
         record, server_id = replace(record, **changes), record.spec.id
         try:
             stored.write(self.places(server_id).record, record)
@@ -103,7 +103,7 @@ class Registry:
         return record
 
     def save_or_fail(self, record: ServerRecord, **changes: object) -> ServerRecord:
-        """For a change that the next agent must know of."""
+        """Change a record, or fail if it cannot be stored for the next agent."""
         record = replace(record, **changes)
         stored.write(self.places(record.spec.id).record, record)
         self.records[record.spec.id] = record
@@ -191,7 +191,7 @@ class Registry:
 
 
 def stored_records(config: Config) -> dict[str, ServerRecord | None]:
-    """For a command that runs beside the agent, and so must change nothing."""
+    """Read the records without changing anything, for a command that runs beside the agent."""
     folders = sorted(filter(_is_server, config.state_dir.glob("servers/*")))
     return {each.name: _read(each) for each in folders if not _holds_nothing(each)}
 

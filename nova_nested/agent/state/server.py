@@ -77,7 +77,7 @@ class Places:
 
     @property
     def unfinished(self) -> Path:
-        """There from the start of a create until its record is written."""
+        """A marker that exists from the start of a create until its record is written."""
         return self.folder / "unfinished"
 
     @property
@@ -98,7 +98,7 @@ class Places:
 
     @property
     def memory(self) -> Path:
-        """Of a suspended VM."""
+        """The saved memory of a suspended VM."""
         return self.folder / "memory"
 
     @property
@@ -115,7 +115,7 @@ class Places:
 
     @property
     def quiesced(self) -> Path:
-        """There while the guest's filesystems are frozen for a copy of its disk."""
+        """A marker that exists while the guest's filesystems are frozen for a copy."""
         return self.run_folder / "quiesced"
 
     def local_disk(self, slot: int) -> Path:

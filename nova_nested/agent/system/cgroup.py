@@ -21,7 +21,7 @@ def is_by_systemd() -> bool:
 
 
 def path_for(server_id: str) -> str:
-    """As the OCI configuration names it."""
+    """The server's cgroup, as the OCI configuration names it."""
     return f"{_SLICE}:nova-nested:{server_id}" if is_by_systemd() else f"/nova-nested-{server_id}"
 
 
@@ -37,7 +37,7 @@ def delegate(server_id: str, owner: int) -> None:
 
 
 def thaw(server_id: str) -> None:
-    """In version 1 a frozen process does not die, and a guest can freeze its own groups."""
+    """Thaw the server's groups, which a guest can freeze: in v1 a frozen process does not die."""
     for name in _names(server_id):
         for state in (_ROOT / "freezer" / name).rglob("freezer.state"):
             with contextlib.suppress(OSError):
@@ -82,7 +82,7 @@ def can_pin() -> bool:
 
 
 def _names(server_id: str) -> tuple[str, str]:
-    """Both, since a container keeps its group while the agent is upgraded."""
+    """Both names of a server's group, since a container keeps its own through an upgrade."""
     return f"nova-nested-{server_id}", f"{_SLICE}/nova-nested-{server_id}.scope"
 
 

@@ -34,13 +34,13 @@ def missing(packages: Mapping[str, str]) -> list[str]:
 
 
 def copy_sparse(source: Path, target: Path) -> None:
-    """Without the holes, and without the bytes too where the filesystem can share them."""
+    """Copy a file without its holes, and share its bytes where the filesystem can."""
     copy = ("cp", "--preserve=mode,ownership", "--sparse=always", "--reflink=auto")
     run(*copy, source, target, timeout=LONG_SECONDS)
 
 
 def printed_by(*arguments: object) -> bytes:
-    """All that it printed, however much that is."""
+    """Run a program, and return all that it printed, however much that is."""
     with os.fdopen(os.memfd_create("printed"), "w+b") as file:
         run(*arguments, into=file)
         file.seek(0)

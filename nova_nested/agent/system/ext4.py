@@ -31,7 +31,7 @@ def make(file: Path, size: int, reserved_percent: int = 0) -> None:
 
 
 def format_volume(device: Path, uuid: str, owner: str, label: str) -> None:
-    """`owner` is UID:GID."""
+    """Make an ext4 filesystem on a volume. `owner` is UID:GID."""
     commands.run(
         *("mkfs.ext4", "-q", "-F", "-T", "default", "-b", 4096, "-m", 0, "-U", uuid, "-L", label),
         *("-E", f"lazy_itable_init=1,lazy_journal_init=1,nodiscard,root_owner={owner}", device),
@@ -40,7 +40,7 @@ def format_volume(device: Path, uuid: str, owner: str, label: str) -> None:
 
 
 def copy_files(source: Path, target: Path, user_namespace: int | None = None) -> None:
-    """With all their attributes. With a user namespace, its root makes the copy."""
+    """Copy files with all their attributes, as the root of the user namespace if one is given."""
     held = [] if user_namespace is None else [user_namespace]
     commands.run(
         *(word for each in held for word in ("nsenter", f"--user=/proc/self/fd/{each}")),
@@ -51,7 +51,7 @@ def copy_files(source: Path, target: Path, user_namespace: int | None = None) ->
 
 
 def flush(mounted: Path) -> None:
-    """Raises if a write has failed."""
+    """Flush a mounted filesystem, and raise if a write has failed."""
     commands.run("sync", "--file-system", mounted, timeout=commands.LONG_SECONDS)
 
 
@@ -64,7 +64,7 @@ def unmount(file: Path, mounted: Path) -> None:
 
 
 def size_of(file: Path) -> int:
-    """Of the filesystem, which may be less than that of the file."""
+    """The size of the filesystem, which may be less than that of its file."""
     with file.open("rb") as start:
         low, logarithm, high = _SIZE.unpack(start.read(_SIZE.size))
     return int((high << 32 | low) * 1024 << logarithm)
@@ -89,7 +89,7 @@ def grow(file: Path, size: int) -> None:
 
 
 def grow_mounted(mounted: Path, size: int) -> None:
-    """Raises PermissionError without CAP_SYS_RESOURCE."""
+    """Grow a mounted filesystem. Raises PermissionError without CAP_SYS_RESOURCE."""
     folder = os.open(mounted, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.ioctl(folder, _RESIZE_FS, struct.pack("=Q", size // os.statvfs(folder).f_frsize))

@@ -56,7 +56,7 @@ def privately(stage: Path, work: Callable[[], T]) -> T:
 
 
 def seal_all_but(*writable: Path) -> None:
-    """Within `privately`: make every other mount read-only to what this thread starts."""
+    """Make all other mounts read-only to what this thread starts. Call it within `privately`."""
     # A mount with a file open for writing cannot be sealed, and a new namespace has no such file.
     _check(_libc.unshare(_CLONE_NEWNS), "make a mount namespace")
     for path, flags, change in (
@@ -80,7 +80,7 @@ def device(node: Path, target: Path, options: str = "") -> None:
 
 
 def empty_and_read_only(name: str, target: Path, owner: int) -> None:
-    """`name` shows as the mount's source."""
+    """Mount an empty, read-only folder. `name` shows as the mount's source."""
     target.mkdir()
     _mount(name, target, "tmpfs", _MS_RDONLY | _MS_NODEV, f"mode=755,uid={owner},gid={owner}")
 
@@ -110,7 +110,7 @@ def bind_shifted(source: Path, target: Path, ids: IdMap, to_guest: bool = False)
 
 
 def detached(source: Path, ids: IdMap | None = None) -> int:
-    """As `cloned`, for the caller to close. With a map, the guest's IDs show as the host's."""
+    """A detached mount for the caller to close. With a map, guest IDs show as the host's."""
     shifted = user_namespace(ids) if ids else contextlib.nullcontext()
     with shifted as owners, cloned(source, owners) as tree:
         return os.dup(tree)
@@ -133,7 +133,7 @@ def attach_in_guest(process_descriptor: int, tree: int, place: str, ids: IdMap) 
 
 
 def unmount_in_guest(process_descriptor: int, place: str) -> bool:
-    """False if the mount is busy."""
+    """Unmount a place in a running guest. Return False if the mount is busy."""
 
     def work() -> bool:
         _enter(PurePosixPath(place).parent, make=False)
@@ -143,7 +143,7 @@ def unmount_in_guest(process_descriptor: int, place: str) -> bool:
 
 
 def detached_in_guest(process_descriptor: int, place: str) -> int | None:
-    """As `detached`, of a guest's folder. None if it has no such folder."""
+    """A detached mount of a guest's folder, or None if the guest has no such folder."""
 
     def work() -> int:
         _enter(PurePosixPath(place), make=False)
@@ -155,7 +155,7 @@ def detached_in_guest(process_descriptor: int, place: str) -> int | None:
 
 
 def _enter(folder: PurePosixPath, make: bool) -> None:
-    """Without following a link, by which a running guest could lead us out of its files."""
+    """Enter a folder without following a link, by which a guest could lead us out of its files."""
     for name in folder.parts:
         if make:
             with contextlib.suppress(FileExistsError):

@@ -39,7 +39,7 @@ class Process:
         return not self.wait(0)
 
     def wait(self, timeout: float | None = None) -> bool:
-        """True once the process has ended."""
+        """Wait for the process to end, and return whether it has."""
         poller = select.poll()
         poller.register(self.descriptor, select.POLLIN)
         return bool(poller.poll(None if timeout is None else timeout * 1000))

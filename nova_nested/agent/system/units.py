@@ -86,7 +86,7 @@ def disable(name: str) -> None:
 
 
 def remove() -> None:
-    """Once no server is left, and the agent has stopped."""
+    """Remove the systemd units, once no server is left and the agent has stopped."""
     if has_systemd():
         disable(SERVERS)
         for name in _TEXTS:

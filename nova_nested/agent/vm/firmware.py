@@ -22,7 +22,7 @@ def kinds() -> list[str]:
 
 
 def provide(hardware: Hardware, folder: Path, owner: int) -> None:
-    """Before each boot."""
+    """Put the firmware's files in place, before each boot."""
     if hardware.firmware == "bios":
         return
     if not (folder / VARIABLES).exists():

@@ -34,7 +34,7 @@ _MOST_UNALIGNED_MIB_BY_VCPUS = 8192
 
 @dataclasses.dataclass(frozen=True)
 class _Qemu:
-    """As one build of it describes itself."""
+    """What one build of QEMU says of itself."""
 
     version: Version
     # By name or alias: the name that has a version.
@@ -74,7 +74,7 @@ def describe() -> Hypervisor:
 
 
 def platform_for(hardware: Hardware, size: Size, former: Platform | None) -> Platform:
-    """For a boot. A VM keeps its machine type for as long as QEMU has that."""
+    """The platform for a boot. A VM keeps its machine type for as long as QEMU has that."""
     if lacking := hardware.features.difference(describe().features):
         raise AgentError(f"This host lacks {min(lacking)}. Install it, or move the server.")
     qemu, machine = _installed(), hardware.machine
@@ -169,7 +169,7 @@ def _spelt_out(model: Mapping[str, Any]) -> str:
 
 
 def _ask(machine: Sequence[str], questions: Sequence[tuple[str, Any]]) -> list[Any]:
-    """Of a QEMU that runs no guest."""
+    """Ask a QEMU that runs no guest, and return its answers."""
     script = [("qmp_capabilities", {}), *questions, ("quit", {})]
     printed = commands.run(
         *(PROGRAM, "-S", "-nodefaults", "-no-user-config", "-display", "none", "-qmp", "stdio"),

@@ -53,7 +53,7 @@ def layered(disk: int, image: int | None, image_format: str) -> dict[str, Any]:
 
 
 def local_nodes(spec: ServerSpec) -> dict[int, str]:
-    """Of the disks that are on this host, by slot."""
+    """The block nodes of the disks that are on this host, by slot."""
     root = {} if spec.boots_from_volume else {ROOT_SLOT: ROOT_NODE}
     return root | {each.slot: node_of(each.slot) for each in spec.local_disks}
 
@@ -64,7 +64,7 @@ def command(
     given: Descriptors,
     volumes: sockets.VolumeSockets,
 ) -> list[str]:
-    """Without a platform, it is for memory that an agent saved before there were any."""
+    """QEMU's command line. It has no platform for memory that was saved before there were any."""
     spec, booted, files = server.spec, server.rescue or server.spec, given.files
     hardware, paths = booted.hardware, {use: _path(each) for use, each in files.items()}
     kvm = platform.kvm if platform else hypervisor.has_kvm()
@@ -145,7 +145,7 @@ def _machine(hardware: Hardware, platform: Platform, given: Descriptors) -> Iter
 def _disks(
     server: ServerRecord, files: Mapping[str, int], volumes: sockets.VolumeSockets
 ) -> list[tuple[dict[str, Any], Device]]:
-    """Each one's node and device, in the order in which the guest finds them."""
+    """Each disk's node and device, in the order in which the guest finds them."""
     spec, booted = server.spec, server.rescue or server.spec
     drives = qemu_devices.BootDrives(booted.hardware)
 

@@ -36,7 +36,7 @@ _NIC_BRIDGE = DISK_BRIDGE | {"id": "nics", "chassis_nr": 2, "addr": "8"}
 
 
 def features(drivers: Collection[str], has_swtpm: bool) -> Iterator[str]:
-    """Those of a QEMU that has these drivers."""
+    """The hardware features of a QEMU that has these drivers."""
     yield "video.none"
     kinds = {"nic": _NICS, "video": _DISPLAYS, "scsi": _SCSI, "bus": _BUSES}
     for kind, models in (kinds | {"tpm": _TPMS if has_swtpm else {}}).items():
@@ -48,7 +48,7 @@ def cdrom_bus(hardware: Hardware) -> str:
 
 
 def controllers(hardware: Hardware) -> list[Device]:
-    """They share one slot, so that the disks have the addresses that they always had."""
+    """The VM's controllers. They share one slot, so that the disks keep their addresses."""
     buses, shared = {hardware.disk_bus, cdrom_bus(hardware)}, []
     if hardware.video != "none":
         shared.append({"driver": _DISPLAYS[hardware.video]})
@@ -98,7 +98,7 @@ def further_disk(slot: int) -> Device:
 
 
 def volume_disk(volume: Volume) -> Device:
-    """As under libvirt, its serial number is its ID."""
+    """A volume's disk device. As under libvirt, its serial number is the volume's ID."""
     return {**further_disk(volume.slot), "serial": volume.id}
 
 

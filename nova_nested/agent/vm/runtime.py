@@ -187,7 +187,7 @@ class VmRuntime(base.Runtime):
         return ticks * 10**9 // os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE")
 
     def let_die(self, places: Places) -> None:
-        """Nothing holds QEMU up."""
+        """Do nothing, since nothing keeps a killed QEMU alive."""
 
     def add_port(self, places: Places, process: Process, port: messages.Port) -> None:
         name = f"net{port.slot}"
@@ -210,7 +210,7 @@ class VmRuntime(base.Runtime):
             monitor.execute(places, "netdev_del", {"id": card["netdev"]})
 
     def check_volumes(self, spec: messages.ServerSpec) -> None:
-        """Only the guest reads what they hold."""
+        """Accept any volumes, since only the guest reads what they hold."""
 
     def add_volume(
         self, server: ServerRecord, places: Places, process: Process, volume: messages.Volume
@@ -304,7 +304,7 @@ def _platform(server: ServerRecord, places: Places) -> Platform | None:
 
 
 def _hardware(places: Places) -> Hardware:
-    """Of a VM that runs."""
+    """The hardware that a running VM was started with."""
     return last.hardware if (last := vm_files.booted(places)) else USUAL
 
 

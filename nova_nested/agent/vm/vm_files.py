@@ -33,7 +33,7 @@ class Booted(stored.Stored, frozen=True, kw_only=True):
 
 
 def booted(places: Places) -> Booted | None:
-    """None for a VM that an older agent has started."""
+    """What the VM was started on, or None if an older agent has started it."""
     return stored.read(places.folder / "platform.json", Booted)
 
 
@@ -47,7 +47,7 @@ def drive(places: Places) -> Path:
 
 
 def to_open(server: ServerRecord, places: Places) -> dict[str, Path]:
-    """By use."""
+    """The files that QEMU is given, by use."""
     spec, own = (server.rescue, places.rescue) if server.rescue else (server.spec, places)
     images = {use: getattr(spec, use) for use in ("image", "kernel", "ramdisk", "cdrom")}
     found = {use: own.image(image) for use, image in images.items() if image and image.is_file}

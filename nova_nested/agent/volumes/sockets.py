@@ -70,7 +70,7 @@ class VolumeSockets:
         }
 
     def size_file(self, server_id: str, volume_id: str) -> Path:
-        """It has the size of a container's volume, in bytes, once its client has connected."""
+        """The file with the size of a container's volume in bytes, once its client connects."""
         return self._path(server_id, volume_id).with_suffix(".size")
 
     def open(self, server: ServerRecord, volume_id: str) -> None:
@@ -140,7 +140,7 @@ class VolumeSockets:
         return found
 
     def _path(self, server_id: str, volume_id: str) -> Path:
-        """Both IDs together would be too long for a socket's path."""
+        """The path of a volume's socket, for which both IDs together would be too long."""
         return self._folder / uuid.uuid5(uuid.NAMESPACE_OID, server_id + volume_id).hex
 
     def _accept(self, key: _Key, listening: socket.socket, size_file: Path | None) -> None:

@@ -138,5 +138,5 @@ def _view(call: Call, member: records.Member) -> schema.Member:
 
 
 def _named(call: Call, views: Sequence[_Member]) -> list[_Member]:
-    """Only those that have accepted, or else an invitation would turn any ID into a name."""
+    """Add the names of accepted members. An invitation must not turn any ID into a name."""
     return call.with_project_names(views, (e.project_id for e in views if e.status == "accepted"))

@@ -154,7 +154,7 @@ def _how_to_empty(
 def _checked(
     call: Call, pool: records.Pool, zone: records.Zone, body: schema.NewPool | schema.PoolChange
 ) -> records.Pool:
-    """With its size brought within its bounds, unless the caller has asked for that size."""
+    """Check a pool, and bring its size within its bounds unless the caller asked for that size."""
     low, high = pool.min_size, pool.max_size
     if pool.availability_zone == zone.availability_zone:
         raise _invalid(

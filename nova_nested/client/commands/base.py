@@ -79,7 +79,7 @@ class NestedCommand(command.Command):
     def wait(
         self, fetch: Callable[[], Any], statuses: Collection[str], parsed: argparse.Namespace
     ) -> Any:
-        """Until the resource has one of `statuses`, or with none of those until it is gone."""
+        """Wait until the resource has one of `statuses`, or is gone if there are none."""
         deadline, told = time.monotonic() + parsed.wait_timeout, ""
         while True:
             try:
@@ -124,7 +124,7 @@ def limit(text: str) -> int | None:
 
 
 def passed(parsed: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """For options whose default is argparse.SUPPRESS, since None is one of their values."""
+    """The options that were given. Their default is argparse.SUPPRESS, since None is a value."""
     return {name: value for name, value in vars(parsed).items() if name in names}
 
 

@@ -65,7 +65,7 @@ class ImportImage(base.NestedCommand, command.ShowOne):
         return (*_FIELDS, *properties), [image[each] for each in (*_FIELDS, *properties)]
 
     def _upload(self, name: str, archive: Path, properties: dict[str, str]) -> Any:
-        """In two calls, as the SDK's one would read the file twice and skip a name that exists."""
+        """Upload in two calls. The SDK's one would read twice, and skip a name that exists."""
         glance = self.app.client_manager.sdk_connection.image
         fields = {"name": name, "disk_format": "raw", "container_format": "bare", **properties}
         path = f"/images/{_answer(glance.post('/images', json=fields)).json()['id']}"

@@ -47,7 +47,7 @@ def endpoints(conf: cfg.ConfigOpts) -> Findings:
 
 
 def tokens(conf: cfg.ConfigOpts) -> Findings:
-    """As the API validates those of its callers."""
+    """Check that tokens can be validated, as the API validates those of its callers."""
     request = webob.Request.blank("/", headers={"X-Auth-Token": rest.Cloud(conf).token})
     application = webob.dec.wsgify(lambda _: webob.Response())
     remedy = "Check [keystone_authtoken]: its credentials, interface, cafile and memcached_servers."
@@ -67,7 +67,7 @@ def own_broker(conf: cfg.ConfigOpts) -> Findings:
 
 
 def conductor(conf: cfg.ConfigOpts) -> Findings:
-    """As the worker reaches it."""
+    """Check that Nova's conductor answers, as the worker reaches it."""
     nova = cfg.ConfigOpts()
     with _blaming("Nova's conductor does not answer", "Check [compute] nova_config_files."):
         nova([f"--config-file={each}" for each in conf.compute.nova_config_files])
@@ -94,7 +94,7 @@ def bare_metal(conf: cfg.ConfigOpts) -> Findings:
 
 @contextlib.contextmanager
 def _blaming(what: str, remedy: str) -> Iterator[None]:
-    """These libraries let the errors of many others through."""
+    """Blame any error on `what`, since these libraries let the errors of many others through."""
     try:
         yield
     except Exception as error:

@@ -69,7 +69,7 @@ class Channel:
         self.close(wire.Close.BROKEN_PROTOCOL, self.offence)
 
     async def listen(self, on_change: Callable[[], None], on_quiet: Callable[[bool], None]) -> None:
-        """Until the connection ends. `on_quiet` gets whether the gateway misses the host."""
+        """Listen until the link ends. `on_quiet` gets whether the gateway misses the host."""
         try:
             async for frame in self._socket:
                 if not self.is_open:

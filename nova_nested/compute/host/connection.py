@@ -13,7 +13,7 @@ LOG = log.getLogger(__name__)
 
 
 class State(enum.Enum):
-    """Of a host's connection."""
+    """The state of a host's connection."""
 
     # Requests wait a little for the agent's return.
     DISCONNECTED = enum.auto()

@@ -31,7 +31,7 @@ class HostContext:
         return self.delegation.host
 
     def read_record(self, name: str) -> records.Host | None:
-        """Of the host with this service name, as it is now."""
+        """The present record of the host with this service name."""
         with self.shared.database.transaction() as connection:
             return hosts.get(connection, names.host_id_of(name) or "")
 

@@ -26,7 +26,7 @@ def explanation(error: Exception) -> str:
 
 
 def fail_step(context: Any, server: Any, step: str, text: str) -> None:
-    """As a fault, and as an event of the context's action, or else of the server's latest."""
+    """Show a failure as a fault, and as an event of the context's or the latest action."""
     failure = Explained(text=shortened(text, FAULT_CHARACTERS))
     try:
         with (
@@ -42,7 +42,7 @@ def fail_step(context: Any, server: Any, step: str, text: str) -> None:
 
 
 def add_action(server: Any, action: str, failure: str | None) -> None:
-    """For what no request has led to."""
+    """Add an action to a server's history, for something that no request has led to."""
     context = nova_context.get_admin_context()
     with contextlib.suppress(exception.InstanceNotFound):
         objects.InstanceAction.action_start(context, server.uuid, action, want_result=False)
@@ -57,7 +57,7 @@ class Incidents:
         self._shown_at: dict[tuple[str, str], float] = {}
 
     def show(self, server: Any, action: str, text: str) -> bool:
-        """False if the same has been shown lately."""
+        """Show an incident on a server. Return False if the same has been shown lately."""
         now = time.monotonic()
         recent = {k: at for k, at in self._shown_at.items() if now - at < _REPEAT_SECONDS}
         self._shown_at = {(server.uuid, action): now} | recent

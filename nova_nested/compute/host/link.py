@@ -34,7 +34,7 @@ class Link:
         self._brief_turn = threading.Lock()
 
     def refresh(self) -> HostReport:
-        """One at a time, so that an older report never overwrites a newer."""
+        """Fetch a report, one at a time, so that an older one never overwrites a newer."""
         with self._describing:
             self.report = self.ask(messages.Describe(), HostReport)
             return self.report
@@ -56,11 +56,11 @@ class Link:
             raise HostUnreachable(why="keeps losing its connection") from None
 
     def tell_once(self, request: messages.Request, extra_time: float = 0) -> None:
-        """For a request with a ticket, which is good for one try."""
+        """Send a request without retrying, since its ticket is good for one try."""
         self._collect_or_give_up(self.submit(request), messages.Done, extra_time)
 
     def ask_briefly(self, request: messages.Request, expected: type[T]) -> T:
-        """For what a thread of nova-api waits on, so that a slow host can hold few of them."""
+        """Ask with a short timeout, so that a slow host can hold few threads of nova-api."""
         if not self._brief_turn.acquire(timeout=_BRIEF_QUEUE_SECONDS):
             raise HostUnreachable(why="is busy with an earlier request")
         try:

@@ -14,7 +14,7 @@ _QUESTION_SECONDS = 2
 
 
 def serve_forever(listening: socket.socket, issuer: Streams) -> None:
-    """One thread is enough: only the gateway asks, and every answer is in memory."""
+    """Answer the gateway. One thread is enough, since every answer is in memory."""
     while True:
         try:
             with listening.accept()[0] as gateway:

@@ -83,7 +83,7 @@ class Streams:
     def joined(
         self, one: tickets.Terms, other: tickets.Terms, *, buffer_bytes: int = _BUFFER_BYTES
     ) -> Iterator[tuple[messages.Ticket, messages.Ticket, socket.socket]]:
-        """As `between`, with a copy of the first's end. That hangs up when either stream does."""
+        """Join two streams as `between` does, with a socket that hangs up when either does."""
         with (
             _pair(buffer_bytes) as (left, right),
             left.dup() as handle,

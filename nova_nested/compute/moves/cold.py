@@ -56,7 +56,7 @@ class ColdMoves:
     def arrive(
         self, context: Any, server: Any, move: Any, request_spec: Any, spawn: Callable[[], Any]
     ) -> Any:
-        """Within `finish`. Nova would strand a server that fails to arrive, so it goes back."""
+        """Spawn a moved server, within `finish`. If that fails, send it back to its source."""
         try:
             with self._arrivals.admit(server, request_spec, source=move.source_compute):
                 return spawn()
@@ -133,7 +133,7 @@ class ColdMoves:
         self._steps.rpc.finish_revert_resize(context, server, move, move.source_compute, None)
 
     def take_back(self, context: Any, server: Any, move: Any) -> None:
-        """As the source, do the part of a revert that a lost destination cannot."""
+        """Do, as the source, the part of a revert that a lost destination cannot."""
         server.task_state = task_states.RESIZE_REVERTING
         server.revert_migration_context()
         server.save(expected_task_state=[None, *states.COLD_TASKS])

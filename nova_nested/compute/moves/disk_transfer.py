@@ -35,7 +35,7 @@ class HeldDisks(msgspec.Struct, frozen=True):
 
 
 class DiskTransfer:
-    """One host's end of the disks' way in a cold move, as its source or its destination."""
+    """Sending or receiving a server's disks in a cold move."""
 
     def __init__(self, host: ServedHost) -> None:
         self._host, self._guests, self._exports = host, host.guests, host.exports

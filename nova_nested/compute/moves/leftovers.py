@@ -30,7 +30,7 @@ _NAMED_AT_MOST = 5
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """Of one look for leftovers."""
+    """The result of one look for leftovers."""
 
     shown: records.Leftovers | None = None
     # An operation is under way, which may leave something.
@@ -87,7 +87,7 @@ class Cleaner:
     def _settle(
         self, context: Any, server_id: str, server: Any, move: Any, is_pending_delete: bool
     ) -> Fate | None:
-        """None if it should go and did not."""
+        """Decide and carry out a leftover's fate. None if it should go and did not."""
         guests, link = self._host.guests, self._host.link
         is_related = is_pending_delete or move or (server and server.host == self._host.name)
         if not is_related:
@@ -167,7 +167,7 @@ class Cleaner:
         return [e for e in found if (e.status == "done") == (e.source_compute == wanted["host"])]
 
     def _free_allocations(self, context: Any, found: Any, held: Collection[str]) -> bool:
-        """Those that were kept for a return that cannot come now. False if a move is under way."""
+        """Free the allocations kept for a return that cannot come. False during a move."""
         client, is_settled = self._steps.placement, True
         for move in (each for each in found if each.source_compute == self._host.name):
             if move.migration_type == "evacuation" and move.status == "done" and not move.deleted:

@@ -157,7 +157,7 @@ class DestinationEndpoint:
 
     @peer_rpc.explaining
     def run_vm(self, context: Any, move_id: int, paused: bool) -> tuple[str, str] | None:
-        """If the host says that it has no such VM to run: the cause, and its words."""
+        """Run the VM. If the host has no such VM to run, return the cause and its words."""
         with self._step(context, move_id, states.SWITCHED) as move:
             try:
                 self._host.link.tell(messages.RunVm(move.instance_uuid, paused))

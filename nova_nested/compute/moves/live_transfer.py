@@ -81,7 +81,7 @@ class LiveTransfer:
 
     @contextlib.contextmanager
     def sent(self, context: Any, server: Any, move: Any) -> Iterator[None]:
-        """Within this, the VM is paused here and whole at its destination. Raises Aborted."""
+        """Send the VM, so that it is paused here and whole at its destination. Raises Aborted."""
         self._raise_if_aborted(server.uuid)
         if (there := self._host.read_record(move.dest_compute)) is None:
             raise Explained(text="The chosen host is no longer delegated.")
@@ -111,7 +111,7 @@ class LiveTransfer:
             yield
 
     def _root_mb(self, server: Any) -> int:
-        """Under a flavor without a disk, it is as large as its image, which only the host knows."""
+        """The root disk's size. Under a flavor without one, only the host knows it."""
         if server.flavor.root_gb:
             return int(server.flavor.root_gb * units.Ki)
         vm = self._host.link.ask(messages.DescribeVm(server.uuid), messages.RunningVm)

@@ -25,7 +25,7 @@ TARGET = oslo_messaging.Target(namespace=_NAMESPACE, version=_VERSION)
 
 
 def explaining(method: Callable[..., Any]) -> Callable[..., dict[str, Any]]:
-    """For `ask`. oslo.messaging would not carry an exception of ours, nor one without its trace."""
+    """Let a method return its errors to `ask`, since oslo.messaging would not carry ours."""
 
     @functools.wraps(method)
     def answer(*arguments: Any, **named: Any) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def describe_vm(context: Any, source: str, server_id: str) -> messages.RunningVm
 
 
 def has_old_disk(context: Any, source: str, server_id: str) -> bool:
-    """False too if the source cannot be asked."""
+    """Whether the source has the server's old disk. False too if it cannot be asked."""
     try:
         is_there = is_up(context, source)
         return bool(is_there and call(context, source, "has_old_disk", server_id=server_id))
@@ -105,7 +105,7 @@ def send_disk(
 
 
 def ask(context: Any, host: str, method: str, **arguments: Any) -> Any:
-    """Of a method that is `explaining`."""
+    """Call an `explaining` method of another host."""
     if "problem" in (answer := call(context, host, method, **arguments)):
         raise Explained(text=answer["problem"])
     return answer["result"]

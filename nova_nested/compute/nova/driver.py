@@ -336,7 +336,7 @@ class NestedDriver(driver.ComputeDriver):
     # Its ports.
 
     def manages_network_binding_host_id(self) -> bool:
-        """Or Nova's healing would take a port off its trunk's or its tunnel's machine."""
+        """Say yes, or Nova's healing would take a port off its trunk's or tunnel's machine."""
         return True
 
     def attach_interface(self, context: Any, instance: Any, image_meta: Any, vif: Any) -> None:
@@ -369,7 +369,7 @@ class NestedDriver(driver.ComputeDriver):
         return host.shared.vnc_console(host, instance.uuid)
 
     def _check_console(self, instance: Any) -> None:
-        """Without a link, the user would get the address of a console that closes at once."""
+        """Refuse a console without a link, since its address would close at once."""
         if self._link.connection.channel is None:
             unreachable = HostUnreachable(why="is not connected")
             raise exception.ConsoleTypeUnavailable(unreachable.format_message())
@@ -386,7 +386,7 @@ class NestedDriver(driver.ComputeDriver):
 
 
 def _mappings(instance: Any, block_device_info: Any) -> list[Any]:
-    """Most servers have only their image, and are spared the query."""
+    """The server's block device mappings. One with only its image is spared the query."""
     info = block_device_info or {}
     has_more = any(info.get(kind) for kind in ("block_device_mapping", "ephemerals", "swap"))
     return host_volumes.mappings_of(instance.uuid) if has_more else []
@@ -411,7 +411,7 @@ def _as_it_was() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _shown(context: Any, instance: Any, step: str) -> Iterator[None]:
-    """For a step whose event Nova would call a success."""
+    """Show the failure of a step whose event Nova would call a success."""
     try:
         yield
     except (exception.InstanceNotFound, exception.UnexpectedDeletingTaskStateError):

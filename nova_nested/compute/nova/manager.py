@@ -50,7 +50,7 @@ class NestedManager(MultiHostManager):
             super()._init_instance(context, instance)
 
     def validate_console_port(self, ctxt: Any, instance: Any, port: str, console_type: str) -> bool:
-        """Only a proxy calls this, and that of Nova 33 has no other way to make itself known."""
+        """Admit a console proxy. That of Nova 33 has no other way to make itself known."""
         is_valid: bool = super().validate_console_port(ctxt, instance, port, console_type)
         shared = self.served.shared
         consoles = shared.serial_console if console_type == "serial" else shared.vnc_console
@@ -61,7 +61,7 @@ class NestedManager(MultiHostManager):
     # Builds, unshelves, rebuilds and evacuations.
 
     def build_and_run_instance(self, context: Any, instance: Any, **call: Any) -> None:
-        """With no other host to try, fail here: the conductor's fault would not say why."""
+        """Build a server. With no other host to try, fail here, where the cause is known."""
         if not call.get("host_list"):
             call["filter_properties"].pop("retry", None)
         super().build_and_run_instance(context, instance, **call)

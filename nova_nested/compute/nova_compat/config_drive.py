@@ -17,7 +17,7 @@ class _NoVendorData(vendordata.VendorDataDriver):
 
 
 class _KnownGroups:
-    """In place of Nova's two calls to Neutron for names that we have just read."""
+    """The names of security groups that we have just read, in place of two calls to Neutron."""
 
     @staticmethod
     def get_instance_security_groups(context: Any, instance: Any) -> Any:
@@ -30,7 +30,7 @@ metadata.security_group_api = _KnownGroups
 
 
 def load_ahead(instance: Any) -> None:
-    """Each takes a call to the conductor, which is free while Neutron is making the ports."""
+    """Load the server's lazy fields from the conductor while Neutron is making the ports."""
     for name in ("ec2_ids", "keypairs", "device_metadata", "numa_topology"):
         getattr(instance, name)
 
@@ -43,7 +43,7 @@ def files(
     with_vendordata: bool,
     group_names: Sequence[str] | None,
 ) -> dict[str, bytes]:
-    """`group_names` are those of the server's security groups, if they are at hand."""
+    """The config drive's files. `group_names` are the server's security groups, if known."""
     _GROUPS.set(group_names)
     contents = metadata.InstanceMetadata(
         instance,

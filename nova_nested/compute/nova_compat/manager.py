@@ -20,7 +20,7 @@ LOG = log.getLogger(__name__)
 
 @functools.cache
 def _share_placement_session() -> None:
-    """Each manager would log in to Keystone, and keep connections of its own."""
+    """Give all managers one session, or each would log in and keep its own connections."""
     client = report.SchedulerReportClient
     client.__init__ = functools.partialmethod(client.__init__, adapter=client()._client)
 
@@ -61,7 +61,7 @@ class MultiHostManager(manager.ComputeManager):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        """Only Nova 34 calls this. It need not record: a stopping service waits for threads."""
+        """Start a task for Nova 34 without a record: a stopping service waits for threads."""
         if executor_type is type(executor_type).LONG_TASK:
             return self._long_task_executor.submit(functools.partial(func, *args, **kwargs))
         return super()._start_recorded_task(

@@ -49,7 +49,7 @@ class RpcListener:
         threading.Thread(target=self._run, name="rpc-listener", daemon=True).start()
 
     def listen(self, topic: str, priority: int, deliver: Callable[[Any], None]) -> HostConsumer:
-        """`deliver` takes each message, and must not block."""
+        """Consume a topic. `deliver` takes each message, and must not block."""
         consumer = self._consumer(topic, functools.partial(self._take, deliver))
         consumer.priority = priority
         self._ask(functools.partial(self._connection.declare_consumer, consumer))

@@ -20,7 +20,7 @@ def port_of(
     earlier: Iterable[messages.Port],
     fallback_name_servers: Sequence[str] = (),
 ) -> messages.Port:
-    """Only the first port with a gateway gets the default route."""
+    """Describe a VIF to the host. Only the first port with a gateway gets the default route."""
     network = vif["network"]
     routed = {route.destination for port in earlier for route in port.routes}
     addresses, routes = [], list[messages.Route]()
@@ -58,7 +58,7 @@ def offers_default_route(vif: Any, ports: Iterable[messages.Port]) -> bool:
 
 
 def _name_servers(subnets: Sequence[Any], fallback: Sequence[str]) -> tuple[str, ...]:
-    """As Neutron's DHCP would give them. To that, the address 0.0.0.0 means that there are none."""
+    """The name servers that Neutron's DHCP would give, for which 0.0.0.0 means none."""
     if named := [each["address"] for subnet in subnets for each in subnet["dns"]]:
         return tuple(filter(_named, named))
     # Nova sets this only for the port of a DHCP agent, whose dnsmasq resolves too.

@@ -33,7 +33,7 @@ class Backlog:
         self._retries.pop(server_id, None)
 
     def note_failure(self, server_id: str) -> bool:
-        """True if it has failed before."""
+        """Note that a server's sync has failed, and return whether it has failed before."""
         wait = min(self._retries.get(server_id, (0, 1))[1] * 2, _LATEST_RETRY)
         self._retries[server_id] = (time.monotonic() + wait, wait)
         return wait > SOONEST_RETRY

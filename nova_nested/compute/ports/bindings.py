@@ -24,7 +24,7 @@ LOG = log.getLogger(__name__)
 
 
 class PortBindings:
-    """One host's. The caller holds the server's lock."""
+    """The bindings of one host's ports. The caller holds the server's lock."""
 
     def __init__(self, host: HostContext) -> None:
         self._shared, self._link, self._host_id = host.shared, host.link, host.id
@@ -32,7 +32,7 @@ class PortBindings:
         self._detached: set[str] = set()
 
     def check_reach(self, vifs: Any) -> None:
-        """Before a moving server's disks are brought: raise unless the host can have its ports."""
+        """Raise unless the host can have these ports, before a moving server's disks come."""
         with self._shared.database.transaction() as connection:
             host = hosts.get(connection, self._host_id)
         if host and (reason := reach.refusal(host, (v["network"]["id"] for v in vifs or ()))):
@@ -42,7 +42,7 @@ class PortBindings:
 
     @engine.retry_on_deadlock
     def add(self, instance: Any, vif: Any, lost: records.PortBinding | None = None) -> None:
-        """`lost` has the slot, attachment and VLAN that the port is known to have already."""
+        """Bind a port. `lost` has the slot, attachment and VLAN that it is known to have."""
         self._detached.discard(vif["id"])
         with self._shared.database.transaction() as connection:
             former = port_bindings.get(connection, vif["id"])
@@ -109,7 +109,7 @@ class PortBindings:
         return True
 
     def remove(self, server_id: str, port_id: str | None = None) -> None:
-        """One port, or all of the server's."""
+        """Release one port, or all of the server's."""
         for binding in self.find(server_id):
             if port_id in (None, binding.port_id):
                 self._detached.update(filter(None, [port_id]))

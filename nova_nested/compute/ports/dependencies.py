@@ -7,7 +7,7 @@ from nova_nested.wiring import firewall, snapshot
 
 
 class Dependencies:
-    """As they were when each server was last read. All are known by their IDs."""
+    """The IDs of what each server's ports depended on when they were last read."""
 
     def __init__(self) -> None:
         self._of_server: dict[str, frozenset[str]] = {}

@@ -62,7 +62,7 @@ def prepare(shared: Shared, instance: Any, host_id: str) -> tuple[messages.Port,
 
 
 def switch(shared: Shared, server_id: str, host_id: str) -> None:
-    """With no call to Neutron."""
+    """Make the host's bindings of a server the current ones, with no call to Neutron."""
     for each in shared.database.run(_switch, server_id, host_id):
         shared.wirings.of(each).follow(each)
 
@@ -76,7 +76,7 @@ def release_other(shared: Shared, server_id: str) -> None:
 
 
 def tunnel_services(shared: Shared, server_id: str) -> set[str]:
-    """Those that hold the server's ports."""
+    """The tunnel services that hold the server's ports."""
     return {each.tunnel_host for each in _of(shared, server_id) if each.tunnel_host}
 
 

@@ -192,7 +192,7 @@ class HostPorts:
         retry_error_callback=lambda _: None,
     )
     def _await_tunnels(self, seen: Sequence[snapshot.Seen]) -> bool:
-        """True while Neutron is still wiring one. A guest may need its network from the start."""
+        """Return whether Neutron is still wiring a tunnel. A guest may need it from the start."""
         wanted = (each.port.id for each in seen if each.told.attachment == names.TUNNEL)
         ports = neutron.among(self._shared.cloud, neutron.Port, wanted).values()
         return any(each.admin_state_up and each.status != "ACTIVE" for each in ports)

@@ -19,7 +19,7 @@ def cache_held(server_id: str) -> contextlib.AbstractContextManager[object]:
 
 
 class NetworkApi(neutron.API):
-    """One host's. In a live migration it leaves the bindings of a VM with a tunnel alone.
+    """Nova's client of Neutron. It leaves the tunnels of a VM that migrates live bound.
 
     That VM's taps stay, and the destination binds any other port when it shows its status.
     """

@@ -55,7 +55,7 @@ class PortSync:
         return max(soonest, backlog.SOONEST_RETRY)
 
     def _round(self, servers: Sequence[Any]) -> None:
-        """Each server has a thread, so that one that fails or stalls holds up no other."""
+        """Sync each server in a thread, so that one that fails or stalls holds up no other."""
         journal = {(each.server_id, each.port_id) for each in self._bindings.find()}
         ready, report = {}, self._host.link.report
         # Only those that run have a VLAN to keep, so they choose first.
@@ -99,7 +99,7 @@ class PortSync:
             self._host.incidents.show(server, "enforce-qos", reason)
 
     def _attempt(self, server: Any, work: Callable[[], None]) -> bool:
-        """Under the server's lock. Unless it works, the server is in the backlog again."""
+        """Work under the server's lock. After a failure the server is in the backlog again."""
         with self._host.locks.hold(server.uuid, wait=False) as is_held:
             try:
                 if is_held:

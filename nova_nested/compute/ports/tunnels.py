@@ -190,7 +190,7 @@ class HostTunnels:
         )
 
     def _displace(self, service: str) -> None:
-        """Only when its stream is gone too, since a slow database also makes a lease run out."""
+        """Move ports off a lapsed service whose stream is gone: a slow database is not enough."""
         lost = self._shared.database.run(
             tunnels.clear_taps, host_id=self._host.id, tunnel_host=service
         )

@@ -114,7 +114,7 @@ class Arrivals:
             raise unacceptable(server, refusal) from None
 
     def rebuilding(self, context: Any, server: Any, request_spec: Any) -> Admission:
-        """Raises Refused."""
+        """Admit a server for a rebuild, or raise Refused."""
         try:
             return self.admit(server, request_spec, source=self._host.name)
         except Refused as refusal:

@@ -38,6 +38,6 @@ def issue(host: HostContext | None, server_id: str) -> messages.Ticket:
 
 
 def _tell_user(end: socket.socket, failure: str) -> None:
-    """In the host's place."""
+    """Tell the user of a failure, in the host's place."""
     with contextlib.suppress(OSError):
         exec_frames.Channel(end).send(exec_frames.Kind.FAILURE, failure.encode())

@@ -81,7 +81,7 @@ class Guests:
         bring_disks: Callable[[], Mapping[int, messages.Image]] | None = None,
         as_rescue: bool = False,
     ) -> None:
-        """`bring_disks` gets the host the disks of a server that moves, and gives them by slot."""
+        """Create a server. `bring_disks` fetches a moving one's disks, and gives them by slot."""
         if instance.uuid not in self.admitted and not as_rescue:
             raise exception.BuildAbortException(
                 instance_uuid=instance.uuid,
@@ -210,7 +210,7 @@ class Guests:
             self._ports.settle(instance.uuid)
 
     def restart(self, instance: Any, vifs: Any, first: messages.Request, grace: int = 0) -> None:
-        """Without taking its ports down in between."""
+        """Restart a server without taking its ports down in between."""
         with self._locks.hold(instance.uuid):
             self.restore_record(instance)
             self._link.tell(first, grace)
@@ -294,7 +294,7 @@ class Guests:
 
 
 def is_deleted(context: Any, server_id: str) -> bool:
-    """Or on its way there."""
+    """Whether the server is deleted, or is being deleted."""
     try:
         server = objects.Instance.get_by_uuid(context, server_id, expected_attrs=[])
     except exception.InstanceNotFound:

@@ -22,13 +22,13 @@ _DISK_LIMITS = {
 
 
 def for_new(flavor: Any, image: Any, delegation: Delegation) -> Hardware:
-    """Of a VM that is made from an image. Raises Unusable."""
+    """The hardware of a VM that is made from an image. Raises Unusable."""
     asked = _asked(flavor, image, delegation.zone.cpu_model)
     return hypervisors.granted(asked, delegation.host)
 
 
 def of(instance: Any, delegation: Delegation, flavor: Any = None, image: Any = None) -> Hardware:
-    """Of a VM that exists, perhaps with its next flavor or a rescue image. Raises Unusable."""
+    """An existing VM's hardware, perhaps with its next flavor or rescue image. Raises Unusable."""
     cpu_model = delegation.zone.cpu_model
     if vm_properties.HONOURED in instance.system_metadata:
         asked = _asked(flavor or instance.flavor, image or instance.image_meta, cpu_model)
@@ -38,7 +38,7 @@ def of(instance: Any, delegation: Delegation, flavor: Any = None, image: Any = N
 
 
 def as_made(instance: Any, flavor: Any = None) -> Hardware:
-    """As `of`, whatever the host and the zone have now."""
+    """A VM's hardware as `of` gives it, whatever the host and the zone have now."""
     if vm_properties.HONOURED not in instance.system_metadata:
         return USUAL
     return _asked(flavor or instance.flavor, instance.image_meta, None)

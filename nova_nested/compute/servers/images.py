@@ -172,7 +172,7 @@ def _stop(stream: socket.socket) -> None:
 
 
 def boot_file_ids(instance: Any) -> dict[str, str]:
-    """By use. A VM that was made from an ISO keeps it in its drive."""
+    """The IDs of a server's boot files, by use. A VM made from an ISO keeps it in its drive."""
     noted = instance.system_metadata
     is_of_iso = instance.image_ref and noted.get("image_disk_format") == "iso"
     iso = noted.get("image_base_image_ref") if is_of_iso else None

@@ -46,7 +46,7 @@ class Meter:
 
 
 def read_all(wanted: Mapping[Meter, Sequence[str]]) -> dict[str, Reading]:
-    """All the hosts measure at once, so the slowest alone sets the time."""
+    """Measure on all the hosts at once, so that the slowest alone sets the time."""
     for meter in wanted:
         meter.ask()
     return {key: each for meter, ids in wanted.items() for key, each in meter.read(ids).items()}

@@ -33,7 +33,7 @@ class MissingServers:
         self._host = host
 
     def sync(self, servers: Sequence[Any], may_work: Callable[[], bool]) -> bool:
-        """False if a server needs looking at again."""
+        """Show which servers the host lacks. Return False if one needs looking at again."""
         report = self._host.link.report
         missing = [each for each in servers if self._is_missing(each)]
         due = [each for each in missing if each.vm_state in _AT_REST and not each.task_state]
@@ -58,7 +58,7 @@ class MissingServers:
         return (server.vm_state in _AT_REST and not server.task_state) or _is_marked(server)
 
     def _change(self, server: Any) -> bool:
-        """False if the server is busy."""
+        """Change a server's state. Return False if the server is busy."""
         with self._host.locks.hold(server.uuid, wait=False) as is_held:
             try:
                 server.refresh()

@@ -49,7 +49,7 @@ class ServerSync:
         return list(objects.InstanceList.get_by_host(context, self._host.name, expected_attrs=[]))
 
     def restore_records(self, servers: Sequence[Any], may_work: Callable[[], bool]) -> bool:
-        """Of servers whose record the host has lost. False if one needs looking at again."""
+        """Give the host the records that it has lost. False if one needs looking at again."""
         host, settled = self._host, True
         for server in (each for each in servers if host.link.report.has_lost_record(each.uuid)):
             with host.locks.hold(server.uuid, wait=False) as is_held:
@@ -88,7 +88,7 @@ class ServerSync:
         return sync.run(present)
 
     def sync_power_states(self, servers: Sequence[Any], may_work: Callable[[], bool]) -> bool:
-        """False if a server that differs is busy, and needs looking at again.
+        """Bring power states into agreement. False if a busy server needs looking at again.
 
         Nova stops a stopped server again whenever its host says that it runs.
         """
@@ -131,7 +131,7 @@ class ServerSync:
         self._host.shared.database.run(history.add, self._host.record, "server.restart", told)
 
     def show_disconnection(self) -> None:
-        """On the servers themselves, since a zone's members cannot see its hosts."""
+        """Show a lost link on the servers, since a zone's members cannot see its hosts."""
         for server in self.placed():
             is_up = server.power_state in (power_state.RUNNING, power_state.PAUSED)
             if is_up and server.task_state is None:
@@ -149,7 +149,7 @@ def _told(last: messages.Exit) -> str:
 
 @contextlib.contextmanager
 def _logged(purpose: str, server: Any) -> Iterator[None]:
-    """One server's trouble must not keep the host's others from their turn."""
+    """Log a failure and go on, so that one server's trouble does not stop the host's others."""
     try:
         yield
     except Exception as error:

@@ -67,7 +67,7 @@ def of_volume(cloud: rest.Cloud, volume: cinder.Volume) -> Ancestry:
 
 
 def of_snapshot(cloud: rest.Cloud, snapshot_id: str) -> Ancestry:
-    """For a volume that Nova is about to make. A snapshot cannot outlive its volume."""
+    """The ancestry of a volume that Nova is about to make. A snapshot cannot outlive its volume."""
     snapshot = cinder.snapshot(cloud, snapshot_id)
     found = of_volume(cloud, cinder.volume(cloud, snapshot.volume_id))
     found.properties.insert(0, snapshot.metadata)

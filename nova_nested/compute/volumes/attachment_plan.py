@@ -50,7 +50,7 @@ class VolumeState:
 
     @property
     def awaited_calls(self) -> int:
-        """For how many RPC timeouts the next step may still come from Nova by itself."""
+        """The number of RPC timeouts within which Nova may still take the next step."""
         if self.mapping is Mapping.REQUESTED:
             return _CONDUCTORS_CALLS
         is_unbegun = self.is_detaching and self.is_on_host is not False
@@ -58,7 +58,7 @@ class VolumeState:
 
 
 def remedy(state: VolumeState) -> Remedy | None:
-    """None if the three agree, or if there is no evidence to act on."""
+    """The remedy, or None if Nova, Cinder and the host agree or there is no evidence to act on."""
     if state.mapping is Mapping.ABSENT:
         if state.has_other_attachment:
             return Remedy.SHOW

@@ -52,7 +52,7 @@ class Backend(abc.ABC):
 
 
 class Backends:
-    """Those that the operator has enabled."""
+    """The volume back ends that the operator has enabled."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         wanted = conf.volume.backends

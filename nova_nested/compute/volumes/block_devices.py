@@ -42,7 +42,7 @@ def is_connected(mapping: Any) -> bool:
 
 
 def local_disks(flavor: Any, mappings: Sequence[Any]) -> tuple[messages.LocalDisk, ...]:
-    """Those that were asked for, or else the flavor's."""
+    """The local disks that were asked for, or else the flavor's."""
     asked: list[tuple[int, Any]] = [
         (m.volume_size, m.guest_format or "ext4") for m in _ephemeral(mappings)
     ]
@@ -58,7 +58,7 @@ def local_disks(flavor: Any, mappings: Sequence[Any]) -> tuple[messages.LocalDis
 
 
 def slot_of(mapping: Any) -> int:
-    """Of a volume."""
+    """The slot of a volume."""
     if mapping.is_root:
         return messages.ROOT_SLOT
     if not (found := re.fullmatch(r"/dev/[a-z]+d([b-z])", mapping.device_name or "")):
@@ -73,7 +73,7 @@ def next_name(instance: Any, mappings: Sequence[Any]) -> str:
 
 
 def name_all(instance: Any, mappings: Sequence[Any]) -> None:
-    """As under libvirt, a name that the user gave is replaced by the guest's own."""
+    """Name the devices. As under libvirt, the guest's own name replaces one that the user gave."""
     disks, names = local_disks(instance.flavor, mappings), _or_else_full(_NAMES)
     local = {disk.label: next(names) for disk in disks}
     instance.root_device_name = ROOT_NAME
@@ -92,7 +92,7 @@ def name_all(instance: Any, mappings: Sequence[Any]) -> None:
 
 
 def device_metadata(mappings: Sequence[Any], runtime: str) -> Any:
-    """By which a guest finds a disk that the user has tagged."""
+    """The metadata by which a guest finds a disk that the user has tagged."""
     slots = {each.uuid: number for number, each in enumerate(_ephemeral(mappings), 1)}
     slots |= {each.uuid: slot_of(each) for each in mappings if each.is_volume}
     devices = []

@@ -68,7 +68,7 @@ class BrickBackend(backends.Backend):
         self._connector(connection_info).extend_volume(connection_info["data"])
 
     def disconnect(self, connection_info: Mapping[str, Any]) -> None:
-        """By force, as Nova does in a delete. An export has no cached write to lose."""
+        """Disconnect by force, as Nova does in a delete. An export has no cached write to lose."""
         found = self._connector(connection_info)
         found.disconnect_volume(connection_info["data"], None, force=True)
 

@@ -41,7 +41,7 @@ class Export:
                 nbd_server.say_goodbye(self._connect())
 
     def issue(self, streams: Streams, terms: tickets.Terms) -> messages.Ticket:
-        """For a stream that takes the place of any other."""
+        """Issue a ticket for a stream that takes the place of any other."""
         with self._lock:
             self._hang_up()
             self._client = self._stream.enter_context(self._connect())

@@ -25,7 +25,7 @@ _REMEMBERED_SECONDS = 3600
 
 
 class ExportTable:
-    """By volume and host. It is in memory only, and is filled again from Nova's records."""
+    """The exports by volume and host. It is in memory, and is refilled from Nova's records."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class ExportTable:
         return export
 
     def add_beside(self, attachment: Attachment) -> Export:
-        """For the destination of a live migration, whose QEMU opens the volume as it starts."""
+        """Add a second export for a live migration, whose QEMU opens the volume as it starts."""
         if former := self._exports.get(_key(attachment)):
             self.end(former)
         with self._lock:
@@ -77,7 +77,7 @@ class ExportTable:
         return export
 
     def restore(self, attachment: Attachment, read_at: float) -> None:
-        """Unless the volume has gone to another host since Nova's records were read."""
+        """Export a volume again, unless it has moved since Nova's records were read."""
         export = self._new(attachment)
         with self._lock:
             if self._fenced_at.get(attachment.volume_id, float("-inf")) < read_at:

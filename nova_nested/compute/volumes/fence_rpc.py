@@ -19,7 +19,7 @@ def client(conf: cfg.ConfigOpts, database: engine.Database, worker_id: str) -> F
     workers = broker.client(conf, _TOPIC, timeout=_TIMEOUT, retry=1)
 
     def fence(volume_ids: Collection[str]) -> None:
-        """One that does not answer has no exports once its lease has run out."""
+        """Fence on the other workers. A silent one has no exports once its lease has run out."""
         done = {worker_id}
         for _ in range(_ATTEMPTS):
             with database.transaction() as connection:

@@ -92,7 +92,7 @@ class HostVolumes:
             )
 
     def open_beside(self, mapping: Any, attachment_id: str, info: Any) -> messages.Volume:
-        """For a VM that is to arrive live. Nova's mapping stays its source's."""
+        """Open a volume for a VM that is to arrive live. Nova's mapping stays its source's."""
         with _explained():
             found = self._admission.judge(mapping.volume_id, "vm")
             _mark_access(info, found)
@@ -175,7 +175,7 @@ class HostVolumes:
             export.cut()
 
     def restore(self) -> None:
-        """As the host's service starts, and so before any operation on its servers."""
+        """Restore the exports as the host's service starts, before any operation on servers."""
         if not self.may_be_attached:
             return
         context, name, now = nova_context.get_admin_context(), self._host.name, time.monotonic()

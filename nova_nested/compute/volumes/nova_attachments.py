@@ -71,7 +71,7 @@ class NovaAttachments:
         self.steps.detach_volume(context, mapping, server, destroy_bdm=is_final, **more)
 
     def finish_detach(self, context: Any, mapping: Any, server: Any, **more: Any) -> None:
-        """Only the host's refusal rolls a detach back. Otherwise the volume stays `detaching`."""
+        """Finish a detach. Only the host's refusal rolls it back: else it stays `detaching`."""
         try:
             self.volumes.detach(server, mapping.volume_id)
         except HostFailed:

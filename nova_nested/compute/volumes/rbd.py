@@ -39,5 +39,5 @@ class RbdBackend(backends.Backend):
 
 
 def _first_present(files: list[Path]) -> Path:
-    """Or else the last, which the export's error will then name."""
+    """The first file that exists, or else the last, which the export's error will then name."""
     return next((each for each in files if each.exists()), files[-1])

@@ -24,7 +24,7 @@ _AWAIT_SECONDS = 30
 
 
 class VolumeStreams:
-    """One host's. It has a thread only while the host has exports."""
+    """The streams of one host's volumes. It has a thread only while the host has exports."""
 
     def __init__(self, host: HostContext, table: ExportTable) -> None:
         self._host, self._table = host, table

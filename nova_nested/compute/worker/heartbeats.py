@@ -14,7 +14,7 @@ _HOSTS_A_CALL = 1000
 
 
 def send(cloud: rest.Cloud, beating: Mapping[str, HostService]) -> None:
-    """For these hosts, by their names in Nova."""
+    """Send one heartbeat for these hosts, which are given by their names in Nova."""
     hosts, began = list(beating), time.monotonic()
     for start in range(0, len(hosts), _HOSTS_A_CALL):
         for host in services.report_up(cloud, hosts[start : start + _HOSTS_A_CALL]):

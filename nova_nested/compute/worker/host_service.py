@@ -113,7 +113,7 @@ class HostService:
         return not was_missed
 
     def note_heartbeat(self, at: float) -> None:
-        """Its own next one is due only if the worker's fail, and then not with all the others."""
+        """Note the worker's heartbeat. The host's own is due only if those fail, and staggered."""
         if time.monotonic() - self._seen_at > NOVA.service_down_time * _SAFE_SILENCE:
             self._was_missed = True
         self._seen_at = at
@@ -134,7 +134,7 @@ class HostService:
             self._run(self._timers, self._run_periodics)
 
     def stop(self, is_for_good: bool) -> None:
-        """As in Nova, the second queue stays open for the operations that are under way."""
+        """Stop the service. As in Nova, the second queue stays open for running operations."""
         consumers = dict(self._consumers)
         with contextlib.suppress(KeyError):
             self._rpc_listener.hang_up(self._consumers.pop(service.TOPIC))
@@ -152,7 +152,7 @@ class HostService:
             self._rpc_listener.remove(consumer)
 
     def _wait_for_operations(self, deadline: float) -> None:
-        """In this order, since a call may start a build."""
+        """Wait for the operations in this order, since a call may start a build."""
         host = self._host
         working = (host.guests.builds, self._live_transfer.threads, host.volumes.repairs)
         for each in (self._calls, *working, self._timers):
@@ -197,7 +197,7 @@ class HostService:
 
 
 def _between_beats() -> float:
-    """With the spread that is added, one can be missed before Nova calls the service down."""
+    """The seconds between heartbeats: one can be missed before Nova calls the service down."""
     return float(max(NOVA.service_down_time / 3, NOVA.report_interval))
 
 

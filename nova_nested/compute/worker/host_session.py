@@ -68,7 +68,7 @@ class HostSession(threading.Thread):
 
     @property
     def beating_service(self) -> HostService | None:
-        """Without a link there are no heartbeats, so that Nova sees the host go down."""
+        """The service to send heartbeats for. None without a link, so that Nova sees it down."""
         return self._service if not self.is_leaving and self.connection.channel else None
 
     def pass_time(self, now: float) -> None:
@@ -157,7 +157,7 @@ class HostSession(threading.Thread):
         return min(pause, self._certificates.seconds_until_due())
 
     def _is_as_it_was(self, report: HostReport, last: HostReport, revision: int, at: float) -> bool:
-        """Then a host that returns needs at most a heartbeat, which this sends."""
+        """Whether a host has returned unchanged. It then needs only a heartbeat, sent here."""
         service, is_same = self._service, (report, self.host.record.revision) == (last, revision)
         if not is_same or service is None or not service.is_idle_since(at):
             return False

@@ -145,7 +145,7 @@ async def _link(worker: workers.Worker, connection: server.ServerConnection) -> 
 
 
 async def _wait_for_gateway(worker: workers.Worker, attached_at: datetime.datetime) -> None:
-    """If a link went with its gateway, give all the hosts time to come back.
+    """Give all the hosts time to come back, if a link went with its gateway.
 
     Closing them one by one in Placement, and opening them again, would take longer than that.
     """

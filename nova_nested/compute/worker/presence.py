@@ -36,7 +36,7 @@ class Presence:
                 self._has_written_connected = True
 
     def check(self) -> None:
-        """If the link is lost or quiet, close the host at once: the controller may be busy."""
+        """Close the host at once if its link is lost or quiet: the controller may be busy."""
         with self._lock:
             if not self._has_written_connected or self._connection.is_heard:
                 return
@@ -58,6 +58,6 @@ class Presence:
                 LOG.warning("Cannot record that %s is not served: %s", self._lease.host_id, error)
 
     def write(self, **values: object) -> None:
-        """To the host's record, unless the lease has gone to another worker."""
+        """Write to the host's record, unless the lease has gone to another worker."""
         self._shared.database.run(leases.write, self._lease, **values)
         self._shared.wake_controller()

@@ -37,7 +37,7 @@ class Reconciler:
             self._moves_at = 0
 
     def start_over(self, running: Started) -> None:
-        """After a new connection, before the host gets servers."""
+        """Look at everything again after a new connection, before the host gets servers."""
         placed = {each.uuid for each in running.servers.placed()}
         self._host.ports.mark_stale(placed)
         running.volumes.audit_soon()
@@ -65,7 +65,7 @@ class Reconciler:
         return min(self._due_at, self._moves_at) - time.monotonic()
 
     def seconds_until_due(self) -> float:
-        """For a host that has said nothing new."""
+        """The seconds until the next look at a host that has said nothing new."""
         host = self._host
         if host.ports.backlog.waits() or host.port_sync.readdressed or host.volumes.to_check:
             return 0

@@ -48,7 +48,7 @@ def plan(
     awaited: Sequence[Move] = (),
     live: Collection[str] = (),
 ) -> Plan:
-    """`moves` are those from the host since the task began, newest first.
+    """Plan a drain's next step. `moves` are those from the host since it began, newest first.
 
     The host is not empty before the `awaited` moves are over, whoever began them. The servers
     in `live` can move while they run.

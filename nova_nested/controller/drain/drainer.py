@@ -35,7 +35,7 @@ class Drainer:
         )
 
     def advance(self, wanted: state.Wanted, observed: state.Observed) -> bool:
-        """True if a host is not empty yet, or has just become so."""
+        """Advance every drain. True if a host is not empty yet, or has just become so."""
         busy = [
             (h, h.emptying) for h in wanted.hosts.values() if h.emptying and not h.emptying.is_done
         ]
@@ -190,7 +190,7 @@ class Drainer:
 
 
 def _note_progress(connection: sa.Connection, host: records.Host, changed: records.Drain) -> None:
-    """Unless the host's owner has changed its task since it was read."""
+    """Record a drain's progress, unless the host's owner has changed its task meanwhile."""
     now = hosts.get(connection, host.id, lock=True)
     if now and now.emptying == host.emptying:
         hosts.update(connection, host.id, emptying=changed)

@@ -55,7 +55,7 @@ class Silence:
 
 
 def since(host: Host) -> datetime.datetime | None:
-    """Since when the host has been silent, though it is expected and allowed to connect."""
+    """The time since which a host has been silent, though it is expected and may connect."""
     link = _condition(host, "Connected")
     if link is None or link.status or host.status in (Status.PENDING, Status.RECLAIMING):
         return None

@@ -55,7 +55,7 @@ class PoolManager:
         self._read_at: dict[str, datetime.datetime] = {}
 
     def advance(self) -> bool:
-        """True if a pool is in the middle of a change."""
+        """Advance every pool, and return whether one is in the middle of a change."""
         with self._database.transaction() as connection:
             every = pools.find(connection)
         for pool in every:
@@ -252,7 +252,7 @@ def _update(
 
 
 def _resize(connection: sa.Connection, pool: records.Pool, size: int) -> None:
-    """Unless its owner has changed the pool since it was read."""
+    """Set a pool's size, unless its owner has changed the pool since it was read."""
     if pools.get(connection, pool.id, lock=True) == pool:
         told = f"The pool follows its use, from {pool.size} to {size} host(s)."
         _update(connection, pool, [("pool.resize", told)], size=size)

@@ -33,7 +33,7 @@ class Situation:
 
     @property
     def active(self) -> list[Host]:
-        """Without those that are kept only for their disks."""
+        """The pool's hosts, less those that are kept only for their disks."""
         return [each for each in self.hosts if not each.is_kept]
 
     @property
@@ -98,7 +98,7 @@ def next_changes(seen: Situation) -> Plan:
 
 
 def scaled_size(seen: Situation, used: Mapping[str, int]) -> int:
-    """One more host when the pool is nearly full, and one fewer when the rest would have room."""
+    """The size to scale to: one more when nearly full, one fewer when the rest would have room."""
     pool, hosts = seen.pool, seen.active
     if pool.min_size is None or pool.max_size is None or verdict(seen)[0] is not Status.READY:
         return pool.size
@@ -169,7 +169,7 @@ def _about_unready(hosts: Sequence[Host]) -> str | None:
 
 
 def _next_task(host: Host, seen: Situation, has_room: bool) -> Task | None:
-    """Of a surplus host. None if its healing is called off."""
+    """The next task of a surplus host, or None if its healing is called off."""
     task, is_done = _task_of(host), bool(host.emptying and host.emptying.is_done)
     if task is Task.REPLACE:
         if healing.has_returned(host) or host.quarantine or not seen.pool.heal:

@@ -71,7 +71,7 @@ class EditStanding(_EndingOnTab, HostDialog):
 
 
 class EditZone(_EndingOnTab, zone_dialogs.Edit):
-    """Any project's zone."""
+    """The dialog that edits any project's zone."""
 
     tab = "zones"
 

@@ -103,7 +103,7 @@ class Zones(listing.Table):
 
 
 class Quotas(listing.Table):
-    """Each project's limits."""
+    """The table of each project's limits."""
 
     project = listing.project_column()
     zones = tables.Column("zones", verbose_name=_("Zones"))

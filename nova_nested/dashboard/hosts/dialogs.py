@@ -29,7 +29,7 @@ class _New(dialogs.Form):
     wanted_attachment = choices.attachment_field()
 
     def prepare(self) -> None:
-        """On a zone's own button, that zone is the subject, and it may be another project's."""
+        """Choose the zone. On a zone's own button it is that one, perhaps another project's."""
         request, zone = self.request, self.subject
         if zone:
             del self.fields["zone_id"]

@@ -120,7 +120,7 @@ class Hosts(listing.Table):
 
 
 class HostsOfZone(Hosts):
-    """One zone's hosts."""
+    """The table of one zone's hosts."""
 
     when_empty = _("The zone has no host. Press Delegate Host to add an instance or a machine.")
 

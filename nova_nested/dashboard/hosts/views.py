@@ -21,7 +21,7 @@ class Index(pages.Page):
 
 
 class Detail(pages.Detail):
-    """One host."""
+    """A host's page."""
 
     page_title, slug, table_class = _("Host"), "host", tables.Hosts
 

@@ -71,7 +71,7 @@ def _allow_frame(request: Any, response: Any, server_id: str) -> None:
 
 
 def _explain_missing_log(request: Any, response: Any, server_id: str) -> None:
-    """For the buttons of the Log tab."""
+    """Say why a server has no log, for the buttons of the Log tab."""
     is_missing = response.content == tabs.no_log(server_id).encode()
     if is_missing and nova_calls.notes(request, server_id).is_child:
         response.write(f"\n{nova_calls.why_no_log(request, server_id) or ''}")

@@ -37,7 +37,7 @@ class Notes:
 
 @memoized.memoized
 def notes(request: Any, server_id: str, *actions: str) -> Notes:
-    """`refusal` is what one of Nova's `actions` would get now. Empty for the cloud's own."""
+    """Our notes on a server. `refusal` is what one of Nova's `actions` would get now."""
     if not base.is_service_enabled(request, proxy.SERVICE_TYPE):
         return Notes()
     path = names.NOTES_PATH.format(id=parse.quote(server_id, safe=""))

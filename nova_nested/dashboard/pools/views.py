@@ -28,7 +28,7 @@ class Index(pages.Page):
 
 
 class Detail(pages.Detail):
-    """One pool."""
+    """A pool's page."""
 
     page_title, slug, table_class = _("Pool"), "pool", tables.Pools
 

@@ -46,7 +46,7 @@ def used_of(used: float, total: float, field: str) -> str:
 
 @register.filter
 def capacity_bar(item: Any, field: str) -> str | None:
-    """Of a zone or a host. None where the user may see no figures, or there is nothing yet."""
+    """A zone's or a host's bar. None where the user may see no figures, or there are none yet."""
     if not item.capacity or not item.capacity[field]:
         return None
     if item.usage_error:
@@ -68,7 +68,7 @@ def capacity(item: Any, flavors: Any) -> dict[str, Any]:
 
 @register.filter
 def project(item: Any) -> str:
-    """Its name, where the user may learn that, and its ID."""
+    """A project's name, where the user may learn that, and its ID."""
     if not item.project_name:
         return str(item.project_id)
     return _markup('{}<br><small class="text-muted">{}</small>', item.project_name, item.project_id)
@@ -88,7 +88,7 @@ def wanted_size(pool: Any) -> str:
 
 @register.filter
 def local_time(moment: str) -> str:
-    """In the user's time zone, which it names."""
+    """A time in the user's time zone, with that zone's name."""
     local = timezone.localtime(filters.parse_isotime(moment))
     return str(defaultfilters.date(local, "Y-m-d H:i:s T"))
 

@@ -25,7 +25,7 @@ class Index(pages.Page):
 
 
 class Detail(pages.Detail):
-    """One zone."""
+    """A zone's page."""
 
     page_title, slug, table_class = _("Zone"), "zone", tables.Zones
 

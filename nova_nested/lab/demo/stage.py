@@ -55,7 +55,7 @@ class Stage:
             raise LabError(f"The demo expected {what}. See 'nova-nested-lab logs'.")
 
     def cloud_contents(self) -> list[str]:
-        """All that nova-nested could leave behind in Nova and Placement."""
+        """List all that nova-nested could leave behind in Nova and Placement."""
         listings = (
             "aggregate list -c Name",
             "compute service list --service nova-compute -c Host",

@@ -34,7 +34,7 @@ def console_relay(lab: Lab) -> daemons.Daemon:
 
 
 def start(lab: Lab) -> None:
-    """From outside the lab. Safe to repeat. Prints the address and the logins."""
+    """Start Horizon from outside the lab, and print its address and logins. Safe to repeat."""
     if not (lab.run / "horizon").exists():
         (lab.run / "horizon").symlink_to(cache.folder_of(lab, "horizon", _recipe(), _compress))
     dataclasses.replace(settings.Settings.load(lab), dashboard=True).save(lab)
@@ -58,7 +58,7 @@ def start(lab: Lab) -> None:
 
 
 def _publish(lab: Lab, usual_port: int, socket_name: str) -> int:
-    """By a relay in the machine's own network and in the lab's cgroup, which `down` empties."""
+    """Publish a port by a relay in the machine's network and the lab's cgroup."""
     try:
         probe = socket.create_server(("127.0.0.1", usual_port))
     except OSError:

@@ -40,7 +40,7 @@ class ConsoleListener:
         return self._relays.console_type(self._address, self._socket.getsockname()[1], path)
 
     def expect_proxy(self, server_id: str) -> None:
-        """Its signed path admits the proxy at any time."""
+        """Do nothing, since its signed path admits the proxy at any time."""
 
     def _signature(self, server_id: str) -> str:
         return hmac.new(self._secret, server_id.encode(), "sha256").hexdigest()

@@ -30,7 +30,7 @@ class Relays:
     def run(
         self, proxy: socket.socket, host: HostContext, server_id: str, greeting: bytes = b""
     ) -> bool:
-        """False if the host has too many. The proxy gets `greeting` once the host has agreed."""
+        """Relay a console, after `greeting` once the host agrees. False if it has too many."""
         seats = self._seats.setdefault(host, threading.Semaphore(tickets.MOST_CONSOLES))
         if not seats.acquire(blocking=False):
             return False

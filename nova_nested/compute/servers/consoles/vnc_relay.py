@@ -26,7 +26,7 @@ class VncRelays(serial_relay.Relays):
     def relay(
         self, proxy: socket.socket, host: HostContext, server_id: str, greeting: bytes
     ) -> None:
-        """Each side has its handshake with us, so the proxy parses no byte of a host's."""
+        """Relay VNC. Each side shakes hands with us, so the proxy parses no byte of a host's."""
         terms = tickets.Terms.of(host.record, tickets.Purpose.DISPLAY, server_id)
         with host.shared.streams.to_host(terms) as (ticket, stream):
             host.link.tell_once(messages.AttachDisplay(server_id, ticket))
