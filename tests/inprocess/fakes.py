@@ -43,6 +43,8 @@ class Neutron:
         self.lists_members = True
         # As when a policy hides them.
         self.lists_ports = True
+        # By name of a machine with Open vSwitch on the network: the ports that are plugged there.
+        self.switches = {}
         self.listed, self._asked = collections.Counter(), {}
 
     @webob.dec.wsgify
@@ -54,6 +56,8 @@ class Neutron:
         for port in self.ports.values():
             network = self.tables["networks"].get(port["network_id"], {})
             port["qos_network_policy_id"] = network.get("qos_policy_id")
+            if (plugged := self.switches.get(port.get("binding:host_id"))) is not None:
+                port["status"] = "ACTIVE" if port["id"] in plugged else "DOWN"
         if name == "quotas":
             return webob.Response(json={"quota": {"port": -1}})
         table, key = self.tables[name], name.replace("-", "_")
@@ -84,6 +88,8 @@ class Neutron:
             if name == "ports":
                 is_up = "nested_up_on" in (table[item_id]["binding:profile"] or {})
                 table[item_id]["status"] = "ACTIVE" if is_up else "DOWN"
+                is_on_switch = table[item_id].get("binding:host_id") in self.switches
+                table[item_id]["binding:vif_type"] = "ovs" if is_on_switch else "other"
         return webob.Response(json={key[:-1]: table[item_id]})
 
     def _members(self, group_ids):
@@ -134,7 +140,7 @@ def _matches(item, query):
 
 
 class Glance:
-    """Nova's image service, and the routes by which moved disks are kept."""
+    """Nova's image service, and Glance's own routes."""
 
     def __init__(self):
         self.images, self.data = {}, {}

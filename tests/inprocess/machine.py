@@ -166,7 +166,7 @@ class Machine:
         self.runtime = FakeRuntime(self.config, self.guests)
         loaded = {
             "runtimes": {"container": self.runtime},
-            "attachments": dict.fromkeys(("bridge", "trunk", "address-pair"), attachment),
+            "attachments": dict.fromkeys(("bridge", "trunk", "address-pair", "tunnel"), attachment),
         }
         with (
             mock.patch.object(plugins, "load", lambda kind, _: loaded[kind]),

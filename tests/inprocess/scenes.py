@@ -3,6 +3,7 @@
 from unittest import mock
 
 from nova_nested.common import lineage
+from nova_nested.db import tunnels
 
 NO_RESERVES = {"reserved_memory_mb": 0, "reserved_disk_gb": 0, "memory_ratio": 9, "disk_ratio": 9}
 
@@ -41,4 +42,13 @@ def trunk_host(stage):
 def parent_with_child(stage):
     world = stage.world(trunk_host)
     world.server(on=world.machines[2])
+    return world
+
+
+def tunnel_hosts(stage):
+    world = stage.empty_world()
+    world.database.run(tunnels.keep_alive, "north", 3600)
+    for _ in range(2):
+        world.host(wanted_attachment="tunnel")
+    world.converge()
     return world

@@ -22,6 +22,7 @@ from tests.inprocess import fakes, machine
 from tests.unit import fake_api, samples
 
 _NUMBERS = itertools.count()
+_NEWEST = {"OpenStack_API_Version": "nested-compute latest"}
 # Longer than a stuck move waits for a lost message.
 PATIENCE = 70
 
@@ -91,7 +92,7 @@ class World:
     def host(self, **fields):
         """Delegate and join a machine. It is READY after `converge`."""
         usual = {"zone_id": self.zone["id"], "name": f"host-{next(_NUMBERS)}"}
-        host_id = self.api.ok("POST /v1/hosts", usual | fields)["id"]
+        host_id = self.api.ok("POST /v1/hosts", usual | fields, **_NEWEST)["id"]
         joined = machine.Machine(self._folder, host_id, pki.new_key().public_key(), {}, {})
         self.machines.append(joined)
         self.join(joined)
