@@ -55,7 +55,7 @@ class _QosDriver(qos.DriverBase):
         super().__init__("nested", vif_types, vnic_types, _OthersRuleTypes(self))
 
     def is_rule_supported(self, rule: Any) -> bool:
-        """A host can limit and mark traffic, but cannot reserve any of the operator's wire."""
+        """Support limits and marks, but no rule that reserves some of the operator's wire."""
         return rule.rule_type not in _GUARANTEES
 
     def validate_rule_for_port(self, context: Any, rule: Any, port: Any) -> bool:
@@ -147,7 +147,7 @@ class CarriesServers(exceptions.InUse):
 
 
 def _refuse_if_carrying(context: Any, port: dict[str, Any]) -> None:
-    """An administrator may, since Nova acts as one when it removes a parent by force."""
+    """Refuse for a port that carries children, but not to an administrator, as Nova is."""
     if not context.is_admin and (children := _carried_by(context.elevated(), port)):
         raise CarriesServers(port_id=port["id"], server_id=children[0]["device_id"])
 
@@ -189,7 +189,7 @@ def _forget_stale_levels(context: Any, port_id: str, host: str) -> None:
 
 
 def _take_off_our_trunks(context: Any, port_id: str) -> None:
-    """A parent's port loses its trunk, and with it its way onto the children's networks."""
+    """Take a port off our trunks. A parent's port loses its trunk, and so those networks."""
     plugin = directory.get_plugin("trunk")
     if plugin is None:
         return

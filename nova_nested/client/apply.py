@@ -34,7 +34,7 @@ class Change:
 
 
 def plan(cloud: Any, content: bytes) -> list[Change]:
-    """Every name is looked up before anything is changed. Raises `declaration.Mistake`."""
+    """Plan the changes, looking every name up first. Raises `declaration.Mistake`."""
     entries, planner = declaration.read(content), _Planner(cloud)
     listed = cloud.nested_compute.zones()
     own = {each.name: each for each in listed if each.project_id == cloud.current_project_id}

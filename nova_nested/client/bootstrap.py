@@ -17,7 +17,7 @@ def script(host: Host) -> str:
 
 
 def run_over_ssh(host: Host, destination: str, options: Sequence[str]) -> None:
-    """The token travels on standard input, out of sight of `ps` at both ends."""
+    """Join over SSH. The token travels on standard input, out of sight of `ps` at both ends."""
     command = ["ssh", *(f"-o{option}" for option in options), "--", destination, _AS_ROOT]
     try:
         failed = subprocess.run(command, input=script(host).encode(), stdout=sys.stderr).returncode

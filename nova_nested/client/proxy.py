@@ -122,7 +122,7 @@ class Proxy(proxy.Proxy):
         return self._by_name_or_id(Host, name_or_id, ignore_missing)
 
     def delegate_host(self, **attributes: Any) -> Host:
-        """The result is the only place where its `join_token` ever shows."""
+        """Delegate a host. The result is the only place where its `join_token` ever shows."""
         return self._create(Host, **attributes)
 
     def update_host(self, host: str | Host, **attributes: Any) -> Host:

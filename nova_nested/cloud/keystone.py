@@ -30,7 +30,7 @@ def project_names(cloud: rest.Cloud) -> dict[str, str]:
 
 
 def deleted_among(cloud: rest.Cloud, project_ids: Collection[str]) -> set[str]:
-    """A list may be cut short, so each project that it lacks is asked for."""
+    """The projects that are deleted. A list may be cut short, so each gap in it is checked."""
     listed = cloud.keystone.get("/projects", dict[str, Any])["projects"] if project_ids else []
     deleted = set()
     for project_id in set(project_ids) - {each["id"] for each in listed}:

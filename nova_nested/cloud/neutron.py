@@ -233,7 +233,7 @@ def port(cloud: rest.Cloud, port_id: str) -> Port | None:
 def change_port(
     cloud: rest.Cloud, port_id: str, fields: dict[str, Any], if_revision: int | None = None
 ) -> None:
-    """A port that is gone needs no change."""
+    """Change a port, unless it is gone."""
     headers = {} if if_revision is None else {"If-Match": f"revision_number={if_revision}"}
     with contextlib.suppress(rest.NotFound):
         cloud.neutron.send("PUT", f"/v2.0/ports/{port_id}", {"port": fields}, headers=headers)

@@ -41,7 +41,7 @@ def consumers(cloud: rest.Cloud, provider: str) -> frozenset[str]:
 
 @contextlib.contextmanager
 def _unless_missing(provider: str) -> Iterator[None]:
-    """A 404 from a proxy or a wrong endpoint must not be taken for an empty host."""
+    """Ignore a missing provider, but not a 404 from a proxy or a wrong endpoint."""
     try:
         yield
     except rest.NotFound as error:
@@ -97,7 +97,7 @@ def _member_of(aggregates: Sequence[str]) -> Iterator[str]:
 
 
 def drop_allocations(cloud: rest.Cloud, provider: str) -> None:
-    """An evacuated server holds both its hosts until the old one returns, which it may never."""
+    """Drop a provider's allocations, since an evacuated server holds its old host too."""
     for consumer in consumers(cloud, provider):
         document = cloud.placement.get(f"/allocations/{consumer}", dict[str, Any])
         if document["allocations"].pop(provider, None):
@@ -113,7 +113,7 @@ def add_to_aggregate(cloud: rest.Cloud, provider: str, aggregate: str) -> None:
 
 
 def create_if_missing(cloud: rest.Cloud, provider: str) -> None:
-    """A new one has no inventory."""
+    """Create a provider, with no inventory, unless it exists."""
     if not providers(cloud, uuid=provider):
         named = {"uuid": provider, "name": names.service_name(provider)}
         cloud.placement.send("POST", "/resource_providers", named)

@@ -232,7 +232,7 @@ def changed_since(cloud: rest.Cloud, moment: datetime.datetime) -> Iterator[Serv
 
 
 def as_parent(cloud: rest.Cloud, server: Server) -> Parent:
-    """A zero in the size is a limit that the cloud does not know."""
+    """Describe a server as a parent. A zero in the size is a limit that the cloud lacks."""
     state = ParentState.STOPPED if server.status in _OFF else ParentState.RUNNING
     size = server.flavor.size
     if server.node and _is_bare_metal(cloud, server.node):
@@ -280,7 +280,7 @@ def _is_bare_metal(cloud: rest.Cloud, node: str) -> bool:
 
 
 def _node_size(cloud: rest.Cloud, node: str, flavor: Size) -> Size:
-    """A bare-metal flavor's numbers are only a label, so ask Ironic for the real ones."""
+    """A node's real size from Ironic, since a bare-metal flavor's numbers are only a label."""
     properties = node_properties(cloud, node) or {}
 
     def number(name: str, otherwise: int) -> int:

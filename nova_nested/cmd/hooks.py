@@ -38,7 +38,7 @@ Sections = dict[str, dict[str, list[str]]]
 
 
 def enable(nova: Path | None, paste: Path | None, ml2: Path | None) -> None:
-    """Safe to repeat, which also picks up what the operator has changed since."""
+    """Add our hooks. A repeat is safe, and picks up what the operator has changed since."""
     changed = {}
     if nova:
         own = _parse(nova, _without_block(nova))

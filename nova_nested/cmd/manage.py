@@ -108,13 +108,13 @@ def _trust(conf: cfg.ConfigOpts) -> pki.Trust:
 
 
 def _save_keys_first(conf: cfg.ConfigOpts, trust: pki.Trust) -> None:
-    """A crash in between leaves a spare key, which does no harm."""
+    """Save the keys before the certificates: a crash in between leaves only a spare key."""
     _write(Path(conf.pki.authority_key_file), trust.keys_pem, 0o600)
     _write(Path(conf.pki.authority_file), trust.certificates_pem, 0o644)
 
 
 def _write(path: Path, content: str, mode: int) -> None:
-    """A file that is replaced keeps its owner, who is the service that reads it."""
+    """Write a file. One that is replaced keeps its owner, the service that reads it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     before = path.stat() if path.exists() else None
     files.write_atomically(path, content, mode)

@@ -103,7 +103,7 @@ def _stop_what_was_under_way(connection: sa.Connection, providers: frozenset[str
 
 
 def _drop_outdated_vlans(connection: sa.Connection, trunks: dict[str, neutron.Trunk]) -> None:
-    """The workers write these bindings again, from what Nova, Neutron and the hosts have."""
+    """Drop outdated VLAN bindings. The workers restore them from Nova, Neutron and the hosts."""
     vlans = {(t.id, s.port_id): s.segmentation_id for t in trunks.values() for s in t.sub_ports}
     for binding in port_bindings.find(connection):
         if binding.trunk_id and vlans.get((binding.trunk_id, binding.port_id)) != binding.vlan:

@@ -25,7 +25,7 @@ class Watchdog:
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     def feed(self, asked_at: float) -> None:
-        """The lease has been renewed, by a request made at this monotonic time."""
+        """Note that the lease was renewed by a request made at this monotonic time."""
         self.check()
         self._deadline = asked_at + self._patience
 

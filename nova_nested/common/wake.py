@@ -47,5 +47,5 @@ class _Endpoint:
 
 
 def listen(conf: cfg.ConfigOpts, name: str, on_wake: Callable[[], None]) -> None:
-    """The controller's timer must not wait for a broker that is down."""
+    """Listen for wakeups, without making the controller wait for a broker that is down."""
     broker.serve(conf, _TOPIC, name, _Endpoint(on_wake), wait=False)

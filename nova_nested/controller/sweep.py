@@ -55,7 +55,7 @@ class PortSweeper:
     def _suspects(
         self, index: Mapping[str, port_bindings.Entry], connected: Mapping[str, bool]
     ) -> Iterable[str]:
-        """Nova deletes ports by itself while their host is down, so those have their own turns."""
+        """The ports to check. Nova deletes those of a down host itself, so they take turns."""
         unserved = [key for key, each in index.items() if not connected.get(each.host_id)]
         return {
             *(each.id for each in self._feed.read() if each.id in index),

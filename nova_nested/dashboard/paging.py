@@ -61,7 +61,7 @@ class Page:
 
 
 def fetch(listing: Listing, position: Position, size: int, searched: Sequence[str]) -> Page:
-    """The filter's text may stand anywhere in one of the `searched` attributes."""
+    """Fetch a page. The filter's text may stand anywhere in one of the `searched` attributes."""
     text = position.text.casefold()
 
     def matches(row: Any) -> bool:

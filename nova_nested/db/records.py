@@ -152,7 +152,7 @@ class Drain(Record, frozen=True, kw_only=True):
 
     @staticmethod
     def short_id(server_id: str) -> str:
-        """The whole IDs of a full host's servers would not fit in the column."""
+        """Shorten an ID, since a full host's whole IDs would not fit in the column."""
         return server_id[-8:]
 
 

@@ -44,7 +44,7 @@ def redeem(connection: sa.Connection, host_id: str, digest: str, key: str) -> Jo
 
 
 def spend(connection: sa.Connection, host_id: str, key: str) -> None:
-    """The host has shown its certificate, so its token can never buy another."""
+    """Spend the token of a host that has shown its certificate, so that it buys no other."""
     connection.execute(
         join_tokens.update().filter_by(host_id=host_id, redeemed_by=key).values(spent=True)
     )

@@ -78,7 +78,7 @@ class LimitedListener(socket.socket):
         self._gateways = {_packed(each) for each in hosts if _is_address(each)}
 
     def refund(self, network: bytes) -> None:
-        """A connection has turned out to be a host's."""
+        """Give a network its allowance back for a connection that turned out to be a host's."""
         self._sources[network].earn()
 
 

@@ -42,7 +42,7 @@ class StreamServer:
                 return False
 
     def serve(self, plain: socket.socket) -> bool:
-        """A refused connection is reset, which tells a gateway that has passed it on."""
+        """Serve a connection. A refused one is reset, which tells a gateway that passed it on."""
         with contextlib.ExitStack() as opened:
             try:
                 _tune(opened.enter_context(plain))
@@ -117,5 +117,5 @@ def _tune(connection: socket.socket) -> None:
 
 
 def _keep_queue_short(connection: socket.socket) -> None:
-    """The kernel would hold megabytes, which on a slow line delay all behind them by seconds."""
+    """Limit the kernel's send queue, whose megabytes would delay a slow line by seconds."""
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT_BYTES)

@@ -13,7 +13,7 @@ control_socket_disable = True
 
 
 def post_fork(server: object, worker: object) -> None:
-    """The services would parse gunicorn's arguments as their own."""
+    """Hide gunicorn's arguments, which the services would parse as their own."""
     del sys.argv[1:]
     # The services keep a great many objects, which full collections would go over again and again.
     gc.set_threshold(50_000, 20, 100)

@@ -44,7 +44,7 @@ def router_name(host: str) -> str:
 
 
 def move_behind(lab: Lab, host: str, delay_ms: float, loss_percent: float) -> None:
-    """The delay is of a round trip, and the loss of each direction."""
+    """Put a host behind NAT. The delay is of a round trip, and the loss of each direction."""
     move_back(lab, host)
     place = (host.removeprefix("host-"), machines.holder(lab, host).pid)
     command = [sys.executable, "-m", __name__, *place, delay_ms / 2000, loss_percent / 100]

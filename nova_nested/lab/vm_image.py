@@ -154,7 +154,7 @@ def _kernel_release(root: Path) -> str:
 
 
 def _compile(lab: Lab, root: Path, *folders: str) -> None:
-    """An emulated guest would take minutes to do it."""
+    """Compile Python's modules ahead, which would take an emulated guest minutes."""
     programs.run(lab, "chroot", root, "python3", "-m", "compileall", "-q", *folders)
 
 

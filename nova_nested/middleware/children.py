@@ -31,7 +31,7 @@ def refuse_live_migration(exchange: Exchange) -> Any:
 
 
 def refuse_while_host_is_down(exchange: Exchange) -> Any:
-    """Nova would take the action, and leave the server in its task until the host returns."""
+    """Refuse an action that would leave the server in its task until its host returns."""
     if _NEED_THE_HOST.isdisjoint(exchange.document) or not exchange.is_child:
         return None
     if (refusal := require_host(exchange)) is not None or "revertResize" not in exchange.document:
@@ -89,7 +89,7 @@ def refuse_unpinning(exchange: Exchange) -> Any:
 
 
 def refuse_unreachable_network(exchange: Exchange) -> Any:
-    """The worker would refuse too, but Nova does not pass its reason on."""
+    """Refuse a network that the host cannot reach. Nova would hide the worker's reason."""
     network = exchange.section("interfaceAttachment").get("net_id")
     if not isinstance(network, str) or not exchange.is_child:
         return None

@@ -68,7 +68,7 @@ def _details(exchange: Exchange, action: Any, event: Any) -> str | None:
 
 
 def _reason_in_faults(exchange: Exchange, action: Any, event: Any) -> str | None:
-    """The conductor keeps the reason for a failed resize only in a fault."""
+    """The reason for a failed resize, which the conductor keeps only in a fault."""
     admin, server_id = exchange.cell_context.elevated(), exchange.server.uuid
     faults = objects.InstanceFaultList.get_by_instance_uuids(admin, [server_id])
     for fault in sorted(faults, key=lambda each: each.id, reverse=True):

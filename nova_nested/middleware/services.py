@@ -89,7 +89,7 @@ def _by_cell(context: Any, hosts: list[str]) -> dict[str, list[str]]:
 
 @db.pick_context_manager_writer
 def _mark_seen(context: Any, hosts: list[str]) -> None:
-    """The count stays, since Nova takes a usual heartbeat only if that raises it."""
+    """Note heartbeats. The count stays, since Nova takes a usual one only if that raises it."""
     table = models.Service.__table__
     own = (table.c.deleted == 0, table.c.binary == _COMPUTE, table.c.host.in_(hosts))
     context.session.execute(table.update().where(*own).values(last_seen_up=timeutils.utcnow()))

@@ -17,7 +17,7 @@ def check_create(exchange: Exchange) -> Any:
 
 
 def check_rebuild(exchange: Exchange) -> Any:
-    """The worker would miss the header only after Nova has dropped the container's disk."""
+    """Check a rebuild's user data here, before Nova has dropped the container's disk."""
     asked = exchange.section("rebuild")
     answer = _check(asked.get("user_data"))
     server = exchange.server if answer is None and asked and exchange.is_child else None

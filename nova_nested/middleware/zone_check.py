@@ -45,7 +45,7 @@ class ZoneLister:
 
 
 def install(application: Any) -> None:
-    """Does nothing if another filter stands between ours and Nova's routes."""
+    """Install our zone check, unless another filter stands between ours and Nova's routes."""
     for route in getattr(getattr(application, "map", None), "matchlist", ()):
         if route.routepath in ("/servers", "/os-volumes_boot"):
             controller = getattr(route.defaults.get("controller"), "controller", None)

@@ -40,7 +40,7 @@ def most_bytes(size: int) -> int:
 
 
 def send(file: IO[bytes], stream: socket.socket) -> None:
-    """The file must not change meanwhile."""
+    """Send a file's extents. The file must not change meanwhile."""
     digest, descriptor = xxhash.xxh3_128(), file.fileno()
     size = os.fstat(descriptor).st_size
 

@@ -128,7 +128,7 @@ def capacity(host: records.Host) -> Size:
 
 
 def _capped(size: Size, limit: Size) -> Size:
-    """A limit of zero is no limit."""
+    """Cap a size by a limit, in which zero is no limit."""
     return Size(
         min(size.vcpus, limit.vcpus or size.vcpus),
         min(size.memory_mb, limit.memory_mb or size.memory_mb),

@@ -24,7 +24,7 @@ def glance_format(runtime: str) -> str:
 
 
 def largest_copy_gb(flavor: Any, runtime: str) -> int:
-    """A container of the first release may hold three times its flavor. A qcow2 has its tables."""
+    """A disk's largest copy. An overlay may hold three times its flavor; qcow2 has tables."""
     return int((4 if runtime == "container" else 2) * flavor.root_gb or _UNSIZED_DISK_GB)
 
 
@@ -34,5 +34,5 @@ def check_size(size: int, flavor: Any, runtime: str) -> None:
 
 
 def may_pass_unread(source: records.Host, destination: records.Host) -> bool:
-    """The destination's kernel may mount it, so the two must have one owner."""
+    """Whether a disk may pass unread. The destination may mount it, so it takes one owner."""
     return source.zone_id == destination.zone_id

@@ -28,7 +28,7 @@ class HostReport:
 
     @property
     def is_empty(self) -> bool:
-        """The host has said that it has no disk of any server."""
+        """Whether the host has said that it has no disk of any server."""
         report = self._report
         return report is not _NOTHING and not report.servers and not report.aside
 
@@ -60,7 +60,7 @@ class HostReport:
         return claims.facts(self._report, room)
 
     def is_news_since(self, earlier: "HostReport") -> bool:
-        """A host may always close itself for lack of room. Any other change is rate limited."""
+        """Whether a change is rate limited. A host may always close itself for lack of room."""
         closed = _machine(replace(earlier._report, disk_pressure=True))  # noqa: SLF001
         return self.machine not in (earlier.machine, closed)
 

@@ -46,7 +46,7 @@ def mount_point(volume_id: str, properties: Mapping[str, str]) -> str:
 
 
 def archive_of(image_metadata: Mapping[str, str]) -> messages.Archive | None:
-    """A user can write anything there."""
+    """The archive that a volume's image metadata names. A user can write anything there."""
     size, md5 = image_metadata.get("size", ""), image_metadata.get("checksum", "")
     is_sound = re.fullmatch(r"[0-9]{1,15}", size) and re.fullmatch(r"[0-9a-f]{32}", md5)
     return messages.Archive(int(size), md5) if is_sound else None

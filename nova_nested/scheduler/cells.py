@@ -48,6 +48,6 @@ def _uuid_of(host: str) -> str | None:
 
 @functools.lru_cache(_REMEMBERED)
 def _mapped(host: str) -> str:
-    """A host does not change its cell."""
+    """The cell of a host, which never changes."""
     mapping = objects.HostMapping.get_by_host(nova_context.get_admin_context(), host)
     return str(mapping.cell_mapping.uuid)

@@ -96,7 +96,7 @@ def _find_room(
 
 
 def _turn_to_trusted_cell(context: Any, spec: Any, runtime: str) -> None:
-    """Nova looks in the enabled cells or in one other, so trusted hosts there need a reason.
+    """Turn to the trusted hosts' cell if there is a reason, since Nova looks in only one.
 
     That is a container, a server whose affinity group is there, or no room elsewhere.
     """
@@ -121,7 +121,7 @@ def _turn_to_trusted_cell(context: Any, spec: Any, runtime: str) -> None:
 
 
 def _require_packages(spec: Any) -> None:
-    """Placement would offer no host, and not say why."""
+    """Refuse a request whose packages no host has. Placement would not say why it found none."""
     for name, off, trait, what, package in _OPTIONAL:
         if vm_properties.value_of(name, spec.flavor, spec.image) not in (None, off):
             spec.root_required.add(trait)
@@ -138,7 +138,7 @@ def _require_packages(spec: Any) -> None:
 def _lift_tenant_limit(
     context: Any, spec: Any, zone: aggregate_metadata.ZoneMetadata | None
 ) -> None:
-    """Nova may confine a project to some of the cloud's hosts, which a tenant's own are not."""
+    """Lift Nova's confinement of a project to some hosts, which a tenant's own are not among."""
     if (
         not nova.conf.CONF.scheduler.limit_tenants_to_placement_aggregate
         or not zone
@@ -182,7 +182,7 @@ def _out_of_reach(zone: aggregate_metadata.ZoneMetadata, spec: Any) -> str | Non
 
 @functools.cache
 def _define_traits() -> None:
-    """Placement rejects a query that names an unknown trait, even to forbid it."""
+    """Define our traits, since Placement rejects an unknown one, even to forbid it."""
     placement = report.report_client_singleton()
     for trait in sorted(names.TRAITS):
         answer = placement.put(f"/traits/{trait}", None, version="1.6")

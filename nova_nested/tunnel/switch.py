@@ -72,7 +72,7 @@ class Switch:
         return descriptor
 
     def unplug(self, vif: Vif) -> None:
-        """The tap goes first, which cuts off whoever still has its descriptor."""
+        """Unplug a port, the tap first, which cuts off whoever still has its descriptor."""
         _run("ip", (f"link delete {each}" for each in vif.devices[:2] if exists(each)))
         os_vif.unplug(*_described(vif))
         self._note(vif).unlink(missing_ok=True)

@@ -91,7 +91,7 @@ class TunnelEnd:
         self._notices = bytearray()
 
     def add(self, port: bytes, descriptor: int) -> None:
-        """The descriptor is this object's from now on."""
+        """Carry a port's frames. The descriptor is this object's from now on."""
         self.remove(port)
         self.taps[port] = self._by_descriptor[descriptor] = _Tap(port, descriptor)
         self._readable.register(descriptor, select.EPOLLIN)

@@ -74,11 +74,11 @@ class Wiring(abc.ABC):
         """Undo `carry`, however far it got."""
 
     def follow(self, binding: records.PortBinding) -> None:
-        """A live migration has just switched to the host of this binding."""
+        """Follow a live migration that has just switched to the host of this binding."""
         return
 
     def show_status(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
-        """Neutron has no call for this, so our ML2 driver reads it from the binding profile."""
+        """Show a port's status in its binding profile, from which our ML2 driver reads it."""
         host, profile = names.service_name(binding.host_id), dict(port.profile or {})
         is_up = running and port.admin_state_up
         was_marked = profile.pop(names.UP_ON, None) is not None

@@ -44,7 +44,7 @@ class BridgeWiring(base.Wiring):
         return replace(draft, port=replace(draft.port, physical_network=bridged[network_id]))
 
     def carry(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
-        """The wire does."""
+        """Do nothing, since the wire carries the port."""
 
     def release(self, binding: records.PortBinding) -> None:
         """Do nothing, since nothing was set up."""

@@ -77,7 +77,7 @@ class PairWiring(base.Wiring):
             self._note(binding, port.addresses)
 
     def release(self, binding: records.PortBinding) -> None:
-        """A binding from a backup may name an address that another port has been given since."""
+        """Remove the port's pairs, but for an address that another port has been given since."""
         with self.database.transaction() as connection:
             others = [
                 p
@@ -110,7 +110,7 @@ class PairWiring(base.Wiring):
         reraise=True,
     )
     def _change_carrier(self, port_id: str, add: Collection[str], drop: Collection[str]) -> None:
-        """Neutron replaces the whole list, so write only if nobody else has since the read."""
+        """Change a port's pairs, unless another has: Neutron replaces the whole list."""
         carrier = neutron.port(self.cloud, port_id)
         if carrier is None or not carrier.port_security_enabled:
             return
@@ -130,7 +130,7 @@ def _free_pairs(port: neutron.Port, survey: Survey) -> int | None:
 
 
 def as_routed(port: messages.Port) -> messages.Port:
-    """Linux cannot answer neighbour discovery for a whole subnet, so IPv6 goes by a gateway."""
+    """Route IPv6 by a gateway, since Linux cannot answer discovery for a whole subnet."""
     own = [ipaddress.ip_interface(each) for each in port.addresses]
     far = [str(each.network) for each in own if each.version == 6]
     far += [each.destination for each in port.routes if _is_v6(each)]

@@ -45,7 +45,7 @@ def _wanted(policy: neutron.QosPolicy) -> messages.Qos:
 
 
 def _limits(policy: neutron.QosPolicy) -> Iterator[messages.RateLimit]:
-    """A rate of zero is no limit."""
+    """A policy's rate limits. A rate of zero is no limit."""
     for rule in policy.rules:
         is_ingress = rule.direction == "ingress"
         if rule.max_kbps:

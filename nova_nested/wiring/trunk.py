@@ -80,14 +80,14 @@ class TrunkWiring(base.Wiring):
             self._change_trunk(binding, "remove_subports")
 
     def show_status(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
-        """The cloud's own driver does, for a subport."""
+        """Do nothing, since the cloud's own driver shows a subport's status."""
 
     def give_back(self, binding: records.PortBinding) -> None:
         neutron.change_port(self.cloud, binding.port_id, {"device_id": binding.server_id})
         self.database.run(port_bindings.update, binding, in_transit_since=None)
 
     def _join(self, binding: records.PortBinding) -> None:
-        """Neutron takes no subport that belongs to a server, but lets one be given to a server."""
+        """Add a subport. Neutron takes none that has a server, but lets one be given to one."""
         self.database.run(port_bindings.update, binding, in_transit_since=records.now())
         try:
             neutron.change_port(

@@ -44,7 +44,7 @@ class TunnelWiring(base.Wiring):
         network_id: str,
         draft: records.PortBinding,
     ) -> records.PortBinding:
-        """A service is chosen when the server runs."""
+        """Plan nothing, since a service is chosen when the server runs."""
         return draft
 
     def carry(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
@@ -60,7 +60,7 @@ class TunnelWiring(base.Wiring):
             self._place(current, port)
 
     def release(self, binding: records.PortBinding) -> None:
-        """The port stays bound, and goes down with its tap."""
+        """Unplug the port's tap. The port stays bound, and goes down."""
         own = {"port_id": binding.port_id, "host_id": binding.host_id}
         for each in self.database.run(tunnels.clear_taps, **own):
             self.follow(each)
@@ -71,7 +71,7 @@ class TunnelWiring(base.Wiring):
                 tunnel_rpc.client(self.conf).refresh(binding.tunnel_host, binding.port_id)
 
     def show_status(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
-        """The cloud's own driver does."""
+        """Do nothing, since the cloud's own driver shows the status."""
 
     def _place(self, binding: records.PortBinding, port: neutron.Port) -> None:
         """Place the port on the first service that Neutron can bind it to, and that plugs it."""

@@ -45,7 +45,7 @@ class Client:
         self._call(service, "refresh", _BRIEF_SECONDS, port_id=port_id)
 
     def connect(self, service: str, order: StreamOrder) -> None:
-        """Returns before the stream is open."""
+        """Have a service open a host's stream. This returns before the stream is open."""
         self._call(service, "connect", _BRIEF_SECONDS, order=msgspec.to_builtins(order))
 
     def _call(self, service: str, method: str, seconds: int, **arguments: object) -> object:
@@ -84,5 +84,5 @@ class _Endpoint:
 def listen(
     conf: cfg.ConfigOpts, refresh: Callable[[str], bool], connect: Callable[[StreamOrder], None]
 ) -> None:
-    """Blocks while the broker is down."""
+    """Answer workers' calls. This blocks while the broker is down."""
     broker.serve(conf, _TOPIC, conf.tunnel.host, _Endpoint(refresh, connect))

@@ -46,7 +46,7 @@ def run(
 
 @contextlib.contextmanager
 def result_file(path: Path) -> Iterator[IO[bytes]]:
-    """The monitor gets the lock with the file, so a reader waits until it has written."""
+    """Open an exit's file. The monitor gets its lock too, so a reader waits for the result."""
     with path.open("wb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield file

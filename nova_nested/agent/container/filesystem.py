@@ -127,7 +127,7 @@ def _probe(file: Path) -> dict[str, str]:
 
 
 def _is_blank(file: BlockFile, size: int) -> bool:
-    """Every byte is zero. Only what the back end has allocated is read."""
+    """Whether every byte is zero. Only what the back end has allocated is read."""
     volume = {"driver": "nbd", "server": {"type": "unix", "path": str(file.socket)}}
     nothing = {"driver": "null-co", "size": 0, "read-zeroes": True}
     nodes = ({"file": volume, "size": size}, {"file": nothing})

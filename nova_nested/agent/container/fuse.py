@@ -8,7 +8,7 @@ from nova_nested.agent.system import mounts
 
 
 def abort_connections(owners: range, stage: Path) -> None:
-    """A process that waits for its own filesystem does not die of SIGKILL."""
+    """Abort the guest's FUSE mounts: a process that waits for its own survives SIGKILL."""
 
     def abort() -> None:
         mounts.fuse_control(stage / "fuse")

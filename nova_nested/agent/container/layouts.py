@@ -98,6 +98,6 @@ def first_process(image_configuration: str, runtime_configuration: bytes) -> lau
 
 
 def _is_marked(top: Path, mark: str) -> bool:
-    """A root filesystem may have a file of that name too."""
+    """Whether the folder has a layout's mark. A root filesystem may have a file of that name."""
     names = {each.name for each in top.iterdir()}
     return bool(GuestFiles(top).find(mark)) and names.isdisjoint(("bin", "sbin", "usr", "etc"))

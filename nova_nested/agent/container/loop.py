@@ -48,7 +48,7 @@ def on_file_named(name: str) -> Path | None:
 
 
 def set_size(device: Path, size: int) -> None:
-    """The device still ends with its file."""
+    """Limit a loop device's size. The device still ends with its file."""
     with device.open("rb", buffering=0) as held:
         fcntl.ioctl(held, _GET_STATUS, info := bytearray(_INFO_BYTES))
         _LIMIT.pack_into(info, _LIMIT_OFFSET, size)

@@ -44,7 +44,7 @@ def show(guest: Process, current: int | None) -> None:
 
 
 def _device(file: Path) -> int:
-    """The kernel may answer a stat from its cache, but has to ask the daemon for a statvfs."""
+    """The file's device, after a statvfs: unlike a stat, that always reaches the daemon."""
     descriptor = os.open(file, os.O_PATH | os.O_NOFOLLOW)
     try:
         os.statvfs(descriptor)

@@ -184,7 +184,7 @@ def _mounts(
 
 
 def _bind(destination: str, source: Path) -> dict[str, Any]:
-    """A user namespace has to ask for read-only where the source is so."""
+    """Describe a bind mount. A user namespace must ask for read-only where the source is so."""
     usual = ["nodev", *["ro"] * bool(os.statvfs(source).f_flag & os.ST_RDONLY)]
     options = _BIND_OPTIONS.get(destination, usual)
     return {**_mount(destination, "bind", "bind", *options), "source": str(source)}

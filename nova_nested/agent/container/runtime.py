@@ -146,7 +146,7 @@ class ContainerRuntime(base.Runtime):
         _add_interface(process, port)
 
     def remove_port(self, places: Places, port: messages.Port) -> None:
-        """The guest's end goes with the host's."""
+        """Do nothing, since the guest's end of the device goes with the host's."""
 
     def add_routes(
         self, process: Process, port: messages.Port, routes: Sequence[messages.Route]
@@ -159,7 +159,7 @@ class ContainerRuntime(base.Runtime):
                 LOG.warning("Port %s gets no route to %s: %s", port.id, route.destination, error)
 
     def mute_port(self, port: messages.Port, is_muted: bool) -> None:
-        """The host's kernel would answer pings and accept connections for a frozen container."""
+        """Mute a port, since the kernel would answer on the network for a frozen container."""
         root = ("dev", devices.name_of(port), "root")
         if is_muted:
             commands.run("tc", "qdisc", "replace", *root, "pfifo", "limit", 0)
@@ -196,7 +196,7 @@ class ContainerRuntime(base.Runtime):
                 thaw.pop_all()
 
     def ask_to_shut_down(self, places: Places, process: Process) -> None:
-        """An application is asked once, since many take a second signal as a demand to hurry."""
+        """Signal the guest. An application is asked once, since many hurry at a second signal."""
         started = self._started.get(places.server_id)
         if started and started.launch.is_application:
             if places.server_id not in self._asked:
@@ -306,7 +306,7 @@ class ContainerRuntime(base.Runtime):
             process.send(signal.SIGKILL)
 
     def _show_lxcfs(self, server_id: str, process: Process, current: int | None) -> None:
-        """A container does well enough without it."""
+        """Show lxcfs's files in the container if possible. It does well enough without."""
         started = self._started.get(server_id)
         if started and not started.launch.is_application:
             self._lxcfs[server_id] = current

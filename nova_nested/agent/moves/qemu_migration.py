@@ -152,7 +152,7 @@ def _give(places: Places, name: str, end: socket.socket) -> None:
 
 
 def _set_capabilities(places: Places, state: bool) -> None:
-    """A suspend is a migration too, which they would stall."""
+    """Switch the migration capabilities on or off. They would stall a suspend."""
     wanted = [{"capability": each, "state": state} for each in _CAPABILITIES]
     monitor.execute(places, "migrate-set-capabilities", {"capabilities": wanted})
 

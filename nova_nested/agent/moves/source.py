@@ -148,7 +148,7 @@ class Source:
             self._take_back(server_id, attempt)
 
     def _watch(self, server_id: str, attempt: _Attempt) -> None:
-        """A worker that has died must not leave the VM paused."""
+        """Watch an attempt, so that a worker that has died does not leave the VM paused."""
         while (left := attempt.followed_at + _UNFOLLOWED_SECONDS - time.monotonic()) > 0:
             time.sleep(left)
         attempt.cut()

@@ -25,7 +25,7 @@ def carrier_name_of(port_id: str) -> str:
 
 
 def host_mac(port: Port) -> str:
-    """A bridge takes the lowest address among its ports, so ours are high."""
+    """The MAC of the host's end. It is high, since a bridge takes its ports' lowest."""
     return "fe" + port.mac[2:]
 
 
@@ -59,7 +59,7 @@ def find_uplink(uplink: Uplink | None) -> str:
 
 
 def splice(one: str, other: str) -> None:
-    """Every frame is redirected, so the host's own stack is not on the child's network."""
+    """Redirect every frame between two devices, so the host's stack is not on their network."""
     for source, sink in ((one, other), (other, one)):
         sysctl(f"ipv6/conf/{source}/disable_ipv6", 1)
         if f"device {sink})" not in commands.run("tc", "filter", "show", "dev", source, "ingress"):
@@ -78,7 +78,7 @@ def delete(name: str) -> None:
 
 
 def ip(lines: Iterable[str], *options: str) -> None:
-    """The protocol admits nothing but hex digits, dots, colons and a slash in addresses."""
+    """Run a batch of `ip` commands. The protocol admits no blank or newline in an address."""
     commands.run("ip", *options, "-batch", "-", feed="".join(f"{line}\n" for line in lines))
 
 

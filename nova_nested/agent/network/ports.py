@@ -24,7 +24,7 @@ class Ports:
         self._plugged: dict[str, Port] = {}
 
     def adopt(self, ports: Iterable[Port]) -> None:
-        """An earlier agent has plugged these."""
+        """Take over ports that an earlier agent has plugged."""
         self._wanted |= {port.id: port for port in ports}
 
     def plug(self, port: Port) -> None:

@@ -63,7 +63,7 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def remove_port(self, places: Places, port: messages.Port) -> None:
-        """The caller deletes the device afterwards."""
+        """Take a port from the guest. The caller deletes the device afterwards."""
 
     def add_routes(
         self, process: Process, port: messages.Port, routes: Sequence[messages.Route]
@@ -158,7 +158,7 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def let_die(self, places: Places) -> None:
-        """The process has been killed. Remove what could hold that up."""
+        """Remove whatever could keep the killed process from dying."""
 
     @abc.abstractmethod
     def clean_up(self, places: Places) -> None:

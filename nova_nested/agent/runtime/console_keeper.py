@@ -54,7 +54,7 @@ def _append(log: bytes, data: bytes, limit: int) -> None:
 
 
 def serve(requests: socket.socket) -> None:
-    """The process lasts as long as its threads."""
+    """Keep each requested console in a thread. The process lasts as long as its threads."""
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     kept: set[int] = set()

@@ -82,7 +82,7 @@ class Servers:
         self._start_booting()
 
     def wait_for_volumes(self, server_id: str) -> None:
-        """A server that has any cannot start without the cloud."""
+        """Wait for a server's volumes, which it cannot get without the cloud."""
         while (record := self._registry.records.get(server_id)) and record.spec.volumes:
             if self._volumes.is_served:
                 return
@@ -115,7 +115,7 @@ class Servers:
             list(threads.map(shut_down, running))
 
     def wake_frozen(self) -> None:
-        """A snapshot that is cut short leaves a server frozen, and a full disk stops a VM."""
+        """Wake the servers that a cut-off snapshot has left frozen, or a full disk stopped."""
         for server_id in list(self._registry.records):
             with _logged(f"wake server {server_id}"), self._registry.locked(server_id):
                 record = self._registry.records.get(server_id)
@@ -413,7 +413,7 @@ class Servers:
         LOG.info("Started server %s", spec.id)
 
     def _set_ports(self, record: ServerRecord, ports: tuple[messages.Port, ...]) -> None:
-        """A port that fails must not keep a rule of another open, so each is tried."""
+        """Change every port, so that one that fails does not keep a rule of another open."""
         places, process = (
             self._registry.places(record.spec.id),
             self._registry.running(record.spec.id),
@@ -503,7 +503,7 @@ def _flush(places: Places) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """The disk goes first, since one that is left without a record would be kept."""
+    """Remove a server's folder, the disk first: one left without a record would be kept."""
     (folder / "disk").unlink(missing_ok=True)
     if folder.exists():
         shutil.rmtree(folder)

@@ -172,7 +172,7 @@ class Registry:
                 del self._reserved_ids[server_id]
 
     def _first_free(self, taken: set[int]) -> int:
-        """A range may be shorter than today's, and so start within a candidate."""
+        """The first free range of IDs. An older, shorter range may start within a candidate."""
         starts = sorted(taken - {0})
 
         def is_free(first: int) -> bool:

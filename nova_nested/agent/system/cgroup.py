@@ -26,7 +26,7 @@ def path_for(server_id: str) -> str:
 
 
 def delegate(server_id: str, owner: int) -> None:
-    """systemd and container engines need groups of their own."""
+    """Give the guest its cgroup, since systemd and container engines make groups of their own."""
     for outer in _folders(server_id):
         folder = outer / _BY_CRUN if (outer / _BY_CRUN).is_dir() else outer
         with contextlib.suppress(OSError):

@@ -105,7 +105,7 @@ def is_full(mounted: Path, error: CommandFailed) -> bool:
 
 
 def wait_until_unmounted(file: Path) -> None:
-    """The kernel writes the last of it after the container's last process has gone."""
+    """Wait for the kernel's last write, which comes after the container's last process ends."""
     deadline = time.monotonic() + _UNMOUNT_SECONDS
     while commands.run("losetup", "--associated", file):
         if time.monotonic() > deadline:

@@ -45,7 +45,7 @@ class _Qemu:
 
 
 def has_kvm() -> bool:
-    """QEMU is unprivileged, and reaches the device only through its group."""
+    """Whether the unprivileged QEMU can use KVM, which it reaches only through its group."""
     try:
         os.close(os.open(KVM, os.O_RDWR))
     except OSError:
@@ -162,7 +162,7 @@ def _probe(kvm: bool, *build: int) -> _Qemu:
 
 
 def _spelt_out(model: Mapping[str, Any]) -> str:
-    """A static model has no feature of its own, and never changes."""
+    """Spell a CPU model out on a static base, which has no features and never changes."""
     given = {name: value for name, value in sorted(model["props"].items()) if value is not False}
     values = {k: "on" if v is True else str(v).replace(",", " ") for k, v in given.items()}
     return ",".join([model["name"], *(f"{name}={value}" for name, value in values.items())])

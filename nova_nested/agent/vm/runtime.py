@@ -150,7 +150,7 @@ class VmRuntime(base.Runtime):
             draft.unlink(missing_ok=True)
 
     def flush(self, process: Process) -> None:
-        """QEMU has, on pausing."""
+        """Do nothing, since QEMU has flushed on pausing."""
 
     def export(self, server: ServerRecord, places: Places, disk: Path, image: Path) -> None:
         spec = server.spec
@@ -253,7 +253,7 @@ class VmRuntime(base.Runtime):
             monitor.execute(places, "system_powerdown")
 
     def clean_up(self, places: Places) -> None:
-        """An agent that died while starting a VM has left one that only its monitor reaches."""
+        """Clean up, also a QEMU that a dying agent has left and only its monitor reaches."""
         if monitor.socket_file(places).exists():
             with contextlib.suppress(MonitorFailed):
                 monitor.execute(places, "quit")

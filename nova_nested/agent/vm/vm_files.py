@@ -88,7 +88,7 @@ def virtual_size(file: Path, disk_format: str) -> int:
 
 
 def check_stands_alone(qcow2: Path) -> None:
-    """The worker inspects images, but a moved disk comes straight from another host."""
+    """Refuse a qcow2 that names another file. A moved disk comes uninspected from a host."""
     with qcow2.open("rb") as file:
         header = file.read(_QCOW2_HEADER.size).ljust(_QCOW2_HEADER.size, b"\0")
     magic, version, backing_file, features = _QCOW2_HEADER.unpack(header)
@@ -111,7 +111,7 @@ def pack(files: list[Path], bundle: IO[bytes]) -> None:
 
 
 def unpack(bundle: Path, places: Places, owner: int, with_media: bool) -> None:
-    """The bundle comes from another host, which chooses nothing but the bytes."""
+    """Unpack a moved VM's files. The other host chooses nothing but their bytes."""
     with (
         space.of(places.config).claim(size := bundle.stat().st_size, "the server's files"),
         bundle.open("rb", buffering=0) as source,

@@ -182,7 +182,7 @@ def _checked(
 
 
 def _check_key_pair(call: Call, name: str | None, trust_id: str | None) -> None:
-    """The user who boots the parents must have it: the trust's giver, or with None the caller."""
+    """Check that the parents' user has the key pair: the trust's giver, or else the caller."""
     if name is None:
         return
     if trust_id is None:

@@ -27,7 +27,7 @@ class _Conditions(columns.FormattableColumn[list[dict[str, Any]]]):
 
 class _Size(format_columns.DictColumn):
     def machine_readable(self) -> Any:
-        """An unknown size is not an empty one."""
+        """The size for programs, in which an unknown one is not an empty one."""
         return self._value
 
 

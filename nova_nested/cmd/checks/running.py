@@ -72,7 +72,7 @@ def services(conf: cfg.ConfigOpts) -> Findings:
 
 
 def tunnel_services(conf: cfg.ConfigOpts) -> Findings:
-    """A cloud may have none."""
+    """Check the tunnel services, of which a cloud may have none."""
     with engine.Database(conf).transaction() as connection:
         known, live = tunnels.services(connection), tunnels.live(connection)
     for host in sorted({each.host for each in known} - live) if conf.tunnel.enabled else ():

@@ -43,7 +43,7 @@ class Link:
         self.ask(request, messages.Done, extra_time=extra_time)
 
     def ask(self, request: messages.Request, *expected: type[T], extra_time: float = 0) -> T:
-        """Every request is safe to repeat, so one that a lost connection cut short is."""
+        """Ask the host, again after a lost connection: every request is safe to repeat."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(ChannelClosed),
             stop=tenacity.stop_after_attempt(_ATTEMPTS),

@@ -21,7 +21,7 @@ class Consoles(Protocol):
         """The address of a server's console."""
 
     def expect_proxy(self, server_id: str) -> None:
-        """The proxy has checked a user's token for this console, and is about to connect."""
+        """Expect the proxy, which has checked a user's token for this console."""
 
 
 @dataclasses.dataclass(frozen=True)

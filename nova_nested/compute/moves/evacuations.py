@@ -23,7 +23,7 @@ class Evacuations:
         self._host, self._steps = host, steps
 
     def receive(self, context: Any, server: Any, move: Any, rebuild: Callable[[], None]) -> None:
-        """Nova leaves the guest running if its `rebuild` fails after the driver has made it."""
+        """Run Nova's `rebuild`, which by itself would leave the guest running after a failure."""
         here = self._host.name
         with self._host.move_locks.hold(server.uuid):
             if self._is_outdated(context, server.uuid, move):
@@ -80,7 +80,7 @@ def succeeded(context: Any, server_id: str) -> list[Any]:
 
 
 def _close_unanswered(context: Any, server_id: str, source: str) -> None:
-    """An evacuation whose message was lost stays open, and Nova then keeps its source's service."""
+    """Close an evacuation whose message was lost, for which Nova keeps the source's service."""
     wanted = {"instance_uuid": server_id, "migration_type": KIND, "source_compute": source}
     for move in objects.MigrationList.get_by_filters(context, wanted | {"status": "accepted"}):
         status.advance(move, "error")

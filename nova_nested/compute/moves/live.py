@@ -123,7 +123,7 @@ class LiveMoves:
         LOG.info("Migrated the server live to %s", there, instance=server)
 
     def complete(self, context: Any, server: Any, move: Any) -> None:
-        """The source's last step, once Nova has the server on its destination."""
+        """Take the source's last step, once Nova has the server on its destination."""
         status.advance(move, "completed")
         self._steps.free_move_allocation(context, move)
         self._steps.tell_scheduler_of_departure(context, server.uuid)
@@ -140,7 +140,7 @@ class LiveMoves:
         ending: str = "failed",
         has_run: bool = False,
     ) -> None:
-        """The server's task lasts until its host has taken it back, so this is tried until then."""
+        """Undo a migration. The server's task lasts until its host has taken it back."""
         host, admin, unreached = self._host, _own_context(context), None
         is_ours = move is not None and move.source_compute == host.name
         if is_ours and move.status == states.SWITCHED:
@@ -194,7 +194,7 @@ def _own_context(context: Any) -> Any:
 
 
 def _drop_copy(context: Any, move: Any) -> None:
-    """A destination that misses this finds the copy among its leftovers."""
+    """Have the destination drop its copy. If it misses this, the copy is a leftover."""
     try:
         if move.dest_compute and peer_rpc.is_up(context, move.dest_compute):
             peer_rpc.call(context, move.dest_compute, "drop_vm", move_id=move.id)

@@ -38,7 +38,7 @@ class LiveDestination:
         self._arrivals, self._attachments = arrivals, attachments
 
     def check(self, context: Any, server: Any) -> None:
-        """The conductor goes on to the next host, and at last says only that none was found."""
+        """Check that the VM may come. The conductor hides a refusal, and tries the next host."""
         try:
             self.judge(context, server)
         except Refused as refusal:

@@ -52,7 +52,7 @@ class LiveTransfer:
         self._jobs: dict[str, _Job] = {}
 
     def enqueue(self, server_id: str, work: Callable[[], None]) -> None:
-        """The migration counts as under way from here on, and waits for `start`."""
+        """Queue a migration. It counts as under way from here on, and waits for `start`."""
         self._jobs[server_id] = _Job(work)
 
     def start(self, server_id: str) -> None:
@@ -63,7 +63,7 @@ class LiveTransfer:
         return server_id in self._jobs
 
     def abort(self, server_id: str) -> None:
-        """A migration that waits for its turn ends at once."""
+        """Abort a migration. One that waits for its turn ends at once."""
         if job := self._jobs.get(server_id):
             job.is_aborted = True
             self._run_once(server_id, job)
@@ -118,7 +118,7 @@ class LiveTransfer:
         return int(min(vm.root_bytes, live_migration.largest_root(server.flavor)) // units.Mi)
 
     def _prepare(self, server_id: str, there: records.Host, ask: Callable[..., Any]) -> None:
-        """The destination's host gets its ticket only once its worker has admitted the server."""
+        """Prepare the destination, whose host gets its ticket only after the admission."""
         try:
             size = self._exports.begin_vm_files(server_id, live_migration.MOST_FILES_BYTES)
             leaving = Terms.of(self._host.record, Purpose.DISK_OUT, server_id, size)

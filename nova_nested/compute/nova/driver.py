@@ -54,10 +54,10 @@ class NestedDriver(driver.ComputeDriver):
     # The host.
 
     def init_host(self, host: str) -> None:
-        """The link is already up."""
+        """Do nothing, since the link is already up."""
 
     def get_host_uptime(self) -> None:
-        """Nova asks whenever a hypervisor is shown, and would log each refusal as an error."""
+        """Give no uptime. Nova asks often, and would log each refusal as an error."""
 
     def get_host_ip_addr(self) -> str:
         """Nova hands this to the source of a move, which so knows where the server is going."""
@@ -136,7 +136,7 @@ class NestedDriver(driver.ComputeDriver):
         self._guests.destroy(instance.uuid)
 
     def power_off(self, instance: Any, timeout: int = 0, retry_interval: int = 0) -> None:
-        """Nova begins a rebuild with this, and a rebuild is the remedy for a missing server."""
+        """Stop a server. A missing one passes, since its remedy, a rebuild, begins here."""
         try:
             self._guests.stop(instance, timeout)
         except HostFailed as error:
@@ -194,7 +194,7 @@ class NestedDriver(driver.ComputeDriver):
     # Its disk.
 
     def snapshot(self, context: Any, instance: Any, image_id: str, update_task_state: Any) -> None:
-        """The image keeps the properties that Nova's API gave it."""
+        """Upload a snapshot. The image keeps the properties that Nova's API gave it."""
         update_task_state(task_state=task_states.IMAGE_PENDING_UPLOAD)
         with _shown(context, instance, "snapshot"), self._host.exports.fetch(instance) as copy:
             file, disk_format = copy
@@ -239,7 +239,7 @@ class NestedDriver(driver.ComputeDriver):
         )
 
     def confirm_migration(self, context: Any, migration: Any, instance: Any, vifs: Any) -> None:
-        """An absent host drops its copy when it returns."""
+        """Drop the source's copy. An absent host drops it when it returns."""
         with contextlib.suppress(HostError):
             self._guests.change(messages.DropAside(instance.uuid))
 
@@ -265,10 +265,10 @@ class NestedDriver(driver.ComputeDriver):
         return data
 
     def cleanup_live_migration_destination_check(self, context: Any, data: Any) -> None:
-        """The check leaves nothing."""
+        """Do nothing, since the check leaves nothing."""
 
     def post_live_migration_at_destination(self, context: Any, instance: Any, *_: Any) -> None:
-        """The VM already runs."""
+        """Do nothing, since the VM already runs."""
 
     def live_migration_force_complete(self, instance: Any) -> None:
         self._live_transfer.force(instance.uuid)

@@ -45,7 +45,7 @@ class NestedManager(MultiHostManager):
         self.evacuations = Evacuations(host, self.steps)
 
     def _init_instance(self, context: Any, instance: Any) -> None:
-        """Nova would clear the task by which a stuck move is known."""
+        """Start serving a server, keeping the task by which a stuck move is known."""
         if instance.task_state not in states.TASKS:
             super()._init_instance(context, instance)
 
@@ -89,7 +89,7 @@ class NestedManager(MultiHostManager):
             novas()
 
     def rebuild_instance(self, context: Any, instance: Any, **call: Any) -> None:
-        """A rebuild is judged out here, since one that fails further in ends in ERROR."""
+        """Judge a rebuild before Nova's own code, where a failure would end in ERROR."""
         novas = functools.partial(super().rebuild_instance, context, instance, **call)
         if call["recreate"]:
             self.evacuations.receive(context, instance, call["migration"], novas)

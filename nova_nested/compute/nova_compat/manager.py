@@ -48,7 +48,7 @@ class MultiHostManager(manager.ComputeManager):
         self.additional_endpoints.clear()
 
     def cleanup_host(self) -> None:
-        """Nova's own would shut down the executors of the whole process."""
+        """Clean up this host alone. Nova's would shut down the whole process's executors."""
         self.instance_events.cancel_all_events()
 
     def _start_recorded_task(
@@ -69,10 +69,10 @@ class MultiHostManager(manager.ComputeManager):
         )
 
     def _ensure_existing_node_identity(self, service_ref: Any) -> None:
-        """The node's UUID is in our records, not in a file of this process."""
+        """Do nothing: the node's UUID is in our records, not in a file of this process."""
 
     def _init_instance(self, context: Any, instance: Any) -> None:
-        """Nova would not start the service, and so serve no other server, if this failed."""
+        """Start serving a server. A failure must not keep the whole service from starting."""
         try:
             if (instance.updated_at or instance.created_at) < self._since:
                 super()._init_instance(context, instance)
@@ -80,7 +80,7 @@ class MultiHostManager(manager.ComputeManager):
             LOG.exception("Cannot take up what was under way", instance=instance)
 
     def _destroy_evacuated_instances(self, context: Any, node_cache: object) -> set[str]:
-        """Nova would destroy a disk before its server is safe elsewhere. The cleaner waits.
+        """Destroy nothing: Nova would drop a disk before its server is safe elsewhere.
 
         Return the servers that are being evacuated, which Nova then leaves alone.
         """

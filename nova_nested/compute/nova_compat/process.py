@@ -54,7 +54,7 @@ def become_nova_compute(conf: cfg.ConfigOpts) -> None:
 
 
 def _set_up_logging(nova_conf: cfg.ConfigOpts) -> None:
-    """The file is often a copy of a compute node's, whose log only Nova's own user may write."""
+    """Set up logging without the log file of a compute node, whose settings may be copied."""
     try:
         log.setup(nova_conf, "nova")
     except (OSError, log.LogConfigError) as error:

@@ -86,7 +86,7 @@ class NovaSteps:
     # Its moves.
 
     def forget_pending_resize(self, server_id: str) -> None:
-        """Nova 34 keeps a note of each until its own `finish_resize` has run."""
+        """Drop the note that Nova 34 keeps of a resize until its own `finish_resize`."""
         if not releases.IS_NOVA_33:
             self._manager._end_pending_dest_resize_task(server_id)
 
@@ -119,7 +119,7 @@ class NovaSteps:
     # Its volumes.
 
     def detach_volume(self, context: Any, mapping: Any, server: Any, **options: Any) -> None:
-        """Nova's own part of a detach, which never reaches our driver."""
+        """Do Nova's own part of a detach, which never reaches our driver."""
         manager.ComputeManager._detach_volume(self._manager, context, mapping, server, **options)
 
     def reconnect_volumes(self, context: Any, server: Any, mappings: Any) -> None:

@@ -21,7 +21,7 @@ class OwnLockTracker(resource_tracker.ResourceTracker):
     def delete_allocation_for_evacuated_instance(
         self, context: Any, instance: Any, node: str, node_type: str = "source"
     ) -> None:
-        """Nova also calls this when a rebuild fails in place, which a host can cause at will."""
+        """Free an evacuation's allocation, but not after a rebuild that failed in place."""
         if instance.host != self.host:
             super().delete_allocation_for_evacuated_instance(context, instance, node, node_type)
 

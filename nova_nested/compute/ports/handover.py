@@ -68,7 +68,7 @@ def switch(shared: Shared, server_id: str, host_id: str) -> None:
 
 
 def release_other(shared: Shared, server_id: str) -> None:
-    """The source after the switch, and the destination if there was none."""
+    """Release the source's bindings after the switch, and the destination's if there was none."""
     for each in _of(shared, server_id):
         shared.wirings.release_other(each)
         if each.other and each.other.carriers:

@@ -102,7 +102,7 @@ class HostPorts:
                 wiring.show_status(binding, ports[binding.port_id], running)
 
     def settle_soon(self, server_id: str, builds: executor.Executor) -> None:
-        """A port's status is only for show and costs Neutron much, so waiting builds go first."""
+        """Have the ports' status shown, after waiting builds: it costs Neutron much."""
         deadline = time.monotonic() + _LONGEST_UNSHOWN
 
         def settle() -> None:
@@ -163,7 +163,7 @@ class HostPorts:
         return {each: told for each in server_ids if (told := self._told.get(each))}
 
     def mark_stale(self, server_ids: Collection[str]) -> None:
-        """The agent may have died in the middle of anything."""
+        """Have these servers' ports synced, since the agent may have died amid anything."""
         for server_id in server_ids:
             self._told.pop(server_id, None)
             self.backlog.add_at_once(server_id)

@@ -60,6 +60,6 @@ class NetworkApi(neutron.API):
         )
 
     def _drop_bindings(self, context: Any, instance: Any, host: str) -> None:
-        """The conductor has made these for the destination."""
+        """Drop the bindings that the conductor has made for the destination."""
         for vif in instance.get_network_info():
             self.delete_port_binding(context, vif["id"], host)

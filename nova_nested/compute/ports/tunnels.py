@@ -75,7 +75,7 @@ class HostTunnels:
         self.require(services)
 
     def review(self) -> None:
-        """A port has gone, and its stream may be of no more use."""
+        """Look again at which streams are of use, after a port has gone."""
         with self._changed:
             if self._wakeup:
                 self._wake()

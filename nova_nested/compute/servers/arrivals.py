@@ -139,7 +139,7 @@ class Arrivals:
 
     @contextlib.contextmanager
     def _kept_once_started(self, context: Any, server: Any) -> Iterator[None]:
-        """Nova takes a lost answer of the conductor for a failed build, and frees all it has.
+        """Keep a started server though the conductor's answer is lost, which Nova would free.
 
         But the user may have seen the server ACTIVE for as long as the answer was awaited.
         """
@@ -173,7 +173,7 @@ def _reason_first() -> Iterator[None]:
 
 
 def _refuse_tagged_ports(requested: Any) -> None:
-    """Nova has one capability for the tags of disks and of ports."""
+    """Refuse tags on ports. Nova has one capability for those of disks and of ports."""
     if any("tag" in each and each.tag is not None for each in requested or ()):
         raise Refused("On a delegated host only disks can have tags. Leave out the port's tag.")
 

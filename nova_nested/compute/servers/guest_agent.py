@@ -13,7 +13,7 @@ from nova_nested.protocol import messages
 
 
 def quiesce(link: Link, instance: Any, frozen: bool) -> None:
-    """A container needs no guest agent: its host pauses it, and flushes its volumes."""
+    """Freeze or thaw a guest's filesystems. A container needs no guest agent for that."""
     if workloads.runtime_of(instance) == "vm" and not hardware.as_made(instance).has_guest_agent:
         raise exception.QemuGuestAgentNotEnabled()
     link.tell(messages.Quiesce(instance.uuid, frozen))

@@ -257,7 +257,7 @@ class Guests:
         return self._link.report.has(server_id) and server_id not in self.pending_deletes()
 
     def destroy(self, server_id: str) -> bool:
-        """An absent or unwilling host cannot keep a server in Nova and on its project's quota.
+        """Destroy a server. An absent or unwilling host cannot keep it in Nova, on a quota.
 
         False if it is left for later.
         """
@@ -310,7 +310,7 @@ def _spec(instance: Any, image_meta: Any, *more: Any) -> messages.ServerSpec:
 
 
 def _twice_if_evicted(attempt: Callable[[], None]) -> None:
-    """The host may evict an image between saying that it has it and using it."""
+    """Try twice, since the host may evict an image between saying it has it and using it."""
 
     def is_evicted(error: BaseException) -> bool:
         return isinstance(error, HostFailed) and error.cause is messages.Cause.IMAGE_MISSING

@@ -118,7 +118,7 @@ class ImageSender:
         return image
 
     def _download(self, context: Any, instance: Any, image_id: str, file: IO[bytes]) -> None:
-        """The token is the caller's own, so Glance decides what they may download."""
+        """Download with the caller's own token, so that Glance decides what they may have."""
 
         def is_known_to_project() -> bool:
             cloud, zone_id = self._host.shared.cloud, self._host.record.zone_id
@@ -160,7 +160,7 @@ class ImageSender:
 
 
 def _feed(file: IO[bytes], stream: socket.socket) -> None:
-    """The host's answer tells whether it worked."""
+    """Send a file down its stream. The host's answer tells whether that worked."""
     with contextlib.suppress(OSError):
         extents.send(file, stream)
     _stop(stream)

@@ -40,7 +40,7 @@ class ServerSync:
         reraise=True,
     )
     def publish_resources(self) -> None:
-        """Placement answers 500, which Nova does not try again, when the controller writes too."""
+        """Publish the inventory, again after the 500 that a write by the controller causes."""
         self._steps.publish_resources(nova_context.get_admin_context())
 
     def placed(self) -> Sequence[Any]:

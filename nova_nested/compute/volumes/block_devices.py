@@ -36,7 +36,7 @@ def boots_from_volume(mappings: Iterable[Any]) -> bool:
 
 
 def is_connected(mapping: Any) -> bool:
-    """Nova has a mapping from the request on, and its connection only once it is attached."""
+    """Whether a volume is attached. Nova has its mapping from the request on."""
     is_known = mapping.is_volume and "connection_info" in mapping and mapping.connection_info
     return bool(is_known and jsonutils.loads(mapping.connection_info))
 

@@ -49,7 +49,7 @@ class BrickBackend(backends.Backend):
         return backends.Opened(blockdev, devices=(device,))
 
     def paths(self, connection_info: Mapping[str, Any]) -> set[tuple[str, ...]]:
-        """A path is a target and a unit of it."""
+        """The paths to a volume, each a target and a unit of it."""
         data, protocol = connection_info["data"], connection_info["driver_volume_type"].upper()
         if protocol == initiator.LOCAL:
             return {(data["device_path"],)}

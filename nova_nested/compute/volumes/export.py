@@ -58,7 +58,7 @@ class Export:
             server.prolong(self._seconds_left())
 
     def extend(self) -> None:
-        """An NBD server reads the size as it starts."""
+        """Restart the NBD server, which reads the volume's size only as it starts."""
         with self._lock:
             self._stop()
             self._connections.backend.extend(self.attachment.connection_info)

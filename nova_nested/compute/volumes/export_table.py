@@ -108,7 +108,7 @@ class ExportTable:
             export.prolong()
 
     def check(self, export: Export) -> None:
-        """Nova's API and an administrator can delete an attachment without telling the worker."""
+        """Check the attachment, which Nova's API or an administrator may have deleted."""
         try:
             is_freed = cinder.is_detached(self._cloud, export.attachment.id)
         except rest.CloudError as error:

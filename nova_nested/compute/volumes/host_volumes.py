@@ -229,7 +229,7 @@ class HostVolumes:
             instance.save()
 
     def _take_from_host(self, instance: Any, volume_id: str) -> None:
-        """A guest that runs has to let go. One that Nova has stopped cannot hold a volume back."""
+        """Take a volume from its guest. One that Nova has stopped cannot hold it back."""
         try:
             if self._link.report.has(instance.uuid):
                 self._link.tell(messages.DetachVolume(instance.uuid, volume_id))
@@ -239,7 +239,7 @@ class HostVolumes:
             LOG.warning("Detaching without the host: %s", error, instance=instance)
 
     def _release(self, server_id: str, volume_id: str) -> None:
-        """Cinder must keep the attachment while its device is here, or it may reuse the LUN."""
+        """End the export first: Cinder may reuse the LUN once the attachment is gone."""
         self.close(server_id, volume_id)
         if not self._table.is_disconnected(volume_id):
             raise Undecided(text="The cloud cannot disconnect the volume. See the operator's log.")
@@ -258,7 +258,7 @@ class HostVolumes:
 
 
 def check_credentials() -> None:
-    """Nova's manager has no user's token when it undoes a stuck move."""
+    """Require Cinder credentials: Nova has no user's token when it undoes a stuck move."""
     if not nova.conf.CONF.cinder.auth_type:
         raise ConfigError(
             "Volumes need an administrator's credentials in the section [cinder] of Nova's file. "
@@ -280,7 +280,7 @@ def mappings_of(server_id: str) -> list[Any]:
 
 
 def _note_access(mapping: Any, connection_info: Any, found: cinder.Volume) -> None:
-    """Cinder's attachments say "rw" whatever the volume's flag. `restore` may find Cinder down."""
+    """Note whether a volume is read-only, since Cinder's attachments always say "rw"."""
     if _NOTED not in connection_info:
         _mark_access(connection_info, found)
         mapping.connection_info = jsonutils.dumps(connection_info)

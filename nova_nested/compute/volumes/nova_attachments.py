@@ -57,7 +57,7 @@ class NovaAttachments:
             events.fail_step(context, server, "attach", f"{_GOES_ON} {undecided}")
 
     def detach(self, context: Any, mapping: Any, server: Any, is_final: bool, **more: Any) -> None:
-        """Nova asks the driver only if the server is on CONF.host, which no delegated host is."""
+        """Detach a volume. Nova would ask the driver only for a server on CONF.host."""
         is_here = server.host == self.host.name
         if is_here and is_final:
             try:
@@ -87,7 +87,7 @@ class NovaAttachments:
         self.volumes.inherit_places(server, new)
 
     def prepare_rebuild(self, context: Any, server: Any) -> None:
-        """A host that is lost may have left an attach or a detach unfinished."""
+        """Settle an attach or a detach that a lost host may have left unfinished."""
         mappings = objects.BlockDeviceMappingList.get_by_instance_uuid(context, server.uuid)
         for mapping in _attached(mappings):
             self._leave_transition(context, mapping, self.statuses(mapping))
@@ -99,7 +99,7 @@ class NovaAttachments:
         self.steps.reconnect_volumes(context, server, mappings)
 
     def keep_one(self, context: Any, mappings: Any) -> None:
-        """A move makes an attachment, deletes the old and notes that. It may die in between."""
+        """Leave each volume one attachment. A move that died halfway may have left two."""
         for mapping in _attached(mappings):
             found = self.statuses(mapping)
             if found and mapping.attachment_id not in found:
@@ -110,7 +110,7 @@ class NovaAttachments:
             self._leave_transition(context, mapping, found)
 
     def _leave_transition(self, context: Any, mapping: Any, statuses: dict[str, str]) -> None:
-        """Cinder makes no further attachment of a volume that is `attaching` or `detaching`."""
+        """End `attaching` or `detaching`, in which Cinder makes no further attachment."""
         if statuses.get(mapping.attachment_id) == "attaching":
             self.steps.cinder.attachment_complete(context, mapping.attachment_id)
         elif statuses.get(mapping.attachment_id) == "attached":

@@ -165,7 +165,7 @@ class VolumeWatch:
     def _observe(
         self, server_id: str, mappings: dict[str, Any], on_host: set[str] | None
     ) -> Iterator[tuple[str, VolumeState]]:
-        """The host may name any volume, so Cinder is asked only about the server's own."""
+        """Each volume's state. Cinder is asked only about the server's own, not the host's."""
         cloud = self._host.shared.cloud
         attachments = cinder.attachments(cloud, server_id)
         for volume_id in {*mappings, *(on_host or ()), *(each.volume_id for each in attachments)}:

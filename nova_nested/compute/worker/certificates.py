@@ -16,7 +16,7 @@ class CertificateRenewer:
         self._expires_at = 0.0
 
     def note(self, certificate: pki.HostCertificate) -> None:
-        """The host has connected with this one."""
+        """Note the certificate with which the host has connected."""
         self._expires_at = certificate.expires_at
 
     def seconds_until_due(self) -> float:

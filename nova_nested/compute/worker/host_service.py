@@ -164,7 +164,7 @@ class HostService:
         self._run(self._calls, functools.partial(self._serve, topic, message))
 
     def _serve(self, topic: str, message: Any) -> None:
-        """The broker has let go of the message, so it is answered or kept whatever happens."""
+        """Answer or keep a message whatever happens, since the broker has let go of it."""
         try:
             started = self.started()
         except Exception:

@@ -54,7 +54,7 @@ class HostSession(threading.Thread):
         self._woken.set()
 
     def review(self) -> None:
-        """The records have changed. Cut the link from here: this thread may be stalled on it."""
+        """Act on changed records. The caller cuts the link, on which this thread may stall."""
         with self.host.shared.database.transaction() as connection:
             record = hosts.get(connection, self.host.id)
         self._cut_if_refused(record)
@@ -62,7 +62,7 @@ class HostSession(threading.Thread):
         self.wake()
 
     def look_at_moves_soon(self) -> None:
-        """A move to or from the host is under way, and might get stuck."""
+        """Have the host's moves looked at soon, since one is under way and might get stuck."""
         self._reconciler.look_at_moves_soon()
         self.wake()
 
@@ -79,7 +79,7 @@ class HostSession(threading.Thread):
             self.host.volumes.cut()
 
     def note_loss(self) -> None:
-        """A link ended, maybe long ago. A host that is back has been seen to."""
+        """Note that a link ended, maybe long ago. A host that is back has been seen to."""
         try:
             self.presence.check()
         finally:

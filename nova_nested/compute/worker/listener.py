@@ -157,7 +157,7 @@ async def _wait_for_gateway(worker: workers.Worker, attached_at: datetime.dateti
 
 
 async def _refuse_clone(worker: workers.Worker, newcomer: channels.Channel) -> None:
-    """An agent holds one connection, so two that live are two machines. The first one stays."""
+    """Refuse a second machine with the same key, since an agent holds one connection."""
     session = worker.session_of(newcomer.certificate.host_id)
     incumbent = session.connection.channel if session else None
     is_same_key = incumbent and incumbent.certificate.key == newcomer.certificate.key

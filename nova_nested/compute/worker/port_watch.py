@@ -64,7 +64,7 @@ class PortWatch:
             feed.advance(began)
 
     def _recheck_told(self, host_ids: Collection[str]) -> None:
-        """A start or a sync reads Neutron by itself, and may pass on what no look will see end."""
+        """Check what a start or a sync has told hosts, which it read from Neutron by itself."""
         for session in filter(None, map(self._worker.session_of, host_ids)):
             for server_id, told in session.host.ports.take_newly_told().items():
                 if hash(told) != self._wanted.get(server_id):

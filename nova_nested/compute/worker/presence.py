@@ -28,7 +28,7 @@ class Presence:
         self._has_written_connected = False
 
     def show(self, channel: Channel) -> None:
-        """The host is set up, and may get servers if it is still heard on this channel."""
+        """Open a host that is set up for servers, if it is still heard on this channel."""
         with self._lock:
             self._connection.fire(Event.SERVED, channel)
             if self._connection.state is State.CONNECTED and not self._has_written_connected:

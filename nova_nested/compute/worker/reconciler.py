@@ -32,7 +32,7 @@ class Reconciler:
         self._moves_at = min(self._moves_at, time.monotonic() + _MOVE_RECHECK)
 
     def note_new_record(self) -> None:
-        """The controller touches the record when the other host of a move is given up."""
+        """Look at moves again: a new record may mean that a move's other host is given up."""
         if self._strangers or self._has_moves:
             self._moves_at = 0
 

@@ -152,7 +152,7 @@ class Worker:
             self.shared.wake_controller()
 
     def tick(self) -> None:
-        """The one clock for the heartbeats and periodic tasks of all the hosts."""
+        """Advance the one clock for the heartbeats and periodic tasks of all the hosts."""
         self._dog.check()
         now = time.monotonic()
         for session in list(self._sessions.values())[next(self._shares) :: _SHARES]:

@@ -138,7 +138,7 @@ class Drainer:
         return found
 
     def _awaited(self, host: records.Host, task: Task) -> list[servers.Move]:
-        """A lost host cannot end its moves, so the worker of each one's other host is woken to."""
+        """The moves to wait for. A lost host cannot end its own, so the other ends are woken."""
         moves, name = servers.open_moves(self._cloud, host.id), names.service_name(host.id)
         if task is Task.DRAIN:
             return moves
@@ -155,7 +155,7 @@ class Drainer:
     def _fence(
         self, host: records.Host, task: Task, observed: state.Observed
     ) -> drain_plan.Plan | None:
-        """A server must not run in two places. Return what there is still to wait for."""
+        """Fence a host, so that no server runs twice. Return what is still to wait for."""
         must_be_off = host.parent_id and task is not Task.DELETE_SERVERS
         parent = servers.get(self._cloud, host.parent_id or "") if must_be_off else None
         # The pass may have begun long ago, and the host's return or its owner may have ended this.
@@ -176,7 +176,7 @@ class Drainer:
     def _unfence(
         self, host: records.Host, emptying: records.Drain, wanted: state.Wanted
     ) -> drain_plan.Plan:
-        """The host may have connected while its parent was being stopped."""
+        """Undo a fence, since the host may have connected while its parent was being stopped."""
         parent = servers.get(self._cloud, host.parent_id) if host.parent_id else None
         if parent and (parent.task or parent.status == "SHUTOFF"):
             start = () if parent.task else (drain_plan.Action(parent.id, "os-start"),)

@@ -117,7 +117,7 @@ class Quotas(listing.Table):
     searched = ("name", "id")
 
     def complete(self, row: Any) -> Any:
-        """The listing is of projects."""
+        """Fetch the quota of a row, since the listing is of projects."""
         quota: Any = api.client(self.request).get_quota(row.id)
         quota.project_name = row.name
         return quota

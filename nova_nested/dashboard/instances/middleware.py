@@ -44,7 +44,7 @@ class InstancePages:
 
 
 def _explain_failed_action(request: Any) -> None:
-    """Horizon says "Unable to delete instance", and only logs why."""
+    """Say why an action failed. Horizon says "Unable to delete instance", and only logs why."""
     pressed = request.POST.get("action", "")
     if tables.base.STRING_SEPARATOR not in pressed:
         return
@@ -65,7 +65,7 @@ def _has_error(request: Any) -> bool:
 
 
 def _allow_frame(request: Any, response: Any, server_id: str) -> None:
-    """The Console tab shows this page in a frame, which Django's default of DENY forbids."""
+    """Let the Console tab show this page in a frame, which Django's default of DENY forbids."""
     if nova_calls.notes(request, server_id).is_child:
         response.headers.setdefault("X-Frame-Options", "SAMEORIGIN")
 

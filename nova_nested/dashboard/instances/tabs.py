@@ -27,7 +27,7 @@ class _Tab:
 
     @property
     def notes(self) -> nova_calls.Notes:
-        """The log is refused only while the server's host is down."""
+        """Our notes on the server. Its log is refused only while its host is down."""
         found: nova_calls.Notes = nova_calls.notes(
             self.request, self.server_id, "os-getConsoleOutput"
         )

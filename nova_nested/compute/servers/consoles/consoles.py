@@ -29,7 +29,7 @@ def serial(conf: cfg.ConfigOpts) -> Consoles | None:
 
 
 def vnc(conf: cfg.ConfigOpts) -> Consoles | None:
-    """Nova has it on by default, so an address that is another machine's stops no worker."""
+    """The VNC consoles, if any. They are on by default, so a foreign address stops no worker."""
     if not NOVA.vnc.enabled:
         return None
     address = NOVA.vnc.server_proxyclient_address
