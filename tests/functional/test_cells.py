@@ -7,6 +7,8 @@ import pytest
 from nova_nested.lab import cells, settings
 from tests.functional import harness
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _needs_cells(cloud):
@@ -66,7 +68,6 @@ def vm_image(make, tmp_path):
     return make.image(tmp_path / "disk")
 
 
-@pytest.mark.slow
 def test_a_trusted_zone_there_takes_a_vm_once_the_enabled_cells_are_full(cloud, make, vm_image):
     zone = make.zone("admin", trusted=True, public=True)
     host = make.host(zone, who="admin")
@@ -95,7 +96,6 @@ def test_with_that_cell_down_ordinary_servers_are_still_created(cloud, make, zon
     assert cloud.settled(child).status == "ACTIVE"
 
 
-@pytest.mark.slow
 def test_setting_the_cell_up_again_keeps_it_and_a_shared_database_is_refused(cloud):
     manage = ("exec", "--", "nova-nested-manage", "cell", "create")
     manage += ("--nova-conf", cloud.lab.etc / "nova.conf", "--cell-conf")

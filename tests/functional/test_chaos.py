@@ -18,10 +18,11 @@ from tests.functional.guests import COUNT_BOOTS
 from tests.functional.harness import until
 from tests.functional.pools import REFUSALS
 
+pytestmark = pytest.mark.slow
+
 # The residents are on the first two. The others are plain hosts too, or play a pool's parents.
 MACHINES = ("host-1", "host-2", "host-3", "host-4")
 BUSY_SERVERS = 4
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))]
 # Longer than a stuck move waits for a lost message, twice over.
 PATIENCE = 240
 SCRIPT = f"[ -e /data ] || {{ head -c 1500000 /dev/urandom >/data; }}\n{COUNT_BOOTS}\nmd5sum /data"
@@ -230,7 +231,7 @@ def strikes(seed):
     return dice.sample(chosen, len(chosen))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", range(20))
 def test_no_child_is_lost_doubled_or_stopped_and_nothing_leaks(cloud, make, seed):
     dice, site = random.Random(seed), Site(make, has_pool(seed))
     residents, writers = site.residents, site.writers

@@ -1,10 +1,13 @@
 import signal
 import subprocess
 
+import pytest
+
 from nova_nested.lab import layout, machines
 from tests.functional import harness
 
 
+@pytest.mark.slow
 def test_down_clears_up_after_an_up_that_was_killed(tmp_path):
     folder = tmp_path / "lab"
     before = harness.footprint(folder)

@@ -66,7 +66,6 @@ def stock(cloud, make_for_module, zone, host, stock_image):
     return booted(cloud, make_for_module.running(zone, image=stock_image, flavor=flavor))
 
 
-@pytest.mark.in_ci
 def test_debian_reboots_from_inside_and_sees_its_own_size_while_lxcfs_runs(cloud, make, zone):
     image = make.image(debian.build(cloud.lab) / "image.tar", hw_vm_mode="exe")
     with lxcfs(cloud):
