@@ -40,7 +40,7 @@ def as_a_server_has_it(tmp_path, disk_gb=1, unpacked_gb=1, keep=True):
         rootfs.create(record, places, stage)
 
         def describe():
-            with rootfs.reading(record, places, places.disk, stage) as mounted:
+            with rootfs.reading(places.disk, stage) as mounted:
                 return trees.describe(mounted)
 
         return mounts.privately(stage, describe), places.disk.stat().st_size // 2**30

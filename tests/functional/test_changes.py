@@ -11,7 +11,12 @@ from nova_nested.db import records
 def test_neutron_lists_each_change_that_concerns_a_child(cloud, make, monkeypatch):
     monkeypatch.setattr(changes, "_OVERLAP", datetime.timedelta())
     network = cloud.admin.network
-    client = types.SimpleNamespace(get=lambda path, params: network.get(path[5:], params=params))
+    # The SDK's proxy has the version in its endpoint already.
+    client = types.SimpleNamespace(
+        request=lambda path, method, params: network.request(path[5:], method, params=params),
+        get_token=network.get_token,
+        service_type=network.service_type,
+    )
     group = network.create_security_group()
     port = network.create_port(network_id=cloud.network.id)
     floating = network.create_ip(floating_network_id=network.find_network("public").id)

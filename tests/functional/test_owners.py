@@ -7,11 +7,12 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from nova_nested.agent import config
+from nova_nested.agent import config, migrate
 from nova_nested.agent.container import bundle, rootfs, unpacking
 from nova_nested.agent.container.started import StartedContainers
 from nova_nested.agent.errors import UnusableImage
 from nova_nested.agent.state import server, space
+from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.system import ext4, mounts
 from nova_nested.protocol import messages
 from tests.functional import archives, volumes
@@ -52,7 +53,7 @@ class Container:
 
     def change(self, change):
         def work():
-            with rootfs.reading(self.record, self.places, self.places.disk, self.stage) as root:
+            with rootfs.reading(self.places.disk, self.stage) as root:
                 change(root)
 
         mounts.privately(self.stage, work)
@@ -76,7 +77,7 @@ class Container:
                 for line in made["linux"]["uidMappings"]
                 for n in range(line["size"])
             }
-            assert set(in_guest) <= set(range(FIRST, FIRST + 262144))
+            assert set(in_guest) <= set(range(record.first_id, record.first_id + 262144))
             assert made["process"]["user"]["uid"] in in_guest.values()
             return [in_guest.get((self.stage / each).stat().st_uid) for each in paths]
 
@@ -139,18 +140,15 @@ def test_an_image_whose_owners_do_not_fit_is_refused(container):
         container.create("for n in $(seq 130); do touch $n; chown ${n}000000 $n; done")
 
 
-def test_a_container_of_the_first_release_gets_its_high_owners_once_it_has_moved(container):
-    places, stage = container.places, container.stage
+def test_a_container_of_the_first_release_gets_its_high_owners_once_it_is_converted(container):
+    places = container.places
     container.create(f"touch near far; chown 1000 near; chown {OPENSHIFT} far")
     places.disk.rename(places.image(container.record.spec.image))
     ext4.make(places.disk, 2**30)
-    container.record = replace(container.record, id_count=65536)
-    assert container.start("root/near", "root/far") == [1000, None]
-
     places.export.parent.mkdir()
-    rootfs.whole(container.record, places, places.disk, stage).rename(places.disk)
-    places.image(container.record.spec.image).unlink()
-    container.record = replace(container.record, id_count=262144)
+    old = replace(container.record, id_count=65536)
+
+    container.record = migrate.upgrade_container(Registry(container.settings), old)
 
     assert container.start("root/near", "root/far") == [1000, OPENSHIFT]
 
