@@ -21,3 +21,6 @@ upgrade:
   - |
     The Python modules of the worker and the agent have moved, and so have the names of their loggers.
     Install the package again, so that its entry points are current.
+fixes:
+  - |
+    An unforeseen error no longer ends the periodic work of a worker or an agent until its restart.

@@ -1,7 +1,13 @@
-"""A service's periodic work."""
+"""The periodic work of a service, and of the agent."""
 
 import threading
+import types
 
+import pytest
+
+from nova_nested.agent import config
+from nova_nested.agent.daemon import host
+from nova_nested.agent.network import network_watch
 from nova_nested.common import periodic
 
 LONG = 30
@@ -47,3 +53,43 @@ def test_a_task_that_has_not_succeeded_for_long_makes_its_service_unhealthy(monk
 
     task.run()
     assert schedule.problem() is None
+
+
+class Stop(BaseException):
+    """Ends a loop that is meant to outlast every error."""
+
+
+def failing_then_stopping():
+    errors = iter([KeyError("unforeseen"), Stop()])
+
+    def work(*arguments):
+        raise next(errors)
+
+    return work
+
+
+def test_the_agent_repairs_ports_again_after_an_unforeseen_error(monkeypatch, caplog):
+    monkeypatch.setattr(network_watch, "_SHORTEST_WAIT", 0)
+    monkeypatch.setattr(network_watch, "_LONGEST_WAIT", 0)
+    monkeypatch.setattr(network_watch, "_GROUPS", {})
+
+    with pytest.raises(Stop):
+        network_watch.watch_forever(config.Config(), failing_then_stopping(), lambda: None)
+
+    assert "Cannot check the servers' ports: 'unforeseen'" in caplog.text
+
+
+@pytest.mark.parametrize("loop", [host.Host.watch_disk_forever, host.Host.refresh_guests_forever])
+def test_the_agent_polls_again_after_an_unforeseen_error(monkeypatch, caplog, loop):
+    monkeypatch.setattr(host, "_POLL_SECONDS", 0)
+    work = failing_then_stopping()
+    fake_host = types.SimpleNamespace(
+        check_disk=work,
+        registry=types.SimpleNamespace(processes={}),
+        _runtimes={"container": types.SimpleNamespace(refresh=work)},
+    )
+
+    with pytest.raises(Stop):
+        loop(fake_host)
+
+    assert "'unforeseen'" in caplog.text

@@ -21,7 +21,7 @@ from nova_nested.agent.daemon.shutdown import shut_down
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity
 from nova_nested.agent.network import forwarding, network_watch, vlans
-from nova_nested.agent.system import commands, plugins, units
+from nova_nested.agent.system import background, commands, plugins, units
 from nova_nested.common import heap, terminal
 from nova_nested.common.exceptions import ExecFailed
 from nova_nested.protocol import token
@@ -82,7 +82,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
                 config, host.servers.repair_ports, lambda: host.registry.on_change()
             ),
         ):
-            threading.Thread(target=work, daemon=True).start()
+            background.start(work)
         asyncio.run(Connection(config, host).keep())
 
 

@@ -9,7 +9,6 @@ import json
 import secrets
 import shutil
 import signal
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,7 +19,7 @@ from typing import Self
 from nova_nested.agent.container import loop
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.state.server import Places
-from nova_nested.agent.system import commands, mounts
+from nova_nested.agent.system import background, commands, mounts
 from nova_nested.agent.system.process import Process
 from nova_nested.agent.volumes import sockets
 from nova_nested.protocol import messages
@@ -115,7 +114,7 @@ class BlockFile:
             except Exception as error:
                 done.set_exception(error)
 
-        threading.Thread(target=run, daemon=True).start()
+        background.start(run)
         while not futures.wait([done], 1).done:
             if self._seconds_stalled > _LAST_PATIENCE:
                 raise AgentError(f"Volume {self.volume_id} does not answer. Try again later.")
@@ -173,17 +172,11 @@ class BlockFile:
         ready = self._folder / "fuse.pid"
         command = ["unshare", "--mount", "nbdfuse", *["--readonly"] * volume.read_only]
         with (self._folder / "fuse.log").open("wb") as log:
-            child = subprocess.Popen(
+            fuse = commands.start(
                 [*command, "--pidfile", str(ready), str(self._path), "--unix", str(self.socket)],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=commands.ENVIRONMENT,
-                cwd="/",
-                start_new_session=True,
+                output=log,
             )
-        (fuse := Process(child.pid)).remember(self._folder / "fuse.process")
-        threading.Thread(target=child.wait, daemon=True).start()
+        fuse.remember(self._folder / "fuse.process")
         deadline = time.monotonic() + _START_SECONDS
         while not ready.exists():
             if fuse.wait(0.02) or time.monotonic() > deadline:
@@ -205,7 +198,7 @@ class BlockFile:
                 if self._seconds_stalled > _PATIENCE:
                     self._kill()
 
-        threading.Thread(target=watch, daemon=True).start()
+        background.start(watch)
         try:
             yield
         finally:

@@ -35,7 +35,7 @@ from nova_nested.agent.network import devices
 from nova_nested.agent.runtime import base, console, execution
 from nova_nested.agent.state import space
 from nova_nested.agent.state.server import Places, ServerRecord
-from nova_nested.agent.system import cgroup, commands, mounts
+from nova_nested.agent.system import background, cgroup, commands, mounts
 from nova_nested.agent.system.process import Process
 from nova_nested.protocol import messages
 
@@ -222,10 +222,8 @@ class ContainerRuntime(base.Runtime):
         for server_id, process in running.items():
             if self._lxcfs.get(server_id, -1) != current:
                 self._show_lxcfs(server_id, process, current)
-            try:
+            with background.logged(f"check the volumes of server {server_id}"):
                 self._end_if_volume_is_lost(Places(self.config, server_id), process)
-            except (AgentError, OSError) as error:
-                LOG.error("Cannot check the volumes of server %s: %s", server_id, error)
 
     def execute(self, places: Places, command: execution.Command) -> execution.Running:
         started = self._started_as(places)

@@ -15,6 +15,7 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.container import rootfs
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.state import images, space
+from nova_nested.agent.system import background
 from nova_nested.common import files
 from nova_nested.protocol import messages
 
@@ -44,7 +45,7 @@ class SpareDisks:
 
     def replenish(self, spec: messages.ServerSpec) -> None:
         if spec.image.keep and space.taken_by(self._cache / spec.image.key) >= _SMALLEST:
-            threading.Thread(target=self._make_soon, args=[spec], daemon=True).start()
+            background.start(self._make_soon, spec)
 
     def _make_soon(self, spec: messages.ServerSpec) -> None:
         time.sleep(_PAUSE)

@@ -6,7 +6,6 @@ import logging
 import os
 import platform
 import shutil
-import threading
 import time
 from collections.abc import Mapping
 from concurrent import futures
@@ -37,7 +36,7 @@ from nova_nested.agent.state import space, stored
 from nova_nested.agent.state.images import ImageCache
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Places
-from nova_nested.agent.system import plugins
+from nova_nested.agent.system import background, plugins
 from nova_nested.agent.vm import hypervisor
 from nova_nested.agent.volumes import relay, sockets
 from nova_nested.common import priority, pump
@@ -104,16 +103,15 @@ class Host:
     def refresh_guests_forever(self) -> None:
         while True:
             time.sleep(_POLL_SECONDS)
-            for runtime in self._runtimes.values():
-                runtime.refresh(dict(self.registry.processes))
+            for name, runtime in self._runtimes.items():
+                with background.logged(f"refresh the guests of the runtime {name}"):
+                    runtime.refresh(dict(self.registry.processes))
 
     def watch_disk_forever(self) -> None:
         while True:
             time.sleep(_POLL_SECONDS)
-            try:
+            with background.logged("check the disk"):
                 self.check_disk()
-            except OSError as error:
-                LOG.error("Cannot check the disk: %s", error)
 
     def discard(self, server_id: str) -> None:
         self.servers.destroy(server_id)
@@ -280,7 +278,7 @@ class Host:
         runtime, stream = self._runtimes[record.spec.runtime], streams.dial(who, ticket)
         start = functools.partial(runtime.execute, self._places(server_id))
         arguments = (pump.in_the_clear(stream), start)
-        threading.Thread(target=execution.serve, args=arguments, daemon=True).start()
+        background.start(execution.serve, *arguments)
 
     def _runtime_of_running(self, server_id: str) -> Runtime:
         record = self.registry.record(server_id)

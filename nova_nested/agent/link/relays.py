@@ -7,13 +7,13 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 from collections.abc import Sequence
 
 import msgspec
 
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity, proxy, streams
+from nova_nested.agent.system import background
 from nova_nested.protocol import messages
 
 _OPEN = b"open\n"
@@ -39,7 +39,7 @@ def start(module: str, orders: Orders) -> None:
         cwd="/",
         start_new_session=True,
     )
-    threading.Thread(target=relay.wait, daemon=True).start()
+    background.start(relay.wait)
     assert relay.stdin and relay.stdout
     with relay.stdin:
         relay.stdin.write(msgspec.json.encode(orders))

@@ -19,6 +19,7 @@ from nova_nested.agent.servers.lifecycle import Servers
 from nova_nested.agent.state import space
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Migration, Places, ServerRecord
+from nova_nested.agent.system import background
 from nova_nested.agent.vm import monitor, qemu, vm_files
 from nova_nested.common import pump
 from nova_nested.protocol import messages
@@ -61,7 +62,7 @@ class Source:
         for server_id, record in list(self._registry.records.items()):
             if record and not record.migration and self._is_marked(server_id):
                 self._registry.leaving.add(server_id)
-                threading.Thread(target=self._take_back, args=[server_id], daemon=True).start()
+                background.start(self._take_back, server_id)
 
     def describe(self, server_id: str) -> messages.RunningVm:
         record, places = self._running(server_id), self._registry.places(server_id)
@@ -92,8 +93,8 @@ class Source:
             )
             self._registry.leaving.add(server_id)
             self._attempts[server_id] = attempt = _Attempt([memory, *disks])
-        for work, *more in ((self._drive, steps), (self._watch,)):
-            threading.Thread(target=work, args=(server_id, attempt, *more), daemon=True).start()
+        background.start(self._drive, server_id, attempt, steps)
+        background.start(self._watch, server_id, attempt)
 
     def follow(self, server_id: str, force: bool) -> messages.MigrationProgress:
         if self._registry.record(server_id).migration is Migration.SENT:

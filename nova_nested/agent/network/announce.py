@@ -3,9 +3,10 @@
 import contextlib
 import socket
 import struct
-import threading
 import time
 from collections.abc import Sequence
+
+from nova_nested.agent.system import background
 
 # The cloud may not allow the addresses yet when the first goes out.
 _PAUSES = (0, 1, 2, 5)
@@ -25,7 +26,7 @@ def repeatedly(device: str, mac: str, addresses: Sequence[str]) -> None:
                     send = _advertise if ":" in address else _arp
                     send(device, bytes.fromhex(mac.replace(":", "")), address)
 
-    threading.Thread(target=announce_all, daemon=True).start()
+    background.start(announce_all)
 
 
 def _arp(device: str, mac: bytes, address: str) -> None:

@@ -8,7 +8,6 @@ table, which drops each packet of a guarded device that the device's own rules h
 import logging
 import os
 import signal
-import subprocess
 import threading
 import time
 from pathlib import Path
@@ -74,19 +73,9 @@ def _start(file: Path) -> None:
     with os.fdopen(reading, "rb") as source, os.fdopen(writing, "wb", buffering=0) as sink:
         sink.write(_script().encode())
         # It inherits the pipe's other end too, so its input never ends.
-        child = subprocess.Popen(
-            ["nft", "--interactive"],
-            stdin=source,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            pass_fds=[writing],
-            env=commands.ENVIRONMENT,
-            cwd="/",
-            start_new_session=True,
-        )
-    owner, deadline = Process(child.pid), time.monotonic() + _START_SECONDS
+        owner = commands.start(["nft", "--interactive"], files=[writing], source=source)
     owner.remember(file)
-    threading.Thread(target=child.wait, daemon=True).start()
+    deadline = time.monotonic() + _START_SECONDS
     while not _is_in_force():
         if owner.wait(0.01) or time.monotonic() > deadline:
             owner.send(signal.SIGKILL)

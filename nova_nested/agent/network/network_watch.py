@@ -1,17 +1,14 @@
 """Following what other programs do to the host's links, routes and nftables."""
 
 import contextlib
-import logging
 import select
 import socket
 import time
 from collections.abc import Callable
 
 from nova_nested.agent.config import Config
-from nova_nested.agent.errors import AgentError
 from nova_nested.agent.network import bridge
-
-LOG = logging.getLogger(__name__)
+from nova_nested.agent.system import background
 
 _NETLINK_NETFILTER = 12
 # By protocol, the kernel's multicast groups: links, and rules, routes and settings of both IP
@@ -28,12 +25,11 @@ def watch_forever(
     listening = [_listen(protocol, groups) for protocol, groups in _GROUPS.items()]
     known = bridge.physical_networks(config)
     while True:
-        try:
+        with background.logged("check the servers' ports"):
             repair()
-        except (AgentError, OSError) as error:
-            LOG.error("Cannot check the servers' ports: %s", error)
-        if known != (known := bridge.physical_networks(config)):
-            on_news()
+        with background.logged("check the physical networks"):
+            if known != (known := bridge.physical_networks(config)):
+                on_news()
         time.sleep(_SHORTEST_WAIT)
         for kernel in select.select(listening, [], [], _LONGEST_WAIT)[0]:
             # Until none is left, or an overrun says that some were lost.

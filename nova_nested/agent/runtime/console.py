@@ -3,7 +3,6 @@
 import contextlib
 import os
 import socket
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.runtime import console_keeper
 from nova_nested.agent.state.server import Places
-from nova_nested.agent.system import helpers
+from nova_nested.agent.system import background, helpers
 from nova_nested.agent.system.process import Process
 from nova_nested.protocol.messages import MAX_CONSOLE_BYTES
 
@@ -84,7 +83,7 @@ def attach(find: Callable[[], Places], dial: Callable[[], socket.socket]) -> Non
                 stream.settimeout(_SEND_SECONDS)
                 stream.sendall(output.read())
 
-    threading.Thread(target=relay, args=[dial()], daemon=True).start()
+    background.start(relay, dial())
 
 
 def _type_in(places: Places, data: bytes) -> None:

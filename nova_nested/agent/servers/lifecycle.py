@@ -5,9 +5,8 @@ import logging
 import os
 import shutil
 import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from nova_nested.agent.servers import local_disks
 from nova_nested.agent.state.images import ImageCache
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Migration, Places, ServerRecord
+from nova_nested.agent.system import background
 from nova_nested.agent.system.process import Process
 from nova_nested.agent.volumes.sockets import VolumeSockets
 from nova_nested.common import files
@@ -62,7 +62,7 @@ class Servers:
             if record and self._registry.running(server_id):
                 if record.migration is not Migration.INCOMING:
                     self._ports.adopt(record.spec.ports)
-                with _logged(f"take up the volumes of server {server_id}"):
+                with background.logged(f"take up the volumes of server {server_id}"):
                     self._open_volumes(record)
 
     def start_after_boot(self) -> None:
@@ -78,7 +78,7 @@ class Servers:
             ):
                 self._registry.booting.add(server_id)
                 if record.spec.volumes:
-                    threading.Thread(target=self._boot_later, args=[server_id], daemon=True).start()
+                    background.start(self._boot_later, server_id)
         self._start_booting()
 
     def wait_for_volumes(self, server_id: str) -> None:
@@ -103,7 +103,10 @@ class Servers:
         """Stop all servers before the host goes down. Those that ran start after its boot."""
 
         def shut_down(server_id: str) -> None:
-            with _logged(f"shut server {server_id} down"), self._registry.locked(server_id):
+            with (
+                background.logged(f"shut server {server_id} down"),
+                self._registry.locked(server_id),
+            ):
                 record = self._registry.record(server_id)
                 if not record.migration:
                     self._runtimes[record.spec.runtime].unpause(self._registry.places(server_id))
@@ -117,7 +120,7 @@ class Servers:
     def wake_frozen(self) -> None:
         """Wake the servers that a cut-off snapshot has left frozen, or a full disk stopped."""
         for server_id in list(self._registry.records):
-            with _logged(f"wake server {server_id}"), self._registry.locked(server_id):
+            with background.logged(f"wake server {server_id}"), self._registry.locked(server_id):
                 record = self._registry.records.get(server_id)
                 if not record or record.resting or record.migration:
                     continue
@@ -235,7 +238,7 @@ class Servers:
                     self._runtimes[record.spec.runtime],
                     self._registry.places(server_id),
                 )
-                with _logged(f"repair the limits of server {server_id}"):
+                with background.logged(f"repair the limits of server {server_id}"):
                     for port in record.spec.ports:
                         runtime.repair_port(places, port)
 
@@ -254,7 +257,7 @@ class Servers:
                 runtime.pause(places)
                 self._mute(record, True)
                 # Nova does not quiesce a paused server for its snapshot.
-                with _logged(f"flush the volumes of server {server_id}"):
+                with background.logged(f"flush the volumes of server {server_id}"):
                     runtime.flush_volumes(places)
                 if suspend and runtime.save_memory(record, places):
                     self.halt(record)
@@ -347,7 +350,7 @@ class Servers:
         self._registry.on_change()
 
     def _boot(self, server_id: str) -> None:
-        with _logged(f"start server {server_id} again"), self._registry.locked(server_id):
+        with background.logged(f"start server {server_id} again"), self._registry.locked(server_id):
             record = self._registry.records.get(server_id)
             if record and record.start_on_boot and not self._registry.running(server_id):
                 self.restart(record)
@@ -507,12 +510,3 @@ def _remove(folder: Path) -> None:
     (folder / "disk").unlink(missing_ok=True)
     if folder.exists():
         shutil.rmtree(folder)
-
-
-@contextlib.contextmanager
-def _logged(purpose: str) -> Iterator[None]:
-    """Log a failure and go on, so that one server's trouble does not stop the others."""
-    try:
-        yield
-    except Exception as error:
-        LOG.error("Cannot %s: %s", purpose, error)

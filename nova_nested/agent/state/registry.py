@@ -18,6 +18,7 @@ from nova_nested.agent.config import IDS_PER_SERVER, Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.state import stored
 from nova_nested.agent.state.server import Places, ServerRecord
+from nova_nested.agent.system import background
 from nova_nested.agent.system.locks import Locks
 from nova_nested.agent.system.process import Process
 from nova_nested.protocol import messages
@@ -151,7 +152,7 @@ class Registry:
 
         self.processes[server_id] = process
         self.supervised.add(server_id)
-        threading.Thread(target=announce_end, daemon=True).start()
+        background.start(announce_end)
 
     @contextlib.contextmanager
     def reserving_ids(self, server_id: str) -> Iterator[int]:

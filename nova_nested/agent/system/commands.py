@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from nova_nested.agent.errors import AgentError, CommandFailed
+from nova_nested.agent.system import background
+from nova_nested.agent.system.process import Process
 
 # Services and ssh sessions often lack the sbin folders.
 _PATH = f"{os.environ.get('PATH', '/usr/bin:/bin')}:/usr/local/sbin:/usr/sbin:/sbin"
@@ -75,6 +77,29 @@ def run(
         if status:
             raise CommandFailed(program, last_words(output), status)
         return _written_to(output).decode(errors="replace")
+
+
+def start(
+    command: Sequence[str],
+    files: Sequence[int] = (),
+    source: IO[bytes] | int = subprocess.DEVNULL,
+    output: IO[bytes] | int = subprocess.DEVNULL,
+) -> Process:
+    """Start a program that may outlive the agent. It inherits the descriptors `files`."""
+    child = subprocess.Popen(
+        command,
+        stdin=source,
+        stdout=output,
+        stderr=output,
+        env=ENVIRONMENT,
+        pass_fds=files,
+        cwd="/",
+        start_new_session=True,
+    )
+    # Opened before the child is reaped, so that its ID cannot be another's by then.
+    process = Process(child.pid)
+    background.start(child.wait)
+    return process
 
 
 @contextlib.contextmanager

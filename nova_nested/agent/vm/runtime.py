@@ -4,9 +4,8 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import socket
-import subprocess
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -89,24 +88,17 @@ class VmRuntime(base.Runtime):
         with ours:
             with theirs, contextlib.ExitStack() as opened:
                 given = _open_all(opened, server, places, theirs)
-                child = subprocess.Popen(
+                process = commands.start(
                     vm_limits.cpu_prefix(spec.id, limits, spec.size.vcpus)
                     + qemu.command(server, platform, given, sockets.of(self.config)),
-                    pass_fds=given.all(),
-                    stdin=subprocess.DEVNULL,
-                    stdout=given.console,
-                    stderr=given.console,
-                    env=commands.ENVIRONMENT,
-                    cwd="/",
-                    start_new_session=True,
+                    files=given.all(),
+                    output=given.console,
                 )
-            process = Process(child.pid)
-            threading.Thread(target=child.wait, daemon=True).start()
             try:
                 monitor.execute(places, "query-status")
                 vm_limits.limit_disks(places, limits, qemu.local_nodes(spec).values())
             except MonitorFailed:
-                child.kill()
+                process.send(signal.SIGKILL)
                 words = ours.recv(4096).decode(errors="replace").strip().rpartition("\n")[2]
                 failure = _MEMORY_KEPT if "memory" in given.files else "QEMU did not start:"
                 raise AgentError(f"{failure} {words}") from None

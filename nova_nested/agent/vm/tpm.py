@@ -3,8 +3,6 @@
 import os
 import signal
 import socket
-import subprocess
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,22 +21,15 @@ def start(tpm: Tpm, places: Places, owner: int, unprivileged: Sequence[str]) -> 
     os.chown(places.folder / STATE, owner, owner)
     ours, theirs = socket.socketpair()
     with theirs, (places.folder / STATE).open("rb") as state:
-        child = subprocess.Popen(
+        swtpm = commands.start(
             [
                 *(*unprivileged, "swtpm", "socket", *["--tpm2"] * (tpm.version == "2.0")),
                 *("--tpmstate", f"backend-uri=file:///proc/self/fd/{state.fileno()}"),
                 *("--ctrl", f"type=unixio,clientfd={theirs.fileno()}", "--terminate"),
             ],
-            pass_fds=[state.fileno(), theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env=commands.ENVIRONMENT,
-            cwd="/",
-            start_new_session=True,
+            files=[state.fileno(), theirs.fileno()],
         )
-    Process(child.pid).remember(_process_file(places))
-    threading.Thread(target=child.wait, daemon=True).start()
+    swtpm.remember(_process_file(places))
     return ours
 
 
