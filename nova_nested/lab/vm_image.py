@@ -31,7 +31,7 @@ _PACKAGES = (
     ),
 )
 _DISK_DRIVERS = ("virtio_pci", "virtio_blk", "ext4")
-_AGENT_PARTS = ("__init__.py", "common", "agent", "protocol")
+_AGENT_PARTS = ("__init__.py", "common", "agent", "protocol", "tunnel")
 _SITE = "usr/lib/python3/dist-packages"
 _FILES = {
     "etc/inittab": "::sysinit:/bin/sh /etc/boot\n::shutdown:/usr/bin/mount -o remount,ro /\n",

@@ -9,9 +9,12 @@ import zipfile
 from importlib import metadata
 from pathlib import Path
 
+import grimp
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+
+from nova_nested.lab import vm_image
 
 ROOT = Path(__file__).parents[2]
 REQUIRED = [Requirement(each) for each in metadata.requires("nova-nested")]
@@ -71,3 +74,10 @@ def test_every_floor_is_the_version_that_is_tested():
 
     assert floors == {name: tested[name] for name in floors}
     assert floors.keys() == {canonicalize_name(e.name) for e in REQUIRED} - {"nova-nested"}
+
+
+def test_the_labs_vm_image_has_every_package_that_the_agent_imports():
+    graph = grimp.build_graph("nova_nested", cache_dir=None)
+    modules = graph.find_upstream_modules("nova_nested.agent", as_package=True) - {"nova_nested"}
+
+    assert {each.split(".")[1] for each in modules} <= set(vm_image._AGENT_PARTS)
