@@ -96,7 +96,8 @@ def test_a_guests_own_resolver_file_is_spared_also_after_a_move(cloud, make, net
     network = nets.rack("10.71.0.0/24", subnet={"dns_nameservers": ["10.71.0.53"]})
     cloud.admin.nested_compute.update_zone(zone, networks=[network.id])
     until(lambda: all(network.id in cloud.host(each).networks for each in hosts))
-    until(lambda: sum(network.id[:8] in each for each in cloud.zone_metadata(zone).values()) == 2)
+    keys = [f"nested:reach:{each.id}" for each in hosts]
+    until(lambda: all(network.id[:8] in cloud.zone_metadata(zone)[key] for key in keys))
     server = make.running(zone, networks=[{"uuid": network.id}])
     assert "nameserver 10.71.0.53" in cloud.in_guest(server, "cat /etc/resolv.conf")
     cloud.in_guest(server, "echo nameserver 10.71.0.99 >/etc/resolv.conf")

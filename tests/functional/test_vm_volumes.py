@@ -92,6 +92,7 @@ def test_a_vm_boots_from_a_volume_is_drained_and_its_snapshot_boots(cloud, make,
     cloud.openstack("owner", "nested", "host", "drain", "--wait", source.id)
 
     cloud.owner.nested_compute.update_host(source, disabled=False)
+    cloud.host_with(source, "READY")
     assert cloud.settled(server, "ACTIVE").compute_host != source.compute_host
     assert "boot" not in cloud.console_with(server, "wrote ")
     live.migrate_cold(cloud, server)
