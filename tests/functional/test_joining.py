@@ -77,10 +77,10 @@ def test_an_unreachable_gateway_or_a_missing_runtime_does_not_use_up_the_token(c
 def test_a_join_whose_answer_was_lost_can_be_repeated_and_makes_one_host(cloud, zone, invited):
     lose_the_answer = """if True:
         import sys
-        from nova_nested.agent import cli
+        from nova_nested.agent.cli import main
         from nova_nested.protocol import wire
         wire.JOIN_ANSWERS.read = lambda frame: sys.exit("the answer was lost")
-        cli.main()
+        main.main()
     """
     lost = cloud.on("host-2", "python", "-c", lose_the_answer, "join", invited.join_token, ok=False)
     assert "the answer was lost" in lost
