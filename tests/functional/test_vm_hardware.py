@@ -191,7 +191,8 @@ def test_a_zone_names_a_cpu_model_that_all_its_hosts_have(cloud, make, zone, tin
     def set_model(*options, ok=True):
         return cloud.openstack("owner", "nested", "zone", "set", *options, zone.name, ok=ok)
 
-    assert re.search("cannot run .* have these: .*Westmere", set_model("--cpu-model=Z80", ok=False))
+    refused = set_model("--cpu-model=Z80", ok=False)
+    assert re.search("cannot run the CPU model Z80.* hosts have: .*Westmere", refused)
     make.cleanup.callback(set_model, "--no-cpu-model")
     set_model("--cpu-model", "Westmere")
 
