@@ -1,5 +1,7 @@
 """What a newer agent would give a host."""
 
+import itertools
+
 from nova_nested.db import records
 from nova_nested.protocol.messages import Capability
 
@@ -17,10 +19,7 @@ _GAINS = {
 
 def lacking(facts: records.Facts | None) -> list[str]:
     """What the host would gain after its newest capability. An earlier gap is the machine's."""
-    gains: list[str] = []
-    for each in reversed(Capability):
-        if facts is None or each in facts.capabilities:
-            break
-        if each is not Capability.VLANS:
-            gains.insert(0, _GAINS[each])
-    return gains
+    if facts is None:
+        return []
+    later = itertools.takewhile(lambda each: each not in facts.capabilities, reversed(Capability))
+    return [_GAINS[each] for each in later if each in _GAINS][::-1]

@@ -1,12 +1,18 @@
 """Calls between our own services, over oslo.messaging."""
 
+import functools
 import os
 import socket
 import tempfile
-import threading
+import types
+import typing
+from collections.abc import Callable
 from typing import Any
 
+import msgspec
 from oslo_config import cfg
+
+from nova_nested.common import threads
 
 EXCHANGE = "nova-nested"
 
@@ -28,6 +34,18 @@ def client(conf: cfg.ConfigOpts, topic: str, fanout: bool | None = None, **optio
     return oslo_messaging.get_rpc_client(rpc_transport(conf), target, **options)
 
 
+def endpoint(target: object = None, **functions: Callable[..., object]) -> object:
+    """An endpoint with a method for each function. Arguments get the types that it declares."""
+
+    def call(function: Callable[..., object], context: object, **given: object) -> object:
+        declared = typing.get_type_hints(function)
+        typed = {name: msgspec.convert(value, declared[name]) for name, value in given.items()}
+        return msgspec.to_builtins(function(**typed))
+
+    methods = {name: functools.partial(call, each) for name, each in functions.items()}
+    return types.SimpleNamespace(target=target, **methods)
+
+
 def serve(conf: cfg.ConfigOpts, topic: str, name: str, endpoint: object, wait: bool = True) -> None:
     """Answer calls with the endpoint's methods. To `wait` is to block while the broker is down."""
     import oslo_messaging
@@ -37,7 +55,7 @@ def serve(conf: cfg.ConfigOpts, topic: str, name: str, endpoint: object, wait: b
     if wait:
         server.start()
     else:
-        threading.Thread(target=server.start, daemon=True).start()
+        threads.start(server.start)
 
 
 def rpc_transport(conf: cfg.ConfigOpts) -> Any:

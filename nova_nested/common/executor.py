@@ -7,6 +7,8 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
+from nova_nested.common import threads
+
 
 class Executor(futures.Executor):
     """Runs work in up to `width` threads. It keeps none idle, since a worker has thousands."""
@@ -23,7 +25,7 @@ class Executor(futures.Executor):
         with self._changed:
             self._waiting.append((future, functools.partial(work, *args, **kwargs)))
             if self._threads < self._width:
-                threading.Thread(target=self._work, daemon=True).start()
+                threads.start(self._work)
                 self._threads += 1
         return future
 

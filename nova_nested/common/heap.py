@@ -2,8 +2,9 @@
 
 import contextlib
 import ctypes
-import threading
 import time
+
+from nova_nested.common import threads
 
 _M_ARENA_MAX = -8
 _TRIM_SECONDS = 30
@@ -25,4 +26,4 @@ def keep_small() -> None:
                 trim(0)
                 time.sleep(_TRIM_SECONDS)
 
-        threading.Thread(target=trim_forever, name="heap", daemon=True).start()
+        threads.start(trim_forever)

@@ -3,11 +3,10 @@
 import logging
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable
 
-from nova_nested.common import periodic
+from nova_nested.common import periodic, threads
 
 LOG = logging.getLogger(__name__)
 
@@ -22,7 +21,7 @@ class Watchdog:
     def __init__(self, lifetime: float) -> None:
         self._patience = lifetime * _SAFE_SHARE
         self._deadline = float("inf")
-        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+        threads.start(self._watch)
 
     def feed(self, asked_at: float) -> None:
         """Note that the lease was renewed by a request made at this monotonic time."""

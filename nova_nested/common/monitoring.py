@@ -2,13 +2,14 @@
 
 import socket
 import socketserver
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 from wsgiref import simple_server
 
 import prometheus_client
 from oslo_config import cfg
+
+from nova_nested.common import threads
 
 HEALTH_PATH = "/healthcheck"
 
@@ -54,4 +55,4 @@ def serve(settings: Any, problem: Callable[[], str | None]) -> None:
         server = simple_server.make_server(*address, application, Server, _Quiet)
     except OSError as error:
         raise SystemExit(f"Cannot listen on {address}: {error}. Check monitor_port.") from None
-    threading.Thread(target=server.serve_forever, args=[60], daemon=True).start()
+    threads.start(server.serve_forever, 60)

@@ -2,7 +2,6 @@
 
 import queue
 import socket
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import oslo_messaging
 from oslo_config import cfg
 from oslo_log import log
 
+from nova_nested.common import threads
 from nova_nested.db import records
 
 LOG = log.getLogger(__name__)
@@ -66,7 +66,7 @@ class Notifier:
             oslo_messaging.get_notification_transport(conf), f"{program}:{socket.gethostname()}"
         )
         self._waiting: queue.Queue[tuple[str, dict[str, Any]]] = queue.Queue(_MOST_WAITING)
-        threading.Thread(target=self._send_forever, name="notifier", daemon=True).start()
+        threads.start(self._send_forever)
 
     def __call__(self, event: str, content: dict[str, Any]) -> None:
         try:

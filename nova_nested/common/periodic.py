@@ -1,7 +1,6 @@
 """A service's periodic work, on futurist."""
 
 import dataclasses
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from futurist import periodics
 from oslo_log import log
 
-from nova_nested.common import executor
+from nova_nested.common import executor, threads
 
 LOG = log.getLogger(__name__)
 
@@ -54,7 +53,7 @@ class Schedule:
         )
 
     def start(self) -> None:
-        threading.Thread(target=self._worker.start, name="periodic", daemon=True).start()
+        threads.start(self._worker.start)
 
     def stop(self) -> None:
         self._worker.stop()

@@ -4,9 +4,10 @@ import contextlib
 import select
 import socket
 import ssl
-import threading
 import time
 from collections.abc import Callable
+
+from nova_nested.common import threads
 
 _BUFFER_BYTES = 256 * 1024
 
@@ -104,5 +105,5 @@ def in_the_clear(encrypted: socket.socket) -> socket.socket:
         with encrypted, theirs, contextlib.suppress(OSError):
             pump(encrypted, theirs)
 
-    threading.Thread(target=copy, daemon=True).start()
+    threads.start(copy)
     return ours

@@ -7,9 +7,9 @@ import os
 import signal
 import socket
 import sys
-import threading
 from collections.abc import Iterator
 
+from nova_nested.common import threads
 from nova_nested.common.exceptions import ExecFailed
 from nova_nested.protocol import exec_frames
 from nova_nested.protocol.exec_frames import Kind
@@ -52,7 +52,7 @@ def run(connection: socket.socket, arguments: argparse.Namespace) -> int:
             if with_input:
                 undo.enter_context(_raw_keys())
         if with_input:
-            threading.Thread(target=_send_input, args=[channel], daemon=True).start()
+            threads.start(_send_input, channel)
         return _show_output(channel)
 
 
@@ -95,9 +95,7 @@ def _following_window(channel: exec_frames.Channel) -> Iterator[None]:
             channel.send(Kind.RESIZE, exec_frames.WINDOW.pack(*_window()))
 
     # Sending may block, and the main thread has to go on showing output.
-    earlier = signal.signal(
-        signal.SIGWINCH, lambda *_: threading.Thread(target=send, daemon=True).start()
-    )
+    earlier = signal.signal(signal.SIGWINCH, lambda *_: threads.start(send))
     try:
         yield
     finally:

@@ -1,7 +1,6 @@
 """What the API asks of a worker: a ticket for an exec, and what hosts say their servers use."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import msgspec
 import oslo_messaging
@@ -60,26 +59,6 @@ class Client:
         return msgspec.convert(answer, dict[str, Reading])
 
 
-class Endpoint:
-    """The worker's end."""
-
-    def __init__(
-        self,
-        issue: Callable[[str, str], messages.Ticket],
-        read: Callable[[ServersByHost], dict[str, Reading]],
-    ) -> None:
-        self._issue, self._read = issue, read
-
-    def open_exec(self, context: object, host_id: str, server_id: str) -> Any:
-        """A ticket, or the words of a refusal."""
-        try:
-            return msgspec.to_builtins(self._issue(host_id, server_id))
-        except ExecFailed as refusal:
-            return str(refusal)
-
-    def measure(self, context: object, servers: ServersByHost) -> Any:
-        return msgspec.to_builtins(self._read(servers))
-
-
-def listen(conf: cfg.ConfigOpts, worker_id: str, endpoint: Endpoint) -> None:
-    broker.serve(conf, _TOPIC, worker_id, endpoint, wait=False)
+def listen(conf: cfg.ConfigOpts, worker_id: str, **methods: Callable[..., object]) -> None:
+    """Answer the API with the worker's `open_exec` and `measure`."""
+    broker.serve(conf, _TOPIC, worker_id, broker.endpoint(**methods), wait=False)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from oslo_config import cfg
 
-from nova_nested.common import broker, files, heap
+from nova_nested.common import broker, files, heap, threads
 from nova_nested.common import conf as options
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.compute.nova_compat import process
@@ -85,15 +85,12 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     gc.set_threshold(20_000, 20, 100)
     fence_rpc.listen(conf, worker_id, volumes.fence)
     this.start()
-    worker_rpc.listen(conf, worker_id, worker_rpc.Endpoint(this.open_exec, this.measure))
+    worker_rpc.listen(conf, worker_id, open_exec=this.open_exec, measure=this.measure)
     schedule = periodic_tasks.schedule(this)
     schedule.start()
     monitoring.serve(conf.compute, lambda: this.lease_keeper.lease.problem() or schedule.problem())
-    for work, *arguments in (
-        (asyncio.run, entrance.serve(this)),
-        (stream_listener.serve_forever, entrance.for_streams, streams),
-    ):
-        threading.Thread(target=work, args=arguments, daemon=True).start()
+    threads.start(lambda: asyncio.run(entrance.serve(this)))
+    threads.start(stream_listener.serve_forever, entrance.for_streams, streams)
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from concurrent import futures
 from typing import Any, TypeVar
 
 import openstack
@@ -15,6 +14,7 @@ from keystoneauth1 import session, token_endpoint
 from openstack import exceptions as sdk_errors
 
 from nova_nested.client import proxy
+from nova_nested.common import executor
 from nova_nested.dashboard import endpoint
 
 LOG = logging.getLogger(__name__)
@@ -78,9 +78,8 @@ def _connection(request: Any) -> Any:
 
 def ask(service: str, call: Callable[[], T], seconds: int = _TIMEOUT) -> T:
     """Make a call with Horizon's client of another service, which has no timeout of its own."""
-    threads = futures.ThreadPoolExecutor(1)
     try:
-        return threads.submit(call).result(seconds)
+        return executor.Executor(1).submit(call).result(seconds)
     except exceptions.NOT_FOUND:
         raise Unavailable(_("%s does not have it any more.") % service) from None
     # The clients have no base class of errors in common.
@@ -88,8 +87,6 @@ def ask(service: str, call: Callable[[], T], seconds: int = _TIMEOUT) -> T:
         LOG.warning("A call to %s failed: %r", service, error)
         told = _("%s did not answer, or refused. Try again, or tell the operator.")
         raise Unavailable(told % service) from None
-    finally:
-        threads.shutdown(wait=False)
 
 
 def words(error: Exception) -> str:

@@ -5,10 +5,10 @@ import logging
 import os
 import signal
 import socket
-import threading
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
+from nova_nested.common import threads
 from nova_nested.gateway.stream_server import StreamServer
 
 LOG = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ def _run(server: StreamServer, peers: socket.socket | None, control: socket.sock
 
 def _in_thread(work: Callable[..., object], connection: socket.socket, *more: str) -> None:
     try:
-        threading.Thread(target=work, args=(connection, *more), daemon=True).start()
+        threads.start(work, connection, *more)
     except RuntimeError as error:
         LOG.warning("Dropped a stream: %s. Raise the gateway's limit on tasks.", error)
         connection.close()

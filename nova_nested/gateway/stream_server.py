@@ -9,7 +9,7 @@ import time
 
 from oslo_utils import netutils
 
-from nova_nested.common import priority, pump
+from nova_nested.common import pump, threads
 from nova_nested.protocol import dialing, messages, streams, wire
 
 LOG = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class StreamServer:
                 return False
             host.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, bytes(len(_RESET)))
             if grant.is_transfer:
-                priority.lower()
+                threads.lower_priority()
             else:
                 _keep_queue_short(host)
             try:

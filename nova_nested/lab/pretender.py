@@ -13,6 +13,7 @@ from websockets.exceptions import ConnectionClosed, WebSocketException
 from nova_nested.agent.cli import join as joining
 from nova_nested.agent.daemon import backoff
 from nova_nested.agent.link import identity
+from nova_nested.common import pki
 from nova_nested.lab import layout
 from nova_nested.protocol import frames, messages, token, wire
 from nova_nested.protocol.report import Report
@@ -25,7 +26,7 @@ class Pretender:
         """`source` is the address to connect from."""
         self.invitation = token.JoinToken.parse(join_token)
         self.source = source
-        self.key = joining.new_key()
+        self.key = pki.key_pem(pki.new_key())
         self.credentials = messages.Credentials("", authorities, 0)
         self.size = messages.Size(64, 256 * 1024, 2000)
         self.runtimes: tuple[str, ...] = ("container", "vm")

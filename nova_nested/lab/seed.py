@@ -2,7 +2,6 @@
 
 import functools
 import json
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import openstack
 
 from nova_nested.client import proxy
+from nova_nested.common import threads
 from nova_nested.lab import layout, programs, settings
 from nova_nested.lab.layout import Lab, LabError
 
@@ -213,8 +213,5 @@ def _is_offered(cloud: Any, resources: str) -> bool:
 
 
 def _until(what: str, check: Callable[[], object]) -> None:
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while not check():
-        if time.monotonic() > deadline:
-            raise LabError(f"Gave up waiting for {what}. See 'nova-nested-lab logs'.")
-        time.sleep(0.25)
+    if not threads.poll(check, _WAIT_SECONDS, pause=0.25):
+        raise LabError(f"Gave up waiting for {what}. See 'nova-nested-lab logs'.")

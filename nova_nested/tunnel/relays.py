@@ -5,7 +5,6 @@ import json
 import socket
 import subprocess
 import sys
-import threading
 import uuid
 from typing import Any
 
@@ -13,6 +12,7 @@ import msgspec
 import prometheus_client
 from oslo_log import log
 
+from nova_nested.common import threads
 from nova_nested.protocol.tunnel_frames import HEADER, Kind
 from nova_nested.sandbox import text
 from nova_nested.tunnel import relay
@@ -54,7 +54,7 @@ class Relay:
                 env={},
                 cwd="/",
             )
-        threading.Thread(target=self._follow, daemon=True).start()
+        threads.start(self._follow)
 
     @property
     def is_running(self) -> bool:

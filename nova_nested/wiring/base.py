@@ -1,6 +1,5 @@
 """What the cloud's half of an attachment does. Every method is safe to repeat."""
 
-import abc
 import functools
 import uuid
 from collections.abc import Mapping
@@ -12,16 +11,13 @@ from oslo_config import cfg
 from stevedore import extension
 
 from nova_nested.cloud import neutron, rest
-from nova_nested.common import exceptions, names
+from nova_nested.common import names
 from nova_nested.db import engine, port_bindings, records
 from nova_nested.wiring.survey import Offer, Survey
 
-# Plugins raise it by this name.
-CannotWire = exceptions.CannotWire
 
-
-class Wiring(abc.ABC):
-    """A plugin that does in Neutron what one attachment needs."""
+class Wiring:
+    """A plugin that does in Neutron what one attachment needs. By default that is nothing."""
 
     # Whether the host has to enforce security groups.
     filters_on_host = True
@@ -51,7 +47,6 @@ class Wiring(abc.ABC):
         """Add the ways by which the host reaches networks with this attachment."""
         return chosen
 
-    @abc.abstractmethod
     def plan(
         self,
         connection: sa.Connection,
@@ -60,22 +55,20 @@ class Wiring(abc.ABC):
         draft: records.PortBinding,
     ) -> records.PortBinding:
         """Complete a binding for a network that the host reaches. The host's record is locked."""
+        return draft
 
     def recover(self, host: records.Host, draft: records.PortBinding) -> records.PortBinding:
         """Recover a lost binding, by adding to the draft what `plan` must not choose anew."""
         return draft
 
-    @abc.abstractmethod
     def carry(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
         """Have the cloud deliver the port's traffic to the host."""
 
-    @abc.abstractmethod
     def release(self, binding: records.PortBinding) -> None:
         """Undo `carry`, however far it got."""
 
     def follow(self, binding: records.PortBinding) -> None:
         """Follow a live migration that has just switched to the host of this binding."""
-        return
 
     def show_status(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
         """Show a port's status in its binding profile, from which our ML2 driver reads it."""

@@ -3,7 +3,6 @@
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from nova_nested.cloud import neutron
 from nova_nested.db import records
 from nova_nested.wiring import base, trunk
 from nova_nested.wiring.survey import Offer, Rank, Survey
@@ -42,12 +41,6 @@ class BridgeWiring(base.Wiring):
     ) -> records.PortBinding:
         bridged = host.networking.bridged if host.networking else {}
         return replace(draft, port=replace(draft.port, physical_network=bridged[network_id]))
-
-    def carry(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
-        """Do nothing, since the wire carries the port."""
-
-    def release(self, binding: records.PortBinding) -> None:
-        """Do nothing, since nothing was set up."""
 
 
 def _allowed(zone: records.Zone, survey: Survey) -> dict[str, str]:

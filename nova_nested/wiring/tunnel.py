@@ -3,7 +3,6 @@
 import contextlib
 from typing import Any
 
-import sqlalchemy as sa
 import tenacity
 
 from nova_nested.cloud import neutron, rest
@@ -36,16 +35,6 @@ class TunnelWiring(base.Wiring):
             return Offer(Rank.DETOUR, why) if why else None
         kind = "Its parent is bare metal" if host.parent else "It is an external machine"
         return Offer(Rank.DETOUR, f"{kind}, with no bridge to a network that its zone may use.")
-
-    def plan(
-        self,
-        connection: sa.Connection,
-        host: records.Host,
-        network_id: str,
-        draft: records.PortBinding,
-    ) -> records.PortBinding:
-        """Plan nothing, since a service is chosen when the server runs."""
-        return draft
 
     def carry(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
         if not running:

@@ -68,21 +68,8 @@ _making = threading.Lock()
 _made: list[Client] = []
 
 
-class _Endpoint:
-    def __init__(
-        self, refresh: Callable[[str], bool], connect: Callable[[StreamOrder], None]
-    ) -> None:
-        self._refresh, self._connect = refresh, connect
-
-    def refresh(self, context: object, port_id: str) -> bool:
-        return self._refresh(port_id)
-
-    def connect(self, context: object, order: object) -> None:
-        self._connect(msgspec.convert(order, StreamOrder))
-
-
 def listen(
     conf: cfg.ConfigOpts, refresh: Callable[[str], bool], connect: Callable[[StreamOrder], None]
 ) -> None:
     """Answer workers' calls. This blocks while the broker is down."""
-    broker.serve(conf, _TOPIC, conf.tunnel.host, _Endpoint(refresh, connect))
+    broker.serve(conf, _TOPIC, conf.tunnel.host, broker.endpoint(refresh=refresh, connect=connect))

@@ -21,7 +21,7 @@ SEEDS = [
     frames.Answer(1, Report("1", "x86_64", SIZE, ("vm",), True, {ID: "running"})),
     frames.Answer(2, messages.Failure(messages.Cause.HOST, "words")),
     frames.Answer(3, messages.ConsoleOutput(b"log")),
-    messages.Join(ID, bytes(24), join.signing_request(join.new_key())),
+    messages.Join(ID, bytes(24), join.signing_request(pki.key_pem(pki.new_key()))),
 ]
 
 

@@ -96,6 +96,34 @@ class _Wire(requests.adapters.BaseAdapter):
         pass
 
 
+class _Remembering:
+    """Placement, whose answer to a GET stands until the next change."""
+
+    def __init__(self, application):
+        self._application, self.answers = application, {}
+
+    @webob.dec.wsgify
+    def __call__(self, request):
+        if request.method != "GET":
+            self.answers.clear()
+            return self._application
+        key = request.url, *map(request.headers.get, ("OpenStack-API-Version", "X-Auth-Token"))
+        if key not in self.answers:
+            self.answers[key] = request.get_response(self._application)
+        return self.answers[key].copy()
+
+
+def _reusing_aliases(alias):
+    """Placement names its tables anew for each query, and SQLAlchemy then copies every column."""
+    named = functools.cache(alias)
+
+    def reuse(source, name=None, **options):
+        is_reusable = name and isinstance(source, sqlalchemy.Table)
+        return (named if is_reusable else alias)(source, name, **options)
+
+    return reuse
+
+
 def run_inline(executor, work, *arguments, **options):
     future = futures.Future()
     try:
@@ -123,6 +151,7 @@ class Services:
         patch.setattr("oslo_db.sqlalchemy.engines._thread_yield", lambda *_: None)
         # Placement would check its own schemas at each request.
         patch.setattr("jsonschema.Draft202012Validator.check_schema", lambda *_, **__: None)
+        patch.setattr(sqlalchemy, "alias", _reusing_aliases(sqlalchemy.alias))
         self._start_placement(folder)
         self._start_nova(folder)
 
@@ -161,6 +190,7 @@ class Services:
 
     def reset(self, fakes_state):
         """Bring what is not in a database in line with those."""
+        self._placement.answers.clear()
         self.broker.waiting.clear()
         self.broker.losing.clear()
         self.neutron.__dict__, self.glance.__dict__, self.keystone.__dict__ = fakes_state
@@ -197,7 +227,7 @@ class Services:
         conf([], default_config_files=[])
         db_api.configure(conf)
         placement_migration.create_schema()
-        self._applications["placement"] = deploy.loadapp(conf)
+        self._applications["placement"] = self._placement = _Remembering(deploy.loadapp(conf))
 
     def _start_nova(self, folder):
         file, patch = folder / "nova.conf", self._patch

@@ -53,6 +53,7 @@ class Stage:
         (folder / "hosts").mkdir()
         self._save("empty")
         gc.freeze()
+        gc.set_threshold(50_000, 20, 100)
 
     def empty_world(self):
         self._load("empty")

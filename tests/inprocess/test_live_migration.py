@@ -2,7 +2,7 @@
 
 import pytest
 
-from nova_nested.compute.moves import status
+from nova_nested.compute.moves import states
 from nova_nested.db import port_bindings
 from nova_nested.protocol import messages
 from tests.inprocess import vms
@@ -115,10 +115,10 @@ def test_a_crash_of_the_worker_is_undone_before_the_switch_and_finished_after_it
 def test_a_crash_before_a_status_is_stored_leaves_one_vm(
     migration, monkeypatch, before, winner, ending
 ):
-    advance = status.advance
+    advance = states.advance
 
     with monkeypatch.context() as patch:
-        patch.setattr(status, "advance", lambda m, s: crash() if s == before else advance(m, s))
+        patch.setattr(states, "advance", lambda m, s: crash() if s == before else advance(m, s))
         migration.crashes()
 
     migration.ends(getattr(migration, winner), ending)

@@ -6,6 +6,7 @@ import socket
 import types
 
 from nova_nested.agent.errors import AgentError
+from nova_nested.common.broker import endpoint as endpoint_of
 from nova_nested.common.exceptions import CannotWire
 from nova_nested.compute.ports.tunnels import HostTunnels
 from nova_nested.db import tunnels
@@ -116,5 +117,5 @@ class Site:
         service = getattr(self, name)
         if not service.is_up:
             raise CannotWire("The tunnel service did not answer. Try again.")
-        endpoint = tunnel_rpc._Endpoint(service.ports.refresh, service.ports.connect)
+        endpoint = endpoint_of(refresh=service.ports.refresh, connect=service.ports.connect)
         return getattr(endpoint, method)({}, **arguments)

@@ -51,7 +51,7 @@ def test_the_command_sends_the_key_with_an_approval_only():
 
 
 def test_the_agent_shows_the_fingerprint_that_the_cloud_records():
-    key = join.new_key()
+    key = pki.key_pem(pki.new_key())
 
     recorded = pki.key_fingerprint(pki.requested_key(join.signing_request(key)))
 

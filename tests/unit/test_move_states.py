@@ -2,7 +2,7 @@ from unittest import mock
 
 import pytest
 
-from nova_nested.compute.moves import status as statuses
+from nova_nested.compute.moves import states
 from nova_nested.compute.moves.states import Kind, MoveState, Remedy, remedy
 
 NEITHER, CLAIMED, HANDED_OVER = (False, False), (True, False), (True, True)
@@ -95,9 +95,9 @@ def test_a_vm_that_was_handed_over_is_not_called_failed_before_it_is_taken_back(
     move = mock.Mock(migration_type="live-migration", status="post-migrating")
 
     with pytest.raises(RuntimeError, match="cannot go from post-migrating to failed"):
-        statuses.advance(move, "failed")
+        states.advance(move, "failed")
     move.save.assert_not_called()
 
-    statuses.advance(move, "running")
-    statuses.advance(move, "failed")
+    states.advance(move, "running")
+    states.advance(move, "failed")
     assert (move.status, move.save.call_count) == ("failed", 2)

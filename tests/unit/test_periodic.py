@@ -1,13 +1,12 @@
 """The periodic work of a service, and of the agent."""
 
 import threading
-import types
 
 import pytest
 
 from nova_nested.agent import config
-from nova_nested.agent.daemon import host
 from nova_nested.agent.network import network_watch
+from nova_nested.agent.system import background
 from nova_nested.common import periodic
 
 LONG = 30
@@ -79,17 +78,10 @@ def test_the_agent_repairs_ports_again_after_an_unforeseen_error(monkeypatch, ca
     assert "Cannot check the servers' ports: 'unforeseen'" in caplog.text
 
 
-@pytest.mark.parametrize("loop", [host.Host.watch_disk_forever, host.Host.refresh_guests_forever])
-def test_the_agent_polls_again_after_an_unforeseen_error(monkeypatch, caplog, loop):
-    monkeypatch.setattr(host, "_POLL_SECONDS", 0)
-    work = failing_then_stopping()
-    fake_host = types.SimpleNamespace(
-        check_disk=work,
-        registry=types.SimpleNamespace(processes={}),
-        _runtimes={"container": types.SimpleNamespace(refresh=work)},
-    )
+def test_the_agent_polls_again_after_an_unforeseen_error(monkeypatch, caplog):
+    monkeypatch.setattr(background, "_POLL_SECONDS", 0)
 
     with pytest.raises(Stop):
-        loop(fake_host)
+        background.repeat("check the disk", failing_then_stopping())
 
     assert "'unforeseen'" in caplog.text

@@ -19,6 +19,7 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity, proxy
 from nova_nested.agent.state import stored
+from nova_nested.common import pki
 from nova_nested.protocol import messages, token, wire
 
 _TIMEOUT = 30
@@ -67,7 +68,7 @@ def join(config: Config, invitation: token.JoinToken) -> Outcome:
             host_id=invitation.host_id,
             gateway_url=invitation.gateway_url,
             token_digest=digest,
-            key=new_key(),
+            key=pki.key_pem(pki.new_key()),
         )
         stored.write(identity.pending_file(config), pending)
 
@@ -139,28 +140,19 @@ def _connected(
         ) from None
 
 
-def new_key() -> str:
-    return (
-        ec.generate_private_key(ec.SECP256R1())
-        .private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.PKCS8,
-            serialization.NoEncryption(),
-        )
-        .decode()
-    )
-
-
 def key_fingerprint(key_pem: str) -> str:
     """The key's fingerprint, as the API shows it on the host."""
-    key = serialization.load_pem_private_key(key_pem.encode(), None).public_key()
-    form = serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
-    return hashlib.sha256(key.public_bytes(*form)).hexdigest()
+    return pki.key_fingerprint(_private_key(key_pem).public_key())
 
 
 def signing_request(key_pem: str) -> str:
+    request = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([]))
+    signed = request.sign(_private_key(key_pem), hashes.SHA256())
+    return signed.public_bytes(serialization.Encoding.PEM).decode()
+
+
+def _private_key(key_pem: str) -> ec.EllipticCurvePrivateKey:
     key = serialization.load_pem_private_key(key_pem.encode(), None)
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise AgentError("The saved key is damaged. Run 'nova-nested-agent leave' and join again.")
-    request = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([]))
-    return request.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
+    return key

@@ -22,7 +22,7 @@ from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity
 from nova_nested.agent.network import forwarding, network_watch, vlans
 from nova_nested.agent.system import background, commands, plugins, units
-from nova_nested.common import heap, terminal
+from nova_nested.common import heap, terminal, threads
 from nova_nested.common.exceptions import ExecFailed
 from nova_nested.protocol import token
 
@@ -74,15 +74,11 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
         host = Host(config)
         host.supervisor.start()
         host.servers.start_after_boot()
-        for work in (
-            host.servers.keep_starting,
-            host.watch_disk_forever,
-            host.refresh_guests_forever,
-            lambda: network_watch.watch_forever(
-                config, host.servers.repair_ports, lambda: host.registry.on_change()
-            ),
-        ):
-            background.start(work)
+        threads.start(host.servers.keep_starting)
+        threads.start(background.repeat, "check the disk", host.check_disk)
+        threads.start(background.repeat, "refresh the guests", host.refresh_guests)
+        repair, on_news = host.servers.repair_ports, lambda: host.registry.on_change()
+        threads.start(network_watch.watch_forever, config, repair, on_news)
         asyncio.run(Connection(config, host).keep())
 
 

@@ -19,9 +19,10 @@ from typing import Self
 from nova_nested.agent.container import loop
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.state.server import Places
-from nova_nested.agent.system import background, commands, mounts
+from nova_nested.agent.system import commands, mounts
 from nova_nested.agent.system.process import Process
 from nova_nested.agent.volumes import sockets
+from nova_nested.common import threads
 from nova_nested.protocol import messages
 
 PROGRAMS = {
@@ -114,7 +115,7 @@ class BlockFile:
             except Exception as error:
                 done.set_exception(error)
 
-        background.start(run)
+        threads.start(run)
         while not futures.wait([done], 1).done:
             if self._seconds_stalled > _LAST_PATIENCE:
                 raise AgentError(f"Volume {self.volume_id} does not answer. Try again later.")
@@ -198,7 +199,7 @@ class BlockFile:
                 if self._seconds_stalled > _PATIENCE:
                     self._kill()
 
-        background.start(watch)
+        threads.start(watch)
         try:
             yield
         finally:

@@ -15,8 +15,7 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.container import rootfs
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.state import images, space
-from nova_nested.agent.system import background
-from nova_nested.common import files
+from nova_nested.common import files, threads
 from nova_nested.protocol import messages
 
 LOG = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ class SpareDisks:
 
     def replenish(self, spec: messages.ServerSpec) -> None:
         if spec.image.keep and space.taken_by(self._cache / spec.image.key) >= _SMALLEST:
-            background.start(self._make_soon, spec)
+            threads.start(self._make_soon, spec)
 
     def _make_soon(self, spec: messages.ServerSpec) -> None:
         time.sleep(_PAUSE)

@@ -6,7 +6,6 @@ import logging
 import os
 import platform
 import shutil
-import time
 from collections.abc import Mapping
 from concurrent import futures
 from pathlib import Path
@@ -39,14 +38,13 @@ from nova_nested.agent.state.server import Places
 from nova_nested.agent.system import background, plugins
 from nova_nested.agent.vm import hypervisor
 from nova_nested.agent.volumes import relay, sockets
-from nova_nested.common import priority, pump
+from nova_nested.common import pump, threads
 from nova_nested.protocol import extents, frames, messages
 from nova_nested.protocol.report import MAX_EXITS, Report
 from nova_nested.tunnel import tap
 
 LOG = logging.getLogger(__name__)
 
-_POLL_SECONDS = 2
 # An image this new is about to be used.
 _JUST_SENT_SECONDS = 300
 
@@ -100,18 +98,10 @@ class Host:
         if was_short and not self._has_disk_pressure:
             self.servers.wake_frozen()
 
-    def refresh_guests_forever(self) -> None:
-        while True:
-            time.sleep(_POLL_SECONDS)
-            for name, runtime in self._runtimes.items():
-                with background.logged(f"refresh the guests of the runtime {name}"):
-                    runtime.refresh(dict(self.registry.processes))
-
-    def watch_disk_forever(self) -> None:
-        while True:
-            time.sleep(_POLL_SECONDS)
-            with background.logged("check the disk"):
-                self.check_disk()
+    def refresh_guests(self) -> None:
+        for name, runtime in self._runtimes.items():
+            with background.logged(f"refresh the guests of the runtime {name}"):
+                runtime.refresh(dict(self.registry.processes))
 
     def discard(self, server_id: str) -> None:
         self.servers.destroy(server_id)
@@ -262,7 +252,7 @@ class Host:
             try:
                 with (
                     streams.dial(asked_as, request.ticket) as stream,
-                    futures.ThreadPoolExecutor(1, initializer=priority.lower) as thread,
+                    futures.ThreadPoolExecutor(1, initializer=threads.lower_priority) as thread,
                 ):
                     thread.submit(extents.receive, stream, request.size, write).result()
             except extents.BrokenTransfer as error:
@@ -277,8 +267,7 @@ class Host:
             raise AgentError("The server is not running. Start it first.")
         runtime, stream = self._runtimes[record.spec.runtime], streams.dial(who, ticket)
         start = functools.partial(runtime.execute, self._places(server_id))
-        arguments = (pump.in_the_clear(stream), start)
-        background.start(execution.serve, *arguments)
+        threads.start(execution.serve, pump.in_the_clear(stream), start)
 
     def _runtime_of_running(self, server_id: str) -> Runtime:
         record = self.registry.record(server_id)

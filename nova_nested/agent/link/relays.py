@@ -13,7 +13,7 @@ import msgspec
 
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity, proxy, streams
-from nova_nested.agent.system import background
+from nova_nested.common import threads
 from nova_nested.protocol import messages
 
 _OPEN = b"open\n"
@@ -39,7 +39,7 @@ def start(module: str, orders: Orders) -> None:
         cwd="/",
         start_new_session=True,
     )
-    background.start(relay.wait)
+    threads.start(relay.wait)
     assert relay.stdin and relay.stdout
     with relay.stdin:
         relay.stdin.write(msgspec.json.encode(orders))

@@ -14,9 +14,8 @@ from nova_nested.agent.state import space
 from nova_nested.agent.state.images import ImageCache
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Migration, Places, ServerRecord
-from nova_nested.agent.system import background
 from nova_nested.agent.vm import hypervisor, qemu, vm_files
-from nova_nested.common import pump
+from nova_nested.common import pump, threads
 from nova_nested.protocol import messages
 
 LOG = logging.getLogger(__name__)
@@ -57,7 +56,7 @@ class Destination:
                 qemu_migration.listen(places, memory, qemu.local_nodes(record.spec))
             for ticket in tickets.disks.values():
                 ends = (dial(ticket), qemu_migration.connect_to_disks(places))
-                background.start(_copy, *ends)
+                threads.start(_copy, *ends)
 
     def run(self, server_id: str, paused: bool) -> None:
         with self._registry.locked(server_id):

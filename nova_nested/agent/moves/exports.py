@@ -21,7 +21,7 @@ from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system import commands, ext4
 from nova_nested.agent.vm import vm_files
-from nova_nested.common import priority
+from nova_nested.common import threads
 from nova_nested.protocol import extents, messages
 
 LOG = logging.getLogger(__name__)
@@ -89,14 +89,14 @@ class Exports:
         self._files.pop((server_id, slot), None)
 
         def send() -> None:
-            priority.lower()
+            threads.lower_priority()
             with file, stream:
                 try:
                     extents.send(file, stream)
                 except (OSError, ValueError, extents.BrokenTransfer) as error:
                     LOG.error("Cannot send the disk of server %s: %s", server_id, error)
 
-        threading.Thread(target=send, name=threading.current_thread().name, daemon=True).start()
+        threads.start(send, name=threading.current_thread().name)
 
     def end(self, server_id: str) -> None:
         for key in list(self._files):

@@ -19,9 +19,8 @@ from nova_nested.agent.servers.lifecycle import Servers
 from nova_nested.agent.state import space
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Migration, Places, ServerRecord
-from nova_nested.agent.system import background
 from nova_nested.agent.vm import monitor, qemu, vm_files
-from nova_nested.common import pump
+from nova_nested.common import pump, threads
 from nova_nested.protocol import messages
 
 LOG = logging.getLogger(__name__)
@@ -62,7 +61,7 @@ class Source:
         for server_id, record in list(self._registry.records.items()):
             if record and not record.migration and self._is_marked(server_id):
                 self._registry.leaving.add(server_id)
-                background.start(self._take_back, server_id)
+                threads.start(self._take_back, server_id)
 
     def describe(self, server_id: str) -> messages.RunningVm:
         record, places = self._running(server_id), self._registry.places(server_id)
@@ -93,8 +92,8 @@ class Source:
             )
             self._registry.leaving.add(server_id)
             self._attempts[server_id] = attempt = _Attempt([memory, *disks])
-        background.start(self._drive, server_id, attempt, steps)
-        background.start(self._watch, server_id, attempt)
+        threads.start(self._drive, server_id, attempt, steps)
+        threads.start(self._watch, server_id, attempt)
 
     def follow(self, server_id: str, force: bool) -> messages.MigrationProgress:
         if self._registry.record(server_id).migration is Migration.SENT:

@@ -6,7 +6,7 @@ import struct
 import time
 from collections.abc import Sequence
 
-from nova_nested.agent.system import background
+from nova_nested.common import threads
 
 # The cloud may not allow the addresses yet when the first goes out.
 _PAUSES = (0, 1, 2, 5)
@@ -26,7 +26,7 @@ def repeatedly(device: str, mac: str, addresses: Sequence[str]) -> None:
                     send = _advertise if ":" in address else _arp
                     send(device, bytes.fromhex(mac.replace(":", "")), address)
 
-    background.start(announce_all)
+    threads.start(announce_all)
 
 
 def _arp(device: str, mac: bytes, address: str) -> None:

@@ -7,7 +7,7 @@ from nova_nested.agent.errors import AgentError
 from nova_nested.agent.network import devices
 from nova_nested.agent.network.base import Attachment
 from nova_nested.agent.system import commands
-from nova_nested.agent.system.locks import Locks
+from nova_nested.common.locks import Locks
 from nova_nested.protocol.messages import Port
 
 LOG = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ class Ports:
 
     def __init__(self, attachments: Mapping[str, Attachment]) -> None:
         self._attachments = attachments
-        self._locked = Locks().held
+        self._locked = Locks()
         # What each port of a running server should be, and what this agent has made it.
         self._wanted: dict[str, Port] = {}
         self._plugged: dict[str, Port] = {}

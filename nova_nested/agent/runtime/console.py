@@ -10,8 +10,9 @@ from pathlib import Path
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.runtime import console_keeper
 from nova_nested.agent.state.server import Places
-from nova_nested.agent.system import background, helpers
+from nova_nested.agent.system import helpers
 from nova_nested.agent.system.process import Process
+from nova_nested.common import threads
 from nova_nested.protocol.messages import MAX_CONSOLE_BYTES
 
 _POLL_SECONDS, _KEEPER_SECONDS = 0.03, 0.1
@@ -83,7 +84,7 @@ def attach(find: Callable[[], Places], dial: Callable[[], socket.socket]) -> Non
                 stream.settimeout(_SEND_SECONDS)
                 stream.sendall(output.read())
 
-    background.start(relay, dial())
+    threads.start(relay, dial())
 
 
 def _type_in(places: Places, data: bytes) -> None:

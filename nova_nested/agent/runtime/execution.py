@@ -18,6 +18,7 @@ from msgspec import Meta
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.runtime.sessions import Session
 from nova_nested.agent.system.process import Process
+from nova_nested.common import threads
 from nova_nested.protocol import exec_frames
 from nova_nested.protocol.exec_frames import Channel, Kind
 
@@ -96,8 +97,7 @@ def _relay(
         if session and is_abandoned:
             session.hang_up()
 
-    typist = threading.Thread(target=serve_user, daemon=True)
-    typist.start()
+    typist = threads.start(serve_user)
     try:
         with contextlib.ExitStack() as opened:
             for each in (running.ended, *running.outputs.values()):

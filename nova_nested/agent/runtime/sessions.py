@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import signal
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from nova_nested.agent.system.process import Process
+from nova_nested.common import threads
 
-_GRACE_SECONDS, _LOOK_SECONDS = 5, 0.2
+_GRACE_SECONDS = 5
 # A process may fork while the others are being killed.
 _KILL_ROUNDS = 10
 
@@ -46,12 +46,10 @@ class Session:
             groups.add(member.foreground)
             member.process.send(signal.SIGHUP)
             member.process.send(signal.SIGCONT)
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while any(each.group in groups for each in self._members()):
-            if time.monotonic() > deadline:
-                self._kill(groups)
-                return
-            time.sleep(_LOOK_SECONDS)
+        if not threads.poll(
+            lambda: groups.isdisjoint(each.group for each in self._members()), _GRACE_SECONDS, 0.2
+        ):
+            self._kill(groups)
 
     def _kill(self, groups: set[int]) -> None:
         for _ in range(_KILL_ROUNDS):

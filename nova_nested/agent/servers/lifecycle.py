@@ -26,7 +26,7 @@ from nova_nested.agent.state.server import Migration, Places, ServerRecord
 from nova_nested.agent.system import background
 from nova_nested.agent.system.process import Process
 from nova_nested.agent.volumes.sockets import VolumeSockets
-from nova_nested.common import files
+from nova_nested.common import files, threads
 from nova_nested.protocol import messages
 from nova_nested.protocol.messages import Power
 
@@ -78,7 +78,7 @@ class Servers:
             ):
                 self._registry.booting.add(server_id)
                 if record.spec.volumes:
-                    background.start(self._boot_later, server_id)
+                    threads.start(self._boot_later, server_id)
         self._start_booting()
 
     def wait_for_volumes(self, server_id: str) -> None:
@@ -114,8 +114,8 @@ class Servers:
                 LOG.info("Shut server %s down", server_id)
 
         running = [each for each in self._registry.records if self._registry.running(each)]
-        with futures.ThreadPoolExecutor(len(running) or 1) as threads:
-            list(threads.map(shut_down, running))
+        with futures.ThreadPoolExecutor(len(running) or 1) as pool:
+            list(pool.map(shut_down, running))
 
     def wake_frozen(self) -> None:
         """Wake the servers that a cut-off snapshot has left frozen, or a full disk stopped."""

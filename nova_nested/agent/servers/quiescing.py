@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.runtime.base import Runtime
 from nova_nested.agent.state.registry import Registry
+from nova_nested.common import threads
 
 LOG = logging.getLogger(__name__)
 
@@ -20,12 +21,12 @@ class Quiescing:
 
     def __init__(self, registry: Registry, runtimes: Mapping[str, Runtime]) -> None:
         self._registry, self._runtimes = registry, runtimes
-        self._timers: dict[str, threading.Timer] = {}
+        self._thawed: dict[str, threading.Event] = {}
 
     def set(self, server_id: str, frozen: bool) -> None:
         with self._registry.locked(server_id):
-            if timer := self._timers.pop(server_id, None):
-                timer.cancel()
+            if thawed := self._thawed.pop(server_id, None):
+                thawed.set()
             record, places = self._registry.record(server_id), self._registry.places(server_id)
             runtime = self._runtimes[record.spec.runtime]
             if record.resting or not self._registry.running(server_id):
@@ -41,13 +42,11 @@ class Quiescing:
             except BaseException:
                 places.quiesced.unlink()
                 raise
-            timer = self._timers[server_id] = threading.Timer(
-                _MOST_SECONDS, self._thaw, [server_id]
-            )
-            timer.daemon = True
-            timer.start()
+            thawed = self._thawed[server_id] = threading.Event()
+            threads.start(self._thaw_at_last, server_id, thawed)
 
-    def _thaw(self, server_id: str) -> None:
-        LOG.warning("Thawing server %s, whose snapshot has not ended", server_id)
-        with contextlib.suppress(AgentError):
-            self.set(server_id, frozen=False)
+    def _thaw_at_last(self, server_id: str, thawed: threading.Event) -> None:
+        if not thawed.wait(_MOST_SECONDS):
+            LOG.warning("Thawing server %s, whose snapshot has not ended", server_id)
+            with contextlib.suppress(AgentError):
+                self.set(server_id, frozen=False)

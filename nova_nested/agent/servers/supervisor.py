@@ -10,7 +10,7 @@ from nova_nested.agent.runtime.base import Ending, Runtime
 from nova_nested.agent.servers.lifecycle import Servers
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import ServerRecord
-from nova_nested.agent.system import background
+from nova_nested.common import threads
 from nova_nested.protocol import messages
 
 LOG = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Supervisor:
         for server_id in list(known.records):
             if known.places(server_id).process.exists() and not known.running(server_id):
                 known.supervised.add(server_id)
-                background.start(self._see_to, server_id)
+                threads.start(self._see_to, server_id)
 
     def _see_to(self, server_id: str) -> None:
         known = self._registry

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nova_nested.agent.servers.volumes import VolumeAttachments
 from nova_nested.agent.state.registry import Registry
-from nova_nested.agent.system.locks import Locks
+from nova_nested.common.locks import Locks
 from nova_nested.protocol import messages
 
 
@@ -19,7 +19,7 @@ class VolumeInventory:
 
     def __init__(self, registry: Registry, attachments: VolumeAttachments) -> None:
         self._registry, self._attachments = registry, attachments
-        self._changing = Locks().held
+        self._changing = Locks()
 
     def of(self, server_id: str) -> tuple[str, ...]:
         with self._changing(server_id):

@@ -18,9 +18,9 @@ from nova_nested.agent.config import IDS_PER_SERVER, Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.state import stored
 from nova_nested.agent.state.server import Places, ServerRecord
-from nova_nested.agent.system import background
-from nova_nested.agent.system.locks import Locks
 from nova_nested.agent.system.process import Process
+from nova_nested.common import threads
+from nova_nested.common.locks import Locks
 from nova_nested.protocol import messages
 from nova_nested.protocol.messages import Power
 
@@ -46,7 +46,7 @@ class Registry:
         self.exits: dict[str, messages.Exit] = {}
         self._config = config
         self._guard = threading.Lock()
-        self.locked = Locks().held
+        self.locked = Locks()
         self._reserved_ids: dict[str, int] = {}
         # Servers whose record is newer than its file, for want of room.
         self._unsaved: set[str] = set()
@@ -152,7 +152,7 @@ class Registry:
 
         self.processes[server_id] = process
         self.supervised.add(server_id)
-        background.start(announce_end)
+        threads.start(announce_end)
 
     @contextlib.contextmanager
     def reserving_ids(self, server_id: str) -> Iterator[int]:

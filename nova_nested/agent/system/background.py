@@ -1,21 +1,15 @@
-"""The agent's work in the background."""
+"""The agent's periodic work, whose failures are logged."""
 
 import contextlib
 import logging
-import threading
+import time
 from collections.abc import Callable, Iterator
-from typing import TypeVarTuple
 
 from nova_nested.agent.errors import AgentError
 
 LOG = logging.getLogger(__name__)
 
-Arguments = TypeVarTuple("Arguments")
-
-
-def start(work: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
-    """Do the work in a thread that does not keep the agent from ending."""
-    threading.Thread(target=work, args=arguments, daemon=True).start()
+_POLL_SECONDS = 2
 
 
 @contextlib.contextmanager
@@ -26,3 +20,10 @@ def logged(purpose: str) -> Iterator[None]:
     except Exception as error:
         is_foreseen = isinstance(error, AgentError | OSError)
         LOG.error("Cannot %s: %s", purpose, error, exc_info=not is_foreseen)
+
+
+def repeat(purpose: str, work: Callable[[], None]) -> None:
+    while True:
+        time.sleep(_POLL_SECONDS)
+        with logged(purpose):
+            work()

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from nova_nested.agent.errors import AgentError, CommandFailed
-from nova_nested.agent.system import background
 from nova_nested.agent.system.process import Process
+from nova_nested.common import threads
 
 # Services and ssh sessions often lack the sbin folders.
 _PATH = f"{os.environ.get('PATH', '/usr/bin:/bin')}:/usr/local/sbin:/usr/sbin:/sbin"
@@ -98,7 +98,7 @@ def start(
     )
     # Opened before the child is reaped, so that its ID cannot be another's by then.
     process = Process(child.pid)
-    background.start(child.wait)
+    threads.start(child.wait)
     return process
 
 

@@ -3,11 +3,11 @@
 import fcntl
 import os
 import struct
-import time
 from pathlib import Path
 
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.system import commands
+from nova_nested.common import threads
 
 # The compatible features in the superblock, and the one that says that there is a journal.
 _FEATURES, _HAS_JOURNAL = struct.Struct("<1116xI"), 0x4
@@ -106,8 +106,5 @@ def is_full(mounted: Path, error: CommandFailed) -> bool:
 
 def wait_until_unmounted(file: Path) -> None:
     """Wait for the kernel's last write, which comes after the container's last process ends."""
-    deadline = time.monotonic() + _UNMOUNT_SECONDS
-    while commands.run("losetup", "--associated", file):
-        if time.monotonic() > deadline:
-            raise AgentError("The server's disk is still mounted. End what uses it on the host.")
-        time.sleep(0.1)
+    if not threads.poll(lambda: not commands.run("losetup", "-j", file), _UNMOUNT_SECONDS, 0.1):
+        raise AgentError("The server's disk is still mounted. End what uses it on the host.")

@@ -13,6 +13,7 @@ from typing import Any
 
 from nova_nested.agent.errors import MonitorFailed
 from nova_nested.agent.state.server import Places
+from nova_nested.common import threads
 
 _SECONDS, _ATTEMPTS = 30, 5
 # A guest can raise events at will, and each makes a waiter ask QEMU again.
@@ -123,5 +124,5 @@ def _run(work: Coroutine[Any, Any, Any]) -> Any:
     with _lock:
         if not _loop:
             _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="qmp", daemon=True).start()
+            threads.start(_loop.run_forever)
     return asyncio.run_coroutine_threadsafe(work, _loop).result()

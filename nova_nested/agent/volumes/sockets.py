@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from nova_nested.agent.config import Config
 from nova_nested.agent.state.server import ServerRecord
-from nova_nested.agent.system import background
+from nova_nested.common import threads
 from nova_nested.protocol import messages
 
 _AWAIT_SECONDS, _OFFER_SECONDS = 20, 2
@@ -94,7 +94,7 @@ class VolumeSockets:
                 former.unlink()
                 former.symlink_to(path)
         size_file = self.size_file(*key) if server.spec.runtime == "container" else None
-        background.start(self._accept, key, listening, size_file)
+        threads.start(self._accept, key, listening, size_file)
 
     def close(self, server_id: str, volume_id: str) -> None:
         key = _Key(server_id, volume_id)

@@ -2,26 +2,25 @@
 
 import contextlib
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from oslo_concurrency import lockutils
+from nova_nested.common.locks import Locks
+
+_lock_of_move = Locks()
 
 
 class ServerLocks:
     """Held while a server or its ports change, so that nothing else acts in between."""
 
     def __init__(self) -> None:
-        self._guard = threading.Lock()
-        self._locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self._lock_of = Locks(threading.RLock)
         self._untouched: set[str] = set()
 
     @contextlib.contextmanager
     def hold(self, server_id: str, wait: bool = True) -> Iterator[bool]:
         """Yields False if it is not to be waited for, and another thread has it."""
-        with self._guard:
-            lock = self._locks.setdefault(server_id, threading.RLock())
+        lock = self._lock_of(server_id)
         is_held = lock.acquire(blocking=wait)
         try:
             yield is_held
@@ -32,9 +31,8 @@ class ServerLocks:
 
     def give_way(self, server_id: str, seconds: float) -> None:
         """Wait for whoever has it, but no longer than this."""
-        with self._guard:
-            lock = self._locks.get(server_id)
-        if lock and lock.acquire(timeout=seconds):
+        lock = self._lock_of(server_id)
+        if lock.acquire(timeout=seconds):
             lock.release()
 
     def is_free(self, server_id: str) -> bool:
@@ -54,7 +52,7 @@ class MoveLocks:
         self._host_name = host_name
 
     def hold(self, server_id: str) -> Any:
-        return lockutils.internal_lock(f"move-{self._host_name}-{server_id}")
+        return _lock_of_move(f"{self._host_name}/{server_id}")
 
     def is_held(self, server_id: str) -> bool:
         lock = self.hold(server_id)

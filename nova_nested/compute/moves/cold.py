@@ -14,7 +14,7 @@ from nova.compute import power_state, task_states, vm_states
 from oslo_log import log
 
 from nova_nested.compute.host import events, nova_records
-from nova_nested.compute.moves import peer_rpc, states, status
+from nova_nested.compute.moves import peer_rpc, states
 from nova_nested.compute.nova_compat.steps import NovaSteps
 from nova_nested.compute.servers import guests
 from nova_nested.compute.servers.arrivals import Arrivals
@@ -108,7 +108,7 @@ class ColdMoves:
     def give_up(self, context: Any, server: Any, move: Any) -> None:
         steps = self._steps
         if move and move.status in states.LEAVING:
-            status.advance(move, "error")
+            states.advance(move, "error")
         if move and move.status == "error":
             steps.revert_allocation(context, server, move)
         if server.task_state != task_states.RESIZE_PREP or server.vm_state == vm_states.ERROR:
@@ -137,7 +137,7 @@ class ColdMoves:
         server.task_state = task_states.RESIZE_REVERTING
         server.revert_migration_context()
         server.save(expected_task_state=[None, *states.COLD_TASKS])
-        status.advance(move, "reverted")
+        states.advance(move, "reverted")
         self._steps.rpc.finish_revert_resize(context, server, move, move.source_compute, None)
 
     def confirm_again(self, context: Any, server: Any, move: Any) -> None:
@@ -145,7 +145,7 @@ class ColdMoves:
 
     def confirm_alone(self, context: Any, server: Any, move: Any) -> None:
         self._steps.free_move_allocation(context, move)
-        status.advance(move, "confirmed")
+        states.advance(move, "confirmed")
         self.tidy(context, server, move)
 
     def tidy(self, context: Any, server: Any, move: Any) -> None:
@@ -157,14 +157,14 @@ class ColdMoves:
 
 
 def _mark_reverting(server: Any, move: Any) -> None:
-    status.advance(move, "reverting")
+    states.advance(move, "reverting")
     server.task_state = task_states.RESIZE_REVERTING
     server.save()
 
 
 def _stay(server: Any, move: Any, request_spec: Any) -> None:
     """Undo what Nova's API did to begin a revert."""
-    status.advance(move, "finished")
+    states.advance(move, "finished")
     server.vm_state, server.task_state = vm_states.RESIZED, None
     server.save(expected_task_state=[None, task_states.RESIZE_REVERTING])
     if request_spec:

@@ -7,7 +7,7 @@ from typing import Any
 from nova import exception, objects
 from oslo_log import log
 
-from nova_nested.compute.moves import states, status
+from nova_nested.compute.moves import states
 from nova_nested.compute.nova_compat.steps import NovaSteps
 from nova_nested.compute.servers.served_host import ServedHost
 
@@ -42,7 +42,7 @@ class Evacuations:
     # The remedies, under the move's lock.
 
     def mark_done(self, context: Any, server: Any, move: Any) -> None:
-        status.advance(move, "done")
+        states.advance(move, "done")
 
     def adopt(self, context: Any, server: Any, move: Any) -> None:
         self._steps.finish_evacuation(server, move)
@@ -52,7 +52,7 @@ class Evacuations:
             self._steps.driver.destroy(context, server)
         self._free_allocation(context, server.uuid)
         # Unlike "failed", this status has the controller try again.
-        status.advance(move, "error")
+        states.advance(move, "error")
 
     def _is_outdated(self, context: Any, server_id: str, move: Any) -> bool:
         """Whether the server has left the evacuation's source since the message was sent."""
@@ -83,7 +83,7 @@ def _close_unanswered(context: Any, server_id: str, source: str) -> None:
     """Close an evacuation whose message was lost, for which Nova keeps the source's service."""
     wanted = {"instance_uuid": server_id, "migration_type": KIND, "source_compute": source}
     for move in objects.MigrationList.get_by_filters(context, wanted | {"status": "accepted"}):
-        status.advance(move, "error")
+        states.advance(move, "error")
 
 
 def _host_of(context: Any, server_id: str) -> str | None:

@@ -13,7 +13,7 @@ from oslo_log import log
 
 from nova_nested.compute.exceptions import HostFailed
 from nova_nested.compute.host import nova_records
-from nova_nested.compute.moves import evacuations, states, status
+from nova_nested.compute.moves import evacuations, states
 from nova_nested.compute.moves.recovery import Recovery
 from nova_nested.compute.nova_compat.steps import NovaSteps
 from nova_nested.compute.servers.served_host import ServedHost
@@ -175,7 +175,7 @@ class Cleaner:
                     client.remove_provider_tree_from_instance_allocation(
                         context, move.instance_uuid, self._host.id
                     )
-                status.advance(move, "completed")
+                states.advance(move, "completed")
             elif move.uuid in held:
                 if move.is_live_migration and move.status == states.SWITCHED and not move.deleted:
                     self._recovery.resume(move.id, move.instance_uuid)

@@ -18,7 +18,7 @@ from oslo_log import log
 from nova_nested.common import names
 from nova_nested.compute.exceptions import HostError, HostFailed
 from nova_nested.compute.host import events, nova_records
-from nova_nested.compute.moves import peer_rpc, states, status
+from nova_nested.compute.moves import peer_rpc, states
 from nova_nested.compute.moves.live_transfer import Aborted, LiveTransfer
 from nova_nested.compute.nova_compat.steps import NovaSteps
 from nova_nested.compute.ports import handover
@@ -53,7 +53,7 @@ class LiveMoves:
             move = nova_records.move(context, move_id)
             if move.status != "accepted":
                 return
-            status.advance(move, "queued")
+            states.advance(move, "queued")
             self.transfer.enqueue(server_id, functools.partial(self._migrate, context, move))
         self.transfer.start(server_id)
 
@@ -91,7 +91,7 @@ class LiveMoves:
                 self._undo(context, server, move, text)
             else:
                 # If this fails it may have been stored all the same, so neither side runs the VM.
-                status.advance(move, states.SWITCHED)
+                states.advance(move, states.SWITCHED)
                 self.finish(context, server, move)
 
     # These three are also remedies.
@@ -124,7 +124,7 @@ class LiveMoves:
 
     def complete(self, context: Any, server: Any, move: Any) -> None:
         """Take the source's last step, once Nova has the server on its destination."""
-        status.advance(move, "completed")
+        states.advance(move, "completed")
         self._steps.free_move_allocation(context, move)
         self._steps.tell_scheduler_of_departure(context, server.uuid)
 
@@ -144,7 +144,7 @@ class LiveMoves:
         host, admin, unreached = self._host, _own_context(context), None
         is_ours = move is not None and move.source_compute == host.name
         if is_ours and move.status == states.SWITCHED:
-            status.advance(move, "running")
+            states.advance(move, "running")
         has_run = has_run or (is_ours and host.is_lost(move.dest_compute))
         try:
             keep = messages.KeepVm(server.uuid, has_run)
@@ -158,7 +158,7 @@ class LiveMoves:
             with self._announced(admin, server, "live_migration_rollback"):
                 _drop_copy(admin, move)
                 self._release_destination(admin, server, move)
-                status.advance(move, ending)
+                states.advance(move, ending)
         if unreached:
             self.awaiting_host.add(server.uuid)
             raise unreached

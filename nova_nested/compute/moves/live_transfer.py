@@ -13,7 +13,7 @@ from oslo_utils import units
 
 from nova_nested.common import executor
 from nova_nested.compute.exceptions import Explained
-from nova_nested.compute.moves import peer_rpc, status
+from nova_nested.compute.moves import peer_rpc, states
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.volumes import block_devices, host_volumes
 from nova_nested.db import records
@@ -86,7 +86,7 @@ class LiveTransfer:
         if (there := self._host.read_record(move.dest_compute)) is None:
             raise Explained(text="The chosen host is no longer delegated.")
         ask = functools.partial(peer_rpc.ask, context, move.dest_compute, move_id=move.id)
-        status.advance(move, "preparing")
+        states.advance(move, "preparing")
         self._prepare(server.uuid, there, ask)
         self._raise_if_aborted(server.uuid)
         mappings = host_volumes.mappings_of(server.uuid)
@@ -104,7 +104,7 @@ class LiveTransfer:
                 for end in (0, 1)
             )
             ask("receive_vm", streams=msgspec.json.encode(theirs).decode())
-            status.advance(move, "running")
+            states.advance(move, "running")
             self._host.link.tell_once(messages.SendVm(server.uuid, ours))
             size_gb = max((server.flavor.memory_mb + sum(sizes.values())) / units.Ki, 2)
             self._follow(server, move, size_gb * self._options.live_migration_seconds_per_gib)

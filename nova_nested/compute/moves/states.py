@@ -6,6 +6,7 @@ worker can take it up after a crash. The status says which host has the true cop
 
 import dataclasses
 import enum
+from typing import Any
 
 
 class Kind(enum.Enum):
@@ -63,9 +64,12 @@ TASKS = (*COLD_TASKS, LIVE_TASK)
 _CONDUCTORS_CALLS = 5
 
 
-def may_follow(kind: Kind, old: str, new: str) -> bool:
-    """Whether a move may change from one status to another. Any step may be repeated."""
-    return new == old or new in TRANSITIONS[kind].get(old, ())
+def advance(move: Any, status: str) -> None:
+    """Write a move's status to Nova, if it may follow the present one. Any step may be repeated."""
+    if status not in (move.status, *TRANSITIONS[Kind.of(move.migration_type)].get(move.status, ())):
+        raise RuntimeError(f"Move {move.uuid} cannot go from {move.status} to {status}")
+    move.status = status
+    move.save()
 
 
 class Remedy(enum.Enum):

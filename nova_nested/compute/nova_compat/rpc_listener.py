@@ -7,7 +7,6 @@ host. Its connections are not safe across threads, so one thread does all that i
 import contextlib
 import functools
 import queue
-import threading
 import time
 from collections.abc import Callable
 from concurrent import futures
@@ -17,6 +16,8 @@ import oslo_messaging
 from nova import rpc
 from oslo_log import log
 from oslo_messaging._drivers import amqpdriver, common, impl_rabbit
+
+from nova_nested.common import threads
 
 LOG = log.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class RpcListener:
         self._listener: Any = amqpdriver.RpcAMQPListener(self._driver, self._borrowed)
         self._jobs: queue.SimpleQueue[tuple[futures.Future[Any], Callable[[], Any]]]
         self._jobs = queue.SimpleQueue()
-        threading.Thread(target=self._run, name="rpc-listener", daemon=True).start()
+        threads.start(self._run)
 
     def listen(self, topic: str, priority: int, deliver: Callable[[Any], None]) -> HostConsumer:
         """Consume a topic. `deliver` takes each message, and must not block."""

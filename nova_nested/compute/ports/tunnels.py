@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable
 from oslo_log import log
 from oslo_utils import units
 
-from nova_nested.common import join_tokens
+from nova_nested.common import join_tokens, threads
 from nova_nested.common.exceptions import CannotWire
 from nova_nested.common.token_bucket import TokenBucket
 from nova_nested.compute.exceptions import Explained, HostError
@@ -91,9 +91,7 @@ class HostTunnels:
         if self._wakeup is None:
             self._wakeup, wakeups = socket.socketpair()
             self._wakeup.setblocking(False)
-            threading.Thread(
-                target=self._serve, args=[wakeups], name=self._host.name, daemon=True
-            ).start()
+            threads.start(self._serve, wakeups, name=self._host.name)
         with contextlib.suppress(BlockingIOError):
             self._wakeup.send(b"!")
 

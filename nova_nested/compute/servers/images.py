@@ -14,7 +14,7 @@ from oslo_log import log
 from oslo_utils import units
 
 from nova_nested.cloud import glance as image_service
-from nova_nested.common import workloads
+from nova_nested.common import threads, workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.exceptions import ChannelClosed, HostError, HostUnreachable, ImageUnusable
 from nova_nested.compute.host.context import HostContext
@@ -143,8 +143,7 @@ class ImageSender:
         size, streams = os.fstat(file.fileno()).st_size, self._host.shared.streams
         terms = tickets.Terms.of(self._host.record, tickets.Purpose.IMAGE, server_id, size)
         with streams.to_host(terms) as (ticket, stream):
-            sender = threading.Thread(target=_feed, args=(file, stream), daemon=True)
-            sender.start()
+            sender = threads.start(_feed, file, stream)
             try:
                 request = messages.ReceiveImage(image, ticket, size, runtime, limit_gb)
                 answer = self._link.submit(request)

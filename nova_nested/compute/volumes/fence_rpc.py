@@ -37,13 +37,5 @@ def client(conf: cfg.ConfigOpts, database: engine.Database, worker_id: str) -> F
     return fence
 
 
-class _Endpoint:
-    def __init__(self, fence: Fence) -> None:
-        self._fence = fence
-
-    def fence(self, context: object, volume_ids: list[str]) -> None:
-        self._fence(volume_ids)
-
-
 def listen(conf: cfg.ConfigOpts, worker_id: str, fence: Fence) -> None:
-    broker.serve(conf, _TOPIC, worker_id, _Endpoint(fence))
+    broker.serve(conf, _TOPIC, worker_id, broker.endpoint(fence=fence))

@@ -6,7 +6,7 @@ import time
 
 from oslo_log import log
 
-from nova_nested.common import executor
+from nova_nested.common import executor, threads
 from nova_nested.common.token_bucket import TokenBucket
 from nova_nested.compute.exceptions import Explained, HostError
 from nova_nested.compute.host.context import HostContext
@@ -39,7 +39,7 @@ class VolumeStreams:
         with self._lock:
             if not self._is_serving:
                 self._is_serving = True
-                threading.Thread(target=self._serve, name=self._host.name, daemon=True).start()
+                threads.start(self._serve, name=self._host.name)
 
     def _serve(self) -> None:
         while self._has_exports():

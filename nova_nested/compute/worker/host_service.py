@@ -15,7 +15,7 @@ from nova import exception
 from oslo_log import log
 from oslo_utils import timeutils
 
-from nova_nested.common import executor
+from nova_nested.common import broker, executor
 from nova_nested.compute.moves import peer_rpc
 from nova_nested.compute.moves.leftovers import Cleaner
 from nova_nested.compute.moves.live_destination import DestinationEndpoint
@@ -25,7 +25,6 @@ from nova_nested.compute.nova.manager import NestedManager
 from nova_nested.compute.nova_compat import rpc_listener, service
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.servers.server_sync import ServerSync
-from nova_nested.compute.volumes.export_rpc import ExportEndpoint
 from nova_nested.compute.volumes.volume_watch import VolumeWatch
 
 LOG = log.getLogger(__name__)
@@ -58,7 +57,7 @@ class Started:
             compute,
             peer_rpc.SourceEndpoint(host.link),
             DestinationEndpoint(host, compute.live_destination),
-            ExportEndpoint(host.volumes),
+            broker.endpoint(peer_rpc.TARGET, check_exports=host.volumes.check_exports),
         )
 
 

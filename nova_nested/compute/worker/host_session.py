@@ -46,12 +46,11 @@ class HostSession(threading.Thread):
         self._certificates = CertificateRenewer(host, self.presence)
         self._reconciler = Reconciler(host, self.presence, self._rate_limit)
         self._service: HostService | None = None
-        self._woken = host.woken
         # What the last step that went through has dealt with, and when it began.
         self._settled: tuple[HostReport, int, float] | None = None
 
     def wake(self) -> None:
-        self._woken.set()
+        self.host.woken.set()
 
     def review(self) -> None:
         """Act on changed records. The caller cuts the link, on which this thread may stall."""
@@ -97,11 +96,11 @@ class HostSession(threading.Thread):
     def run(self) -> None:
         try:
             while not self.is_leaving:
-                self._woken.clear()
+                self.host.woken.clear()
                 # A thread that has been deep in Nova keeps that stack, and a cache of the heap.
                 pause = executor.Executor(1).submit(self.step).result()
                 time.sleep(_REST)
-                self._woken.wait(pause)
+                self.host.woken.wait(pause)
         finally:
             self._wind_up()
 

@@ -72,7 +72,7 @@ class Worker:
     def host_count(self) -> int:
         return len(self._sessions)
 
-    def open_exec(self, host_id: str, server_id: str) -> messages.Ticket:
+    def open_exec(self, host_id: str, server_id: str) -> messages.Ticket | str:
         session = self.session_of(host_id)
         return execs.issue(session.host if session else None, server_id)
 

@@ -3,9 +3,9 @@
 import re
 import shlex
 import subprocess
-import time
 from collections.abc import Callable, Sequence
 
+from nova_nested.common import threads
 from nova_nested.lab import layout
 from nova_nested.lab.layout import Lab, LabError
 from nova_nested.protocol import token
@@ -45,10 +45,7 @@ class Stage:
         self.openstack("owner", line)
 
     def until(self, what: str, check: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while not check():
-            self.expect(time.monotonic() < deadline, f"to see {what}")
-            time.sleep(1)
+        self.expect(threads.poll(check, _WAIT_SECONDS, pause=1), f"to see {what}")
 
     def expect(self, holds: bool, what: str) -> None:
         if not holds:

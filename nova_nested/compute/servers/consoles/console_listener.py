@@ -4,10 +4,10 @@ import contextlib
 import hmac
 import secrets
 import socket
-import threading
 import weakref
 from typing import Any
 
+from nova_nested.common import threads
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.compute.exceptions import Explained, HostError
 from nova_nested.compute.host.context import HostContext
@@ -32,7 +32,7 @@ class ConsoleListener:
             raise ConfigError(
                 f"Cannot listen for consoles on {address}: {error}. Check {relays.options}."
             ) from None
-        threading.Thread(target=self._accept_forever, daemon=True).start()
+        threads.start(self._accept_forever)
 
     def __call__(self, host: HostContext, server_id: str) -> Any:
         self._hosts[server_id] = host
@@ -49,7 +49,7 @@ class ConsoleListener:
         while True:
             with contextlib.suppress(OSError):
                 proxy, _ = self._socket.accept()
-                threading.Thread(target=self._serve, args=[proxy], daemon=True).start()
+                threads.start(self._serve, proxy)
 
     def _serve(self, proxy: socket.socket) -> None:
         with proxy, contextlib.suppress(OSError):

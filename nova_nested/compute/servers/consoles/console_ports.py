@@ -12,6 +12,7 @@ from typing import Any
 from nova import exception
 from oslo_log import log
 
+from nova_nested.common import threads
 from nova_nested.compute.exceptions import Explained, HostError
 from nova_nested.compute.host.context import HostContext
 from nova_nested.compute.servers.consoles import serial_relay
@@ -66,7 +67,7 @@ class ConsolePorts:
         with self._lock:
             if server_id not in self._ports:
                 new = self._ports[server_id] = _Port(self._listen(), host)
-                threading.Thread(target=self._accept, args=[server_id, new], daemon=True).start()
+                threads.start(self._accept, server_id, new)
             port = self._ports[server_id]
             port.host, port.closes_at = host, time.monotonic() + self._token_seconds
             return self._relays.console_type(self._address, port.listener.getsockname()[1])
@@ -106,8 +107,7 @@ class ConsolePorts:
     def _judge(self, proxy: socket.socket, server_id: str, port: _Port) -> None:
         if port.expected:
             port.sessions.append(session := _Session(proxy, port.expected.popleft()))
-            arguments = (session, port.host, server_id)
-            threading.Thread(target=self._serve, args=arguments, daemon=True).start()
+            threads.start(self._serve, session, port.host, server_id)
             return
         if port.sessions:
             LOG.warning(
