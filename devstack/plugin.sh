@@ -60,6 +60,7 @@ function configure_nested {
     iniset "$NESTED_CONF" api bind_host "$(ipv6_unquote "$SERVICE_LISTEN_ADDRESS")"
     iniset "$NESTED_CONF" api bind_port "$NESTED_API_PORT"
     iniset "$NESTED_CONF" join gateway_url "wss://$SERVICE_HOST:$NESTED_GATEWAY_PORT"
+    iniset "$NESTED_CONF" join package_dir "$NESTED_STATE_DIR/packages"
     iniset "$NESTED_CONF" pki authority_file "$pki/ca.crt"
     iniset "$NESTED_CONF" pki authority_key_file "$pki/ca.key"
     iniset "$NESTED_CONF" compute nova_config_files "$NOVA_CPU_CONF"
@@ -77,6 +78,7 @@ function configure_nested {
     iniset "$NESTED_GATEWAY_CONF" gateway certificate_file "$pki/gateway.pem"
     iniset "$NESTED_GATEWAY_CONF" gateway authority_file "$pki/ca.crt"
     iniset "$NESTED_GATEWAY_CONF" gateway compute_socket "$socket"
+    iniset "$NESTED_GATEWAY_CONF" gateway package_dir "$NESTED_STATE_DIR/packages"
 
     # That task edits nova.conf in the background.
     async_wait configure_neutron_nova
@@ -94,6 +96,10 @@ function init_nested {
     nested_manage db sync
     nested_manage pki init
     nested_manage pki gateway "$NESTED_CONF_DIR/pki/gateway.pem"
+    if [[ $NESTED_BUILD_AGENT == True ]]; then
+        install_package elfutils
+        nested_manage agent build --architecture "$(uname -m)" --format archive
+    fi
 }
 
 function start_nested {

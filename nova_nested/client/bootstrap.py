@@ -12,15 +12,22 @@ from nova_nested.common import join_script
 _AS_ROOT = 'if [ "$(id -u)" = 0 ]; then sh -s; else sudo -n sh -s; fi'
 
 
-def script(host: Host) -> str:
-    return join_script.render(host.join_token, host.agent_package)
+def script(host: Host, allow_upgrades: bool = False) -> str:
+    return join_script.render(host.join_token, join_script.download_of(host), allow_upgrades)
 
 
-def run_over_ssh(host: Host, destination: str, options: Sequence[str]) -> None:
+def command(host: Host, allow_upgrades: bool = False) -> str:
+    return join_script.command(join_script.download_of(host), host.join_token, allow_upgrades)
+
+
+def run_over_ssh(
+    host: Host, destination: str, options: Sequence[str], allow_upgrades: bool = False
+) -> None:
     """Join over SSH. The token travels on standard input, out of sight of `ps` at both ends."""
-    command = ["ssh", *(f"-o{option}" for option in options), "--", destination, _AS_ROOT]
+    ssh = ["ssh", *(f"-o{option}" for option in options), "--", destination, _AS_ROOT]
+    feed = script(host, allow_upgrades).encode()
     try:
-        failed = subprocess.run(command, input=script(host).encode(), stdout=sys.stderr).returncode
+        failed = subprocess.run(ssh, input=feed, stdout=sys.stderr).returncode
     except FileNotFoundError:
         print("There is no ssh command here.", file=sys.stderr)
         failed = True

@@ -4,7 +4,7 @@ from typing import cast
 
 from openstack import resource
 
-NEWEST = "1.6"
+NEWEST = "1.7"
 
 
 class _Patched(resource.Resource):
@@ -92,6 +92,7 @@ class Host(_Resource):
     join_token = resource.Body("join_token")
     join_token_expires_at = resource.Body("join_token_expires_at")
     agent_package = resource.Body("agent_package")
+    agent_download = resource.Body("agent_download")
 
 
 class Member(_Patched):

@@ -11,6 +11,7 @@ from oslo_config import cfg
 
 from nova_nested.cloud import rest
 from nova_nested.cmd import cell, hooks, recovery
+from nova_nested.cmd.agent_package import build
 from nova_nested.common import conf as options
 from nova_nested.common import files, pki
 from nova_nested.common.exceptions import ConfigError
@@ -96,6 +97,14 @@ def create_cell(conf: cfg.ConfigOpts) -> None:
     print(cell.create(conf.command.nova_conf, conf.command.cell_conf, conf.command.cell_name))
 
 
+def build_agent(conf: cfg.ConfigOpts) -> None:
+    build.build(
+        conf.command.output or Path(conf.join.package_dir),
+        conf.command.architectures or build.ARCHITECTURES,
+        conf.command.formats or build.FORMATS,
+    )
+
+
 def _cloud_files(conf: cfg.ConfigOpts) -> list[Path | None]:
     given = [conf.command.nova_conf, conf.command.paste, conf.command.ml2_conf]
     if not any(given):
@@ -149,6 +158,18 @@ def _add_commands(subparsers: Any) -> None:
     )
     new.add_argument("--name", dest="cell_name", default="nested", help="by default nested")
     new.set_defaults(run=create_cell)
+    summary = "build it from this installation, for the gateway to serve"
+    agent = group("agent", "the hosts' package").add_parser("build", help=summary)
+    for option, choices in (("architecture", build.ARCHITECTURES), ("format", build.FORMATS)):
+        agent.add_argument(
+            f"--{option}",
+            dest=f"{option}s",
+            action="append",
+            choices=choices,
+            help="by default all (may be repeated)",
+        )
+    agent.add_argument("--output", type=Path, help="a folder, by default [join] package_dir")
+    agent.set_defaults(run=build_agent)
     keys = group("pki", "certificates")
     keys.add_parser("init", help="make the authority, unless there is one").set_defaults(
         run=create_authority

@@ -39,6 +39,7 @@ _BEFORE_STARTING = {
     "API middleware": files.middleware,
     "ML2 driver": files.ml2_driver,
     "Agents": files.agents,
+    "Agent package": files.agent_package,
     "Default zone": files.default_zone,
     "New services": files.new_services,
     **_ACCESS,

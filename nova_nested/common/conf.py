@@ -58,10 +58,19 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.IntOpt("token_lifetime", default=3600, min=1, help="Seconds that a join token lasts."),
         cfg.StrOpt(
+            "package_dir",
+            default="/var/lib/nova-nested-packages",
+            help="The folder that 'nova-nested-manage agent build' fills. The API and the "
+            "controller read it, and every gateway needs the same files. While it is empty, join "
+            "commands work only on machines that already have the agent.",
+        ),
+        cfg.StrOpt(
             "agent_package",
+            deprecated_for_removal=True,
+            deprecated_reason="Hosts install the package of 'nova-nested-manage agent build'.",
             sample_default="nova-nested[agent] @ https://example.com/nova_nested.whl",
-            help="The pip requirement from which generated join scripts install the agent. "
-            "When unset, they work only on machines that already have it.",
+            help="The pip requirement from which the join scripts of clients before microversion "
+            "1.7 install the agent.",
         ),
     ],
     "pki": [

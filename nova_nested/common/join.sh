@@ -1,44 +1,53 @@
 #!/bin/sh
-# Installs the nova-nested agent if it is absent, and joins. Run it as root, or as user data.
+# Installs the nova-nested agent if it is absent, and joins. With no token, it installs or upgrades.
+#   --from URL        where the gateway serves the agent
+#   --join            read the token from the standard input
+#   --allow-upgrades  let the cloud upgrade the agent, which gives the cloud root here
+#   --skip-packages   install none of the distribution's packages
 set -eu
 
 token=@TOKEN@
-package=@PACKAGE@
+# A line for each: architecture, version, file and SHA-256.
+archives=@ARCHIVES@
 home=/opt/nova-nested
+
+apt_packages="bzip2 ca-certificates crun e2fsprogs findutils gzip iproute2 libnbd-bin lxcfs mount
+    nftables qemu-system-common qemu-utils skopeo squashfs-tools tar umoci util-linux xz-utils zstd"
+apt_vm_packages="genisoimage ovmf qemu-system-x86 swtpm"
+# Fedora's names and RHEL's. Each skips those that it does not have.
+dnf_packages="bzip2 ca-certificates crun e2fsprogs findutils gzip iproute iproute-tc lxcfs nbdfuse
+    nftables qemu-img skopeo squashfs-tools tar umoci util-linux xz zstd"
+dnf_vm_packages="edk2-ovmf genisoimage qemu-kvm-core qemu-system-x86-core swtpm xorriso"
+
+say() {
+    printf '%s\n' "nova-nested: $*"
+}
 
 # A pool finds this line on its parent's console.
 fail() {
-    printf '%s\n' "nova-nested: the join failed: $*" >&2
+    say "the $task failed: $*" >&2
     exit 1
 }
 
-find_python() {
-    for python in python3 python3.14 python3.13 python3.12 python3.11; do
-        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && return
-    done
-    return 1
+has() {
+    command -v "$1" >/dev/null
 }
 
-check_machine() {
-    [ "$(id -u)" = 0 ] || fail "This needs root. Use sudo."
-    [ -n "$package" ] || fail "nova-nested-agent is not installed, and this cloud names no" \
-        "package of it. Install the agent, and run this again."
-    if command -v python3 >/dev/null && ! find_python; then
-        fail "The agent needs Python 3.11, and this machine has $(python3 -V). Use a newer image."
-    fi
-    # VMs do with an older one.
-    if [ ! -e /dev/kvm ] && ! printf '5.19\n%s\n' "$(uname -r)" | sort -VC; then
-        fail "Containers need Linux 5.19, and this machine has $(uname -r). Use a newer image."
-    fi
+# Runs a command with its output shown, and keeps the end of that in $said.
+shown() {
+    { LC_ALL=C "$@" 2>&1 && : >"$work/done"; } | tee "$work/log"
+    said=$(tail -n 2 "$work/log" | tr '\n' ' ')
+    rm "$work/done" 2>/dev/null
 }
 
 # At a first boot, another program often has the package manager's locks.
 patiently() {
     for _ in $(seq 120); do
-        said=$(LC_ALL=C "$@" 2>&1) && return
-        case $said in *"Could not get lock"*) sleep 5 ;; *) break ;; esac
+        shown "$@" && return
+        grep -q "Could not get lock" "$work/log" || break
+        sleep 5
     done
-    fail "$1 failed: $(printf %s "$said" | tail -n 2 | tr '\n' ' ')"
+    fail "$1 failed: $said"
 }
 
 install_debs() {
@@ -48,39 +57,156 @@ install_debs() {
             missing="$missing $each"
     done
     [ -n "$missing" ] || return 0
+    say "Installing with apt:$missing"
     export DEBIAN_FRONTEND=noninteractive
     patiently apt-get update -q
     # shellcheck disable=SC2086
-    patiently apt-get install -q -y --no-install-recommends $missing
+    known=$(apt-cache show --no-all-versions $missing 2>/dev/null | sed -n 's/^Package: //p')
+    for each in $missing; do
+        printf '%s\n' "$known" | grep -qxF "$each" || say "apt has no $each, so it is left out."
+    done
+    # shellcheck disable=SC2086
+    [ -z "$known" ] || patiently apt-get install -q -y --no-install-recommends $known
+}
+
+install_rpms() {
+    say "Installing with dnf: $*"
+    patiently dnf install -y --setopt=install_weak_deps=0 --setopt=strict=0 \
+        --setopt=skip_unavailable=1 "$@"
+}
+
+# Arguments: the names for apt, and those for dnf.
+# shellcheck disable=SC2086
+install_packages() {
+    if [ -n "$skip_packages" ]; then
+        return
+    elif has apt-get; then
+        install_debs $1
+    elif has dnf; then
+        install_rpms $2
+    else
+        say "This machine has neither apt nor dnf. Install the like of these yourself:" $1
+    fi
+}
+
+install_programs() {
+    # crun does not run with a mix of cgroup versions.
+    [ ! -d /sys/fs/cgroup/unified ] || apt_packages="$apt_packages runc"
+    if [ "$machine" = x86_64 ]; then
+        install_packages "$apt_packages $apt_vm_packages" "$dnf_packages $dnf_vm_packages"
+    else
+        install_packages "$apt_packages" "$dnf_packages"
+    fi
+}
+
+# The gateway's authority is the cloud's own, so the digest stands in for TLS's check.
+fetch() {
+    if has curl; then
+        curl --fail --silent --show-error --insecure --globoff --connect-timeout 20 \
+            --speed-limit 1000 --speed-time 60 --max-filesize 104857600 --output "$2" "$1"
+    else
+        wget -nv --no-check-certificate -T 60 -t 1 -O "$2" "$1"
+    fi
+}
+
+download() {
+    has curl || has wget || install_packages curl curl
+    has curl || has wget || fail "This machine has neither curl nor wget. Install one of them."
+    say "Downloading $from/$file"
+    for pause in 2 5 10 20 30 60 ""; do
+        shown fetch "$from/$file" "$work/archive" && break
+        case $said in
+            *"error: 404"* | *"ERROR 404"*)
+                fail "The gateway has no $file. Ask the cloud's operator to copy it there." ;;
+        esac
+        [ -n "$pause" ] || fail "Cannot download the agent: ${said}Check that this machine" \
+            "may connect to $from, or set https_proxy."
+        say "Trying again in $pause s."
+        sleep "$pause"
+    done
+    [ "$(sha256sum <"$work/archive")" = "$sha256  -" ] ||
+        fail "$file is not the file that this command is for, so nothing of it was installed." \
+            "Get a new command. If that fails too, check this machine's DNS and proxy."
+}
+
+unpack() {
+    say "Unpacking the agent into $home/$version"
+    shown tar -xzf "$work/archive" -C "$work" --no-same-owner ||
+        fail "Cannot unpack the agent: $said"
+    shown "$work/$version/bin/nova-nested-agent" --version ||
+        fail "The agent does not start on this machine: ${said}It needs glibc 2.28."
+    sync -f "$work"
+    mv -T "$work/$version" "$home/$version"
+}
+
+clean_up() {
+    rm -rf "$work"
+    rmdir "$home" 2>/dev/null || :
 }
 
 install_agent() {
-    check_machine
-    set -- crun e2fsprogs nftables skopeo squashfs-tools zstd
-    if command -v apt-get >/dev/null; then
-        [ ! -e /dev/kvm ] || set -- "$@" genisoimage ovmf qemu-system-x86 qemu-utils swtpm
-        # crun does not run with a mix of cgroup versions.
-        [ ! -d /sys/fs/cgroup/unified ] || set -- "$@" runc
-        install_debs "$@" iproute2 lxcfs python3-venv umoci xz-utils
-    elif command -v dnf >/dev/null; then
-        [ ! -e /dev/kvm ] || set -- "$@" edk2-ovmf genisoimage qemu-img qemu-system-x86-core swtpm
-        # Not every distribution has them all. The agent names what it cannot do without.
-        patiently dnf install -q -y --setopt=strict=0 --setopt=skip_unavailable=1 \
-            "$@" iproute iproute-tc lxcfs python3 tar umoci xz
-    fi
-    find_python || fail "The agent needs Python 3.11. Install it, or use a newer image."
-    patiently "$python" -m venv "$home"
-    patiently "$home/bin/pip" install --quiet -- "$package"
-    ln -sf "$home/bin/nova-nested-agent" /usr/local/bin/
+    [ "$(id -u)" = 0 ] || fail "This needs root. Use sudo."
+    [ -n "$archives" ] || fail "nova-nested-agent is not installed, and this cloud serves no" \
+        "package of it. Ask its operator to run 'nova-nested-manage agent build'."
+    machine=$(uname -m)
+    read -r _ version file sha256 <<END
+$(printf '%s\n' "$archives" | grep "^$machine ")
+END
+    [ -n "$version" ] || fail "This cloud serves no agent for $machine. Use another machine."
+    umask 022
+    # Not in /tmp, which may forbid programs, and from which the move would not be atomic.
+    { mkdir -p "$home" && work=$(mktemp -d "$home/.install.XXXXXX"); } ||
+        fail "Cannot write to $home. Make room there."
+    trap clean_up EXIT
+    trap 'exit 1' HUP INT TERM
+    [ -d "$home/$version" ] || download
+    install_programs
+    [ -d "$home/$version" ] || unpack
+    shown "$home/$version/bin/nova-nested-agent" activate || fail "$said"
+    say "Installed the agent $version. Checking what this machine can run."
+    nova-nested-agent check || :
 }
 
-main() {
-    PATH=$PATH:/usr/local/bin
-    command -v nova-nested-agent >/dev/null || install_agent
-    said=$(printf '%s\n' "$token" | nova-nested-agent join - 2>&1) ||
+join_zone() {
+    say "Joining"
+    # An image may have an agent that the cloud cannot upgrade.
+    if [ -n "$allow_upgrades" ] && ! nova-nested-agent join --help | grep -q allow-upgrades; then
+        say "This machine's agent is too old to be upgraded from the cloud."
+        allow_upgrades=
+    fi
+    # shellcheck disable=SC2086
+    said=$(printf '%s\n' "$token" | nova-nested-agent join $allow_upgrades - 2>&1) ||
         fail "$(printf %s "$said" | tr '\n' ' ')"
     printf '%s\n' "$said"
 }
 
-# Over ssh this script is the standard input, which nothing in it may eat.
-main </dev/null
+main() {
+    from='' allow_upgrades='' skip_packages='' task=join
+    PATH=$PATH:/usr/local/bin:/usr/sbin:/sbin
+    if [ "${1:-}" = --from ] && [ -z "$token" ] && [ "$(id -u)" != 0 ] && has sudo; then
+        # sudo would drop the proxy, and its password must stay out of sight of `ps`.
+        export https_proxy="${https_proxy:-${HTTPS_PROXY:-}}"
+        [ -n "$https_proxy" ] || exec sudo sh "$0" "$@"
+        exec sudo --preserve-env=https_proxy,http_proxy,no_proxy sh "$0" "$@"
+    fi
+    while [ $# != 0 ]; do
+        case $1 in
+            --from) from=$2 && shift ;;
+            --join) read -r token || fail "There is no token on the standard input." ;;
+            --allow-upgrades) allow_upgrades=$1 ;;
+            --skip-packages) skip_packages=$1 ;;
+            *) fail "$1 is none of --allow-upgrades and --skip-packages." ;;
+        esac
+        shift
+    done
+    [ -n "$token" ] || task=installation
+    # Over ssh this script is the standard input, which nothing in it may eat.
+    {
+        if [ -z "$token" ] || ! has nova-nested-agent; then
+            install_agent
+        fi
+        [ -z "$token" ] || join_zone
+    } </dev/null
+}
+
+main @OPTIONS@

@@ -60,6 +60,22 @@ OPTIONS: list[cfg.Opt] = [
         "links_at_once", default=20, min=1, help="Connections that one host may make in a burst."
     ),
     cfg.IntOpt("links_per_minute", default=6, min=1, help="How many more it may make each minute."),
+    cfg.StrOpt(
+        "package_dir",
+        default="/var/lib/nova-nested-packages",
+        help="The folder of 'nova-nested-manage agent build', or a copy of it. Anyone may "
+        "download the packages in it.",
+    ),
+    cfg.IntOpt(
+        "downloads_at_once",
+        default=64,
+        min=1,
+        help="Downloads of the agent that may run together. One address, or one IPv6 /64, gets "
+        "a quarter of them.",
+    ),
+    cfg.FloatOpt(
+        "download_mb_per_second", default=25, min=0.1, help="The rate of all downloads together."
+    ),
     *monitoring.options(),
 ]
 

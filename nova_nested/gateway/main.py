@@ -17,19 +17,20 @@ from oslo_config import cfg
 from oslo_log import log
 from oslo_utils import netutils
 from websockets.asyncio import server
+from websockets.http11 import Request
 
 import nova_nested
 from nova_nested.common import files, monitoring, reports
 from nova_nested.common.token_bucket import TokenBuckets
 from nova_nested.gateway import conf as options
 from nova_nested.gateway import connection_limits, peer, relay, silence
+from nova_nested.gateway.downloads import Downloads
 from nova_nested.gateway.stream_process import StreamProcess
 from nova_nested.gateway.stream_server import StreamServer
-from nova_nested.protocol import dialing, wire
+from nova_nested.protocol import dialing, packages, wire
 
 LOG = logging.getLogger(__name__)
 
-_HANDSHAKE_SECONDS = 10
 _TLS_RECORD_BYTES = 16 * 1024
 
 
@@ -46,8 +47,16 @@ def _tls_context(settings: Any) -> ssl.SSLContext:
 
 
 def _serve_links(
-    handler: relay.Relay, entrance: connection_limits.LimitedListener, tls: ssl.SSLContext
+    handler: relay.Relay,
+    downloads: Downloads,
+    entrance: connection_limits.LimitedListener,
+    tls: ssl.SSLContext,
 ) -> Awaitable[server.Server]:
+    def screen(caller: Any, request: Request) -> Any:
+        if request.path.startswith(f"{packages.PATH}/"):
+            return downloads.answer(caller, request.path)
+        return handler.screen(caller, request)
+
     # The library logs a traceback for every stranger who fails a handshake.
     quiet = logging.getLogger(f"{__name__}.connections")
     quiet.disabled = True
@@ -57,11 +66,12 @@ def _serve_links(
         sock=entrance,
         create_connection=new_peer,
         ssl=tls,
-        process_request=handler.screen,
+        process_request=screen,
         subprotocols=wire.VERSIONS,
         compression=None,
         server_header=None,
-        open_timeout=_HANDSHAKE_SECONDS,
+        open_timeout=None,
+        ssl_handshake_timeout=peer.HANDSHAKE_SECONDS,
         close_timeout=2,
         ping_interval=None,
         max_size=wire.MAX_FROM_HOST_BYTES,
@@ -115,6 +125,11 @@ def _serve(settings: Any) -> None:
     links = TokenBuckets(settings.links_per_minute / 60, settings.links_at_once)
     quiet_hosts = silence.Silence(settings.quiet_after, settings.cut_after)
     handler = relay.Relay(settings.compute_socket, authorities, links, quiet_hosts)
+    downloads = Downloads(
+        Path(settings.package_dir),
+        settings.downloads_at_once,
+        settings.download_mb_per_second * 1e6,
+    )
 
     def refund() -> None:
         try:
@@ -124,9 +139,15 @@ def _serve(settings: Any) -> None:
             sys.exit("The gateway's process for streams has ended. Start the gateway again.")
 
     async def run() -> None:
-        listener, loop = await _serve_links(handler, entrance, link_tls), asyncio.get_running_loop()
+        listener = await _serve_links(handler, downloads, entrance, link_tls)
+        loop = asyncio.get_running_loop()
+
+        def close() -> None:
+            listener.close()
+            downloads.cut_all()
+
         for stop in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(stop, listener.close)
+            loop.add_signal_handler(stop, close)
         loop.add_reader(carrier.control, refund)
         monitoring.serve(
             settings, lambda: None if handler.reaches_compute else "No compute worker."

@@ -9,6 +9,8 @@ from websockets.frames import CloseCode, Frame, Opcode
 
 from nova_nested.gateway import connection_limits
 
+HANDSHAKE_SECONDS = 10
+
 _MESSAGE_COST = 4
 # Pings, pongs and fragments, of which an agent needs next to none.
 _OTHER_FRAME_COST = 20
@@ -54,6 +56,15 @@ class Peer(server.ServerConnection):
 
     def expect_answer(self) -> None:
         self.meter.allowance.earn(_ANSWER_ALLOWANCE)
+
+    async def handshake(self, *arguments: Any, **options: Any) -> None:
+        # In place of the library's limit, which a download could not extend.
+        async with asyncio.timeout(HANDSHAKE_SECONDS) as self._deadline:
+            await super().handshake(*arguments, **options)
+
+    def allow_seconds(self, seconds: float) -> None:
+        """Give the answer to this request that long, from now."""
+        self._deadline.reschedule(self.loop.time() + seconds)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.meter = self._entrance.inside[transport.get_extra_info("socket").fileno()]

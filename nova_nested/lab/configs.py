@@ -343,7 +343,7 @@ class _Writer:
                 "database": {"connection": database, "sqlite_synchronous": False},
                 "join": {
                     "gateway_url": f"wss://{layout.GATEWAY_ADDRESS}:{layout.GATEWAY_PORT}",
-                    **({"agent_package": "nova-nested[agent]"} if self.wanted.systemd else {}),
+                    "package_dir": layout.SERVED_PACKAGES,
                 },
                 "network": {
                     "open_physical_networks": layout.PHYSICAL_NETWORK,
@@ -362,6 +362,7 @@ class _Writer:
                     "bind_port": layout.GATEWAY_PORT,
                     "certificate_file": pki / "gateway.pem",
                     "authority_file": pki / "ca.crt",
+                    "package_dir": layout.SERVED_PACKAGES,
                     "user": _GATEWAY_USER,
                     "peer_host": "127.0.0.1",
                     "monitor_port": layout.MONITOR_PORTS["gateway"],

@@ -2,22 +2,20 @@
 
 import hashlib
 import shlex
-import sys
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from nova_nested.lab import cache, programs, wheels
+from nova_nested.common import join_script
+from nova_nested.lab import cache, programs
 from nova_nested.lab.layout import Lab
 
-_SUITE, _PYTHON = "bookworm", "3.11"
+_SUITE = "bookworm"
 _IMAGE = ("systemd", "systemd-sysv", "dbus", "procps")
-_HOST = (
-    *("python3-venv", "crun", "runc", "e2fsprogs", "iproute2", "nftables", "skopeo", "umoci"),
-    *("squashfs-tools", "xz-utils", "busybox-static", "ethtool", "iptables", "lxcfs"),
-    *("genisoimage", "libnbd-bin", "qemu-system-x86", "qemu-utils"),
-)
-# A host reaches no mirror. It has one of its own, from which the join script installs this.
-_LEFT_OUT = "zstd"
+_TOOLS = ("busybox-static", "curl", "ethtool", "iptables", "runc")
+# A host reaches no mirror. It has one of its own, from which the join script installs zstd.
+# It has no Python, which the operator's machine takes from there.
+_LEFT_OUT = ("python3-venv", "zstd")
 _MIRROR = "var/cache/lab"
 # These need a terminal or a mirror, or would act on the real machine's disks.
 _UNFIT = (
@@ -28,17 +26,21 @@ _UNFIT = (
 
 def build(lab: Lab) -> Path:
     """A folder with `image.tar` and `root`. Needs the network for the first build."""
-    recipe = Path(__file__).read_bytes() + repr(wheels.agent_requirements()).encode()
+    recipe = Path(__file__).read_bytes() + repr(_installed()).encode()
     return cache.folder_of(lab, "debian", recipe, _make)
 
 
 def install(lab: Lab, root: Path, files: Mapping[str, str]) -> None:
     """Make a machine's root, with these files more."""
     programs.run(lab, "cp", "--archive", "--reflink=auto", build(lab) / "root", root)
-    wheels.pack(root / _MIRROR)
     for path, text in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(text)
+
+
+def _installed() -> list[str]:
+    wanted = (*join_script.packages("apt_packages"), *join_script.packages("apt_vm_packages"))
+    return [each for each in (*wanted, *_TOOLS) if each not in _LEFT_OUT]
 
 
 def _make(lab: Lab, folder: Path) -> None:
@@ -48,8 +50,9 @@ def _make(lab: Lab, folder: Path) -> None:
     not_packed = "--exclude=./var/cache/apt/* --exclude=./var/lib/apt/lists/* --exclude=./dev/*"
     hooks = (
         f'set -f; tar -C "$1" --one-file-system {not_packed} -cf "$1/../image.tar" .',
-        f'{apt} -o DPkg::Chroot-Directory="$1" install {shlex.join(_HOST)}',
-        f'mkdir "$1/{_MIRROR}" && cd "$1/{_MIRROR}" && {apt} download {_LEFT_OUT}',
+        f'{apt} -o DPkg::Chroot-Directory="$1" install {shlex.join(_installed())}',
+        f'mkdir -p "$1/{_MIRROR}/partial" && {apt} -o Dir::Cache::archives="$1/{_MIRROR}" '
+        f"--download-only install {shlex.join(_LEFT_OUT)}",
     )
     programs.run(
         lab,
@@ -59,18 +62,16 @@ def _make(lab: Lab, folder: Path) -> None:
         *(_SUITE, root),
         environment=outside,
     )
-    (deb,) = mirror.iterdir()
+    shutil.rmtree(mirror / "partial")
     (mirror / "Packages").write_text(
-        f"{programs.run(lab, 'dpkg-deb', '--field', deb)}Filename: ./{deb.name}\n"
-        f"Size: {deb.stat().st_size}\nSHA256: {hashlib.sha256(deb.read_bytes()).hexdigest()}\n"
+        "".join(
+            f"{programs.run(lab, 'dpkg-deb', '--field', deb)}Filename: ./{deb.name}\n"
+            f"Size: {deb.stat().st_size}\n"
+            f"SHA256: {hashlib.sha256(deb.read_bytes()).hexdigest()}\n\n"
+            for deb in mirror.glob("*.deb")
+        )
     )
     (root / "etc/apt/sources.list").write_text(f"deb [trusted=yes] file:/{_MIRROR} ./\n")
-    programs.run(
-        lab,
-        *(sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--no-cache-dir"),
-        *("--python-version", _PYTHON, "--dest", mirror, *wheels.agent_requirements()),
-        environment=outside,
-    )
     (root / "etc/pip.conf").write_text(f"[global]\nno-index = true\nfind-links = /{_MIRROR}\n")
     (root / "etc/resolv.conf").write_text("")
     programs.run(lab, "chroot", root, "systemctl", "enable", "systemd-networkd")

@@ -35,6 +35,7 @@ PROJECTS = ("owner", "other", "admin")
 UPLINK_PREFIX = "192.0.2"
 DATA_PREFIX = "198.51.100"
 GATEWAY_ADDRESS, GATEWAY_PORT = f"{UPLINK_PREFIX}.1", 8791
+SERVED_PACKAGES = "/run/packages"
 PUBLIC_PREFIX = "203.0.113"
 # For subnets that name none. Nothing answers there.
 NAME_SERVER = f"{PUBLIC_PREFIX}.1"
@@ -76,6 +77,11 @@ class Lab:
     def cache(self) -> Path:
         """Kept from one run to the next."""
         return self.folder / "cache"
+
+    @property
+    def packages(self) -> Path:
+        """The agent's packages, which the gateway serves."""
+        return self.run / "packages"
 
     @property
     def logs(self) -> Path:

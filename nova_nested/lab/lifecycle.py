@@ -11,6 +11,7 @@ from concurrent import futures
 from pathlib import Path
 
 from nova_nested.lab import (
+    agent_package,
     cells,
     ceph,
     configs,
@@ -92,6 +93,8 @@ def _build(lab: Lab, settings: Settings) -> None:
     with futures.ThreadPoolExecutor(1) as pool:
         with_systemd = pool.submit(debian.build, lab) if settings.systemd else None
         images |= vm_image.build(lab) if settings.nested else {}
+        if settings.systemd:
+            agent_package.publish(lab)
     images |= {"debian": with_systemd.result() / "image.tar"} if with_systemd else {}
 
     cgroup = Cgroup.of(lab)
@@ -123,6 +126,7 @@ def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
         for each in starting:
             each.wait()
 
+    agent_package.share(lab)
     print("Making the databases", flush=True)
     broker = start(services.broker(lab))
     if settings.volumes:

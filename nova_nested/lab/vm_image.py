@@ -1,16 +1,16 @@
 """The VM image: Debian's kernel and packages, with the agent from this installation."""
 
 import functools
-import importlib.metadata
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import nova_nested
-from nova_nested.lab import cache, layout, programs, wheels
+from nova_nested.cmd.agent_package import agent_files, runtime
+from nova_nested.lab import cache, layout, programs
 from nova_nested.lab.layout import Lab, LabError
 
 _PACKAGES = (
@@ -31,7 +31,6 @@ _PACKAGES = (
     ),
 )
 _DISK_DRIVERS = ("virtio_pci", "virtio_blk", "ext4")
-_AGENT_PARTS = ("__init__.py", "common", "agent", "protocol", "tunnel")
 _SITE = "usr/lib/python3/dist-packages"
 _FILES = {
     "etc/inittab": "::sysinit:/bin/sh /etc/boot\n::shutdown:/usr/bin/mount -o remount,ro /\n",
@@ -50,10 +49,10 @@ def build(lab: Lab, name: str = "vm", more: Sequence[str] = ()) -> dict[str, Pat
     if not shutil.which("apt-get") or os.uname().machine != "x86_64":
         raise LabError("The VM image is made of Debian's packages for x86_64. Use such a machine.")
     packages = (*_PACKAGES, *more)
-    wanted = repr((packages, wheels.agent_requirements())).encode()
+    wanted = repr((packages, runtime.requirements())).encode()
     base = cache.folder_of(lab, f"{name}-base", wanted, functools.partial(_make_base, packages))
-    source = Path(nova_nested.__file__).parent
-    inputs = [Path(__file__), *layout.GUEST_FILES.glob("vm-*"), *_python_files(source)]
+    agent = (Path(nova_nested.__file__).parents[1] / each for each in agent_files.modules())
+    inputs = [Path(__file__), *layout.GUEST_FILES.glob("vm-*"), *agent]
     recipe = bytes(base) + b"".join(file.read_bytes() for file in sorted(inputs))
     made = cache.folder_of(
         lab, f"{name}-image", recipe, lambda lab, folder: _make_image(lab, base, folder)
@@ -91,7 +90,7 @@ def _make_base(packages: Sequence[str], lab: Lab, root: Path) -> None:
         lab,
         *(sys.executable, "-m", "pip", "install", "--no-compile", "--only-binary=:all:"),
         *("--no-cache-dir", "--python-version", version, "--target", root / _SITE),
-        *wheels.agent_requirements(),
+        *runtime.requirements(),
         environment=outside,
     )
     programs.run(lab, "chroot", root, "depmod", _kernel_release(root))
@@ -101,13 +100,7 @@ def _make_base(packages: Sequence[str], lab: Lab, root: Path) -> None:
 def _make_image(lab: Lab, base: Path, folder: Path) -> None:
     root = folder / "root"
     programs.run(lab, "cp", "--archive", "--link", base, root)
-    source = Path(nova_nested.__file__).parent
-    for file in _python_files(source):
-        _put(root / _SITE / "nova_nested" / file.relative_to(source), file.read_text())
-    distribution = importlib.metadata.distribution("nova-nested")
-    record = root / _SITE / f"nova_nested-{distribution.version}.dist-info"
-    _put(record / "METADATA", f"Name: nova-nested\nVersion: {distribution.version}\n")
-    _put(record / "entry_points.txt", distribution.read_text("entry_points.txt") or "")
+    agent_files.copy(root / _SITE, nova_nested.__version__)
     _compile(lab, root, f"/{_SITE}/nova_nested")
     for name, content in _FILES.items():
         _put(root / name, content)
@@ -142,11 +135,6 @@ def _make_ramdisk(lab: Lab, root: Path, release: str, ramdisk: Path) -> None:
     pack = 'find . | busybox cpio -o -H newc >"$1"'
     programs.run(lab, "sh", "-c", pack, "sh", ramdisk, folder=tree)
     shutil.rmtree(tree)
-
-
-def _python_files(source: Path) -> Iterable[Path]:
-    for part in _AGENT_PARTS:
-        yield from [source / part] if part.endswith(".py") else (source / part).rglob("*.py")
 
 
 def _kernel_release(root: Path) -> str:

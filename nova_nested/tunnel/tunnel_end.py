@@ -20,6 +20,7 @@ from nova_nested.protocol.tunnel_frames import (
     Kind,
 )
 
+_TCP_NOTSENT_LOWAT = 25
 _BATCH_BYTES = 128 * 1024
 _LARGEST = HEADER.size + MAX_BODY_BYTES
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -76,7 +77,7 @@ class TunnelEnd:
         """`on_notice` gets the kind and the port of what is no frame or ping. 0 is no limit."""
         stream.setblocking(False)
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _BATCH_BYTES)
+        stream.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _BATCH_BYTES)
         self.counts = Counts()
         self._heard_at = self._ping_at = time.monotonic()
         self.taps: dict[bytes, _Tap] = {}

@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from nova_nested.common import join_script
+from nova_nested.client import bootstrap
 from tests.functional import harness, networks
 from tests.functional.networks import address
 
@@ -33,7 +33,7 @@ def site(request, cloud):
             fields |= {"parent_id": parent.id, "reserved_memory_mb": 0, "reserved_disk_gb": 0}
         host = make.host(zone, **fields)
         make.adopt_host(host, MACHINE)
-        cloud.on(MACHINE, "sh", feed=join_script.render(host.join_token, host.agent_package))
+        cloud.on(MACHINE, "sh", feed=bootstrap.script(host))
         cloud.host_with(host, "READY")
         nets.plugged("host-4", network, anyone)
         server = nets.web(zone, network, nets.group({"port": 80}))

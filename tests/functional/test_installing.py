@@ -24,6 +24,8 @@ sed "s|{etc}|/etc/lab|" /etc/lab/clouds.yaml >/root/clouds.yaml
 sed "s|{etc}|/etc/lab|" /etc/lab/nova-cpu.conf >/root/nova-cpu.conf
 printf '[DEFAULT]\\nlog_dir = /var/log/nova\\n' >>/root/nova-cpu.conf
 install -d -m 700 /var/log/nova
+apt-get update -qq && apt-get install -qq --no-install-recommends python3-venv
+cp -R /run/host/packages /var/lib/nova-nested-packages
 python3 -m venv /opt/openstack
 /opt/openstack/bin/pip install --quiet --no-compile python-openstackclient
 /opt/openstack/bin/pip freeze >/root/frozen
@@ -38,7 +40,7 @@ database='{database}' transport=rabbit://lab:{broker}@127.0.0.1/
 keystone={keystone}/v3 region={region} interface=public ca_file=/etc/lab/cloud-ca.crt
 memcached=127.0.0.1:11211 api_url={api} internal_api_url={api}
 gateway={gateway} open_networks={network}
-agent_package='nova-nested[agent]' name_servers=
+name_servers=
 """
 
 
@@ -150,6 +152,8 @@ def bare(lab, outer_network):
         needed = (f"{ROOT}[server]", "pymysql", "python-openstackclient", "async-timeout")
         subprocess.run([*wheels, folder / "root/var/cache/lab", *needed], check=True)
         shutil.copy(next(folder.glob("root/var/cache/lab/nova_nested-*")), folder)
+        # The machine reaches neither conda-forge nor an index, so it cannot build the agent.
+        shutil.copytree(other.packages, folder / "packages")
         shutil.copy(lock, folder / "constraints.txt")
         create, serve = redundancy.database_commands(folder / "database", folder / "database.sock")
         run("exec", "--", *create)

@@ -213,6 +213,8 @@ def test_applying_a_file_twice_changes_nothing_the_second_time(cloud, make, cast
 
 def test_a_pool_shows_at_once_why_its_parent_did_not_join(cloud, make):
     """The parent is a real container, whose image has no agent and cannot install one."""
+    if (index := cloud.lab.packages / "index.json").exists():
+        make.cleanup.callback(index.rename(index.with_name("hidden")).rename, index)
     below, zone = make.zone(), make.zone()
     make.host(below, "host-1")
     pool = cloud.owner.nested_compute.create_pool(

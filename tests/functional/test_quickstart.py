@@ -9,7 +9,7 @@ from tests.functional import harness
 PAGE = harness.HERE.parents[1] / "doc/source/quickstart.md"
 PLACES = """
 openstack() { nova-nested-lab exec --as owner -- openstack "$@"; }
-nova-nested-agent() { nova-nested-lab on host-1 -- nova-nested-agent "$@"; }
+ssh() { nova-nested-lab on host-1 -- sh -c "${3#sudo }"; }
 """
 
 

@@ -4,16 +4,18 @@ import re
 
 import pytest
 
-from nova_nested.common import join_script
+from nova_nested.client import bootstrap
 from tests.functional import guests, proxies, volumes
 from tests.functional.harness import until
 from tests.functional.networks import address
 
 MACHINE = "host-5"
+# A `struct flock` of type 1 is a write lock on the whole file.
 HOLD_DPKG = """
-import fcntl, time
-fcntl.lockf(lock := open("/var/lib/dpkg/lock-frontend", "w"), fcntl.LOCK_EX)
-time.sleep(6)
+use Fcntl;
+open(my $lock, ">", "/var/lib/dpkg/lock-frontend");
+fcntl($lock, F_SETLKW, my $whole = pack("sx30", 1)) or die;
+sleep 8;
 """
 # Its stop is slow, and is all that writes the file.
 DATABASE = """
@@ -46,18 +48,20 @@ def sh(cloud, script, **options):
 
 
 def join(cloud, host, *environment):
-    script = join_script.render(host.join_token, host.agent_package)
-    return cloud.on(MACHINE, "env", *environment, "sh", feed=script)
+    return cloud.on(MACHINE, "env", *environment, "sh", "-c", bootstrap.command(host))
 
 
 @pytest.fixture(scope="module")
 def host(cloud, make_for_module, zone):
-    """Joined while another program has dpkg's lock."""
+    """Joined by the command that its owner is shown, while another program has dpkg's lock."""
     made = make_for_module.host(zone)
     make_for_module.adopt_host(made, MACHINE)
-    cloud.on(MACHINE, "systemd-run", "python3", "-c", HOLD_DPKG)
-    assert "The agent runs as nova-nested-agent.service" in join(cloud, made)
+    sh(cloud, "rm -rf /opt/nova-nested /usr/local/bin/nova-nested-agent; dpkg --purge zstd")
+    cloud.on(MACHINE, "systemd-run", "perl", "-e", HOLD_DPKG)
+    shown = join(cloud, made)
+    assert re.search("Downloading.*Unpacking.*runs as nova-nested-agent.service", shown, re.DOTALL)
     assert "ok installed" in sh(cloud, "dpkg-query -s zstd")
+    assert sh(cloud, "find /usr/bin /usr/local/bin -name 'python*'") == ""
     cloud.host_with(made, "READY")
     return made
 

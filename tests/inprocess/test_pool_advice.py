@@ -1,12 +1,15 @@
 """A pool's size and settings, and that the remedy of each refusal and condition works."""
 
+import base64
 import datetime
 
 import pytest
 
 from nova_nested.cloud import keystone, rest, servers
+from nova_nested.cmd.agent_package import build
 from nova_nested.controller.drain import drain_plan
 from nova_nested.db import hosts, pools, records
+from nova_nested.protocol import packages
 from tests.inprocess import fakes, test_healing
 from tests.inprocess.test_members import NEWEST
 from tests.unit import samples
@@ -79,6 +82,20 @@ def test_a_pool_counts_the_hosts_that_it_has_and_those_that_are_ready(pool):
     pool.join_newest()
     assert counts() == [2, 2, 2]
     assert "host_count" not in pool.world.api.ok(f"GET {pool.path}")
+
+
+def test_a_pools_parent_installs_the_current_package_and_allows_upgrades(pool, tmp_path):
+    pool.world.conf.set_override("package_dir", str(tmp_path), "join")
+    package = packages.Package("1.0", "x86_64", "nova-nested-agent-1.0.tar.gz", "a" * 64, 1)
+    build.publish([package], tmp_path)
+
+    pool.set(size=2)
+    pool.converge()
+
+    nova = pool.world.services.client("nova", "compute", "2.88")
+    listed = nova.get("/servers/detail?all_tenants=1").json()["servers"]
+    script = base64.b64decode(listed[0]["OS-EXT-SRV-ATTR:user_data"]).decode()
+    assert package.sha256 in script and script.endswith("/agent --allow-upgrades\n")
 
 
 def test_any_subset_of_size_and_bounds_is_honoured_or_refused(pool):

@@ -31,14 +31,14 @@ def test_the_join_script_hands_the_token_over_as_text(tmp_path):
     fake_agent = tmp_path / "nova-nested-agent"
     fake_agent.write_text('#!/bin/sh\necho "$@"; cat\n')
     fake_agent.chmod(0o755)
-    odd = "it's $(id) `id` @PACKAGE@ \\n"
+    odd = "it's $(id) `id` @OPTIONS@ \\n"
 
-    script = bootstrap.script(Host(join_token=odd, agent_package="a; b"))
+    script = bootstrap.script(Host(join_token=odd))
     shown = subprocess.check_output(
         ["sh"], input=script, text=True, env={"PATH": f"{tmp_path}:/bin"}
     )
 
-    assert shown == f"join -\n{odd}\n"
+    assert shown == f"nova-nested: Joining\njoin -\n{odd}\n"
 
 
 def test_the_plugin_costs_other_commands_no_import():

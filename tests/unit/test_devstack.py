@@ -6,7 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from nova_nested.cmd import hooks
+from nova_nested.common import agent_packages
 from nova_nested.common import conf as options
 from nova_nested.db import engine, migrate
 
@@ -30,9 +33,11 @@ source "$PLUGIN/plugin.sh" "$@"
 """
 
 
-def test_stacking_sets_everything_up_and_unstacking_and_cleaning_undo_it(tmp_path):
+@pytest.mark.parametrize("builds", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_stacking_sets_everything_up_and_unstacking_and_cleaning_undo_it(tmp_path, builds):
     def phase(*words):
         places = {"PLUGIN": str(PLUGIN), "PROGRAMS": str(Path(sys.executable).parent)}
+        places["NESTED_BUILD_AGENT"] = str(builds)
         command = ["bash", "-c", FAKE_DEVSTACK, "stack.sh", *words]
         return subprocess.check_output(command, cwd=tmp_path, env=os.environ | places, text=True)
 
@@ -58,6 +63,8 @@ def test_stacking_sets_everything_up_and_unstacking_and_cleaning_undo_it(tmp_pat
     migrate.require_current(engine.Database(conf))
     assert conf.join.gateway_url == "wss://192.0.2.1:8791"
     assert "BEGIN CERTIFICATE" in (tmp_path / "etc/pki/gateway.pem").read_text()
+    assert len(agent_packages.current(conf)) == builds
+    assert conf.join.package_dir in (tmp_path / "etc/nova-nested-gateway.conf").read_text()
     assert "rabbit" not in (tmp_path / "etc/nova-nested-gateway.conf").read_text()
     assert "NestedZoneFilter" in files[0].read_text()
     assert hooks.is_in_every_pipeline(files[1])

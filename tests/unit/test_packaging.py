@@ -1,5 +1,6 @@
 """The wheel and the sdist, and what installing them brings along."""
 
+import itertools
 import shutil
 import subprocess
 import sys
@@ -9,12 +10,14 @@ import zipfile
 from importlib import metadata
 from pathlib import Path
 
-import grimp
+import msgspec
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from nova_nested.lab import vm_image
+from nova_nested.cmd.agent_package import formats
+from nova_nested.protocol import values
 
 ROOT = Path(__file__).parents[2]
 REQUIRED = [Requirement(each) for each in metadata.requires("nova-nested")]
@@ -36,7 +39,7 @@ def built(tmp_path_factory):
 def test_both_carry_the_units_the_samples_and_the_policy(built):
     with tarfile.open(built[0]) as sdist, zipfile.ZipFile(built[1]) as wheel:
         for names in (sdist.getnames(), wheel.namelist()):
-            assert {Path(each).name for each in names} > SHIPPED | {"join.sh"}
+            assert {Path(each).name for each in names} > SHIPPED | {"join.sh", "after-install.sh"}
     assert {"policy.yaml.sample", "nova-nested-compute.service"} < SHIPPED
 
 
@@ -76,8 +79,35 @@ def test_every_floor_is_the_version_that_is_tested():
     assert floors.keys() == {canonicalize_name(e.name) for e in REQUIRED} - {"nova-nested"}
 
 
-def test_the_labs_vm_image_has_every_package_that_the_agent_imports():
-    graph = grimp.build_graph("nova_nested", cache_dir=None)
-    modules = graph.find_upstream_modules("nova_nested.agent", as_package=True) - {"nova_nested"}
+def git(folder, *words):
+    who = ("-c", "user.name=A", "-c", "user.email=a@example.com")
+    return subprocess.check_output(["git", "-C", folder, *who, *words], text=True).strip()
 
-    assert {each.split(".")[1] for each in modules} <= set(vm_image._AGENT_PARTS)
+
+def version_in(folder):
+    command = [sys.executable, "-m", "setuptools_scm"]
+    return Version(subprocess.check_output(command, cwd=folder, text=True))
+
+
+def test_the_version_rises_with_each_commit_and_is_above_the_first_releases(built, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    shutil.copy(ROOT / "pyproject.toml", source)
+    git(source, "init", "--quiet")
+    git(source, "add", ".")
+    found = [Version("0.1.0"), Version(built[1].name.split("-")[1])]
+    for tag in (None, None, "0.2.0rc1", None, "0.2.0", None):
+        git(source, "commit", "--quiet", "--allow-empty", "--message=next")
+        if tag:
+            git(source, "tag", tag)
+        found.append(version_in(source))
+    git(tmp_path, "clone", "--quiet", "--depth=1", "--no-tags", source.as_uri(), "shallow")
+
+    assert found == sorted(set(found))
+    assert found[-1].public == "0.2.0.post1"
+    assert version_in(tmp_path / "shallow") > found[0]
+    for older, newer in itertools.pairwise(map(str, found)):
+        assert msgspec.convert(newer, values.Word)
+        older, newer = map(formats.native_version, (older, newer))
+        subprocess.run(["dpkg", "--compare-versions", older, "lt", newer], check=True)
+        compared = f"%{{lua:print(rpm.vercmp('{older}', '{newer}'))}}"
+        assert subprocess.check_output(["rpm", "--eval", compared]) == b"-1\n"

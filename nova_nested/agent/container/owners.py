@@ -13,7 +13,7 @@ from pathlib import Path
 
 from nova_nested.agent.config import IDS_PER_SERVER
 from nova_nested.agent.errors import AgentError, UnusableImage
-from nova_nested.agent.system import commands, id_map
+from nova_nested.agent.system import commands, id_map, syscalls
 
 LOG = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def _of_files(root: Path) -> set[int]:
     """The owners and groups that a map might lack. The result is cut off once no map holds it."""
     above, found = f"+{_ALWAYS_MAPPED - 1}", set()
     tests = ("-uid", above, "-printf", r"%U\n", ",", "-gid", above, "-printf", r"%G\n")
-    with os.fdopen(os.memfd_create("owners"), "w+b") as listed:
+    with os.fdopen(syscalls.memfd_create("owners"), "w+b") as listed:
         commands.run("find", root, "-xdev", *tests, into=listed, timeout=commands.LONG_SECONDS)
         listed.seek(0)
         for line in listed:

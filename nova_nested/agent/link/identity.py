@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nova_nested.agent.config import Config
 from nova_nested.agent.state import stored
+from nova_nested.agent.system import syscalls
 from nova_nested.protocol import messages
 
 
@@ -45,7 +46,7 @@ def tls_context(authorities: str, key_and_certificate: str | None = None) -> ssl
     context.load_verify_locations(cadata=authorities)
     if key_and_certificate:
         # The ssl module takes keys only by path.
-        with os.fdopen(os.memfd_create("identity"), "w") as file:
+        with os.fdopen(syscalls.memfd_create("identity"), "w") as file:
             file.write(key_and_certificate)
             file.flush()
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from nova_nested.agent.errors import AgentError, CommandFailed
+from nova_nested.agent.system import syscalls
 from nova_nested.agent.system.process import Process
 from nova_nested.common import threads
 
@@ -43,7 +44,7 @@ def copy_sparse(source: Path, target: Path) -> None:
 
 def printed_by(*arguments: object) -> bytes:
     """Run a program, and return all that it printed, however much that is."""
-    with os.fdopen(os.memfd_create("printed"), "w+b") as file:
+    with os.fdopen(syscalls.memfd_create("printed"), "w+b") as file:
         run(*arguments, into=file)
         file.seek(0)
         return file.read()
@@ -108,10 +109,10 @@ def output_file() -> Iterator[IO[bytes]]:
 
     It is in memory, and cannot grow, so that an archive full of errors fills nothing.
     """
-    descriptor = os.memfd_create("output", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    descriptor = syscalls.memfd_create("output", syscalls.MFD_ALLOW_SEALING)
     with os.fdopen(descriptor, "w+b") as output:
         output.truncate(_OUTPUT_BYTES)
-        fcntl.fcntl(output, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+        fcntl.fcntl(output, syscalls.F_ADD_SEALS, syscalls.F_SEAL_GROW)
         yield output
 
 

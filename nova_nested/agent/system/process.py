@@ -3,10 +3,11 @@
 import contextlib
 import os
 import select
-import signal
 import weakref
 from pathlib import Path
 from typing import Self
+
+from nova_nested.agent.system import syscalls
 
 _START_TIME_FIELD = 19
 
@@ -16,7 +17,7 @@ class Process:
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self.descriptor = os.pidfd_open(pid)
+        self.descriptor = syscalls.pidfd_open(pid)
         weakref.finalize(self, os.close, self.descriptor)
         status = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         self._mark = f"{pid} {int(status[_START_TIME_FIELD])}"
@@ -46,7 +47,7 @@ class Process:
 
     def send(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self.descriptor, number)
+            syscalls.pidfd_send_signal(self.descriptor, number)
 
     @property
     def program(self) -> str:

@@ -18,13 +18,14 @@ from nova_nested.api.refusals import Refusal
 from nova_nested.api.schemas import host as schema
 from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
-from nova_nested.common import join_tokens, lineage, names, server_lists
+from nova_nested.common import agent_packages, join_tokens, lineage, names, server_lists
 from nova_nested.db import hosts, leases, offences, port_bindings, records, tokens, zones
 from nova_nested.sandbox import claims, live_migration
 from nova_nested.wiring import reach
 
 _WITH_TUNNELS = (1, 4)
 _WITH_CONFIRMATION = _WITH_EVACUATING = (1, 6)
+_WITH_DOWNLOAD = (1, 7)
 
 
 def list_hosts(call: Call, query: schema.HostQuery) -> schema.Hosts:
@@ -330,6 +331,9 @@ def _with_token(
         join_token=join_token,
         join_token_expires_at=expires_at,
         agent_package=call.conf.join.agent_package,
+        agent_download=agent_packages.download(call.conf, host.project_id)
+        if call.microversion >= _WITH_DOWNLOAD
+        else msgspec.UNSET,
     )
 
 

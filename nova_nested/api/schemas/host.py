@@ -8,6 +8,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, Link, ListQuery
+from nova_nested.common.join_script import Download
 from nova_nested.db.records import Condition
 from nova_nested.protocol.messages import Size
 
@@ -161,6 +162,8 @@ class HostWithToken(Host, frozen=True, kw_only=True):
     join_token: str
     join_token_expires_at: datetime.datetime
     agent_package: str | None
+    # Since 1.7. Null until the operator has built the agent's package.
+    agent_download: Download | UnsetType | None = UNSET
 
 
 class Hosts(msgspec.Struct, frozen=True):

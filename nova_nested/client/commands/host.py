@@ -77,6 +77,7 @@ class _Invitation(base.NestedCommand, command.ShowOne):
     """A command that gets a join token, and can take it to the host."""
 
     _script: str | None = None
+    _command: str | None = None
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         way = parser.add_mutually_exclusive_group()
@@ -99,6 +100,11 @@ class _Invitation(base.NestedCommand, command.ShowOne):
             metavar="<key=value>",
             help="An option for ssh, as after its -o (may be repeated)",
         )
+        parser.add_argument(
+            "--allow-upgrades",
+            action="store_true",
+            help="Let the cloud upgrade the machine's agent, which gives the cloud root there",
+        )
         base.add_wait(parser, "the host is READY (with --ssh)")
 
     def invite(self, parsed: argparse.Namespace) -> Host:
@@ -112,11 +118,19 @@ class _Invitation(base.NestedCommand, command.ShowOne):
             )
         host = self.invite(parsed_args)
         if parsed_args.user_data:
-            self._script = bootstrap.script(host)
+            self._script = bootstrap.script(host, parsed_args.allow_upgrades)
         if not parsed_args.ssh:
-            return base.show(host, _WITH_TOKEN)
+            columns, values = base.show(host, _WITH_TOKEN)
+            line = bootstrap.command(host, parsed_args.allow_upgrades)
+            if parsed_args.formatter != "table" or parsed_args.columns:
+                return (*columns, "join_command"), (*values, line)
+            # A table would wrap it, and put borders into what the user copies.
+            self._command = line
+            return columns, values
         destination = self._address(host) if parsed_args.ssh is _ITS_ADDRESS else parsed_args.ssh
-        bootstrap.run_over_ssh(host, destination, parsed_args.ssh_option)
+        bootstrap.run_over_ssh(
+            host, destination, parsed_args.ssh_option, parsed_args.allow_upgrades
+        )
         fetch = functools.partial(self.client.get_host, host.id)
         return base.show(
             self.wait(fetch, ["READY"], parsed_args) if parsed_args.wait else fetch(), _ALL
@@ -125,10 +139,13 @@ class _Invitation(base.NestedCommand, command.ShowOne):
     def produce_output(
         self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Sequence[Any]
     ) -> int:
-        if self._script is None:
-            return super().produce_output(parsed_args, column_names, data)
-        self.app.stdout.write(self._script)
-        return 0
+        if self._script is not None:
+            self.app.stdout.write(self._script)
+            return 0
+        status = super().produce_output(parsed_args, column_names, data)
+        if self._command:
+            self.app.stdout.write(f"Run this on the machine:\n\n{self._command}\n")
+        return status
 
     def _address(self, host: Host) -> str:
         compute = self.app.client_manager.sdk_connection.compute

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from oslo_config import cfg
 
+import nova_nested
 from nova_nested.cmd import hooks
 from nova_nested.cmd.checks.base import Findings, failure, warning
-from nova_nested.common import pki
+from nova_nested.common import agent_packages, pki
 from nova_nested.db import engine, hosts, migrate, zones
 
 _ENABLE = "Run 'nova-nested-manage cloud enable'."
@@ -33,6 +34,15 @@ def agents(conf: cfg.ConfigOpts) -> Findings:
             f"{len(old)} host(s), {old[0]} among them, take no new servers until their owners "
             "upgrade the agent. Their servers run on."
         )
+
+
+def agent_package(conf: cfg.ConfigOpts) -> Findings:
+    build = "Run 'nova-nested-manage agent build'."
+    versions = {each.version for each in agent_packages.current(conf).values()}
+    if others := versions - {nova_nested.__version__}:
+        yield warning(f"Hosts get the agent {min(others)}, which is not this version. {build}")
+    elif conf.join.agent_package and not versions:
+        yield warning(f"Pools and join commands no longer install [join] agent_package. {build}")
 
 
 def filters(conf: cfg.ConfigOpts) -> Findings:

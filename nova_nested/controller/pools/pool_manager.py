@@ -12,7 +12,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from nova_nested.cloud import keystone, placement, rest, servers
-from nova_nested.common import join_script, join_tokens, lineage, names, notify
+from nova_nested.common import agent_packages, join_script, join_tokens, lineage, names, notify
 from nova_nested.common.exceptions import BootFailed
 from nova_nested.controller import history
 from nova_nested.controller.pools import pool_plan
@@ -202,7 +202,9 @@ class PoolManager:
 
     def _boot(self, pool: records.Pool, host: records.Host) -> None:
         token, _ = self._database.run(join_tokens.issue, self._conf, host)
-        script = join_script.render(token, self._conf.join.agent_package)
+        download = agent_packages.download(self._conf, host.project_id)
+        # The cloud boots a pool's parents, so it has root on them anyway.
+        script = join_script.render(token, download, allow_upgrades=True)
         optional = {
             "availability_zone": pool.availability_zone,
             "key_name": pool.key_name,

@@ -102,8 +102,13 @@ class HostDialog(dialogs.Dialog):
 def _join_command(request: Any, host: Any) -> http.HttpResponse:
     """The answer to the form itself, so that the token is in no session, cookie or URL."""
     template = "nested/_join.html" if http_utils.is_ajax(request) else "nested/join.html"
-    script = join_script.render(host.join_token, host.agent_package)
-    shown = {"host": host, "script": host.agent_package and script, "hide": True}
+    download = join_script.download_of(host)
+    shown = {
+        "host": host,
+        "command": join_script.command(download, host.join_token),
+        "script": download and join_script.render(host.join_token, download),
+        "hide": True,
+    }
     response = shortcuts.render(request, template, shown)
     cache.add_never_cache_headers(response)
     return response

@@ -53,6 +53,10 @@ options:
     description: Issue a new join token for a host that exists. This is always a change.
     type: bool
     default: false
+  allow_upgrades:
+    description: Have RV(join_script) let the cloud upgrade the agent, which gives it root there.
+    type: bool
+    default: false
   force:
     description: With V(absent), delete the servers of a host that is gone for good.
     type: bool
@@ -129,9 +133,13 @@ def converge(task: Task) -> None:
         if present and present.parent_id != parent.id:
             task.module.fail_json(f"Host {present.name} is another machine. Reclaim it first.")
 
+    def script(invited: Any) -> str:
+        download = join_script.download_of(invited)
+        return join_script.render(invited.join_token, download, params["allow_upgrades"])
+
     def delegate(disabled: bool = False, **settings: Any) -> Any:
         made = client.delegate_host(**place, **settings)
-        task.result["join_script"] = join_script.render(made.join_token, made.agent_package)
+        task.result["join_script"] = script(made)
         return client.update_host(made, disabled=True) if disabled else made
 
     wanted = task.given(*_SETTINGS)
@@ -139,7 +147,7 @@ def converge(task: Task) -> None:
     host = task.ensure(present, wanted, delegate, client.update_host)
     if present and params["rejoin"] and task.change({}, {"token": "new"}):
         invited = client.issue_token(host)
-        task.result["join_script"] = join_script.render(invited.join_token, invited.agent_package)
+        task.result["join_script"] = script(invited)
     if host and params["state"] == "drained":
         is_leaving = host.status in ("DRAINING", "EVACUATING")
         is_asked = is_leaving or any(c["type"] == "Emptied" for c in host.conditions)

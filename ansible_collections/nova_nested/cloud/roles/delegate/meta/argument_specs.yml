@@ -2,7 +2,7 @@ argument_specs:
   main:
     short_description: Make each machine of the play a host of a zone
     description:
-      - Delegates the machine, installs the agent if the cloud names a package of it, joins, and waits until the host is READY.
+      - Delegates the machine, installs the agent from the cloud's gateway if it has none, joins, and waits until the host is READY.
       - The cloud is called from the control node. The machine gets a join token, and no cloud credential.
     options:
       nested_zone:

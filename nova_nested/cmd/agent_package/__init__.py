@@ -1,0 +1,1 @@
+"""Building the agent's package: a tree with its own Python, in three formats."""
