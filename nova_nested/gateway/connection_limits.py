@@ -17,6 +17,9 @@ _STRANGER = (4, 150)
 _HOST = (100, 2000)
 _BACKLOG = 1024
 _CLIENT_HELLO_BYTES = 4096
+# A slow host, or a lost packet, can hold the hello back for seconds. The kernel counts this in
+# retransmissions, and so would round 8 up to 15.
+_CLIENT_HELLO_SECONDS = 7
 
 
 class MeteredSocket(socket.socket):
@@ -48,7 +51,7 @@ class LimitedListener(socket.socket):
     def __init__(self, host: str, port: int, sources: TokenBuckets) -> None:
         super().__init__(fileno=listening_on(host, port).detach())
         # So that `accept` can tell a stream by its first bytes.
-        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
+        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, _CLIENT_HELLO_SECONDS)
         # Takes a stream's connection, the worker that it names, and the network that it is from.
         self.on_stream: Callable[[socket.socket, str, bytes], None] | None = None
         self.inside: weakref.WeakValueDictionary[int, MeteredSocket] = weakref.WeakValueDictionary()

@@ -1,8 +1,13 @@
 """Which tunnel service holds a port, and which host gets its frames."""
 
+import time
+from concurrent import futures
+
 import pytest
 
+from nova_nested.compute.ports import tunnels
 from nova_nested.db import hosts
+from nova_nested.protocol import messages
 from tests.inprocess import tunnel_services
 
 
@@ -120,3 +125,16 @@ def test_a_service_cuts_off_a_host_whose_key_has_changed_without_word_from_the_w
     site.north.ports.review()
 
     assert not site.north.ports_of(world.first)
+
+
+def test_a_server_waits_for_a_host_that_is_slow_to_open_its_tunnel(site, monkeypatch):
+    host = site.world.first
+    dial = host.tricks[messages.ConnectTunnel]
+    host.tricks[messages.ConnectTunnel] = lambda asked: time.sleep(0.3) or dial(asked)
+    monkeypatch.setattr(tunnels, "_OPEN_SECONDS", 0)
+
+    with futures.ThreadPoolExecutor(1) as thread, monkeypatch.context() as patch:
+        patch.setattr(tunnels.HostTunnels, "_wake", lambda self: thread.submit(self._tend))
+        site.world.session(host).host.ports.tunnels.require({"north"})
+
+    assert host.id in site.host_ends

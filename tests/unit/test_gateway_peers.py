@@ -1,6 +1,7 @@
 """Streams that one gateway passes on to another's public port."""
 
 import contextlib
+import select
 import socket
 import ssl
 from unittest import mock
@@ -41,6 +42,22 @@ def test_only_another_gateways_streams_are_spared_the_limit(source, is_stream, i
                 taken.append(entrance.accept()[0])
 
     assert len(taken) == (BURST if is_limited else 2 * BURST)
+
+
+def test_a_stream_whose_hello_comes_late_is_not_taken_for_a_link():
+    streams_taken = []
+    with (
+        connection_limits.LimitedListener("127.0.0.1", 0, TokenBuckets(1, BURST)) as entrance,
+        socket.create_connection(entrance.getsockname(), 30) as slow_host,
+    ):
+        entrance.on_stream = lambda connection, *_: streams_taken.append(connection)
+        if not select.select([entrance], [], [], 1.5)[0]:
+            slow_host.sendall(client_hello(is_stream=True))
+
+        with pytest.raises(ConnectionAbortedError):
+            entrance.accept()
+
+    assert len(streams_taken) == 1
 
 
 def test_a_gateway_does_not_pass_a_stream_on_to_itself(caplog):

@@ -57,15 +57,28 @@ class HostTunnels:
         self._problem = "It is slow to open."
         self._bucket = TokenBucket(_PER_SECOND, _BURST)
         self._is_closed = False
+        # How many rounds of tries the thread has finished.
+        self._rounds = 0
 
     def require(self, services: Collection[str]) -> None:
         """Return once there is a stream to each. Raises CannotWire."""
+
+        def is_decided() -> bool:
+            return not self._lacking() & set(services)
+
         with self._changed:
             self._wanted_at |= dict.fromkeys(services, time.monotonic())
             if self._streams.keys() >= set(services):
                 return
             self._wake()
-            self._changed.wait_for(lambda: not self._lacking() & set(services), _OPEN_SECONDS)
+            if not self._changed.wait_for(is_decided, _OPEN_SECONDS):
+                # A slow host may be in the middle of a try, which has the time of any call.
+                rounds = self._rounds
+                self._wake()
+                self._changed.wait_for(
+                    lambda: is_decided() or self._rounds > rounds,
+                    self._shared.conf.compute.call_timeout,
+                )
             if not self._streams.keys() >= set(services):
                 raise CannotWire(f"The host has no tunnel. {self._problem}")
 
@@ -135,6 +148,9 @@ class HostTunnels:
                 self._open(service)
             elif live and service in used:
                 self._displace(service)
+        with self._changed:
+            self._rounds += 1
+            self._changed.notify_all()
         # A host that connects again has its ports synced, which ends the pause.
         if lacking <= self._streams.keys() or self._host.link.connection.channel is None:
             return _LOOK_SECONDS if self._wanted_at.keys() == used else _IDLE_SECONDS
