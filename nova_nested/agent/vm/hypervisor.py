@@ -42,6 +42,8 @@ class _Qemu:
     # By model: its value for -cpu.
     cpus: Mapping[str, str]
     devices: frozenset[str]
+    # The words of a value for -cpu that this QEMU takes only together with a PMU.
+    needing_pmu: frozenset[str]
 
 
 def has_kvm() -> bool:
@@ -117,12 +119,17 @@ def check(platform: Platform) -> None:
         raise AgentError(f"It cannot run the VM's CPU: {words}") from None
 
 
-def arguments(platform: Platform, machine_options: str = "", cpu_options: str = "") -> list[str]:
+def arguments(
+    platform: Platform, machine_options: str = "", cpu_options: str = "", has_pmu: bool = False
+) -> list[str]:
+    left_out = frozenset() if has_pmu else _installed().needing_pmu
+    cpu = ",".join(each for each in platform.cpu.split(",") if each not in left_out)
+    cpu += cpu_options + ",pmu=on" * has_pmu
     # Without "enforce", QEMU would leave out a feature that the guest is using.
     return [
         *("-machine", platform.machine + machine_options),
         *("-accel", "kvm" if platform.kvm else "tcg,tb-size=128"),
-        *("-cpu", f"{platform.cpu}{cpu_options},enforce=on"),
+        *("-cpu", f"{cpu},enforce=on"),
     ]
 
 
@@ -138,15 +145,14 @@ def _installed() -> _Qemu:
 @functools.lru_cache(1)
 def _probe(kvm: bool, *build: int) -> _Qemu:
     varying = _VARYING_CPUS[not kvm :]
-    build_of, machines, cpus, devices, *expansions = _ask(
+    # These models have a PMU unless they are told otherwise. The base that they expand to has none.
+    models = [{"name": varying[0], "props": {"pmu": False}}, *({"name": each} for each in varying)]
+    build_of, machines, cpus, devices, without_pmu, *expansions = _ask(
         ["-machine", "none", "-accel", "kvm" if kvm else "tcg,tb-size=1"],
         [
             *((f"query-{each}", {}) for each in ("version", "machines", "cpu-definitions")),
             ("qom-list-types", {"implements": "device"}),
-            *(
-                ("query-cpu-model-expansion", {"type": "static", "model": {"name": each}})
-                for each in varying
-            ),
+            *(("query-cpu-model-expansion", {"type": "static", "model": each}) for each in models),
         ],
     )
     named = {each["name"]: each["name"] for each in machines}
@@ -158,6 +164,11 @@ def _probe(kvm: bool, *build: int) -> _Qemu:
         cpus={each: each for each in usable if each != "base"}
         | {name: _spelt_out(each["model"]) for name, each in zip(varying, expansions, strict=True)},
         devices=frozenset(each["name"] for each in devices),
+        needing_pmu=frozenset(
+            f"{name}=on"
+            for name, value in expansions[0]["model"]["props"].items()
+            if value is True and not without_pmu["model"]["props"].get(name)
+        ),
     )
 
 

@@ -72,6 +72,8 @@ def command(
         *unprivileged(server.first_id, hypervisor.KVM.stat().st_gid if kvm else None),
         *(hypervisor.PROGRAM, "-S", "-sandbox", _SANDBOX, "-nodefaults", "-no-user-config"),
         *("-display", "none", "-uuid", spec.id),
+        # After a panic the guest decides, where QEMU would power it off.
+        *("-action", "panic=none"),
         *("-m", hypervisor.memory_size(spec.size.memory_mb, platform)),
         *("-smp", _processors(spec.size.vcpus, hardware)),
         *("-chardev", f"socket,id=monitor,fd={given.monitor},server=on,wait=off"),
@@ -125,8 +127,8 @@ def _machine(hardware: Hardware, platform: Platform, given: Descriptors) -> Iter
         machine += ",smm=on"
         yield from ("-global", "driver=cfi.pflash01,property=secure,value=on")
     cpu = _HYPER_V * (hardware.is_windows and platform.kvm and not hardware.hides_hypervisor)
-    cpu += ",kvm=off" * hardware.hides_hypervisor + ",pmu=on" * hardware.has_pmu
-    yield from hypervisor.arguments(platform, machine, cpu)
+    cpu += ",kvm=off" * hardware.hides_hypervisor
+    yield from hypervisor.arguments(platform, machine, cpu, hardware.has_pmu)
     if hardware.is_q35:
         yield from ("-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=on")
     if hardware.video != "none":

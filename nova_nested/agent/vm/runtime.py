@@ -1,6 +1,7 @@
 """VMs, under an unprivileged QEMU."""
 
 import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -9,10 +10,11 @@ import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 from msgspec.structs import replace
 
-from nova_nested.agent.errors import AgentError, MonitorFailed
+from nova_nested.agent.errors import AgentError, CommandFailed, MonitorFailed
 from nova_nested.agent.network import devices
 from nova_nested.agent.runtime import base
 from nova_nested.agent.state import space
@@ -96,6 +98,8 @@ class VmRuntime(base.Runtime):
                 )
             try:
                 monitor.execute(places, "query-status")
+                if "memory" in given.files:
+                    _await(places, "query-status", lambda status: status != "inmigrate")
                 vm_limits.limit_disks(places, limits, qemu.local_nodes(spec).values())
             except MonitorFailed:
                 process.send(signal.SIGKILL)
@@ -106,10 +110,6 @@ class VmRuntime(base.Runtime):
 
     def run(self, places: Places) -> None:
         if places.memory.exists():
-            try:
-                _await(places, "query-status", lambda status: status != "inmigrate")
-            except MonitorFailed:
-                raise AgentError(_MEMORY_KEPT) from None
             # Once the guest runs, that memory no longer matches its disk.
             places.memory.unlink()
             file_system.flush(places.folder)
@@ -130,12 +130,15 @@ class VmRuntime(base.Runtime):
     def _write_memory(self, places: Places) -> None:
         draft = places.memory.with_suffix(".draft")
         try:
-            with draft.open("wb") as file:
-                monitor.execute(places, "getfd", {"fdname": "memory"}, file.fileno())
-            monitor.execute(places, "migrate-set-parameters", {"max-bandwidth": 64 * space.GIB})
-            monitor.execute(places, "migrate", {"uri": "fd:memory"})
+            source, sink = _pipe()
+            with source, sink, draft.open("wb") as file:
+                monitor.execute(places, "getfd", {"fdname": "memory"}, sink.fileno())
+                sink.close()
+                monitor.execute(places, "migrate-set-parameters", {"max-bandwidth": 64 * space.GIB})
+                monitor.execute(places, "migrate", {"uri": "fd:memory"})
+                is_copied = _drain(source, file)
             ended = _await(places, "query-migrate", ("completed", "failed").__contains__)
-            if ended != "completed":
+            if ended != "completed" or not is_copied:
                 raise AgentError("QEMU could not save the memory. Check the host's free disk.")
             file_system.commit(draft, places.memory)
         finally:
@@ -235,6 +238,9 @@ class VmRuntime(base.Runtime):
 
     def extend_volume(self, places: Places, volume: messages.Volume, size: int) -> None:
         name = qemu_devices.node_of(volume.slot)
+        # A VM that has arrived paused has inactive disks, in each QEMU that has this command.
+        if {"name": "blockdev-set-active"} in monitor.execute(places, "query-commands"):
+            monitor.execute(places, "blockdev-set-active", {"node-name": name, "active": True})
         # QEMU learns the size as it reconnects, which it does only for a request.
         read = f'qemu-io {name} "read 0 512"'
         monitor.execute(places, "human-monitor-command", {"command-line": read})
@@ -280,6 +286,33 @@ def _await(places: Places, query: str, is_over: Callable[[str], bool]) -> str:
     return status()
 
 
+def _pipe() -> tuple[IO[bytes], IO[bytes]]:
+    """A pipe for a VM's memory, since QEMU 11 migrates to and from no descriptor of a file."""
+    source, sink = os.pipe()
+    with contextlib.suppress(PermissionError):
+        fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, space.MIB)
+    return os.fdopen(source, "rb"), os.fdopen(sink, "wb")
+
+
+def _drain(pipe: IO[bytes], file: IO[bytes]) -> bool:
+    """Copy all that comes down a pipe, and return whether the file took it."""
+    source = pipe.fileno()
+    try:
+        commands.run(
+            "cat", f"/proc/self/fd/{source}", files=[source], into=file, timeout=_COPY_SECONDS
+        )
+    except CommandFailed:
+        return False
+    return True
+
+
+def _piped(file: Path) -> IO[bytes]:
+    source, sink = _pipe()
+    with sink, file.open("rb") as content:
+        commands.start(["cat"], source=content, output=sink)
+    return source
+
+
 def _platform(server: ServerRecord, places: Places) -> Platform | None:
     """Memory that is loaded keeps the one that it came from."""
     last, hardware = vm_files.booted(places), (server.rescue or server.spec).hardware
@@ -312,12 +345,15 @@ def _open_all(
     hardware, owner, swtpm = (server.rescue or server.spec).hardware, server.first_id, None
     if hardware.tpm:
         swtpm = tpm.start(hardware.tpm, places, owner, qemu.unprivileged(owner))
-    files = vm_files.to_open(server, places)
+    files = {
+        use: opened.enter_context(_piped(each) if use == "memory" else each.open("rb")).fileno()
+        for use, each in vm_files.to_open(server, places).items()
+    }
     return qemu.Descriptors(
         monitor=listen(monitor.socket_file(places)),
         console=console.fileno(),
         taps=[_open_tap(opened, places, port) for port in server.spec.ports],
-        files={use: opened.enter_context(each.open("rb")).fileno() for use, each in files.items()},
+        files=files,
         guest_agent=listen(guest_agent.socket_file(places)) if hardware.has_guest_agent else None,
         tpm=opened.enter_context(swtpm).fileno() if swtpm else None,
     )

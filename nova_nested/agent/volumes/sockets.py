@@ -16,7 +16,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nova_nested.agent.config import Config
+from nova_nested.agent.errors import CommandFailed
 from nova_nested.agent.state.server import ServerRecord
+from nova_nested.agent.system import commands
 from nova_nested.common import threads
 from nova_nested.protocol import messages
 
@@ -64,7 +66,8 @@ class VolumeSockets:
             "node-name": name,
             "server": {"type": "unix", "path": str(self._path(server_id, volume.id))},
             "export": messages.NBD_EXPORT,
-            "open-timeout": _OPEN_SECONDS,
+            # Without this, QEMU waits for a stream until the socket is closed.
+            **({"open-timeout": _OPEN_SECONDS} if _has_open_timeout() else {}),
             "reconnect-delay": _FOR_EVER,
             "read-only": volume.read_only,
             "discard": "unmap",
@@ -153,6 +156,16 @@ class VolumeSockets:
                         former.connection.close()
                     self._waiting[key] = Client(connection, size_file, time.monotonic())
                     self._changed.notify_all()
+
+
+@functools.cache
+def _has_open_timeout() -> bool:
+    """Whether QEMU's NBD client has that option. One that has it objects to its value."""
+    try:
+        commands.run("qemu-img", "info", "--image-opts", "driver=nbd,open-timeout=never")
+    except CommandFailed as error:
+        return "'open-timeout' expects" in error.output
+    return False
 
 
 def of(config: Config) -> VolumeSockets:
