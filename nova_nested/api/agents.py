@@ -1,7 +1,9 @@
-"""What a newer agent would give a host."""
+"""What a newer agent would give a host, and how far its upgrade is."""
 
 import itertools
+from typing import Any
 
+from nova_nested.api.schemas import host as schema
 from nova_nested.db import records
 from nova_nested.protocol.messages import Capability
 
@@ -14,7 +16,9 @@ _GAINS = {
     Capability.VOLUME_SERVER: "fixes that keep a container's data on its volumes",
     Capability.ROOT_USAGE: "the use of root volumes, and the exit status of stopped containers",
     Capability.VLAN_CHECK: "a check that the machine can make a trunk's VLANs",
+    Capability.UPGRADE: "upgrades by one command, which roll back if they fail",
 }
+WITH_UPGRADES = (1, 7)
 
 
 def lacking(facts: records.Facts | None) -> list[str]:
@@ -23,3 +27,14 @@ def lacking(facts: records.Facts | None) -> list[str]:
         return []
     later = itertools.takewhile(lambda each: each not in facts.capabilities, reversed(Capability))
     return [_GAINS[each] for each in later if each in _GAINS][::-1]
+
+
+def upgrade_fields(host: records.Host) -> dict[str, Any]:
+    return {
+        "allows_upgrades": host.has(Capability.UPGRADES_ALLOWED),
+        "upgrade": host.upgrade and upgrade_view(host.upgrade),
+    }
+
+
+def upgrade_view(upgrade: records.Upgrade) -> schema.Upgrade:
+    return schema.Upgrade(upgrade.state, upgrade.package.version, upgrade.reason, upgrade.since)

@@ -150,6 +150,36 @@ class Refusal(enum.Enum):
         f"Otherwise bring it back. {_END_MOVE}",
     )
 
+    # Upgrading an agent.
+    NoPackages = (
+        409,
+        "agent.no_package",
+        "This cloud serves no package of the agent. Ask its operator to build one.",
+    )
+    NoPackage = (
+        409,
+        "agent.no_package",
+        "This cloud serves no agent for {architecture}, which host {host} is. Ask its operator to "
+        "build one.",
+    )
+    UpgradeOfLostHost = (
+        409,
+        "host.not_connected",
+        "Host {host} is not connected. Upgrade it once it is.",
+    )
+    UpgradesNotAllowed = (
+        409,
+        "agent.upgrades_not_allowed",
+        "The machine of host {host} does not let the cloud upgrade its agent. Run "
+        "'nova-nested-agent upgrade' there.",
+    )
+    AgentCannotUpgrade = (
+        409,
+        "agent.too_old",
+        "The agent of host {host} is too old to upgrade itself. Its servers run on while you run "
+        "this on the machine: {command}",
+    )
+
     # Zones.
     ZoneNameTaken = (
         409,

@@ -15,6 +15,7 @@ from nova_nested.api.handlers import (
     pool,
     quota,
     server,
+    upgrade,
     version,
     zone,
 )
@@ -55,6 +56,7 @@ ROUTES = (
     Route("DELETE", "/v1/zones/{zone_id}", zone.delete_zone, 202),
     Route("GET", "/v1/zones/{zone_id}/events", event.list_zone_events, since="1.5"),
     Route("GET", "/v1/zones/{zone_id}/flavors", flavor.list_zone_flavors, since="1.5"),
+    Route("POST", "/v1/zones/{zone_id}/upgrade", upgrade.upgrade_zone, 202, since="1.7"),
     Route("GET", "/v1/zones/{zone_id}/members", member.list_members),
     Route("POST", "/v1/zones/{zone_id}/members", member.invite_member, 201),
     Route("PATCH", "/v1/zones/{zone_id}/members/{project_id}", member.update_member),
@@ -71,6 +73,7 @@ ROUTES = (
     Route("GET", "/v1/hosts/{host_id}/drain", host.plan_drain, since="1.3"),
     Route("POST", "/v1/hosts/{host_id}/drain", host.drain_host, 202),
     Route("POST", "/v1/hosts/{host_id}/evacuate", host.evacuate_host, 202),
+    Route("POST", "/v1/hosts/{host_id}/upgrade", upgrade.upgrade_host, 202, since="1.7"),
     Route("GET", "/v1/pools", pool.list_pools),
     Route("POST", "/v1/pools", pool.create_pool, 201),
     Route("GET", "/v1/pools/{pool_id}", pool.show_pool),

@@ -161,6 +161,14 @@ class Proxy(proxy.Proxy):
             else:
                 self._call("DELETE", f"{path}&{_confirmation(servers)}", _CONFIRMING)
 
+    def upgrade_host(self, host: str | Host) -> list[dict[str, Any]]:
+        """Start to upgrade a host's agent. The one item has its `id`, `name` and `upgrade`."""
+        return list(self._call("POST", f"/hosts/{_id(host)}/upgrade", "1.7").json()["hosts"])
+
+    def upgrade_zone(self, zone: str | Zone) -> list[dict[str, Any]]:
+        """Start to upgrade a zone's agents, one at a time. Each host has an item, as above."""
+        return list(self._call("POST", f"/zones/{_id(zone)}/upgrade", "1.7").json()["hosts"])
+
     def host_events(self, host: str | Host, **query: Any) -> Iterator[Event]:
         """List a host's events, newest first."""
         return self._list(Event, base_path=f"/hosts/{_id(host)}/events", **query)

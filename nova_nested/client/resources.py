@@ -73,6 +73,8 @@ class Host(_Resource):
     agent_version = resource.Body("agent_version")
     bare_metal = resource.Body("bare_metal", type=bool)
     agent_lacks = resource.Body("agent_lacks")
+    allows_upgrades = resource.Body("allows_upgrades", type=bool)
+    upgrade = resource.Body("upgrade")
     capacity = resource.Body("capacity", type=dict)
     used = resource.Body("used")
     free = resource.Body("free")

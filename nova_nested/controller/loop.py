@@ -24,6 +24,7 @@ from nova_nested.controller import (
     state,
     steps,
     sweep,
+    upgrades,
     uplinks,
 )
 from nova_nested.controller.drain import drainer
@@ -104,8 +105,10 @@ class Controller:
             self._drainer.advance(wanted, observed),
             self._pools.advance(),
         )
+        is_upgrading = upgrades.advance(self._database, wanted)
         return (
             is_emptying
+            or is_upgrading
             or are_pools_changing
             or any(
                 host.phase is records.Phase.RECLAIMING and not observed.consumers.get(host.id)

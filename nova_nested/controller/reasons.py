@@ -94,7 +94,7 @@ class Reason(enum.Enum):
     AgentTooOld = (
         False,
         "The agent is too old for this cloud. The host's servers run on.",
-        "Install the newer package on the machine, and restart the agent.",
+        "Ask for the host's upgrade, and run the command that this gives on the machine.",
     )
 
     # A host's Connected.

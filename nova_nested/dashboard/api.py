@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import openstack
 from django.conf import settings
@@ -79,7 +79,7 @@ def _connection(request: Any) -> Any:
 def ask(service: str, call: Callable[[], T], seconds: int = _TIMEOUT) -> T:
     """Make a call with Horizon's client of another service, which has no timeout of its own."""
     try:
-        return executor.Executor(1).submit(call).result(seconds)
+        return cast(T, executor.Executor(1).submit(call).result(seconds))
     except exceptions.NOT_FOUND:
         raise Unavailable(_("%s does not have it any more.") % service) from None
     # The clients have no base class of errors in common.

@@ -7,7 +7,8 @@ import msgspec
 
 from nova_nested.common.workloads import Workload
 from nova_nested.protocol.hardware import Hypervisor
-from nova_nested.protocol.messages import Capability, Port, Size
+from nova_nested.protocol.messages import Capability, Port, Size, UpgradeOutcome
+from nova_nested.protocol.packages import Package
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -198,6 +199,7 @@ class Facts(Record, frozen=True, kw_only=True):
     hypervisor: Hypervisor | None = None
     # The most that the zone's quota lets it offer, beside the zone's other hosts.
     room: Size | None = None
+    last_upgrade: UpgradeOutcome | None = None
 
     @property
     def runs(self) -> frozenset[Workload]:
@@ -250,6 +252,36 @@ class Networking(Record, frozen=True, kw_only=True):
     lacked_vlans: bool = False
 
 
+class UpgradeState(enum.StrEnum):
+    """How far the upgrade of a host's agent is. One host of a zone is `running` at a time."""
+
+    WAITING = "waiting"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+class Upgrade(Record, frozen=True, kw_only=True):
+    """The last upgrade of a host's agent that was asked for."""
+
+    id: str
+    package: Package
+    since: datetime.datetime
+    state: UpgradeState = UpgradeState.WAITING
+    # Why it has failed or was skipped. The worker puts a host's refusal here.
+    reason: str | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self.state not in (UpgradeState.WAITING, UpgradeState.RUNNING)
+
+    def became(
+        self, state: UpgradeState, now: datetime.datetime, reason: str | None = None
+    ) -> "Upgrade":
+        return msgspec.structs.replace(self, state=state, since=now, reason=reason)
+
+
 class Host(Record, frozen=True, kw_only=True):
     """A delegated machine."""
 
@@ -277,6 +309,7 @@ class Host(Record, frozen=True, kw_only=True):
     networking: Networking | None = None
     disabled: bool = False
     emptying: Drain | None = None
+    upgrade: Upgrade | None = None
     # The controller has forced its service down, and lifts that when it returns.
     fenced: bool = False
     # The key that an administrator has approved for a trusted zone.

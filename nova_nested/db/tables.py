@@ -108,6 +108,7 @@ hosts = sa.Table(
     sa.Column("clone_seen_at", UtcTime),
     _required("status", sa.String(16)),
     _required("conditions", Structure),
+    sa.Column("upgrade", Structure),
     sa.UniqueConstraint("project_id", "name", name="uniq_hosts0project_id0name"),
     sa.UniqueConstraint("parent_id", name="uniq_hosts0parent_id"),
     sa.Index("ix_hosts_zone_id", "zone_id"),

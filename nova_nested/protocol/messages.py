@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Meta
 
 from nova_nested.protocol.hardware import USUAL, Hardware, Platform
+from nova_nested.protocol.packages import Package
 from nova_nested.protocol.values import Amount, Count, Value, Word
 
 MAX_SERVERS = 4096
@@ -607,6 +608,13 @@ class Release(Message, frozen=True):
     """The host was reclaimed: forget the identity and all that came with it."""
 
 
+class Upgrade(Message, frozen=True):
+    """Start to upgrade the agent, if the machine's owner allows it. The report tells the end."""
+
+    id: Uuid
+    package: Package
+
+
 Request = (
     Describe
     | BeginImage
@@ -653,10 +661,18 @@ Request = (
     | DescribePorts
     | Credentials
     | Release
+    | Upgrade
 )
 
 
 # The agent's answers.
+
+
+class UpgradeOutcome(Value, frozen=True):
+    """How the last upgrade that the cloud asked for has ended."""
+
+    id: Uuid
+    failure: Text | None
 
 
 class Done(Message, frozen=True):
@@ -808,6 +824,10 @@ class Capability(enum.StrEnum):
     VLANS = "vlans"
     # The agent has looked, so that a lack of VLANS is the machine's and not the agent's age.
     VLAN_CHECK = "vlan-check"
+    # The machine's owner allows Upgrade.
+    UPGRADES_ALLOWED = "upgrades-allowed"
+    # Upgrade, and Report.last_upgrade.
+    UPGRADE = "upgrade"
 
 
 class Cause(enum.StrEnum):

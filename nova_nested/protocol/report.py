@@ -5,7 +5,15 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from nova_nested.protocol.hardware import Hypervisor
-from nova_nested.protocol.messages import MAX_SERVERS, Exit, Message, Power, Size, Uuid
+from nova_nested.protocol.messages import (
+    MAX_SERVERS,
+    Exit,
+    Message,
+    Power,
+    Size,
+    UpgradeOutcome,
+    Uuid,
+)
 from nova_nested.protocol.values import Word
 
 # With a host's other servers, that many still fit one message.
@@ -30,3 +38,4 @@ class Report(Message, frozen=True, omit_defaults=True):
     disk_pressure: bool = False
     exits: Annotated[dict[Uuid, Exit], Meta(max_length=MAX_EXITS)] = field(default_factory=dict)
     hypervisor: Hypervisor | None = None
+    last_upgrade: UpgradeOutcome | None = None

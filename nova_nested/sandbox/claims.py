@@ -11,11 +11,12 @@ from nova_nested.db import records
 from nova_nested.protocol import messages
 from nova_nested.protocol.messages import Size
 from nova_nested.protocol.report import Report
-from nova_nested.sandbox import hypervisors
+from nova_nested.sandbox import hypervisors, text
 
 _ARCHITECTURES = frozenset({"aarch64", "armv7l", "i686", "ppc64le", "s390x", "x86_64"})
 # Times the highest overcommit ratio, this still fits Placement's integers.
 _MOST_OF_ANYTHING = 20_000_000
+_LONGEST_FAILURE = 400
 # In the order of a Size's fields.
 _QUOTAS = ("zone_vcpus", "zone_memory_mb", "zone_disk_gb")
 
@@ -89,7 +90,14 @@ def facts(report: Report, room: Size) -> records.Facts:
         disk_pressure=report.disk_pressure,
         hypervisor=hypervisors.believed(report.hypervisor),
         room=room,
+        last_upgrade=_cleaned(report.last_upgrade),
     )
+
+
+def _cleaned(outcome: messages.UpgradeOutcome | None) -> messages.UpgradeOutcome | None:
+    if outcome is None or outcome.failure is None:
+        return outcome
+    return messages.UpgradeOutcome(outcome.id, text.clean(outcome.failure, _LONGEST_FAILURE))
 
 
 def traits(host: records.Facts) -> frozenset[str]:

@@ -11,7 +11,7 @@ from nova_nested.common import pki
 from nova_nested.db import records
 from nova_nested.protocol import extents, streams
 
-UPGRADE = "The host's agent is too old. Its owner can install the newer package and restart it."
+UPGRADE = "The host's agent is too old. Its owner has to upgrade it."
 LIFETIME_SECONDS = 30
 # Of one host: those that are open, and the tickets that wait.
 MOST_STREAMS = 48

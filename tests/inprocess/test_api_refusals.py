@@ -15,7 +15,7 @@ from nova_nested.api.refusals import Refusal
 from nova_nested.common import server_lists
 from nova_nested.db import hosts, tables
 from nova_nested.protocol.hardware import Hypervisor
-from tests.inprocess import users
+from tests.inprocess import upgrading, users
 from tests.inprocess.users import ADMIN, NEW
 from tests.unit import fake_api, samples
 
@@ -251,6 +251,33 @@ def a_cpu_model_that_a_host_lacks(user, world):
     again = user.meets(Refusal.CpuModelLacking, line, {"cpu_model": "EPYC"})
     again(cpu_model=user.detail.split()[-1].rstrip("."))
     again(cpu_model=None)
+
+
+@case(
+    Refusal.NoPackages,
+    Refusal.NoPackage,
+    Refusal.UpgradeOfLostHost,
+    Refusal.UpgradesNotAllowed,
+    Refusal.AgentCannotUpgrade,
+)
+def an_upgrade(user, world):
+    host, line = world.second, f"POST /v1/hosts/{world.second.id}/upgrade"
+    packages = upgrading.Packages(world, user.patch)
+    user.meets(Refusal.NoPackages, line)
+    packages.build(architecture="s390x")
+    user.meets(Refusal.NoPackage, line)
+    packages.build()
+    host.kill_agent()
+    world.converge()
+    user.meets(Refusal.UpgradeOfLostHost, line)
+    host.start_agent()
+    world.converge()
+    again = user.meets(Refusal.UpgradesNotAllowed, line)
+    world.database.run(hosts.update, host.id, facts=samples.FACTS)
+    user.meets(Refusal.AgentCannotUpgrade, line)
+    assert "on the machine: sh -c " in user.detail
+    packages.install_on(host)
+    assert again()["hosts"][0]["upgrade"]["state"] == "done"
 
 
 @pytest.mark.parametrize("follow", CASES, ids=lambda each: each.__name__)

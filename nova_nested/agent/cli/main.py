@@ -21,6 +21,7 @@ from nova_nested.agent.daemon.shutdown import shut_down
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity
 from nova_nested.agent.network import forwarding, network_watch, vlans
+from nova_nested.agent.state import upgrades
 from nova_nested.agent.system import background, commands, plugins, units
 from nova_nested.common import heap, terminal, threads
 from nova_nested.common.exceptions import ExecFailed
@@ -36,13 +37,17 @@ _OPTIONAL = (
     ("lxcfs", "lxcfs", "a system container's own memory and uptime"),
 )
 
+_ALLOW = "--allow-upgrades"
+
 
 def join(config: Config, arguments: argparse.Namespace) -> None:
     """join a zone with a token, and start the agent"""
     # The running agent never pays for cryptography.
     from nova_nested.agent.cli import join as joining
 
-    words = arguments.token
+    # A pasted token may look like options, so argparse leaves all the words to us.
+    words = [each for each in arguments.token if each != _ALLOW]
+    is_allowed = arguments.allow_upgrades or words != arguments.token
     pasted = sys.stdin.read(token.MAX_LENGTH + 1) if words == ["-"] else " ".join(words)
     try:
         invitation = token.JoinToken.parse(pasted)
@@ -55,6 +60,8 @@ def join(config: Config, arguments: argparse.Namespace) -> None:
             f"This machine can run no server, so the token was not used.\n{_listing(problems)}"
         )
     outcome = joining.join(config, invitation)
+    if is_allowed or outcome is joining.Outcome.JOINED:
+        upgrades.allow(config, is_allowed)
     running = service.ensure_running(config, restart=outcome is not joining.Outcome.ALREADY_JOINED)
     print(f"{outcome.value} as host {invitation.host_id}. {running}")
     _print_network_problems(config)
@@ -77,9 +84,32 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
         threads.start(host.servers.keep_starting)
         threads.start(background.repeat, "check the disk", host.check_disk)
         threads.start(background.repeat, "refresh the guests", host.refresh_guests)
+        threads.start(background.repeat, "follow the upgrade", host.upgrades.announce_news)
         repair, on_news = host.servers.repair_ports, lambda: host.registry.on_change()
         threads.start(network_watch.watch_forever, config, repair, on_news)
         asyncio.run(Connection(config, host).keep())
+
+
+def upgrade(config: Config, arguments: argparse.Namespace) -> None:
+    """install the cloud's version of the agent, and go back unless it connects; servers run on"""
+    # The running agent never pays for tarfile.
+    from nova_nested.agent.package import upgrade as upgrading
+
+    if arguments.allow_cloud:
+        service.make_folders(config)
+        upgrades.allow(config, arguments.allow_cloud == "yes")
+        print(f"The cloud may {'not ' * (arguments.allow_cloud == 'no')}upgrade this agent.")
+    elif arguments.ordered:
+        upgrading.by_cloud(config)
+    else:
+        upgrading.by_owner(config)
+
+
+def activate(config: Config, arguments: argparse.Namespace) -> None:
+    """make this version the machine's agent, and go back unless it connects; servers run on"""
+    from nova_nested.agent.package import upgrade as upgrading
+
+    upgrading.activate(config)
 
 
 def shutdown(config: Config, arguments: argparse.Namespace) -> None:
@@ -115,6 +145,7 @@ def status(config: Config, arguments: argparse.Namespace) -> None:
     print(f"pid: {agent.pid if agent else 'none'}")
     print(f"servers: {len(_servers(config))}")
     print(f"key: {joining.key_fingerprint(who.key) if who else 'none'}")
+    print(f"upgrades by the cloud: {'allowed' if upgrades.are_allowed(config) else 'not allowed'}")
     if state != "connected":
         sys.exit(1)
 
@@ -188,9 +219,21 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=nova_nested.__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     of = {}
-    for command in (join, run, check, status, servers, exec_, shutdown, discard, leave):
+    every = (join, run, check, status, servers, exec_, upgrade, activate, shutdown, discard, leave)
+    for command in every:
         of[command] = subparsers.add_parser(command.__name__.rstrip("_"), help=command.__doc__)
         of[command].set_defaults(command=command)
+    of[join].add_argument(
+        _ALLOW,
+        action="store_true",
+        help="let the cloud upgrade the agent, which gives it root here",
+    )
+    of[upgrade].add_argument(
+        "--allow-cloud",
+        choices=("yes", "no"),
+        help="only say whether the cloud may upgrade the agent, which gives it root here",
+    )
+    of[upgrade].add_argument("--ordered", action="store_true", help=argparse.SUPPRESS)
     of[join].add_argument(
         "token", nargs=argparse.REMAINDER, metavar="TOKEN", help="the join token, or - for stdin"
     )

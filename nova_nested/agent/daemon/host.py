@@ -16,6 +16,7 @@ import msgspec
 import nova_nested
 from nova_nested.agent import migrate
 from nova_nested.agent.config import Config
+from nova_nested.agent.daemon.cloud_upgrades import CloudUpgrades
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity, streams
 from nova_nested.agent.moves.destination import Destination
@@ -31,7 +32,7 @@ from nova_nested.agent.servers.quiescing import Quiescing
 from nova_nested.agent.servers.supervisor import Supervisor
 from nova_nested.agent.servers.volume_inventory import VolumeInventory
 from nova_nested.agent.servers.volumes import VolumeAttachments
-from nova_nested.agent.state import space, stored
+from nova_nested.agent.state import space, stored, upgrades
 from nova_nested.agent.state.images import ImageCache
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Places
@@ -72,6 +73,7 @@ class Host:
         self._source = Source(self.registry, self.servers)
         self._source.recover()
         self._destination = Destination(self.registry, self.servers, self.ports, self._images)
+        self.upgrades = CloudUpgrades(config, lambda: self.registry.on_change())
         self._space = space.of(config)
         self._has_disk_pressure = self._space.is_short(was_short=False)
 
@@ -113,6 +115,7 @@ class Host:
             self.discard(server_id)
         self._images.evict(unused_for=float("-inf"))
         firewall.remove_tables()
+        upgrades.forget(self._config)
         identity.forget(self._config)
 
     def _carry_out(
@@ -225,6 +228,8 @@ class Host:
                 return messages.PortSlots({port.id: port.slot for port in ports})
             case messages.Credentials():
                 self._renew(request, asked_as)
+            case messages.Upgrade():
+                self.upgrades.start(request)
             case messages.Release():
                 LOG.info("This host has been reclaimed")
                 if self.registry.records or self.registry.aside:
@@ -289,6 +294,7 @@ class Host:
         usable = tuple(sorted(name for name, each in self._runtimes.items() if not each.problems()))
         lacking = [messages.Capability.TUNNEL] * (not Path(tap.DEVICE).exists())
         lacking += [messages.Capability.VLANS] * (not vlans.are_possible())
+        lacking += [messages.Capability.UPGRADES_ALLOWED] * (not upgrades.are_allowed(self._config))
         able = (each.value for each in messages.Capability if each not in lacking)
         return Report(
             agent_version=nova_nested.__version__,
@@ -308,4 +314,5 @@ class Host:
             damaged=self.registry.damaged(),
             disk_pressure=self._has_disk_pressure,
             exits=dict(itertools.islice(self.registry.last_exits().items(), MAX_EXITS)),
+            last_upgrade=self.upgrades.outcome(),
         )

@@ -6,11 +6,12 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
-from nova_nested.agent.system import commands, units
+from nova_nested.agent.system import commands, installation, units
 from nova_nested.agent.system.process import Process
 from nova_nested.common import files
 
@@ -69,14 +70,27 @@ def ensure_running(config: Config, restart: bool) -> str:
         return f"The agent runs as {units.AGENT}."
     if running:
         return "The agent is running."
-    log = config.run_dir / "agent.log"
-    with log.open("ab") as output:
-        subprocess.Popen(
-            [*units.COMMAND, "run"],
+    start_detached(config, [*installation.command(), "run"])
+    log = _log(config)
+    return f"The agent logs to {log}. Have this machine run 'nova-nested-agent run' at boot."
+
+
+def start_detached(
+    config: Config, command: Sequence[str], environment: Mapping[str, str] | None = None
+) -> Process:
+    """Start an agent where no systemd does."""
+    with _log(config).open("ab") as output:
+        agent = subprocess.Popen(
+            command,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
+            env=environment,
             cwd="/",
             start_new_session=True,
         )
-    return f"The agent logs to {log}. Have this machine run 'nova-nested-agent run' at boot."
+    return Process(agent.pid)
+
+
+def _log(config: Config) -> Path:
+    return config.run_dir / "agent.log"

@@ -1,19 +1,24 @@
 """The agent's units, on a host that runs systemd."""
 
+import contextlib
 import os
-import sys
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from nova_nested.agent.config import FILE_VARIABLE
-from nova_nested.agent.system import commands
+from nova_nested.agent.system import commands, installation
 from nova_nested.agent.system.process import Process
 from nova_nested.common import files
 
 AGENT, SERVERS = "nova-nested-agent.service", "nova-nested-servers.service"
-COMMAND = (sys.executable, "-m", "nova_nested.agent")
 FOLDER = Path("/etc/systemd/system")
 # systemd applies it to every scope whose name starts so.
 _SCOPES = "nova-nested-.scope.d/order.conf"
+# A reboot empties it.
+_OVERRIDE = Path(f"/run/systemd/system/{AGENT}.d/upgrade.conf")
+# The program of a unit's line, which ends before the agent's subcommand.
+_PROGRAM = re.compile(r"^(Exec(?:Start|Stop)=).*?(?= (?:run|shutdown)\b)", re.MULTILINE)
 _TEXTS = {
     AGENT: """\
 [Unit]
@@ -68,7 +73,7 @@ def runs(agent: Process) -> bool:
 def texts(state_dir: Path) -> dict[str, str]:
     named = os.environ.get(FILE_VARIABLE)
     values = {
-        "command": " ".join(map(_quoted, COMMAND)),
+        "command": " ".join(map(_quoted, installation.command())),
         "environment": f"Environment={_quoted(f'{FILE_VARIABLE}={named}')}\n" if named else "",
         "state_dir": _quoted(str(state_dir)),
     }
@@ -78,6 +83,35 @@ def texts(state_dir: Path) -> dict[str, str]:
 def install(state_dir: Path) -> None:
     write(texts(state_dir))
     commands.run("systemctl", "enable", SERVERS, AGENT)
+
+
+def use_command(program: Path) -> None:
+    """Have the units start another program. What else their owner has changed in them stays."""
+    old = {n: (FOLDER / n).read_text() for n in (AGENT, SERVERS) if (FOLDER / n).exists()}
+    new = {n: _PROGRAM.sub(lambda line: line[1] + _quoted(str(program)), old[n]) for n in old}
+    if new != old and has_systemd():
+        write(new)
+
+
+@contextlib.contextmanager
+def overridden(program: Path) -> Iterator[None]:
+    """Have the agent's unit start another program for a while, and at most until a reboot."""
+    _OVERRIDE.parent.mkdir(exist_ok=True)
+    _OVERRIDE.write_text(f"[Service]\nExecStart=\nExecStart={_quoted(str(program))} run\n")
+    try:
+        commands.run("systemctl", "daemon-reload")
+        yield
+    finally:
+        _OVERRIDE.unlink()
+        with contextlib.suppress(OSError):
+            _OVERRIDE.parent.rmdir()
+        commands.run("systemctl", "daemon-reload")
+
+
+def restart() -> None:
+    """Restart the agent, also if systemd has given up on one that kept failing."""
+    commands.run("systemctl", "reset-failed", AGENT)
+    commands.run("systemctl", "restart", AGENT)
 
 
 def disable(name: str) -> None:

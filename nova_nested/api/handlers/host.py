@@ -60,10 +60,10 @@ def show_host(call: Call, host_id: Id) -> schema.Host:
 def list_children(call: Call, host_id: Id) -> schema.Children:
     """List the servers on a host."""
     with call.database.transaction() as connection:
-        is_connected = _is_connected(connection, visible_host(call, connection, host_id))
+        connected = is_connected(connection, visible_host(call, connection, host_id))
     found = []
     for each in servers.on_host(call.cloud, host_id):
-        status = server_status.shown(call, each, is_connected)
+        status = server_status.shown(call, each, connected)
         found.append(schema.Child(each.id, each.name, each.tenant_id, status, each.local_size))
     return schema.Children(found)
 
@@ -113,8 +113,8 @@ def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host
             call.authorize(policy.UPDATE, host.project_id)
             is_rewired = body.wanted_attachment not in (msgspec.UNSET, host.wanted_attachment)
             if is_rewired and port_bindings.find(connection, host_id=host.id):
-                is_connected = _is_connected(connection, host)
-                refusal = Refusal.AttachmentInUse if is_connected else Refusal.AttachmentOfLostHost
+                connected = is_connected(connection, host)
+                refusal = Refusal.AttachmentInUse if connected else Refusal.AttachmentOfLostHost
                 raise refusal.error(host=host.name)
             if "quarantined" in changes:
                 call.authorize(policy.QUARANTINE, host.project_id)
@@ -190,15 +190,15 @@ def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
     with call.database.transaction() as connection:
         host = visible_host(call, connection, host_id)
         call.authorize(policy.RECLAIM, host.project_id)
-        is_connected = _is_connected(connection, host)
+        connected = is_connected(connection, host)
     children = servers.on_host(call.cloud, host_id)
     _check_confirmation(call, host, children, query)
-    is_forced = query.force and not is_connected
+    is_forced = query.force and not connected
     if children and not is_forced:
-        refusal = _why_not_empty(host, is_connected)
+        refusal = _why_not_empty(host, connected)
         raise refusal.error(host=host.name, count=len(children), server=children[0].name)
     if not is_forced and (moves := servers.open_moves(call.cloud, host_id)):
-        refusal = Refusal.HasMove if is_connected else Refusal.LostHasMove
+        refusal = Refusal.HasMove if connected else Refusal.LostHasMove
         raise refusal.error(host=host.name, server=moves[0].instance_uuid)
     with call.database.transaction() as connection:
         if visible_host(call, connection, host_id, lock=True).phase is records.Phase.DELEGATED:
@@ -215,12 +215,12 @@ def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
     call.note("host.reclaim", host, message=told, deleted_servers=[each.id for each in children])
 
 
-def _why_not_empty(host: records.Host, is_connected: bool) -> Refusal:
+def _why_not_empty(host: records.Host, connected: bool) -> Refusal:
     if host.emptying and not host.emptying.is_stuck and not host.emptying.is_done:
         return Refusal.ServersLeaving
     if host.phase is not records.Phase.DELEGATED:
         return Refusal.ReclaimedHasServers
-    if is_connected:
+    if connected:
         return Refusal.HasServers
     return Refusal.GoneHasServers if host.parent_is_gone else Refusal.LostHasServers
 
@@ -240,7 +240,7 @@ def _start_emptying(call: Call, host_id: str, task: records.Task) -> schema.Host
     with call.database.transaction() as connection:
         host = visible_host(call, connection, host_id, lock=True)
         call.authorize(policy.EMPTY, host.project_id)
-        if task is records.Task.EVACUATE and _is_connected(connection, host):
+        if task is records.Task.EVACUATE and is_connected(connection, host):
             raise Refusal.EvacuatingConnected.error(host=host.name)
         is_reclaimed = host.phase is not records.Phase.DELEGATED
         if is_reclaimed and not _is_held_up(host):
@@ -264,7 +264,7 @@ def _is_held_up(host: records.Host) -> bool:
     return any(each.reason == "StillInUse" for each in host.conditions)
 
 
-def _is_connected(connection: sa.Connection, host: records.Host) -> bool:
+def is_connected(connection: sa.Connection, host: records.Host) -> bool:
     return host.connected and host.worker_id in leases.live_workers(connection)
 
 
@@ -351,6 +351,7 @@ def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
             free=capacity.free(each, used[each.id]) if used else None,
             bare_metal=bool(each.parent and each.parent.is_metal),
             agent_lacks=agents.lacking(each.facts),
+            **agents.upgrade_fields(each) if call.microversion >= agents.WITH_UPGRADES else {},
             key_fingerprint=each.key_fingerprint if is_newest else msgspec.UNSET,
             usage_error=(None if used else capacity.UNKNOWN) if is_newest else msgspec.UNSET,
         )
@@ -369,7 +370,7 @@ def _status(call: Call, host: records.Host) -> schema.HostStatus:
 
 def _fields(call: Call, host: records.Host) -> dict[str, Any]:
     stored, reached = msgspec.structs.asdict(host), reach.networks(host)
-    del stored["key_fingerprint"]
+    del stored["key_fingerprint"], stored["upgrade"]
     return {
         **{name: stored[name] for name in schema.Host.__struct_fields__ if name in stored},
         "status": _status(call, host),

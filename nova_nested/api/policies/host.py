@@ -10,6 +10,7 @@ QUARANTINE = "nested:host:quarantine"
 ISSUE_TOKEN = "nested:host:issue_token"
 APPROVE = "nested:host:approve"
 EMPTY = "nested:host:empty"
+UPGRADE = "nested:host:upgrade"
 RECLAIM = "nested:host:reclaim"
 
 RULES = [
@@ -35,6 +36,13 @@ RULES = [
         "Move a host's servers, its members' too, to the zone's other hosts.",
         "POST /v1/hosts/{host_id}/drain",
         "POST /v1/hosts/{host_id}/evacuate",
+    ),
+    rule(
+        UPGRADE,
+        MEMBER,
+        "Upgrade the agents of hosts whose machines allow it.",
+        "POST /v1/hosts/{host_id}/upgrade",
+        "POST /v1/zones/{zone_id}/upgrade",
     ),
     rule(RECLAIM, MEMBER, "Take a host back.", "DELETE /v1/hosts/{host_id}"),
 ]

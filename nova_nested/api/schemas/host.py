@@ -9,7 +9,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, Link, ListQuery
 from nova_nested.common.join_script import Download
-from nova_nested.db.records import Condition
+from nova_nested.db.records import Condition, UpgradeState
 from nova_nested.protocol.messages import Size
 
 Name = Annotated[
@@ -106,6 +106,30 @@ class HostStatus(enum.StrEnum):
     RECLAIMING = "RECLAIMING"
 
 
+class Upgrade(msgspec.Struct, frozen=True):
+    """An upgrade of a host's agent."""
+
+    state: UpgradeState
+    version: str | None
+    # Why it has failed, or was skipped.
+    reason: str | None
+    since: datetime.datetime
+
+
+class HostUpgrade(msgspec.Struct, frozen=True):
+    """A host, with the upgrade that was asked for."""
+
+    id: str
+    name: str
+    upgrade: Upgrade
+
+
+class Upgrades(msgspec.Struct, frozen=True):
+    """The answer to a request for upgrades. Each host shows from then on how far its own is."""
+
+    hosts: list[HostUpgrade]
+
+
 class Host(msgspec.Struct, frozen=True, kw_only=True):
     """A delegated host."""
 
@@ -154,6 +178,10 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     key_fingerprint: str | UnsetType | None = UNSET
     # Since 1.6. Why `used` and `free` are null, if Placement is the cause.
     usage_error: str | UnsetType | None = UNSET
+    # Since 1.7. Whether the machine's owner lets the cloud upgrade the agent.
+    allows_upgrades: bool | UnsetType = UNSET
+    # Since 1.7. The last upgrade that was asked for.
+    upgrade: Upgrade | UnsetType | None = UNSET
 
 
 class HostWithToken(Host, frozen=True, kw_only=True):

@@ -49,7 +49,18 @@ class _Flavors(columns.FormattableColumn[dict[str, int] | None]):
         return "\n".join(f"{name}: {room} more" for name, room in (self._value or {}).items())
 
 
+class _Upgrade(columns.FormattableColumn[dict[str, Any] | None]):
+    def human_readable(self) -> str:
+        return upgrade_in_words(self._value) if self._value else ""
+
+
+def upgrade_in_words(upgrade: dict[str, Any]) -> str:
+    version = f" ({upgrade['version']})" if upgrade["version"] else ""
+    return f"{upgrade['state']}{version}. {upgrade['reason'] or ''}".strip()
+
+
 _FORMATS: dict[str, Any] = {
+    "upgrade": _Upgrade,
     "conditions": _Conditions,
     **dict.fromkeys(("capacity", "used", "free"), _Size),
     "runtimes": format_columns.ListColumn,

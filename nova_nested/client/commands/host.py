@@ -40,7 +40,7 @@ _LONG = (
 _ALL = (
     *_LONG,
     *("conditions", "quarantined", "disabled", "approved", "key_fingerprint", "pool_id"),
-    *("compute_host", "architecture", "agent_version"),
+    *("compute_host", "architecture", "agent_version", "allows_upgrades", "upgrade"),
     *("attachment_reason", "networks", "free_addresses"),
     *_SETTINGS,
     *("created_at", "updated_at", "used", "free", "usage_error", "agent_lacks"),

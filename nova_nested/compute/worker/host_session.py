@@ -12,6 +12,7 @@ from nova_nested.compute.host.channel import Channel
 from nova_nested.compute.host.connection import State
 from nova_nested.compute.host.delegation import Delegation
 from nova_nested.compute.servers.served_host import ServedHost
+from nova_nested.compute.worker.agent_upgrade import AgentUpgrade
 from nova_nested.compute.worker.capacity import Capacity
 from nova_nested.compute.worker.certificates import CertificateRenewer
 from nova_nested.compute.worker.host_service import HostService
@@ -44,6 +45,7 @@ class HostSession(threading.Thread):
         self._rate_limit = RateLimit()
         self._capacity = Capacity(host, lease)
         self._certificates = CertificateRenewer(host, self.presence)
+        self._upgrade = AgentUpgrade(host)
         self._reconciler = Reconciler(host, self.presence, self._rate_limit)
         self._service: HostService | None = None
         # What the last step that went through has dealt with, and when it began.
@@ -153,6 +155,8 @@ class HostSession(threading.Thread):
                 pause = self._reconciler.run(self._service.started())
         self._settled = report, record.revision, began
         self._certificates.renew_if_due(channel.certificate)
+        if self._service:
+            pause = min(pause, self._upgrade.send_if_due(self._service))
         return min(pause, self._certificates.seconds_until_due())
 
     def _is_as_it_was(self, report: HostReport, last: HostReport, revision: int, at: float) -> bool:

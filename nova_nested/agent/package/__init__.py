@@ -1,0 +1,1 @@
+"""Installing and upgrading the agent's own package."""
