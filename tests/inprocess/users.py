@@ -12,7 +12,7 @@ from nova_nested.protocol import token
 from tests.inprocess import machine, scenes
 from tests.unit import samples
 
-NEW = {"OpenStack_API_Version": "nested-compute 1.6"}
+NEW = {"OpenStack_API_Version": "nested-compute 1.7"}
 ADMIN = {"roles": "admin,manager,member,reader"}
 
 

@@ -133,6 +133,11 @@
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
+  description: Upgrade the agents of hosts whose machines allow it.
+  name: nested:host:upgrade
+  scope_types:
+  - project
+- check_str: rule:project_member_or_admin
   description: Take a host back.
   name: nested:host:reclaim
   scope_types:
