@@ -48,7 +48,7 @@ def sh(cloud, script, **options):
 
 
 def join(cloud, host, *environment):
-    return cloud.on(MACHINE, "env", *environment, "sh", "-c", bootstrap.command(host))
+    return cloud.on(MACHINE, "env", *environment, "sh", feed=bootstrap.script(host))
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def host(cloud, make_for_module, zone):
     make_for_module.adopt_host(made, MACHINE)
     sh(cloud, "rm -rf /opt/nova-nested /usr/local/bin/nova-nested-agent; dpkg --purge zstd")
     cloud.on(MACHINE, "systemd-run", "perl", "-e", HOLD_DPKG)
-    shown = join(cloud, made)
+    shown = sh(cloud, bootstrap.command(made))
     assert re.search("Downloading.*Unpacking.*runs as nova-nested-agent.service", shown, re.DOTALL)
     assert "ok installed" in sh(cloud, "dpkg-query -s zstd")
     assert sh(cloud, "find /usr/bin /usr/local/bin -name 'python*'") == ""
