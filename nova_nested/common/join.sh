@@ -137,6 +137,8 @@ unpack() {
         fail "The agent does not start on this machine: ${said}It needs glibc 2.28."
     sync -f "$work"
     mv -T "$work/$version" "$home/$version"
+    unpacked=$home/$version
+    ! has restorecon || restorecon -R "$unpacked"
 }
 
 clean_up() {
@@ -162,7 +164,12 @@ END
     [ -d "$home/$version" ] || download
     install_programs
     [ -d "$home/$version" ] || unpack
-    shown "$home/$version/bin/nova-nested-agent" activate || fail "$said"
+    shown "$home/$version/bin/nova-nested-agent" activate || {
+        # The operator may build the same version again.
+        [ -z "$unpacked" ] || [ "$(readlink "$home/current")" = "$version" ] ||
+            mv "$unpacked" "$work"
+        fail "$said"
+    }
     say "Installed the agent $version. Checking what this machine can run."
     nova-nested-agent check || :
 }
@@ -181,7 +188,7 @@ join_zone() {
 }
 
 main() {
-    from='' allow_upgrades='' skip_packages='' task=join
+    from='' allow_upgrades='' skip_packages='' unpacked='' task=join
     PATH=$PATH:/usr/local/bin:/usr/sbin:/sbin
     if [ "${1:-}" = --from ] && [ -z "$token" ] && [ "$(id -u)" != 0 ] && has sudo; then
         # sudo would drop the proxy, and its password must stay out of sight of `ps`.

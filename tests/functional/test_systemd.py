@@ -5,6 +5,9 @@ import re
 import pytest
 
 from nova_nested.client import bootstrap
+from nova_nested.cmd.agent_package import build, runtime
+from nova_nested.common import agent_packages
+from nova_nested.lab import agent_package
 from tests.functional import guests, proxies, volumes
 from tests.functional.harness import until
 from tests.functional.networks import address
@@ -208,3 +211,40 @@ def test_leaving_takes_the_units_away(cloud, host):
 
     assert sh(cloud, "systemctl list-units --all --no-legend 'nova-nested*'") == ""
     assert sh(cloud, "find /etc/systemd/system -name 'nova-nested*.*e' -o -name order.conf") == ""
+
+
+@pytest.mark.slow
+def test_the_agent_is_upgraded_and_rolled_back_while_a_server_runs_on(cloud, make, zone, host):
+    def never_connects(tree):
+        with (tree / runtime.SITE / "nova_nested/agent/daemon/connection.py").open("a") as file:
+            file.write("Connection.keep = lambda self: asyncio.Event().wait()\n")
+
+    def runs(version):
+        until(lambda: cloud.host(host).agent_version == version)
+        cloud.host_with(host, "READY")
+        assert sh(cloud, "readlink /opt/nova-nested/current") == f"{version}\n"
+        assert cloud.exec(server, "cat /dev/shm/mark") == "kept\n"
+
+    server, upgrade = make.running(zone), ("nested", "host", "upgrade", host.id, "--wait")
+    cloud.exec(server, "echo kept >/dev/shm/mark")
+    before = agent_packages.listed_in(cloud.lab.packages)
+    make.cleanup.callback(build.publish, before.values(), cloud.lab.packages)
+
+    agent_package.publish(cloud.lab, "91")
+    assert "--allow-cloud" in cloud.openstack("owner", *upgrade, ok=False)
+    assert "to 91." in cloud.agent(MACHINE, "upgrade")
+    runs("91")
+
+    cloud.agent(MACHINE, "upgrade", "--allow-cloud", "yes")
+    until(lambda: cloud.host(host).allows_upgrades)
+    agent_package.publish(cloud.lab, "92", never_connects)
+    assert "did not connect within 60 s" in cloud.openstack("owner", *upgrade, ok=False)
+    runs("91")
+
+    agent_package.publish(cloud.lab, "93")
+    assert "done" in cloud.openstack("owner", *upgrade)
+    runs("93")
+
+    reboot(cloud)
+    until(lambda: cloud.agent_status(MACHINE)["agent"] == "connected")
+    assert "/93/" in sh(cloud, f"readlink /proc/{cloud.agent_status(MACHINE)['pid']}/exe")

@@ -16,7 +16,7 @@ from tests.unit import gateways
 VERSION = "1.2.post3+gabc"
 REAL = (
     *("cat", "curl", "grep", "gzip", "ln", "mkdir", "mktemp", "mv", "rm", "rmdir", "sed", "seq"),
-    *("sh", "sha256sum", "tail", "tar", "tee", "tr"),
+    *("readlink", "sh", "sha256sum", "tail", "tar", "tee", "tr"),
 )
 FAKES = {
     "id": "echo 0",
@@ -228,6 +228,9 @@ def test_an_agent_that_does_not_start_here_is_not_installed(machine):
     machine.publish("#!/bin/sh\necho GLIBC_2.28 not found; exit 1")
 
     assert "does not start on this machine: GLIBC_2.28 not found" in machine.failure()
+
+    machine.publish('#!/bin/sh\n[ "$1" = --version ] || { echo Rolled back.; exit 1; }')
+    assert machine.failure() == "Rolled back."
 
 
 def test_a_cloud_without_a_package_names_the_operators_command(machine):

@@ -12,5 +12,6 @@ if [ ! -d "$home/$version" ]; then
     tar -xzf @ARCHIVE@ -C "$work" --no-same-owner
     sync -f "$work"
     mv -T "$work/$version" "$home/$version"
+    ! command -v restorecon >/dev/null || restorecon -R "$home/$version"
 fi
 "$home/$version/bin/nova-nested-agent" activate
