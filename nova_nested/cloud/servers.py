@@ -18,6 +18,7 @@ RUNNING = ("ACTIVE", "PAUSED", "MIGRATING")
 _OVER = ("error", "failed", "reverted", "confirmed", "done", "completed", "cancelled")
 _MAY_LACK_A_HOST = ("BUILD", "ERROR", "SHELVED_OFFLOADED")
 _CONSOLE_LINES = 200
+_LONGEST_REVERT = datetime.timedelta(hours=1)
 _OFF = {"SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED"}
 
 
@@ -179,7 +180,21 @@ def moves_from(cloud: rest.Cloud, host_id: str, since: datetime.datetime) -> lis
 def open_moves(cloud: rest.Cloud, host_id: str) -> list[Move]:
     """Resizes and migrations to or from the host, of which either end may have the disk."""
     found = _moves(cloud, {"host": names.service_name(host_id)})
-    return [each for each in found if not each.is_over and each.migration_type != "evacuation"]
+    return [
+        each
+        for each in found
+        if each.migration_type != "evacuation" and (not each.is_over or _is_returning(cloud, each))
+    ]
+
+
+def _is_returning(cloud: rest.Cloud, move: Move) -> bool:
+    """Nova calls a move reverted while its server is still on the destination."""
+    now = datetime.datetime.now(datetime.UTC)
+    age = now - (move.updated_at or move.created_at).replace(tzinfo=datetime.UTC)
+    if move.status != "reverted" or age > _LONGEST_REVERT:
+        return False
+    server = get(cloud, move.instance_uuid)
+    return server is not None and server.task == "resize_reverting"
 
 
 def image_properties(cloud: rest.Cloud, server_id: str) -> Mapping[str, str]:

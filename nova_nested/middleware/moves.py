@@ -8,7 +8,9 @@ from typing import Any
 import nova.conf
 from keystoneauth1 import exceptions as transport_errors
 from nova import exception, objects
+from nova.compute import utils as compute_utils
 from nova.compute import vm_states
+from nova.limit import placement as limits
 from nova.policies import migrate_server, servers, shelve
 from oslo_log import log
 
@@ -44,7 +46,11 @@ def refuse_resize(exchange: Exchange) -> Any:
         return bad_request(f"{what} {reason}")
     spec = _spec(exchange)
     spec.flavor, spec.ignore_hosts = flavor, [] if CONF.allow_resize_to_same_host else [server.host]
-    return _refuse_unscheduled(exchange, spec, what)
+    is_bfv = bool((root := mappings.root_bdm()) and root.is_volume)
+    refusal = _refuse_unscheduled(exchange, spec, what)
+    # Programs expect Nova's own 403 for that.
+    is_left_to_nova = refusal is not None and _is_over_quota(exchange, flavor, is_bfv)
+    return None if is_left_to_nova else refusal
 
 
 def refuse_migration(exchange: Exchange) -> Any:
@@ -87,6 +93,22 @@ def _is_idle(exchange: Exchange, *states: str) -> bool:
 
 def _is_movable(exchange: Exchange, rule: str) -> bool:
     return exchange.is_child and _is_idle(exchange, *_MOVABLE) and exchange.may(rule)
+
+
+def _is_over_quota(exchange: Exchange, flavor: Any, is_bfv: bool) -> bool:
+    """Check a resize against both of Nova's kinds of quota."""
+    context, server = exchange.context, exchange.server
+    owner = {"check_project_id": server.project_id, "check_user_id": server.user_id}
+    try:
+        limits.enforce_num_instances_and_flavor(context, server.project_id, flavor, is_bfv, 1, 1)
+        if growth := compute_utils.upsize_quota_delta(flavor, server.flavor):
+            deltas = {each: growth.get(each, 0) for each in ("cores", "ram")}
+            objects.Quotas.check_deltas(
+                context, deltas, server.project_id, user_id=server.user_id, **owner
+            )
+    except exception.OverQuota:
+        return True
+    return False
 
 
 def _new_hardware(server: Any, flavor: Any) -> str | None:

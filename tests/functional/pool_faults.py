@@ -62,10 +62,15 @@ class PoolFaults:
                     cloud.host_with(each, reason="Disconnected", seconds=PATIENCE)
                 time.sleep(1.5 * HEAL_AFTER)
                 earlier = self._times_of(host, "host.heal")
+                opened = datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=1)
             for each in self._others.values():
                 cloud.host_with(each, reason="Connected", seconds=PATIENCE)
             time.sleep(HEAL_AFTER / 3)
-        returned = max(self._times_of(each, "host.back")[0] for each in self._others.values())
+        # On a slow machine a host may fall quiet and return once more.
+        returned = max(
+            min(at for at in self._times_of(each, "host.back") if at > opened)
+            for each in self._others.values()
+        )
         for began in set(self._times_of(host, "host.heal")).difference(earlier):
             assert (began - returned).total_seconds() >= HEAL_AFTER - 1
 

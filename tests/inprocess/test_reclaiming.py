@@ -74,3 +74,15 @@ def test_a_reclaim_ends_though_nova_died_after_deleting_the_provider(world, monk
     assert steps.DeleteService.run is real
     assert [each["id"] for each in world.api.ok("GET /v1/hosts")["hosts"]] == [world.first.id]
     assert empty.id not in placement.providers(world.cloud)
+
+
+def test_a_host_is_not_reclaimed_while_a_revert_takes_a_server_back_to_it(moved):
+    """Nova calls the move reverted seconds before it places the server on the source again."""
+    assert moved.ask(moved.resident, "revertResize").ok
+    moved.broker.deliver(until="finish_revert_resize")
+
+    refusal = moved.api.refused(409, f"DELETE /v1/hosts/{moved.first.id}")
+    moved.run()
+
+    assert "whose move is not over" in refusal
+    assert (moved.status(moved.resident), moved.host_of(moved.resident)) == ("ACTIVE", moved.first)

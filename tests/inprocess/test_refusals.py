@@ -6,7 +6,7 @@ import io
 import nova.conf
 import pytest
 from keystoneauth1 import exceptions
-from nova import context, objects
+from nova import context, exception, objects
 
 from nova_nested.common import names
 from nova_nested.protocol import messages
@@ -155,6 +155,18 @@ def test_a_resize_in_a_full_zone(world, remedy):
         add_host(world)
     asked = flavor(world, "smaller", ram=128) if remedy == "smaller flavor" else LARGE
     succeeds(world, world.resident, asked, "VERIFY_RESIZE")
+
+
+def test_a_resize_beyond_the_projects_quota_gets_novas_own_answer(world, monkeypatch):
+    def over_quota(*_, **__):
+        usages = {"usages": {"ram": 64, "cores": 1}, "quotas": {"ram": 64, "cores": 1}}
+        raise exception.OverQuota(overs=["ram"], **usages)
+
+    monkeypatch.setattr(objects.Quotas, "check_deltas", over_quota)
+
+    answer = post(world, world.resident, flavor(world, "huge", ram=10**7))
+
+    assert "Quota exceeded for ram" in words(world, answer, 403)
 
 
 @pytest.mark.parametrize("same_host", [True, False])

@@ -191,13 +191,15 @@ def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
         host = visible_host(call, connection, host_id)
         call.authorize(policy.RECLAIM, host.project_id)
         connected = is_connected(connection, host)
+    is_forced = query.force and not connected
+    # Moves first, so that a server which arrives between the two calls shows in one of them.
+    moves = [] if is_forced else servers.open_moves(call.cloud, host_id)
     children = servers.on_host(call.cloud, host_id)
     _check_confirmation(call, host, children, query)
-    is_forced = query.force and not connected
     if children and not is_forced:
         refusal = _why_not_empty(host, connected)
         raise refusal.error(host=host.name, count=len(children), server=children[0].name)
-    if not is_forced and (moves := servers.open_moves(call.cloud, host_id)):
+    if moves:
         refusal = Refusal.HasMove if connected else Refusal.LostHasMove
         raise refusal.error(host=host.name, server=moves[0].instance_uuid)
     with call.database.transaction() as connection:
