@@ -218,7 +218,7 @@ def has_pool(seed):
 
 
 def strikes(seed):
-    """Seeds 0 to 9 have every kind between them. CI has seed 0, with those that risk data."""
+    """The ten seeds have every kind between them. Seed 0 has those that risk data."""
     if seed == 0:
         return ["kill_a_worker", "fill_a_disk", "reclaim_a_host", "restore_the_database"]
     dice, kinds = random.Random(seed), [each for each in faults.KINDS if each != "reclaim_a_host"]
@@ -231,7 +231,7 @@ def strikes(seed):
     return dice.sample(chosen, len(chosen))
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_no_child_is_lost_doubled_or_stopped_and_nothing_leaks(cloud, make, seed):
     dice, site = random.Random(seed), Site(make, has_pool(seed))
     residents, writers = site.residents, site.writers

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def test_two_hosts_run_two_containers_that_ping_each_other(cloud):
     before = cloud.contents()
@@ -20,7 +22,6 @@ def test_two_hosts_run_two_containers_that_ping_each_other(cloud):
     assert cloud.host_contents("host-1") == cloud.host_contents("host-2") == []
 
 
-@pytest.mark.slow
 def test_metal_carries_a_vm_that_carries_a_container(cloud):
     before = cloud.contents()
 

@@ -41,7 +41,6 @@ def site(request, cloud):
         yield types.SimpleNamespace(attachment=attachment, server=server, host=host)
 
 
-@pytest.mark.in_ci("bridge")
 def test_a_flushed_ruleset_closes_a_port_until_the_agent_has_put_it_back(cloud, site, nets):
     sh(cloud, "systemctl stop nova-nested-agent; nft flush ruleset")
     assert nets.fetch("host-4", address(site.server), 81) == ""

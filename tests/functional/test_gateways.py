@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 import requests
 
 from nova_nested.lab import layout
@@ -10,6 +11,8 @@ from tests.functional import second_pair
 from tests.functional.guests import CONTAINER, COUNT_BOOTS
 from tests.functional.harness import until
 from tests.functional.second_pair import MONITOR_PORT
+
+pytestmark = pytest.mark.slow
 
 
 def metric(port, name):

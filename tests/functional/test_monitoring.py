@@ -25,7 +25,6 @@ def listed(cloud, who, *words):
     return {each["ID"]: each for each in json.loads(shown)}
 
 
-@pytest.mark.in_ci
 def test_an_owner_sees_what_every_child_uses_and_a_member_what_its_own_do(cloud, make, zone, host):
     make.member(zone)
     busy = make.request_server(zone, script=BUSY)

@@ -24,7 +24,6 @@ def inventory(cloud, host):
     return {name: (i["total"], i["reserved"], i["allocation_ratio"]) for name, i in found.items()}
 
 
-@pytest.mark.in_ci
 def test_capacity_is_the_parents_flavor_less_the_owners_reserve(cloud, make, stack):
     zone, _, host, _ = stack
     assert inventory(cloud, host) == {

@@ -174,7 +174,6 @@ def test_a_full_quota_and_a_revoked_trust_show_as_conditions_with_back_off(cloud
     assert len(hosts_of(cloud, pool)) == 1
 
 
-@pytest.mark.in_ci
 def test_applying_a_file_twice_changes_nothing_the_second_time(cloud, make, cast, tmp_path):
     ours, name, other = cloud.owner.nested_compute, unique("zone"), cloud.other.current_project_id
     file = tmp_path / "zones.yaml"

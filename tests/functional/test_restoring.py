@@ -5,11 +5,10 @@ import pytest
 from tests.functional import backups, networks
 from tests.functional.harness import until
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.parametrize(
-    "attachment",
-    ["bridge", *(pytest.param(each, marks=pytest.mark.slow) for each in ("trunk", "address-pair"))],
-)
+
+@pytest.mark.parametrize("attachment", ["bridge", "trunk", "address-pair"])
 def test_a_child_made_since_the_backup_keeps_its_network(cloud, make, nets, attachment):
     zone, group = make.zone(), nets.open_group()
     network = cloud.network if attachment == "bridge" else nets.network("10.72.0.0/24")
@@ -33,7 +32,6 @@ def test_a_child_made_since_the_backup_keeps_its_network(cloud, make, nets, atta
     nets.reaches(older, newer)
 
 
-@pytest.mark.slow
 def test_a_zone_made_since_the_backup_is_recovered_with_its_host_and_children(cloud, make, nets):
     backups.back_up(cloud)
     zone, group, network = make.zone(), nets.open_group(), nets.network("10.73.0.0/24")

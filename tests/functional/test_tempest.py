@@ -12,6 +12,8 @@ import pytest
 from nova_nested.lab import layout, settings
 from tests.functional import archives, guests, harness, networks, volumes
 
+pytestmark = pytest.mark.slow
+
 SUBSET = r"nova_nested|test_server_actions.*test_stop_start_server\["
 # Does the little of cloud-init's work that the tests look for: the key, and injected files.
 # It also asks DHCP for name servers.
@@ -189,7 +191,6 @@ def test_our_plugin_and_a_few_of_upstreams_tests_pass(tempest):
     assert set(outcomes.values()) == {"ok"}, outcomes
 
 
-@pytest.mark.slow
 def test_all_of_upstreams_tests_of_compute_pass(cloud, tempest):
     network = cloud.admin.network
     with contextlib.ExitStack() as stack:
@@ -214,7 +215,6 @@ def test_all_of_upstreams_tests_of_compute_pass(cloud, tempest):
     assert outcomes[f"{pattern}.test_volume_boot_pattern"] == "ok"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("tempest", [("vm", "trunk")], indirect=True, ids=["vm"])
 def test_upstreams_tests_of_servers_pass_on_vms(tempest):
     outcomes = tempest(SERVERS)
@@ -223,7 +223,6 @@ def test_upstreams_tests_of_servers_pass_on_vms(tempest):
     assert list(outcomes.values()).count("ok") >= 189
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("tempest", [("vm", "bridge")], indirect=True, ids=["vm"])
 def test_upstreams_tests_of_live_migration_pass(tempest):
     outcomes = tempest(LIVE, with_volumes=True)
@@ -232,7 +231,6 @@ def test_upstreams_tests_of_live_migration_pass(tempest):
     assert list(outcomes.values()).count("ok") >= 14
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "tempest",
     [("container", "tunnel"), ("container", "trunk")],

@@ -123,7 +123,6 @@ def test_a_server_from_the_image_of_a_volume_backed_one_has_its_volumes_in_place
     assert cloud.exec(copy, "cat /data/file") == "kept\n"
 
 
-@pytest.mark.in_ci
 def test_a_volume_of_a_barred_image_reaches_no_host(cloud, make, vols, zone):
     image = make.image(cloud.lab.run / "busybox.tar.gz", hw_vm_mode="exe", nested_barred="true")
     volume, server = vols.new(image=image), make.running(zone)

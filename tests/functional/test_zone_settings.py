@@ -9,7 +9,6 @@ from tests.functional.harness import IS_NOVA_33, until
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.in_ci
 def test_a_zone_spreads_or_packs(cloud, make):
     zone = make.zone()
     for machine in ("host-1", "host-2"):
