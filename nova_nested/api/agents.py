@@ -16,6 +16,7 @@ _GAINS = {
     Capability.VOLUME_SERVER: "fixes that keep a container's data on its volumes",
     Capability.ROOT_USAGE: "the use of root volumes, and the exit status of stopped containers",
     Capability.VLAN_CHECK: "a check that the machine can make a trunk's VLANs",
+    Capability.FEATURE_CHECK: "a check of the volumes and image formats that the machine can take",
     Capability.UPGRADE: "upgrades by one command, which roll back if they fail",
 }
 WITH_UPGRADES = (1, 7)

@@ -1,9 +1,11 @@
 """Writing a file so that a crash leaves either the old one or the new."""
 
+import contextlib
 import os
 import resource
 import tempfile
 from pathlib import Path
+from typing import IO
 
 
 def write_atomically(path: Path, content: bytes | str, mode: int = 0o600) -> None:
@@ -32,7 +34,17 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def raise_open_limit() -> None:
-    """Raise the limit of open files, for a process that serves many hosts or ports."""
+def open_lock(path: Path) -> IO[bytes]:
+    """Open a file to lock. Only its owner may, since anyone who can read a file can lock it."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    os.fchmod(descriptor, 0o600)
+    return os.fdopen(descriptor, "wb")
+
+
+def raise_open_limit(wanted: int = 0) -> None:
+    """Raise the limit of open files to the hard limit, and that to `wanted` if we may."""
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < wanted:
+        with contextlib.suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, wanted))
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

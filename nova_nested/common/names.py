@@ -2,6 +2,8 @@
 
 import re
 
+from nova_nested.protocol.features import Feature
+
 HYPERVISOR_TYPE = "nested"
 # How the name of a server's event, or else its details, start if we wrote them for its user.
 EVENT_PREFIX, DETAILS_PREFIX = "nested_", "The delegated host "
@@ -23,7 +25,11 @@ RUNTIME_TRAITS = {
     "container": "CUSTOM_NESTED_RUNTIME_CONTAINER",
     "vm": "CUSTOM_NESTED_RUNTIME_VM",
 }
-TRAITS = frozenset({HOST_TRAIT, *CONTROLLERS_TRAITS, KVM_TRAIT, *RUNTIME_TRAITS.values()})
+# On a host that is known to lack the feature.
+LACK_TRAITS = {each: f"CUSTOM_NESTED_NO_{each.name}" for each in Feature}
+TRAITS = frozenset(
+    {HOST_TRAIT, *CONTROLLERS_TRAITS, KVM_TRAIT, *RUNTIME_TRAITS.values(), *LACK_TRAITS.values()}
+)
 
 # Standard traits, by the feature of a host's QEMU that each stands for.
 HARDWARE_TRAITS = {

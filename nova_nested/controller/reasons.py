@@ -161,8 +161,7 @@ class Reason(enum.Enum):
     NoRuntime = (
         False,
         "The host can run nothing.",
-        "Run 'nova-nested-agent check' on the machine, install what it names, and restart the "
-        "agent.",
+        "Run 'nova-nested-agent check' on the machine, and install what it names.",
     )
     NoCapacity = False, "The host has nothing to offer of one resource.", "Lower its reserve."
     NoVlans = (

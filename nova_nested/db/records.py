@@ -195,6 +195,7 @@ class Facts(Record, frozen=True, kw_only=True):
     kvm: bool
     physical_networks: tuple[str, ...] = ()
     capabilities: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
     disk_pressure: bool = False
     hypervisor: Hypervisor | None = None
     # The most that the zone's quota lets it offer, beside the zone's other hosts.

@@ -7,8 +7,10 @@ from nova.image import glance
 from nova.policies import servers
 from oslo_utils import uuidutils
 
-from nova_nested.common import workloads
+from nova_nested.common import feature_advice, workloads
 from nova_nested.middleware.exchange import Exchange, bad_request
+from nova_nested.protocol.features import IMAGE_FORMATS
+from nova_nested.scheduler import needs
 
 
 def refuse_image(exchange: Exchange) -> Any:
@@ -16,7 +18,7 @@ def refuse_image(exchange: Exchange) -> Any:
     if not uuidutils.is_uuid_like(image_id) or not exchange.is_child:
         return None
     server, admin = exchange.server, exchange.cell_context.elevated()
-    if image_id == server.image_ref or not exchange.may(servers.SERVERS % "rebuild"):
+    if not exchange.may(servers.SERVERS % "rebuild"):
         return None
     try:
         image = objects.ImageMeta.from_dict(glance.API().get(exchange.context, image_id))
@@ -26,6 +28,20 @@ def refuse_image(exchange: Exchange) -> Any:
         return None
     offered = workloads.offered_by(each.to_list() for each in node.supported_hv_specs)
     wanted = workloads.Workload.of_image(image)
-    if reason := workloads.mismatch(wanted, offered, "the server's host", "another image"):
+    reason = None
+    if image_id != server.image_ref:
+        reason = workloads.mismatch(wanted, offered, "the server's host", "another image")
+    if not reason and wanted.runtime == "container":
+        reason = _unreadable(exchange.context, str(image_id), node.uuid)
+    if reason:
         return bad_request(f"Cannot rebuild server {server.display_name}. {reason}")
     return None
+
+
+def _unreadable(context: Any, image_id: str, provider: str) -> str | None:
+    """Why the host cannot unpack the image. It would say so only when the old disk is gone."""
+    if not needs.hosts_lack(IMAGE_FORMATS, uuid=provider):
+        return None
+    needed = needs.of_container_image(context, image_id)
+    lacked = [each for each in needed if needs.hosts_lack([each], uuid=provider)]
+    return feature_advice.refusal("Its host lacks", lacked) if lacked else None

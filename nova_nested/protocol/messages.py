@@ -824,6 +824,8 @@ class Capability(enum.StrEnum):
     VLANS = "vlans"
     # The agent has looked, so that a lack of VLANS is the machine's and not the agent's age.
     VLAN_CHECK = "vlan-check"
+    # The capabilities also name each Feature that the machine has, so it lacks the others.
+    FEATURE_CHECK = "feature-check"
     # The machine's owner allows Upgrade.
     UPGRADES_ALLOWED = "upgrades-allowed"
     # Upgrade, and Report.last_upgrade.

@@ -9,9 +9,10 @@ from msgspec.structs import astuple
 from nova_nested.common import names
 from nova_nested.db import records
 from nova_nested.protocol import messages
+from nova_nested.protocol.features import Feature
 from nova_nested.protocol.messages import Size
 from nova_nested.protocol.report import Report
-from nova_nested.sandbox import hypervisors, text
+from nova_nested.sandbox import features, hypervisors, text
 
 _ARCHITECTURES = frozenset({"aarch64", "armv7l", "i686", "ppc64le", "s390x", "x86_64"})
 # Times the highest overcommit ratio, this still fits Placement's integers.
@@ -87,6 +88,7 @@ def facts(report: Report, room: Size) -> records.Facts:
         capabilities=tuple(
             each.value for each in messages.Capability if each in report.capabilities
         ),
+        features=tuple(each.value for each in Feature if each in report.capabilities),
         disk_pressure=report.disk_pressure,
         hypervisor=hypervisors.believed(report.hypervisor),
         room=room,
@@ -103,7 +105,9 @@ def _cleaned(outcome: messages.UpgradeOutcome | None) -> messages.UpgradeOutcome
 def traits(host: records.Facts) -> frozenset[str]:
     runtimes = {names.RUNTIME_TRAITS[runtime] for runtime in host.runtimes}
     kvm = [names.KVM_TRAIT] if host.kvm else []
-    return frozenset({names.HOST_TRAIT, *runtimes, *kvm, *hypervisors.traits(host.hypervisor)})
+    lacks = [names.LACK_TRAITS[each] for each in features.lacking(host)]
+    hardware = hypervisors.traits(host.hypervisor)
+    return frozenset({names.HOST_TRAIT, *runtimes, *kvm, *lacks, *hardware})
 
 
 def offers(host: records.Host) -> dict[str, Offer]:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from nova_nested.common import names
+from nova_nested.common import feature_advice, names
 from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
 from nova_nested.protocol.hardware import USUAL, Hardware, Hypervisor
@@ -10,8 +10,8 @@ from nova_nested.protocol.hardware import USUAL, Hardware, Hypervisor
 # So that a host's facts fit their column.
 _LONGEST_FEATURE = 48
 _REMEDIES = {
-    "firmware": "Install the package ovmf on it.",
-    "tpm": "Install the package swtpm on it.",
+    "firmware": feature_advice.REMEDY,
+    "tpm": feature_advice.REMEDY,
     "cpu": "Name another CPU model for the zone.",
 }
 

@@ -50,6 +50,18 @@ def networks_of(spec: Any) -> set[str]:
     return {vif["network"]["id"] for vif in server.get_network_info()} if server else set()
 
 
+def block_devices(spec: Any, server: Any) -> list[Any]:
+    """The mappings of `server`, or those of the request while its server is in no cell."""
+    if server:
+        return list(server.get_bdms())
+    admin = nova_context.get_admin_context()
+    try:
+        waiting = objects.BuildRequest.get_by_instance_uuid(admin, spec.instance_uuid)
+    except exception.NotFound:
+        return []
+    return list(waiting.block_device_mappings or ())
+
+
 def current_host(spec: Any) -> str | None:
     """Where the server is, if the request is to move or rebuild it."""
     server = existing_server(spec)

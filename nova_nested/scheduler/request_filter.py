@@ -9,14 +9,8 @@ from nova.scheduler import request_filter
 from nova.scheduler.client import report
 
 from nova_nested.common import aggregate_metadata, names, workloads
-from nova_nested.scheduler import aggregates, cells, lookup, room
+from nova_nested.scheduler import aggregates, cells, lookup, needs, room
 from nova_nested.server_settings import vm_properties
-
-# A property, its value that asks for nothing, and what a host needs for any other.
-_OPTIONAL = (
-    ("hw_firmware_type", "bios", "COMPUTE_FIRMWARE_UEFI", "UEFI", "ovmf"),
-    ("hw_tpm_version", None, "COMPUTE_SECURITY_TPM_TIS", "a TPM", "swtpm"),
-)
 
 
 def install() -> None:
@@ -52,7 +46,9 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
         may_trust = not (spec.availability_zone or current or unsupported or has_more)
         spec.root_forbidden.add(names.UNTRUSTED_TRAIT if may_trust else names.HOST_TRAIT)
         if may_trust:
-            _turn_to_trusted_cell(context, spec, runtime)
+            trusted = aggregates.having(context, aggregate_metadata.TRUSTED, "true")
+            _avoid_lacking_hosts(context, spec, runtime, trusted)
+            _turn_to_trusted_cell(context, spec, runtime, trusted)
         return True
     elif not zone.admits(spec.project_id):
         raise exception.RequestFilterFailed(
@@ -63,8 +59,7 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     if reason := unsupported or (zone and _refusal(zone, spec)):
         raise exception.RequestFilterFailed(reason=reason)
     spec.root_required.update((names.HOST_TRAIT, names.RUNTIME_TRAITS[runtime]))
-    if runtime == "vm" and not current:
-        _require_packages(spec)
+    _avoid_lacking_hosts(context, spec, runtime, home if current else named)
     if current:
         _check_room_to_move(spec, home[0])
     elif zone:
@@ -95,13 +90,13 @@ def _find_room(
         cells.name_in(context, spec, cell)
 
 
-def _turn_to_trusted_cell(context: Any, spec: Any, runtime: str) -> None:
+def _turn_to_trusted_cell(context: Any, spec: Any, runtime: str, trusted: list[Any]) -> None:
     """Turn to the trusted hosts' cell if there is a reason, since Nova looks in only one.
 
     That is a container, a server whose affinity group is there, or no room elsewhere.
     """
     apart, shut = [], None
-    for aggregate in aggregates.having(context, aggregate_metadata.TRUSTED, "true"):
+    for aggregate in trusted:
         shut = cells.disabled(context) if shut is None else shut
         zone = aggregate_metadata.ZoneMetadata.among([aggregate])
         is_open = zone and zone.admits(spec.project_id)
@@ -120,19 +115,11 @@ def _turn_to_trusted_cell(context: Any, spec: Any, runtime: str) -> None:
         cells.name_in(context, spec, cell)
 
 
-def _require_packages(spec: Any) -> None:
-    """Refuse a request whose packages no host has. Placement would not say why it found none."""
-    for name, off, trait, what, package in _OPTIONAL:
-        if vm_properties.value_of(name, spec.flavor, spec.image) not in (None, off):
-            spec.root_required.add(trait)
-            for zone in lookup.zone_aggregates(spec, None):
-                query = f"/resource_providers?member_of={zone.uuid}&required={trait}"
-                answer = report.report_client_singleton().get(query, version="1.18")
-                if answer and not answer.json()["resource_providers"]:
-                    raise exception.RequestFilterFailed(
-                        reason=f"No host of the zone has {what}. Its owner can install the "
-                        f"package {package} on one, and upgrade its agent."
-                    )
+def _avoid_lacking_hosts(context: Any, spec: Any, runtime: str, among: list[Any]) -> None:
+    """Rule out the hosts of these zones' aggregates that lack a feature which the server needs."""
+    if among:
+        needed = needs.of_request(context, spec, runtime, [each.uuid for each in among])
+        spec.root_forbidden.update(names.LACK_TRAITS[each] for each in needed)
 
 
 def _lift_tenant_limit(

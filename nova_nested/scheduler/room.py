@@ -7,7 +7,8 @@ from typing import Any
 from nova.scheduler import utils
 from nova.scheduler.client import report
 
-from nova_nested.common import aggregate_metadata, names
+from nova_nested.common import aggregate_metadata, feature_advice, names
+from nova_nested.scheduler import needs
 
 _OURS = {*names.PREPAID_CLASSES, *names.PREPAID_CLASSES.values()}
 DISABLED_TRAIT = "COMPUTE_STATUS_DISABLED"
@@ -68,6 +69,10 @@ class Request:
             return f"All of the zone's {hosts} are offline or disabled. {_SEE_HOSTS}"
         if self._room(aggregate, self._required, self._forbidden - _SHUT):
             return f"The zone's only {hosts} with room are offline or disabled. {_SEE_HOSTS}"
+        needed = {each: t for each, t in names.LACK_TRAITS.items() if t in self._forbidden}
+        if needed and self._room(aggregate, self._required, self._forbidden - {*needed.values()}):
+            lacked = [each for each in needed if needs.hosts_lack([each], member_of=aggregate)]
+            return feature_advice.refusal(f"The zone's {hosts} that have room lack", lacked)
         if self._room(aggregate, (), self._forbidden & _SHUT):
             return (
                 f"The zone's {hosts} that have room cannot run this image. Its owner can add a "

@@ -24,6 +24,7 @@ from nova_nested.agent.system.process import Process
 from nova_nested.common import pki
 from nova_nested.compute.exceptions import ChannelClosed
 from nova_nested.protocol import frames, messages, wire
+from nova_nested.protocol.features import Feature
 from nova_nested.sandbox.conversation import Conversation
 from tests.inprocess import fakes
 
@@ -50,10 +51,13 @@ class FakeRuntime(base.Runtime):
 
     def __init__(self, settings, guests):
         super().__init__(settings)
-        self._guests = guests
+        self._guests, self.lacks = guests, set()
 
     def problems(self):
         return []
+
+    def features(self):
+        return {each: ["It is missing."] * (each in self.lacks) for each in Feature}
 
     def import_image(self, request, sent, usable):
         if request.image.format == "blocks":
@@ -225,6 +229,12 @@ class Machine:
 
         self.tricks[messages.Describe] = altered
         self.disconnect()
+
+    def lack(self, *features):
+        """Have the machine lack just these, and the agent notice."""
+        self.runtime.lacks = set(features)
+        self.agent.registry.on_change = self.disconnect
+        self.agent.check_features()
 
     def before(self, kind, event):
         """Have something happen once, as the next such request comes in."""

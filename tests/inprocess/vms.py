@@ -23,7 +23,7 @@ class VmHost:
     """`vms` has each VM's state by its ID: running, sent or incoming."""
 
     def __init__(self, machine):
-        self.machine, self.vms = machine, {}
+        self.machine, self.vms, self.qemu = machine, {}, _QEMU
         # By type of request: a function that is called first, once. Its result is the answer.
         self.before = {}
         for kind in (
@@ -44,7 +44,7 @@ class VmHost:
                 power = {"running": messages.Power.RUNNING}
                 servers = {k: power.get(v, messages.Power.PAUSED) for k, v in self.vms.items()}
                 usual = self.machine.agent._report()
-                return replace(usual, runtimes=("vm",), hypervisor=_QEMU, servers=servers)
+                return replace(usual, runtimes=("vm",), hypervisor=self.qemu, servers=servers)
             case messages.CreateServer():
                 self.vms[request.spec.id] = "running"
             case messages.DescribeVm():

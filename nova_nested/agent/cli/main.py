@@ -12,6 +12,7 @@ import threading
 import nova_nested
 from nova_nested.agent import config as configuration
 from nova_nested.agent import migrate
+from nova_nested.agent.cli import check as checks
 from nova_nested.agent.cli import local
 from nova_nested.agent.config import Config
 from nova_nested.agent.daemon import service
@@ -20,22 +21,16 @@ from nova_nested.agent.daemon.host import Host
 from nova_nested.agent.daemon.shutdown import shut_down
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity
-from nova_nested.agent.network import forwarding, network_watch, vlans
+from nova_nested.agent.network import network_watch
 from nova_nested.agent.state import upgrades
-from nova_nested.agent.system import background, commands, plugins, units
-from nova_nested.common import heap, terminal, threads
+from nova_nested.agent.system import background, units
+from nova_nested.common import files, heap, terminal, threads
 from nova_nested.common.exceptions import ExecFailed
-from nova_nested.protocol import token
+from nova_nested.protocol import messages, token
 
-_OPTIONAL = (
-    ("xz", "xz-utils", "xz images"),
-    ("zstd", "zstd", "zstd images"),
-    ("bzip2", "bzip2", "bzip2 images"),
-    ("unsquashfs", "squashfs-tools", "squashfs images"),
-    ("skopeo", "skopeo", "docker and OCI archives"),
-    ("umoci", "umoci", "docker and OCI archives"),
-    ("lxcfs", "lxcfs", "a system container's own memory and uptime"),
-)
+# For its process, its console, and the streams of a few volumes and ports.
+_FILES_PER_SERVER = 16
+_PROBE_SECONDS = 15
 
 _ALLOW = "--allow-upgrades"
 
@@ -54,17 +49,19 @@ def join(config: Config, arguments: argparse.Namespace) -> None:
     except token.MalformedToken as error:
         raise AgentError(str(error)) from None
     service.make_folders(config)
-    problems = _problems(config)
+    problems = checks.runtime_problems(config)
     if all(problems.values()):
         raise AgentError(
-            f"This machine can run no server, so the token was not used.\n{_listing(problems)}"
+            "This machine can run no server, so the token was not used.\n"
+            + checks.listing(problems)
         )
     outcome = joining.join(config, invitation)
     if is_allowed or outcome is joining.Outcome.JOINED:
         upgrades.allow(config, is_allowed)
     running = service.ensure_running(config, restart=outcome is not joining.Outcome.ALREADY_JOINED)
     print(f"{outcome.value} as host {invitation.host_id}. {running}")
-    _print_network_problems(config)
+    for line in checks.policy_problems(config):
+        print(line)
 
 
 def run(config: Config, arguments: argparse.Namespace) -> None:
@@ -74,6 +71,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
     faulthandler.register(signal.SIGUSR2)
     os.umask(0o022)
     heap.keep_small()
+    files.raise_open_limit(_FILES_PER_SERVER * messages.MAX_SERVERS)
     service.make_folders(config)
     with service.exclusively(config):
         service.announce(config)
@@ -85,6 +83,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
         threads.start(background.repeat, "check the disk", host.check_disk)
         threads.start(background.repeat, "refresh the guests", host.refresh_guests)
         threads.start(background.repeat, "follow the upgrade", host.upgrades.announce_news)
+        threads.start(background.repeat, "probe the machine", host.check_features, _PROBE_SECONDS)
         repair, on_news = host.servers.repair_ports, lambda: host.registry.on_change()
         threads.start(network_watch.watch_forever, config, repair, on_news)
         asyncio.run(Connection(config, host).keep())
@@ -120,15 +119,11 @@ def shutdown(config: Config, arguments: argparse.Namespace) -> None:
 
 
 def check(config: Config, arguments: argparse.Namespace) -> None:
-    """say which runtimes work here, and what the others lack"""
-    problems = _problems(config)
-    print(_listing(problems))
-    for program, package, use in _OPTIONAL:
-        for problem in commands.missing({program: package}):
-            print(f"{use}: {problem}")
-    for problem in vlans.problems():
-        print(f"trunk: {problem}")
-    _print_network_problems(config)
+    """say which runtimes and features work here, and what the others lack"""
+    problems = checks.runtime_problems(config)
+    print(checks.listing(problems | checks.feature_problems(config)))
+    for line in (*checks.lesser_problems(), *checks.policy_problems(config)):
+        print(line)
     if all(problems.values()):
         sys.exit(1)
 
@@ -196,20 +191,6 @@ def _servers(config: Config) -> set[str]:
     return {
         each.name for kind in ("servers", "aside") for each in config.state_dir.glob(f"{kind}/*")
     }
-
-
-def _problems(config: Config) -> dict[str, list[str]]:
-    runtimes = plugins.load("runtimes", config)
-    return {name: runtimes[name].problems() for name in sorted(runtimes)}
-
-
-def _print_network_problems(config: Config) -> None:
-    for problem in forwarding.problems(config):
-        print(f"network: {problem}")
-
-
-def _listing(problems: dict[str, list[str]]) -> str:
-    return "\n".join(f"{name}: {' '.join(found) or 'ready'}" for name, found in problems.items())
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ from concurrent import futures
 from pathlib import Path
 from typing import Self
 
-from nova_nested.agent.container import loop
+from nova_nested.agent.container import loop, probes
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.state.server import Places
 from nova_nested.agent.system import commands, mounts
@@ -24,13 +24,8 @@ from nova_nested.agent.system.process import Process
 from nova_nested.agent.volumes import sockets
 from nova_nested.common import threads
 from nova_nested.protocol import messages
+from nova_nested.protocol.features import Feature
 
-PROGRAMS = {
-    "blkid": "util-linux",
-    "nbdfuse": "libnbd-bin",
-    "qemu-img": "qemu-utils",
-    "qemu-storage-daemon": "qemu-system-common",
-}
 _HELPERS = ("fuse.process", "client.process")
 _START_SECONDS, _EXIT_SECONDS = 20, 5
 # How long a client may wait for a stream, while a server starts and at any later time.
@@ -70,7 +65,7 @@ class BlockFile:
         return not is_served and not (self._folder / "attaching").exists() and self.is_mounted
 
     def start(self, volume: messages.Volume) -> None:
-        if problems := commands.missing(PROGRAMS):
+        if problems := probes.lacking_for(Feature.CONTAINER_VOLUMES):
             raise AgentError(f"Containers on this host cannot have volumes. {problems[0]}")
         (self._folder / "fuse").mkdir(parents=True)
         (self._folder / "attaching").touch()

@@ -52,7 +52,7 @@ _MASKED = [
     *("/sys/devices/virtual/powercap", "/sys/firmware"),
 ]
 _INERT = ["nosuid", "noexec", "nodev"]
-_MOST_OPEN_FILES = 1024**2
+_USUAL_OPEN_FILES, _MOST_OPEN_FILES = 1024, 1024**2
 
 CONFIG_DRIVE, RESCUED = "/config-drive", "/rescued"
 CPU_INFO, CPUS_ONLINE = "/proc/cpuinfo", "/sys/devices/system/cpu/online"
@@ -118,7 +118,8 @@ def configuration(
 def process(launch: Launch) -> dict[str, Any]:
     sets = ("bounding",) if launch.user.uid else ("bounding", "effective", "permitted")
     files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], _MOST_OPEN_FILES)
-    limits = [{"type": "RLIMIT_NOFILE", "soft": files, "hard": files}]
+    # An init raises those of its services itself, and some of them cannot bear more.
+    soft = files if launch.is_application else min(files, _USUAL_OPEN_FILES)
     return {
         "terminal": True,
         "args": launch.args,
@@ -126,8 +127,7 @@ def process(launch: Launch) -> dict[str, Any]:
         "cwd": launch.cwd,
         "user": msgspec.to_builtins(launch.user),
         "capabilities": dict.fromkeys(sets, _CAPABILITIES),
-        # An init sets those of its services itself.
-        "rlimits": limits if launch.is_application else [],
+        "rlimits": [{"type": "RLIMIT_NOFILE", "soft": soft, "hard": files}],
     }
 
 

@@ -5,7 +5,6 @@ import functools
 import json
 import logging
 import os
-import platform
 import re
 import signal
 import time
@@ -24,6 +23,7 @@ from nova_nested.agent.container import (
     network_files,
     oci,
     oci_exec,
+    probes,
     rootfs,
     unpacking,
 )
@@ -38,26 +38,10 @@ from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system import background, cgroup, commands, mounts
 from nova_nested.agent.system.process import Process
 from nova_nested.protocol import messages
+from nova_nested.protocol.features import Feature
 
 LOG = logging.getLogger(__name__)
 
-_PROGRAMS = {
-    "find": "findutils",
-    "grep": "grep",
-    "gzip": "gzip",
-    "ip": "iproute2",
-    "losetup": "mount",
-    "mkfs.ext4": "e2fsprogs",
-    "mount": "mount",
-    "nft": "nftables",
-    "nsenter": "util-linux",
-    "prlimit": "util-linux",
-    "setpriv": "util-linux",
-    "tar": "tar",
-    "unshare": "util-linux",
-}
-# The first with overlays on ID-mapped layers.
-_OLDEST_KERNEL = (5, 19)
 _SYSTEMD_POWER_OFF = signal.SIGRTMIN + 4
 _LOST_VOLUME_GRACE = 10
 _NO_INIT = re.compile(r"executable file|open executable|exec: \"|Exec format error")
@@ -76,16 +60,10 @@ class ContainerRuntime(base.Runtime):
         self._lxcfs: dict[str, int | None] = {}
 
     def problems(self) -> list[str]:
-        program = self._program()
-        problems = commands.missing({program: Path(program).name, **_PROGRAMS})
-        if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < _OLDEST_KERNEL:
-            problems.append("The kernel is older than 5.19. Upgrade it.")
-        if not Path("/dev/loop-control").exists():
-            problems.append("There are no loop devices. Run 'modprobe loop'.")
-        limit = Path("/proc/sys/user/max_user_namespaces")
-        if not limit.exists() or not int(limit.read_text()):
-            problems.append("User namespaces are off. Raise the sysctl user.max_user_namespaces.")
-        return problems
+        return probes.problems(self._program())
+
+    def features(self) -> dict[Feature, list[str]]:
+        return probes.features()
 
     def import_image(self, request: messages.ReceiveImage, sent: Path, usable: Path) -> None:
         if request.image.format == "blocks":

@@ -12,10 +12,12 @@ from pathlib import Path
 import msgspec
 
 from nova_nested.agent.container import archive as archives
-from nova_nested.agent.container import launch, layouts, owners, rootfs
+from nova_nested.agent.container import launch, layouts, owners, probes, rootfs
 from nova_nested.agent.errors import AgentError, CommandFailed, UnusableImage
 from nova_nested.agent.state import space
 from nova_nested.agent.system import commands, ext4, mounts
+from nova_nested.protocol import features
+from nova_nested.protocol.features import Feature
 
 _GIB = space.GIB
 _SMALLEST = 16 * space.MIB
@@ -47,10 +49,7 @@ def unpack(archive: Path, image: Path, limit_gb: int, stage: Path, free: space.F
         mounts.loop(image, root.parent, _OPTIONS)
         root.mkdir()
         mounts.seal_all_but(root.parent)
-        with archive.open("rb") as file:
-            is_squashfs = file.read(4) == b"hsqs"
-        if is_squashfs:
-            _require({"unsquashfs": "squashfs-tools"})
+        if outer is Feature.SQUASHFS_IMAGES:
             _run([*_BOUNDED, "unsquashfs", "-q", "-n", "-f", "-d", root, archive], root)
         else:
             _untar(archive, root)
@@ -88,10 +87,13 @@ def unpack(archive: Path, image: Path, limit_gb: int, stage: Path, free: space.F
         commands.run("umount", "-n", work, given.parent)
         ext4.unmount(image, root.parent)
 
+    with archive.open("rb") as file:
+        if outer := features.to_open(file.read(features.MAGIC_BYTES)):
+            _require(outer)
     with _filesystems({image: 1}, limit_gb, free):
         kind = mounts.privately(stage, extract)
     if kind:
-        _require({"skopeo": "skopeo", "umoci": "umoci"})
+        _require(Feature.OCI_IMAGES)
         try:
             image.rename(layers)
             with _filesystems({image: 1, scratch: 3}, limit_gb, free):
@@ -139,8 +141,8 @@ def _untar(archive: Path, root: Path) -> None:
     layouts.lift_exported_root(root)
 
 
-def _require(packages: dict[str, str]) -> None:
-    if problems := commands.missing(packages):
+def _require(feature: Feature) -> None:
+    if problems := probes.lacking_for(feature):
         raise AgentError(f"This host cannot unpack such an image. {problems[0]}")
 
 

@@ -4,13 +4,19 @@ import asyncio
 import contextlib
 import http
 import logging
+import ssl
 import threading
 import time
 from collections.abc import Coroutine
 from concurrent import futures
 
 from websockets.asyncio import client
-from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.exceptions import (
+    ConnectionClosed,
+    InvalidMessage,
+    InvalidStatus,
+    WebSocketException,
+)
 
 from nova_nested.agent.config import Config
 from nova_nested.agent.daemon import backoff, service
@@ -25,6 +31,10 @@ LOG = logging.getLogger(__name__)
 _REFUSED_WAIT = 15
 _JOIN_POLL_SECONDS = 0.25
 _THREADS = 64
+# OpenSSL's codes for a certificate that is not yet valid, and one that has expired.
+_UNTIMELY = (9, 10)
+# How a gateway's refusal of the host's certificate arrives.
+_HANG_UPS = (ssl.SSLError, ConnectionResetError, BrokenPipeError, EOFError, InvalidMessage)
 
 
 class Connection:
@@ -59,11 +69,6 @@ class Connection:
 
     async def _serve(self, who: identity.Identity, credentials: messages.Credentials) -> str:
         """Return why the connection ended."""
-        if credentials.expires_at < time.time():
-            return (
-                "the certificate has expired. Get a token with "
-                "'openstack nested host token issue HOST', and join again"
-            )
         through = None
         try:
             through = proxy.of(who)
@@ -89,6 +94,8 @@ class Connection:
             status = error.response.status_code if isinstance(error, InvalidStatus) else None
             if status == http.HTTPStatus.NOT_ACCEPTABLE:
                 return "the gateway speaks no protocol version of this agent's. Upgrade the agent"
+            if problem := _clock_problem(error, credentials):
+                return problem
             way = f" through the proxy {proxy.shown(through)}" if through else ""
             why = str(error) or type(error).__name__
             return f"no link to the gateway at {who.gateway_url}{way} ({why})"
@@ -140,3 +147,25 @@ class Connection:
             self._state = state
             LOG.info("The agent is %s", state)
             service.publish_state(self._config, state)
+
+
+def _clock_problem(error: Exception, credentials: messages.Credentials) -> str | None:
+    """Explain a failed connection by the time, if that may be its cause.
+
+    Only the gateway's clock decides whether the host's certificate has expired.
+    """
+    # No finer, so that the state is not logged anew at each try.
+    clock = f"this machine's clock, which says that it is {time.strftime('%F', time.gmtime())}"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        if error.verify_code not in _UNTIMELY:
+            return None
+        return (
+            f"the gateway's certificate is not valid by {clock}. "
+            "Correct the clock. If it is right, tell the cloud's operator"
+        )
+    if isinstance(error, _HANG_UPS) and credentials.expires_at < time.time():
+        return (
+            f"the certificate has expired by {clock}. If that is right, get a token with "
+            "'openstack nested host token issue HOST', and join again"
+        )
+    return None

@@ -37,7 +37,7 @@ from nova_nested.agent.state.images import ImageCache
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Places
 from nova_nested.agent.system import background, plugins
-from nova_nested.agent.vm import hypervisor
+from nova_nested.agent.vm import apparmor, hypervisor
 from nova_nested.agent.volumes import relay, sockets
 from nova_nested.common import pump, threads
 from nova_nested.protocol import extents, frames, messages
@@ -76,6 +76,7 @@ class Host:
         self.upgrades = CloudUpgrades(config, lambda: self.registry.on_change())
         self._space = space.of(config)
         self._has_disk_pressure = self._space.is_short(was_short=False)
+        self._reported: object = None
 
     def answer(self, request: messages.Request, asked_as: identity.Identity) -> frames.Result:
         LOG.debug("Carrying out %s", type(request).__name__)
@@ -105,6 +106,11 @@ class Host:
             with background.logged(f"refresh the guests of the runtime {name}"):
                 runtime.refresh(dict(self.registry.processes))
 
+    def check_features(self) -> None:
+        """Tell the cloud if a package has come or gone since the last report."""
+        if self._probe() != self._reported:
+            self.registry.on_change()
+
     def discard(self, server_id: str) -> None:
         self.servers.destroy(server_id)
         self.servers.drop_aside(server_id)
@@ -116,6 +122,7 @@ class Host:
         self._images.evict(unused_for=float("-inf"))
         firewall.remove_tables()
         upgrades.forget(self._config)
+        apparmor.remove_profile()
         identity.forget(self._config)
 
     def _carry_out(
@@ -290,8 +297,14 @@ class Host:
             renewed = msgspec.structs.replace(current, credentials=credentials)
             stored.write(identity.joined_file(self._config), renewed)
 
-    def _report(self) -> Report:
+    def _probe(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The runtimes that work, and their features that do."""
         usable = tuple(sorted(name for name, each in self._runtimes.items() if not each.problems()))
+        features = (each for name in usable for each in self._runtimes[name].features().items())
+        return usable, tuple(feature.value for feature, problems in features if not problems)
+
+    def _report(self) -> Report:
+        self._reported = usable, features = self._probe()
         lacking = [messages.Capability.TUNNEL] * (not Path(tap.DEVICE).exists())
         lacking += [messages.Capability.VLANS] * (not vlans.are_possible())
         lacking += [messages.Capability.UPGRADES_ALLOWED] * (not upgrades.are_allowed(self._config))
@@ -310,7 +323,7 @@ class Host:
             servers=self.registry.states(),
             aside=tuple(self.registry.aside),
             physical_networks=bridge.physical_networks(self._config),
-            capabilities=(*messages.BASE_CAPABILITIES, *able),
+            capabilities=(*messages.BASE_CAPABILITIES, *able, *features),
             damaged=self.registry.damaged(),
             disk_pressure=self._has_disk_pressure,
             exits=dict(itertools.islice(self.registry.last_exits().items(), MAX_EXITS)),

@@ -4,10 +4,12 @@ import contextlib
 import fcntl
 import os
 import signal
+import stat
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
@@ -31,17 +33,30 @@ def make_folders(config: Config) -> None:
 def exclusively(config: Config, displace: bool = False) -> Iterator[None]:
     """Be the one process that works on this host's servers."""
     deadline = time.monotonic() + (_LOCK_SECONDS if displace else 0)
-    with (config.run_dir / "lock").open("w") as lock:
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if time.monotonic() >= deadline:
-                raise AgentError("The agent is already running. See 'nova-nested-agent status'.")
-            if other := running_agent(config):
-                other.send(signal.SIGTERM)
-            time.sleep(0.05)
+    while not (lock := _try_lock(config)):
+        if time.monotonic() >= deadline:
+            raise AgentError("The agent is already running. See 'nova-nested-agent status'.")
+        if other := running_agent(config):
+            other.send(signal.SIGTERM)
+        time.sleep(0.05)
+    with lock:
         yield
+
+
+def _try_lock(config: Config) -> IO[bytes] | None:
+    file = config.run_dir / "lock"
+    if file.exists() and file.stat().st_mode & stat.S_IROTH:
+        if running_agent(config):
+            return None
+        # Any user may have it open, which no change of its mode would end.
+        file.unlink(missing_ok=True)
+    lock = files.open_lock(file)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        return None
+    return lock
 
 
 def announce(config: Config) -> None:
@@ -80,6 +95,7 @@ def start_detached(
 ) -> Process:
     """Start an agent where no systemd does."""
     with _log(config).open("ab") as output:
+        _log(config).chmod(0o600)
         agent = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,

@@ -23,6 +23,10 @@ def watch_forever(
 ) -> None:
     """Repair ports as the network changes. `on_news` hears when the physical networks change."""
     listening = [_listen(protocol, groups) for protocol, groups in _GROUPS.items()]
+    # select() takes no descriptor above 1023, and a full host has many more.
+    poller = select.poll()
+    for kernel in listening:
+        poller.register(kernel, select.POLLIN)
     known = bridge.physical_networks(config)
     while True:
         with background.logged("check the servers' ports"):
@@ -31,7 +35,8 @@ def watch_forever(
             if known != (known := bridge.physical_networks(config)):
                 on_news()
         time.sleep(_SHORTEST_WAIT)
-        for kernel in select.select(listening, [], [], _LONGEST_WAIT)[0]:
+        poller.poll(_LONGEST_WAIT * 1000)
+        for kernel in listening:
             # Until none is left, or an overrun says that some were lost.
             with contextlib.suppress(OSError):
                 while kernel.recv(65536, socket.MSG_DONTWAIT):

@@ -12,6 +12,7 @@ from nova_nested.agent.runtime import execution
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system.process import Process
 from nova_nested.protocol import messages
+from nova_nested.protocol.features import Feature
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Runtime(abc.ABC):
     @abc.abstractmethod
     def problems(self) -> list[str]:
         """What keeps this runtime from working here, each with its remedy."""
+
+    def features(self) -> dict[Feature, list[str]]:
+        """The problems of each feature. Ask only a runtime that has no problems of its own."""
+        return {}
 
     @abc.abstractmethod
     def import_image(self, request: messages.ReceiveImage, sent: Path, usable: Path) -> None:

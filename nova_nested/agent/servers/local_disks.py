@@ -27,6 +27,6 @@ def create(server: ServerRecord, places: Places, images: ImageCache) -> None:
             commands.run("mkswap", "-L", disk.label, file)
         elif not disk.moved:
             lazily = ("-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard")
-            commands.run(f"mkfs.{disk.format}", "-q", "-F", "-L", disk.label, *lazily, file)
+            commands.run(*ext4.mkfs(disk.format), "-L", disk.label, *lazily, file)
         if not is_container:
             os.chown(file, server.first_id, server.first_id)

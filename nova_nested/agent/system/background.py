@@ -22,8 +22,8 @@ def logged(purpose: str) -> Iterator[None]:
         LOG.error("Cannot %s: %s", purpose, error, exc_info=not is_foreseen)
 
 
-def repeat(purpose: str, work: Callable[[], None]) -> None:
+def repeat(purpose: str, work: Callable[[], None], seconds: float = _POLL_SECONDS) -> None:
     while True:
-        time.sleep(_POLL_SECONDS)
+        time.sleep(seconds)
         with logged(purpose):
             work()

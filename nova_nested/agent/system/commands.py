@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -27,12 +27,12 @@ def find(program: str) -> str | None:
     return shutil.which(program, path=_PATH)
 
 
-def missing(packages: Mapping[str, str]) -> list[str]:
-    """A problem for each absent program, given the Debian package of each."""
+def unprivileged(owner: int, group: int | None = None) -> list[str]:
+    """The start of a command line for a program that parses what a guest can write."""
     return [
-        f"{program} is missing. Install the package {package}."
-        for program, package in packages.items()
-        if not find(program)
+        *("unshare", "--net", "--ipc", "setpriv", "--no-new-privs"),
+        *(f"--reuid={owner}", f"--regid={owner}"),
+        "--clear-groups" if group is None else f"--groups={group}",
     ]
 
 

@@ -13,10 +13,19 @@ from nova_nested.common import threads
 _FEATURES, _HAS_JOURNAL = struct.Struct("<1116xI"), 0x4
 # The low half of the number of blocks, the logarithm of their KiB, and the high half.
 _SIZE = struct.Struct("<1028xI16xI308xI")
+# Not mkfs's own choice: Debian 13's has features that an older host's e2fsck refuses.
+_EXT2 = "none,sparse_super,large_file,filetype,resize_inode,dir_index,ext_attr"
+_EXT4 = "extent,huge_file,flex_bg,metadata_csum,64bit,dir_nlink,extra_isize"
+_MADE_WITH = {"ext2": _EXT2, "ext3": f"{_EXT2},has_journal", "ext4": f"{_EXT2},has_journal,{_EXT4}"}
 _COPY = ("cp", "--recursive", "--no-dereference", "--preserve=all,xattr", "--sparse=auto")
 _ERRORS_CORRECTED = 1
 _RESIZE_FS = 0x40086610
 _UNMOUNT_SECONDS = 60
+
+
+def mkfs(kind: str = "ext4") -> tuple[str, ...]:
+    """The start of a command that makes a filesystem which every host can check and grow."""
+    return (f"mkfs.{kind}", "-q", "-F", "-O", _MADE_WITH[kind])
 
 
 def make(file: Path, size: int, reserved_percent: int = 0) -> None:
@@ -25,7 +34,7 @@ def make(file: Path, size: int, reserved_percent: int = 0) -> None:
     file.touch(0o600)
     os.truncate(file, size)
     commands.run(
-        *("mkfs.ext4", "-q", "-F", "-T", "default", "-b", 4096, "-m", reserved_percent),
+        *(*mkfs(), "-T", "default", "-b", 4096, "-m", reserved_percent),
         *("-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard", file),
     )
 
@@ -33,7 +42,7 @@ def make(file: Path, size: int, reserved_percent: int = 0) -> None:
 def format_volume(device: Path, uuid: str, owner: str, label: str) -> None:
     """Make an ext4 filesystem on a volume. `owner` is UID:GID."""
     commands.run(
-        *("mkfs.ext4", "-q", "-F", "-T", "default", "-b", 4096, "-m", 0, "-U", uuid, "-L", label),
+        *(*mkfs(), "-T", "default", "-b", 4096, "-m", 0, "-U", uuid, "-L", label),
         *("-E", f"lazy_itable_init=1,lazy_journal_init=1,nodiscard,root_owner={owner}", device),
         timeout=commands.LONG_SECONDS,
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nova_nested.agent.errors import AgentError
+from nova_nested.agent.system import distribution
 from nova_nested.common import files
 from nova_nested.protocol.hardware import Hardware
 
@@ -27,7 +28,8 @@ def provide(hardware: Hardware, folder: Path, owner: int) -> None:
         return
     if not (folder / VARIABLES).exists():
         if not (found := _installed().get(hardware.firmware)):
-            raise AgentError("This host has no such UEFI firmware. Install the package ovmf.")
+            remedy = distribution.remedy(distribution.UEFI_FIRMWARE)
+            raise AgentError(f"This host has no such UEFI firmware. {remedy}")
         for name, source in zip((CODE, TEMPLATE), found, strict=True):
             _copy(source, folder / name, owner)
     if hardware.is_stateless or not (folder / VARIABLES).exists():
@@ -50,8 +52,10 @@ def _installed() -> dict[str, tuple[Path, Path]]:
         with contextlib.suppress(OSError, ValueError, KeyError):
             described = json.loads(descriptors[name].read_bytes())
             code, variables = (described["mapping"][e] for e in ("executable", "nvram-template"))
-            if (kind := _kind(described)) and code["format"] == variables["format"] == "raw":
-                found.setdefault(kind, (Path(code["filename"]), Path(variables["filename"])))
+            both = Path(code["filename"]), Path(variables["filename"])
+            is_raw = code["format"] == variables["format"] == "raw"
+            if (kind := _kind(described)) and is_raw and all(map(Path.exists, both)):
+                found.setdefault(kind, both)
     return found
 
 

@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.system import commands
-from nova_nested.agent.vm import firmware, qemu_devices
+from nova_nested.agent.vm import firmware, qemu_devices, tpm
 from nova_nested.protocol.hardware import Hardware, Hypervisor, Platform, Version
 from nova_nested.protocol.messages import Size
 
-PROGRAM = "qemu-system-x86_64"
+# The second is RHEL's.
+_PROGRAMS = ("qemu-system-x86_64", "/usr/libexec/qemu-kvm")
 KVM = Path("/dev/kvm")
 _GROUP_MAY_USE = 0o060
 _EMULATED_CPU = "Nehalem"
@@ -46,6 +47,10 @@ class _Qemu:
     needing_pmu: frozenset[str]
 
 
+def program() -> str:
+    return next(filter(commands.find, _PROGRAMS), _PROGRAMS[0])
+
+
 def has_kvm() -> bool:
     """Whether the unprivileged QEMU can use KVM, which it reaches only through its group."""
     try:
@@ -67,7 +72,7 @@ def describe() -> Hypervisor:
     qemu = _installed()
     features = [
         *(f"firmware.{each}" for each in firmware.kinds()),
-        *qemu_devices.features(qemu.devices, has_swtpm=bool(commands.find("swtpm"))),
+        *qemu_devices.features(qemu.devices, has_swtpm=not tpm.problems()),
         *(f"machine.{each}" for each in qemu.machines),
         *(f"cpu.{each}" for each in qemu.cpus),
     ]
@@ -78,7 +83,10 @@ def describe() -> Hypervisor:
 def platform_for(hardware: Hardware, size: Size, former: Platform | None) -> Platform:
     """The platform for a boot. A VM keeps its machine type for as long as QEMU has that."""
     if lacking := hardware.features.difference(describe().features):
-        raise AgentError(f"This host lacks {min(lacking)}. Install it, or move the server.")
+        raise AgentError(
+            f"This host lacks {min(lacking)}. Its owner can run 'nova-nested-agent check' on it, "
+            "or move the server."
+        )
     qemu, machine = _installed(), hardware.machine
     is_alike = former and ("q35" in former.machine) == hardware.is_q35
     if former and is_alike and machine in ("pc", "q35") and former.machine in qemu.machines:
@@ -138,8 +146,8 @@ def _usual_cpu() -> str:
 
 
 def _installed() -> _Qemu:
-    program = Path(commands.find(PROGRAM) or PROGRAM).stat()
-    return _probe(has_kvm(), program.st_ino, program.st_mtime_ns)
+    file = Path(commands.find(program()) or program()).stat()
+    return _probe(has_kvm(), file.st_ino, file.st_mtime_ns)
 
 
 @functools.lru_cache(1)
@@ -183,7 +191,7 @@ def _ask(machine: Sequence[str], questions: Sequence[tuple[str, Any]]) -> list[A
     """Ask a QEMU that runs no guest, and return its answers."""
     script = [("qmp_capabilities", {}), *questions, ("quit", {})]
     printed = commands.run(
-        *(PROGRAM, "-S", "-nodefaults", "-no-user-config", "-display", "none", "-qmp", "stdio"),
+        *(program(), "-S", "-nodefaults", "-no-user-config", "-display", "none", "-qmp", "stdio"),
         *machine,
         feed="".join(json.dumps({"execute": name, "arguments": more}) for name, more in script),
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nova_nested.agent.state.server import Migration, ServerRecord
+from nova_nested.agent.system import commands
 from nova_nested.agent.vm import firmware, hypervisor, qemu_devices
 from nova_nested.agent.vm.qemu_devices import Device, node_of
 from nova_nested.agent.volumes import sockets
@@ -35,15 +36,6 @@ class Descriptors:
         return [self.monitor, self.console, *self.taps, *self.files.values(), *optional]
 
 
-def unprivileged(owner: int, group: int | None = None) -> list[str]:
-    """The start of a command line for a program that parses what a guest can write."""
-    return [
-        *("unshare", "--net", "--ipc", "setpriv", "--no-new-privs"),
-        *(f"--reuid={owner}", f"--regid={owner}"),
-        "--clear-groups" if group is None else f"--groups={group}",
-    ]
-
-
 def layered(disk: int, image: int | None, image_format: str) -> dict[str, Any]:
     """Formats are stated, never probed, and the image may have no backing file of its own."""
     below = None if image is None else {**_node(image_format, image), "read-only": True}
@@ -69,8 +61,8 @@ def command(
     hardware, paths = booted.hardware, {use: _path(each) for use, each in files.items()}
     kvm = platform.kvm if platform else hypervisor.has_kvm()
     arguments = [
-        *unprivileged(server.first_id, hypervisor.KVM.stat().st_gid if kvm else None),
-        *(hypervisor.PROGRAM, "-S", "-sandbox", _SANDBOX, "-nodefaults", "-no-user-config"),
+        *commands.unprivileged(server.first_id, hypervisor.KVM.stat().st_gid if kvm else None),
+        *(hypervisor.program(), "-S", "-sandbox", _SANDBOX, "-nodefaults", "-no-user-config"),
         *("-display", "none", "-uuid", spec.id),
         # After a panic the guest decides, where QEMU would power it off.
         *("-action", "panic=none"),

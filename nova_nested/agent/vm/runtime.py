@@ -26,6 +26,7 @@ from nova_nested.agent.vm import (
     guest_agent,
     hypervisor,
     monitor,
+    probes,
     qemu,
     qemu_devices,
     tpm,
@@ -35,18 +36,10 @@ from nova_nested.agent.vm import (
 from nova_nested.agent.volumes import sockets
 from nova_nested.common import files as file_system
 from nova_nested.protocol import messages
+from nova_nested.protocol.features import Feature
 from nova_nested.protocol.hardware import USUAL, Hardware, Platform
 from nova_nested.tunnel import tap as taps
 
-_PROGRAMS = {
-    hypervisor.PROGRAM: "qemu-system-x86",
-    "qemu-img": "qemu-utils",
-    "genisoimage": "genisoimage",
-    "ip": "iproute2",
-    "nft": "nftables",
-    "setpriv": "util-linux",
-    "unshare": "util-linux",
-}
 _TUN = Path(taps.DEVICE)
 _EJECT_SECONDS = 30
 _MEMORY_KEPT = "The saved memory did not load, and is kept. Try again, or hard reboot to drop it."
@@ -58,12 +51,10 @@ class VmRuntime(base.Runtime):
     """Runs a server as a QEMU process, under a user ID of its own."""
 
     def problems(self) -> list[str]:
-        if os.uname().machine != "x86_64":
-            return ["VMs need an x86_64 host. Use containers on this one."]
-        problems = commands.missing(_PROGRAMS)
-        if not _TUN.exists():
-            problems.append(f"There is no {_TUN}. Run 'modprobe tun'.")
-        return problems or hypervisor.problems()
+        return probes.problems()
+
+    def features(self) -> dict[Feature, list[str]]:
+        return probes.features()
 
     def import_image(self, request: messages.ReceiveImage, sent: Path, usable: Path) -> None:
         if request.image.format == "qcow2":
@@ -76,7 +67,7 @@ class VmRuntime(base.Runtime):
         if moved := server.spec.moved_files:
             vm_files.unpack(places.image(moved), places, server.first_id, with_media=False)
         commands.run(
-            *("genisoimage", "-quiet", "-r", "-J", "-V", "config-2"),
+            *(probes.iso_program(), "-quiet", "-r", "-J", "-V", "config-2"),
             *("-o", vm_files.drive(places), places.config_drive),
         )
         shutil.rmtree(places.config_drive)
@@ -87,9 +78,9 @@ class VmRuntime(base.Runtime):
         spec, platform = server.spec, _platform(server, places)
         limits = (server.rescue or spec).hardware.limits
         ours, theirs = socket.socketpair()
-        with ours:
+        with ours, commands.output_file() as tpm_output:
             with theirs, contextlib.ExitStack() as opened:
-                given = _open_all(opened, server, places, theirs)
+                given = _open_all(opened, server, places, theirs, tpm_output)
                 process = commands.start(
                     vm_limits.cpu_prefix(spec.id, limits, spec.size.vcpus)
                     + qemu.command(server, platform, given, sockets.of(self.config)),
@@ -105,6 +96,8 @@ class VmRuntime(base.Runtime):
                 process.send(signal.SIGKILL)
                 words = ours.recv(4096).decode(errors="replace").strip().rpartition("\n")[2]
                 failure = _MEMORY_KEPT if "memory" in given.files else "QEMU did not start:"
+                if complaint := tpm.complaint(tpm_output):
+                    words = f"{words} Its TPM said: {complaint}"
                 raise AgentError(f"{failure} {words}") from None
             return base.Prepared(process, ours.detach())
 
@@ -156,7 +149,7 @@ class VmRuntime(base.Runtime):
             os.chown(image, server.first_id, server.first_id)
             source = qemu.layered(own, next(iter(below), None), spec.image.format)
             commands.run(
-                *qemu.unprivileged(server.first_id),
+                *commands.unprivileged(server.first_id),
                 *("qemu-img", "convert", "-q", "-O", "qcow2", f"json:{json.dumps(source)}"),
                 f"/proc/self/fd/{out}",
                 files=[own, *below, out],
@@ -334,7 +327,11 @@ def _hardware(places: Places) -> Hardware:
 
 
 def _open_all(
-    opened: contextlib.ExitStack, server: ServerRecord, places: Places, console: socket.socket
+    opened: contextlib.ExitStack,
+    server: ServerRecord,
+    places: Places,
+    console: socket.socket,
+    tpm_output: IO[bytes],
 ) -> qemu.Descriptors:
     def listen(file: Path) -> int:
         listening = opened.enter_context(socket.socket(socket.AF_UNIX))
@@ -344,7 +341,7 @@ def _open_all(
 
     hardware, owner, swtpm = (server.rescue or server.spec).hardware, server.first_id, None
     if hardware.tpm:
-        swtpm = tpm.start(hardware.tpm, places, owner, qemu.unprivileged(owner))
+        swtpm = tpm.start(hardware.tpm, places, owner, tpm_output)
     files = {
         use: opened.enter_context(_piped(each) if use == "memory" else each.open("rb")).fileno()
         for use, each in vm_files.to_open(server, places).items()

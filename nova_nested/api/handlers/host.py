@@ -20,12 +20,12 @@ from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
 from nova_nested.common import agent_packages, join_tokens, lineage, names, server_lists
 from nova_nested.db import hosts, leases, offences, port_bindings, records, tokens, zones
-from nova_nested.sandbox import claims, live_migration
+from nova_nested.sandbox import claims, features, live_migration
 from nova_nested.wiring import reach
 
 _WITH_TUNNELS = (1, 4)
 _WITH_CONFIRMATION = _WITH_EVACUATING = (1, 6)
-_WITH_DOWNLOAD = (1, 7)
+_WITH_DOWNLOAD = _WITH_FEATURES = (1, 7)
 
 
 def list_hosts(call: Call, query: schema.HostQuery) -> schema.Hosts:
@@ -345,6 +345,7 @@ def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
     with call.database.transaction() as connection:
         their_zones = [zones.get(connection, each) for each in {host.zone_id for host in found}]
     is_newest = call.microversion >= _WITH_CONFIRMATION
+    has_features = call.microversion >= _WITH_FEATURES
     used = capacity.used_if_known(call.cloud, list(filter(None, their_zones)), found)
     views = [
         schema.Host(
@@ -353,6 +354,8 @@ def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
             free=capacity.free(each, used[each.id]) if used else None,
             bare_metal=bool(each.parent and each.parent.is_metal),
             agent_lacks=agents.lacking(each.facts),
+            features=features.present(each.facts) if has_features else msgspec.UNSET,
+            missing_features=features.lacking(each.facts) if has_features else msgspec.UNSET,
             **agents.upgrade_fields(each) if call.microversion >= agents.WITH_UPGRADES else {},
             key_fingerprint=each.key_fingerprint if is_newest else msgspec.UNSET,
             usage_error=(None if used else capacity.UNKNOWN) if is_newest else msgspec.UNSET,

@@ -10,6 +10,7 @@ from msgspec import UNSET, Meta, UnsetType
 from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, Link, ListQuery
 from nova_nested.common.join_script import Download
 from nova_nested.db.records import Condition, UpgradeState
+from nova_nested.protocol.features import Feature
 from nova_nested.protocol.messages import Size
 
 Name = Annotated[
@@ -148,6 +149,9 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     pool_id: str | None
     architecture: str | None
     runtimes: tuple[str, ...]
+    # Since 1.7. Of its runtimes. A feature that an older agent does not probe is in neither.
+    features: list[Feature] | UnsetType = UNSET
+    missing_features: list[Feature] | UnsetType = UNSET
     agent_version: str | None
     capacity: Size
     wanted_attachment: str

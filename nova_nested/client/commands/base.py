@@ -63,7 +63,7 @@ _FORMATS: dict[str, Any] = {
     "upgrade": _Upgrade,
     "conditions": _Conditions,
     **dict.fromkeys(("capacity", "used", "free"), _Size),
-    "runtimes": format_columns.ListColumn,
+    **dict.fromkeys(("runtimes", "features", "missing_features"), format_columns.ListColumn),
     "agent_lacks": _Lines,
 }
 

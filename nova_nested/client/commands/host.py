@@ -40,6 +40,7 @@ _LONG = (
 _ALL = (
     *_LONG,
     *("conditions", "quarantined", "disabled", "approved", "key_fingerprint", "pool_id"),
+    *("features", "missing_features"),
     *("compute_host", "architecture", "agent_version", "allows_upgrades", "upgrade"),
     *("attachment_reason", "networks", "free_addresses"),
     *_SETTINGS,

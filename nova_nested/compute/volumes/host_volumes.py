@@ -14,7 +14,7 @@ from oslo_log import log
 from oslo_serialization import jsonutils
 
 from nova_nested.cloud import cinder, glance, rest
-from nova_nested.common import executor, workloads
+from nova_nested.common import executor, feature_advice, workloads
 from nova_nested.common.exceptions import ConfigError, Unusable
 from nova_nested.compute.exceptions import Explained, HostError, HostFailed
 from nova_nested.compute.host import events
@@ -27,7 +27,8 @@ from nova_nested.compute.volumes.export import Export
 from nova_nested.compute.volumes.export_table import ExportTable
 from nova_nested.compute.volumes.volume_streams import VolumeStreams
 from nova_nested.protocol import messages
-from nova_nested.sandbox import tickets, volumes
+from nova_nested.protocol.features import VOLUMES
+from nova_nested.sandbox import features, tickets, volumes
 
 LOG = log.getLogger(__name__)
 
@@ -67,6 +68,8 @@ class HostVolumes:
             raise Unusable(tickets.UPGRADE)
         if attached and not self._table.backends:
             raise Unusable(workloads.NO_VOLUMES)
+        if attached and VOLUMES[runtime] in features.lacking(self._host.record.facts):
+            raise Unusable(feature_advice.refusal("The host lacks", [VOLUMES[runtime]]))
         self._table.check_room(self._host.id, [each.volume_id or each.uuid for each in attached])
         for each in attached:
             self._admission.check(each, runtime, is_new_to_zone)

@@ -15,7 +15,7 @@ from oslo_log import log
 from websockets.asyncio import server
 from websockets.exceptions import ConnectionClosed
 
-from nova_nested.common import executor, pki
+from nova_nested.common import executor, files, pki
 from nova_nested.common.exceptions import BadSigningRequest, ConfigError, LinkRefused
 from nova_nested.compute.host import channel as channels
 from nova_nested.compute.host.connection import Event
@@ -43,7 +43,7 @@ class Listener:
     def __init__(self, path: Path, group: str | None) -> None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock_file = path.with_suffix(".lock").open("w")
+            self._lock_file = files.open_lock(path.with_suffix(".lock"))
             fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._socket = _bound(path, socket.SOCK_STREAM, group)
             second = Path(f"{path}{streams.SOCKET_SUFFIX}")
