@@ -1,12 +1,10 @@
 """What this machine lacks for containers, and for each of their features."""
 
-import tempfile
 from pathlib import Path
 
 from nova_nested.agent.config import IDS_PER_SERVER, Config
-from nova_nested.agent.system import distribution, ext4, mounts
+from nova_nested.agent.system import distribution, ext4, mounts, trials
 from nova_nested.agent.system.id_map import IdMap
-from nova_nested.agent.system.trials import Trial
 from nova_nested.protocol.features import Feature
 
 _PROGRAMS = (
@@ -60,8 +58,8 @@ def _mount_a_disk() -> None:
         ids = IdMap(Config.first_id, IDS_PER_SERVER)
         mounts.bind_shifted(stage / "disk", stage / "root", ids)
 
-    with tempfile.TemporaryDirectory() as folder:
+    with trials.folder() as folder:
         mounts.privately(stage := Path(folder), mount)
 
 
-_MOUNTING = Trial(_mount_a_disk)
+_MOUNTING = trials.Trial(_mount_a_disk)

@@ -1,6 +1,7 @@
 """Finding out what the machine can do by trying it, without trying again for each report."""
 
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -10,6 +11,11 @@ from nova_nested.agent.errors import AgentError
 from nova_nested.agent.system import commands
 
 _RETRY_SECONDS = 60
+
+
+def folder() -> tempfile.TemporaryDirectory[str]:
+    """A folder for a trial. It is in memory, so that a full disk does not fail the trial."""
+    return tempfile.TemporaryDirectory(prefix="nova-nested-", dir="/run")
 
 
 class Trial:

@@ -5,15 +5,13 @@ import os
 import signal
 import socket
 import struct
-import tempfile
 from pathlib import Path
 from typing import IO
 
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.state.server import Places
-from nova_nested.agent.system import commands, distribution
+from nova_nested.agent.system import commands, distribution, trials
 from nova_nested.agent.system.process import Process
-from nova_nested.agent.system.trials import Trial
 from nova_nested.agent.vm import apparmor
 from nova_nested.protocol.hardware import Tpm
 
@@ -78,7 +76,7 @@ def _start(
 
 def _switch_one_on() -> None:
     """Start a TPM as QEMU does. Only then does swtpm open its state."""
-    with tempfile.TemporaryDirectory() as folder, commands.output_file() as output:
+    with trials.folder() as folder, commands.output_file() as output:
         swtpm, channel = _start("2.0", Path(folder, STATE), _NOBODY, output)
         answer = b""
         with channel, contextlib.suppress(OSError):
@@ -95,4 +93,4 @@ def _process_file(places: Places) -> Path:
     return places.run_folder / "swtpm"
 
 
-_STARTING = Trial(_switch_one_on)
+_STARTING = trials.Trial(_switch_one_on)
