@@ -104,6 +104,13 @@ def screen(url):
         return read(width * height * bits // 8)
 
 
+def test_a_vm_with_a_tpm_starts(cloud, tiny):
+    server = tiny({"hw:tpm_version": "2.0", "hw:tpm_secret_security": "host"})
+
+    cloud.console_with(server, "booted from the disk", BOOT_SECONDS)
+    assert (cloud.state(cloud.machine_of(server)) / "servers" / server.id / "tpm").stat().st_size
+
+
 def test_a_container_has_no_graphical_console(cloud, make, zone):
     with pytest.raises(exceptions.BadRequestException, match="Unavailable console type"):
         cloud.owner.compute.create_server_remote_console(
