@@ -2,6 +2,8 @@
 
 import shutil
 
+from nova.compute import manager
+
 from nova_nested.common import pki
 from tests.inprocess import machine
 
@@ -62,3 +64,24 @@ def test_one_missing_server_does_not_close_its_host(crowded):
     assert [crowded.status(each) for each in crowded.servers] == ["ACTIVE", "ERROR"]
     assert status(crowded, host) == "READY"
     assert crowded.neighbour in crowded.conditions(host)["ServersMissing"]
+
+
+def test_a_server_that_is_deleted_before_its_resize_is_confirmed_is_never_missing(
+    moved, monkeypatch
+):
+    """Nova confirms the resize first, which clears the task that says that it is being deleted."""
+    seen, deallocate = [], manager.ComputeManager._try_deallocate_network
+
+    def look_meanwhile(*arguments):
+        moved.tend(moved.second)
+        seen.append(
+            (moved.status(moved.resident), moved.session(moved.second).host.record.leftovers)
+        )
+        deallocate(*arguments)
+
+    monkeypatch.setattr(manager.ComputeManager, "_try_deallocate_network", look_meanwhile)
+
+    moved.owner.delete(f"/servers/{moved.resident}")
+    moved.run()
+
+    assert (seen, moved.status(moved.resident)) == ([("ACTIVE", None)], "DELETED")

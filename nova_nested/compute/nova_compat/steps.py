@@ -33,6 +33,12 @@ def server_lock_if_free(server_id: str) -> Iterator[bool]:
             lock.release()
 
 
+def is_server_locked(server_id: str) -> bool:
+    """Whether Nova is at work on a server. A delete that first confirms a resize shows no task."""
+    with server_lock_if_free(server_id) as is_free:
+        return not is_free
+
+
 class NovaSteps:
     """One host's manager, as the features see it."""
 

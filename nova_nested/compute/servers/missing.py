@@ -10,6 +10,7 @@ from nova import exception
 from nova.compute import power_state, vm_states
 from oslo_log import log
 
+from nova_nested.compute.nova_compat.steps import is_server_locked
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.db import hosts, leases, records
 
@@ -35,7 +36,9 @@ class MissingServers:
     def sync(self, servers: Sequence[Any], may_work: Callable[[], bool]) -> bool:
         """Show which servers the host lacks. Return False if one needs looking at again."""
         report = self._host.link.report
-        missing = [each for each in servers if self._is_missing(each)]
+        absent = [each for each in servers if self._is_missing(each)]
+        missing = [each for each in absent if not is_server_locked(each.uuid)]
+        is_sure = len(missing) == len(absent)
         due = [each for each in missing if each.vm_state in _AT_REST and not each.task_state]
         due += [each for each in servers if report.has(each.uuid) and _is_marked(each)]
         named = tuple(sorted(each.uuid for each in missing))[:_NAMED_AT_MOST]
@@ -43,13 +46,13 @@ class MissingServers:
         shown = self._host.record.leftovers or records.Leftovers()
         is_news = (named, lacks_all) != (shown.missing, shown.lacks_all)
         if not due and not is_news:
-            return True
+            return is_sure
         if not may_work():
             return False
         if is_news:
             self._record(named, lacks_all)
         changed = [self._change(each) for each in due]
-        return all(changed)
+        return is_sure and all(changed)
 
     def _is_missing(self, server: Any) -> bool:
         report = self._host.link.report

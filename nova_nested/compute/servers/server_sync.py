@@ -11,7 +11,7 @@ from nova.compute import power_state, vm_states
 from oslo_log import log
 
 from nova_nested.compute.host import events
-from nova_nested.compute.nova_compat.steps import NovaSteps
+from nova_nested.compute.nova_compat.steps import NovaSteps, is_server_locked
 from nova_nested.compute.servers import guests, missing
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.db import events as history
@@ -103,7 +103,8 @@ class ServerSync:
             if power == server.power_state and power in (expected, power_state.NOSTATE):
                 continue
             is_defiant = expected == power_state.SHUTDOWN and power != expected
-            if server.task_state is None and (not is_defiant or may_work()):
+            is_idle = server.task_state is None and not is_server_locked(server.uuid)
+            if is_idle and (not is_defiant or may_work()):
                 with _logged("sync its power state", server):
                     has_ended = (expected, power) == (power_state.RUNNING, power_state.SHUTDOWN)
                     # No more often than the action by which Nova then stops it.
