@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nova_nested.lab import machines, ovn, programs, seed
+from nova_nested.lab import layout, machines, ovn, programs, seed, whole_machine
 from nova_nested.lab.layout import Lab, LabError
 
 # The machine's kernel may have no 802.1Q, so a second Open vSwitch does the tagging.
@@ -23,10 +23,13 @@ ip link set {wire} arp off up
 def plug(lab: Lab, host: str, port_name: str, vlans: bool) -> None:
     neutron = seed.connect(lab, "admin").network
     port = _find(neutron, port_name)
-    outer, name = _names(port.id)
-    wire = f"w{name}" if vlans else name
-    pid = machines.holder(lab, host).pid
-    programs.run(lab, "ip", "link", "add", outer, "up", "type", "veth", "peer", wire, "netns", pid)
+    outer, name = _names(host, port.id)
+    is_whole = host == layout.MACHINE
+    needs_switch = vlans and not is_whole
+    wire = f"w{name}" if needs_switch else name
+    if not is_whole:
+        veth = ("type", "veth", "peer", wire, "netns", machines.holder(lab, host).pid)
+        programs.run(lab, "ip", "link", "add", outer, "up", *veth)
     programs.run(lab, "sysctl", "-qw", f"net.ipv6.conf.{outer}.disable_ipv6=1")
     programs.run(
         lab,
@@ -35,10 +38,10 @@ def plug(lab: Lab, host: str, port_name: str, vlans: bool) -> None:
         f'external_ids:attached-mac="{port.mac_address}"',
     )
     # The userspace datapath does not finish checksums that were left to the hardware.
-    lines = [f"ethtool -K {wire} tx off >/dev/null"]
+    lines = [] if is_whole else [f"ethtool -K {wire} tx off >/dev/null"]
     # The host's bridges are on the provider networks too, and would answer for the port's address.
-    lines += [f"sysctl -qw net.ipv4.conf.br-{each}.arp_ignore=1" for each in ovn.WIRES]
-    if vlans:
+    lines += [f"sysctl -qew net.ipv4.conf.br-{each}.arp_ignore=1" for each in ovn.WIRES]
+    if needs_switch:
         lines.append(_SWITCH.format(name=name, wire=wire, mac=port.mac_address))
     else:
         lines.append(f"ip link set {name} address {port.mac_address}")
@@ -52,12 +55,14 @@ def plug(lab: Lab, host: str, port_name: str, vlans: bool) -> None:
 
 
 def unplug(lab: Lab, host: str, port_id: str) -> None:
-    outer, name = _names(port_id)
+    outer, name = _names(host, port_id)
     programs.run(lab, "ovs-vsctl", "--if-exists", "del-port", outer)
     script = f"""
         [ ! -S /run/openvswitch/db.sock ] || ovs-vsctl --if-exists del-br {name}
         ip link delete w{name} 2>/dev/null || ip link delete {name} 2>/dev/null
     """
+    if host == layout.MACHINE:
+        script = f"ip address flush dev {name}; ip link set {name} down"
     machines.run_on(lab, host, ["sh", "-c", script])
 
 
@@ -68,6 +73,8 @@ def _find(neutron: Any, name: str) -> Any:
     return port
 
 
-def _names(port_id: str) -> tuple[str, str]:
+def _names(host: str, port_id: str) -> tuple[str, str]:
+    if host == layout.MACHINE:
+        return whole_machine.PORT_TAP, whole_machine.PORT_DEVICE
     short = "".join(filter(str.isalnum, port_id))[:8]
     return f"tap{short}", f"p{short}"

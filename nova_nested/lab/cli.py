@@ -26,7 +26,11 @@ def up(lab: Lab, arguments: argparse.Namespace) -> None:
         if arguments.bare and getattr(arguments, option):
             raise LabError(f"A bare lab has nothing of nova-nested. Leave --{option} out.")
     more = (arguments.hardened, arguments.volumes, arguments.tunnels, arguments.ovs)
-    newer = {"dashboard": arguments.dashboard, "cells": arguments.cells}
+    newer = {
+        "dashboard": arguments.dashboard,
+        "cells": arguments.cells,
+        "machine": arguments.machine,
+    }
     lifecycle.up(lab, Settings(arguments.hosts, *kinds, systemd, *more, **newer))
 
 
@@ -67,7 +71,7 @@ def plug(lab: Lab, arguments: argparse.Namespace) -> int:
     from nova_nested.lab import cables
 
     os.environ["no_proxy"] = "*"
-    host = _require(arguments.host, layout.host_names(Settings.load(lab).hosts))
+    host = _require(arguments.host, Settings.load(lab).test_hosts)
     return namespaces.in_lab(lab, lambda: cables.plug(lab, host, arguments.port, arguments.vlans))
 
 
@@ -75,7 +79,7 @@ def unplug(lab: Lab, arguments: argparse.Namespace) -> int:
     """take a port, by its ID, from a test host"""
     from nova_nested.lab import cables
 
-    host = _require(arguments.host, layout.host_names(Settings.load(lab).hosts))
+    host = _require(arguments.host, Settings.load(lab).test_hosts)
     return namespaces.in_lab(lab, lambda: cables.unplug(lab, host, arguments.port))
 
 
@@ -237,6 +241,9 @@ def _parser() -> argparse.ArgumentParser:
     of[up].add_argument("--ovs", action="store_true", help="with ML2/OVS in place of OVN")
     of[up].add_argument("--dashboard", action="store_true", help="with Horizon")
     of[up].add_argument("--cells", action="store_true", help="with a cell for delegated hosts")
+    of[up].add_argument(
+        "--machine", action="store_true", help="with a whole Debian 13 machine as one more host"
+    )
     ours = of[up].add_mutually_exclusive_group()
     ours.add_argument("--bare", action="store_true", help="a stock cloud, without nova-nested")
     ours.add_argument("--redundant", action="store_true", help="two copies of it, on MariaDB")

@@ -45,6 +45,8 @@ MOST_HOSTS = 50
 
 # A machine on the cloud's own network, for following the installation guide.
 OPERATOR = "operator"
+# The test host that has a kernel of its own.
+MACHINE = "machine"
 FAKE_COMPUTE = "fake-compute"
 METAL_COMPUTE = "ironic-compute"
 

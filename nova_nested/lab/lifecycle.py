@@ -28,6 +28,7 @@ from nova_nested.lab import (
     services,
     tunnels,
     vm_image,
+    whole_machine,
 )
 from nova_nested.lab.cgroups import Cgroup
 from nova_nested.lab.horizon import service as horizon
@@ -49,7 +50,7 @@ def up(lab: Lab, settings: Settings) -> None:
         except BaseException:
             down(lab)
             raise
-    hosts = ", ".join(layout.host_names(settings.hosts)) or "none"
+    hosts = ", ".join(settings.test_hosts) or "none"
     print(f"The lab is up after {time.monotonic() - started:.0f} s. Test hosts: {hosts}.")
 
 
@@ -91,10 +92,13 @@ def _build(lab: Lab, settings: Settings) -> None:
     configs.write_all(lab, settings)
     images = {"busybox": container_image.build(lab)}
     with futures.ThreadPoolExecutor(1) as pool:
-        with_systemd = pool.submit(debian.build, lab) if settings.systemd else None
-        images |= vm_image.build(lab) if settings.nested else {}
-        if settings.systemd:
+        has_debian = settings.systemd or settings.machine
+        with_systemd = pool.submit(debian.build, lab) if has_debian else None
+        images |= vm_image.build(lab) if settings.nested or settings.machine else {}
+        if has_debian:
             agent_package.publish(lab)
+        if settings.machine:
+            whole_machine.build(lab)
     images |= {"debian": with_systemd.result() / "image.tar"} if with_systemd else {}
 
     cgroup = Cgroup.of(lab)

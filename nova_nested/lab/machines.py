@@ -4,7 +4,16 @@ from collections.abc import Callable, Sequence
 
 from nova_nested.agent import config as agent_config
 from nova_nested.agent.system.process import Process
-from nova_nested.lab import cgroups, debian, layout, namespaces, ovn, programs
+from nova_nested.lab import (
+    cgroups,
+    daemons,
+    debian,
+    layout,
+    namespaces,
+    ovn,
+    programs,
+    whole_machine,
+)
 from nova_nested.lab.layout import Lab, LabError
 from nova_nested.lab.settings import Settings
 from nova_nested.protocol import messages
@@ -23,6 +32,10 @@ _IDS_PER_HOST = messages.MAX_SERVERS * agent_config.IDS_PER_SERVER // 64
 
 
 def start(lab: Lab, name: str) -> None:
+    if name == layout.MACHINE:
+        whole_machine.power_on(lab)
+        whole_machine.await_boot(lab)
+        return
     folder = lab.machine(name)
     folder.mkdir(parents=True, exist_ok=True)
     if name == layout.OPERATOR:
@@ -78,6 +91,8 @@ def _boot(lab: Lab, name: str, wire: Callable[[Process], None] | None) -> None:
 
 def stop(lab: Lab, name: str) -> None:
     """Stop a machine as if its power were cut."""
+    if name == layout.MACHINE:
+        daemons.stop(lab, name, kill=True)
     (cgroups.Cgroup.of(lab) / name).destroy()
 
 
@@ -93,6 +108,8 @@ def holder(lab: Lab, name: str) -> Process:
 
 
 def run_on(lab: Lab, name: str, command: Sequence[str]) -> int:
+    if name == layout.MACHINE:
+        return whole_machine.run_on(lab, command)
     environment = _DEBIAN_ENVIRONMENT if _has_systemd(lab, name) else _environment(lab)
     return namespaces.inside(
         holder(lab, name),

@@ -78,9 +78,9 @@ def inside(target: Process, cgroup: Cgroup, work: Callable[[], int | None]) -> i
             set_namespace(descriptor)
         os.chdir(here if here.is_dir() else "/")
         # Only a child is born into the PID namespace.
-        return _in_child(work)
+        return in_child(work)
 
-    return _in_child(enter)
+    return in_child(enter)
 
 
 def set_namespace(descriptor: int) -> None:
@@ -96,7 +96,7 @@ def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
         raise LabError(f"Cannot run {command[0]}: {error.strerror}.") from None
 
 
-def _in_child(work: Callable[[], int | None]) -> int:
+def in_child(work: Callable[[], int | None]) -> int:
     sys.stdout.flush()
     child = os.fork()
     if not child:

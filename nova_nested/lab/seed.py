@@ -143,7 +143,7 @@ def resources(lab: Lab, images: dict[str, Path], nested: bool) -> None:
         cloud.image.post("/metadefs/namespaces", json=body, raise_exc=True)
     for name in sorted(images.keys() & {"busybox", "debian"}):
         upload(cloud, name, images[name], "raw", hw_vm_mode="exe")
-    if nested:
+    if "disk" in images:
         upload(
             cloud,
             "debian-vm",

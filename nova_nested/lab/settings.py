@@ -37,15 +37,21 @@ class Settings:
     dashboard: bool = False
     # Delegated hosts have a cell of their own, which is disabled.
     cells: bool = False
+    # One more test host is a whole Debian 13 machine, under emulation.
+    machine: bool = False
 
     @property
     def systemd_hosts(self) -> list[str]:
         return layout.host_names(self.hosts)[self.hosts - self.systemd :]
 
     @property
+    def test_hosts(self) -> list[str]:
+        return layout.host_names(self.hosts) + [layout.MACHINE] * self.machine
+
+    @property
     def machines(self) -> list[str]:
         has_operator = self.bare and self.systemd > 0
-        return layout.host_names(self.hosts) + [layout.OPERATOR] * has_operator
+        return self.test_hosts + [layout.OPERATOR] * has_operator
 
     def save(self, lab: Lab) -> None:
         files.write_atomically(lab.run / "settings.json", json.dumps(dataclasses.asdict(self)))
