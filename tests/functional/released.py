@@ -36,6 +36,10 @@ class Release:
         groups = (f"[{name}]{points}\n" for name, points in setup["options.entry_points"].items())
         (info / "entry_points.txt").write_text("".join(groups))
 
+    def requirements(self, extra):
+        (setup := configparser.ConfigParser()).read(self._folder / "setup.cfg")
+        return setup["options.extras_require"][extra].split()
+
     def command(self, module, *words):
         program = f"from nova_nested.{module} import main; main()"
         return ["env", f"PYTHONPATH={self._folder}", sys.executable, "-P", "-c", program, *words]

@@ -154,7 +154,11 @@ def goes_on(cloud, server, seconds=120):
 def check_records(cloud, server, folder, confirmed=0):
     """All that were confirmed are there, in order, and whole."""
     confirmed = max(confirmed, written(cloud, server))
-    lines = cloud.in_guest(server, f"cat {folder}/records").split("\n")[:-1]
+    check_lines(cloud.in_guest(server, f"cat {folder}/records"), confirmed)
+
+
+def check_lines(records, confirmed):
+    lines = records.split("\n")[:-1]
     sums = (hashlib.md5(f"{n}\n".encode()).hexdigest() for n in range(1, len(lines) + 1))
     assert lines == [f"{n} {each}  -" for n, each in enumerate(sums, 1)]
     assert len(lines) >= confirmed > 0
