@@ -55,8 +55,13 @@ def _mount_a_disk() -> None:
     def mount() -> None:
         ext4.make(stage / "file", _TRIAL_BYTES)
         mounts.loop(stage / "file", stage / "disk", "nosymfollow")
-        ids = IdMap(Config.first_id, IDS_PER_SERVER)
-        mounts.bind_shifted(stage / "disk", stage / "root", ids)
+        try:
+            ids = IdMap(Config.first_id, IDS_PER_SERVER)
+            mounts.bind_shifted(stage / "disk", stage / "root", ids)
+        finally:
+            # If the folder went while the namespace lasts, the kernel would leave the disk on the
+            # stage, whose file it holds open. Neither would ever be freed.
+            mounts.detach(stage)
 
     with trials.folder() as folder:
         mounts.privately(stage := Path(folder), mount)

@@ -125,6 +125,10 @@ def remove() -> None:
         disable(SERVERS)
         for name in _TEXTS:
             (FOLDER / name).unlink(missing_ok=True)
+            # The folder of a drop-in, unless the machine's owner has one there too.
+            if (folder := (FOLDER / name).parent) != FOLDER:
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
         commands.run("systemctl", "daemon-reload")
 
 
