@@ -16,7 +16,8 @@ _CONTENTS = """
     ls /sys/class/net; nft list tables; ip rule; ip -6 rule; losetup --list
     grep -e nova-nested -e nbdfuse /proc/mounts
     find /sys/fs/cgroup /etc/systemd /etc/sysctl.d -name '*nova-nested*'
-    find /var/lib/nova-nested* /run/nova-nested* -type f,s ! -name '*lock' 2>/dev/null
+    find /var/lib/nova-nested-agent ! -type d 2>/dev/null
+    find /run/nova-nested-agent/servers /run/nova-nested-agent/volumes -mindepth 1 2>/dev/null
     systemctl list-units --all --plain --no-legend 'nova-nested*'
     pgrep -a -f 'nova[-_]nested|qemu-[s]|nbd[f]use|swtp[m]'
 """

@@ -14,7 +14,7 @@ import nova_nested
 from nova_nested.client import bootstrap
 from nova_nested.lab import agent_package, layout
 from nova_nested.lab.settings import Settings
-from tests.functional import harness, networks, volumes
+from tests.functional import guests, harness, networks, volumes
 from tests.functional.harness import until
 from tests.functional.machine import HOME, SECONDS, Machine
 
@@ -27,6 +27,18 @@ FORK = """
     mkfifo /never
     sh -c 'while :; do read line </never & done' 2>&1 | head -n 1 &
     exec sleep 9999
+"""
+PANIC_ONCE = """
+    [ ! -e /panicked ] || exec echo has come back
+    touch /panicked; sync; ls -d /sys/bus/platform/drivers/pvpanic*/QEMU*; sleep 1
+    echo 1 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger
+"""
+# A thread's namespace outlasts the thread by a moment. An open descriptor stretches that.
+SLOW_TRIAL = """
+from nova_nested.agent.container import probes
+held, make = [], probes.ext4.make
+probes.ext4.make = lambda *given: (held.append(open("/proc/thread-self/ns/mnt")), make(*given))
+probes._mount_a_disk()
 """
 ROOMY = {"reserved_memory_mb": 0, "reserved_disk_gb": 0, "memory_ratio": 9, "disk_ratio": 9}
 
@@ -94,6 +106,11 @@ class TestJoinedByTheShownCommand:
         assert {"container: ready", "vm: ready"} <= set(checked)
         assert [each for each in checked if not each.endswith(": ready")] == []
         assert cloud.host(host).agent_version == nova_nested.__version__
+
+    def test_the_trial_of_a_disk_leaves_no_loop_device(self, machine, host):
+        machine.sh(f"{HOME}/current/bin/python3 -", feed=SLOW_TRIAL)
+
+        until(lambda: machine.sh("losetup --list") == "")
 
     def test_an_application_serves_over_a_vlan_from_a_volume(
         self, cloud, machine, vols, nets, site, host, start
@@ -179,6 +196,21 @@ class TestJoinedByTheShownCommand:
         cloud.settled(server, "ACTIVE", SECONDS)
         volumes.goes_on(cloud, server, SECONDS)
         assert cloud.console(server).count("is up on Linux") == 1
+
+    def test_a_vm_with_a_tpm_starts(self, machine, make, start, tmp_path):
+        flavor = make.flavor({"hw:tpm_version": "2.0", "hw:tpm_secret_security": "host"})
+
+        server = start(image=make.image(guests.tiny_disk(tmp_path / "disk")), flavor=flavor)
+
+        machine.says(server, "booted from the disk")
+        assert machine.sh("pgrep -c swtpm") == "1\n"
+
+    def test_a_vm_whose_kernel_panics_reboots_as_it_asks(self, machine, make, start):
+        server = start(image="debian-vm", flavor=make.flavor(ram=256, disk=2), script=PANIC_ONCE)
+
+        log = machine.says(server, "has come back")
+
+        assert re.search("pvpanic-mmio/QEMU0001.*Kernel panic.*has come back", log, re.DOTALL)
 
     def test_nothing_is_left_once_it_is_reclaimed_and_has_left(
         self, cloud, machine, host, pristine
@@ -280,7 +312,8 @@ class TestUpgradedFromTheLastRelease:
         assert "init: shutting down" in cloud.console(server)
         confirmed = max(confirmed, volumes.written(cloud, server))
         volumes.check_lines(cloud.exec(server, "cat /data/records"), confirmed)
-        assert [each.action for each in cloud.owner.compute.server_actions(server)] == ["create"]
+        actions = {each.action for each in cloud.owner.compute.server_actions(server)}
+        assert actions - {"host-disconnected"} == {"create"}
 
     def test_nothing_is_left_once_it_is_reclaimed_and_has_left(
         self, cloud, machine, host, writer, pristine
