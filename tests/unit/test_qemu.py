@@ -71,7 +71,7 @@ class Vm:
 
 @pytest.fixture
 def new_vm(tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(qemu, "unprivileged", lambda *_: [])
+    monkeypatch.setattr(commands, "unprivileged", lambda *_: [])
     monkeypatch.setattr(hypervisor, "has_kvm", lambda: False)
     monkeypatch.setattr(os, "chown", lambda *_: None)
     # A socket's path may have 107 bytes.
