@@ -25,7 +25,6 @@ sed "s|{etc}|/etc/lab|" /etc/lab/nova-cpu.conf >/root/nova-cpu.conf
 printf '[DEFAULT]\\nlog_dir = /var/log/nova\\n' >>/root/nova-cpu.conf
 install -d -m 700 /var/log/nova
 apt-get update -qq && apt-get install -qq --no-install-recommends python3-venv
-cp -R /run/host/packages /var/lib/nova-nested-packages
 python3 -m venv /opt/openstack
 /opt/openstack/bin/pip install --quiet --no-compile python-openstackclient
 /opt/openstack/bin/pip freeze >/root/frozen
@@ -192,6 +191,7 @@ def test_the_guide_leads_to_a_working_service_on_a_hardened_cloud(bare):
     for name in ("nova-api", "nova-scheduler", "neutron"):
         run("restart", name, "--kill")
     operator(values, starting)
+    operator("cp -R /run/host/packages /var/lib/nova-nested-packages")
     until(lambda: operator(checking, "echo green", check=False).endswith("green\n"), 180)
 
     listed = operator(values, "openstack endpoint list --service nested-compute -f value")

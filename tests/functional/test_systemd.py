@@ -231,7 +231,7 @@ def test_the_agent_is_upgraded_and_rolled_back_while_a_server_runs_on(cloud, mak
     make.cleanup.callback(build.publish, before.values(), cloud.lab.packages)
 
     agent_package.publish(cloud.lab, "91")
-    assert "--allow-cloud" in cloud.openstack("owner", *upgrade, ok=False)
+    assert "does not let the cloud upgrade" in cloud.openstack("owner", *upgrade, ok=False)
     assert "to 91." in cloud.agent(MACHINE, "upgrade")
     runs("91")
 

@@ -46,4 +46,5 @@ def add(tree: Path, python: Path, version: str) -> None:
     shutil.copyfile(FILES / "sitecustomize.py", tree / runtime.SITE / "sitecustomize.py")
     shutil.copyfile(FILES / "nova-nested-agent.sh", tree / "bin/nova-nested-agent")
     (tree / "bin/nova-nested-agent").chmod(0o755)
-    runtime.compile_modules(python, tree / runtime.SITE, tree)
+    for ours in ("nova_nested", "sitecustomize.py"):
+        runtime.compile_modules(python, tree / runtime.SITE / ours, tree)
