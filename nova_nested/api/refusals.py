@@ -171,8 +171,7 @@ class Refusal(enum.Enum):
         409,
         "agent.upgrades_not_allowed",
         "The machine of host {host} does not let the cloud upgrade its agent. Run "
-        "'nova-nested-agent upgrade' there, or 'nova-nested-agent upgrade --allow-cloud yes' to "
-        "let the cloud do it from now on.",
+        "'nova-nested-agent upgrade' there. That command's help says how to allow it.",
     )
     AgentCannotUpgrade = (
         409,

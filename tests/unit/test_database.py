@@ -97,7 +97,7 @@ def test_a_database_of_the_first_release_opens_whole(conf):
     migrate.upgrade(database, "0001")
     row = msgspec.structs.asdict(host)
     zone = msgspec.structs.asdict(samples.zone())
-    del row["leftovers"], zone["cpu_model"], zone["aggregate_uuid"]
+    del row["leftovers"], row["upgrade"], zone["cpu_model"], zone["aggregate_uuid"]
     row["facts"] = {k: v for k, v in msgspec.to_builtins(host.facts).items() if k in FIRST_FACTS}
     with database.transaction() as connection:
         connection.execute(tables.zones.insert().values(zone))

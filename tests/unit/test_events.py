@@ -85,7 +85,8 @@ def test_an_agent_lacks_only_what_came_after_it():
     def lacking(*capabilities):
         return agents.lacking(msgspec.structs.replace(samples.FACTS, capabilities=capabilities))
 
-    assert len(lacking()) == len(set(messages.Capability) - {messages.Capability.VLANS})
+    of_the_machine = {messages.Capability.VLANS, messages.Capability.UPGRADES_ALLOWED}
+    assert len(lacking()) == len(set(messages.Capability) - of_the_machine)
     assert lacking("streams", "port-qos")[0].startswith("refusal of user data")
     assert lacking(list(messages.Capability)[-1]) == agents.lacking(None) == []
 

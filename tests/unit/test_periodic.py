@@ -78,10 +78,8 @@ def test_the_agent_repairs_ports_again_after_an_unforeseen_error(monkeypatch, ca
     assert "Cannot check the servers' ports: 'unforeseen'" in caplog.text
 
 
-def test_the_agent_polls_again_after_an_unforeseen_error(monkeypatch, caplog):
-    monkeypatch.setattr(background, "_POLL_SECONDS", 0)
-
+def test_the_agent_polls_again_after_an_unforeseen_error(caplog):
     with pytest.raises(Stop):
-        background.repeat("check the disk", failing_then_stopping())
+        background.repeat("check the disk", failing_then_stopping(), seconds=0)
 
     assert "'unforeseen'" in caplog.text

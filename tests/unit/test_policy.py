@@ -26,6 +26,7 @@ def anywhere(callers):
     return callers | {each.replace("own", "other") for each in callers}
 
 
+UPGRADES = ("POST /v1/hosts/{host_id}/upgrade", "POST /v1/zones/{zone_id}/upgrade")
 EXEC = "POST /v1/servers/{server_id}/exec"
 NEWEST = {"OpenStack_API_Version": "nested-compute latest"}
 TABLE = [
@@ -129,8 +130,21 @@ def test_exec_is_open_to_just_the_members_of_the_servers_project(conf, database)
     assert "Ask for microversion 1.1" in api.refused(404, line)
 
 
+@pytest.mark.parametrize("line", UPGRADES)
+def test_an_upgrade_is_open_to_just_the_members_of_the_owner(conf, database, line):
+    """Those who may ask learn that this cloud has no package."""
+    api = fake_api.Api(conf, database)
+    asked = line.format(**api.one_of_each("any"))
+
+    for whose, project in (("own", samples.OWNER), ("other", "b" * 32)):
+        for role, roles in ROLES.items():
+            caller = f"{whose} {role}"
+            expected = 409 if caller in MEMBERS else 403 if caller in READERS else 404
+            assert api(asked, project=project, roles=roles, **NEWEST).status_int == expected, caller
+
+
 def test_the_table_has_every_route():
-    lines = [EXEC, *(line for line, *_ in TABLE)]
+    lines = [EXEC, *UPGRADES, *(line for line, *_ in TABLE)]
     assert {line.partition("?")[0].replace("invited", "project_id") for line in lines} == {
         f"{route.method} {route.path}" for route in routes.ROUTES
     }

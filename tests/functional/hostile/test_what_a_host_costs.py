@@ -76,7 +76,7 @@ def test_a_stranger_who_drips_bytes_is_cut_off(cloud):
                 time.sleep(0.003)
 
 
-@pytest.mark.guard("gateway", "nova_nested.gateway.main:_HANDSHAKE_SECONDS=600")
+@pytest.mark.guard("gateway", "nova_nested.gateway.peer:HANDSHAKE_SECONDS=600")
 @pytest.mark.slow
 def test_a_stranger_who_says_nothing_is_cut_off(make_rogue):
     with socket.create_connection(GATEWAY, source_address=(an_address(), 0)) as silent:
