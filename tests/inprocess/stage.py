@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import datetime
 import gc
 import shutil
 import sqlite3
@@ -11,6 +12,7 @@ from nova_nested.common import conf as options
 from nova_nested.common import executor
 from nova_nested.compute.host import link
 from nova_nested.compute.worker import host_session
+from nova_nested.controller import plan
 from nova_nested.db import engine, migrate
 from tests.inprocess import fakes, machine, services, world
 
@@ -39,6 +41,8 @@ class Stage:
         patch.setattr(host_session.HostSession, "start", lambda self: None)
         patch.setattr(host_session.HostSession, "is_alive", lambda self: not self.is_leaving)
         patch.setattr(host_session, "_REST", 0)
+        # It goes by the wall clock. A test that wants a reclaim to end sets it to nothing.
+        patch.setattr(plan, "SETTLING_TIME", datetime.timedelta(hours=1))
         patch.setattr(link.Link.submit, "__defaults__", (0,))
         machine.patch_agent(patch)
         self.services = services.Services(folder, patch)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from nova_nested.cloud import rest
 from nova_nested.cmd import recovery
 from nova_nested.common import pki
+from nova_nested.controller import plan
 from nova_nested.db import hosts, pools, records
 from tests.inprocess import fakes, machine, scenes
 from tests.unit import samples
@@ -127,7 +128,8 @@ def test_a_pool_of_one_leaves_its_host_alone_while_no_other_can_connect(pool):
     assert [each["status"] for each in pool.hosts()[1:]] in ([], ["RECLAIMING"])
 
 
-def test_a_replaced_hosts_disks_are_kept_until_its_owner_lets_it_go(pool):
+def test_a_replaced_hosts_disks_are_kept_until_its_owner_lets_it_go(pool, monkeypatch):
+    monkeypatch.setattr(plan, "SETTLING_TIME", datetime.timedelta())
     world, child = pool.world, pool.child
 
     replacement = pool.heal()

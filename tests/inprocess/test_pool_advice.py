@@ -7,6 +7,7 @@ import pytest
 
 from nova_nested.cloud import keystone, rest, servers
 from nova_nested.cmd.agent_package import build
+from nova_nested.controller import plan
 from nova_nested.controller.drain import drain_plan
 from nova_nested.db import hosts, pools, records
 from nova_nested.protocol import packages
@@ -84,7 +85,8 @@ def test_a_pool_counts_the_hosts_that_it_has_and_those_that_are_ready(pool):
     assert "host_count" not in pool.world.api.ok(f"GET {pool.path}")
 
 
-def test_a_pools_parent_installs_the_current_package_and_allows_upgrades(pool, tmp_path):
+def test_a_pools_parent_installs_the_current_package_and_allows_upgrades(pool, tmp_path, request):
+    request.addfinalizer(lambda: pool.world.conf.clear_override("package_dir", "join"))
     pool.world.conf.set_override("package_dir", str(tmp_path), "join")
     package = packages.Package("1.0", "x86_64", "nova-nested-agent-1.0.tar.gz", "a" * 64, 1)
     build.publish([package], tmp_path)
@@ -183,6 +185,7 @@ def test_each_refusal_of_a_new_pool_has_a_remedy(pool, monkeypatch):
 
 
 def test_a_pool_with_servers_is_deleted_by_the_steps_that_its_refusal_gives(pool, monkeypatch):
+    monkeypatch.setattr(plan, "SETTLING_TIME", datetime.timedelta())
     monkeypatch.setattr(drain_plan, "_RETRY", datetime.timedelta())
     pool.set(min_size=1, max_size=2)
     said = pool.why_not_deleted()
@@ -199,7 +202,8 @@ def test_a_pool_with_servers_is_deleted_by_the_steps_that_its_refusal_gives(pool
     assert pool.is_deleted()
 
 
-def test_a_pool_whose_host_is_lost_is_not_told_to_drain_it(pool):
+def test_a_pool_whose_host_is_lost_is_not_told_to_drain_it(pool, monkeypatch):
+    monkeypatch.setattr(plan, "SETTLING_TIME", datetime.timedelta())
     pool.set(heal=False)
     pool.world.lose(pool.host)
 
