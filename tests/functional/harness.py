@@ -307,7 +307,9 @@ class Cloud:
         }
 
     def zone_metadata(self, zone):
-        (found,) = (each for each in self.admin.compute.aggregates() if zone.id in each.name)
+        (found,) = until(
+            lambda: [each for each in self.admin.compute.aggregates() if zone.id in each.name]
+        )
         return found.metadata
 
     def placement(self, path):
