@@ -100,7 +100,12 @@ def _is_over_quota(exchange: Exchange, flavor: Any, is_bfv: bool) -> bool:
     context, server = exchange.context, exchange.server
     owner = {"check_project_id": server.project_id, "check_user_id": server.user_id}
     try:
-        limits.enforce_num_instances_and_flavor(context, server.project_id, flavor, is_bfv, 1, 1)
+        # Nova 33 has the first of these, and Nova 34 the second.
+        if enforce := getattr(limits, "enforce_num_instances_and_flavor", None):
+            enforce(context, server.project_id, flavor, is_bfv, 1, 1)
+        else:
+            spec = objects.RequestSpec(flavor=flavor, is_bfv=is_bfv)
+            limits.enforce_num_instances_and_resources(context, server.project_id, spec, 1, 1)
         if growth := compute_utils.upsize_quota_delta(flavor, server.flavor):
             deltas = {each: growth.get(each, 0) for each in ("cores", "ram")}
             objects.Quotas.check_deltas(

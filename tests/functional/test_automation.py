@@ -30,6 +30,7 @@ def run(cloud, tmp_path):
         "OS_CLOUD": "owner",
         "ANSIBLE_COLLECTIONS_PATH": f"{ROOT}{os.pathsep}{TOOLS}",
         "ANSIBLE_PIPELINING": "true",
+        "ANSIBLE_SSH_TRANSFER_METHOD": "piped",
         "ANSIBLE_SSH_EXECUTABLE": str(tmp_path / "ssh"),
         "TF_CLI_CONFIG_FILE": str(tmp_path / "tofurc"),
     }

@@ -1,5 +1,6 @@
+# The machine may have no Python, which only raw and script do without.
 - name: Ask the machine which host it is
-  ansible.builtin.shell: PATH=$PATH:/usr/local/bin nova-nested-agent status
+  ansible.builtin.raw: PATH=$PATH:/usr/local/bin nova-nested-agent status
   become: true
   register: nested_agent
   check_mode: false
