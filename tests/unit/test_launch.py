@@ -16,6 +16,12 @@ from tests.unit import samples
 IMAGE = launch.Launch(("enter", "serve"), ("A=1", "B=2"), entrypoint=("enter",))
 
 
+@pytest.fixture(autouse=True)
+def without_root(monkeypatch):
+    """Only root can give a file to the guest's root, and no test here looks at owners."""
+    monkeypatch.setattr("os.chown", lambda *_, **__: None)
+
+
 @pytest.fixture
 def files(tmp_path):
     (tmp_path / "root").mkdir()
