@@ -1,6 +1,7 @@
 """Writing a file so that a crash leaves either the old one or the new."""
 
 import contextlib
+import fcntl
 import os
 import resource
 import tempfile
@@ -39,6 +40,17 @@ def open_lock(path: Path) -> IO[bytes]:
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
     os.fchmod(descriptor, 0o600)
     return os.fdopen(descriptor, "wb")
+
+
+def try_lock(path: Path) -> IO[bytes] | None:
+    """Lock a file until the result is closed. None if another process has the lock."""
+    lock = open_lock(path)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        return None
+    return lock
 
 
 def raise_open_limit(wanted: int = 0) -> None:

@@ -1,16 +1,18 @@
 """Taking the cloud's order to upgrade the agent, and telling how it ended."""
 
 import contextlib
-import subprocess
+import os
 import sys
 import threading
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.state import upgrades
+from nova_nested.agent.system import commands
 from nova_nested.agent.system.process import Process
-from nova_nested.common import threads
 from nova_nested.protocol import messages
 
 _CUT_SHORT = "The upgrade was cut short on the machine, perhaps by a reboot. Upgrade again."
@@ -57,21 +59,12 @@ class CloudUpgrades:
         with contextlib.suppress(AgentError):
             order = upgrades.load(self._config)
             if order and not order.is_over and not is_at_work:
-                return upgrades.Order(
-                    id=order.id, package=order.package, is_over=True, failure=_CUT_SHORT
-                )
+                return replace(order, is_over=True, failure=_CUT_SHORT)
             return order
         return None
 
 
 def _start_upgrader() -> Process:
     # It keeps the agent's environment, which names the settings, and the agent's log.
-    child = subprocess.Popen(
-        [sys.executable, "-P", "-m", "nova_nested.agent", "upgrade", "--ordered"],
-        stdin=subprocess.DEVNULL,
-        cwd="/",
-        start_new_session=True,
-    )
-    process = Process(child.pid)
-    threads.start(child.wait)
-    return process
+    command = [sys.executable, "-P", "-m", "nova_nested.agent", "upgrade", "--ordered"]
+    return commands.start(command, output=None, environment=os.environ)

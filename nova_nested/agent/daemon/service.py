@@ -1,7 +1,6 @@
 """The running agent, as other commands see it."""
 
 import contextlib
-import fcntl
 import os
 import signal
 import stat
@@ -50,13 +49,7 @@ def _try_lock(config: Config) -> IO[bytes] | None:
             return None
         # Any user may have it open, which no change of its mode would end.
         file.unlink(missing_ok=True)
-    lock = files.open_lock(file)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        lock.close()
-        return None
-    return lock
+    return files.try_lock(file)
 
 
 def announce(config: Config) -> None:

@@ -1,8 +1,6 @@
 """Whether the cloud may upgrade the agent, and its last order to do so."""
 
 import contextlib
-import fcntl
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -60,14 +58,8 @@ def process_file(config: Config) -> Path:
 @contextlib.contextmanager
 def lock(config: Config) -> Iterator[bool]:
     """Yield whether this process is the only one that upgrades the agent."""
-    descriptor = os.open(config.run_dir / "upgrade.lock", os.O_WRONLY | os.O_CREAT, 0o600)
-    with os.fdopen(descriptor, "w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            yield False
-        else:
-            yield True
+    with files.try_lock(config.run_dir / "upgrade.lock") or contextlib.nullcontext() as held:
+        yield held is not None
 
 
 def _permission(config: Config) -> Path:

@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -84,7 +84,8 @@ def start(
     command: Sequence[str],
     files: Sequence[int] = (),
     source: IO[bytes] | int = subprocess.DEVNULL,
-    output: IO[bytes] | int = subprocess.DEVNULL,
+    output: IO[bytes] | int | None = subprocess.DEVNULL,
+    environment: Mapping[str, str] = ENVIRONMENT,
 ) -> Process:
     """Start a program that may outlive the agent. It inherits the descriptors `files`."""
     child = subprocess.Popen(
@@ -92,7 +93,7 @@ def start(
         stdin=source,
         stdout=output,
         stderr=output,
-        env=ENVIRONMENT,
+        env=environment,
         pass_fds=files,
         cwd="/",
         start_new_session=True,
