@@ -98,18 +98,24 @@ def dashboard(lab: Lab, arguments: argparse.Namespace) -> None:
 
 
 def nat(lab: Lab, arguments: argparse.Namespace) -> int:
-    """put a test host behind NAT, and take it off the provider networks"""
+    """put test hosts on one LAN behind NAT, and take them off the provider networks"""
     from nova_nested.lab import nat
 
     settings = Settings.load(lab)
     plain = [h for h in layout.host_names(settings.hosts) if h not in settings.systemd_hosts]
-    host = _require(arguments.host, plain)
+    hosts = [_require(each, plain) for each in dict.fromkeys(arguments.hosts)]
     if arguments.off:
-        return namespaces.in_lab(lab, lambda: nat.move_back(lab, host))
+        return namespaces.in_lab(lab, lambda: nat.move_back(lab, hosts))
+    if arguments.cut:
+        return namespaces.in_lab(lab, lambda: nat.cut(lab, hosts[0], arguments.cut))
+    if arguments.restore:
+        return namespaces.in_lab(lab, lambda: nat.restore(lab, hosts[0]))
+    if arguments.bytes:
+        return namespaces.in_lab(lab, lambda: print(nat.bytes_on_line(lab, hosts[0])))
     if not (0 <= arguments.delay <= 10_000 and 0 <= arguments.loss <= 100):
         raise LabError("Give a delay of 0 to 10000 ms, and a loss of 0 to 100 percent.")
     return namespaces.in_lab(
-        lab, lambda: nat.move_behind(lab, host, arguments.delay, arguments.loss)
+        lab, lambda: nat.move_behind(lab, hosts, arguments.delay, arguments.loss)
     )
 
 
@@ -257,9 +263,16 @@ def _parser() -> argparse.ArgumentParser:
     of[exec_].add_argument("--as", dest="project", choices=layout.PROJECTS, default="owner")
     of[nat].add_argument("--delay", type=float, default=0, metavar="MS", help="of a round trip")
     of[nat].add_argument("--loss", type=float, default=0, metavar="PERCENT", help="each way")
-    for command in (nat, tunnels):
-        of[command].add_argument("--off", action="store_true", help="undo it")
-    for command in (on, plug, unplug, nat):
+    of[nat].add_argument("hosts", nargs="+", metavar="HOST")
+    later = of[nat].add_mutually_exclusive_group()
+    later.add_argument(
+        "--cut", choices=("line", "lan"), help="cut the site's line, or its hosts from each other"
+    )
+    later.add_argument("--restore", action="store_true", help="undo --cut")
+    later.add_argument("--bytes", action="store_true", help="print what the line has carried")
+    for options in (later, of[tunnels]):
+        options.add_argument("--off", action="store_true", help="undo it")
+    for command in (on, plug, unplug):
         of[command].add_argument("host", metavar="HOST")
     for command in (plug, unplug):
         of[command].add_argument("port", metavar="PORT")

@@ -8,6 +8,7 @@ from nova_nested.lab import (
     cgroups,
     daemons,
     debian,
+    lan,
     layout,
     namespaces,
     ovn,
@@ -170,3 +171,4 @@ def _wire(lab: Lab, name: str, number: int, holder: Process) -> None:
     if not _has_systemd(lab, name):
         enter = ("nsenter", "--net", "--target", holder.pid)
         programs.run(lab, *enter, "ip", "-batch", "-", feed=inside)
+        lan.rejoin(lab, name, holder)

@@ -4,9 +4,9 @@ import contextlib
 import dataclasses
 import sqlite3
 
-from nova_nested.lab import layout, tunnels
+from nova_nested.lab import lan, layout, tunnels
 from nova_nested.lab.settings import Settings
-from tests.functional.harness import Maker, unique, until
+from tests.functional.harness import Cloud, Maker, unique, until
 
 # Serves the container's name on two ports.
 SERVE = "mkdir -p /w; hostname >/w/index.html; httpd -p 80 -h /w; httpd -p 81 -h /w; echo serving"
@@ -15,6 +15,29 @@ ASK_DHCP = """ip address flush dev eth0
     echo '#!/bin/sh' >/lease
     echo '[ $1 != bound ] || { ip address add $ip/$mask dev eth0; echo leased $ip; }' >>/lease
     chmod +x /lease; busybox udhcpc -i eth0 -s /lease -f -q"""
+
+
+@dataclasses.dataclass
+class Lan:
+    """Test hosts that share a LAN, a router and its line to the cloud."""
+
+    cloud: Cloud
+    machines: tuple[str, ...]
+
+    def address(self, machine):
+        return lan.place_of(self.cloud.lab, machine).address
+
+    def bytes_on_line(self):
+        return int(self.cloud.run("nat", self.machines[0], "--bytes"))
+
+    @contextlib.contextmanager
+    def cut(self, what="line"):
+        """Without the line, or with "lan" without any path from one host to another."""
+        self.cloud.run("nat", self.machines[0], "--cut", what)
+        try:
+            yield
+        finally:
+            self.cloud.run("nat", self.machines[0], "--restore")
 
 
 @dataclasses.dataclass
@@ -134,9 +157,18 @@ class Networks:
 
     def remote_host(self, zone, machine, *line, **fields):
         """An external machine behind NAT, whose owner asks for no attachment."""
+        self.lan(machine, line=line)
+        return self.tunnelled_host(zone, machine, **fields)
+
+    def lan(self, *machines, line=()):
+        """Put test hosts on one LAN behind NAT. `line` has options such as --delay."""
+        self.cloud.run("nat", *machines, *line)
+        self.make.cleanup.callback(self.cloud.run, "nat", *machines, "--off")
+        return Lan(self.cloud, machines)
+
+    def tunnelled_host(self, zone, machine, **fields):
+        """Delegate a test host that is behind NAT already."""
         self.tunnels()
-        self.cloud.run("nat", machine, *line)
-        self.make.cleanup.callback(self.cloud.run, "nat", machine, "--off")
         host = self.make.host(zone, machine, wanted_attachment="auto", **fields)
         assert self.cloud.host(host).attachment == "tunnel"
         return host

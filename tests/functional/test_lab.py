@@ -86,3 +86,22 @@ def test_the_gateway_runs_unprivileged_and_without_a_cloud_credential(cloud):
         ok=False,
     )
     assert "Permission denied" in denied
+
+
+@pytest.mark.slow
+def test_a_sites_lan_and_line_fail_apart_and_outlast_a_reboot(cloud, nets):
+    def reach():
+        ping = ("busybox", "ping", "-c1", "-W2")
+        targets = (site.address("host-1"), layout.GATEWAY_ADDRESS)
+        return ["1 packets received" in cloud.on("host-2", *ping, t, ok=None) for t in targets]
+
+    site = nets.lan("host-1", "host-2")
+    before = site.bytes_on_line()
+    assert reach() == [True, True]
+    assert site.bytes_on_line() > before
+    with site.cut("lan"):
+        assert reach() == [False, True]
+    with site.cut("line"):
+        cloud.run("restart", "host-2")
+        assert reach() == [True, False]
+    harness.until(lambda: reach() == [True, True])
