@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import functools
 import hashlib
+import hmac
 import ipaddress
 import re
 from collections.abc import Sequence
@@ -128,6 +129,11 @@ class Trust:
     def digest(self) -> str:
         return hashlib.sha256(self.certificates_pem.encode()).hexdigest()
 
+    @functools.cached_property
+    def peer_secret(self) -> bytes:
+        """The secret from which each pair of hosts' is derived. A rotation's end changes it."""
+        return hmac.digest(key_pem(self.authorities[0].key).encode(), b"peers", "sha256")
+
     def credentials(
         self, host_id: str, key: ec.EllipticCurvePublicKey, lifetime: int
     ) -> messages.Credentials:
@@ -172,6 +178,15 @@ def key_fingerprint(key: ec.EllipticCurvePublicKey) -> str:
         serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
     )
     return hashlib.sha256(der).hexdigest()
+
+
+def has_key(der: bytes, pinned: str) -> bool:
+    """Whether a certificate, which anyone may have made, is for the key with this fingerprint."""
+    try:
+        key = x509.load_der_x509_certificate(der).public_key()
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+        return False
+    return isinstance(key, ec.EllipticCurvePublicKey) and key_fingerprint(key) == pinned
 
 
 def certificate_pem(certificate: x509.Certificate) -> str:

@@ -201,6 +201,8 @@ class Facts(Record, frozen=True, kw_only=True):
     # The most that the zone's quota lets it offer, beside the zone's other hosts.
     room: Size | None = None
     last_upgrade: UpgradeOutcome | None = None
+    # Those of its own addresses that its peers may dial.
+    addresses: tuple[str, ...] = ()
 
     @property
     def runs(self) -> frozenset[Workload]:

@@ -14,13 +14,15 @@ from msgspec import Meta
 
 from nova_nested.protocol.hardware import USUAL, Hardware, Platform
 from nova_nested.protocol.packages import Package
+from nova_nested.protocol.values import SECRET_BYTES as SECRET_BYTES
+from nova_nested.protocol.values import Address as Address
 from nova_nested.protocol.values import Amount, Count, Value, Word
+from nova_nested.protocol.values import Uuid as Uuid
 
 MAX_SERVERS = 4096
 MAX_CONSOLE_BYTES = 100 * 1024
 MAX_TEXT = 1024
 MAX_PORTS = 24
-SECRET_BYTES = 32
 MAX_VOLUMES = 1024
 DISK_SLOTS = 32
 ROOT_SLOT = 0
@@ -31,9 +33,7 @@ NBD_EXPORT = "volume"
 # Where the guest of a host that routes sends all its IPv6.
 LINK_GATEWAY = "fe80::1"
 
-Uuid = Annotated[str, Meta(pattern=r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
 Mac = Annotated[str, Meta(pattern=r"\A[0-9a-f]{2}(:[0-9a-f]{2}){5}\Z")]
-Address = Annotated[str, Meta(pattern=r"\A[0-9a-f.:]{2,45}(/[0-9]{1,3})?\Z")]
 RelativePath = Annotated[str, Meta(pattern=r"\A(\w[\w.-]*/)*\w[\w.-]*\Z", max_length=255)]
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 Pem = Annotated[str, Meta(max_length=16384)]

@@ -14,6 +14,7 @@ from nova_nested.protocol.messages import (
     UpgradeOutcome,
     Uuid,
 )
+from nova_nested.protocol.peers import Addresses
 from nova_nested.protocol.values import Word
 
 # With a host's other servers, that many still fit one message.
@@ -39,3 +40,5 @@ class Report(Message, frozen=True, omit_defaults=True):
     exits: Annotated[dict[Uuid, Exit], Meta(max_length=MAX_EXITS)] = field(default_factory=dict)
     hypervisor: Hypervisor | None = None
     last_upgrade: UpgradeOutcome | None = None
+    # Where its peers may be able to reach it.
+    addresses: Addresses = ()

@@ -12,7 +12,7 @@ from nova_nested.protocol import messages
 from nova_nested.protocol.features import Feature
 from nova_nested.protocol.messages import Size
 from nova_nested.protocol.report import Report
-from nova_nested.sandbox import features, hypervisors, text
+from nova_nested.sandbox import features, hypervisors, peers, text
 
 _ARCHITECTURES = frozenset({"aarch64", "armv7l", "i686", "ppc64le", "s390x", "x86_64"})
 # Times the highest overcommit ratio, this still fits Placement's integers.
@@ -93,6 +93,7 @@ def facts(report: Report, room: Size) -> records.Facts:
         hypervisor=hypervisors.believed(report.hypervisor),
         room=room,
         last_upgrade=_cleaned(report.last_upgrade),
+        addresses=peers.believed_addresses(report.addresses),
     )
 
 

@@ -77,6 +77,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
         service.announce(config)
         migrate.upgrade_units(config)
         host = Host(config)
+        host.check_addresses()
         host.supervisor.start()
         host.servers.start_after_boot()
         threads.start(host.servers.keep_starting)
@@ -84,7 +85,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
         threads.start(background.repeat, "refresh the guests", host.refresh_guests)
         threads.start(background.repeat, "follow the upgrade", host.upgrades.announce_news)
         threads.start(background.repeat, "probe the machine", host.check_features, _PROBE_SECONDS)
-        repair, on_news = host.servers.repair_ports, lambda: host.registry.on_change()
+        repair, on_news = host.follow_network, lambda: host.registry.on_change()
         threads.start(network_watch.watch_forever, config, repair, on_news)
         asyncio.run(Connection(config, host).keep())
 

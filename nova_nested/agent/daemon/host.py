@@ -18,7 +18,7 @@ from nova_nested.agent import migrate
 from nova_nested.agent.config import Config
 from nova_nested.agent.daemon.cloud_upgrades import CloudUpgrades
 from nova_nested.agent.errors import AgentError
-from nova_nested.agent.link import identity, streams
+from nova_nested.agent.link import addresses, identity, streams
 from nova_nested.agent.moves.destination import Destination
 from nova_nested.agent.moves.exports import Exports
 from nova_nested.agent.moves.source import Source
@@ -77,6 +77,7 @@ class Host:
         self._space = space.of(config)
         self._has_disk_pressure = self._space.is_short(was_short=False)
         self._reported: object = None
+        self._addresses: tuple[str, ...] = ()
 
     def answer(self, request: messages.Request, asked_as: identity.Identity) -> frames.Result:
         LOG.debug("Carrying out %s", type(request).__name__)
@@ -110,6 +111,17 @@ class Host:
         """Tell the cloud if a package has come or gone since the last report."""
         if self._probe() != self._reported:
             self.registry.on_change()
+
+    def check_addresses(self) -> None:
+        """Tell the cloud if the addresses at which peers may reach this host have changed."""
+        with background.logged("list the host's addresses"):
+            if (found := addresses.own()) != self._addresses:
+                self._addresses = found
+                self.registry.on_change()
+
+    def follow_network(self) -> None:
+        self.check_addresses()
+        self.servers.repair_ports()
 
     def discard(self, server_id: str) -> None:
         self.servers.destroy(server_id)
@@ -328,4 +340,5 @@ class Host:
             disk_pressure=self._has_disk_pressure,
             exits=dict(itertools.islice(self.registry.last_exits().items(), MAX_EXITS)),
             last_upgrade=self.upgrades.outcome(),
+            addresses=self._addresses,
         )

@@ -40,8 +40,10 @@ def forget(config: Config) -> None:
     joined_file(config).unlink(missing_ok=True)
 
 
-def tls_context(authorities: str, key_and_certificate: str | None = None) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+def tls_context(
+    authorities: str, key_and_certificate: str | None = None, is_server: bool = False
+) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if is_server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.load_verify_locations(cadata=authorities)
     if key_and_certificate:

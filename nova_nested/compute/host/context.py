@@ -9,6 +9,8 @@ from nova_nested.compute.host.link import Link
 from nova_nested.compute.host.locks import MoveLocks, ServerLocks
 from nova_nested.compute.host.shared import Shared
 from nova_nested.db import hosts, records
+from nova_nested.protocol.peers import Peer
+from nova_nested.sandbox import peers
 
 
 class HostContext:
@@ -34,6 +36,10 @@ class HostContext:
         """The present record of the host with this service name."""
         with self.shared.database.transaction() as connection:
             return hosts.get(connection, names.host_id_of(name) or "")
+
+    def peer(self, other: records.Host) -> Peer | None:
+        """What this host is told of another, or None if the two may not connect directly."""
+        return peers.peer(self.record, other, self.shared.trust.peer_secret)
 
     def has_given_up_on(self, name: str, *tasks: records.Task) -> bool:
         other = self.read_record(name)
