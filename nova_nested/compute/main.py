@@ -75,6 +75,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
         notifier,
         rpc_listener,
         streams,
+        entrance.grants,
         serial,
         vnc,
     )

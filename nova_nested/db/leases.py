@@ -13,6 +13,7 @@ from nova_nested.db import records
 from nova_nested.db.tables import hosts, leaders, workers
 
 _FREE = {"worker_id": None, "connected": False, "contested": False}
+_LONG_AGO = datetime.datetime(2000, 1, 1, tzinfo=datetime.UTC)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,11 +32,9 @@ def keep_alive(
     peer_address: str | None = None,
 ) -> None:
     expires_at = records.now() + datetime.timedelta(seconds=seconds)
-    values = {
-        "expires_at": expires_at,
-        "gateway_since": gateway_since,
-        "peer_address": peer_address,
-    }
+    values: dict[str, object] = {"expires_at": expires_at, "gateway_since": gateway_since}
+    # A worker that has just started has yet to hear from its gateway, which has served on.
+    values |= {"peer_address": peer_address} if peer_address else {}
     if not connection.execute(workers.update().filter_by(id=worker_id).values(values)).rowcount:
         connection.execute(workers.insert().values(id=worker_id, **values))
 
@@ -55,6 +54,12 @@ def live_workers(connection: sa.Connection) -> frozenset[str]:
 def peer_addresses(connection: sa.Connection) -> dict[str, str | None]:
     """The address of each live worker's gateway."""
     query = sa.select(workers).where(workers.c.expires_at > records.now())
+    return {row.id: row.peer_address for row in connection.execute(query)}
+
+
+def gateway_addresses(connection: sa.Connection) -> dict[str, str]:
+    """The address of every worker's gateway, which serves its grants while the worker is down."""
+    query = sa.select(workers).where(workers.c.peer_address.is_not(None))
     return {row.id: row.peer_address for row in connection.execute(query)}
 
 
@@ -91,8 +96,9 @@ def release(connection: sa.Connection, lease: Lease) -> None:
 
 
 def forget_worker(connection: sa.Connection, worker_id: str) -> None:
+    """End a worker's leases. Its row stays, for its gateway's address."""
     connection.execute(hosts.update().filter_by(worker_id=worker_id).values(_FREE))
-    connection.execute(workers.delete().filter_by(id=worker_id))
+    connection.execute(workers.update().filter_by(id=worker_id).values(expires_at=_LONG_AGO))
 
 
 def lead(connection: sa.Connection, controller_id: str, seconds: int) -> bool:

@@ -163,6 +163,20 @@ tunnel_services = sa.Table(
     _required("expires_at", UtcTime),
 )
 
+# Written before an export starts, and deleted only once it is known to be over.
+volume_exports = sa.Table(
+    "volume_exports",
+    metadata,
+    sa.Column("volume_id", sa.String(36), primary_key=True),
+    sa.Column("host_id", sa.String(36), primary_key=True),
+    _required("server_id", sa.String(36)),
+    _required("worker_id", sa.String(36)),
+    _required("secret", sa.String(64)),
+    sa.Column("clients", Structure),
+    sa.Index("ix_volume_exports_host_id", "host_id"),
+    sa.Index("ix_volume_exports_worker_id", "worker_id"),
+)
+
 pending_deletes = sa.Table(
     "debts",
     metadata,

@@ -48,8 +48,7 @@ class StreamProcess:
 
 def _run(server: StreamServer, peers: socket.socket | None, control: socket.socket) -> NoReturn:
     def route(connection: socket.socket, home: str, network: str) -> None:
-        if server.route(connection, home):
-            control.send(bytes.fromhex(network))
+        server.route(connection, home, lambda: control.send(bytes.fromhex(network)))
 
     def serve_peers(listening: socket.socket) -> None:
         while True:
@@ -60,6 +59,7 @@ def _run(server: StreamServer, peers: socket.socket | None, control: socket.sock
         # A supervisor may signal both processes, and this one ends with the first.
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, signal.SIG_IGN)
+        threads.start(server.cut_revoked_forever)
         if peers:
             _in_thread(serve_peers, peers)
         while True:

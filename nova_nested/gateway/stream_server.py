@@ -6,15 +6,18 @@ import socket
 import ssl
 import struct
 import time
+from collections.abc import Callable
 
 from oslo_utils import netutils
 
-from nova_nested.common import pump, threads
+from nova_nested.common import grants, pump, threads
+from nova_nested.gateway.granted_streams import GrantedStreams
 from nova_nested.protocol import dialing, messages, streams, wire
 
 LOG = logging.getLogger(__name__)
 
 _OPEN_SECONDS = 10
+_SWEEP_SECONDS = 0.5
 _RESET = struct.pack("ii", 1, 0)
 # A console may be idle for hours, but its host has to be there.
 _KEEPALIVE = ((socket.TCP_KEEPIDLE, 30), (socket.TCP_KEEPINTVL, 10), (socket.TCP_KEEPCNT, 3))
@@ -23,25 +26,30 @@ _SET_PEER_HOST = "Set its [gateway] peer_host to an address that the other gatew
 
 
 class StreamServer:
-    """Takes over connections for streams. Its methods say whether one had a ticket."""
+    """Takes over connections for streams."""
 
     def __init__(self, tls: ssl.SSLContext, compute_socket: str) -> None:
         self._tls = tls
         self._worker = compute_socket + streams.SOCKET_SUFFIX
+        self._grants = grants.GrantFolder(compute_socket)
+        self._granted = GrantedStreams(self._grants)
 
-    def route(self, host: socket.socket, home: str) -> bool:
-        """Serve a stream here, or pass it on to the gateway of the worker that it names."""
+    def route(self, host: socket.socket, home: str, vouch: Callable[[], object]) -> None:
+        """Serve a stream here, or pass it on to the gateway of the worker that it names.
+
+        `vouch` is called if the connection is not to count against its address.
+        """
         with host:
             try:
-                location = streams.LOCATIONS.read(self._ask(streams.Locate(home))[0])
-                if location.is_here:
-                    return self.serve(host)
-                return location.address is not None and _pass_on(host, location.address)
-            except (OSError, wire.ProtocolError) as error:
+                known = self._grants.gateways()
+                if home == known.own_worker_id:
+                    self.serve(host, vouch)
+                elif home in known.addresses and _pass_on(host, known.addresses[home]):
+                    vouch()
+            except OSError as error:
                 LOG.debug("Cannot route a stream to worker %s: %s", home, error)
-                return False
 
-    def serve(self, plain: socket.socket) -> bool:
+    def serve(self, plain: socket.socket, vouch: Callable[[], object] = lambda: None) -> None:
         """Serve a connection. A refused one is reset, which tells a gateway that passed it on."""
         with contextlib.ExitStack() as opened:
             try:
@@ -49,34 +57,42 @@ class StreamServer:
                 plain.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
                 plain.settimeout(_OPEN_SECONDS)
                 host = opened.enter_context(self._tls.wrap_socket(plain, server_side=True))
-                certificate = host.getpeercert(binary_form=True) or b""
-                answer, sockets = self._ask(streams.Redeem(_secret(host), certificate))
-                (inner,) = (opened.enter_context(each) for each in sockets)
-                grant = streams.GRANTS.read(answer)
+                shown = (_secret(host), host.getpeercert(binary_form=True) or b"")
+                granted = opened.enter_context(self._granted.admit(host, *shown))
+                limits, inner = (streams.UNLIMITED, granted) if granted else self._redeem(*shown)
+                if not granted:
+                    opened.enter_context(inner)
                 host.sendall(dialing.WELCOME)
             except (OSError, ValueError, wire.ProtocolError) as error:
                 LOG.debug("Refused a stream: %s", error)
-                return False
+                return
+            vouch()
             host.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, bytes(len(_RESET)))
-            if grant.is_transfer:
+            if limits.is_transfer:
                 threads.lower_priority()
             else:
                 _keep_queue_short(host)
             try:
-                pump.pump(host, inner, grant.most_from_host, grant.idle_seconds)
+                pump.pump(host, inner, limits.most_from_host, limits.idle_seconds)
             except OSError as error:
                 LOG.info("A stream was cut: %s", error)
             # The worker may hold a copy of this socket.
             inner.shutdown(socket.SHUT_RDWR)
-            return True
 
-    def _ask(self, question: messages.Message) -> tuple[bytes, list[socket.socket]]:
+    def cut_revoked_forever(self) -> None:
+        while True:
+            time.sleep(_SWEEP_SECONDS)
+            self._granted.cut_revoked()
+
+    def _redeem(self, secret: bytes, certificate: bytes) -> tuple[streams.Limits, socket.socket]:
+        """Spend a ticket at the worker. Raises ValueError if that refuses it."""
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as worker:
             worker.settimeout(_OPEN_SECONDS)
             worker.connect(self._worker)
-            worker.send(wire.encode(question))
+            worker.send(wire.encode(streams.Redeem(secret, certificate)))
             answer, descriptors, *_ = socket.recv_fds(worker, streams.MAX_LOCAL_BYTES, 1)
-        return answer, [socket.socket(fileno=each) for each in descriptors]
+        (inner,) = (socket.socket(fileno=each) for each in descriptors)
+        return streams.ANSWERS.read(answer), inner
 
 
 def _secret(host: ssl.SSLSocket) -> bytes:
@@ -90,12 +106,15 @@ def _secret(host: ssl.SSLSocket) -> bytes:
 
 
 def _pass_on(host: socket.socket, address: str) -> bool:
-    """Pass a stream on unread: TLS ends at the other gateway, which also keeps the limits."""
+    """Pass a stream on unread: TLS ends at the other gateway, which also keeps the limits.
+
+    False if that refused it. Hosts dial a gateway that is down again and again, at no fault.
+    """
     try:
         peer = socket.create_connection(netutils.parse_host_port(address), _OPEN_SECONDS)
     except OSError as error:
         LOG.warning("Cannot pass a stream on to %s: %s. %s", address, error, _SET_PEER_HOST)
-        return False
+        return True
     with peer:
         if peer.getpeername() == host.getsockname():
             LOG.warning("Another gateway has this one's address, %s. %s", address, _SET_PEER_HOST)

@@ -19,29 +19,15 @@ def home_named_in(client_hello: bytes) -> str | None:
     return found[1].decode() if found else None
 
 
-class Locate(messages.Message, frozen=True):
-    """Where is this worker's gateway? Answered by Location."""
-
-    home: str
-
-
-class Location(messages.Message, frozen=True):
-    """Where a worker's gateway is. Neither is set for a worker that is not known."""
-
-    is_here: bool = False
-    # As HOST:PORT.
-    address: str | None = None
-
-
 class Redeem(messages.Message, frozen=True):
-    """Spend a ticket. Answered by a Grant that comes with a socket, or by hanging up."""
+    """Spend a ticket. Answered by Limits that come with a socket, or by hanging up."""
 
     secret: bytes
     # As verified by the gateway, in DER. Empty for a user.
     certificate: bytes
 
 
-class Grant(messages.Message, frozen=True):
+class Limits(messages.Message, frozen=True):
     """The limits within which the gateway joins a stream to that socket."""
 
     most_from_host: int
@@ -54,5 +40,5 @@ class Grant(messages.Message, frozen=True):
         return self.idle_seconds is not None
 
 
-QUESTIONS = wire.Reader[Locate | Redeem](Locate | Redeem)
-LOCATIONS, GRANTS = wire.Reader[Location](Location), wire.Reader[Grant](Grant)
+UNLIMITED = Limits(2**63 - 1, None)
+QUESTIONS, ANSWERS = wire.Reader[Redeem](Redeem), wire.Reader[Limits](Limits)

@@ -20,7 +20,6 @@ MOST_CONSOLES = 16
 MOST_EXECS, MOST_EXECS_OF_SERVER = 64, 16
 _EXEC_BYTES = 64 * units.Gi
 _CONSOLE_BYTES = units.Gi
-_UNLIMITED = 2**63 - 1
 # A host that drips its bytes is cut off at the latest when a transfer at this speed would be over.
 _SLOWEST_BYTES_PER_SECOND = 32 * units.Ki
 
@@ -79,15 +78,15 @@ class Terms:
         shown = (certificate.host_id, pki.key_fingerprint(certificate.key))
         return shown == (self.host_id, self.key_fingerprint)
 
-    def grant(self, idle_seconds: float) -> streams.Grant:
+    def limits(self, idle_seconds: float) -> streams.Limits:
         if self.purpose is Purpose.CONSOLE:
-            return streams.Grant(_CONSOLE_BYTES, None)
+            return streams.Limits(_CONSOLE_BYTES, None)
         if self.purpose in _ENDLESS:
-            return streams.Grant(_UNLIMITED, None)
+            return streams.UNLIMITED
         if self.purpose.is_exec:
-            return streams.Grant(_EXEC_BYTES, None)
+            return streams.Limits(_EXEC_BYTES, None)
         is_from_host = self.purpose in (Purpose.SNAPSHOT, Purpose.DISK_OUT)
-        return streams.Grant(extents.most_bytes(self.size) if is_from_host else 0, idle_seconds)
+        return streams.Limits(extents.most_bytes(self.size) if is_from_host else 0, idle_seconds)
 
     def longest_seconds(self, patience: float) -> float:
         """The seconds after which the stream is cut, however busy it is."""

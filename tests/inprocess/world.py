@@ -9,7 +9,7 @@ from unittest import mock
 
 from nova import context, objects
 
-from nova_nested.common import pki
+from nova_nested.common import grants, pki
 from nova_nested.common.exceptions import LinkRefused
 from nova_nested.compute.host.shared import Shared
 from nova_nested.compute.host.streams import Streams
@@ -76,6 +76,7 @@ class World:
             _nothing,
             self.broker,
             Streams(samples.an_id(7), 60),
+            grants.GrantFolder(self._folder / "compute.sock").prepare(None),
             None,
         )
         exports = ExportTable(conf, cloud, lambda: 60, _nothing)

@@ -1,7 +1,9 @@
 """A real gateway process on loopback, with no worker behind it."""
 
 import contextlib
+import grp
 import os
+import pwd
 import socket
 import subprocess
 import sys
@@ -9,12 +11,15 @@ import tempfile
 import types
 from pathlib import Path
 
-from nova_nested.common import pki
+from nova_nested.common import grants, pki
 
 
 @contextlib.contextmanager
 def running(**options):
-    """Gives its `port`, its `process`, and the `url` at which it serves the folder `packages`."""
+    """Gives its `port`, its `process`, and the `url` at which it serves the folder `packages`.
+
+    Also its `grants`, and the `authority` whose hosts it admits.
+    """
     # Its user has to reach the folder, which pytest's own would not allow.
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name)).chmod(0o755)
@@ -25,6 +30,8 @@ def running(**options):
         (folder / "ca.crt").write_text(pki.Trust((authority,)).certificates_pem)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
+        group = grp.getgrgid(pwd.getpwnam("nobody").pw_gid).gr_name if os.geteuid() == 0 else None
+        granted = grants.GrantFolder(folder / "absent").prepare(group)
         settings = {
             "bind_host": "127.0.0.1",
             "bind_port": port,
@@ -43,6 +50,13 @@ def running(**options):
             try:
                 assert any("is listening" in line for line in process.stderr)
                 url = f"https://127.0.0.1:{port}/agent"
-                yield types.SimpleNamespace(port=port, url=url, packages=packages, process=process)
+                yield types.SimpleNamespace(
+                    port=port,
+                    url=url,
+                    packages=packages,
+                    process=process,
+                    grants=granted,
+                    authority=authority,
+                )
             finally:
                 process.kill()

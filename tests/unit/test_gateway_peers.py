@@ -8,9 +8,10 @@ from unittest import mock
 
 import pytest
 
+from nova_nested.common import grants
 from nova_nested.common.token_bucket import TokenBuckets
 from nova_nested.gateway import connection_limits, stream_server
-from nova_nested.protocol import dialing, streams, wire
+from nova_nested.protocol import dialing
 from tests.unit import samples
 
 BURST = 3
@@ -60,15 +61,16 @@ def test_a_stream_whose_hello_comes_late_is_not_taken_for_a_link():
     assert len(streams_taken) == 1
 
 
-def test_a_gateway_does_not_pass_a_stream_on_to_itself(caplog):
-    server = stream_server.StreamServer(mock.Mock(), "")
+def test_a_gateway_does_not_pass_a_stream_on_to_itself(caplog, tmp_path):
+    server, vouch = stream_server.StreamServer(mock.Mock(), str(tmp_path / "compute")), mock.Mock()
     with socket.create_server(("127.0.0.1", 0)) as own:
-        location = streams.Location(address="{}:{}".format(*own.getsockname()))
-        server._ask = lambda question: (wire.encode(location), [])
+        folder = grants.GrantFolder(tmp_path / "compute").prepare(None)
+        folder.note_gateways("own", {samples.an_id(7): "{}:{}".format(*own.getsockname())})
         with socket.create_connection(own.getsockname()) as host:
             host.sendall(client_hello(is_stream=True))
 
-            assert not server.route(own.accept()[0], samples.an_id(7))
+            server.route(own.accept()[0], samples.an_id(7), vouch)
 
         assert own.accept()[0].recv(1) == b""
     assert "peer_host" in caplog.text
+    assert not vouch.called

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from oslo_config import cfg
 
 from nova_nested.cloud import rest
-from nova_nested.common import notify, pki
+from nova_nested.common import grants, notify, pki
 from nova_nested.compute.host.streams import Streams
 from nova_nested.compute.nova_compat.rpc_listener import RpcListener
 from nova_nested.db import engine
@@ -37,6 +37,7 @@ class Shared:
     notify: notify.Notify
     rpc_listener: RpcListener
     streams: Streams
+    grants: grants.GrantFolder
     # None unless Nova has that kind of console enabled.
     serial_console: Consoles | None
     vnc_console: Consoles | None = None

@@ -26,11 +26,8 @@ def serve_forever(listening: socket.socket, issuer: Streams) -> None:
 
 def _answer(gateway: socket.socket, issuer: Streams) -> None:
     question = streams.QUESTIONS.read(gateway.recv(streams.MAX_LOCAL_BYTES))
-    if isinstance(question, streams.Locate):
-        gateway.send(wire.encode(issuer.locate(question.home)))
-        return
     shown = pki.HostCertificate.from_der(question.certificate) if question.certificate else None
     if given := issuer.redeem(question.secret, shown):
-        grant, end = given
+        limits, end = given
         with end:
-            socket.send_fds(gateway, [wire.encode(grant)], [end.fileno()])
+            socket.send_fds(gateway, [wire.encode(limits)], [end.fileno()])

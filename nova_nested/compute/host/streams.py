@@ -62,7 +62,7 @@ class Streams:
     def to_host(self, terms: tickets.Terms) -> Iterator[tuple[messages.Ticket, socket.socket]]:
         """A ticket, and the worker's end of its stream. Leaving the block ends both."""
         with _pair() as (ours, theirs), self._issue(terms, theirs, ours) as ticket:
-            ours.settimeout(terms.grant(self._idle_seconds).idle_seconds)
+            ours.settimeout(terms.limits(self._idle_seconds).idle_seconds)
             yield ticket, ours
 
     @contextlib.contextmanager
@@ -92,14 +92,9 @@ class Streams:
         ):
             yield first, second, handle
 
-    def locate(self, home: str) -> streams.Location:
-        if home == self.worker_id:
-            return streams.Location(is_here=True)
-        return streams.Location(address=self.peer_addresses.get(home))
-
     def redeem(
         self, secret: bytes, certificate: pki.HostCertificate | None
-    ) -> tuple[streams.Grant, socket.socket] | None:
+    ) -> tuple[streams.Limits, socket.socket] | None:
         """Spend a ticket. The caller closes the socket."""
         with self._lock:
             issued = self._issued.get(secret)
@@ -115,7 +110,7 @@ class Streams:
             "Host %s opened the %s stream of %s", terms.host_id, terms.purpose, terms.server_id
         )
         _STREAMS.labels(terms.purpose).inc()
-        return terms.grant(self._idle_seconds), given
+        return terms.limits(self._idle_seconds), given
 
     def cut(self, host_id: str) -> None:
         """End all of a host's streams, and void its tickets."""

@@ -42,4 +42,6 @@ class LeaseKeeper:
                 since = min(list(self.gateways.values()), default=None)
                 leases.keep_alive(connection, self._id, self._lifetime, since, self.peer_address)
                 self._shared.streams.peer_addresses = leases.peer_addresses(connection)
+                gateways = leases.gateway_addresses(connection)
+            self._shared.grants.note_gateways(self._id, gateways)
             return True

@@ -15,7 +15,7 @@ from oslo_log import log
 from websockets.asyncio import server
 from websockets.exceptions import ConnectionClosed
 
-from nova_nested.common import executor, files, pki
+from nova_nested.common import executor, files, grants, pki
 from nova_nested.common.exceptions import BadSigningRequest, ConfigError, LinkRefused
 from nova_nested.compute.host import channel as channels
 from nova_nested.compute.host.connection import Event
@@ -49,6 +49,7 @@ class Listener:
             second = Path(f"{path}{streams.SOCKET_SUFFIX}")
             self.for_streams = _bound(second, socket.SOCK_SEQPACKET, group)
             self.for_streams.listen(_BACKLOG)
+            self.grants = grants.GrantFolder(path).prepare(group)
         except BlockingIOError:
             raise ConfigError(f"Another worker has {path}. Give each its own socket.") from None
         except (OSError, LookupError) as error:

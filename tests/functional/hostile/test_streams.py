@@ -66,7 +66,7 @@ def test_a_ticket_opens_one_stream_for_one_host(make_rogue, rogue, ticket):
 
 
 @pytest.mark.guard(
-    "compute", "nova_nested.sandbox.tickets:Terms.grant=lambda *_: streams.Grant(99, 60)"
+    "compute", "nova_nested.sandbox.tickets:Terms.limits=lambda *_: streams.Limits(99, 60)"
 )
 def test_a_host_that_sends_on_a_stream_meant_for_it_to_read_is_cut_off(rogue, ticket):
     stream = rogue.open_stream(ticket)
