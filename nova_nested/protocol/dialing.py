@@ -22,6 +22,29 @@ OPEN_SECONDS = 10
 # The gateway cuts a stalled stream first. This is for a gateway that is gone.
 _STALL_SECONDS = 300
 _PAUSES = (0, 0.1, 0.5, 1, 2)
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.15, 5
+_FIRST_PAUSE_IF_REFUSED, _LONGEST_PAUSE_IF_REFUSED = 0.5, 120
+
+
+class Refused(ConnectionError):
+    """The gateway that is the ticket's home does not take it."""
+
+
+class Redial:
+    """The pauses between dials of one grant, from when its stream ended until another opens.
+
+    A gateway that is away is dialled often at first, so that its restart costs little. A refusal
+    counts against the host's address, so the pause doubles with each.
+    """
+
+    def __init__(self) -> None:
+        self._since, self._if_refused = time.monotonic(), _FIRST_PAUSE_IF_REFUSED / 2
+
+    def pause_after(self, error: BaseException) -> float:
+        if isinstance(error, Refused):
+            self._if_refused = min(2 * self._if_refused, _LONGEST_PAUSE_IF_REFUSED)
+            return self._if_refused
+        return min(max((time.monotonic() - self._since) / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
 def alpn_offer(home: str) -> list[str]:
@@ -39,18 +62,28 @@ def dial(
 
     A balancer may pick a gateway that cannot place the stream, so it is tried a few times.
     """
-    name = address_of(gateway_url)[0]
-    tls.set_alpn_protocols(alpn_offer(home))
     deadline, problem = time.monotonic() + OPEN_SECONDS, ""
     for pause in _PAUSES:
         time.sleep(pause)
         try:
-            return _present(secret, tls.wrap_socket(connect(), server_hostname=name))
+            return dial_once(gateway_url, tls, home, secret, connect)
         except OSError as error:
             problem = str(error) or type(error).__name__
         if time.monotonic() > deadline:
             break
     raise ConnectionError(problem)
+
+
+def dial_once(
+    gateway_url: str,
+    tls: ssl.SSLContext,
+    home: str,
+    secret: bytes,
+    connect: Callable[[], socket.socket],
+) -> socket.socket:
+    """Make one try of `dial`. Raises Refused, or another OSError if no gateway was reached."""
+    tls.set_alpn_protocols(alpn_offer(home))
+    return _present(secret, tls.wrap_socket(connect(), server_hostname=address_of(gateway_url)[0]))
 
 
 def address_of(url: str) -> tuple[str, int]:
@@ -91,9 +124,12 @@ def _present(secret: bytes, stream: ssl.SSLSocket) -> socket.socket:
     try:
         if stream.selected_alpn_protocol() != PROTOCOL:
             raise ConnectionError("it took the stream for a link")
-        stream.sendall(secret)
-        if stream.recv(len(WELCOME)) != WELCOME:
-            raise ConnectionError("it refused the ticket")
+        answer = b""
+        with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
+            stream.sendall(secret)
+            answer = stream.recv(len(WELCOME))
+        if answer != WELCOME:
+            raise Refused("it refused the ticket")
     except OSError:
         stream.close()
         raise

@@ -16,9 +16,8 @@ OF_HOST = {"host_id": HOST, "key_fingerprint": pki.key_fingerprint(KEY.public_ke
 
 @pytest.fixture(scope="module")
 def gateway():
-    with gateways.running() as running, pytest.MonkeyPatch.context() as patch:
+    with gateways.running() as running:
         running.grants.note_gateways(WORKER, {})
-        patch.setattr(dialing, "_PAUSES", (0,))
         yield running
 
 
@@ -29,7 +28,7 @@ def dial(gateway, secret, host=HOST, key=KEY, through=None):
         certificate = gateway.authority.certify_host(host, key.public_key(), 60)
         tls = identity.tls_context(authorities, pki.key_pem(key) + pki.certificate_pem(certificate))
     url = f"//127.0.0.1:{(through or gateway).port}"
-    stream = dialing.dial(url, tls, WORKER, secret, lambda: dialing.connect(url))
+    stream = dialing.dial_once(url, tls, WORKER, secret, lambda: dialing.connect(url))
     stream.settimeout(30)
     return stream
 
@@ -83,7 +82,7 @@ def test_revoking_a_grant_ends_its_stream_and_refuses_the_next(gateway, export):
         gateway.grants.revoke(secret)
 
         assert has_ended(stream)
-    with pytest.raises(ConnectionError):
+    with pytest.raises(dialing.Refused):
         dial(gateway, secret)
 
 

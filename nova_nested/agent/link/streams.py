@@ -2,6 +2,7 @@
 
 import functools
 import socket
+import ssl
 from collections.abc import Sequence
 
 from nova_nested.agent.errors import AgentError
@@ -12,11 +13,23 @@ from nova_nested.protocol import dialing, messages
 def dial(
     who: identity.Identity, ticket: messages.Ticket, options: Sequence[proxy.Option] = ()
 ) -> socket.socket:
-    if who.credentials is None:
-        raise AgentError("This host has not joined.")
-    tls = identity.tls_context(who.credentials.authorities, who.key + who.credentials.certificate)
+    tls = _tls(who)
     connect = functools.partial(proxy.connect, who.gateway_url, proxy.of(who), options)
     try:
         return dialing.dial(who.gateway_url, tls, ticket.home, ticket.secret, connect)
     except ConnectionError as error:
         raise AgentError(f"Cannot open a stream to the gateway ({error}). Try again.") from None
+
+
+def dial_once(
+    who: identity.Identity, ticket: messages.Ticket, options: Sequence[proxy.Option] = ()
+) -> socket.socket:
+    """Make one try, for a relay that keeps its own pauses. Raises OSError or AgentError."""
+    connect = functools.partial(proxy.connect, who.gateway_url, proxy.of(who), options)
+    return dialing.dial_once(who.gateway_url, _tls(who), ticket.home, ticket.secret, connect)
+
+
+def _tls(who: identity.Identity) -> ssl.SSLContext:
+    if who.credentials is None:
+        raise AgentError("This host has not joined.")
+    return identity.tls_context(who.credentials.authorities, who.key + who.credentials.certificate)
