@@ -8,7 +8,16 @@ from nova_nested.controller import remedies
 from nova_nested.controller.reasons import Reason
 from nova_nested.controller.remedies import Remedy
 from nova_nested.controller.state import Observed, Wanted
-from nova_nested.db.records import Condition, Host, Leftovers, ParentState, Phase, Status, Zone
+from nova_nested.db.records import (
+    Condition,
+    Host,
+    Leftovers,
+    ParentState,
+    Phase,
+    StallKind,
+    Status,
+    Zone,
+)
 from nova_nested.sandbox import claims
 from nova_nested.wiring import trunk
 
@@ -21,6 +30,10 @@ _PARENT_REASONS = {
     ParentState.RUNNING: Reason.ParentRunning,
     ParentState.STOPPED: Reason.ParentStopped,
     ParentState.GONE: Reason.ParentGone,
+}
+STALLS = {
+    StallKind.NETWORK: ("NetworksWork", Reason.NetworkStalled),
+    StallKind.VOLUME: ("VolumesWork", Reason.VolumeStalled),
 }
 # A refused agent tries again well within this.
 _CLONE_MEMORY = datetime.timedelta(minutes=2)
@@ -85,6 +98,8 @@ def of_host(
     left = host.leftovers or Leftovers()
     if left.missing and wanted.is_connected(host):
         reasons["HasItsServers"] = Reason.ServersMissing
+    if wanted.is_served(host):
+        reasons |= dict(STALLS[each.kind] for each in host.stalls or ())
     if host.is_kept:
         reasons["Tidy"] = Reason.DisksKept
     elif left.unknown or left.not_removed:
@@ -123,6 +138,10 @@ def _message(reason: Reason, host: Host, wanted: Wanted, others: Collection[Reas
         return f"{reason.fact} {remedy}"
     if reason in named:
         return f"{reason.message} Among them: {', '.join(named[reason])}."
+    for stall in (each for each in host.stalls or () if STALLS[each.kind][1] is reason):
+        return (
+            f"{reason.fact} {stall.cause} {reason.remedy} Among them: {', '.join(stall.servers)}."
+        )
     match reason:
         case Reason.Emptying | Reason.Stuck if host.emptying:
             return host.emptying.progress

@@ -1,9 +1,9 @@
 """What a change of conditions adds to the history. No side effects."""
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from nova_nested.controller.conditions import StatusAndConditions
+from nova_nested.controller.conditions import STALLS, StatusAndConditions
 from nova_nested.controller.reasons import Reason
 from nova_nested.db.records import Condition, Host, Pool, Status, Task, Zone
 
@@ -43,10 +43,21 @@ def of_host(host: Host, verdict: StatusAndConditions) -> Iterator[News]:
         yield "host.leftovers", tidy.message
     if missing := changed.get("HasItsServers"):
         yield "host.missing", missing.message
+    yield from _of_stalls(before, {each.type: each for each in verdict[1]})
     fitness = changed.get("Schedulable")
     is_new = not before or verdict[0] is Status.RECLAIMING
     if fitness and not is_new and fitness.reason not in _TOLD:
         yield "host.status", f"The host is {verdict[0]}. {fitness.message}"
+
+
+def _of_stalls(before: Mapping[str, Condition], after: Mapping[str, Condition]) -> Iterator[News]:
+    # The condition also goes when no worker watches the host any more.
+    is_watched = "Connected" in after and after["Connected"].status
+    for kind, (name, _) in STALLS.items():
+        if name in after and name not in before:
+            yield "host.stalled", after[name].message
+        elif name in before and name not in after and is_watched:
+            yield "host.stall_over", f"No server's {kind} is stalled any more."
 
 
 def of_zone_or_pool(record: Zone | Pool, verdict: StatusAndConditions) -> Iterator[News]:

@@ -139,6 +139,18 @@ class Reason(enum.Enum):
         "their disks are lost, rebuild or delete them.",
     )
 
+    # A host's NetworksWork and VolumesWork, while they do not. The messages say why, and for whom.
+    NetworkStalled = (
+        False,
+        "Running servers are cut off from the cloud's networks.",
+        "Traffic resumes by itself. If this lasts while the host is connected, tell the operator.",
+    )
+    VolumeStalled = (
+        False,
+        "Running servers wait for their volumes.",
+        "They go on by themselves. If this lasts while the host is connected, tell the operator.",
+    )
+
     # A host's Emptied, once it has been asked to be. The messages say how far it has got.
     Emptied = True, "No server is left on the host."
     Emptying = False, "Servers are leaving the host.", "Wait for that."

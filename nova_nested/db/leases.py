@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from nova_nested.db import records
 from nova_nested.db.tables import hosts, leaders, workers
 
-_FREE = {"worker_id": None, "connected": False, "contested": False}
 _LONG_AGO = datetime.datetime(2000, 1, 1, tzinfo=datetime.UTC)
+_FREE = {"worker_id": None, "connected": False, "contested": False, "stalls": None}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -225,6 +225,21 @@ class Leftovers(Record, frozen=True, kw_only=True):
         return None if self == Leftovers() else self
 
 
+class StallKind(enum.StrEnum):
+    """What a running server can be cut off from."""
+
+    NETWORK = "network"
+    VOLUME = "volume"
+
+
+class Stall(Record, frozen=True, kw_only=True):
+    """A few of a host's servers that have one kind of stall, and why the first of them has."""
+
+    kind: StallKind
+    servers: tuple[str, ...]
+    cause: str
+
+
 class Uplink(Record, frozen=True, kw_only=True):
     """A port of the parent that can carry children."""
 
@@ -329,6 +344,7 @@ class Host(Record, frozen=True, kw_only=True):
     connected: bool = False
     facts: Facts | None = None
     leftovers: Leftovers | None = None
+    stalls: tuple[Stall, ...] | None = None
     problem: str | None = None
     # The digest of the authorities that the host was last given.
     trust_digest: str | None = None
@@ -410,6 +426,10 @@ class TunnelService(Record, frozen=True, kw_only=True):
     # Its machine's name in Neutron.
     host: str
     expires_at: datetime.datetime
+    # Since when it has kept its lease with a switch that passes frames.
+    healthy_since: datetime.datetime | None = None
+    # Why it has given up its ports, if it has.
+    problem: str | None = None
 
 
 class PortBinding(Record, frozen=True, kw_only=True):
@@ -434,6 +454,8 @@ class PortBinding(Record, frozen=True, kw_only=True):
     # Of a tunnel: the service that the port is bound to, and while its server runs its tap there.
     tunnel_host: str | None = None
     tap: Tap | None = None
+    # The service that has lost the port by failing, and gets it back once it is healthy.
+    tunnel_home: str | None = None
     revision: int = 0
     # In a live migration: the destination's binding until the switch, and the source's after it.
     other: "PortBinding | None" = None

@@ -109,6 +109,7 @@ hosts = sa.Table(
     _required("status", sa.String(16)),
     _required("conditions", Structure),
     sa.Column("upgrade", Structure),
+    sa.Column("stalls", Structure),
     sa.UniqueConstraint("project_id", "name", name="uniq_hosts0project_id0name"),
     sa.UniqueConstraint("parent_id", name="uniq_hosts0parent_id"),
     sa.Index("ix_hosts_zone_id", "zone_id"),
@@ -150,6 +151,7 @@ port_bindings = sa.Table(
     sa.Column("other", Structure),
     sa.Column("tunnel_host", sa.String(255)),
     sa.Column("tap", Structure),
+    sa.Column("tunnel_home", sa.String(255)),
     sa.UniqueConstraint("host_id", "vlan", name="uniq_plugs0host_id0vlan"),
     sa.Index("ix_plugs_server_id", "server_id"),
     sa.Index("ix_plugs_uplink_id", "uplink_id"),
@@ -161,6 +163,8 @@ tunnel_services = sa.Table(
     metadata,
     sa.Column("host", sa.String(255), primary_key=True),
     _required("expires_at", UtcTime),
+    sa.Column("healthy_since", UtcTime),
+    sa.Column("problem", sa.String(255)),
 )
 
 # Written before an export starts, and deleted only once it is known to be over.

@@ -20,6 +20,7 @@ from nova_nested.controller.drain import drain_plan, drainer
 from nova_nested.controller.reasons import Reason
 from nova_nested.controller.remedies import Remedy
 from nova_nested.db import tables
+from nova_nested.db.records import StallKind
 from nova_nested.protocol import messages
 from nova_nested.scheduler import heartbeat
 from tests.inprocess import test_healing, users
@@ -308,6 +309,16 @@ def the_wrong_machine(user, world):
     world.machines[0] = right
     user.join_anew(right)
     world.run(3600)
+
+
+@case(Reason.NetworkStalled, Reason.VolumeStalled)
+def stalls_that_end_by_themselves(user, world):
+    stalls = world.session(world.first).host.stalls
+    for kind, reason in zip(StallKind, (Reason.NetworkStalled, Reason.VolumeStalled), strict=True):
+        stalls.note(kind, {world.resident: "Its stream is down."})
+        user.reads(world.first, reason)
+    for kind in StallKind:
+        stalls.note(kind, {})
 
 
 # The host's service in Nova.

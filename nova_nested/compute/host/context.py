@@ -8,7 +8,8 @@ from nova_nested.compute.host.events import Incidents
 from nova_nested.compute.host.link import Link
 from nova_nested.compute.host.locks import MoveLocks, ServerLocks
 from nova_nested.compute.host.shared import Shared
-from nova_nested.db import hosts, records
+from nova_nested.compute.host.stalls import Stalls
+from nova_nested.db import hosts, leases, records
 from nova_nested.protocol.peers import Peer
 from nova_nested.sandbox import peers
 
@@ -25,6 +26,7 @@ class HostContext:
         self.link = Link(self.name, shared.conf.compute.call_timeout)
         self.locks, self.move_locks = ServerLocks(), MoveLocks(self.name)
         self.incidents = Incidents()
+        self.stalls = Stalls(shared, leases.Lease(self.id, delegation.host.epoch), self.incidents)
         # Set when the host's session has work.
         self.woken = threading.Event()
 

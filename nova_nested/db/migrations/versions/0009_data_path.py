@@ -19,3 +19,7 @@ def upgrade() -> None:
         sa.Index("ix_volume_exports_host_id", "host_id"),
         sa.Index("ix_volume_exports_worker_id", "worker_id"),
     )
+    op.add_column("hosts", sa.Column("stalls", sa.Text))
+    op.add_column("tunnel_services", sa.Column("healthy_since", sa.DateTime))
+    op.add_column("tunnel_services", sa.Column("problem", sa.String(255)))
+    op.add_column("plugs", sa.Column("tunnel_home", sa.String(255)))
