@@ -344,6 +344,8 @@ class Host(Record, frozen=True, kw_only=True):
     connected: bool = False
     facts: Facts | None = None
     leftovers: Leftovers | None = None
+    # By ID, whether it has a direct path to each of its peers. None if it has no table of ports.
+    peers: dict[str, bool] | None = None
     stalls: tuple[Stall, ...] | None = None
     problem: str | None = None
     # The digest of the authorities that the host was last given.

@@ -109,6 +109,7 @@ hosts = sa.Table(
     _required("status", sa.String(16)),
     _required("conditions", Structure),
     sa.Column("upgrade", Structure),
+    sa.Column("peers", Structure),
     sa.Column("stalls", Structure),
     sa.UniqueConstraint("project_id", "name", name="uniq_hosts0project_id0name"),
     sa.UniqueConstraint("parent_id", name="uniq_hosts0parent_id"),

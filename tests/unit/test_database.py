@@ -98,6 +98,7 @@ def test_a_database_of_the_first_release_opens_whole(conf):
     row = msgspec.structs.asdict(host)
     zone = msgspec.structs.asdict(samples.zone())
     del row["leftovers"], row["upgrade"], zone["cpu_model"], zone["aggregate_uuid"]
+    del row["peers"], row["stalls"]
     row["facts"] = {k: v for k, v in msgspec.to_builtins(host.facts).items() if k in FIRST_FACTS}
     with database.transaction() as connection:
         connection.execute(tables.zones.insert().values(zone))

@@ -23,3 +23,4 @@ def upgrade() -> None:
     op.add_column("tunnel_services", sa.Column("healthy_since", sa.DateTime))
     op.add_column("tunnel_services", sa.Column("problem", sa.String(255)))
     op.add_column("plugs", sa.Column("tunnel_home", sa.String(255)))
+    op.add_column("hosts", sa.Column("peers", sa.Text))
