@@ -18,6 +18,10 @@ class UnusableImage(AgentError):
         super().__init__(message, Cause.IMAGE_UNUSABLE)
 
 
+class VolumeStalled(AgentError):
+    """A volume does not answer. The same work may succeed later."""
+
+
 class CommandFailed(AgentError):
     """A program ended with an error."""
 

@@ -289,7 +289,8 @@ class Cloud:
             "for v in -4 -6; do ip $v rule | grep ^1000; ip $v neighbour show proxy; done; "
             "find /sys/fs/cgroup -name 'nova-nested-*'; "
             "grep nova-nested-agent/stage /proc/mounts; "
-            "pgrep -a -f 'console_[k]eeper|exit_[m]onitor|qemu-[s]|nbd[f]use|[._][r]elay$'"
+            "pgrep -a -f 'console_[k]eeper|exit_[m]onitor|sync_[s]erver|"
+            "qemu-[s]|nbd[f]use|[._][r]elay$'"
         )
         return self.on(machine, "sh", "-c", f"{script}; true").splitlines()
 
@@ -332,6 +333,10 @@ class Cloud:
 
     def console(self, server):
         return self.admin.compute.get_server_console_output(server.id)["output"].replace("\r", "")
+
+    def console_on_host(self, machine, server):
+        """Without asking the agent."""
+        return (self.state(machine) / "servers" / server.id / "console.log").read_text()
 
     def console_with(self, server, text, seconds=60):
         with contextlib.suppress(AssertionError):

@@ -163,6 +163,7 @@ def test_always_holds_without_the_agent_and_yields_to_a_stop(cloud, host, run):
     with cloud.agent_down("host-1"):
         cloud.agent("host-1", "exec", server.id, "kill", "1", ok=None)
         cloud.host_with(host, "UNAVAILABLE")
+        until(lambda: "start 3" in cloud.console_on_host("host-1", server))
 
     cloud.host_with(host, "READY")
     cloud.console_with(server, "start 7")
@@ -260,7 +261,9 @@ def test_an_agents_containers_share_a_monitor_which_ends_with_the_last(cloud, ho
 
 def test_killed_helpers_are_replaced_and_leave_containers_running(cloud, run):
     older = run(IDLE)
-    helpers = cloud.on("host-1", "pgrep", "-f", r"(exit_monitor|console_keeper)\.py$").split()
+    helpers = cloud.on(
+        "host-1", "pgrep", "-f", r"(exit_monitor|console_keeper|sync_server)\.py$"
+    ).split()
     cloud.on("host-1", "kill", "-KILL", *helpers)
 
     newer = run("echo last words; exit 6")

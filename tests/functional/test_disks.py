@@ -140,7 +140,9 @@ def test_a_server_whose_record_is_lost_runs_again_and_so_do_the_others(
 
     with cloud.agent_down("host-1"):
         # As a power cut leaves them.
-        kill = "for file in */process; do kill -9 $(cut -d ' ' -f 1 $file); rm $file; done"
+        kill = (
+            "for file in ../standby */process; do kill -9 $(cut -d ' ' -f 1 $file); rm $file; done"
+        )
         cloud.on("host-1", "sh", "-ec", f"cd /run/nova-nested-agent/servers; {kill}")
         (cloud.state("host-1") / "servers" / emptied.id / "server.json").write_text("")
         (cloud.state("host-1") / "servers" / removed.id / "server.json").unlink()

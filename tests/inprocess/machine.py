@@ -34,7 +34,7 @@ _FULL, _MACHINES = set(), {}
 class Guest:
     """In place of a process."""
 
-    pid, is_running, is_paused, exit_status = 0, True, False, None
+    pid, is_running, is_exiting, is_paused, exit_status = 0, True, False, False, None
 
     def remember(self, file):
         file.write_text("a run")

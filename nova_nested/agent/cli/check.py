@@ -29,7 +29,10 @@ def feature_problems(config: Config) -> dict[str, list[str]]:
     return {feature.value: found for each in usable for feature, found in each.features().items()}
 
 
-def lesser_problems() -> Iterator[str]:
+def lesser_problems(config: Config) -> Iterator[str]:
+    for name, runtime in plugins.load("runtimes", config).items():
+        if os.geteuid() == 0 and not runtime.problems():
+            yield from (f"{name}: {each}" for each in runtime.shortcomings())
     for program, use in _COMFORTS.items():
         yield from (f"{use}: {each}" for each in distribution.missing(program))
     yield from (f"trunk: {each}" for each in vlans.problems())

@@ -19,6 +19,7 @@ from nova_nested.agent.daemon import service
 from nova_nested.agent.daemon.connection import Connection
 from nova_nested.agent.daemon.host import Host
 from nova_nested.agent.daemon.shutdown import shut_down
+from nova_nested.agent.daemon.standby import Standby
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity
 from nova_nested.agent.network import network_watch
@@ -75,6 +76,8 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
     service.make_folders(config)
     with service.exclusively(config):
         service.announce(config)
+        (standby := Standby(config)).post()
+        threads.start(background.repeat, "post the standby", standby.post)
         migrate.upgrade_units(config)
         host = Host(config)
         host.check_addresses()
@@ -123,7 +126,7 @@ def check(config: Config, arguments: argparse.Namespace) -> None:
     """say which runtimes and features work here, and what the others lack"""
     problems = checks.runtime_problems(config)
     print(checks.listing(problems | checks.feature_problems(config)))
-    for line in (*checks.lesser_problems(), *checks.policy_problems(config)):
+    for line in (*checks.lesser_problems(config), *checks.policy_problems(config)):
         print(line)
     if all(problems.values()):
         sys.exit(1)
@@ -182,6 +185,8 @@ def discard(config: Config, arguments: argparse.Namespace) -> None:
         )
     with service.exclusively(config, displace=True):
         Host(config).discard(arguments.server)
+        # It takes over at once, and must not keep the owner's terminal open.
+        Standby(config, is_logged=False).post()
     print(
         "Destroyed it. Unless systemd runs the agent, start it again with 'nova-nested-agent run'."
     )

@@ -16,10 +16,10 @@ from concurrent import futures
 from pathlib import Path
 from typing import Self
 
-from nova_nested.agent.container import loop, probes
-from nova_nested.agent.errors import AgentError, CommandFailed
+from nova_nested.agent.container import probes
+from nova_nested.agent.errors import AgentError, CommandFailed, VolumeStalled
 from nova_nested.agent.state.server import Places
-from nova_nested.agent.system import commands, mounts
+from nova_nested.agent.system import commands, loop, mounts
 from nova_nested.agent.system.process import Process
 from nova_nested.agent.volumes import sockets
 from nova_nested.common import threads
@@ -27,9 +27,13 @@ from nova_nested.protocol import messages
 from nova_nested.protocol.features import Feature
 
 _HELPERS = ("fuse.process", "client.process")
-_START_SECONDS, _EXIT_SECONDS = 20, 5
-# How long a client may wait for a stream, while a server starts and at any later time.
+_CLIENT_SECONDS, _START_SECONDS, _EXIT_SECONDS = 45, 20, 5
+# How long a volume may be stalled, while a server starts and at any later time.
 _PATIENCE, _LAST_PATIENCE = 45, 8
+# Of the host's limit on dirty pages. At that limit, every writer on the host is slowed down.
+_DIRTY_PERCENT = 10
+# By the folder of a volume with requests under way: how many it has done, and since when.
+_busy: dict[Path, tuple[int, float]] = {}
 
 
 class BlockFile:
@@ -52,7 +56,11 @@ class BlockFile:
     @property
     def device(self) -> Path | None:
         """The loop device that stands on it."""
-        return loop.on_file_named(name) if (name := self._name) else None
+        if not (name := self._name):
+            return None
+        if noted := self._read("device"):
+            return Path(noted) if loop.has_file_named(Path(noted), name) else None
+        return loop.on_file_named(name)
 
     @property
     def is_mounted(self) -> bool:
@@ -63,6 +71,29 @@ class BlockFile:
         """Whether a process has ended under a guest's filesystem, which then fails for good."""
         is_served = all(Process.recall(self._folder / each) for each in _HELPERS)
         return not is_served and not (self._folder / "attaching").exists() and self.is_mounted
+
+    @property
+    def is_read_only(self) -> bool:
+        return bool((device := self.device) and loop.is_read_only(device))
+
+    @property
+    def is_stalled(self) -> bool:
+        return self._seconds_stalled > _LAST_PATIENCE
+
+    def watch_requests(self) -> float:
+        """Note the device's progress, and return for how long it has been seen to make none.
+
+        The volume may have its stream, and its storage or the line may still not answer.
+        """
+        done, in_flight = loop.requests(device) if (device := self.device) else (0, 0)
+        seen, now = _busy.get(self._folder), time.monotonic()
+        if not in_flight:
+            _busy.pop(self._folder, None)
+        elif seen and seen[0] == done:
+            return now - seen[1]
+        else:
+            _busy[self._folder] = done, now
+        return 0
 
     def start(self, volume: messages.Volume) -> None:
         if problems := probes.lacking_for(Feature.CONTAINER_VOLUMES):
@@ -82,6 +113,8 @@ class BlockFile:
         size = int(self._sockets.size_file(self._server_id, self.volume_id).read_text())
         file = Path(f"/proc/{fuse.pid}/root{self._path}")
         with self._failing_if_stalled(), loop.attached(file, size, read_only) as device:
+            (self._folder / "device").write_text(str(device))
+            loop.limit_unwritten(device, _DIRTY_PERCENT)
             yield device
 
     def note_given(self) -> None:
@@ -112,15 +145,15 @@ class BlockFile:
 
         threads.start(run)
         while not futures.wait([done], 1).done:
-            if self._seconds_stalled > _LAST_PATIENCE:
-                raise AgentError(f"Volume {self.volume_id} does not answer. Try again later.")
+            if self.is_stalled:
+                raise VolumeStalled(f"Volume {self.volume_id} does not answer. Try again later.")
         done.result()
 
     def wait_until_unmounted(self, seconds: float) -> bool:
         """Wait until the filesystem is unmounted. False if time runs out or the volume stalls."""
         deadline = time.monotonic() + seconds
         while self.device:
-            if time.monotonic() > deadline or self._seconds_stalled > _LAST_PATIENCE:
+            if time.monotonic() > deadline or self.is_stalled:
                 return False
             time.sleep(0.05)
         return True
@@ -128,7 +161,10 @@ class BlockFile:
     def stop(self) -> None:
         """What still has it mounted gets I/O errors, and so can die."""
         self._kill()
+        if (noted := self._read("device")) and loop.is_free(Path(noted)):
+            loop.limit_unwritten(Path(noted), None)
         shutil.rmtree(self._folder, ignore_errors=True)
+        _busy.pop(self._folder, None)
 
     @property
     def _path(self) -> Path:
@@ -137,46 +173,52 @@ class BlockFile:
 
     @property
     def _name(self) -> str:
-        with contextlib.suppress(FileNotFoundError):
-            return (self._folder / "name").read_text()
-        return ""
+        return self._read("name")
 
     @property
     def _seconds_stalled(self) -> float:
-        return self._sockets.seconds_stalled(self._server_id, self.volume_id)
+        without_stream = self._sockets.seconds_stalled(self._server_id, self.volume_id)
+        return max(without_stream, self.watch_requests())
+
+    def _read(self, name: str) -> str:
+        with contextlib.suppress(FileNotFoundError):
+            return (self._folder / name).read_text()
+        return ""
 
     def _start_client(self, volume: messages.Volume) -> None:
         server = {"addr": {"type": "unix", "path": str(self.socket)}}
         export = {"type": "nbd", "id": "export", "node-name": "volume", "name": ""}
+        node = self._sockets.blockdev(self._server_id, volume, "volume")
+        command = [
+            *("qemu-storage-daemon", "--pidfile", str(self._folder / "client.pid")),
+            *("--blockdev", json.dumps(node), "--nbd-server", json.dumps(server)),
+            *("--export", json.dumps({**export, "writable": not volume.read_only})),
+        ]
         try:
-            commands.run(
-                *("qemu-storage-daemon", "--daemonize", "--pidfile", self._folder / "client.pid"),
-                *(
-                    "--blockdev",
-                    json.dumps(self._sockets.blockdev(self._server_id, volume, "volume")),
-                ),
-                *("--nbd-server", json.dumps(server)),
-                *("--export", json.dumps({**export, "writable": not volume.read_only})),
-            )
+            self._start_helper("client", command[0], command, _CLIENT_SECONDS)
         except CommandFailed as error:
-            cause = error.output.strip().rpartition(": ")[2]
-            raise AgentError(f"Volume {volume.id} did not answer ({cause}). Try again.") from None
-        client = Process(int((self._folder / "client.pid").read_text()))
-        client.remember(self._folder / "client.process")
+            cause = error.output.strip().rpartition(": ")[2] or "timed out"
+            raise VolumeStalled(
+                f"Volume {volume.id} did not answer ({cause}). Try again."
+            ) from None
 
     def _start_fuse(self, volume: messages.Volume) -> None:
-        ready = self._folder / "fuse.pid"
-        command = ["unshare", "--mount", "nbdfuse", *["--readonly"] * volume.read_only]
-        with (self._folder / "fuse.log").open("wb") as log:
-            fuse = commands.start(
-                [*command, "--pidfile", str(ready), str(self._path), "--unix", str(self.socket)],
-                output=log,
-            )
-        fuse.remember(self._folder / "fuse.process")
-        deadline = time.monotonic() + _START_SECONDS
-        while not ready.exists():
-            if fuse.wait(0.02) or time.monotonic() > deadline:
-                raise CommandFailed("nbdfuse", Path(log.name).read_text(errors="replace"))
+        command = [
+            *("unshare", "--mount", "nbdfuse", *["--readonly"] * volume.read_only),
+            *("--pidfile", str(self._folder / "fuse.pid"), str(self._path)),
+            *("--unix", str(self.socket)),
+        ]
+        self._start_helper("fuse", "nbdfuse", command, _START_SECONDS)
+
+    def _start_helper(self, name: str, program: str, command: list[str], seconds: float) -> None:
+        """Return once it has written its PID file. The next agent can end one that has yet to."""
+        with (self._folder / f"{name}.log").open("wb") as log:
+            helper = commands.start(command, output=log)
+        helper.remember(self._folder / f"{name}.process")
+        deadline = time.monotonic() + seconds
+        while not (self._folder / f"{name}.pid").exists():
+            if helper.wait(0.02) or time.monotonic() > deadline:
+                raise CommandFailed(program, Path(log.name).read_text(errors="replace"))
 
     def _kill(self) -> None:
         for name in _HELPERS:
@@ -187,15 +229,22 @@ class BlockFile:
     @contextlib.contextmanager
     def _failing_if_stalled(self) -> Iterator[None]:
         """A program that waits for a loop device cannot be killed."""
-        is_over = threading.Event()
+        is_over, has_stalled = threading.Event(), threading.Event()
 
         def watch() -> None:
             while not is_over.wait(1):
                 if self._seconds_stalled > _PATIENCE:
+                    has_stalled.set()
                     self._kill()
 
         threads.start(watch)
         try:
             yield
+        except (AgentError, OSError):
+            if has_stalled.is_set():
+                raise VolumeStalled(
+                    f"Volume {self.volume_id} stopped answering. Try again."
+                ) from None
+            raise
         finally:
             is_over.set()

@@ -4,8 +4,9 @@ import dataclasses
 import json
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from nova_nested.agent.container import (
     accounts,
@@ -40,6 +41,7 @@ def make(
     stage: Path,
     start: Callable[[launch.Launch, IdMap], Started],
     root_volume: int | None,
+    sync_settings: Mapping[str, Any],
 ) -> Bundle:
     booted, spec = (places.rescue, server.rescue) if server.rescue else (places, server.spec)
     files = rootfs.mount(booted, stage, root_volume)
@@ -79,7 +81,7 @@ def make(
     mounts.bind(booted.config_drive, bound[oci.CONFIG_DRIVE])
     if server.rescue:
         bound[oci.RESCUED] = own
-    settings = oci.configuration(server, started, root, bound, disks)
+    settings = oci.configuration(server, started, root, bound, disks, sync_settings)
     # Its environment may hold secrets.
     (stage / "config.json").touch(0o600)
     (stage / "config.json").write_text(json.dumps(settings))

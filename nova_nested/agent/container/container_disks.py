@@ -1,7 +1,9 @@
 """The volumes and ephemeral disks that a container starts with, as mounted filesystems."""
 
 import contextlib
+import logging
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -10,10 +12,16 @@ from nova_nested.agent.container import filesystem
 from nova_nested.agent.container.block_file import BlockFile
 from nova_nested.agent.container.guest_files import GuestFiles
 from nova_nested.agent.container.started import Started
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, VolumeStalled
+from nova_nested.agent.runtime import console
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system import commands, mounts
 from nova_nested.protocol import messages
+
+LOG = logging.getLogger(__name__)
+
+# The worker waits a little longer for a stop, besides the guest's own time.
+_WRITE_SECONDS = 45
 
 
 def check(config: Config, spec: messages.ServerSpec) -> None:
@@ -87,9 +95,35 @@ def release(file: BlockFile) -> None:
     file.stop()
 
 
-def release_all(places: Places) -> None:
-    for file in BlockFile.all_of(places):
-        release(file)
+def release_all(places: Places, may_drop: bool) -> None:
+    """Let go of an ended container's volumes, once the kernel has written what they hold.
+
+    A stalled volume raises VolumeStalled and stays connected, unless its data may be dropped. All
+    are watched at once, since the kernel unmounts none that comes after a stalled one.
+    """
+    files = BlockFile.all_of(places)
+    deadline = time.monotonic() + (commands.LONG_SECONDS if may_drop else _WRITE_SECONDS)
+    while files:
+        for file in list(files):
+            if file.device:
+                if not file.is_stalled and time.monotonic() < deadline:
+                    continue
+                if not file.is_read_only:
+                    _give_up(places, file, may_drop)
+            file.stop()
+            files.remove(file)
+        time.sleep(0.05 if files else 0)
+
+
+def _give_up(places: Places, file: BlockFile, may_drop: bool) -> None:
+    if not may_drop:
+        raise VolumeStalled(
+            f"The server waits for its unwritten data to reach volume {file.volume_id}, which is "
+            "stalled or slow. It stops after that. A hard reboot or a delete gives the data up."
+        )
+    lost = f"Volume {file.volume_id} did not answer. What had not been flushed to it is lost."
+    LOG.warning("Server %s: %s", places.server_id, lost)
+    console.note(places, lost)
 
 
 def _by_place(spec: messages.ServerSpec) -> dict[str, messages.LocalDisk | messages.Volume]:

@@ -9,12 +9,12 @@ import tempfile
 from pathlib import Path
 
 from nova_nested.agent.config import Config
-from nova_nested.agent.container import loop, unpacking
+from nova_nested.agent.container import unpacking
 from nova_nested.agent.container.block_file import BlockFile
 from nova_nested.agent.container.started import Started
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.state import images, space
-from nova_nested.agent.system import commands, ext4, mounts
+from nova_nested.agent.system import commands, ext4, loop, mounts
 from nova_nested.protocol import messages
 
 _MOUNTABLE = ("ext2", "ext3", "ext4")

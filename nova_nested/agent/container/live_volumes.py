@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from nova_nested.agent.container import container_disks, filesystem, guest_mounts, loop
+from nova_nested.agent.container import container_disks, filesystem, guest_mounts
 from nova_nested.agent.container.block_file import BlockFile
 from nova_nested.agent.container.started import Started
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.state.server import Places
-from nova_nested.agent.system import ext4, mounts
+from nova_nested.agent.system import ext4, loop, mounts
 from nova_nested.agent.system.process import Process
 from nova_nested.protocol import messages
 

@@ -72,6 +72,7 @@ def configuration(
     root: Path,
     bound: Mapping[str, Path],
     disks: Mapping[str, Path],
+    sync_settings: Mapping[str, Any],
 ) -> dict[str, Any]:
     """The OCI configuration. `bound` and `disks` are paths to show, by place in the container."""
     spec, is_application = server.spec, started.launch.is_application
@@ -100,17 +101,7 @@ def configuration(
             "cgroupsPath": cgroup.path_for(spec.id),
             "resources": _resources(spec.size, spec.swap_mb, started),
             "maskedPaths": _MASKED,
-            "seccomp": {
-                "defaultAction": "SCMP_ACT_ALLOW",
-                "architectures": _SECCOMP_ARCHITECTURES.get(platform.machine(), []),
-                "syscalls": [
-                    {
-                        "names": _BARRED_SYSCALLS,
-                        "action": "SCMP_ACT_ERRNO",
-                        "errnoRet": errno.ENOSYS,
-                    }
-                ],
-            },
+            "seccomp": _seccomp(sync_settings),
         },
     }
 
@@ -140,6 +131,18 @@ def cpu_info(vcpus: int) -> str:
 
 def cpu_list(started: Started) -> str:
     return ",".join(map(str, started.cpus))
+
+
+def _seccomp(sync_settings: Mapping[str, Any]) -> dict[str, Any]:
+    barred = {"names": _BARRED_SYSCALLS, "action": "SCMP_ACT_ERRNO", "errnoRet": errno.ENOSYS}
+    sync = {"names": ["sync"], "action": "SCMP_ACT_NOTIFY"}
+    return {
+        "defaultAction": "SCMP_ACT_ALLOW",
+        # A call by any other ABI kills its thread.
+        "architectures": _SECCOMP_ARCHITECTURES.get(platform.machine(), []),
+        "syscalls": [barred, sync] if sync_settings else [barred],
+        **sync_settings,
+    }
 
 
 def _resources(size: Size, swap_mb: int, started: Started) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from nova_nested.agent.system.id_map import IdMap
 from nova_nested.protocol.features import Feature
 
 _PROGRAMS = (
-    *("find", "grep", "gzip", "ip", "losetup", "mkfs.ext4", "mount", "nft", "nsenter"),
+    *("find", "grep", "gzip", "ip", "mkfs.ext4", "mount", "nft", "nsenter"),
     *("prlimit", "setpriv", "tar", "unshare"),
 )
 _PROGRAMS_OF = {

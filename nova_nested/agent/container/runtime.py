@@ -25,6 +25,7 @@ from nova_nested.agent.container import (
     oci_exec,
     probes,
     rootfs,
+    syncs,
     unpacking,
 )
 from nova_nested.agent.container.block_file import BlockFile
@@ -65,6 +66,11 @@ class ContainerRuntime(base.Runtime):
     def features(self) -> dict[Feature, list[str]]:
         return probes.features()
 
+    def shortcomings(self) -> list[str]:
+        if problem := syncs.problem(self._program()):
+            return [f"sync in a container waits for its neighbours' stalled volumes. {problem}"]
+        return []
+
     def import_image(self, request: messages.ReceiveImage, sent: Path, usable: Path) -> None:
         if request.image.format == "blocks":
             usable.hardlink_to(sent)
@@ -87,7 +93,7 @@ class ContainerRuntime(base.Runtime):
 
         def create_in_private() -> bundle.Bundle:
             start = functools.partial(self._started.add, server, places)
-            made = bundle.make(server, places, self._stage, start, root_volume)
+            made = bundle.make(server, places, self._stage, start, root_volume, sync_settings)
             counters = cgroup.oom_counters(places.server_id)
             command = (
                 *(*self._runtime(), *["--systemd-cgroup"] * cgroup.is_by_systemd()),
@@ -104,11 +110,16 @@ class ContainerRuntime(base.Runtime):
                     raise _explained(CommandFailed(self._program(), said), made)
             return made
 
-        with oci_exec.console_socket(socket_file) as listener:
+        sync_settings = syncs.settings(self._program(), places)
+        with (
+            oci_exec.console_socket(socket_file) as listener,
+            syncs.listening(self._program(), places) as serve_syncs,
+        ):
             with container_disks.connected(server, places) as root_volume:
                 made = mounts.privately(self._stage, create_in_private)
             cgroup.delegate(places.server_id, server.first_id)
             process = Process(int(pid_file.read_text()))
+            serve_syncs(process)
             if not made.started.launch.is_application:
                 _uncover(places.server_id, process)
                 network_files.fill_run(server, process, made.in_run)
@@ -200,11 +211,19 @@ class ContainerRuntime(base.Runtime):
         for server_id, process in running.items():
             if self._lxcfs.get(server_id, -1) != current:
                 self._show_lxcfs(server_id, process, current)
+            places = Places(self.config, server_id)
             with background.logged(f"check the volumes of server {server_id}"):
-                self._end_if_volume_is_lost(Places(self.config, server_id), process)
+                for file in BlockFile.all_of(places):
+                    # So that a delete need not wait to find a stall that is old.
+                    file.watch_requests()
+                self._end_if_volume_is_lost(places, process)
+            with background.logged(f"check the sync of server {server_id}"):
+                syncs.repair(places, process)
 
     def execute(self, places: Places, command: execution.Command) -> execution.Running:
         started = self._started_as(places)
+        if process := Process.recall(places.process):
+            syncs.repair(places, process)
         # runc starts from where the root was, which only a private namespace has had.
         (self._stage / "root").mkdir(exist_ok=True)
         return oci_exec.start(self._runtime(), places, started, command)
@@ -230,16 +249,16 @@ class ContainerRuntime(base.Runtime):
     def consumption(self, places: Places, process: Process) -> tuple[int, int]:
         return cgroup.consumption(places.server_id)
 
-    def let_die(self, places: Places) -> None:
+    def let_die(self, places: Places, may_drop: bool) -> None:
         cgroup.thaw(places.server_id)
         if started := self._started.get(places.server_id):
             fuse.abort_connections(started.ids.host_ids, self._stage)
-        container_disks.release_all(places)
+        container_disks.release_all(places, may_drop)
 
-    def clean_up(self, places: Places) -> None:
+    def clean_up(self, places: Places, may_drop: bool = True) -> None:
         if (self.config.run_dir / "oci" / places.server_id).exists():
             self._oci("delete", "--force", places.server_id)
-        container_disks.release_all(places)
+        container_disks.release_all(places, may_drop)
         self._started.remove(places.server_id)
         self._asked.discard(places.server_id)
         self._lxcfs.pop(places.server_id, None)

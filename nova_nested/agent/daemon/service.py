@@ -17,6 +17,8 @@ from nova_nested.agent.system.process import Process
 from nova_nested.common import files
 
 _LOCK_SECONDS = 10
+# How long the standby may go on with a start, once it is dismissed.
+HANDOVER_SECONDS = 5
 
 
 def make_folders(config: Config) -> None:
@@ -39,7 +41,20 @@ def exclusively(config: Config, displace: bool = False) -> Iterator[None]:
             other.send(signal.SIGTERM)
         time.sleep(0.05)
     with lock:
+        _dismiss_standby(config)
         yield
+
+
+def standby_file(config: Config) -> Path:
+    return config.run_dir / "standby"
+
+
+def _dismiss_standby(config: Config) -> None:
+    if standby := Process.recall(standby_file(config)):
+        standby.send(signal.SIGTERM)
+        if not standby.wait(HANDOVER_SECONDS + 1):
+            standby.send(signal.SIGKILL)
+            standby.wait(1)
 
 
 def _try_lock(config: Config) -> IO[bytes] | None:

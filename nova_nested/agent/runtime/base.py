@@ -46,6 +46,10 @@ class Runtime(abc.ABC):
         """The problems of each feature. Ask only a runtime that has no problems of its own."""
         return {}
 
+    def shortcomings(self) -> list[str]:
+        """What works less well here, for the host's owner. Ask only a runtime without problems."""
+        return []
+
     @abc.abstractmethod
     def import_image(self, request: messages.ReceiveImage, sent: Path, usable: Path) -> None:
         """Turn the bytes from Glance into the file that servers share."""
@@ -162,9 +166,12 @@ class Runtime(abc.ABC):
         """Nanoseconds of CPU so far, and bytes of memory now."""
 
     @abc.abstractmethod
-    def let_die(self, places: Places) -> None:
-        """Remove whatever could keep the killed process from dying."""
+    def let_die(self, places: Places, may_drop: bool) -> None:
+        """Remove whatever could keep the killed process from dying.
+
+        Raises VolumeStalled if that is data which a volume has yet to take, unless `may_drop`.
+        """
 
     @abc.abstractmethod
-    def clean_up(self, places: Places) -> None:
-        """Undo `prepare`, however far it got."""
+    def clean_up(self, places: Places, may_drop: bool = True) -> None:
+        """Undo `prepare`, however far it got. It treats unwritten data as `let_die` does."""

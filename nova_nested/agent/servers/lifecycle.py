@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from nova_nested.agent import migrate
 from nova_nested.agent.config import IDS_PER_SERVER
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, VolumeStalled
 from nova_nested.agent.network import devices
 from nova_nested.agent.network.ports import Ports
 from nova_nested.agent.runtime import console
@@ -34,7 +34,7 @@ LOG = logging.getLogger(__name__)
 
 # A guest that is still booting may miss the first request to shut down.
 _ASK_AGAIN_SECONDS = 5
-_KILL_SECONDS = 30
+_KILL_SECONDS, _FLUSH_PAUSE = 30, 2
 _BOOT_SECONDS, _BOOT_PAUSE, _BOOT_TRIES = 300, 3, 10
 
 
@@ -73,6 +73,7 @@ class Servers:
                 record
                 and record.start_on_boot
                 and not record.migration
+                and server_id not in self._registry.supervised
                 and not self._registry.running(server_id)
                 and not self._registry.places(server_id).process.exists()
             ):
@@ -108,18 +109,28 @@ class Servers:
                 self._registry.locked(server_id),
             ):
                 record = self._registry.record(server_id)
-                if not record.migration:
+                if self._registry.running(server_id) and not record.migration:
                     self._runtimes[record.spec.runtime].unpause(self._registry.places(server_id))
-                self._shut_down(record, 0 if record.migration else grace_seconds)
+                    self._ask_to_shut_down(record, grace_seconds)
+                # A volume that is still mounted and stalled would hold up the host's own last sync.
+                while not self._try_to_halt(record, may_drop=time.monotonic() > deadline):
+                    time.sleep(_FLUSH_PAUSE)
                 LOG.info("Shut server %s down", server_id)
 
-        running = [each for each in self._registry.records if self._registry.running(each)]
+        deadline, known = time.monotonic() + grace_seconds, self._registry
+        running = [
+            each
+            for each, record in known.records.items()
+            if known.running(each)
+            or (record and record.spec.volumes and known.places(each).run_folder.exists())
+        ]
         with futures.ThreadPoolExecutor(len(running) or 1) as pool:
             list(pool.map(shut_down, running))
 
     def wake_frozen(self) -> None:
         """Wake the servers that a cut-off snapshot has left frozen, or a full disk stopped."""
-        for server_id in list(self._registry.records):
+        # The lock of one that does not run may be held by a start that waits for a volume.
+        for server_id in filter(self._registry.running, list(self._registry.records)):
             with background.logged(f"wake server {server_id}"), self._registry.locked(server_id):
                 record = self._registry.records.get(server_id)
                 if not record or record.resting or record.migration:
@@ -190,8 +201,8 @@ class Servers:
             record = self._registry.record(server_id)
             if record.migration:
                 raise AgentError("The server is in a live migration. Hard reboot it.")
-            if not self._registry.running(server_id):
-                self._registry.exits.pop(server_id, None)
+            if not self._registry.running(server_id) or server_id in self._registry.flushing:
+                self._registry.forget_exit(server_id)
                 self.halt(record)
                 if volumes is None or self._registry.places(server_id).memory.exists():
                     volumes = record.spec.volumes
@@ -210,12 +221,20 @@ class Servers:
         self.halt(record)
         self._start(record)
 
-    def halt(self, record: ServerRecord) -> None:
-        """Leave nothing of the server but its files. The caller holds its lock."""
+    def respawn(self, record: ServerRecord) -> None:
+        """Restart a server without the cloud. Its volumes stay open, also if that fails."""
         spec = record.spec
-        self._kill(spec.id, [self._runtimes[spec.runtime]], spec.ports)
-        for volume in spec.volumes:
-            self._volumes.close(spec.id, volume.id)
+        self._kill(spec.id, [self._runtimes[spec.runtime]], spec.ports, may_drop=False)
+        self._launch(record)
+
+    def halt(self, record: ServerRecord, may_drop: bool = False) -> None:
+        """Leave nothing of the server but its files. The caller holds its lock.
+
+        Raises VolumeStalled while a volume has yet to take its last data, unless `may_drop`.
+        """
+        spec = record.spec
+        self._kill(spec.id, [self._runtimes[spec.runtime]], spec.ports, may_drop)
+        self._close_volumes(record)
 
     def restore(self, spec: messages.ServerSpec) -> None:
         with self._registry.locked(spec.id):
@@ -268,15 +287,24 @@ class Servers:
                 raise
 
     def stop(self, server_id: str, grace_seconds: int) -> None:
+        """Stop a server. No grace is a power cut, which does not wait for a stalled volume."""
         with self._registry.locked(server_id):
             record, places = self._registry.record(server_id), self._registry.places(server_id)
             # Nova stops a container that has ended, and its owner still wants to know how.
             ended = self._registry.exits.get(server_id, record.last_exit)
             last_exit = None if self._registry.running(server_id) else ended
             self._registry.save(record, start_on_boot=False, last_exit=last_exit)
-            self._registry.exits.pop(server_id, None)
+            self._registry.forget_exit(server_id)
             is_frozen = record.resting or record.migration
-            self._shut_down(record, 0 if is_frozen else grace_seconds)
+            self._ask_to_shut_down(record, 0 if is_frozen else grace_seconds)
+            try:
+                self.halt(record, may_drop=not grace_seconds)
+            except VolumeStalled:
+                self._registry.save(self._registry.record(server_id), resting=None)
+                if server_id not in self._registry.flushing:
+                    self._registry.flushing.add(server_id)
+                    threads.start(self._finish_stop, server_id)
+                raise
             places.memory.unlink(missing_ok=True)
             # Nova stops only the copy that it takes for the server.
             if is_frozen:
@@ -360,12 +388,33 @@ class Servers:
         for volume in record.spec.volumes:
             self._volumes.open(record, volume.id)
 
-    def _shut_down(self, record: ServerRecord, grace_seconds: int) -> None:
+    def _close_volumes(self, record: ServerRecord) -> None:
+        for volume in record.spec.volumes:
+            self._volumes.close(record.spec.id, volume.id)
+
+    def _finish_stop(self, server_id: str) -> None:
+        """Finish a stop once the server's volumes have taken its last data."""
+        known = self._registry
+        while server_id in known.flushing:
+            time.sleep(_FLUSH_PAUSE)
+            with background.logged(f"finish stopping server {server_id}"), known.locked(server_id):
+                if server_id in known.flushing:
+                    self._try_to_halt(known.record(server_id), may_drop=False)
+        known.on_change()
+
+    def _try_to_halt(self, record: ServerRecord, may_drop: bool) -> bool:
+        with contextlib.suppress(VolumeStalled):
+            self.halt(record, may_drop)
+            return True
+        return False
+
+    def _ask_to_shut_down(self, record: ServerRecord, grace_seconds: int) -> None:
         places, deadline = self._registry.places(record.spec.id), time.monotonic() + grace_seconds
         while (process := self._registry.running(record.spec.id)) and time.monotonic() < deadline:
+            if process.is_exiting:
+                return
             self._runtimes[record.spec.runtime].ask_to_shut_down(places, process)
             process.wait(max(0, min(_ASK_AGAIN_SECONDS, deadline - time.monotonic())))
-        self.halt(record)
 
     def _make_files(self, record: ServerRecord, places: Places, drive: Mapping[str, bytes]) -> None:
         runtime = self.runtime(record.spec.runtime)
@@ -384,6 +433,13 @@ class Servers:
         runtime.create(record, places)
 
     def _start(self, record: ServerRecord) -> None:
+        try:
+            self._launch(record)
+        except BaseException:
+            self._close_volumes(record)
+            raise
+
+    def _launch(self, record: ServerRecord) -> None:
         spec, places = record.spec, self._registry.places(record.spec.id)
         runtime = self.runtime(spec.runtime)
         if spec.boots_from_volume and all(v.slot != messages.ROOT_SLOT for v in spec.volumes):
@@ -407,7 +463,7 @@ class Servers:
                     runtime.shape_port(places, port)
                 runtime.run(places)
         except BaseException:
-            self.halt(record)
+            self._kill(spec.id, [runtime], spec.ports, may_drop=True)
             if places.memory.exists():
                 self._registry.save(record, start_on_boot=False, resting=Power.SUSPENDED)
             raise
@@ -465,18 +521,23 @@ class Servers:
         return record
 
     def _kill(
-        self, server_id: str, runtimes: Sequence[Runtime], ports: Sequence[messages.Port] = ()
+        self,
+        server_id: str,
+        runtimes: Sequence[Runtime],
+        ports: Sequence[messages.Port],
+        may_drop: bool,
     ) -> None:
         places = self._registry.places(server_id)
         if process := self._registry.running(server_id):
             process.send(signal.SIGKILL)
             for runtime in runtimes:
-                runtime.let_die(places)
+                runtime.let_die(places, may_drop)
             if not process.wait(_KILL_SECONDS):
                 raise AgentError(f"Process {process.pid} does not die. Check the kernel's log.")
         self._registry.processes.pop(server_id, None)
         for runtime in runtimes:
-            runtime.clean_up(places)
+            runtime.clean_up(places, may_drop)
+        self._registry.flushing.discard(server_id)
         for port in ports:
             self._ports.unplug(port)
         shutil.rmtree(places.run_folder, ignore_errors=True)
@@ -489,12 +550,12 @@ class Servers:
     def _destroy(self, server_id: str) -> None:
         places = self._registry.places(server_id)
         if record := self._registry.records.get(server_id):
-            self.halt(record)
+            self.halt(record, may_drop=True)
         elif server_id in self._registry.records:
-            self._kill(server_id, list(self._runtimes.values()))
+            self._kill(server_id, list(self._runtimes.values()), (), may_drop=True)
         for folder in (places.export, places.folder):
             _remove(folder)
-        self._registry.exits.pop(server_id, None)
+        self._registry.forget_exit(server_id)
         if server_id in self._registry.records:
             del self._registry.records[server_id]
             LOG.info("Destroyed server %s", server_id)

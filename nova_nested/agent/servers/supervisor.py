@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+from nova_nested.agent.errors import VolumeStalled
 from nova_nested.agent.runtime import console
 from nova_nested.agent.runtime.base import Ending, Runtime
 from nova_nested.agent.servers.lifecycle import Servers
@@ -47,27 +48,55 @@ class Supervisor:
         known = self._registry
         known.on_end = self._see_to
         for server_id in list(known.records):
-            if known.places(server_id).process.exists() and not known.running(server_id):
+            places = known.places(server_id)
+            if places.process.exists() and not known.running(server_id):
                 known.supervised.add(server_id)
                 threads.start(self._see_to, server_id)
+            elif places.last_restart.exists() and self._is_due(server_id, run=""):
+                known.supervised.add(server_id)
+                threads.start(self._finish_restart, server_id)
 
     def _see_to(self, server_id: str) -> None:
         known = self._registry
-        try:
+        with self._giving_up_on_failure(server_id):
             with known.locked(server_id):
                 run, delay = self._run_of(server_id), self._judge(server_id)
                 if delay is None:
                     self._let_go(server_id)
                     return
             known.on_change()
+            self._restart(server_id, run, delay)
+
+    def _finish_restart(self, server_id: str) -> None:
+        """Finish a restart that the end of an agent has cut short."""
+        with self._giving_up_on_failure(server_id):
+            self._restart(server_id, "", 0)
+
+    def _restart(self, server_id: str, run: str, delay: float) -> None:
+        """Start it again after the delay, and keep trying while a volume does not answer."""
+        known = self._registry
+        while True:
             time.sleep(delay)
-            self._servers.wait_for_volumes(server_id)
             with known.locked(server_id):
                 # Meanwhile Nova may have stopped it, or started it anew.
-                if (record := self._ended(server_id)) and self._run_of(server_id) == run:
-                    self._servers.restart(record)
-                elif not self._run_of(server_id):
-                    self._let_go(server_id)
+                if not self._is_due(server_id, run):
+                    if self._run_of(server_id) in ("", run):
+                        self._let_go(server_id)
+                    return
+                try:
+                    self._servers.respawn(known.record(server_id))
+                    return
+                except VolumeStalled as error:
+                    run, delay = self._run_of(server_id), next_delay(delay, 0)
+                    LOG.warning("Cannot start server %s again yet: %s", server_id, error)
+                    waits = "A volume does not answer. It starts again once that does."
+                    console.note(known.places(server_id), waits)
+
+    @contextlib.contextmanager
+    def _giving_up_on_failure(self, server_id: str) -> Iterator[None]:
+        known = self._registry
+        try:
+            yield
         except Exception as error:
             LOG.error("Cannot start server %s again: %s", server_id, error)
             console.note(known.places(server_id), f"It cannot be started again: {error}")
@@ -87,17 +116,23 @@ class Supervisor:
             delay = self._delays[server_id] = next_delay(self._delays.get(server_id, 0), uptime)
         if ending.exit:
             earlier = self._registry.exits.get(server_id)
-            restarts = (earlier.restarts if earlier else 0) + (delay is not None)
-            self._registry.exits[server_id] = messages.Exit(
-                ending.exit.status, ending.exit.out_of_memory, restarts
-            )
-            then = "" if delay is None else f" It starts again in {delay:g} s."
             # The next agent judges a stopped server once more.
-            with contextlib.suppress(FileExistsError):
-                (places.run_folder / "exit-noted").touch(exist_ok=False)
+            is_news = not (noted := places.run_folder / "exit-noted").exists()
+            restarts = (earlier.restarts if earlier else 0) + (is_news and delay is not None)
+            last = messages.Exit(ending.exit.status, ending.exit.out_of_memory, restarts)
+            self._registry.note_exit(server_id, last, will_restart=delay is not None)
+            then = "" if delay is None else f" It starts again in {delay:g} s."
+            if is_news:
+                noted.touch()
                 console.note(places, f"{ending.exit}{then}")
                 LOG.info("Server %s: %s%s", server_id, ending.exit, then)
         return delay
+
+    def _is_due(self, server_id: str, run: str) -> bool:
+        """Whether it should be running, and has not been started since that run."""
+        record = self._registry.records.get(server_id)
+        is_down = not self._registry.running(server_id) and self._run_of(server_id) == run
+        return bool(record and record.start_on_boot and is_down)
 
     def _ended(self, server_id: str) -> ServerRecord | None:
         """The server's record, if it should be running and has ended by itself."""

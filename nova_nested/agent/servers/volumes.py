@@ -60,7 +60,7 @@ class VolumeAttachments:
                 raise AgentError("The volume is the server's root. Stop the server first.")
             self._servers.runtime(record.spec.runtime).remove_volume(places, process, volume)
         else:
-            self._servers.runtime(record.spec.runtime).let_die(places)
+            self._servers.runtime(record.spec.runtime).let_die(places, False)
         self._sockets.close(server_id, volume_id)
         self._save(record, *(each for each in record.spec.volumes if each != volume))
 

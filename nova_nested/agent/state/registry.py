@@ -41,6 +41,8 @@ class Registry:
         self.booting: set[str] = set()
         # Those that may be started again when their process ends, or that are waiting for that.
         self.supervised: set[str] = set()
+        # Those whose stop waits for a volume to take their last data.
+        self.flushing: set[str] = set()
         # VMs that a live migration is sending, and may pause.
         self.leaving: set[str] = set()
         self.exits: dict[str, messages.Exit] = {}
@@ -64,6 +66,9 @@ class Registry:
                 else:
                     found[folder.name] = _read(folder)
         for server_id in self.records:
+            with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+                noted = self.places(server_id).last_restart.read_bytes()
+                self.exits[server_id] = msgspec.json.decode(noted, type=messages.Exit)
             if process := Process.recall(self.places(server_id).process):
                 self.watch(server_id, process)
 
@@ -77,6 +82,17 @@ class Registry:
             if record and record.last_exit:
                 found.setdefault(server_id, record.last_exit)
         return found
+
+    def note_exit(self, server_id: str, last: messages.Exit, will_restart: bool) -> None:
+        """Note an exit. The next agent learns of a restart too, and so can tell the cloud."""
+        self.exits[server_id] = last
+        if will_restart:
+            with contextlib.suppress(OSError):
+                self.places(server_id).last_restart.write_bytes(msgspec.json.encode(last))
+
+    def forget_exit(self, server_id: str) -> None:
+        self.exits.pop(server_id, None)
+        self.places(server_id).last_restart.unlink(missing_ok=True)
 
     def damaged(self) -> tuple[str, ...]:
         return tuple(server_id for server_id, r in list(self.records.items()) if r is None)
@@ -183,7 +199,7 @@ class Registry:
         return next(filter(is_free, itertools.count(self._config.first_id, IDS_PER_SERVER)))
 
     def _power(self, server_id: str, record: ServerRecord | None) -> Power:
-        has_process = bool(self.running(server_id))
+        has_process = bool(self.running(server_id)) or server_id in self.flushing
         if record is None:
             return Power.RUNNING if has_process else Power.STOPPED
         # Nova would stop for good a server that it finds stopped.

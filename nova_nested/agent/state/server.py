@@ -114,6 +114,11 @@ class Places:
         return self.run_folder / "exit"
 
     @property
+    def last_restart(self) -> Path:
+        """The exit after which it was last started again. It outlasts the run folder."""
+        return self.run_folder.with_suffix(".restart")
+
+    @property
     def quiesced(self) -> Path:
         """A marker that exists while the guest's filesystems are frozen for a copy."""
         return self.run_folder / "quiesced"

@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 from nova_nested.agent.errors import AgentError, CommandFailed
-from nova_nested.agent.system import commands
+from nova_nested.agent.system import commands, loop
 from nova_nested.common import threads
 
 # The compatible features in the superblock, and the one that says that there is a journal.
@@ -115,5 +115,10 @@ def is_full(mounted: Path, error: CommandFailed) -> bool:
 
 def wait_until_unmounted(file: Path) -> None:
     """Wait for the kernel's last write, which comes after the container's last process ends."""
-    if not threads.poll(lambda: not commands.run("losetup", "-j", file), _UNMOUNT_SECONDS, 0.1):
+
+    def is_unmounted() -> bool:
+        with loop.on_file(file) as device:
+            return device is None
+
+    if not threads.poll(is_unmounted, _UNMOUNT_SECONDS, 0.1):
         raise AgentError("The server's disk is still mounted. End what uses it on the host.")

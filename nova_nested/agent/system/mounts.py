@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.system import commands
+from nova_nested.agent.system import loop as loop_devices
 from nova_nested.agent.system.id_map import IdMap
 
 T = TypeVar("T")
@@ -20,7 +21,6 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _CLONE_FS, _CLONE_NEWNS = 0x200, 0x20000
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _MS_RDONLY, _MS_NODEV = 1, 4
-_LOOP_OPTIONS = "loop,nodev"
 _MS_BIND = 0x1000
 _MS_PRIVATE = 0x40000
 _MS_PRIVATE_RECURSIVE = _MS_PRIVATE | 0x4000
@@ -69,8 +69,11 @@ def seal_all_but(*writable: Path) -> None:
 
 
 def loop(file: Path, target: Path, options: str) -> None:
-    target.mkdir()
-    commands.run("mount", "-n", "-t", "ext4", "-o", f"{_LOOP_OPTIONS},{options}", file, target)
+    """Mount a file, by the device that it has if it has one: two would corrupt its filesystem."""
+    with contextlib.ExitStack() as held:
+        new = loop_devices.attached(file, 0, read_only="ro" in options.split(","))
+        node = held.enter_context(loop_devices.on_file(file)) or held.enter_context(new)
+        device(node, target, options)
 
 
 def device(node: Path, target: Path, options: str = "") -> None:

@@ -39,6 +39,17 @@ class Process:
     def is_running(self) -> bool:
         return not self.wait(0)
 
+    @property
+    def is_exiting(self) -> bool:
+        """Whether its code has ended. The kernel may still be unmounting its filesystems."""
+        with contextlib.suppress(OSError):
+            for thread in Path(f"/proc/{self.pid}/task").iterdir():
+                with contextlib.suppress(FileNotFoundError):
+                    (thread / "exe").readlink()
+                    return False
+            return True
+        return False
+
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the process to end, and return whether it has."""
         poller = select.poll()

@@ -174,7 +174,7 @@ class VmRuntime(base.Runtime):
         ticks, pages = int(fields[11]) + int(fields[12]), int(fields[21])
         return ticks * 10**9 // os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE")
 
-    def let_die(self, places: Places) -> None:
+    def let_die(self, places: Places, may_drop: bool) -> None:
         """Do nothing, since nothing keeps a killed QEMU alive."""
 
     def add_port(self, places: Places, process: Process, port: messages.Port) -> None:
@@ -243,7 +243,7 @@ class VmRuntime(base.Runtime):
         with contextlib.suppress(MonitorFailed):
             monitor.execute(places, "system_powerdown")
 
-    def clean_up(self, places: Places) -> None:
+    def clean_up(self, places: Places, may_drop: bool = True) -> None:
         """Clean up, also a QEMU that a dying agent has left and only its monitor reaches."""
         if monitor.socket_file(places).exists():
             with contextlib.suppress(MonitorFailed):
