@@ -171,7 +171,7 @@ class BareHost:
 
     def kill_agent(self):
         self.kill(f"{RUN}/agent")
-        self._agent.wait()
+        self._agent.wait(10)
 
     def kill(self, process_file):
         self.run("sh", "-c", f"kill -KILL {self.path(process_file).read_text().split()[0]}")

@@ -1,5 +1,8 @@
 """sync(2) in a real container, which the host's sync server answers."""
 
+import subprocess
+import sys
+
 import pytest
 
 from nova_nested.agent.container import syncs
@@ -10,9 +13,17 @@ from tests.unit.bare_host import IDLE, stored, until
 pytestmark = bare_host.needs_containers
 
 HELPER = r"sync_server\.py$"
+# It calls seccomp(2) with a filter that allows all, and keeps that filter's listener open.
+UNDER_A_LISTENER = """
+import ctypes, struct
+from nova_nested.agent.container import syncs
+code = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))
+assert ctypes.CDLL(None).syscall(317, 1, 8, struct.pack("HP", 1, ctypes.addressof(code))) > 0
+print(syncs.settings("crun", None), syncs.problem("crun"))
+"""
 
 
-@pytest.fixture(scope="module", params=["crun", "runc"])
+@pytest.fixture(scope="module", params=["crun", pytest.param("runc", marks=pytest.mark.slow)])
 def shared_host(request, tmp_path_factory):
     with bare_host.running(tmp_path_factory, request.param) as host:
         yield host
@@ -85,6 +96,12 @@ def test_a_killed_helper_is_replaced_and_the_console_says_what_no_longer_works(h
     host.await_console(server, "sync does nothing in the processes that were running")
     host.exec(server, "echo new >/file; sync")
     assert stored(host.disk(server), "root/file") == "new\n"
+
+
+def test_a_host_that_is_itself_under_a_listener_says_so_and_asks_for_none():
+    said = subprocess.check_output([sys.executable, "-c", UNDER_A_LISTENER], text=True)
+
+    assert said.startswith("{} The kernel gives the agent no seccomp listener")
 
 
 @pytest.mark.parametrize(

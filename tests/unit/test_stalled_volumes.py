@@ -105,6 +105,10 @@ def test_a_stop_says_that_it_waits_for_unwritten_data_and_ends_once_that_is_writ
     with volume.stalled():
         answer = host.ask(messages.StopServer(server, 60), seconds=30)
         assert host.power(server) == "running"
+        # The kernel holds the lock of the filesystem that it is unmounting.
+        neighbour = host.create(f"[ -e /again ] || {{ touch /again; reboot -f; }}; {IDLE}")
+        host.await_console(neighbour, "ready")
+        host.tell(messages.DestroyServer(neighbour), seconds=15)
 
     assert f"waits for its unwritten data to reach volume {volume.id}" in answer["message"]
     until(lambda: not host.path(f"{bare_host.RUN}/servers/{server}").exists())
@@ -135,6 +139,19 @@ def test_a_hosts_shutdown_leaves_no_stalled_volume_mounted(host):
 
     assert f"Volume {volume.id} did not answer." in host.console(server)
     assert stored(other.file, "file") == "unwritten\n"
+
+
+@pytest.mark.slow
+def test_extending_a_stalled_volume_does_not_keep_the_agent_from_restarting(host):
+    server, volume = writer(host)
+
+    with volume.stalled():
+        host.exec(server, "setsid sync /data/file >/dev/null 2>&1 & sleep 0.5")
+        answer = host.ask(messages.ExtendVolume(server, volume.id, 2**31), seconds=30)
+        host.kill_agent()
+        host.start_agent()
+
+    assert "does not answer" in answer["message"]
 
 
 def test_other_servers_are_served_while_a_volumes_file_does_not_answer(host):

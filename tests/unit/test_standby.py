@@ -57,6 +57,7 @@ def test_a_container_is_restarted_with_its_port_and_the_next_agent_reports_that(
     assert (host.console(server).count("ready"), host.console(once).count("ready")) == (3, 1)
 
 
+@pytest.mark.slow
 def test_a_restart_that_the_agent_was_waiting_to_make_is_made(host):
     script = f"echo x >>/starts; [ $(wc -l </starts) -gt 5 ] || exit 1; {IDLE}"
     server = host.create(script, restart="on-failure")
@@ -95,6 +96,7 @@ def test_nothing_is_restarted_after_a_shutdown(host):
     assert not host.path(f"{RUN}/servers/{server}").exists()
 
 
+@pytest.mark.slow
 def test_the_standby_ends_when_no_container_is_meant_to_run(host):
     server = host.create()
     host.kill_agent()

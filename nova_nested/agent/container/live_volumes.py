@@ -141,6 +141,8 @@ def grow(places: Places, volume: messages.Volume, size: int) -> None:
     """Grow the filesystem of a volume that has been extended to `size` bytes."""
 
     def work(device: Path, mounted: Path) -> None:
+        # Another process finds a stall: an agent that waits in the calls below cannot be killed.
+        ext4.flush(mounted)
         loop.set_size(device, size)
         try:
             ext4.grow_mounted(mounted, size)
