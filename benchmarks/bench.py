@@ -32,6 +32,20 @@ def lab(*options: object, suffix: str = "") -> Iterator[harness.Maker]:
         subprocess.run(**harness.lab_command(folder, "down"), check=True)
 
 
+@contextlib.contextmanager
+def any_lab(*options: object) -> Iterator[harness.Maker]:
+    """Use the lab in NOVA_NESTED_LAB if it is up, and leave it clean. Or else do as `lab`."""
+    running = layout.Lab.from_environment()
+    if not namespaces.holder(running):
+        with lab(*options) as make:
+            yield make
+        return
+    os.environ["no_proxy"] = "*"
+    enter(running)
+    with contextlib.ExitStack() as cleanup:
+        yield harness.Maker(harness.Cloud(running), cleanup)
+
+
 def enter(which: layout.Lab) -> None:
     holder: Any = namespaces.holder(which)
     with Path(f"/proc/{holder.pid}/ns/net").open() as network:

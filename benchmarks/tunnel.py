@@ -1,5 +1,6 @@
 """TCP through a tunnel beside wireguard-go, and how long a lost tunnel service stops traffic."""
 
+import argparse
 import contextlib
 import json
 import re
@@ -15,21 +16,34 @@ from tests.functional import harness, networks, test_tunnels
 _ROUNDS, _FAILOVERS = 5, 2
 # WireGuard's packets pass no Open vSwitch. This joins the one port to the lab's bridge without it.
 _LEAVE_SWITCH = """
-    far=$(ovs-vsctl list-ports br-int | grep ^nto)
-    ovs-vsctl del-port $far; tc qdisc delete dev $far clsact
-    ethtool -K nti${far#nto} tx on; ip link set $far master data
+    own=$(ovs-vsctl list-ports br-int | sed -n s/^nto/ntt/p)
+    ip link add past0 up type veth peer past1; ip link set past1 master data up
+    for pair in "$own past0" "past0 $own"; do
+        set -- $pair
+        tc qdisc replace dev $1 clsact; tc filter delete dev $1 ingress
+        tc filter add dev $1 ingress protocol all u32 match u32 0 0 \\
+            action mirred egress redirect dev $2
+    done
+    tc filter add dev nto${own#ntt} ingress priority 1 protocol all \\
+        bpf direct-action bytecode '1,6 0 0 2'
 """
 _WIREGUARD, _PORT = "198.18.1", 51820
 
 
 def main() -> None:
-    with bench.lab("--hosts", 4, "--tunnels") as make:
-        nets = networks.Networks(make)
-        with contextlib.ExitStack() as make.cleanup:
-            _throughput(nets, ())
-        with contextlib.ExitStack() as make.cleanup:
-            _throughput(nets, ("--delay", 20, "--loss", 0.5))
-        _failover(nets)
+    parts = {
+        "near": lambda nets: _throughput(nets, ()),
+        "lossy": lambda nets: _throughput(nets, ("--delay", 20, "--loss", 0.5)),
+        "failover": _failover,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=parts, help="run only this one")
+    only = parser.parse_args().part
+    with bench.any_lab("--hosts", 4, "--tunnels") as make:
+        for name in [only] if only else parts:
+            with contextlib.ExitStack() as make.cleanup:
+                (nets := networks.Networks(make)).tunnels()
+                parts[name](nets)
 
 
 def _throughput(nets: networks.Networks, line: tuple[object, ...]) -> None:
@@ -46,6 +60,7 @@ def _throughput(nets: networks.Networks, line: tuple[object, ...]) -> None:
         _compare(cloud, child, f"{label}, ours through the userspace switch", 6 if line else 3)
         if not line:
             cloud.run("exec", "--", "sh", "-ec", _LEAVE_SWITCH)
+            make.cleanup.callback(cloud.run, "exec", "--", "ip", "link", "delete", "past0")
             _compare(cloud, child, f"{label}, neither through a switch", 3)
 
 
@@ -109,21 +124,23 @@ def _wireguard(cloud: harness.Cloud, child: object) -> Iterator[None]:
 
 def _failover(nets: networks.Networks) -> None:
     cloud, site = nets.cloud, networks.Site(nets)
-    nets.remote_host(zone := nets.make.zone(), "host-1")
+    host = nets.remote_host(zone := nets.make.zone(), "host-1")
     children = [nets.web(zone, site.network, site.anyone) for _ in range(5)]
     targets = " ".join(map(networks.address, children))
     all_answer = f"for each in {targets}; do until ping -c 1 -W 0.2 $each; do :; done; done"
-    for signal in ("KILL", "STOP"):
+    for fault in ("killed", "frozen"):
         silences = []
         for _ in range(_FAILOVERS):
             service = test_tunnels.SERVICES[nets.port_of(children[0]).binding_host_id]
-            cloud.run("exec", "--", "kill", f"-{signal}", "--", f"-{cloud.pid_of(service)}")
-            began = time.monotonic()
-            cloud.on("host-4", "timeout", 120, "sh", "-c", all_answer)
-            silences.append(round(time.monotonic() - began, 1))
-            cloud.run("restart", "--kill", service)
+            with test_tunnels.machine_lost(cloud, service, host, fault):
+                began = time.monotonic()
+                cloud.on("host-4", "timeout", 120, "sh", "-c", all_answer)
+                silences.append(round(time.monotonic() - began, 1))
             time.sleep(3)
-        bench.report(f"After SIG{signal}, {len(children)} children answer in {sorted(silences)} s")
+        bench.report(
+            f"A service and its relay {fault}: {len(children)} children answer in "
+            f"{sorted(silences)} s"
+        )
 
 
 if __name__ == "__main__":

@@ -146,7 +146,8 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             "lease_lifetime",
             default=6,
             min=3,
-            help="Seconds after which the ports of a silent service go to another.",
+            help="Seconds after which a silent service gets no more ports. Those of a host that "
+            "has no stream to it then go to another.",
         ),
         cfg.StrOpt(
             "relay_user",
@@ -156,7 +157,7 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt(
             "state_dir",
             default="/var/lib/nova-nested-tunnel",
-            help="Where the service notes the ports that it has plugged.",
+            help="Where the service notes its ports and its relays, for its next start.",
         ),
         *monitoring.options(),
     ],

@@ -33,6 +33,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     from nova_nested.cloud import rest
     from nova_nested.common import lease, monitoring, notify, pki, reports, wake, worker_rpc
     from nova_nested.compute.host import stream_listener
+    from nova_nested.compute.host.meetings import Meetings
     from nova_nested.compute.host.shared import Shared
     from nova_nested.compute.host.streams import Streams
     from nova_nested.compute.nova_compat.rpc_listener import RpcListener
@@ -76,6 +77,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
         rpc_listener,
         streams,
         entrance.grants,
+        Meetings(entrance.grants, worker_id),
         serial,
         vnc,
     )

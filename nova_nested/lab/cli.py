@@ -125,7 +125,7 @@ def status(lab: Lab, arguments: argparse.Namespace) -> int:
     def report() -> int:
         running = {name: daemons.find(lab, name) for name in _names(lab)}
         for name, process in running.items():
-            print(f"{name:18} {'running' if process else 'stopped'}{_ROLES.get(name, '')}")
+            print(f"{name:23} {'running' if process else 'stopped'}{_ROLES.get(name, '')}")
         return 0 if all(running.values()) else 1
 
     return namespaces.in_lab(lab, report)

@@ -98,7 +98,8 @@ def by_name(lab: Lab, settings: Settings) -> dict[str, Daemon]:
     every += redundancy.daemons(lab) if settings.redundant else []
     every += hardened.daemons(lab) if settings.hardened else []
     every += [ceph.monitor(lab), ceph.osd(lab)] if settings.volumes else []
-    every += tunnels.services(lab, settings) if settings.tunnels else []
+    if settings.tunnels:
+        every += [*tunnels.chassis(settings), *tunnels.services(lab, settings)]
     every += [horizon.daemon(lab), horizon.console_relay(lab)] if settings.dashboard else []
     return {daemon.name: daemon for daemon in every}
 

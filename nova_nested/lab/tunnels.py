@@ -43,6 +43,17 @@ def services(lab: Lab, settings: Settings) -> list[Daemon]:
     return [copy(1)] if settings.ovs else [copy(1), copy(2, *_INSIDE)]
 
 
+def chassis(settings: Settings) -> list[Daemon]:
+    """The second machine's Open vSwitch and ovn-controller, in the order in which they start."""
+    database = ("ovsdb-server", _FOLDER / "conf.db", f"--remote=punix:{_FOLDER}/db.sock")
+    found = [
+        _on_chassis("ovsdb", "(Open vSwitch)", *database, *ovn.LOGGING),
+        _on_chassis("switch", "connected", "ovs-vswitchd", "--pidfile", *ovn.LOGGING),
+        _on_chassis("controller", "connected", "ovn-controller", *ovn.LOGGING),
+    ]
+    return [] if settings.ovs else found
+
+
 def files(lab: Lab) -> dict[str, str]:
     places = {1: (layout.FAKE_COMPUTE, "/run/openvswitch"), 2: (SECOND_CHASSIS, _FOLDER)}
     return {
@@ -57,7 +68,9 @@ def start(lab: Lab) -> None:
     settings = dataclasses.replace(Settings.load(lab), tunnels=True)
     settings.save(lab)
     if not settings.ovs and not _FOLDER.exists():
-        _add_chassis(lab)
+        _add_chassis(lab, settings)
+    for daemon in (each for each in chassis(settings) if not daemons.find(lab, each.name)):
+        daemons.start(lab, daemon).wait()
     stopped = (each for each in services(lab, settings) if not daemons.find(lab, each.name))
     for each in [daemons.start(lab, each) for each in stopped]:
         each.wait()
@@ -71,14 +84,18 @@ def retire(lab: Lab) -> None:
     settings.save(lab)
 
 
-def _add_chassis(lab: Lab) -> None:
+def _on_chassis(name: str, ready: str, *command: object) -> Daemon:
+    return Daemon(f"{SECOND_CHASSIS}-{name}", [*_INSIDE, *command], ready, _ENVIRONMENT)
+
+
+def _add_chassis(lab: Lab, settings: Settings) -> None:
     def run(*command: object) -> None:
         programs.run(lab, *_INSIDE, *command, environment=lab.environment() | _ENVIRONMENT)
 
-    def keep(name: str, ready: str, *command: object) -> None:
-        daemon = Daemon(f"{SECOND_CHASSIS}-{name}", [*_INSIDE, *command], ready, _ENVIRONMENT)
+    def keep(daemon: Daemon) -> None:
         daemons.start(lab, daemon).wait()
 
+    database, switch, controller = chassis(settings)
     _FOLDER.mkdir()
     lines = f"""
         netns add {SECOND_CHASSIS}
@@ -87,17 +104,16 @@ def _add_chassis(lab: Lab) -> None:
     programs.run(lab, "ip", "-batch", "-", feed=lines)
     run("ip", "link", "set", "lo", "up")
     run("ovsdb-tool", "create", _FOLDER / "conf.db", ovn.SWITCH_SCHEMA)
-    remote = f"--remote=punix:{_FOLDER}/db.sock"
-    keep("ovsdb", "(Open vSwitch)", "ovsdb-server", _FOLDER / "conf.db", remote, *ovn.LOGGING)
+    keep(database)
     run(*ovn.chassis_command(SECOND_CHASSIS, f"{_UNDERLAY}.2"))
-    keep("switch", "connected", "ovs-vswitchd", "--pidfile", *ovn.LOGGING)
+    keep(switch)
     programs.run(lab, "sh", "-ec", _JOIN_UNDERLAY, f"{_UNDERLAY}.1")
     run("sh", "-ec", _JOIN_UNDERLAY, f"{_UNDERLAY}.2")
-    keep("controller", "connected", "ovn-controller", *ovn.LOGGING)
+    keep(controller)
     # The broker and the gateways listen on the loopback of the lab, whose first process is 1.
     ports = (layout.BROKER_PORT, layout.PEER_PORT, *map(redundancy.peer_port, redundancy.COPIES))
     for port in ports:
         inner = f"socat -b131072 - TCP4\\:127.0.0.1\\:{port}\\,nodelay"
         onward = f"EXEC:nsenter --net --target 1 {inner},nofork"
         listen = f"TCP4-LISTEN:{port},bind=127.0.0.1,reuseaddr,fork,nodelay"
-        keep(f"port-{port}", "listening", "socat", "-d", "-d", listen, onward)
+        keep(_on_chassis(f"port-{port}", "listening", "socat", "-d", "-d", listen, onward))

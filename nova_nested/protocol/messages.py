@@ -375,7 +375,7 @@ class ConnectVolume(Message, frozen=True, omit_defaults=True):
 
 
 class ConnectTunnel(Message, frozen=True):
-    """Carry the frames of the ports that this stream names. Answered once it is open."""
+    """Carry the frames of the ports that this stream names. The ticket may be sent again."""
 
     ticket: Ticket
 

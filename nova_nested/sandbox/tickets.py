@@ -39,21 +39,16 @@ class Purpose(enum.StrEnum):
     EXEC = "exec"
     # The other end of an exec. It is a user's, who has the ticket and no certificate.
     EXEC_USER = "user's exec"
-    # The frames of all of a host's ports on one tunnel service, and that service's end of them.
-    TUNNEL = "tunnel"
-    TUNNEL_SERVICE = "tunnel service"
 
     @property
     def is_exec(self) -> bool:
         return self in (Purpose.EXEC, Purpose.EXEC_USER)
 
 
-_TUNNELS = (Purpose.TUNNEL, Purpose.TUNNEL_SERVICE)
 # Whoever opens one of these ends it.
-_ENDLESS = (Purpose.DISPLAY, Purpose.LIVE_MIGRATION, Purpose.VOLUME, *_TUNNELS)
-_WITHOUT_CERTIFICATE = (Purpose.EXEC_USER, Purpose.TUNNEL_SERVICE)
-# An export or a tunnel service has one stream for the host at a time, and those are few.
-_UNCOUNTED = (Purpose.VOLUME, *_TUNNELS)
+_ENDLESS = (Purpose.DISPLAY, Purpose.LIVE_MIGRATION, Purpose.VOLUME)
+# An export has one stream for the host at a time, and those are few.
+_UNCOUNTED = (Purpose.VOLUME,)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,8 +68,8 @@ class Terms:
         return cls(host.id, host.key_fingerprint, purpose, server_id, size, host.needs_upgrade)
 
     def admits(self, certificate: pki.HostCertificate | None) -> bool:
-        if certificate is None or self.purpose in _WITHOUT_CERTIFICATE:
-            return certificate is None and self.purpose in _WITHOUT_CERTIFICATE
+        if certificate is None or self.purpose is Purpose.EXEC_USER:
+            return certificate is None and self.purpose is Purpose.EXEC_USER
         shown = (certificate.host_id, pki.key_fingerprint(certificate.key))
         return shown == (self.host_id, self.key_fingerprint)
 

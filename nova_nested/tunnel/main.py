@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 import signal
 import sys
 import time
@@ -11,22 +12,22 @@ from pathlib import Path
 from oslo_config import cfg
 from oslo_log import log
 
-from nova_nested.common import broker, files, monitoring, reports, wake
+from nova_nested.common import broker, files, monitoring, periodic, reports, wake
 from nova_nested.common import conf as options
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.common.lease import Lease
 from nova_nested.db import engine, migrate, tunnels
-from nova_nested.tunnel import switch
+from nova_nested.tunnel import probe, switch
 from nova_nested.tunnel.ports import Ports
 from nova_nested.wiring import tunnel_rpc
 
 LOG = log.getLogger(__name__)
 
-_REVIEW_SECONDS = 3
+_REVIEW_SECONDS, _PROBE_SECONDS = 3, 1
 _RETIRE = cfg.BoolOpt(
     "retire",
     default=False,
-    help="With the service stopped: unplug all its ports, take it off the list, and exit.",
+    help="With the service stopped: end its relays, unplug its ports, and take it off the list.",
 )
 
 
@@ -37,7 +38,7 @@ def main() -> None:
     broker.name_queues_after(f"nova-nested-tunnel-{conf.tunnel.host}")
     files.raise_open_limit()
     try:
-        _check_users(conf.tunnel.relay_user)
+        _check_machine(conf.tunnel.relay_user)
         database = engine.Database(conf)
         migrate.require_current(database)
         machine = switch.Switch(Path(conf.tunnel.state_dir))
@@ -47,17 +48,22 @@ def main() -> None:
     if conf.retire:
         database.run(tunnels.forget, conf.tunnel.host)
         ports.unplug_all()
+        probe.remove()
     else:
-        name, lifetime = conf.tunnel.host, conf.tunnel.lease_lifetime
-        lease = Lease(lambda: database.run(tunnels.keep_alive, name, lifetime), lifetime)
-        _serve(conf, ports, lease)
+        _serve(conf, database, ports)
 
 
-def _serve(conf: cfg.ConfigOpts, ports: Ports, lease: Lease) -> None:
-    # Relays end with this process, and the ports stay plugged for its next start.
+def _serve(conf: cfg.ConfigOpts, database: engine.Database, ports: Ports) -> None:
+    # Relays and taps outlast this process, and the next one takes them over.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     reports.enable(conf)
-    monitoring.serve(conf.tunnel, lease.problem)
+    ports.take_over()
+    prober = _start_probing(ports)
+    name, lifetime = conf.tunnel.host, conf.tunnel.lease_lifetime
+    lease = Lease(
+        lambda: database.run(tunnels.keep_alive, name, lifetime, prober.problem), lifetime
+    )
+    monitoring.serve(conf.tunnel, lambda: prober.problem or lease.problem())
     tunnel_rpc.listen(conf, ports.refresh, ports.connect)
     lease.renew()
     lease.keep()
@@ -76,7 +82,29 @@ def _serve(conf: cfg.ConfigOpts, ports: Ports, lease: Lease) -> None:
         time.sleep(_REVIEW_SECONDS)
 
 
-def _check_users(relay_user: str) -> None:
+def _start_probing(ports: Ports) -> probe.Probe:
+    """Return once it is known whether the switch passes frames."""
+    prober = probe.Probe()
+
+    def check() -> bool:
+        has_passed = prober.check()
+        if bool(prober.problem) != ports.relays.is_suspended:
+            if prober.problem:
+                LOG.error("Giving up the ports: %s", prober.problem)
+            else:
+                LOG.info("Open vSwitch passes frames again")
+            ports.relays.suspend(bool(prober.problem))
+        return has_passed
+
+    while not check() and not prober.problem:
+        time.sleep(_PROBE_SECONDS)
+    periodic.Schedule(periodic.Task("probe the switch", _PROBE_SECONDS, check)).start()
+    return prober
+
+
+def _check_machine(relay_user: str) -> None:
+    if not shutil.which("ovs-vsctl"):
+        raise ConfigError("There is no ovs-vsctl on the PATH. Install Open vSwitch's programs.")
     if os.geteuid() != 0:
         raise ConfigError("The tunnel service makes network devices, so it needs root.")
     try:

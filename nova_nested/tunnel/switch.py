@@ -1,12 +1,14 @@
 """Giving a port a tap on this machine's Open vSwitch.
 
 Frames pass from the tap through a veth pair, whose far end os-vif plugs in as it would a VM's
-device. The pair is where the kernel cuts up bursts for a datapath that cannot.
+device. On the userspace datapath they pass through a tap of the switch's own instead.
 """
 
 import contextlib
+import fcntl
 import os
 import socket
+import struct
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,14 +17,19 @@ from typing import Any
 import msgspec
 import os_vif
 from os_vif import objects
+from oslo_config import cfg
 from vif_plug_ovs import privsep
 
 from nova_nested.common import files
 from nova_nested.db import records
 from nova_nested.tunnel import tap
 
-# Classic BPF that drops every frame.
-_DROP = "1,6 0 0 2"
+_SIOCGIFFLAGS, _IFF_UP = 0x8913, 1
+_INTERFACE_REQUEST = struct.Struct("16sH22x")
+_VSCTL_SECONDS = 30
+# After the line has lost a packet, the stream delivers all that waited behind it at once. The
+# userspace datapath reads a veth through a socket that holds 100 frames, and would lose the rest.
+_SWITCH_QUEUE_LENGTH = 2048
 
 
 class Vif(msgspec.Struct, frozen=True):
@@ -35,11 +42,15 @@ class Vif(msgspec.Struct, frozen=True):
     terms: records.Tap
 
     @property
-    def devices(self) -> tuple[str, str, str]:
-        """The tap and the two ends of the pair. Neutron's iptables rules go by the last name."""
+    def is_in_userspace(self) -> bool:
+        return self.terms.datapath == "netdev" and not self.terms.is_hybrid
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """From the tap to the switch's port. Neutron's iptables rules go by the last name."""
         short = self.port_id.replace("-", "")[:12]
         far = f"tap{self.port_id[:11]}" if self.terms.is_hybrid else f"nto{short}"
-        return f"ntt{short}", f"nti{short}", far
+        return f"ntt{short}", *[f"nti{short}"] * (not self.is_in_userspace), far
 
     @property
     def linux_bridge(self) -> str:
@@ -61,19 +72,26 @@ class Switch:
         return {each.port_id: each for each in found}
 
     def plug(self, vif: Vif) -> int:
-        """Return the tap's descriptor. The tap lasts for as long as that is open."""
+        """Return the tap's descriptor. The tap outlasts that only if it is plugged in whole."""
         files.write_atomically(self._note(vif), msgspec.json.encode(vif).decode())
         descriptor = tap.open_for_tunnel(vif.devices[0])
         try:
             _connect(vif)
+            tap.keep(descriptor)
         except BaseException:
             os.close(descriptor)
             raise
         return descriptor
 
+    def reopen(self, vif: Vif) -> int:
+        """Open a tap that an earlier service has plugged. Raises OSError unless it is all there."""
+        if not all(map(is_up, vif.devices)):
+            raise FileNotFoundError(f"a device of port {vif.port_id} is gone")
+        return tap.open_for_tunnel(vif.devices[0])
+
     def unplug(self, vif: Vif) -> None:
         """Unplug a port, the tap first, which cuts off whoever still has its descriptor."""
-        _run("ip", (f"link delete {each}" for each in vif.devices[:2] if exists(each)))
+        delete(vif.devices[:-1])
         os_vif.unplug(*_described(vif))
         self._note(vif).unlink(missing_ok=True)
 
@@ -81,33 +99,53 @@ class Switch:
         return self._folder / f"{vif.port_id}.json"
 
 
-def exists(device: str) -> bool:
+def is_up(device: str) -> bool:
+    with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as any_socket:
+        answer = fcntl.ioctl(any_socket, _SIOCGIFFLAGS, _INTERFACE_REQUEST.pack(device.encode(), 0))
+        return bool(_INTERFACE_REQUEST.unpack(answer)[1] & _IFF_UP)
+    return False
+
+
+def delete(devices: Iterable[str]) -> None:
+    run_batch("ip", (f"link delete {each}" for each in devices if _exists(each)))
+
+
+def disable_ipv6(device: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        Path(f"/proc/sys/net/ipv6/conf/{device}/disable_ipv6").write_text("1")
+
+
+def run_batch(program: str, lines: Iterable[str]) -> None:
+    _run([program, "-batch", "-"], "".join(f"{each}\n" for each in lines))
+
+
+def vsctl(*words: str) -> str:
+    database = cfg.CONF.os_vif_ovs.ovsdb_connection
+    return _run(["ovs-vsctl", f"--db={database}", f"--timeout={_VSCTL_SECONDS}", *words])
+
+
+def _exists(device: str) -> bool:
     with contextlib.suppress(OSError):
         return bool(socket.if_nametoindex(device))
     return False
 
 
 def _connect(vif: Vif) -> None:
-    own, near, far = vif.devices
-    if not exists(near):
-        _run("ip", [f"link add {near} type veth peer name {far} address fe{vif.mac[2:]}"])
-    filters = [*tap.redirection(own, near), *tap.redirection(near, own)]
-    if vif.terms.datapath == "netdev":
-        # That datapath takes only copies of frames, and this machine's stack would get them too.
-        place = f"dev {far} ingress priority 1 protocol all handle 1"
-        filters += [
-            f"qdisc replace dev {far} clsact",
-            f"filter replace {place} bpf direct-action bytecode '{_DROP}'",
-        ]
-        subprocess.run(["ethtool", "-K", near, "tx", "off"], check=True, capture_output=True)
-    _run("tc", filters)
-    for each in vif.devices:
-        with contextlib.suppress(FileNotFoundError):
-            Path(f"/proc/sys/net/ipv6/conf/{each}/disable_ipv6").write_text("1")
-    os_vif.plug(*_described(vif))
+    """Make the other devices. All are down until no frame can reach this machine's own stack."""
+    own, near, far = vif.devices[0], vif.devices[1], vif.devices[-1]
     lines = [f"link set dev {own} txqueuelen {tap.QUEUE_LENGTH}"]
-    lines += [f"link set dev {far} master {vif.linux_bridge}"] * vif.terms.is_hybrid
-    _run("ip", lines + [f"link set dev {each} mtu {vif.mtu} arp off up" for each in vif.devices])
+    if vif.is_in_userspace:
+        os_vif.plug(*_described(vif))
+        vsctl("set", "interface", far, "type=tap")
+        lines.append(f"link set dev {far} txqueuelen {_SWITCH_QUEUE_LENGTH}")
+    else:
+        run_batch("ip", [f"link add {near} type veth peer name {far} address fe{vif.mac[2:]}"])
+        os_vif.plug(*_described(vif))
+        lines += [f"link set dev {far} master {vif.linux_bridge}"] * vif.terms.is_hybrid
+    run_batch("tc", [*tap.redirection(own, near), *tap.redirection(near, own)])
+    for each in vif.devices:
+        disable_ipv6(each)
+    run_batch("ip", lines + [f"link set dev {e} mtu {vif.mtu} arp off up" for e in vif.devices])
 
 
 def _described(vif: Vif) -> tuple[Any, Any]:
@@ -117,7 +155,7 @@ def _described(vif: Vif) -> tuple[Any, Any]:
         id=vif.port_id,
         address=vif.mac,
         plugin="ovs",
-        vif_name=vif.devices[2],
+        vif_name=vif.devices[-1],
         bridge_name=vif.linux_bridge if vif.terms.is_hybrid else vif.terms.bridge,
         network=objects.network.Network(bridge=vif.terms.bridge, mtu=vif.mtu),
         port_profile=objects.vif.VIFPortProfileOpenVSwitch(
@@ -127,8 +165,8 @@ def _described(vif: Vif) -> tuple[Any, Any]:
     return described, objects.instance_info.InstanceInfo(uuid=vif.server_id, name=vif.server_id)
 
 
-def _run(program: str, lines: Iterable[str]) -> None:
-    feed = "".join(f"{each}\n" for each in lines)
-    done = subprocess.run([program, "-batch", "-"], input=feed, capture_output=True, text=True)
+def _run(command: list[str], feed: str = "") -> str:
+    done = subprocess.run(command, input=feed, capture_output=True, text=True)
     if done.returncode:
-        raise OSError(f"{program} failed: {done.stderr.strip()}")
+        raise OSError(f"{command[0]} failed: {done.stderr.strip()}")
+    return done.stdout

@@ -6,11 +6,14 @@ import struct
 
 DEVICE = "/dev/net/tun"
 _TUNSETIFF, _TUNSETOFFLOAD, _TUNSETVNETLE = 0x400454CA, 0x400454D0, 0x400454DC
+_TUNSETPERSIST = 0x400454CB
 _TAP_WITH_VIRTIO_HEADER = 0x0002 | 0x1000 | 0x4000
 # Checksums, and TCP segmentation for IPv4, IPv6 and ECN. The kernel finishes all else itself.
 _OFFLOADS = 0x0F
 # Frames that wait for a reader, of up to 64 KiB each.
 QUEUE_LENGTH = 500
+# With "mirror", this machine's own stack would get each frame too.
+_MOVE = "redirect"
 
 
 def attach(descriptor: int, name: str) -> None:
@@ -32,6 +35,11 @@ def open_for_tunnel(name: str) -> int:
     return descriptor
 
 
+def keep(descriptor: int) -> None:
+    """Have the tap outlast its descriptor."""
+    fcntl.ioctl(descriptor, _TUNSETPERSIST, 1)
+
+
 def redirection(source: str, sink: str) -> list[str]:
     """Lines for tc. Every frame that arrives on one device then leaves by the other, unread."""
     return [
@@ -40,5 +48,5 @@ def redirection(source: str, sink: str) -> list[str]:
         # A filter may be left that leads to a device which is gone.
         f"filter delete dev {source} ingress",
         f"filter add dev {source} ingress protocol all u32 match u32 0 0 "
-        f"action mirred egress redirect dev {sink}",
+        f"action mirred egress {_MOVE} dev {sink}",
     ]

@@ -20,6 +20,9 @@ from nova_nested.protocol.tunnel_frames import (
     Kind,
 )
 
+# A stream that has lasted this long is dialled again with no pause.
+STEADY_SECONDS = 1
+
 _TCP_NOTSENT_LOWAT = 25
 _BATCH_BYTES = 128 * 1024
 _LARGEST = HEADER.size + MAX_BODY_BYTES
@@ -76,8 +79,10 @@ class TunnelEnd:
     ) -> None:
         """`on_notice` gets the kind and the port of what is no frame or ping. 0 is no limit."""
         stream.setblocking(False)
-        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        stream.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _BATCH_BYTES)
+        # Behind a proxy that speaks TLS, the stream is a local socket.
+        if stream.family != socket.AF_UNIX:
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            stream.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _BATCH_BYTES)
         self.counts = Counts()
         self._heard_at = self._ping_at = time.monotonic()
         self.taps: dict[bytes, _Tap] = {}
@@ -102,6 +107,12 @@ class TunnelEnd:
             del self._by_descriptor[tap.descriptor]
             self._readable.unregister(tap.descriptor)
             os.close(tap.descriptor)
+
+    def close(self) -> None:
+        """Let go of the taps. The stream stays the caller's."""
+        for port in list(self.taps):
+            self.remove(port)
+        self._readable.close()
 
     def notify(self, kind: Kind, port: bytes = b"") -> None:
         self._notices += HEADER.pack(kind, port, 0)

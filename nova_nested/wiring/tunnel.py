@@ -44,34 +44,55 @@ class TunnelWiring(base.Wiring):
             raise CannotWire("The operator has switched tunnels off. Use another host.")
         with self.database.transaction() as connection:
             current = port_bindings.get(connection, binding.port_id)
-        is_own = current is not None and current.host_id == binding.host_id
-        if current and is_own and not (current.tap and current.tunnel_host == port.host):
-            self._place(current, port)
+            steady = tunnels.steady(connection) if current and current.tunnel_home else ()
+        if current is None or current.host_id != binding.host_id:
+            return
+        # A live migration needs the tap to stay.
+        home = current.tunnel_home if current.tunnel_home in steady and not current.other else None
+        if home or not (current.tap and current.tunnel_host == port.host):
+            self._place(current, port, home)
 
     def release(self, binding: records.PortBinding) -> None:
         """Unplug the port's tap. The port stays bound, and goes down."""
         own = {"port_id": binding.port_id, "host_id": binding.host_id}
         for each in self.database.run(tunnels.clear_taps, **own):
-            self.follow(each)
+            self._tell_service(each)
 
     def follow(self, binding: records.PortBinding) -> None:
-        with contextlib.suppress(CannotWire):
-            if binding.tunnel_host:
-                tunnel_rpc.client(self.conf).refresh(binding.tunnel_host, binding.port_id)
+        if self._tell_service(binding) or not binding.tunnel_host:
+            return
+        with self.database.transaction() as connection:
+            live = tunnels.live(connection)
+        # The relays of a service that is away would go on giving the port to the source.
+        if binding.tunnel_host not in live:
+            self.database.run(tunnels.clear_taps, port_id=binding.port_id, host_id=binding.host_id)
 
     def show_status(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
         """Do nothing, since the cloud's own driver shows the status."""
 
-    def _place(self, binding: records.PortBinding, port: neutron.Port) -> None:
-        """Place the port on the first service that Neutron can bind it to, and that plugs it."""
+    def _tell_service(self, binding: records.PortBinding) -> bool:
+        """Tell a port's service of a change. Return whether it has answered."""
+        with contextlib.suppress(CannotWire):
+            if binding.tunnel_host:
+                tunnel_rpc.client(self.conf).refresh(binding.tunnel_host, binding.port_id)
+                return True
+        return False
+
+    def _place(self, binding: records.PortBinding, port: neutron.Port, home: str | None) -> None:
+        """Place the port on the first service that Neutron can bind it to, and that plugs it.
+
+        `home` is tried first, and only this once.
+        """
         self.release(binding)
         problem = CannotWire(
             f"No machine with a tunnel service is on network {port.network_id}. "
             "Use another network, or ask the operator."
         )
-        for service in self._candidates(binding, port):
+        for service in sorted(self._candidates(binding, port), key=lambda each: each != home):
             if tap := self._bind(binding, service):
-                self.database.run(port_bindings.update, binding, tunnel_host=service, tap=tap)
+                owed_to = None if home or service == binding.tunnel_home else binding.tunnel_home
+                placed = {"tunnel_host": service, "tap": tap, "tunnel_home": owed_to}
+                self.database.run(port_bindings.update, binding, **placed)
                 try:
                     tunnel_rpc.client(self.conf).plug(service, binding.port_id)
                 except CannotWire as error:

@@ -38,6 +38,29 @@ def devices(cloud):
     return re.findall(r"\bnt[tio]\w{12}", cloud.run("exec", "--", "sh", "-c", listing))
 
 
+def relays_of(cloud, host):
+    """The process IDs of the services' relays for a host, as the lab numbers them."""
+    return cloud.run("exec", "--", "pgrep", "-f", f"[t]unnel.relay {host.id}", ok=None).split()
+
+
+def relays_on(cloud, machine):
+    return [each.split()[0] for each in cloud.host_contents(machine) if "tunnel_relay" in each]
+
+
+@contextlib.contextmanager
+def machine_lost(cloud, service, host, fault):
+    """A service is killed or frozen together with its relay for the host."""
+    own = [cloud.pid_of(service), *relays_of(cloud, host)]
+    cloud.run("exec", "--", "kill", "-KILL" if fault == "killed" else "-STOP", *own)
+    try:
+        yield
+    finally:
+        if fault == "killed":
+            cloud.run("start", service)
+        else:
+            cloud.run("exec", "--", "kill", "-CONT", *own)
+
+
 @pytest.mark.in_ci
 def test_a_host_behind_nat_gets_a_tunnel_to_a_network_that_it_is_not_wired_to(cloud, nets, zone):
     nets.remote_host(zone, "host-1")
@@ -72,24 +95,82 @@ def test_a_child_behind_nat_talks_tcp_and_has_a_floating_ip(cloud, make, nets, s
 
 @pytest.mark.parametrize("fault", ["killed", "frozen"])
 def test_ports_move_to_another_service_when_theirs_is_lost(cloud, nets, site, zone, fault):
-    nets.remote_host(zone, "host-1")
+    host = nets.remote_host(zone, "host-1")
     children = [nets.web(zone, site.network, site.group) for _ in range(2)]
     (before,) = {nets.port_of(each).binding_host_id for each in children}
-    group = f"-{cloud.pid_of(SERVICES[before])}"
 
-    with contextlib.ExitStack() as later:
-        if fault == "killed":
-            later.enter_context(cloud.stopped(SERVICES[before]))
-        else:
-            cloud.run("exec", "--", "kill", "-STOP", "--", group)
-            later.callback(cloud.run, "exec", "--", "kill", "-CONT", "--", group)
+    with machine_lost(cloud, SERVICES[before], host, fault):
         for child in children:
             until(lambda c=child: nets.port_of(c).binding_host_id != before)
             nets.reaches("host-4", child)
         assert f"nova-nested-tunnel on {before} is down" in cloud.health()
 
-    until(lambda: len(set(devices(cloud))) == 3 * len(children))
+    until(lambda: len(set(devices(cloud))) == 2 * len(children))
     nets.reaches("host-4", children[0])
+
+
+def test_ports_leave_a_switch_that_has_died_and_go_back_to_it(cloud, nets, site, zone):
+    switch = f"{tunnels.SECOND_CHASSIS}-switch"
+    nets.remote_host(zone, "host-1")
+    with nets.without_tunnel_service(1):
+        child = nets.web(zone, site.network, site.group)
+    nets.reaches("host-4", child)
+
+    with cloud.stopped(switch):
+        until(lambda: nets.port_of(child).binding_host_id == layout.FAKE_COMPUTE)
+        nets.reaches("host-4", child)
+        assert re.search(f"{switch} +stopped", cloud.run("status", ok=None))
+        assert "has given up its ports. Open vSwitch passes no frames" in cloud.health()
+
+    until(lambda: nets.port_of(child).binding_host_id == tunnels.SECOND_CHASSIS, 120)
+    nets.reaches("host-4", child)
+
+
+def test_traffic_goes_on_without_the_control_plane(cloud, nets, site, zone):
+    host = nets.remote_host(zone, "host-1")
+    child = nets.web(zone, site.network, site.group)
+    nets.reaches("host-4", child)
+    bound, on_host = nets.port_of(child).binding_host_id, relays_on(cloud, "host-1")
+
+    with contextlib.ExitStack() as away:
+        for each in ("nested-compute", "nested-controller", "nested-api", SERVICES[bound]):
+            away.enter_context(cloud.stopped(each))
+        away.enter_context(cloud.agent_down("host-1"))
+        nets.reaches("host-4", child)
+        cloud.run("restart", "--kill", "nested-gateway")
+        nets.reaches("host-4", child)
+
+    cloud.host_with(host, "READY", seconds=120)
+    nets.reaches("host-4", child)
+    assert (nets.port_of(child).binding_host_id, relays_on(cloud, "host-1")) == (bound, on_host)
+
+
+def test_a_cut_off_host_shows_its_stall_and_loses_the_address_to_an_evacuation(
+    cloud, make, nets, site, zone
+):
+    lan = nets.lan("host-1")
+    host = nets.tunnelled_host(zone, "host-1")
+    child = nets.web(zone, site.network, site.group)
+    cloud.in_guest(child, "echo old >/w/index.html")
+    make.host(zone, "host-2", wanted_attachment="tunnel")
+    old = f"nsenter --net --target $(cut -d ' ' -f 1 {harness.process_file(child)})"
+    fetch = f"{old} timeout 2 busybox wget -Y off -q -O - http://{address(site.ordinary)}/"
+    assert site.ordinary.name in cloud.on("host-1", "sh", "-c", fetch)
+
+    with contextlib.ExitStack() as until_the_end:
+        with lan.cut():
+            cloud.host_with(host, reason="NetworkStalled")
+            until(lambda: "network is stalled" in cloud.errors(child))
+            # Or it would hear of the evacuation, and remove the old copy.
+            until_the_end.enter_context(cloud.agent_down("host-1"))
+            cloud.openstack("owner", "nested", "host", "evacuate", "--wait", host.name)
+            nets.reaches("host-4", cloud.settled(child, "ACTIVE"))
+
+        for _ in range(5):
+            assert cloud.on("host-1", "sh", "-c", f"{fetch} 2>/dev/null; true") == ""
+            assert nets.fetch("host-4", address(child)) == child.name
+
+    until(lambda: not (cloud.state("host-1") / "servers" / child.id).exists())
 
 
 @pytest.mark.parametrize("lost", ["line", "agent", "relay", "nested-gateway", "nested-compute"])
@@ -102,20 +183,19 @@ def test_traffic_comes_back_by_itself(cloud, nets, site, zone, lost):
         router = cloud.pid_of("nat-host-1")
         cloud.run("exec", "--", "kill", "-STOP", router)
         assert nets.fetch("host-4", address(child)) == ""
-        until(lambda: "tunnel_relay" not in str(cloud.host_contents("host-1")))
-        cloud.host_with(host, "UNAVAILABLE")
+        cloud.host_with(host, "UNAVAILABLE", "NetworkStalled")
         cloud.run("exec", "--", "kill", "-CONT", router)
     elif lost == "agent":
         with cloud.agent_down("host-1"):
             assert nets.fetch("host-4", address(child)) == child.name
     elif lost == "relay":
-        (line,) = (each for each in cloud.host_contents("host-1") if "tunnel_relay" in each)
-        cloud.on("host-1", "kill", "-KILL", line.split()[0])
+        cloud.on("host-1", "kill", "-KILL", *relays_on(cloud, "host-1"))
     else:
         cloud.run("restart", "--kill", lost)
 
     cloud.host_with(host, "READY", seconds=120)
     nets.reaches("host-4", child)
+    until(lambda: "NetworkStalled" not in str(cloud.host(host).conditions))
 
 
 def test_a_service_that_restarts_alone_keeps_its_ports_and_says_how_it_is(cloud, nets, site, zone):
@@ -136,7 +216,7 @@ def test_a_service_that_restarts_alone_keeps_its_ports_and_says_how_it_is(cloud,
         assert "No tunnel service is running" in fault
         nets.reaches("host-4", child)
         assert requests.get(f"{monitor}/healthcheck", timeout=30).ok
-        assert (metric("ports"), metric("streams")) == (1, 1)
+        until(lambda: (metric("ports"), metric("streams")) == (1, 1))
         until(lambda: "nested_tunnel_bytes_total{" in requests.get(f"{monitor}/metrics").text)
         until(lambda: metric("bytes_total") > 0)
 
@@ -229,7 +309,7 @@ def test_a_container_keeps_its_port_through_moves(cloud, make, nets, site, zone)
         cloud.settled(child, "ACTIVE")
         nets.reaches("host-4", child)
 
-    assert len(set(devices(cloud))) == 3
+    assert len(set(devices(cloud))) == 2
 
 
 @pytest.mark.parametrize("ports", ["tunnel", "bridge and tunnel"])

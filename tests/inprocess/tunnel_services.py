@@ -1,63 +1,91 @@
-"""Copies of the tunnel service: the real `Ports`, with fakes of its switch and its relays."""
+"""Copies of the tunnel service: the real `Ports`, with fakes of the switch, relays and gateway."""
 
 import contextlib
+import itertools
 import os
-import socket
+import tempfile
 import types
 
-from nova_nested.agent.errors import AgentError
+from nova_nested.common import grants
 from nova_nested.common.broker import endpoint as endpoint_of
 from nova_nested.common.exceptions import CannotWire
 from nova_nested.compute.ports.tunnels import HostTunnels
 from nova_nested.db import tunnels
 from nova_nested.protocol import messages
-from nova_nested.tunnel import ports, switch
+from nova_nested.tunnel import ports, relay_table, switch
 from nova_nested.wiring import tunnel_rpc
 from tests.inprocess import scenes
+
+_PIDS = itertools.count(1)
 
 
 class Service:
     """One copy, which is its own switch. `taps` has the IDs of the ports that are plugged."""
 
-    def __init__(self, world, name):
-        self._world, self.name = world, name
-        self.taps, self.relays, self.can_plug, self.is_up = set(), {}, True, True
-        self.ports = ports.Ports(world.database, self, types.SimpleNamespace(host=name))
-        world.neutron.switches[name] = self.taps
+    def __init__(self, site, name):
+        self._world, self.name = site.world, name
+        self._options = types.SimpleNamespace(host=name, state_dir=site.folder / name)
+        self._plugged, self.taps, self.relays, self.can_plug = {}, set(), [], True
+        self._world.neutron.switches[name] = self.taps
+        self.problem = None
+
+    def start(self):
+        self.ports, self.is_up = ports.Ports(self._world.database, self, self._options), True
+        self.ports.take_over()
         self.renew_lease(3600)
 
     def renew_lease(self, seconds):
-        self._world.database.run(tunnels.keep_alive, self.name, seconds)
+        self._world.database.run(tunnels.keep_alive, self.name, seconds, self.problem)
+
+    def stop(self):
+        """Only the service's own process."""
+        self.is_up = False
+        self.renew_lease(-1)
 
     def crash(self):
-        self.is_up = False
+        """Its whole machine."""
+        self.stop()
         self.taps.clear()
-        self.renew_lease(-1)
-        for each in self.relays.values():
+        for each in self.relays:
             each.end()
+
+    def find_switch(self, problem):
+        self.problem = problem
+        self.ports.relays.suspend(bool(problem))
+        self.renew_lease(3600)
 
     def ports_of(self, machine):
         """The ports whose frames this copy gives to that host."""
-        relay = self.relays.get(machine.id)
-        return relay.ports if relay and relay.is_running else set()
+        own = (each for each in self.relays if each.order.host_id == machine.id)
+        return {port for each in own if each.is_joined for port in each.ports}
 
     def noted(self):
-        return {}
+        return dict(self._plugged)
 
     def plug(self, vif):
         if not self.can_plug:
             raise OSError("Open vSwitch is down")
         self.taps.add(vif.port_id)
+        self._plugged[vif.port_id] = vif
+        return self.reopen(vif)
+
+    def reopen(self, vif):
+        if vif.port_id not in self.taps:
+            raise FileNotFoundError
         return os.open(os.devnull, os.O_RDONLY)
 
     def unplug(self, vif):
         self.taps.discard(vif.port_id)
+        self._plugged.pop(vif.port_id, None)
 
 
 class Relay:
-    def __init__(self, order, stream):
-        self.session, self.stream = (order.key_fingerprint, order.epoch), stream
-        self.ports, self.is_running = set(), True
+    def __init__(self, order, on_joined):
+        self.order, self.on_joined, self.pid = order, on_joined, next(_PIDS)
+        self.ports, self.is_running, self.is_joined = set(), True, False
+
+    def dial(self, order):
+        self.order = order
 
     def add(self, port_id, descriptor):
         self.ports.add(port_id)
@@ -65,53 +93,102 @@ class Relay:
     def remove(self, port_id):
         self.ports.discard(port_id)
 
-    def confirm(self):
+    def end(self):
+        self.is_running = self.is_joined = False
+
+    def wait_until_started(self):
         pass
 
-    def end(self):
-        self.is_running = False
-        with self.stream, contextlib.suppress(OSError):
-            self.stream.shutdown(socket.SHUT_RDWR)
+    def ask_for_status(self):
+        pass
 
 
 class Site:
     """A zone with two hosts that have tunnels, and the services `north` and `south`."""
 
-    def __init__(self, stage, patch):
+    def __init__(self, stage, patch, folder):
         patch.setattr("nova_nested.tunnel.tap.DEVICE", os.devnull)
-        patch.setattr(switch, "exists", lambda device: True)
-        patch.setattr(ports, "Relay", self._start_relay)
+        patch.setattr(switch, "is_up", lambda device: True)
+        patch.setattr(relay_table, "Relay", self._start_relay)
+        patch.setattr(relay_table, "end_inherited", self._end_relay)
         patch.setattr(tunnel_rpc.Client, "_call", self._call)
         # In place of each host's thread.
         patch.setattr(HostTunnels, "_wake", HostTunnels._tend)
-        self.world = world = stage.world(scenes.tunnel_hosts)
-        self.north, self.south = Service(world, "north"), Service(world, "south")
-        # The host's end of its latest stream, by host ID.
-        self.host_ends = {}
-        for each in world.machines:
+        self.world, self.folder = stage.world(scenes.tunnel_hosts), folder
+        self.services = self.north, self.south = Service(self, "north"), Service(self, "south")
+        # The secrets that each host's relays dial with, by host ID.
+        self.secrets = {each.id: set() for each in self.world.machines}
+        self.gateways, self._carried = [self.world.shared.grants], contextlib.ExitStack()
+        self.is_gateway_up = True
+        for each in self.services:
+            each.start()
+        for each in self.world.machines:
             each.tricks[messages.ConnectTunnel] = lambda asked, each=each: self._dial(each, asked)
 
-    def run(self):
-        """Let the services and the hosts' threads do a round of their work."""
-        quiet, other = socket.socketpair()
-        with quiet, other:
-            for session in filter(None, map(self.world.session, self.world.machines)):
-                session.host.ports.tunnels._wait(quiet, 0)
-                session.host.ports.tunnels._tend()
-        self.world.run()
-        for service in (each for each in (self.north, self.south) if each.is_up):
+    def close(self):
+        self._carried.close()
+
+    def run(self, seconds=0):
+        """Let time pass, and the services, the gateway and the worker do a round of their work."""
+        world = self.world
+        self.join()
+        world.clock.skipped += seconds
+        for session in filter(None, map(world.session, world.machines)):
+            session.host.ports.tunnels._tend()
+        world.run()
+        world.shared.meetings.sweep(world.database, world.conf.tunnel.enabled)
+        self.review()
+
+    def review(self):
+        """Let only the services and the gateway work."""
+        for service in (each for each in self.services if each.is_up):
             for port_id in service.ports.review():
                 service.ports.refresh(port_id)
+        self.join()
+
+    def settle(self, seconds=3, rounds=3):
+        for _ in range(rounds):
+            self.run(seconds)
+
+    def change_workers(self, patch):
+        """Have the next worker be one whose gateway has none of the present grants."""
+        fresh = grants.GrantFolder(tempfile.mktemp(dir=self.folder)).prepare(None)
+        self.gateways.append(fresh)
+        patch.setattr(grants, "GrantFolder", lambda path: fresh)
+        self.world.restart()
+
+    def join(self):
+        """As the gateways do: join the meetings at which both ends dial."""
+        self._carried.close()
+        for relay in (each for service in self.services for each in service.relays):
+            was_joined = relay.is_joined
+            relay.is_joined = self.is_gateway_up and relay.is_running and self._meets(relay)
+            if relay.is_joined and not was_joined:
+                relay.on_joined(relay)
+
+    def _meets(self, relay):
+        for folder in self.gateways:
+            granted = folder.all()
+            own = granted.get(relay.order.ticket.secret)
+            for secret in self.secrets[relay.order.host_id] & granted.keys():
+                if own and granted[secret].meeting == own.meeting:
+                    grants.mark_carried(self._carried.enter_context(folder.open(secret)[1]))
+                    return True
+        return False
 
     def _dial(self, machine, request):
-        with contextlib.suppress(AgentError):
-            self.host_ends[machine.id] = machine.dial(request.ticket)
+        self.secrets[machine.id].add(request.ticket.secret)
+        self.join()
         return messages.Done()
 
-    def _start_relay(self, order, options):
-        stream = self.world.shared.streams.redeem(order.ticket.secret, None)[1]
-        relay = getattr(self, options.host).relays[order.host_id] = Relay(order, stream)
+    def _start_relay(self, order, options, on_joined):
+        getattr(self, options.host).relays.append(relay := Relay(order, on_joined))
         return relay
+
+    def _end_relay(self, pid, host_id):
+        for relay in (each for service in self.services for each in service.relays):
+            if relay.pid == pid:
+                relay.end()
 
     def _call(self, name, method, seconds, **arguments):
         service = getattr(self, name)

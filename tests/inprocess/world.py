@@ -11,6 +11,7 @@ from nova import context, objects
 
 from nova_nested.common import grants, pki
 from nova_nested.common.exceptions import LinkRefused
+from nova_nested.compute.host.meetings import Meetings
 from nova_nested.compute.host.shared import Shared
 from nova_nested.compute.host.streams import Streams
 from nova_nested.compute.volumes.export_table import ExportTable
@@ -76,7 +77,8 @@ class World:
             _nothing,
             self.broker,
             Streams(samples.an_id(7), 60),
-            grants.GrantFolder(self._folder / "compute.sock").prepare(None),
+            granted := grants.GrantFolder(self._folder / "compute.sock").prepare(None),
+            Meetings(granted, samples.an_id(7)),
             None,
         )
         exports = ExportTable(conf, cloud, lambda: 60, _nothing)

@@ -102,6 +102,14 @@ def test_a_frame_that_no_tap_would_give_is_dropped(body):
         assert bench.delivered(OWN) == [good]
 
 
+def test_a_stream_may_be_the_local_socket_that_a_proxy_with_tls_gives():
+    stream, peer = socket.socketpair()
+    with stream, peer:
+        tunnel_end.TunnelEnd(stream, lambda *_: None).step(0)
+
+        assert peer.recv(100) == HEADER.pack(Kind.PING, b"", 0)
+
+
 def test_a_frame_over_the_limit_ends_the_tunnel():
     with Bench() as bench, pytest.raises(ConnectionAbortedError):
         bench.feed(HEADER.pack(Kind.FRAME, OWN, MAX_BODY_BYTES + 1))

@@ -168,7 +168,7 @@ class Host:
                 if waiting := self._sockets.take(volume_id, for_server):
                     relay.start(waiting, asked_as, ticket)
             case messages.ConnectTunnel(ticket):
-                tunnel_relay.start(asked_as, ticket)
+                tunnel_relay.start(self._config, asked_as, ticket)
             case messages.SetPorts(server_id, ports):
                 self.servers.set_ports(server_id, ports)
             case messages.StopServer(server_id, grace_seconds):

@@ -75,7 +75,8 @@ def tunnel_services(conf: cfg.ConfigOpts) -> Findings:
     """Check the tunnel services, of which a cloud may have none."""
     with engine.Database(conf).transaction() as connection:
         known, live = tunnels.services(connection), tunnels.live(connection)
-    for host in sorted({each.host for each in known} - live) if conf.tunnel.enabled else ():
-        yield (warning if live else failure)(
-            f"nova-nested-tunnel on {host} is down. Start it, or run it once with --retire."
-        )
+    problems = {each.host: each.problem for each in known if each.host not in live}
+    for host, problem in sorted(problems.items()) if conf.tunnel.enabled else ():
+        state = "is down. Start it, or run it once with --retire."
+        state = f"has given up its ports. {problem}" if problem else state
+        yield (warning if live else failure)(f"nova-nested-tunnel on {host} {state}")

@@ -8,6 +8,7 @@ from oslo_config import cfg
 
 from nova_nested.cloud import rest
 from nova_nested.common import grants, notify, pki
+from nova_nested.compute.host.meetings import Meetings
 from nova_nested.compute.host.streams import Streams
 from nova_nested.compute.nova_compat.rpc_listener import RpcListener
 from nova_nested.db import engine
@@ -38,6 +39,7 @@ class Shared:
     rpc_listener: RpcListener
     streams: Streams
     grants: grants.GrantFolder
+    meetings: Meetings
     # None unless Nova has that kind of console enabled.
     serial_console: Consoles | None
     vnc_console: Consoles | None = None

@@ -81,11 +81,11 @@ class Streams:
 
     @contextlib.contextmanager
     def joined(
-        self, one: tickets.Terms, other: tickets.Terms, *, buffer_bytes: int = _BUFFER_BYTES
+        self, one: tickets.Terms, other: tickets.Terms
     ) -> Iterator[tuple[messages.Ticket, messages.Ticket, socket.socket]]:
         """Join two streams as `between` does, with a socket that hangs up when either does."""
         with (
-            _pair(buffer_bytes) as (left, right),
+            _pair() as (left, right),
             left.dup() as handle,
             self._issue(one, left, handle) as first,
             self._issue(other, right, handle) as second,
@@ -143,9 +143,9 @@ class Streams:
 
 
 @contextlib.contextmanager
-def _pair(buffer_bytes: int = _BUFFER_BYTES) -> Iterator[tuple[socket.socket, socket.socket]]:
+def _pair() -> Iterator[tuple[socket.socket, socket.socket]]:
     left, right = socket.socketpair()
     with left, right:
         for each in (left, right):
-            each.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, buffer_bytes)
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         yield left, right

@@ -89,7 +89,11 @@ def _switch(connection: sa.Connection, server_id: str, host_id: str) -> list[rec
     switched = []
     for each in port_bindings.find(connection, server_id=server_id):
         if each.other and each.other.host_id == host_id:
-            tap = {"tunnel_host": each.tunnel_host, "tap": each.tap}
+            tap = {
+                "tunnel_host": each.tunnel_host,
+                "tap": each.tap,
+                "tunnel_home": each.tunnel_home,
+            }
             switched.append(replace(each.other, other=replace(each, other=None), **tap))
             port_bindings.remove(connection, each)
             port_bindings.add(connection, switched[-1])

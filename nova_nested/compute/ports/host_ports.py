@@ -179,8 +179,14 @@ class HostPorts:
         self._newly_told.add(server_id)
 
     def _carry(self, server_id: str, seen: Sequence[snapshot.Seen], running: bool) -> None:
-        self.bindings.carry(server_id, seen, running)
-        if running and any(each.told.attachment == names.TUNNEL for each in seen):
+        needs_tunnel = running and any(each.told.attachment == names.TUNNEL for each in seen)
+        try:
+            self.bindings.carry(server_id, seen, running)
+        except NetworkUnusable:
+            if needs_tunnel:
+                self.tunnels.watch()
+            raise
+        if needs_tunnel:
             held = self.bindings.find(server_id)
             with explained():
                 self.tunnels.require({p.tunnel_host for p in held if p.tap and p.tunnel_host})

@@ -201,6 +201,7 @@ class HostSession(threading.Thread):
             channel.call(messages.Release())
         self.connection.refuse(wire.Close(refusal.code), str(refusal))
         self.host.shared.streams.cut(self.host.id)
+        self.host.shared.meetings.revoke_all(self.host.id)
         return True
 
     def _reload(self) -> None:

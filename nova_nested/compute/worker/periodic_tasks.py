@@ -10,7 +10,7 @@ from nova_nested.compute.worker.worker import Worker
 
 NOVA = nova.conf.CONF
 
-_TICK, _MOVES_SECONDS = 0.5, 10
+_TICK, _SWEEP_SECONDS, _MOVES_SECONDS = 0.5, 3, 10
 # Only for work that needs no other service: a restart would mend none of those.
 _PATIENCE = 60
 
@@ -24,6 +24,11 @@ def schedule(worker: Worker) -> Schedule:
         Task("prolong the volumes' exports", _TICK, exports.prolong, _PATIENCE),
         Task("check the volumes' exports", shared.conf.volume.check_interval, exports.check_all),
         Task("read the ports", shared.conf.network.poll_interval, ports.look_and_rest),
+        Task(
+            "revoke the tunnels that are over",
+            _SWEEP_SECONDS,
+            lambda: shared.meetings.sweep(shared.database, shared.conf.tunnel.enabled),
+        ),
         Task("read the moves", _MOVES_SECONDS, moves.look),
         Task(
             "send heartbeats through nova-api, so each host sends its own",

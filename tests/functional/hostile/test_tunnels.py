@@ -43,6 +43,7 @@ class Intruder:
             return messages.Done()
 
         async def connect(request):
+            self.ticket = request.ticket
             stream = pump.in_the_clear(await asyncio.to_thread(rogue.open_stream, request.ticket))
             nets.make.cleanup.callback(stream.close)
             self.streams.append(stream)
@@ -148,7 +149,7 @@ def test_a_closed_port_stays_closed_and_a_forged_source_is_dropped(cloud, nets, 
     assert {f[36:38] for f in frames if (f[12:14], f[23]) == (b"\x08\x00", 6)} == {b"\0P"}
 
 
-@pytest.mark.guard("tunnel", "nova_nested.tunnel.ports:_is_for=lambda *_: True")
+@pytest.mark.guard("tunnel", "nova_nested.tunnel.relay_table:_is_for=lambda *_: True")
 def test_a_host_neither_sends_nor_hears_for_a_port_of_another(cloud, nets, site, make_rogue):
     with nets.without_tunnel_service(2):
         victim, intruder = (Intruder(nets, make_rogue, site) for _ in range(2))
@@ -191,7 +192,7 @@ def test_a_host_loses_a_port_that_is_no_longer_its_own(cloud, nets, site, intrud
         assert counts() == [1, 0]
 
 
-@pytest.mark.guard("tunnel", "nova_nested.tunnel.switch:_DROP='1,6 0 0 0'")
+@pytest.mark.guard("tunnel", "nova_nested.tunnel.tap:_MOVE='mirror'")
 def test_the_services_own_machine_gets_no_frame(cloud, nets, site, make_rogue):
     with nets.without_tunnel_service(2):
         intruder = Intruder(nets, make_rogue, site)
@@ -221,11 +222,35 @@ def relay_of(cloud, intruder):
     ids=["huge", "a claim", "noise", "silence"],
 )
 def test_a_host_that_breaks_the_format_loses_only_its_stream(cloud, nets, site, intruder, header):
-    (stream,) = intruder.streams
+    stream, count = intruder.streams[-1], len(intruder.streams)
 
     stream.sendall(header)
     intruder.is_silent = not header
 
     assert has_ended(stream)
-    until(lambda: len(intruder.streams) == 2)
-    assert (Kind.ADD, intruder.port.id, b"") in intruder.heard()
+    intruder.is_silent = False
+    until(lambda: len(intruder.streams) > count)
+    until(lambda: (Kind.ADD, intruder.port.id, b"") in intruder.heard())
+
+
+def test_a_ticket_opens_no_stream_for_another_host_or_after_a_quarantine(
+    cloud, make_rogue, intruder
+):
+    ours = cloud.admin.nested_compute
+    assert not opens(make_rogue(), intruder.ticket)
+    assert opens(intruder.rogue, intruder.ticket)
+
+    ours.update_host(intruder.rogue.host, quarantined=True)
+    until(lambda: not opens(intruder.rogue, intruder.ticket))
+
+    ours.update_host(intruder.rogue.host, quarantined=False)
+    until(lambda: cloud.host(intruder.rogue.host).status != "ERROR")
+    intruder.rogue.connect()
+
+
+def opens(rogue, ticket):
+    """Slowly, since a grant that is dialled too often is refused as well."""
+    time.sleep(1)
+    if stream := rogue.open_stream(ticket):
+        stream.close()
+    return bool(stream)
