@@ -18,6 +18,7 @@ _GAINS = {
     Capability.VLAN_CHECK: "a check that the machine can make a trunk's VLANs",
     Capability.FEATURE_CHECK: "a check of the volumes and image formats that the machine can take",
     Capability.UPGRADE: "upgrades by one command, which roll back if they fail",
+    Capability.DIRECT_PATHS: "direct paths between tunnelled servers",
 }
 WITH_UPGRADES = (1, 7)
 

@@ -75,6 +75,7 @@ class Host(_Resource):
     agent_lacks = resource.Body("agent_lacks")
     allows_upgrades = resource.Body("allows_upgrades", type=bool)
     upgrade = resource.Body("upgrade")
+    peers = resource.Body("peers")
     features = resource.Body("features")
     missing_features = resource.Body("missing_features")
     capacity = resource.Body("capacity", type=dict)

@@ -127,6 +127,13 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             help="Whether hosts may use tunnels, once a nova-nested-tunnel runs. Set to false for "
             "the controller and the workers, it also cuts off the ports that use one.",
         ),
+        cfg.BoolOpt(
+            "direct_paths",
+            default=True,
+            help="Whether tunnelled ports of one zone exchange frames without the cloud. Set it to "
+            "false for the workers if Neutron's switch must see all traffic, as for firewall "
+            "groups, logging or mirroring.",
+        ),
         cfg.StrOpt(
             "host",
             default=socket.gethostname(),

@@ -1,6 +1,6 @@
 """Reading and writing hosts."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import msgspec
 import sqlalchemy as sa
@@ -28,6 +28,12 @@ def find(
 def connections(connection: sa.Connection) -> dict[str, bool]:
     """Whether each host is recorded as connected."""
     return dict(connection.execute(sa.select(hosts.c.id, hosts.c.connected)).tuples().all())
+
+
+def names(connection: sa.Connection, zone_ids: Collection[str]) -> dict[str, str]:
+    """The names of these zones' hosts, by their IDs."""
+    query = sa.select(hosts.c.id, hosts.c.name).where(hosts.c.zone_id.in_(zone_ids))
+    return dict(connection.execute(query).tuples().all()) if zone_ids else {}
 
 
 def count(connection: sa.Connection, **equal: object) -> int:

@@ -12,6 +12,7 @@ Result = (
     | messages.Usage
     | messages.Measured
     | messages.PortSlots
+    | messages.PeersConnected
     | messages.VolumesAttached
     | messages.VolumesWanted
     | messages.RunningVm

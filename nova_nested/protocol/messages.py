@@ -14,6 +14,7 @@ from msgspec import Meta
 
 from nova_nested.protocol.hardware import USUAL, Hardware, Platform
 from nova_nested.protocol.packages import Package
+from nova_nested.protocol.peers import Peer
 from nova_nested.protocol.values import SECRET_BYTES as SECRET_BYTES
 from nova_nested.protocol.values import Address as Address
 from nova_nested.protocol.values import Amount, Count, Value, Word
@@ -23,6 +24,8 @@ MAX_SERVERS = 4096
 MAX_CONSOLE_BYTES = 100 * 1024
 MAX_TEXT = 1024
 MAX_PORTS = 24
+# Of one host's table of direct paths. Any more ports or peers are reached through the cloud.
+MAX_DIRECT_PORTS, MAX_DIRECT_PEERS = 2048, 64
 MAX_VOLUMES = 1024
 DISK_SLOTS = 32
 ROOT_SLOT = 0
@@ -153,6 +156,34 @@ class Port(Value, frozen=True):
     # None where the cloud filters outside the host, or port security is off.
     firewall: Firewall | None = None
     qos: Qos | msgspec.UnsetType = msgspec.UNSET
+
+
+class Policy(Value, frozen=True):
+    """What a port's security groups allow between it and the other ports in a table."""
+
+    rules: tuple[Rule, ...] = ()
+    stateful: bool = True
+
+
+class DirectPort(Value, frozen=True):
+    """A tunnelled port that a host may reach without the cloud."""
+
+    id: Uuid
+    # The peer that has it. None for the host's own.
+    host_id: Uuid | None
+    mac: Mac
+    # Its fixed addresses and its link-local one, with no length.
+    addresses: tuple[Address, ...]
+    # An index among its network's policies. None if port security is off.
+    policy: Amount | None
+
+
+class DirectNetwork(Value, frozen=True):
+    """The ports of one network that a host and its peers have."""
+
+    id: Uuid
+    ports: tuple[DirectPort, ...]
+    policies: tuple[Policy, ...] = ()
 
 
 class ContainerConfig(Value, frozen=True):
@@ -385,6 +416,17 @@ class SetPorts(Message, frozen=True):
 
     server_id: Uuid
     ports: tuple[Port, ...]
+
+
+class SetDirectPaths(Message, frozen=True):
+    """Keep this table in place of the last, and switch its ports' frames without the cloud."""
+
+    networks: tuple[DirectNetwork, ...] = ()
+    peers: tuple[Peer, ...] = ()
+
+
+class DescribePeers(Message, frozen=True):
+    """Say which peers are reached directly. Answered by PeersConnected."""
 
 
 class StopServer(Message, frozen=True):
@@ -623,6 +665,8 @@ Request = (
     | CreateServer
     | StartServer
     | SetPorts
+    | SetDirectPaths
+    | DescribePeers
     | AttachVolume
     | DetachVolume
     | ExtendVolume
@@ -773,6 +817,12 @@ class PortSlots(Message, frozen=True):
     slots: Annotated[dict[Uuid, Slot], Meta(max_length=MAX_PORTS)]
 
 
+class PeersConnected(Message, frozen=True):
+    """The peers with which a host exchanges frames directly."""
+
+    host_ids: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_DIRECT_PEERS)]
+
+
 class VolumesAttached(Message, frozen=True):
     """The volumes that a server has, less any whose attach or detach was cut short."""
 
@@ -830,6 +880,8 @@ class Capability(enum.StrEnum):
     UPGRADES_ALLOWED = "upgrades-allowed"
     # Upgrade, and Report.last_upgrade.
     UPGRADE = "upgrade"
+    # SetDirectPaths and DescribePeers.
+    DIRECT_PATHS = "direct-paths"
 
 
 class Cause(enum.StrEnum):

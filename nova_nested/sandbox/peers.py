@@ -18,7 +18,7 @@ def believed_addresses(reported: Iterable[str]) -> tuple[str, ...]:
 def may_meet(one: records.Host, other: records.Host) -> bool:
     """Whether two hosts may be each other's peers. The cloud must admit the links of both."""
     is_pair = one.id != other.id and one.zone_id == other.zone_id
-    return is_pair and _is_in_good_standing(one) and _is_in_good_standing(other)
+    return is_pair and is_in_good_standing(one) and is_in_good_standing(other)
 
 
 def peer(host: records.Host, other: records.Host, cloud_secret: bytes) -> Peer | None:
@@ -35,7 +35,7 @@ def peer(host: records.Host, other: records.Host, cloud_secret: bytes) -> Peer |
     )
 
 
-def _is_in_good_standing(host: records.Host) -> bool:
+def is_in_good_standing(host: records.Host) -> bool:
     is_delegated = host.phase is records.Phase.DELEGATED and not host.parent_is_gone
     return is_delegated and host.key_fingerprint is not None and not host.quarantine
 

@@ -39,6 +39,9 @@ class TunnelWiring(base.Wiring):
     def carry(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
         if not running:
             self.release(binding)
+            if binding.tunnel_host:
+                # The port loses its direct paths too, which it keeps between two services.
+                self.database.run(port_bindings.update, binding, tunnel_host=None)
             return
         if not self.conf.tunnel.enabled:
             raise CannotWire("The operator has switched tunnels off. Use another host.")

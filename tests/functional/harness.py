@@ -285,12 +285,12 @@ class Cloud:
         """What servers could leave on a test host."""
         script = (
             "find /run/host/state -type f ! -name identity.json; ls /run/host/state/servers; "
-            "ls /sys/class/net | grep '^n[nv]'; nft list ruleset | grep 'chain nn'; "
+            "ls /sys/class/net | grep '^n[dnv]'; nft list ruleset | grep 'chain nn'; "
             "for v in -4 -6; do ip $v rule | grep ^1000; ip $v neighbour show proxy; done; "
             "find /sys/fs/cgroup -name 'nova-nested-*'; "
             "grep nova-nested-agent/stage /proc/mounts; "
             "pgrep -a -f 'console_[k]eeper|exit_[m]onitor|sync_[s]erver|"
-            "qemu-[s]|nbd[f]use|[._][r]elay$'"
+            "qemu-[s]|nbd[f]use|peering_[m]ain|[._][r]elay$'"
         )
         return self.on(machine, "sh", "-c", f"{script}; true").splitlines()
 

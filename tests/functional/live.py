@@ -68,7 +68,7 @@ OVER = ("completed", "failed", "error", "cancelled")
 
 
 class Witness:
-    """A VM that runs GUEST, and a peer of it on a test host or in the lab."""
+    """A VM that runs GUEST, and a peer of it in a container, on a test host or in the lab."""
 
     def __init__(self, make, zone, disks="", peer=None, size=None, on=None, **fields):
         self.cloud = cloud = make.cloud
@@ -77,8 +77,11 @@ class Witness:
         self.server = make.running(zone, image="debian-vm", flavor=flavor, script=script, **fields)
         cloud.console_with(self.server, "wrote 2", 300)
         self.first_machine = cloud.machine_of(self.server)
-        where = ("on", peer) if peer else ("exec",)
-        words = (*where, "--", sys.executable, "-c", PEER, address(self.server, on=on))
+        where = ("on", peer, "--") if peer else ("exec", "--")
+        if peer and not isinstance(peer, str):
+            pid = cloud.on(machine := cloud.machine_of(peer), "cat", harness.process_file(peer))
+            where = ("on", machine, "--", "nsenter", "--net", "--target", pid.split()[0])
+        words = (*where, sys.executable, "-c", PEER, address(self.server, on=on))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._peer = subprocess.Popen(**harness.lab_command(cloud.lab.folder, *words), **pipes)
         make.cleanup.enter_context(self._peer)

@@ -23,6 +23,7 @@ from nova_nested.agent.moves.destination import Destination
 from nova_nested.agent.moves.exports import Exports
 from nova_nested.agent.moves.source import Source
 from nova_nested.agent.network import bridge, firewall, tunnel_relay, vlans
+from nova_nested.agent.network.direct.paths import DirectPaths, Reason
 from nova_nested.agent.network.ports import Ports
 from nova_nested.agent.runtime import console, execution
 from nova_nested.agent.runtime.base import Runtime
@@ -61,6 +62,7 @@ class Host:
         self.registry = Registry(config)
         self.registry.load()
         self.ports = Ports(plugins.load("attachments", config))
+        self.direct_paths = DirectPaths(config)
         self._sockets = sockets.of(config)
         self.servers = Servers(
             self.registry, self._runtimes, self.ports, self._images, self._sockets
@@ -122,6 +124,7 @@ class Host:
     def follow_network(self) -> None:
         self.check_addresses()
         self.servers.repair_ports()
+        self.direct_paths.follow_ports()
 
     def discard(self, server_id: str) -> None:
         self.servers.destroy(server_id)
@@ -133,6 +136,7 @@ class Host:
             self.discard(server_id)
         self._images.evict(unused_for=float("-inf"))
         firewall.remove_tables()
+        self.direct_paths.forget()
         upgrades.forget(self._config)
         apparmor.remove_profile()
         identity.forget(self._config)
@@ -171,6 +175,10 @@ class Host:
                 tunnel_relay.start(self._config, asked_as, ticket)
             case messages.SetPorts(server_id, ports):
                 self.servers.set_ports(server_id, ports)
+            case messages.SetDirectPaths():
+                self.direct_paths.set_table(request)
+            case messages.DescribePeers():
+                return messages.PeersConnected(self.direct_paths.connected_peers())
             case messages.StopServer(server_id, grace_seconds):
                 self.servers.stop(server_id, grace_seconds)
             case messages.DestroyServer(server_id):
@@ -227,6 +235,7 @@ class Host:
             case messages.ReceiveVm(server_id, tickets):
                 self._destination.receive(server_id, tickets, dial)
             case messages.SendVm(server_id, tickets):
+                self.direct_paths.keep_on_relay(self._port_ids(server_id), Reason.MIGRATING)
                 self._source.send(server_id, tickets, dial)
             case messages.FollowVm(server_id, force):
                 return self._source.follow(server_id, force)
@@ -234,6 +243,7 @@ class Host:
                 self._destination.run(server_id, paused)
             case messages.KeepVm(server_id, restart):
                 self._source.keep(server_id, restart)
+                self.direct_paths.release(self._port_ids(server_id), [Reason.MIGRATING])
             case messages.Measure(server_id):
                 record, process = self.registry.record(server_id), self.registry.running(server_id)
                 own = self._runtimes[record.spec.runtime]
@@ -298,6 +308,13 @@ class Host:
         if not self.registry.running(server_id):
             raise AgentError("The server is not running. Start it first.")
         return self._runtimes[record.spec.runtime]
+
+    def _port_ids(self, server_id: str) -> list[str]:
+        """Of its tunnelled ports."""
+        record = self.registry.records.get(server_id)
+        return (
+            [each.id for each in record.spec.ports if each.attachment == "tunnel"] if record else []
+        )
 
     def _places(self, server_id: str) -> Places:
         return self.registry.places(self.registry.record(server_id).spec.id)

@@ -14,6 +14,7 @@ from nova_nested.protocol import frames, messages
 # These keep servers running, or only read.
 _STILL_SERVED = (
     *(messages.AwaitVolumes, messages.ConnectVolume, messages.ConnectTunnel),
+    *(messages.SetDirectPaths, messages.DescribePeers),
     *(messages.ReadConsole, messages.DescribePorts, messages.MeasureAll, messages.Credentials),
 )
 

@@ -13,6 +13,7 @@ from nova_nested.protocol.messages import Port
 
 _PREFIX = "br-"
 _MOST_REPORTED = 64
+_NETFILTER = Path("/proc/sys/net/bridge")
 
 
 class BridgeAttachment(base.Attachment):
@@ -62,13 +63,22 @@ def physical_networks(config: Config) -> tuple[str, ...]:
     return tuple(sorted(plain)[:_MOST_REPORTED])
 
 
+def load_netfilter() -> None:
+    """Load br_netfilter, for those bridges alone that ask for it."""
+    if _NETFILTER.exists():
+        return
+    with contextlib.suppress(AgentError):
+        commands.run("modprobe", "br_netfilter")
+    if not _NETFILTER.exists():
+        raise AgentError("Security groups on a bridge need the kernel module br_netfilter.")
+    # By default it would put the host's other bridges behind the host's firewall.
+    for each in ("arptables", "iptables", "ip6tables"):
+        devices.sysctl(f"bridge/bridge-nf-call-{each}", 0)
+
+
 def _track_connections(bridge: str) -> None:
     """Have the bridge track connections, without which no reply would get through."""
-    if not Path("/proc/sys/net/bridge").exists():
-        with contextlib.suppress(AgentError):
-            commands.run("modprobe", "br_netfilter")
-    if not Path("/proc/sys/net/bridge").exists():
-        raise AgentError("Security groups on a bridge need the kernel module br_netfilter.")
+    load_netfilter()
     commands.run(
         *("ip", "link", "set", "dev", bridge, "type", "bridge"),
         *("nf_call_iptables", 1, "nf_call_ip6tables", 1),

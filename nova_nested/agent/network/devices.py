@@ -10,13 +10,22 @@ from nova_nested.agent.system import commands
 from nova_nested.protocol.messages import Port, Uplink
 from nova_nested.tunnel import tap
 
-PREFIX, _CARRIER_PREFIX = "nn", "nv"
+PREFIX, _CARRIER_PREFIX, SWITCH_PREFIX = "nn", "nv", "nd"
 _UP = 1
 
 
 def name_of(port: Port) -> str:
+    return name_for(port.id)
+
+
+def name_for(port_id: str) -> str:
     """The host's end of a port, in the 15 characters that Linux allows."""
-    return PREFIX + port.id.replace("-", "")[:13]
+    return PREFIX + port_id.replace("-", "")[:13]
+
+
+def switch_name_of(port_id: str) -> str:
+    """The veth by which a tunnelled port's frames go to the host's switch."""
+    return SWITCH_PREFIX + port_id.replace("-", "")[:13]
 
 
 def carrier_name_of(port_id: str) -> str:
@@ -66,8 +75,12 @@ def splice(one: str, other: str) -> None:
             commands.run("tc", "-batch", "-", feed="\n".join(tap.redirection(source, sink)) + "\n")
 
 
+def spliced_names(port_id: str) -> tuple[str, str]:
+    return name_for(port_id), carrier_name_of(port_id)
+
+
 def is_spliced(port: Port) -> bool:
-    return is_up(name_of(port)) and is_up(carrier_name_of(port.id))
+    return all(map(is_up, spliced_names(port.id)))
 
 
 def delete(name: str) -> None:
@@ -79,7 +92,8 @@ def delete(name: str) -> None:
 
 def ip(lines: Iterable[str], *options: str) -> None:
     """Run a batch of `ip` commands. The protocol admits no blank or newline in an address."""
-    commands.run("ip", *options, "-batch", "-", feed="".join(f"{line}\n" for line in lines))
+    if feed := "".join(f"{line}\n" for line in lines):
+        commands.run("ip", *options, "-batch", "-", feed=feed)
 
 
 def sysctl(path: str, value: int) -> None:

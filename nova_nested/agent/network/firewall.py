@@ -9,7 +9,7 @@ import contextlib
 import ipaddress
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nova_nested.agent.config import Config
@@ -23,10 +23,10 @@ LOG = logging.getLogger(__name__)
 TABLE = "nova_nested"
 _FAMILIES = ("inet", "bridge")
 # The bridge family has no connection tracking on many kernels, so replies are marked in inet.
-_REPLY = "0x08000000"
+REPLY = "0x08000000"
 _MARK_REPLIES = [
-    f"ct state established ct direction reply meta mark set meta mark | {_REPLY}",
-    f"ct state related meta mark set meta mark | {_REPLY}",
+    f"ct state established ct direction reply meta mark set meta mark | {REPLY}",
+    f"ct state related meta mark set meta mark | {REPLY}",
 ]
 _CHECKED = flush_guard.CHECKED
 _MARK_CHECKED = f"meta mark set meta mark | {_CHECKED:#x}"
@@ -41,6 +41,10 @@ _HOOKS = {
     "postrouting": ["oifname vmap @delivery"],
 }
 _DISCOVERY = "icmpv6 type { 130-137, 143 }"
+ONLY_FROM_ROUTERS = (
+    "udp sport { 67, 547 } udp dport { 68, 546 }",
+    "icmpv6 type { nd-router-advert, nd-redirect }",
+)
 _WITH_PORTS = (6, 17, 33, 132, 136)
 _ICMP = {1: "icmp", 58: "icmpv6"}
 
@@ -94,9 +98,9 @@ def script(port: messages.Port, family: str) -> str:
     lines = [f"add table {each} {TABLE}" for each in {"inet", family}]
     lines += [f"add map {table} {kind} {{ type ifname : verdict; }}" for kind in _KINDS]
     for hook in ("prerouting", "output"):
-        lines += _chain(f"inet {TABLE}", f"mark_{hook}", _MARK_REPLIES, f"{hook} priority -150")
+        lines += chain(f"inet {TABLE}", f"mark_{hook}", _MARK_REPLIES, f"{hook} priority -150")
     for hook, rules in _HOOKS.items():
-        lines += _chain(table, hook, rules, f"{hook} priority {-300 * (hook == 'prerouting')}")
+        lines += chain(table, hook, rules, f"{hook} priority {-300 * (hook == 'prerouting')}")
     chains = {
         "sources": [_MARK_CHECKED, *qos.rules(port, "egress"), *_sources(port, family)],
         "egress": [*_passing(port, family, "egress")],
@@ -105,7 +109,7 @@ def script(port: messages.Port, family: str) -> str:
         "delivery": [*qos.rules(port, "ingress")],
     }
     for kind, rules in chains.items():
-        lines += _chain(table, f"{device}_{kind}", rules)
+        lines += chain(table, f"{device}_{kind}", rules)
         lines.append(f'add element {table} {kind} {{ "{device}" : jump {device}_{kind} }}')
     return "\n".join(lines) + "\n"
 
@@ -130,7 +134,7 @@ def _drop_unchecked(device: str) -> None:
         LOG.warning("%s stays open for a moment if the ruleset is flushed: %s", device, error)
 
 
-def _chain(table: str, name: str, rules: list[str], hook: str | None = None) -> list[str]:
+def chain(table: str, name: str, rules: list[str], hook: str | None = None) -> list[str]:
     return [
         f"add chain {table} {name}" + (f" {{ type filter hook {hook}; }}" if hook else ""),
         f"flush chain {table} {name}",
@@ -150,8 +154,7 @@ def _sources(port: messages.Port, family: str) -> Iterator[str]:
     senders = port.firewall.senders
     if family == "bridge":
         yield "ether type { 0x8100, 0x88a8 } drop"
-    yield "udp sport { 67, 547 } udp dport { 68, 546 } drop"
-    yield "icmpv6 type { nd-router-advert, nd-redirect } drop"
+    yield from (f"{each} drop" for each in ONLY_FROM_ROUTERS)
     blocks = (ipaddress.ip_network(each.address) for each in senders if ":" in each.address)
     foreign = (f"@th,64,128 & {int(b.netmask):#x} != {int(b.network_address):#x}" for b in blocks)
     yield f"icmpv6 type nd-neighbor-advert {' '.join(foreign)} drop"
@@ -181,12 +184,17 @@ def _passing(port: messages.Port, family: str, direction: str) -> Iterator[str]:
         client, server = "{ 68, 546 }", "{ 67, 547 }"
         source, sink = (client, server) if direction == "egress" else (server, client)
         yield f"udp sport {source} udp dport {sink} return"
-        if port.firewall.stateful:
-            yield f"meta mark & {_REPLY} != 0 return"
-        for rule in port.firewall.rules:
-            if rule.direction == direction:
-                yield f"{' '.join(_matches(rule))} return"
+        yield from allowances(port.firewall.rules, port.firewall.stateful, direction)
     yield "drop"
+
+
+def allowances(rules: Sequence[messages.Rule], stateful: bool, direction: str) -> Iterator[str]:
+    """Rules for nftables that return from their chain for what a port's groups let through."""
+    if stateful:
+        yield f"meta mark & {REPLY} != 0 return"
+    for rule in rules:
+        if rule.direction == direction:
+            yield f"{' '.join(_matches(rule))} return"
 
 
 def _matches(rule: messages.Rule) -> Iterator[str]:

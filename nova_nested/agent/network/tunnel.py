@@ -1,8 +1,9 @@
-"""A tap whose frames go to a tunnel service, spliced to the child's device. The cloud filters."""
+"""A tap whose frames go to a tunnel service, spliced to the child's device."""
 
 from collections.abc import Iterator, Sequence
 
 from nova_nested.agent.network import base, devices
+from nova_nested.agent.network.direct.paths import DirectPaths
 from nova_nested.protocol.messages import Port
 from nova_nested.tunnel import tap
 
@@ -21,9 +22,11 @@ class TunnelAttachment(base.Attachment):
                 f"link set dev {device} mtu {port.mtu} arp off up",
             ]
         )
+        DirectPaths(self.config).follow_ports()
 
     def unplug(self, port: Port) -> None:
         devices.delete(devices.carrier_name_of(port.id))
+        DirectPaths(self.config).release([port.id])
 
     def drifted(self, ports: Sequence[Port]) -> Iterator[Port]:
         return (port for port in ports if not devices.is_spliced(port))

@@ -12,6 +12,7 @@ F_ADD_SEALS, F_SEAL_GROW = 1033, 4
 SECCOMP_WAIT_KILLABLE_RECV = 32
 
 _MFD_CLOEXEC = 1
+_CLONE_NEWNET = 0x40000000
 # The same on every architecture. glibc has functions for them only from 2.36.
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 _SECCOMP = {"x86_64": 317, "aarch64": 277, "riscv64": 277, "ppc64le": 358, "s390x": 348}
@@ -49,6 +50,10 @@ def can_have_seccomp_listener(flags: int = 0) -> bool:
     # The filter belongs to this one thread.
     with futures.ThreadPoolExecutor(1) as thread:
         return number is not None and thread.submit(attempt, number).result()
+
+
+def set_network_namespace(descriptor: int) -> None:
+    _checked(_libc.setns(descriptor, _CLONE_NEWNET))
 
 
 def _checked(result: int) -> int:

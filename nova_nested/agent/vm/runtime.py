@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from nova_nested.agent.errors import AgentError, CommandFailed, MonitorFailed
 from nova_nested.agent.network import devices
+from nova_nested.agent.network.direct.paths import DirectPaths, Reason
 from nova_nested.agent.runtime import base
 from nova_nested.agent.state import space
 from nova_nested.agent.state.server import Places, ServerRecord
@@ -185,7 +186,10 @@ class VmRuntime(base.Runtime):
         monitor.execute(places, "device_add", qemu_devices.interface(port, _hardware(places)))
 
     def shape_port(self, places: Places, port: messages.Port) -> None:
-        vm_limits.limit_spliced(_hardware(places).limits, devices.carrier_name_of(port.id))
+        limits = _hardware(places).limits
+        vm_limits.limit_spliced(limits, devices.carrier_name_of(port.id))
+        if limits.outbound and port.attachment == "tunnel":
+            DirectPaths(self.config).keep_on_relay([port.id], Reason.LIMITED)
 
     def repair_port(self, places: Places, port: messages.Port) -> None:
         limits = _hardware(places).limits

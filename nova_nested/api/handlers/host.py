@@ -10,7 +10,7 @@ import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested.api import agents, capacity, errors, history, server_status
+from nova_nested.api import agents, capacity, errors, history, peers, server_status
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import host as policy
@@ -344,6 +344,7 @@ def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
         return [schema.Host(**_fields(call, each)) for each in found]
     with call.database.transaction() as connection:
         their_zones = [zones.get(connection, each) for each in {host.zone_id for host in found}]
+        their_peers = peers.views(connection, found) if call.microversion >= peers.SINCE else {}
     is_newest = call.microversion >= _WITH_CONFIRMATION
     has_features = call.microversion >= _WITH_FEATURES
     used = capacity.used_if_known(call.cloud, list(filter(None, their_zones)), found)
@@ -357,6 +358,7 @@ def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
             features=features.present(each.facts) if has_features else msgspec.UNSET,
             missing_features=features.lacking(each.facts) if has_features else msgspec.UNSET,
             **agents.upgrade_fields(each) if call.microversion >= agents.WITH_UPGRADES else {},
+            peers=their_peers.get(each.id, msgspec.UNSET),
             key_fingerprint=each.key_fingerprint if is_newest else msgspec.UNSET,
             usage_error=(None if used else capacity.UNKNOWN) if is_newest else msgspec.UNSET,
         )
@@ -375,7 +377,7 @@ def _status(call: Call, host: records.Host) -> schema.HostStatus:
 
 def _fields(call: Call, host: records.Host) -> dict[str, Any]:
     stored, reached = msgspec.structs.asdict(host), reach.networks(host)
-    del stored["key_fingerprint"], stored["upgrade"]
+    del stored["key_fingerprint"], stored["upgrade"], stored["peers"]
     return {
         **{name: stored[name] for name in schema.Host.__struct_fields__ if name in stored},
         "status": _status(call, host),

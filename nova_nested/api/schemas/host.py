@@ -131,6 +131,22 @@ class Upgrades(msgspec.Struct, frozen=True):
     hosts: list[HostUpgrade]
 
 
+class Path(enum.StrEnum):
+    """How frames go to a peer. It is unknown while the host is not connected to the cloud."""
+
+    DIRECT = "direct"
+    RELAY = "relay"
+    UNKNOWN = "unknown"
+
+
+class Peer(msgspec.Struct, frozen=True):
+    """Another host of the zone that has a tunnelled server on a network of this host's."""
+
+    id: str
+    name: str
+    path: Path
+
+
 class Host(msgspec.Struct, frozen=True, kw_only=True):
     """A delegated host."""
 
@@ -186,6 +202,8 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     allows_upgrades: bool | UnsetType = UNSET
     # Since 1.7. The last upgrade that was asked for.
     upgrade: Upgrade | UnsetType | None = UNSET
+    # Since 1.7. As the host has last reported them.
+    peers: list[Peer] | UnsetType = UNSET
 
 
 class HostWithToken(Host, frozen=True, kw_only=True):

@@ -54,6 +54,11 @@ class _Upgrade(columns.FormattableColumn[dict[str, Any] | None]):
         return upgrade_in_words(self._value) if self._value else ""
 
 
+class _Peers(columns.FormattableColumn[list[dict[str, Any]] | None]):
+    def human_readable(self) -> str:
+        return "\n".join(f"{each['name']}: {each['path']}" for each in self._value or ())
+
+
 def upgrade_in_words(upgrade: dict[str, Any]) -> str:
     version = f" ({upgrade['version']})" if upgrade["version"] else ""
     return f"{upgrade['state']}{version}. {upgrade['reason'] or ''}".strip()
@@ -61,6 +66,7 @@ def upgrade_in_words(upgrade: dict[str, Any]) -> str:
 
 _FORMATS: dict[str, Any] = {
     "upgrade": _Upgrade,
+    "peers": _Peers,
     "conditions": _Conditions,
     **dict.fromkeys(("capacity", "used", "free"), _Size),
     **dict.fromkeys(("runtimes", "features", "missing_features"), format_columns.ListColumn),

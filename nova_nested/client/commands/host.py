@@ -42,7 +42,7 @@ _ALL = (
     *("conditions", "quarantined", "disabled", "approved", "key_fingerprint", "pool_id"),
     *("features", "missing_features"),
     *("compute_host", "architecture", "agent_version", "allows_upgrades", "upgrade"),
-    *("attachment_reason", "networks", "free_addresses"),
+    *("attachment_reason", "networks", "free_addresses", "peers"),
     *_SETTINGS,
     *("created_at", "updated_at", "used", "free", "usage_error", "agent_lacks"),
 )

@@ -14,6 +14,7 @@ from nova_nested.compute.exceptions import NetworkUnusable
 from nova_nested.compute.host.context import HostContext
 from nova_nested.compute.ports.backlog import Backlog
 from nova_nested.compute.ports.bindings import PortBindings, explained
+from nova_nested.compute.ports.direct_table import DirectTable
 from nova_nested.compute.ports.tunnels import HostTunnels
 from nova_nested.db import records
 from nova_nested.protocol import messages
@@ -34,6 +35,7 @@ class HostPorts:
         self.bindings = PortBindings(host)
         self.backlog = Backlog()
         self.tunnels = HostTunnels(host, self._sync_soon)
+        self.direct_table = DirectTable(host)
         self._woken = host.woken
         self._later = executor.Executor(2)
         self._told: dict[str, tuple[messages.Port, ...]] = {}

@@ -5,6 +5,7 @@ import nova.conf
 from nova_nested.common.periodic import Schedule, Task
 from nova_nested.compute.moves.watch import MoveWatch
 from nova_nested.compute.worker import heartbeats
+from nova_nested.compute.worker.direct_watch import DirectWatch
 from nova_nested.compute.worker.port_watch import PortWatch
 from nova_nested.compute.worker.worker import Worker
 
@@ -18,6 +19,7 @@ _PATIENCE = 60
 def schedule(worker: Worker) -> Schedule:
     shared, exports = worker.shared, worker.volume_exports
     ports, moves = PortWatch(shared, worker), MoveWatch(worker.look_at_moves_soon)
+    direct = DirectWatch(shared, worker)
     return Schedule(
         Task("run its hosts' periodic tasks", _TICK, worker.tick, _PATIENCE),
         Task("cut overdue streams", _TICK, shared.streams.cut_overdue, _PATIENCE),
@@ -29,6 +31,7 @@ def schedule(worker: Worker) -> Schedule:
             _SWEEP_SECONDS,
             lambda: shared.meetings.sweep(shared.database, shared.conf.tunnel.enabled),
         ),
+        Task("update the direct paths", shared.conf.network.poll_interval, direct.look_and_rest),
         Task("read the moves", _MOVES_SECONDS, moves.look),
         Task(
             "send heartbeats through nova-api, so each host sends its own",

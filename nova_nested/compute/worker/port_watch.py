@@ -18,6 +18,11 @@ _FOLLOWED = (neutron.Port, neutron.GroupRevision, neutron.NetworkPolicy, neutron
 _LONGEST_REST = 20
 
 
+def rest_after(shared: Shared, look_seconds: float) -> None:
+    """Rest after a look, so that however much changes, Neutron is left alone most of the time."""
+    time.sleep(max(min(4 * look_seconds, _LONGEST_REST) - shared.conf.network.poll_interval, 0))
+
+
 class PortWatch:
     """Polls Neutron, and only flags servers. Each session acts, so a slow host delays no other.
 
@@ -40,12 +45,11 @@ class PortWatch:
         self._owed: set[str] = set()
 
     def look_and_rest(self) -> None:
-        """However much changes, Neutron is left alone most of the time."""
-        began, interval = time.monotonic(), self._shared.conf.network.poll_interval
+        began = time.monotonic()
         try:
             self.look()
         finally:
-            time.sleep(max(min(4 * (time.monotonic() - began), _LONGEST_REST) - interval, 0))
+            rest_after(self._shared, time.monotonic() - began)
 
     def look(self) -> None:
         began = records.now()

@@ -1,0 +1,1 @@
+"""Direct paths: frames between tunnelled ports that need not pass the cloud."""

@@ -1,0 +1,172 @@
+"""One network's switch on the host: a bridge in a network namespace of its own.
+
+The namespace keeps the network's connections apart from those of other networks, which may have
+the same addresses. It also keeps the host's own firewall, and whatever flushes that, away from it.
+"""
+
+import contextlib
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from nova_nested.agent.errors import CommandFailed
+from nova_nested.agent.network import bridge, devices
+from nova_nested.agent.network.direct import ruleset, state
+from nova_nested.agent.system import commands, netns
+from nova_nested.protocol.messages import DirectNetwork, DirectPort
+from nova_nested.tunnel import tap
+
+_BRIDGE = "switch"
+# The ports' own devices keep to the network's.
+_MTU = 65000
+# Ahead of the filter that splices a port's device to its tap.
+_FIRST, _SECOND = (f"ingress priority {each} protocol all handle 1" for each in (1, 2))
+_EVERY_FRAME = "1,6 0 0 4294967295"
+
+
+class Switch:
+    """Makes, changes and removes a switch. Each step is safe to repeat."""
+
+    def __init__(self, files: state.Files, network_id: str) -> None:
+        self.namespace: Path = files.switches / network_id
+
+    def apply(
+        self, network: DirectNetwork, before: DirectNetwork | None, intact: Collection[str]
+    ) -> None:
+        """Bring the switch from `before` to `network`. The `intact` ports are attached already."""
+        self._create()
+        wanted = {_device_of(each) for each in network.ports}
+        self._remove_devices(wanted, before)
+        with netns.entered(self.namespace):
+            missing = wanted - devices.present()
+        devices.ip(
+            f"link add {devices.SWITCH_PREFIX}{name[1:]} mtu {_MTU} type veth "
+            f"peer {name} mtu {_MTU} netns {self.namespace}"
+            for name in missing
+            if name.startswith(ruleset.GUEST_PREFIX)
+        )
+        with netns.entered(self.namespace):
+            devices.ip(
+                f"tuntap add dev {name} mode tap vnet_hdr"
+                for name in missing
+                if name.startswith(ruleset.PEER_PREFIX)
+            )
+            commands.run("nft", "-f", "-", feed=ruleset.script(network))
+            devices.ip(line for name in wanted for line in _enslaving(name))
+            _direct_macs(network, before)
+        for port in network.ports:
+            if not port.host_id and (port.id not in intact or _device_of(port) in missing):
+                try:
+                    _attach(port)
+                except CommandFailed:
+                    # A server that has just ended must not cost the others their switch.
+                    if devices.present() >= {*devices.spliced_names(port.id)}:
+                        raise
+
+    def accept(self, macs_by_peer: Mapping[str, Iterable[str]]) -> None:
+        """Send each peer only the frames between these MACs. All others go through the cloud."""
+        with netns.entered(self.namespace):
+            commands.run("nft", "-f", "-", feed=ruleset.accepting(macs_by_peer))
+
+    def open_tap(self, host_id: str) -> int:
+        """Open the tap to a peer. Raises OSError."""
+        with netns.entered(self.namespace):
+            # Opening a tap that is not there would make one.
+            if (name := ruleset.peer_device(host_id)) not in devices.present():
+                raise FileNotFoundError(f"The switch has no {name}.")
+            return tap.open_for_tunnel(name)
+
+    def disconnect(self, before: DirectNetwork | None) -> None:
+        """Put all of its ports back on the relay."""
+        self._remove_devices((), before)
+
+    def remove(self) -> None:
+        netns.remove(self.namespace)
+
+    def _create(self) -> None:
+        if not netns.exists(self.namespace):
+            bridge.load_netfilter()
+            netns.create(self.namespace)
+        with netns.entered(self.namespace):
+            if _BRIDGE not in devices.present():
+                devices.sysctl("ipv6/conf/default/disable_ipv6", 1)
+                options = "nf_call_iptables 1 nf_call_ip6tables 1 mcast_snooping 0"
+                devices.ip([f"link add {_BRIDGE} up mtu {_MTU} type bridge {options}"])
+
+    def _remove_devices(self, kept: Collection[str], before: DirectNetwork | None) -> None:
+        """Go by `before` too, since another program may have deleted a veth that tc leads to."""
+        known = {_device_of(each) for each in before.ports} if before else set()
+        present = set()
+        if netns.exists(self.namespace):
+            with netns.entered(self.namespace):
+                prefixes = (ruleset.GUEST_PREFIX, ruleset.PEER_PREFIX)
+                present = set(filter(lambda name: _is_ours(name, prefixes), devices.present()))
+        for name in (known | present).difference(kept):
+            is_guests = name.startswith(ruleset.GUEST_PREFIX)
+            if is_guests and (own := devices.PREFIX + name[1:]) in devices.present():
+                with contextlib.suppress(CommandFailed):
+                    commands.run("tc", "filter", "delete", "dev", own, "ingress", "priority", 1)
+            if name in present:
+                with netns.entered(self.namespace):
+                    with contextlib.suppress(CommandFailed):
+                        chain = f"chain netdev {ruleset.TABLE} {name}"
+                        commands.run("nft", f"flush {chain}; delete {chain}")
+                    devices.delete(name)
+
+
+def _is_ours(name: str, prefixes: tuple[str, ...]) -> bool:
+    """A new namespace may come with devices of the kernel's, such as gre0."""
+    return name.startswith(prefixes) and len(name) == len(ruleset.guest_device("0" * 32))
+
+
+def _device_of(port: DirectPort) -> str:
+    return ruleset.peer_device(port.host_id) if port.host_id else ruleset.guest_device(port.id)
+
+
+def _enslaving(name: str) -> list[str]:
+    is_guests = name.startswith(ruleset.GUEST_PREFIX)
+    return [
+        f"link set dev {name} mtu {_MTU} txqueuelen {tap.QUEUE_LENGTH} master {_BRIDGE}",
+        f"link set dev {name} type bridge_slave learning off flood off mcast_flood off "
+        f"hairpin {'on' if is_guests else 'off'}",
+        f"link set dev {name} up",
+    ]
+
+
+def _direct_macs(network: DirectNetwork, before: DirectNetwork | None) -> None:
+    lines = (f"fdb replace {p.mac} dev {_device_of(p)} master static\n" for p in network.ports)
+    commands.run("bridge", "-batch", "-", feed="".join(lines))
+    macs, present = {each.mac for each in network.ports}, devices.present()
+    gone = (p for p in (before.ports if before else ()) if p.mac not in macs)
+    stale = [
+        f"fdb del {p.mac} dev {_device_of(p)} master\n" for p in gone if _device_of(p) in present
+    ]
+    if stale:
+        with contextlib.suppress(CommandFailed):
+            commands.run("bridge", "-force", "-batch", "-", feed="".join(stale))
+    # A connection that returns from the cloud's path has moved on beyond the window that was seen.
+    devices.sysctl("netfilter/nf_conntrack_tcp_be_liberal", 1)
+
+
+def _attach(port: DirectPort) -> None:
+    """Send all of a guest's frames to the switch. What comes back is for it, or for the cloud."""
+    own, veth = devices.name_for(port.id), devices.switch_name_of(port.id)
+    mac = bytes.fromhex(port.mac.replace(":", ""))
+    high, low = int.from_bytes(mac[:4], "big"), int.from_bytes(mac[4:], "big")
+    # Classic BPF: compare the first six bytes of the frame with the MAC.
+    to_guest = f"6,32 0 0 0,21 0 3 {high},40 0 0 4,21 0 1 {low},6 0 0 4294967295,6 0 0 0"
+    devices.sysctl(f"ipv6/conf/{veth}/disable_ipv6", 1)
+    devices.ip([f"link set dev {veth} arp off up"])
+    lines = [
+        f"qdisc replace dev {veth} clsact\n",
+        _redirection(veth, _FIRST, to_guest, own),
+        _redirection(veth, _SECOND, _EVERY_FRAME, devices.carrier_name_of(port.id)),
+        _redirection(own, _FIRST, _EVERY_FRAME, veth),
+    ]
+    commands.run("tc", "-batch", "-", feed="".join(lines))
+
+
+def _redirection(source: str, place: str, program: str, sink: str) -> str:
+    return (
+        f"filter replace dev {source} {place} bpf bytecode '{program}' "
+        f"action mirred egress redirect dev {sink}\n"
+    )

@@ -1,0 +1,111 @@
+"""Keeping the tables of direct paths up to date, for all of a worker's hosts at once."""
+
+import collections
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from concurrent import futures
+
+from nova_nested.compute.host.shared import Shared
+from nova_nested.compute.ports.direct_facts import DirectFacts
+from nova_nested.compute.worker import port_watch
+from nova_nested.compute.worker import worker as workers
+from nova_nested.db import direct_ports, records
+from nova_nested.protocol import messages
+from nova_nested.sandbox import peers
+from nova_nested.wiring import direct
+
+_ANSWER_SECONDS = 1
+# All of a host's record that its peers' tables depend on.
+_Standing = tuple[bool, str | None, tuple[str, ...]]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Inputs:
+    """What the tables were last made of. They are made again only when it differs."""
+
+    ports: Sequence[direct_ports.Entry]
+    hosts: Mapping[str, _Standing]
+    served: frozenset[str]
+    facts: direct.Facts
+    secret: bytes
+
+
+class DirectWatch:
+    """Polls the journal and Neutron. If either fails, every host keeps the table that it has."""
+
+    def __init__(self, shared: Shared, worker: workers.Worker) -> None:
+        self._shared, self._worker = shared, worker
+        self._facts = DirectFacts(shared.cloud)
+        self._inputs: _Inputs | None = None
+        self._tables: dict[str, messages.SetDirectPaths] = {}
+
+    def look_and_rest(self) -> None:
+        began = time.monotonic()
+        try:
+            self.look()
+        finally:
+            port_watch.rest_after(self._shared, time.monotonic() - began)
+
+    def look(self) -> None:
+        with self._shared.database.transaction() as connection:
+            entries, hosts = direct_ports.in_zones_of(connection, self._worker.id)
+        able = (key for key, each in hosts.items() if each.has(messages.Capability.DIRECT_PATHS))
+        sessions = {key: session for key in able if (session := self._worker.session_of(key))}
+        self._plan(entries, hosts, frozenset(sessions))
+        answers = []
+        for key, session in sessions.items():
+            # Before the host has a table, so that a later worker knows to take it back.
+            if self._tables[key].networks and hosts[key].peers is None:
+                session.presence.write(peers={})
+            answers.append(session.host.ports.direct_table.ask(self._tables[key]))
+        futures.wait(list(filter(None, answers)), _ANSWER_SECONDS)
+        for key, session in sessions.items():
+            (told := session.host.ports.direct_table).collect()
+            if (shown := told.peers(self._tables[key])) != hosts[key].peers:
+                session.presence.write(peers=shown)
+
+    def _plan(
+        self,
+        entries: Sequence[direct_ports.Entry],
+        hosts: Mapping[str, records.Host],
+        served: frozenset[str],
+    ) -> None:
+        options, secret = self._shared.conf.tunnel, self._shared.trust.peer_secret
+        by_zone: dict[str, list[direct_ports.Entry]] = collections.defaultdict(list)
+        for each in entries if options.enabled and options.direct_paths else ():
+            if not each.is_moving and _takes_part(hosts[each.host_id]):
+                by_zone[hosts[each.host_id].zone_id].append(each)
+        ports = [each for of_zone in by_zone.values() if len(of_zone) > 1 for each in of_zone]
+        facts = self._facts.read({each.port_id for each in ports})
+        standings = {key: _standing(each) for key, each in hosts.items()}
+        if (inputs := _Inputs(ports, standings, served, facts, secret)) == self._inputs:
+            return
+        networks = {
+            zone: direct.networks(_held(own, facts), facts) for zone, own in by_zone.items()
+        }
+        tables = {}
+        for host in (hosts[each] for each in served):
+            of_zone = networks.get(host.zone_id, ())
+            met = (
+                peers.peer(host, hosts[each], secret)
+                for each in direct.neighbours(host.id, of_zone)
+            )
+            tables[host.id] = direct.table(host.id, of_zone, list(filter(None, met)))
+        self._inputs, self._tables = inputs, tables
+
+
+def _takes_part(host: records.Host) -> bool:
+    """A host that is given up may still run servers whose addresses will be used elsewhere."""
+    is_able = host.has(messages.Capability.DIRECT_PATHS)
+    return is_able and peers.is_in_good_standing(host) and not host.fenced
+
+
+def _standing(host: records.Host) -> _Standing:
+    return _takes_part(host), host.key_fingerprint, host.facts.addresses if host.facts else ()
+
+
+def _held(entries: Sequence[direct_ports.Entry], facts: direct.Facts) -> dict[str, str]:
+    """The host of each port that is still its server's."""
+    known = (each for each in entries if each.port_id in facts.ports)
+    return {e.port_id: e.host_id for e in known if facts.ports[e.port_id].device_id == e.server_id}
