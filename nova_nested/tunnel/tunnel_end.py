@@ -1,6 +1,5 @@
 """One end of a tunnel: copying frames between taps and a stream, in one thread."""
 
-import contextlib
 import dataclasses
 import math
 import os
@@ -24,6 +23,7 @@ from nova_nested.protocol.tunnel_frames import (
 STEADY_SECONDS = 1
 
 _TCP_NOTSENT_LOWAT = 25
+_TLS_RECORD_BYTES = 16 * 1024
 _BATCH_BYTES = 128 * 1024
 _LARGEST = HEADER.size + MAX_BODY_BYTES
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -95,6 +95,9 @@ class TunnelEnd:
         self._batch = memoryview(bytearray(_BATCH_BYTES + _LARGEST))
         self._unsent = self._batch[:0]
         self._notices = bytearray()
+        self._is_limited = bool(bytes_per_second)
+        self._stream_descriptor, self._taps_descriptor = stream.fileno(), self._readable.fileno()
+        self._await(True, False, True, None)
 
     def add(self, port: bytes, descriptor: int) -> None:
         """Carry a port's frames. The descriptor is this object's from now on."""
@@ -119,25 +122,40 @@ class TunnelEnd:
 
     def step(self, longest: float, other: socket.socket | None = None) -> bool:
         """Wait for work and do some. True if `other` is readable. OSError ends the tunnel."""
-        inward, outward = self._inward.wait(), self._outward.wait()
+        inward = outward = 0.0
+        if self._is_limited:
+            inward, outward = self._inward.wait(), self._outward.wait()
         longest = min(longest, self._keep_alive(is_listening=not inward))
-        poll, has_output = select.poll(), bool(self._unsent or self._notices)
-        poll.register(self._stream, select.POLLIN * (not inward) | select.POLLOUT * has_output)
-        if not self._unsent and not outward:
-            poll.register(self._readable, select.POLLIN)
-        if other:
-            poll.register(other, select.POLLIN)
-        ready = dict(poll.poll(min(longest, inward or longest, outward or longest) * 1000))
-        if ready.get(self._stream.fileno(), 0) & ~select.POLLOUT:
+        # Two ends add four steps to a round trip, so a step does little besides its system calls.
+        has_output, takes_more = bool(self._unsent or self._notices), not (self._unsent or outward)
+        if (awaited := (not inward, has_output, takes_more, other)) != self._awaited:
+            self._await(*awaited)
+        ready = dict(self._poll.poll(min(longest, inward or longest, outward or longest) * 1000))
+        has_frames = self._taps_descriptor in ready
+        if ready.get(self._stream_descriptor, 0) & ~select.POLLOUT:
             self._receive()
+            # A guest's kernel often answers while its frame is being written.
+            has_frames = takes_more
         if not self._unsent and self._notices:
             self._unsent, self._notices = memoryview(self._notices), bytearray()
-        elif self._readable.fileno() in ready:
+        elif has_frames:
             self._read_taps()
-        with contextlib.suppress(*_WOULD_BLOCK):
+        try:
             while self._unsent:
                 self._unsent = self._unsent[self._stream.send(self._unsent) :]
+        except _WOULD_BLOCK:
+            pass
         return other is not None and other.fileno() in ready
+
+    def _await(
+        self, listens: bool, has_output: bool, takes_more: bool, other: socket.socket | None
+    ) -> None:
+        self._awaited, self._poll = (listens, has_output, takes_more, other), select.poll()
+        self._poll.register(self._stream, select.POLLIN * listens | select.POLLOUT * has_output)
+        if takes_more:
+            self._poll.register(self._readable, select.POLLIN)
+        if other:
+            self._poll.register(other, select.POLLIN)
 
     def _keep_alive(self, is_listening: bool) -> float:
         """Return the seconds until the next ping."""
@@ -154,12 +172,17 @@ class TunnelEnd:
 
     def _receive(self) -> None:
         buffer, end = self._incoming, self._received
-        with contextlib.suppress(*_WOULD_BLOCK):
+        try:
             # Always with room for a whole TLS record, since poll does not see the rest of one.
             while end - self._received < _BATCH_BYTES:
                 if not (count := self._stream.recv_into(buffer[end:])):
                     raise ConnectionError("the stream has ended")
                 end += count
+                # The sender's batch has ended. A read that fails would cost more than a poll.
+                if count < _TLS_RECORD_BYTES:
+                    break
+        except _WOULD_BLOCK:
+            pass
         self._heard_at = time.monotonic()
         self.counts.received_bytes += end - self._received
         start = cost = 0
