@@ -70,6 +70,7 @@ class Container:
                 self.stage,
                 lambda *a: started.add(record, self.places, *a),
                 None,
+                {},
             )
             made = json.loads((self.stage / "config.json").read_text())
             in_guest = {

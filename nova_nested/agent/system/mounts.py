@@ -21,6 +21,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _CLONE_FS, _CLONE_NEWNS = 0x200, 0x20000
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _MS_RDONLY, _MS_NODEV = 1, 4
+_DISK_OPTIONS = "nodev"
 _MS_BIND = 0x1000
 _MS_PRIVATE = 0x40000
 _MS_PRIVATE_RECURSIVE = _MS_PRIVATE | 0x4000
@@ -79,7 +80,7 @@ def loop(file: Path, target: Path, options: str) -> None:
 def device(node: Path, target: Path, options: str = "") -> None:
     """Mount a block device. It may be mounted elsewhere too."""
     target.mkdir()
-    commands.run("mount", "-n", "-t", "ext4", "-o", f"nodev,{options}", node, target)
+    commands.run("mount", "-n", "-t", "ext4", "-o", f"{_DISK_OPTIONS},{options}", node, target)
 
 
 def empty_and_read_only(name: str, target: Path, owner: int) -> None:

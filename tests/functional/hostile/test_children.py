@@ -10,7 +10,7 @@ from tests.functional import archives
 pytestmark = pytest.mark.usefixtures("host")
 
 
-@pytest.mark.guard("agent", "nova_nested.agent.system.mounts:_LOOP_OPTIONS='loop'")
+@pytest.mark.guard("agent", "nova_nested.agent.system.mounts:_DISK_OPTIONS='dev'")
 def test_a_device_node_in_an_image_does_not_open(cloud, make, zone, tmp_path):
     # The host's /dev/zero stands for any of its devices.
     node = archives.member("root/device", tarfile.CHRTYPE, devmajor=1, devminor=5)
