@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from nova_nested.api.schemas import host as schema
 from nova_nested.db import hosts, leases, records
+from nova_nested.protocol.messages import Capability
 
 SINCE = (1, 7)
 
@@ -21,7 +22,9 @@ def views(connection: sa.Connection, found: Sequence[records.Host]) -> dict[str,
         return schema.Path.DIRECT if is_direct else schema.Path.RELAY
 
     def of(host: records.Host) -> list[schema.Peer]:
-        known = (each for each in (host.peers or {}).items() if each[0] in names)
+        # An agent that was rolled back has left its last word behind.
+        said = (host.has(Capability.DIRECT_PATHS) and host.peers) or {}
+        known = (each for each in said.items() if each[0] in names)
         peers = (schema.Peer(key, names[key], path(host, is_direct)) for key, is_direct in known)
         return sorted(peers, key=lambda each: each.name)
 

@@ -4,7 +4,7 @@ import pytest
 
 from nova_nested.agent.network.direct import state
 from nova_nested.agent.state import stored
-from nova_nested.cloud import changes
+from nova_nested.cloud import changes, rest
 from nova_nested.compute.worker.direct_watch import DirectWatch
 from nova_nested.db import hosts, port_bindings, tunnels
 from nova_nested.protocol import messages
@@ -147,6 +147,7 @@ def test_a_port_that_may_not_be_reached_directly_leaves_every_table(site, change
         world.conf.clear_override("direct_paths", "tunnel")
 
     assert (site.table(first), site.paths(first)) == (state.Table(), {})
+    assert site.paths(second) == {}
     assert second.requests == [] if change == "old agent" else site.places(second) == {}
 
 
@@ -179,13 +180,23 @@ def test_a_new_worker_takes_back_a_table_that_is_no_longer_true(site):
     assert site.table(world.first) == state.Table()
 
 
-def test_hosts_keep_their_tables_while_neutron_fails(site, monkeypatch):
-    monkeypatch.setattr("nova_nested.cloud.neutron.search", lambda *_: 1 / 0)
+def test_while_neutron_is_down_hosts_keep_their_tables_but_for_a_quarantine(site, monkeypatch):
+    def fail(*arguments):
+        raise rest.CloudError("Neutron is down.")
 
-    with pytest.raises(ZeroDivisionError):
-        site.watch.look()
+    def places_after(watch):
+        with pytest.raises(rest.CloudError):
+            watch.look()
+        return len(site.places(world.first))
 
-    assert len(site.places(site.world.first)) == 2
+    world = site.world
+    site.start(world.first)
+    site.look()
+    monkeypatch.setattr("nova_nested.cloud.neutron.search", fail)
+
+    assert places_after(DirectWatch(world.shared, world.worker)) == places_after(site.watch) == 3
+    world.database.run(hosts.update, world.second.id, quarantine="Why not.")
+    assert places_after(site.watch) == 2
 
 
 def test_a_host_that_fails_to_take_its_table_is_sent_it_again(site):

@@ -19,9 +19,12 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.link import identity
 from nova_nested.agent.network import devices
 from nova_nested.agent.state import stored
+from nova_nested.agent.state.server import Places
 from nova_nested.agent.system import commands, netns
+from nova_nested.agent.vm import vm_files
 from nova_nested.common import threads
 from nova_nested.protocol import messages
+from nova_nested.protocol.hardware import Bandwidth, Hardware, Limits, Platform
 from nova_nested.protocol.messages import DirectNetwork, DirectPort, Policy, Rule
 from tests.unit import peers
 
@@ -37,7 +40,9 @@ from nova_nested.agent import config
 from nova_nested.agent.container.runtime import ContainerRuntime
 from nova_nested.agent.network import ports, tunnel
 from nova_nested.agent.network.direct.paths import DirectPaths, Reason
+from nova_nested.agent.state.server import Places
 from nova_nested.agent.system.process import Process
+from nova_nested.agent.vm.runtime import VmRuntime
 from nova_nested.protocol.messages import Port, SetDirectPaths
 logging.basicConfig()
 settings = config.Config(*map(pathlib.Path, sys.argv[1:]))
@@ -146,6 +151,15 @@ class Guest(Namespace):
 
     def unplug(self):
         self.host.ask(f"own.unplug({self._port})")
+
+    def limit_as_a_vm(self):
+        places = Places(self.host.config, self.id)
+        places.folder.mkdir(parents=True)
+        limited = Hardware(limits=Limits(outbound=Bandwidth(1000)))
+        vm_files.note_boot(places, Platform((8, 2, 0), False, "pc", "qemu64"), limited)
+        self.host.ask(
+            f"VmRuntime(settings).shape_port(Places(settings, {self.id!r}), {self._port})"
+        )
 
     def listen(self, port=OPEN, kind=socket.SOCK_STREAM):
         listening = self.socket(socket.AF_INET6, kind)

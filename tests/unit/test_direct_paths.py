@@ -248,6 +248,20 @@ def test_paths_outlast_the_agent_a_flush_and_a_reboot_and_end_with_the_last_serv
         eventually(lambda: client.reaches(server))
 
 
+def test_a_vm_whose_flavor_limits_what_it_sends_stays_on_the_relay_until_it_stops(site):
+    client, server = pair(site, 1)
+    site.connect()
+
+    client.limit_as_a_vm()
+
+    assert client.reaches(server, seconds=20)
+    with site.without(site.cloud):
+        assert not client.reaches(server)
+        client.unplug()
+        client.plug()
+        assert client.reaches(server, seconds=20)
+
+
 def test_a_veth_that_another_program_deletes_is_made_again(site):
     client, server = pair(site, 1)
     site.connect()

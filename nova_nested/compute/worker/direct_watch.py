@@ -6,10 +6,12 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent import futures
 
+from nova_nested.cloud import rest
 from nova_nested.compute.host.shared import Shared
 from nova_nested.compute.ports.direct_facts import DirectFacts
 from nova_nested.compute.worker import port_watch
 from nova_nested.compute.worker import worker as workers
+from nova_nested.compute.worker.host_session import HostSession
 from nova_nested.db import direct_ports, records
 from nova_nested.protocol import messages
 from nova_nested.sandbox import peers
@@ -32,7 +34,7 @@ class _Inputs:
 
 
 class DirectWatch:
-    """Polls the journal and Neutron. If either fails, every host keeps the table that it has."""
+    """Polls the journal and Neutron. While either fails, hosts keep their direct paths."""
 
     def __init__(self, shared: Shared, worker: workers.Worker) -> None:
         self._shared, self._worker = shared, worker
@@ -52,7 +54,20 @@ class DirectWatch:
             entries, hosts = direct_ports.in_zones_of(connection, self._worker.id)
         able = (key for key, each in hosts.items() if each.has(messages.Capability.DIRECT_PATHS))
         sessions = {key: session for key in able if (session := self._worker.session_of(key))}
-        self._plan(entries, hosts, frozenset(sessions))
+        ports = self._candidates(entries, hosts)
+        try:
+            facts = self._facts.read({each.port_id for each in ports})
+        except rest.CloudError:
+            # A host or a port that has gone must leave the tables even now. None comes in.
+            if last := self._inputs:
+                sessions = {key: each for key, each in sessions.items() if key in last.served}
+                self._plan(ports, hosts, frozenset(sessions), last.facts)
+                self._tell(sessions, hosts)
+            raise
+        self._plan(ports, hosts, frozenset(sessions), facts)
+        self._tell(sessions, hosts)
+
+    def _tell(self, sessions: Mapping[str, HostSession], hosts: Mapping[str, records.Host]) -> None:
         answers = []
         for key, session in sessions.items():
             # Before the host has a table, so that a later worker knows to take it back.
@@ -65,25 +80,33 @@ class DirectWatch:
             if (shown := told.peers(self._tables[key])) != hosts[key].peers:
                 session.presence.write(peers=shown)
 
+    def _candidates(
+        self, entries: Sequence[direct_ports.Entry], hosts: Mapping[str, records.Host]
+    ) -> list[direct_ports.Entry]:
+        """The ports that may have direct paths, as far as the journal shows."""
+        if not (self._shared.conf.tunnel.enabled and self._shared.conf.tunnel.direct_paths):
+            return []
+        able = [each for each in entries if not each.is_moving and _takes_part(hosts[each.host_id])]
+        counts = collections.Counter(hosts[each.host_id].zone_id for each in able)
+        return [each for each in able if counts[hosts[each.host_id].zone_id] > 1]
+
     def _plan(
         self,
-        entries: Sequence[direct_ports.Entry],
+        ports: Sequence[direct_ports.Entry],
         hosts: Mapping[str, records.Host],
         served: frozenset[str],
+        facts: direct.Facts,
     ) -> None:
-        options, secret = self._shared.conf.tunnel, self._shared.trust.peer_secret
-        by_zone: dict[str, list[direct_ports.Entry]] = collections.defaultdict(list)
-        for each in entries if options.enabled and options.direct_paths else ():
-            if not each.is_moving and _takes_part(hosts[each.host_id]):
-                by_zone[hosts[each.host_id].zone_id].append(each)
-        ports = [each for of_zone in by_zone.values() if len(of_zone) > 1 for each in of_zone]
-        facts = self._facts.read({each.port_id for each in ports})
+        secret = self._shared.trust.peer_secret
         standings = {key: _standing(each) for key, each in hosts.items()}
         if (inputs := _Inputs(ports, standings, served, facts, secret)) == self._inputs:
             return
-        networks = {
-            zone: direct.networks(_held(own, facts), facts) for zone, own in by_zone.items()
-        }
+        # By zone ID, the host of each port that is still its server's.
+        by_zone: dict[str, dict[str, str]] = collections.defaultdict(dict)
+        for each in ports:
+            if (port := facts.ports.get(each.port_id)) and port.device_id == each.server_id:
+                by_zone[hosts[each.host_id].zone_id][each.port_id] = each.host_id
+        networks = {zone: direct.networks(placed, facts) for zone, placed in by_zone.items()}
         tables = {}
         for host in (hosts[each] for each in served):
             of_zone = networks.get(host.zone_id, ())
@@ -103,9 +126,3 @@ def _takes_part(host: records.Host) -> bool:
 
 def _standing(host: records.Host) -> _Standing:
     return _takes_part(host), host.key_fingerprint, host.facts.addresses if host.facts else ()
-
-
-def _held(entries: Sequence[direct_ports.Entry], facts: direct.Facts) -> dict[str, str]:
-    """The host of each port that is still its server's."""
-    known = (each for each in entries if each.port_id in facts.ports)
-    return {e.port_id: e.host_id for e in known if facts.ports[e.port_id].device_id == e.server_id}

@@ -5,6 +5,7 @@ the same addresses. It also keeps the host's own firewall, and whatever flushes 
 """
 
 import contextlib
+import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
@@ -51,8 +52,10 @@ class Switch:
                 if name.startswith(ruleset.PEER_PREFIX)
             )
             commands.run("nft", "-f", "-", feed=ruleset.script(network))
+            # A connection that returns from the relay is beyond the window that was last seen.
+            devices.sysctl("netfilter/nf_conntrack_tcp_be_liberal", 1)
             devices.ip(line for name in wanted for line in _enslaving(name))
-            _direct_macs(network, before)
+            _forward_macs(network, before)
         for port in network.ports:
             if not port.host_id and (port.id not in intact or _device_of(port) in missing):
                 try:
@@ -98,8 +101,7 @@ class Switch:
         present = set()
         if netns.exists(self.namespace):
             with netns.entered(self.namespace):
-                prefixes = (ruleset.GUEST_PREFIX, ruleset.PEER_PREFIX)
-                present = set(filter(lambda name: _is_ours(name, prefixes), devices.present()))
+                present = set(filter(_is_ours, devices.present()))
         for name in (known | present).difference(kept):
             is_guests = name.startswith(ruleset.GUEST_PREFIX)
             if is_guests and (own := devices.PREFIX + name[1:]) in devices.present():
@@ -113,9 +115,9 @@ class Switch:
                     devices.delete(name)
 
 
-def _is_ours(name: str, prefixes: tuple[str, ...]) -> bool:
+def _is_ours(name: str) -> bool:
     """A new namespace may come with devices of the kernel's, such as gre0."""
-    return name.startswith(prefixes) and len(name) == len(ruleset.guest_device("0" * 32))
+    return bool(re.fullmatch(f"[{ruleset.GUEST_PREFIX}{ruleset.PEER_PREFIX}][0-9a-f]+", name))
 
 
 def _device_of(port: DirectPort) -> str:
@@ -132,7 +134,7 @@ def _enslaving(name: str) -> list[str]:
     ]
 
 
-def _direct_macs(network: DirectNetwork, before: DirectNetwork | None) -> None:
+def _forward_macs(network: DirectNetwork, before: DirectNetwork | None) -> None:
     lines = (f"fdb replace {p.mac} dev {_device_of(p)} master static\n" for p in network.ports)
     commands.run("bridge", "-batch", "-", feed="".join(lines))
     macs, present = {each.mac for each in network.ports}, devices.present()
@@ -143,8 +145,6 @@ def _direct_macs(network: DirectNetwork, before: DirectNetwork | None) -> None:
     if stale:
         with contextlib.suppress(CommandFailed):
             commands.run("bridge", "-force", "-batch", "-", feed="".join(stale))
-    # A connection that returns from the cloud's path has moved on beyond the window that was seen.
-    devices.sysctl("netfilter/nf_conntrack_tcp_be_liberal", 1)
 
 
 def _attach(port: DirectPort) -> None:
