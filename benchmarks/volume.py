@@ -95,7 +95,7 @@ def main() -> None:
         server = make.running(zone, image="debian-vm", flavor=make.flavor(ram=256, disk=2))
         cloud.owner.compute.pause_server(server)
         vols.attach(cloud.settled(server, "PAUSED"), volume)
-        listening = sockets.VolumeSockets(config.Config.run_dir)
+        listening = sockets.of(config.Config())
         socket = listening.blockdev(server.id, messages.Volume(volume.id, 0), "")["server"]["path"]
         own = [f"nbd+unix:///{messages.NBD_EXPORT}?socket={socket}"]
         with plain_nbd(cloud, vols.rbd_name(volume)) as plain:

@@ -15,7 +15,7 @@ from nova_nested.cmd.agent_package import build
 from nova_nested.common import conf as options
 from nova_nested.common import files, pki
 from nova_nested.common.exceptions import ConfigError
-from nova_nested.db import engine, hosts, migrate, records
+from nova_nested.db import engine, hosts, leases, migrate, records, volume_exports
 
 
 def sync_database(conf: cfg.ConfigOpts) -> None:
@@ -32,6 +32,17 @@ def recover_database(conf: cfg.ConfigOpts) -> None:
     except rest.CloudError as error:
         raise ConfigError(f"Cannot read the cloud: {error} Run this again.") from None
     print("The database matches the cloud. Start the services.")
+
+
+def retire_worker(conf: cfg.ConfigOpts) -> None:
+    worker_id = conf.command.worker_id
+    with engine.Database(conf).transaction() as connection:
+        if worker_id in leases.live_workers(connection):
+            raise ConfigError("That worker is running, and ends its exports itself.")
+        if not leases.remove_worker(connection, worker_id):
+            raise ConfigError(f"There is no worker {worker_id}. The other workers' logs name it.")
+        count = volume_exports.note_stopped(connection, worker_id=worker_id)
+    print(f"Retired the worker. Its {count} volume(s) can now be exported elsewhere.")
 
 
 def create_authority(conf: cfg.ConfigOpts) -> None:
@@ -170,6 +181,10 @@ def _add_commands(subparsers: Any) -> None:
         )
     agent.add_argument("--output", type=Path, help="a folder, by default [join] package_dir")
     agent.set_defaults(run=build_agent)
+    summary = "say that a worker's machine is off for good, and so writes to no volume"
+    worker = group("worker", "a compute worker").add_parser("retire", help=summary)
+    worker.add_argument("worker_id", metavar="WORKER", help="its ID, from the others' logs")
+    worker.set_defaults(run=retire_worker)
     keys = group("pki", "certificates")
     keys.add_parser("init", help="make the authority, unless there is one").set_defaults(
         run=create_authority

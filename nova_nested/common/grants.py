@@ -85,6 +85,11 @@ class GrantFolder:
                 found[bytes.fromhex(file.stem)] = msgspec.json.decode(file.read_bytes(), type=Grant)
         return found
 
+    def get(self, secret: bytes) -> Grant | None:
+        if found := self.open(secret):
+            found[1].close()
+        return found[0] if found else None
+
     def open(self, secret: bytes) -> tuple[Grant, IO[bytes]] | None:
         """A grant and its open file, for `mark_carried` and `is_revoked`. The caller closes it."""
         try:

@@ -11,6 +11,8 @@ EVENT_PREFIX, DETAILS_PREFIX = "nested_", "The delegated host "
 LIVE_CHECK = "check_live_migration"
 
 # Of our own calls on a host's queues in Nova.
+# On Nova's broker, where any worker ends the exports of volumes that Nova's API is to free.
+EXPORTS_TOPIC = "nova-nested-exports"
 RPC_NAMESPACE, RPC_VERSION = "nova_nested", "1.0"
 
 # On every delegated host. Scheduling forbids it unless the request names a nested zone.

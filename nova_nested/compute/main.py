@@ -38,7 +38,13 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     from nova_nested.compute.host.streams import Streams
     from nova_nested.compute.nova_compat.rpc_listener import RpcListener
     from nova_nested.compute.servers.consoles import consoles
-    from nova_nested.compute.volumes import export_table, fence_rpc, host_volumes, nbd_server
+    from nova_nested.compute.volumes import (
+        backends,
+        export_table,
+        fence_rpc,
+        host_volumes,
+        nbd_server,
+    )
     from nova_nested.compute.worker import listener, periodic_tasks, worker
     from nova_nested.db import engine, migrate
     from nova_nested.wiring.base import Wirings
@@ -51,10 +57,10 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
         trust = pki.Trust.load(conf.pki.authority_file, conf.pki.authority_key_file)
         entrance = listener.Listener(Path(conf.compute.socket), conf.compute.socket_group)
         serial, vnc = consoles.serial(conf), consoles.vnc(conf)
-        fence = fence_rpc.client(conf, database, worker_id)
-        volumes = export_table.ExportTable(conf, cloud, lambda: dog.seconds_left, fence)
-        if volumes.backends:
+        if enabled := backends.Backends(conf):
             nbd_server.check_machine()
+            for backend in enabled:
+                backend.check_machine()
             host_volumes.check_credentials()
     except ConfigError as error:
         sys.exit(str(error))
@@ -81,13 +87,15 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
         serial,
         vnc,
     )
+    volumes = export_table.ExportTable(shared, enabled, fence_rpc.Client(conf), entrance.exports)
     this = worker.Worker(shared, volumes, dog)
     reports.enable(conf)
     # Collections would go over all of Nova's code again and again.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
-    fence_rpc.listen(conf, worker_id, volumes.fence)
+    fence_rpc.listen(conf, worker_id, volumes.fence, volumes.release)
     this.start()
+    fence_rpc.server_for_nova(worker_id, volumes.fence_everywhere).start()
     worker_rpc.listen(conf, worker_id, open_exec=this.open_exec, measure=this.measure)
     schedule = periodic_tasks.schedule(this)
     schedule.start()

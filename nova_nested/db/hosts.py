@@ -6,7 +6,7 @@ import msgspec
 import sqlalchemy as sa
 
 from nova_nested.db import engine, paging, records
-from nova_nested.db.tables import hosts, join_tokens, pending_deletes
+from nova_nested.db.tables import hosts, join_tokens, pending_deletes, volume_exports
 
 
 def add(connection: sa.Connection, host: records.Host) -> None:
@@ -23,6 +23,10 @@ def find(
     connection: sa.Connection, page: paging.Page | None = None, **equal: object
 ) -> list[records.Host]:
     return engine.read(connection, paging.select(connection, hosts, equal, page), records.Host)
+
+
+def with_ids(connection: sa.Connection, host_ids: Collection[str]) -> list[records.Host]:
+    return engine.read(connection, sa.select(hosts).where(hosts.c.id.in_(host_ids)), records.Host)
 
 
 def connections(connection: sa.Connection) -> dict[str, bool]:
@@ -66,6 +70,8 @@ def set_status(
 def remove(connection: sa.Connection, host_id: str) -> None:
     connection.execute(pending_deletes.delete().filter_by(host_id=host_id))
     connection.execute(join_tokens.delete().filter_by(host_id=host_id))
+    # The row of an export that may still run is needed to fence it.
+    connection.execute(volume_exports.delete().filter_by(host_id=host_id, clients=None))
     connection.execute(hosts.delete().filter_by(id=host_id))
 
 

@@ -101,6 +101,11 @@ def forget_worker(connection: sa.Connection, worker_id: str) -> None:
     connection.execute(workers.update().filter_by(id=worker_id).values(expires_at=_LONG_AGO))
 
 
+def remove_worker(connection: sa.Connection, worker_id: str) -> bool:
+    """Remove a worker's row. Return False if there is none."""
+    return bool(connection.execute(workers.delete().filter_by(id=worker_id)).rowcount)
+
+
 def lead(connection: sa.Connection, controller_id: str, seconds: int) -> bool:
     """Take or keep the controllers' one lease. False while another has it."""
     now = records.now()

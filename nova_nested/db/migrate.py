@@ -14,10 +14,11 @@ def upgrade(database: engine.Database, revision: str = "head") -> None:
 
 
 def require_current(database: engine.Database) -> None:
+    """Refuse an older schema. A newer one only adds, so copies can be upgraded one at a time."""
     wanted = script.ScriptDirectory.from_config(_settings()).get_current_head()
     with database.transaction() as connection:
         found = migration.MigrationContext.configure(connection).get_current_revision()
-    if found != wanted:
+    if (found or "") < str(wanted):
         raise ConfigError(
             f"The database's schema is {found or 'empty'}, and this release needs {wanted}. "
             "Run 'nova-nested-manage db sync'."

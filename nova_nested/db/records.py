@@ -2,6 +2,7 @@
 
 import datetime
 import enum
+from typing import Any
 
 import msgspec
 
@@ -432,6 +433,29 @@ class TunnelService(Record, frozen=True, kw_only=True):
     healthy_since: datetime.datetime | None = None
     # Why it has given up its ports, if it has.
     problem: str | None = None
+
+
+class StorageClient(Record, frozen=True, kw_only=True):
+    """An NBD server as storage knows it, with all that any worker needs to have it shut out."""
+
+    # Cinder's driver_volume_type.
+    kind: str
+    address: str
+    # The back end's own words for the storage. They hold no password.
+    storage: dict[str, Any]
+
+
+class VolumeExport(Record, frozen=True, kw_only=True):
+    """A host's right to a volume, and the worker whose machine serves it."""
+
+    volume_id: str
+    host_id: str
+    server_id: str
+    worker_id: str
+    # Of its ticket, in hexadecimal. It opens nothing without the host's key.
+    secret: str
+    # None while no NBD server runs. Empty if storage cannot shut that one out.
+    clients: tuple[StorageClient, ...] | None = None
 
 
 class PortBinding(Record, frozen=True, kw_only=True):

@@ -26,8 +26,11 @@ listen api
 listen gateway
     bind {gateway}
     option httpchk GET /healthcheck
+    option allbackups
     server one 127.0.0.1:18791 port 18794
     server two 127.0.0.1:28791 port 28794
+    server one-alone 127.0.0.1:18791 backup no-check
+    server two-alone 127.0.0.1:28791 backup no-check
 """
 
 

@@ -392,12 +392,15 @@ class DescribeVolumes(Message, frozen=True):
     server_id: Uuid
 
 
-class AwaitVolumes(Message, frozen=True):
-    """Answered by VolumesWanted, once a volume needs a stream or after some seconds."""
+class AwaitVolumes(Message, frozen=True, omit_defaults=True):
+    """Answered by VolumesWanted, once a volume needs a ticket or after some seconds."""
+
+    # Also answered when a volume begins or ceases to be stalled.
+    with_stalls: bool = False
 
 
 class ConnectVolume(Message, frozen=True, omit_defaults=True):
-    """Join the volume's NBD client to a stream. Answered once that is open."""
+    """Join the volume's NBD clients to streams on this ticket, and on no earlier one."""
 
     volume_id: Uuid
     ticket: Ticket
@@ -829,10 +832,12 @@ class VolumesAttached(Message, frozen=True):
     volume_ids: Annotated[tuple[Uuid, ...], Meta(max_length=DISK_SLOTS)]
 
 
-class VolumesWanted(Message, frozen=True):
-    """The volumes whose clients wait for a stream."""
+class VolumesWanted(Message, frozen=True, omit_defaults=True):
+    """The volumes that have no ticket, or get no stream on theirs."""
 
     volume_ids: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_VOLUMES)]
+    # Those whose reads and writes have been waiting for long, for a stream or for storage.
+    stalled: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_VOLUMES)] = ()
 
 
 class MigrationProgress(Message, frozen=True):
@@ -882,6 +887,8 @@ class Capability(enum.StrEnum):
     UPGRADE = "upgrade"
     # SetDirectPaths and DescribePeers.
     DIRECT_PATHS = "direct-paths"
+    # A volume's ticket is dialled again by the host itself. AwaitVolumes.with_stalls.
+    VOLUME_REDIAL = "volume-redial"
 
 
 class Cause(enum.StrEnum):

@@ -35,7 +35,6 @@ class Purpose(enum.StrEnum):
     DISPLAY = "display"
     # The memory or one disk of a running VM, in either direction.
     LIVE_MIGRATION = "live migration"
-    VOLUME = "volume"
     EXEC = "exec"
     # The other end of an exec. It is a user's, who has the ticket and no certificate.
     EXEC_USER = "user's exec"
@@ -46,9 +45,7 @@ class Purpose(enum.StrEnum):
 
 
 # Whoever opens one of these ends it.
-_ENDLESS = (Purpose.DISPLAY, Purpose.LIVE_MIGRATION, Purpose.VOLUME)
-# An export has one stream for the host at a time, and those are few.
-_UNCOUNTED = (Purpose.VOLUME,)
+_ENDLESS = (Purpose.DISPLAY, Purpose.LIVE_MIGRATION)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,9 +91,7 @@ def refusal(wanted: Terms, issued: Iterable[Terms]) -> str | None:
     """Why the host may not have one more stream, if it may not."""
     if wanted.needs_upgrade:
         return UPGRADE
-    if wanted.purpose in _UNCOUNTED:
-        return None
-    own = [e for e in issued if e.host_id == wanted.host_id and e.purpose not in _UNCOUNTED]
+    own = [each for each in issued if each.host_id == wanted.host_id]
     execs = [each.server_id for each in own if each.purpose is Purpose.EXEC]
     others = sum(not each.purpose.is_exec for each in own)
     if wanted.purpose is Purpose.EXEC and execs.count(wanted.server_id) >= MOST_EXECS_OF_SERVER:

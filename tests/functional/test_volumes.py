@@ -271,6 +271,7 @@ def test_a_fault_on_the_way_only_stalls_writes(cloud, make, vols, zone):
     volumes.goes_on(cloud, server)
     volumes.check_records(cloud, server, "/data")
     assert len(vols.exports(volume)) == 1
+    assert "The server's volume is stalled" in cloud.errors(server)
     with cloud.stopped(machine):
         pass
     until(lambda: cloud.agent_status(machine)["agent"] == "connected", 120)

@@ -175,10 +175,10 @@ def install(world, patch):
     patch.setattr(machine.FakeRuntime, "check_volumes", lambda *_: None)
     for name in (
         "agent.volumes.sockets.VolumeSockets.open",
-        "compute.volumes.export.Export.probe",
         "compute.volumes.volume_streams.VolumeStreams.serve",
     ):
         patch.setattr(f"nova_nested.{name}", lambda *_, **__: None)
+    patch.setattr("nova_nested.compute.volumes.export.Export._start", lambda _: [])
     return cinder, guests
 
 

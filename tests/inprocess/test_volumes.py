@@ -1,11 +1,14 @@
 """Nova, Cinder and a host agree about volumes, and a volume's sources count. Cinder is a fake."""
 
 import contextlib
+import json
 
 import pytest
 
+from nova_nested.common import names
 from nova_nested.compute.exceptions import HostUnreachable
 from nova_nested.compute.volumes.rbd import RbdBackend
+from nova_nested.db import volume_exports
 from nova_nested.protocol import messages
 from tests.inprocess import cinder as fake_cinder
 from tests.inprocess.machine import FakeRuntime, Killed
@@ -352,19 +355,67 @@ def force_down(world):
     world.admin.put(f"/os-services/{service['id']}", json={"forced_down": True})
 
 
-@pytest.mark.parametrize("is_cinder_down", [False, True])
-def test_a_host_that_is_forced_down_loses_a_volume_with_its_server(world, vols, is_cinder_down):
-    volume = vols.attach()
-    force_down(world)
+@pytest.mark.parametrize(
+    "fail", [force_down, lambda world: world.lose(world.first)], ids=["forced", "lost"]
+)
+def test_a_host_that_is_down_loses_a_volume_before_nova_frees_it(world, vols, fail):
+    volume, rows = vols.attach(), []
+    fail(world)
+    assert world.database.run(volume_exports.find, volume_id=volume)
+    vols.cinder.after["DELETE", "attachments"] = lambda: rows.append(
+        world.database.run(volume_exports.find)
+    )
 
     world.owner.delete(f"/servers/{world.resident}")
-    vols.cinder.is_down = is_cinder_down
-    world.broker.deliver()
 
-    assert (vols.cinder.status(volume), world.worker.volume_exports.of_host(world.first.id)) == (
-        "available",
-        {},
-    )
+    assert (vols.cinder.status(volume), rows) == ("available", [[]])
+    assert world.worker.volume_exports.of_host(world.first.id) == {}
+
+
+def test_a_server_on_a_down_host_is_not_deleted_while_no_worker_takes_its_volumes(world, vols):
+    volume = vols.attach()
+    force_down(world)
+    world.broker.hang_up(names.EXPORTS_TOPIC)
+
+    answer = world.owner.delete(f"/servers/{world.resident}", raise_exc=False)
+
+    assert (answer.status_code, vols.state(volume)) == (409, ATTACHED)
+    assert "may still write to its volumes" in answer.text
+
+
+def test_a_delete_that_nova_will_refuse_takes_no_volume(world, vols):
+    volume = vols.attach()
+    world.act(world.resident, "lock", {})
+    force_down(world)
+
+    answer = world.owner.delete(f"/servers/{world.resident}", raise_exc=False)
+
+    assert (answer.status_code, vols.state(volume)) == (409, ATTACHED)
+
+
+def test_an_export_ends_with_its_attachment(world, vols):
+    volume = vols.attach()
+    vols.cinder.detach(vols.cinder.of(volume)[0]["id"])
+
+    world.worker.volume_exports.check_all()
+
+    assert world.worker.volume_exports.of_host(world.first.id) == {}
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+def test_a_stalled_volume_shows_on_its_server_and_its_host_until_it_answers(world, vols, is_own):
+    own, other = vols.attach(), vols.attach(server=world.server(on=world.second))
+    streams = world.session(world.first).host.volumes._streams
+
+    def report(*stalled):
+        world.first.tricks[messages.AwaitVolumes] = lambda _: messages.VolumesWanted((), stalled)
+        streams._answer_host()
+        world.converge()
+        return json.dumps(world.api.ok(f"GET /v1/hosts/{world.first.id}")["conditions"])
+
+    assert ("VolumeStalled" in report(own if is_own else other)) == is_own
+    assert (f"Reads and writes of volume {own} wait" in world.errors(world.resident)) == is_own
+    assert "VolumeStalled" not in report()
 
 
 def copy_of(cinder, source, kind):

@@ -9,11 +9,13 @@ from unittest import mock
 
 from nova import context, objects
 
-from nova_nested.common import grants, pki
+from nova_nested.common import grants, names, pki
 from nova_nested.common.exceptions import LinkRefused
 from nova_nested.compute.host.meetings import Meetings
 from nova_nested.compute.host.shared import Shared
 from nova_nested.compute.host.streams import Streams
+from nova_nested.compute.volumes import fence_rpc
+from nova_nested.compute.volumes.backends import Backends
 from nova_nested.compute.volumes.export_table import ExportTable
 from nova_nested.compute.worker import port_watch, worker
 from nova_nested.controller import loop
@@ -81,7 +83,9 @@ class World:
             Meetings(granted, samples.an_id(7)),
             None,
         )
-        exports = ExportTable(conf, cloud, lambda: 60, _nothing)
+        exports = ExportTable(self.shared, Backends(conf), None, self._folder / "exports")
+        for_nova = fence_rpc.server_for_nova(samples.an_id(7), exports.fence_everywhere)
+        self.broker.listen(names.EXPORTS_TOPIC, 0, lambda each: for_nova._process_incoming([each]))
         self.worker = worker.Worker(self.shared, exports, mock.Mock())
         self.controller = loop.Controller(conf, database, cloud, _nothing)
         self._port_watch = port_watch.PortWatch(self.shared, self.worker)

@@ -1,3 +1,4 @@
+import contextlib
 import datetime
 
 import msgspec
@@ -34,6 +35,17 @@ def test_the_migrations_make_the_tables_that_the_code_expects(connection):
 def test_a_service_refuses_an_old_schema_with_the_remedy(conf):
     with pytest.raises(ConfigError, match=r"is empty.*Run 'nova-nested-manage db sync'"):
         migrate.require_current(engine.Database(conf))
+
+
+@pytest.mark.parametrize(("revision", "is_served"), [("0007", False), ("9999", True)])
+def test_a_service_runs_on_a_later_releases_schema_and_not_on_an_earlier(
+    database, revision, is_served
+):
+    with database.transaction() as connection:
+        connection.exec_driver_sql(f"UPDATE alembic_version SET version_num = '{revision}'")
+
+    with contextlib.nullcontext() if is_served else pytest.raises(ConfigError, match="db sync"):
+        migrate.require_current(database)
 
 
 def test_a_record_comes_back_as_it_went_in(connection):

@@ -200,7 +200,7 @@ def test_a_volumes_client_is_given_open_timeout_only_if_it_has_that(
         monkeypatch.setattr(commands, "run", qemu_6_2)
     sockets._has_open_timeout.cache_clear()
 
-    node = sockets.VolumeSockets(tmp_path).blockdev("server", VOLUME, "node")
+    node = sockets.VolumeSockets(tmp_path, None).blockdev("server", VOLUME, "node")
 
     sockets._has_open_timeout.cache_clear()
     assert ("open-timeout" in node) == has_option

@@ -1,8 +1,6 @@
 """How exports reach storage. QEMU is real. os-brick's connector is a fake, and so is the disk."""
 
-import contextlib
 import os
-import struct
 from unittest import mock
 
 import pytest
@@ -14,33 +12,34 @@ from oslo_privsep import priv_context
 
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.exceptions import Explained
-from nova_nested.compute.volumes import backends, brick, export, rbd
-from nova_nested.compute.volumes.attachment import Attachment
-from nova_nested.compute.volumes.export_table import ExportTable
-
-READ, WRITE, TRIM = 0, 1, 4
+from nova_nested.compute.volumes import backends, brick, nbd_server, rbd
+from tests.unit import exporters
+from tests.unit.exporters import READ, TRIM, WRITE, attachment, export, serve
 
 
 @pytest.fixture
-def table(conf, monkeypatch):
+def workers(conf, database, tmp_path, monkeypatch):
     monkeypatch.setattr(priv_context, "_HELPER_COMMAND_PREFIX", ["sudo"])
     conf.set_override("backends", ["rbd", "os-brick"], "volume")
     conf.set_override("root_helper", "doas -u root", "volume")
-    return ExportTable(conf, None, lambda: 60, lambda volume_ids: None)
+    with exporters.Workers(conf, database, tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+def table(workers):
+    return workers.start()
 
 
 @pytest.fixture
 def connector(monkeypatch):
-    monkeypatch.setattr(export, "NbdServer", mock.Mock())
-    monkeypatch.setattr(export.nbd_server, "say_goodbye", mock.Mock())
+    disk = backends.Opened({"driver": "null-co"})
+    monkeypatch.setattr(
+        nbd_server, "start", lambda _, *rest, real=nbd_server.start: real(disk, *rest)
+    )
     fake = mock.Mock(**{"connect_volume.return_value": {"path": "/dev/null"}})
     monkeypatch.setattr(brick.connector.InitiatorConnector, "factory", lambda *_, **__: fake)
     return fake
-
-
-def attachment(volume="volume", host="first", kind="iscsi", **data):
-    info = {"driver_volume_type": kind, "data": data or {"target_iqn": "iqn.a", "target_lun": 1}}
-    return Attachment(f"{volume} on {host}", volume, "server", host, info)
 
 
 def test_os_brick_starts_its_helper_as_the_operator_says(table):
@@ -66,32 +65,34 @@ ISCSI = {"target_iqn": "iqn.a", "target_iqns": ["iqn.a", "iqn.b"], "target_luns"
     ],
 )
 def test_a_live_migration_within_a_worker_disconnects_no_device_that_the_vm_uses(
-    table, connector, kind, source, destination, is_shared
+    connector, workers, table, kind, source, destination, is_shared
 ):
-    (left := table.add(attachment(kind=kind, **source))).probe()
-    (arrived := table.add_beside(attachment(host="second", kind=kind, **destination))).probe()
+    export(table, attachment(kind=kind, **source))
+    table.add_beside(arriving := attachment(host="second", kind=kind, **destination))
+    serve(table, arriving)
+    table = workers.start()
 
-    table.end(left)
+    table.end("volume", "first")
     assert connector.disconnect_volume.call_count == (0 if is_shared else 1)
 
-    table.end(arrived)
+    table.end("volume", "second")
     assert connector.disconnect_volume.call_args.args[0] == destination
 
 
 def test_a_device_that_was_not_disconnected_is_tried_again_and_given_to_no_other_volume(
-    table, connector
+    connector, table
 ):
-    (former := table.add(attachment("former"))).probe()
+    export(table, attachment("former"))
     connector.disconnect_volume.side_effect = OSError("the map is in use")
-    table.end(former)
+    table.end("former", "first")
 
     with pytest.raises(Explained, match="cannot open volume latter"):
-        table.add(attachment("latter")).probe()
-    assert not table.is_disconnected("former")
+        export(table, attachment("latter"))
+    assert not table.held.is_disconnected("former")
 
     connector.disconnect_volume.side_effect = None
-    assert table.is_disconnected("former")
-    table.add(attachment("latter")).probe()
+    assert table.held.is_disconnected("former")
+    export(table, attachment("latter"))
 
 
 def test_two_clusters_of_one_name_are_told_apart_by_their_secrets(conf, tmp_path):
@@ -111,34 +112,16 @@ def test_two_clusters_of_one_name_are_told_apart_by_their_secrets(conf, tmp_path
 
 
 @pytest.fixture
-def limited(table, monkeypatch):
+def limited(workers, table, monkeypatch):
     """Opens a real export with QoS specs, and gives a client that says what was answered first."""
     disk = backends.Opened({"driver": "null-co", "size": 2**30, "read-zeroes": True})
     monkeypatch.setattr(rbd.RbdBackend, "connect", lambda *_: disk)
-    streams = mock.Mock(to_socket=lambda terms, client: contextlib.nullcontext(client))
-
-    def opened(**specs):
-        made = table.add(attachment(kind="rbd", qos_specs=specs))
-        stack.callback(table.end, made)
-        client = made.issue(streams, None)
-        client.settimeout(30)
-        answers = stack.enter_context(client.makefile("rb"))
-        client.sendall(struct.pack("!I8sII6s", 3, b"IHAVEOPT", 1, 6, b"volume"))
-        answers.read(28)
-
-        def first_answered(*requests):
-            for index, (command, length) in enumerate(requests):
-                client.sendall(struct.pack("!IHHQQI", 0x25609513, 0, command, index, 0, length))
-                client.sendall(bytes(length * (command == WRITE)))
-            error, index = struct.unpack("!4xIQ", answers.read(16))
-            assert not error
-            answers.read(requests[index][1] * (requests[index][0] == READ))
-            return requests[index][0]
-
-        return first_answered
-
-    with contextlib.ExitStack() as stack:
-        yield opened
+    monkeypatch.setattr(rbd.RbdBackend, "clients", lambda *_: [])
+    # A server that holds requests back does not end by itself.
+    monkeypatch.setattr(nbd_server, "_STOP_SECONDS", 0)
+    return lambda **specs: (
+        workers.dial(export(table, attachment(kind="rbd", qos_specs=specs))).first_answered
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 # ruff: noqa: E402
 
 import os
-import struct
 import subprocess
 import time
 import types
@@ -24,10 +23,8 @@ from nova_nested.compute.volumes import (
     backends,
     block_devices,
 )
-from nova_nested.compute.volumes.attachment import Attachment
-from nova_nested.compute.volumes.export_table import ExportTable
-from nova_nested.compute.volumes.nbd_server import NbdServer
 from nova_nested.sandbox import volumes
+from tests.unit import exporters
 
 
 def mapping(source="volume", destination="volume", **fields):
@@ -91,25 +88,31 @@ def test_a_back_end_that_is_not_installed_is_named(conf):
 
 
 @pytest.fixture
-def table(conf):
+def workers(conf, database, tmp_path):
     conf.set_override("backends", ["rbd", "os-brick"], "volume")
     conf.set_override("exports_per_host", 2, "volume")
-    return ExportTable(conf, None, lambda: 60, lambda volume_ids: None)
+    with exporters.Workers(conf, database, tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+def table(workers):
+    return workers.start()
 
 
 def attachment(volume="volume", host="first", kind="local", path="/dev/null"):
-    info = {"driver_volume_type": kind, "data": {"device_path": path}}
-    return Attachment(f"{volume} on {host}", volume, "server", host, info)
+    return exporters.attachment(volume, host, kind, device_path=path)
 
 
 def test_a_volume_is_exported_to_one_host_whatever_a_starting_worker_had_read(table):
-    former, read_at = table.add(attachment()), time.monotonic()
+    table.add(attachment())
+    read_at = time.monotonic()
 
-    latter = table.add(attachment(host="second"))
+    table.add(attachment(host="second"))
 
     with pytest.raises(Explained, match="no longer attached"):
-        former.probe()
-    table.end(latter)
+        exporters.serve(table, attachment())
+    table.end("volume", "second")
     table.restore(attachment(), read_at)
     assert table.of_host("first") == {}
     table.restore(attachment(), time.monotonic())
@@ -128,25 +131,20 @@ def test_a_host_has_a_limited_number_of_exports_of_the_kinds_that_are_enabled(ta
 
 def test_a_volume_that_does_not_open_is_reported_without_its_address(table):
     with pytest.raises(Explained, match="cannot open volume volume") as caught:
-        table.add(attachment(path="/dev/secret")).probe()
+        exporters.export(table, attachment(path="/dev/secret"))
 
     assert "secret" not in str(caught.value)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="A loop device needs root.")
-def test_a_device_of_os_brick_is_exported_until_the_lease_ends(table, tmp_path):
+def test_a_device_of_os_brick_is_exported_until_it_is_detached(workers, table, tmp_path):
     (disk := tmp_path / "disk").write_bytes(bytes(2**20))
     loop = subprocess.check_output(["losetup", "--find", "--show", disk], text=True).strip()
     try:
-        info = attachment(path=loop).connection_info
-        server = NbdServer(table.backends.of(info).connect(info), False, {}, seconds=60)
-        with server.connect() as client, client.makefile("rb") as answers:
-            client.sendall(struct.pack("!I8sII6s", 3, b"IHAVEOPT", 1, 6, b"volume"))
-            client.sendall(struct.pack("!IHHQQI", 0x25609513, 0, 1, 1, 0, 512) + b"x" * 512)
-            assert struct.unpack("!18xQ2x4xI8x", answers.read(44)) == (2**20, 0)
-            server.prolong(0)
-            assert answers.read() == b""
-        server.stop()
+        client = workers.dial(exporters.export(table, attachment(path=loop)))
+        assert (client.size, client.writes()) == (2**20, True)
+        table.end("volume", "first")
+        assert not client.writes()
     finally:
         subprocess.run(["losetup", "--detach", loop], check=True)
 

@@ -39,7 +39,7 @@ from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Places
 from nova_nested.agent.system import background, plugins
 from nova_nested.agent.vm import apparmor, hypervisor
-from nova_nested.agent.volumes import relay, sockets
+from nova_nested.agent.volumes import sockets
 from nova_nested.common import pump, threads
 from nova_nested.protocol import extents, frames, messages
 from nova_nested.protocol.report import MAX_EXITS, Report
@@ -166,11 +166,10 @@ class Host:
                 self._volumes.extend(server_id, volume_id, size)
             case messages.DescribeVolumes(server_id):
                 return messages.VolumesAttached(self._inventory.of(server_id))
-            case messages.AwaitVolumes():
-                return messages.VolumesWanted(self._sockets.wanted())
+            case messages.AwaitVolumes(with_stalls):
+                return self._sockets.wanted(with_stalls)
             case messages.ConnectVolume(volume_id, ticket, for_server):
-                if waiting := self._sockets.take(volume_id, for_server):
-                    relay.start(waiting, asked_as, ticket)
+                self._sockets.give(volume_id, for_server, ticket)
             case messages.ConnectTunnel(ticket):
                 tunnel_relay.start(self._config, asked_as, ticket)
             case messages.SetPorts(server_id, ports):

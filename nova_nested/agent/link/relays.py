@@ -7,12 +7,11 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
 
 import msgspec
 
 from nova_nested.agent.errors import AgentError
-from nova_nested.agent.link import identity, proxy, streams
+from nova_nested.agent.link import identity, streams
 from nova_nested.common import threads
 from nova_nested.protocol import messages
 
@@ -24,9 +23,6 @@ class Orders(msgspec.Struct):
 
     who: identity.Identity
     ticket: messages.Ticket
-    # A descriptor that it inherits.
-    client: int | None = None
-    size_file: str | None = None
 
 
 def start(module: str, orders: Orders) -> None:
@@ -35,7 +31,6 @@ def start(module: str, orders: Orders) -> None:
         [sys.executable, "-P", "-m", module],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        pass_fds=[] if orders.client is None else [orders.client],
         cwd="/",
         start_new_session=True,
     )
@@ -48,11 +43,11 @@ def start(module: str, orders: Orders) -> None:
             raise AgentError(said.decode(errors="replace") or "The stream's relay has failed.")
 
 
-def open_stream(options: Sequence[proxy.Option] = ()) -> tuple[Orders, socket.socket]:
+def open_stream() -> tuple[Orders, socket.socket]:
     """Read the relay's orders and open its stream. The relay ends here if it cannot."""
     orders = msgspec.json.decode(sys.stdin.buffer.read(), type=Orders)
     try:
-        stream = streams.dial(orders.who, orders.ticket, options)
+        stream = streams.dial(orders.who, orders.ticket)
     except AgentError as error:
         print(error, end="")
         sys.exit()

@@ -26,9 +26,12 @@ _MAGIC_BYTES, _COMMAND_END = 4, 8
 _WRITE, _TRIM, _WRITE_ZEROES, _HAS_PAYLOAD = 1, 4, 6, 1 << 5
 
 
+def greeting(server: socket.socket) -> bytes:
+    return _read(server, _GREETING_BYTES)
+
+
 def negotiate(server: socket.socket, client: socket.socket, note: Callable[[int], None]) -> None:
-    """Pass the handshake on, with the size UNLIMITED. `note` gets the true size first."""
-    client.sendall(_read(server, _GREETING_BYTES))
+    """Pass on what follows the greeting, with the size UNLIMITED. `note` gets the true size."""
     server.sendall(_read(client, _FLAGS_BYTES))
     while True:
         option, length = _OPTION.unpack(header := _read(client, _OPTION.size))

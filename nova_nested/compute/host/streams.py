@@ -66,12 +66,6 @@ class Streams:
             yield ticket, ours
 
     @contextlib.contextmanager
-    def to_socket(self, terms: tickets.Terms, end: socket.socket) -> Iterator[messages.Ticket]:
-        """A ticket for another process's socket. No byte passes through the worker."""
-        with end.dup() as given, self._issue(terms, given, end) as ticket:
-            yield ticket
-
-    @contextlib.contextmanager
     def between(
         self, one: tickets.Terms, other: tickets.Terms
     ) -> Iterator[tuple[messages.Ticket, messages.Ticket]]:

@@ -10,6 +10,7 @@ from oslo_config import cfg
 from stevedore import named
 
 from nova_nested.common.exceptions import ConfigError, Unusable
+from nova_nested.db import records
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def takes(self, driver_volume_type: str) -> bool: ...
 
+    def check_machine(self) -> None:  # noqa: B027
+        """Raise ConfigError if this machine lacks something that the back end needs."""
+
     def connector(self) -> dict[str, Any]:
         """What Cinder has to know of this machine."""
         return {}
@@ -43,6 +47,14 @@ class Backend(abc.ABC):
     def paths(self, connection_info: Mapping[str, Any]) -> set[tuple[str, ...]]:
         """Name each way to the volume's device. Attachments with one in common share the device."""
         return set()
+
+    def clients(self, connection_info: Mapping[str, Any]) -> list[records.StorageClient]:
+        """Who has the volume open, where storage can shut one of them out."""
+        return []
+
+    def evict(self, client: records.StorageClient) -> None:
+        """Have storage refuse one of `clients` for good, on whichever machine it runs."""
+        raise NotImplementedError
 
     def extend(self, connection_info: Mapping[str, Any]) -> None:  # noqa: B027
         """Have this machine see the volume's new size."""

@@ -32,6 +32,11 @@ class Connections:
             self._connected.add(attachment)
             return self.backend.connect(attachment.connection_info)
 
+    def adopt(self, attachment: Attachment) -> None:
+        """Note a connection that an earlier worker on this machine has made."""
+        with self._lock:
+            self._connected.add(attachment)
+
     def release(self, attachment: Attachment) -> None:
         """Disconnect, unless another export uses the device, as in a live migration."""
         with self._lock:

@@ -1,23 +1,31 @@
-"""All of a worker's exports. In the whole cloud, a volume has one at most.
+"""The volumes that this worker's hosts may use. In the whole cloud, a volume has one export.
 
-The one exception is a live migration, during which both of its hosts have one.
+The one exception is a live migration, during which both of its hosts have one. An export stays on
+the machine that has started it, also if its host changes workers, until the host cannot reach it.
 """
 
 import threading
 import time
 from collections.abc import Callable, Collection
+from pathlib import Path
 
 from nova import context as nova_context
 from nova import objects
-from oslo_config import cfg
 from oslo_log import log
 
 from nova_nested.cloud import cinder, rest
+from nova_nested.common import grants
 from nova_nested.common.exceptions import Unusable
+from nova_nested.common.locks import Locks
+from nova_nested.compute.exceptions import Explained
+from nova_nested.compute.host.shared import Shared
+from nova_nested.compute.volumes import export as exports
+from nova_nested.compute.volumes import fencing, qos
 from nova_nested.compute.volumes.attachment import Attachment
 from nova_nested.compute.volumes.backends import Backends
-from nova_nested.compute.volumes.connections import Connections
-from nova_nested.compute.volumes.export import Export
+from nova_nested.compute.volumes.held_exports import HeldExports
+from nova_nested.db import records, volume_exports
+from nova_nested.protocol import messages
 
 LOG = log.getLogger(__name__)
 
@@ -25,122 +33,196 @@ _REMEMBERED_SECONDS = 3600
 
 
 class ExportTable:
-    """The exports by volume and host. It is in memory, and is refilled from Nova's records."""
+    """The attachments by volume and host. It is in memory, and is refilled from Nova's records."""
 
     def __init__(
-        self,
-        conf: cfg.ConfigOpts,
-        cloud: rest.Cloud,
-        seconds_left: Callable[[], float],
-        fence_elsewhere: Callable[[Collection[str]], None],
+        self, shared: Shared, backends: Backends, workers: fencing.Workers, folder: Path
     ) -> None:
-        """`seconds_left` is of this worker's lease. `fence_elsewhere` calls the others' `fence`."""
-        self.backends = Backends(conf)
-        self._connections = {each: Connections(each) for each in self.backends}
-        self._options, self._cloud = conf.volume, cloud
-        self._seconds_left, self._fence_elsewhere = seconds_left, fence_elsewhere
-        self._lock = threading.Lock()
-        self._exports: dict[tuple[str, str], Export] = {}
+        """`folder` is for the notes on the exports that this machine holds."""
+        self.backends = backends
+        self.held = HeldExports(shared, self.backends, folder)
+        self._shared, self._database, self._id = shared, shared.database, shared.streams.worker_id
+        self._fencing = fencing.Fencing(shared.database, self._id, workers, self.backends)
+        # Other workers' calls take only the second, so that two never wait for each other.
+        self._changing, self._lock = Locks(threading.RLock), threading.Lock()
+        self._attachments: dict[tuple[str, str], Attachment] = {}
         self._fenced_at: dict[str, float] = {}
 
-    def of_host(self, host_id: str) -> dict[str, Export]:
+    def of_host(self, host_id: str) -> dict[str, Attachment]:
         with self._lock:
-            return {v: e for (v, host), e in self._exports.items() if host == host_id}
+            return {v: each for (v, host), each in self._attachments.items() if host == host_id}
 
     def check_room(self, host_id: str, volume_ids: Collection[str]) -> None:
-        with self._lock:
-            self._check_room(host_id, volume_ids)
+        present, most = set(self.of_host(host_id)), self._shared.conf.volume.exports_per_host
+        if not present.issuperset(volume_ids) and len(present.union(volume_ids)) > most:
+            raise Unusable(f"A delegated host may have {most} volumes. Use another host.")
 
-    def add(self, attachment: Attachment) -> Export:
+    def add(self, attachment: Attachment) -> None:
         """Whichever host had the volume has lost it once this returns."""
-        volume_id, export = attachment.volume_id, self._new(attachment)
-        if (present := self._exports.get(_key(attachment))) and present.attachment == attachment:
-            return present
-        self._fence_elsewhere([volume_id])
-        self.fence([volume_id])
-        with self._lock:
-            self._check_room(attachment.host_id, [volume_id])
-            if any(each == volume_id for each, _ in self._exports):
-                raise Unusable(f"Volume {volume_id} is being attached elsewhere. Try again.")
-            self._exports[_key(attachment)] = export
-        LOG.info("Exporting %s", attachment)
-        return export
+        with self._changing(attachment.volume_id):
+            if not self._has(attachment) or not self._row(attachment):
+                self._check(attachment)
+                self.fence_everywhere([attachment.volume_id])
+                self._enter(attachment)
+                LOG.info("Exporting %s", attachment)
 
-    def add_beside(self, attachment: Attachment) -> Export:
+    def add_beside(self, attachment: Attachment) -> None:
         """Add a second export for a live migration, whose QEMU opens the volume as it starts."""
-        if former := self._exports.get(_key(attachment)):
-            self.end(former)
-        with self._lock:
-            self._check_room(attachment.host_id, [attachment.volume_id])
-            self._exports[_key(attachment)] = export = self._new(attachment)
+        with self._changing(attachment.volume_id):
+            self._check(attachment)
+            self.end(attachment.volume_id, attachment.host_id)
+            self._enter(attachment)
         LOG.info("Exporting %s for a live migration", attachment)
-        return export
 
     def restore(self, attachment: Attachment, read_at: float) -> None:
-        """Export a volume again, unless it has moved since Nova's records were read."""
-        export = self._new(attachment)
+        """Take up an attachment, unless its volume has moved since Nova's records were read."""
+        with self._changing(attachment.volume_id):
+            self.backends.of(attachment.connection_info)
+            self._enter(attachment, read_at)
+
+    def forget(self, host_id: str) -> None:
+        """Leave a host to its next worker. Its exports go on."""
         with self._lock:
-            if self._fenced_at.get(attachment.volume_id, float("-inf")) < read_at:
-                self._exports.setdefault(_key(attachment), export)
+            self._attachments = {k: v for k, v in self._attachments.items() if k[1] != host_id}
+
+    def probe(self, attachment: Attachment, key_fingerprint: str) -> None:
+        """Raise if the volume does not open. One that is open on another machine stays there."""
+        row = self._row(attachment)
+        if row is None or row.worker_id == self._id or row.clients is None:
+            self.serve(attachment, key_fingerprint, lambda _: None)
+
+    def serve(
+        self,
+        attachment: Attachment,
+        key_fingerprint: str,
+        redirect: Callable[[messages.Ticket], None],
+        has_grown: bool = False,
+    ) -> messages.Ticket:
+        """Export a volume from this machine, and return its ticket.
+
+        `redirect` takes the host off another machine's export, which once storage has shut it out
+        would answer with errors that reach the guest.
+        """
+        with self._changing(attachment.volume_id):
+            if (row := self._row(attachment)) and row.worker_id != self._id:
+                try:
+                    redirect(messages.Ticket(self._id, secret := grants.new_secret()))
+                    self._fencing.release(row, secret)
+                except Explained:
+                    redirect(_ticket(row))
+                    raise
+                row = self._row(attachment)
+            if row is None or row.worker_id != self._id:
+                raise exports.detached(attachment.volume_id)
+            ticket = _ticket(row)
+            for each in self.held.of(*_key(attachment)):
+                if each.secret != ticket.secret:
+                    self.held.end(each)
+            with self._lock:
+                if not self._has(attachment):
+                    raise exports.detached(attachment.volume_id)
+                export = self.held.hold(attachment, ticket.secret)
+            if has_grown:
+                export.extend()
+            run = self._database.run
+            export.serve(key_fingerprint, lambda new: run(volume_exports.note_started, row, new))
+            return ticket
+
+    def end(self, volume_id: str, host_id: str) -> None:
+        """Return once the host can no longer reach the volume, on whichever machine."""
+        with self._changing(volume_id):
+            own = {"volume_id": volume_id, "host_id": host_id}
+            rows = self._database.run(volume_exports.find, **own)
+            if not rows or rows[0].worker_id == self._id:
+                self.release(volume_id, host_id)
+            for row in rows:
+                self._fencing.release(row)
+            self.release(volume_id, host_id)
+
+    def fence_everywhere(self, volume_ids: Collection[str]) -> None:
+        """End every export of these volumes, on whichever machine and to whichever host."""
+        for volume_id in volume_ids:
+            with self._changing(volume_id):
+                self.fence([volume_id])
+                self._fencing.fence(volume_id)
 
     def fence(self, volume_ids: Collection[str]) -> None:
-        """End this worker's exports of these, to whichever host."""
+        """End this machine's exports of these, to whichever host."""
         now = time.monotonic()
         with self._lock:
             recent = {v: at for v, at in self._fenced_at.items() if now - at < _REMEMBERED_SECONDS}
             self._fenced_at = recent | dict.fromkeys(volume_ids, now)
-            found = [e for (volume_id, _), e in self._exports.items() if volume_id in volume_ids]
-        for export in found:
-            self.end(export)
+            kept = self._attachments.items()
+            self._attachments = {key: each for key, each in kept if key[0] not in volume_ids}
+        for export in (each for volume_id in volume_ids for each in self.held.of(volume_id)):
+            self.held.end(export)
 
-    def end(self, export: Export) -> None:
-        export.end()
+    def release(self, volume_id: str, host_id: str) -> None:
+        """End this machine's export of a volume to one host."""
         with self._lock:
-            if self._exports.get(_key(export.attachment)) is export:
-                del self._exports[_key(export.attachment)]
+            self._attachments.pop((volume_id, host_id), None)
+        for export in self.held.of(volume_id, host_id):
+            self.held.end(export)
 
-    def is_disconnected(self, volume_id: str) -> bool:
-        """Whether no ended export of the volume has left its device on this machine."""
-        return all(each.retry(volume_id) for each in self._connections.values())
-
-    def prolong(self) -> None:
-        for export in list(self._exports.values()):
-            export.prolong()
-
-    def check(self, export: Export) -> None:
+    def check(self, attachment: Attachment) -> None:
         """Check the attachment, which Nova's API or an administrator may have deleted."""
         try:
-            is_freed = cinder.is_detached(self._cloud, export.attachment.id)
+            is_freed = cinder.is_detached(self._shared.cloud, attachment.id)
         except rest.CloudError as error:
-            LOG.warning("Cannot check %s in Cinder: %s", export.attachment, error)
-            is_freed = _is_deleted(export.attachment.server_id)
-        if is_freed:
-            LOG.warning("%s has been freed behind this worker's back", export.attachment)
-            self.end(export)
+            LOG.warning("Cannot check %s in Cinder: %s", attachment, error)
+            is_freed = _is_deleted(attachment.server_id)
+        if not is_freed:
+            return
+        with self._changing(attachment.volume_id):
+            if self._has(attachment):
+                LOG.warning("%s has been freed behind this worker's back", attachment)
+                self.end(*_key(attachment))
+            for export in self.held.of(*_key(attachment)):
+                if export.attachment == attachment:
+                    self.held.stop(export)
+                    self.held.end(export)
 
     def check_all(self) -> None:
-        for export in list(self._exports.values()):
+        for each in {*list(self._attachments.values()), *(held.attachment for held in self.held)}:
             try:
-                self.check(export)
-                export.stop_if_unused()
+                self.check(each)
             except Exception:
-                LOG.exception("Cannot look after %s", export.attachment)
-        for connections in self._connections.values():
-            connections.retry()
+                LOG.exception("Cannot look after %s", each)
+        self.held.is_disconnected()
 
-    def _new(self, attachment: Attachment) -> Export:
-        connections = self._connections[self.backends.of(attachment.connection_info)]
-        return Export(attachment, connections, self._seconds_left)
+    def _check(self, attachment: Attachment) -> None:
+        self.backends.of(attachment.connection_info)
+        qos.limits_of(attachment.connection_info)
+        self.check_room(attachment.host_id, [attachment.volume_id])
 
-    def _check_room(self, host_id: str, volume_ids: Collection[str]) -> None:
-        present = {volume_id for volume_id, host in self._exports if host == host_id}
-        most = self._options.exports_per_host
-        if not present.issuperset(volume_ids) and len(present.union(volume_ids)) > most:
-            raise Unusable(f"A delegated host may have {most} volumes. Use another host.")
+    def _enter(self, attachment: Attachment, read_at: float | None = None) -> None:
+        """Add an attachment and its row. The row of an export that runs stays as it is."""
+        row = records.VolumeExport(
+            volume_id=attachment.volume_id,
+            host_id=attachment.host_id,
+            server_id=attachment.server_id,
+            worker_id=self._id,
+            secret=grants.new_secret().hex(),
+        )
+        self._database.run(volume_exports.add, row)
+        with self._lock:
+            if read_at is None or self._fenced_at.get(row.volume_id, float("-inf")) < read_at:
+                self._attachments.setdefault(_key(attachment), attachment)
+
+    def _has(self, attachment: Attachment) -> bool:
+        return self._attachments.get(_key(attachment)) == attachment
+
+    def _row(self, attachment: Attachment) -> records.VolumeExport | None:
+        own = {"volume_id": attachment.volume_id, "host_id": attachment.host_id}
+        return next(iter(self._database.run(volume_exports.find, **own)), None)
 
 
 def _key(attachment: Attachment) -> tuple[str, str]:
     return attachment.volume_id, attachment.host_id
+
+
+def _ticket(row: records.VolumeExport) -> messages.Ticket:
+    return messages.Ticket(row.worker_id, bytes.fromhex(row.secret))
 
 
 def _is_deleted(server_id: str) -> bool:

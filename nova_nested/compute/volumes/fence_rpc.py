@@ -1,41 +1,47 @@
-"""How a worker has the others end their exports of a volume."""
+"""The calls by which other workers, and Nova's API, have a worker end exports."""
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 import oslo_messaging
+from nova import rpc
 from oslo_config import cfg
 
-from nova_nested.common import broker
-from nova_nested.compute.exceptions import Explained
-from nova_nested.db import engine, leases
+from nova_nested.common import broker, names
 
 _TOPIC = "nova-nested-volumes"
-_TIMEOUT, _ATTEMPTS = 15, 4
+_TIMEOUT = 15
 
 Fence = Callable[[Collection[str]], None]
 
 
-def client(conf: cfg.ConfigOpts, database: engine.Database, worker_id: str) -> Fence:
-    workers = broker.client(conf, _TOPIC, timeout=_TIMEOUT, retry=1)
+class Client:
+    """Calls the other workers, for `fencing`."""
 
-    def fence(volume_ids: Collection[str]) -> None:
-        """Fence on the other workers. A silent one has no exports once its lease has run out."""
-        done = {worker_id}
-        for _ in range(_ATTEMPTS):
-            with database.transaction() as connection:
-                left = set(leases.peer_addresses(connection)) - done
-            for other in left:
-                try:
-                    workers.prepare(server=other).call({}, "fence", volume_ids=list(volume_ids))
-                except oslo_messaging.MessagingException:
-                    continue
-                done.add(other)
-            if left <= done:
-                return
-        raise Explained(text="A worker that may export the volume does not answer. Try again.")
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._workers = broker.client(conf, _TOPIC, timeout=_TIMEOUT, retry=1)
 
-    return fence
+    def fence(self, worker_id: str, volume_ids: Collection[str]) -> bool:
+        return self._call(worker_id, "fence", volume_ids=list(volume_ids))
+
+    def release(self, worker_id: str, volume_id: str, host_id: str) -> bool:
+        return self._call(worker_id, "release", volume_id=volume_id, host_id=host_id)
+
+    def _call(self, worker_id: str, method: str, **arguments: object) -> bool:
+        try:
+            self._workers.prepare(server=worker_id).call({}, method, **arguments)
+        except oslo_messaging.MessagingException:
+            return False
+        return True
 
 
-def listen(conf: cfg.ConfigOpts, worker_id: str, fence: Fence) -> None:
-    broker.serve(conf, _TOPIC, worker_id, broker.endpoint(fence=fence))
+def listen(
+    conf: cfg.ConfigOpts, worker_id: str, fence: Fence, release: Callable[[str, str], None]
+) -> None:
+    broker.serve(conf, _TOPIC, worker_id, broker.endpoint(fence=fence, release=release))
+
+
+def server_for_nova(worker_id: str, fence_everywhere: Fence) -> Any:
+    """A server on Nova's broker, for our middleware. Any worker may take its call."""
+    target = oslo_messaging.Target(topic=names.EXPORTS_TOPIC, server=worker_id)
+    return rpc.get_server(target, [broker.endpoint(fence=fence_everywhere)])

@@ -23,9 +23,9 @@ from nova_nested.compute.volumes import block_devices
 from nova_nested.compute.volumes.admission import VolumeAdmission
 from nova_nested.compute.volumes.attachment import Attachment
 from nova_nested.compute.volumes.exceptions import Undecided
-from nova_nested.compute.volumes.export import Export
 from nova_nested.compute.volumes.export_table import ExportTable
 from nova_nested.compute.volumes.volume_streams import VolumeStreams
+from nova_nested.db import volume_exports
 from nova_nested.protocol import messages
 from nova_nested.protocol.features import VOLUMES
 from nova_nested.sandbox import features, tickets, volumes
@@ -100,13 +100,14 @@ class HostVolumes:
             found = self._admission.judge(mapping.volume_id, "vm")
             _mark_access(info, found)
             of = (mapping.volume_id, mapping.instance_uuid, self._host.id)
-            self._table.add_beside(attachment := Attachment(attachment_id, *of, info)).probe()
+            self._table.add_beside(attachment := Attachment(attachment_id, *of, info))
+            self._streams.probe(attachment)
         self._streams.serve()
         return messages.Volume(found.id, block_devices.slot_of(mapping), attachment.read_only)
 
     def attachment_of(self, volume_id: str) -> Attachment | None:
         """The one that this host has an export of."""
-        return export.attachment if (export := self._exports().get(volume_id)) else None
+        return self._exports().get(volume_id)
 
     def on_host(self, server_id: str) -> set[str] | None:
         """The volumes that the host says the server has. None if its agent cannot say."""
@@ -159,23 +160,25 @@ class HostVolumes:
 
     def extend(self, instance: Any, volume_id: str, size: int) -> None:
         with self._host.locks.hold(instance.uuid):
-            if export := self._exports().get(volume_id):
-                export.extend()
+            if attachment := self._exports().get(volume_id):
+                self._streams.connect(attachment, has_grown=True)
             self._link.tell(messages.ExtendVolume(instance.uuid, volume_id, size))
 
     def close(self, server_id: str, volume_id: str | None = None) -> None:
-        """End one export, or all of the server's."""
-        for each, export in self._exports().items():
-            if export.attachment.server_id == server_id and volume_id in (None, each):
-                self._table.end(export)
+        """End one export, or all of the server's, also those that an earlier worker has made."""
+        if not self.may_be_attached:
+            return
+        own = {"host_id": self._host.id, "server_id": server_id}
+        rows = self._host.shared.database.run(volume_exports.find, **own)
+        known = (each for each in self._exports().values() if each.server_id == server_id)
+        for each in {*(row.volume_id for row in rows), *(one.volume_id for one in known)}:
+            if volume_id in (None, each):
+                self._table.end(each, self._host.id)
 
-    def close_all(self) -> None:
-        for export in self._exports().values():
-            self._table.end(export)
-
-    def cut(self) -> None:
-        for export in self._exports().values():
-            export.cut()
+    def leave(self) -> None:
+        """Leave the host to its next worker. Its exports go on."""
+        self._streams.close()
+        self._table.forget(self._host.id)
 
     def restore(self) -> None:
         """Restore the exports as the host's service starts, before any operation on servers."""
@@ -195,12 +198,11 @@ class HostVolumes:
                 self._table.restore(self._attachment(each, info), now)
             except Unusable as error:
                 LOG.error("Cannot export volume %s: %s", each.volume_id, error)
-        self.check_exports()
+        for attachment in self._exports().values():
+            # One that cannot be ended now is checked again, and keeps no other server waiting.
+            with contextlib.suppress(Explained):
+                self._table.check(attachment)
         self._streams.serve()
-
-    def check_exports(self) -> None:
-        for export in self._exports().values():
-            self._table.check(export)
 
     def _open(self, runtime: str, mapping: Any, connection_info: Any) -> messages.Volume:
         found = self._admission.judge(mapping.volume_id, runtime)
@@ -211,7 +213,8 @@ class HostVolumes:
         told = messages.Volume(found.id, block_devices.slot_of(mapping), attachment.read_only)
         if runtime == "container":
             told = self._for_container(told, found)
-        self._table.add(attachment).probe()
+        self._table.add(attachment)
+        self._streams.probe(attachment)
         self._streams.serve()
         return told
 
@@ -243,8 +246,11 @@ class HostVolumes:
 
     def _release(self, server_id: str, volume_id: str) -> None:
         """End the export first: Cinder may reuse the LUN once the attachment is gone."""
-        self.close(server_id, volume_id)
-        if not self._table.is_disconnected(volume_id):
+        try:
+            self.close(server_id, volume_id)
+        except Explained as error:
+            raise Undecided(text=str(error)) from error
+        if not self._table.held.is_disconnected(volume_id):
             raise Undecided(text="The cloud cannot disconnect the volume. See the operator's log.")
 
     def _is_freed(self, mapping: Any) -> bool:
@@ -256,7 +262,7 @@ class HostVolumes:
         of = (mapping.volume_id, mapping.instance_uuid, self._host.id)
         return Attachment(mapping.attachment_id, *of, connection_info)
 
-    def _exports(self) -> dict[str, Export]:
+    def _exports(self) -> dict[str, Attachment]:
         return self._table.of_host(self._host.id)
 
 

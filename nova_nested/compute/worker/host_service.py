@@ -15,7 +15,7 @@ from nova import exception
 from oslo_log import log
 from oslo_utils import timeutils
 
-from nova_nested.common import broker, executor
+from nova_nested.common import executor
 from nova_nested.compute.moves import peer_rpc
 from nova_nested.compute.moves.leftovers import Cleaner
 from nova_nested.compute.moves.live_destination import DestinationEndpoint
@@ -57,7 +57,6 @@ class Started:
             compute,
             peer_rpc.SourceEndpoint(host.link),
             DestinationEndpoint(host, compute.live_destination),
-            broker.endpoint(peer_rpc.TARGET, check_exports=host.volumes.check_exports),
         )
 
 

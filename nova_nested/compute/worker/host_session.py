@@ -75,9 +75,6 @@ class HostSession(threading.Thread):
     def pass_time(self, now: float) -> None:
         if service := self.beating_service:
             service.pass_time(now)
-        # Before that: Nova's API frees the volumes of a server that is deleted on a down host.
-        elif self.connection.seconds_lost > NOVA.service_down_time / 2:
-            self.host.volumes.cut()
 
     def note_loss(self) -> None:
         """Note that a link ended, maybe long ago. A host that is back has been seen to."""
@@ -242,5 +239,5 @@ class HostSession(threading.Thread):
         self.connection.close(wire.Close.TRY_AGAIN, "this worker no longer serves the host")
         self.host.ports.tunnels.close()
         self.host.shared.streams.cut(self.host.id)
-        self.host.volumes.close_all()
+        self.host.volumes.leave()
         LOG.info("%s is no longer served here", self.name)

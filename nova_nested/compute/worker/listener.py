@@ -50,6 +50,9 @@ class Listener:
             self.for_streams = _bound(second, socket.SOCK_SEQPACKET, group)
             self.for_streams.listen(_BACKLOG)
             self.grants = grants.GrantFolder(path).prepare(group)
+            # For notes on volumes' exports, which last as long as their grants.
+            self.exports = Path(f"{path}.exports")
+            self.exports.mkdir(0o700, exist_ok=True)
         except BlockingIOError:
             raise ConfigError(f"Another worker has {path}. Give each its own socket.") from None
         except (OSError, LookupError) as error:

@@ -23,7 +23,7 @@ def schedule(worker: Worker) -> Schedule:
     return Schedule(
         Task("run its hosts' periodic tasks", _TICK, worker.tick, _PATIENCE),
         Task("cut overdue streams", _TICK, shared.streams.cut_overdue, _PATIENCE),
-        Task("prolong the volumes' exports", _TICK, exports.prolong, _PATIENCE),
+        Task("end the exports that it has lost", _SWEEP_SECONDS, exports.held.review),
         Task("check the volumes' exports", shared.conf.volume.check_interval, exports.check_all),
         Task("read the ports", shared.conf.network.poll_interval, ports.look_and_rest),
         Task(

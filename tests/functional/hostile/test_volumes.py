@@ -19,6 +19,7 @@ from tests.functional.volumes import mapping
 pytestmark = pytest.mark.slow
 
 TABLE = "nova_nested.compute.volumes.export_table:ExportTable"
+NO_REVIEW = "nova_nested.compute.volumes.held_exports:HeldExports.review=lambda _: None"
 READ, WRITE, TRIM, WRITE_ZEROES = 0, 1, 4, 6
 
 
@@ -88,7 +89,7 @@ def ask_in_vain(rogue, volume):
     assert len(rogue.asked(messages.ConnectVolume)) == before
 
 
-@pytest.mark.guard("compute", "nova_nested.compute.volumes.export:Attachment.read_only=False")
+@pytest.mark.guard("compute", "nova_nested.compute.volumes.attachment:Attachment.read_only=False")
 @pytest.mark.in_ci
 def test_a_host_reaches_its_own_volume_alone_and_only_while_it_is_attached(
     cloud, make, vols, rogue
@@ -122,7 +123,6 @@ def test_a_host_reaches_its_own_volume_alone_and_only_while_it_is_attached(
 def test_an_export_sees_only_its_own_key_and_has_no_rights(cloud, make, vols, rogue):
     volume = vols.new()
     make.running(rogue.zone, block_device_mapping=[mapping(volume)])
-    # An export's process runs only while it has a client.
     client = connect(rogue, volume)
     assert client.ask(READ) == 0
     (pid,) = vols.exports(volume)
@@ -137,7 +137,7 @@ def test_an_export_sees_only_its_own_key_and_has_no_rights(cloud, make, vols, ro
     assert all(each in look("cat status") for each in ("CapEff:\t" + "0" * 16, "NoNewPrivs:\t1"))
 
 
-@pytest.mark.guard("compute", f"{TABLE}.fence=lambda *_: None", f"{TABLE}.check=lambda *_: None")
+@pytest.mark.guard("compute", f"{TABLE}.fence=lambda *_: None", NO_REVIEW)
 @pytest.mark.parametrize("gateway_url", [None, second_pair.URL], ids=["one worker", "two workers"])
 def test_a_host_that_keeps_its_stream_is_fenced_by_an_evacuation(
     cloud, make, vols, rogue, new_rogue, gateway_url
@@ -215,18 +215,50 @@ def test_a_starting_worker_does_not_take_novas_word_that_a_volume_is_writable(
     assert connect(rogue, volume).ask(WRITE)
 
 
-def test_a_frozen_worker_exports_nothing_past_its_lease(cloud, make, vols, rogue):
-    volume = vols.new()
-    make.running(rogue.zone, block_device_mapping=[mapping(volume)])
-    client, worker = connect(rogue, volume), cloud.pid_of("nested-compute")
-    assert client.ask(READ) == 0
+@pytest.mark.parametrize("is_read_only", [False, True], ids=["writable", "read-only"])
+def test_ceph_shuts_out_the_export_of_a_worker_that_is_down(
+    cloud, make, vols, rogue, new_rogue, is_read_only
+):
+    second_pair.start(make)
+    cloud.owner.block_storage.set_volume_readonly(volume := vols.new(), is_read_only)
+    server = make.running(rogue.zone, block_device_mapping=[mapping(volume)])
+    rescuer, client = new_rogue(rogue.zone, second_pair.URL), connect(rogue, volume)
+    make.cleanup.callback(make.delete_server, server)
+    service = next(cloud.admin.compute.services(host=rogue.host.compute_host))
+    use = READ if is_read_only else WRITE
 
-    cloud.run("exec", "--", "kill", "-STOP", worker)
+    cloud.run("stop", "nested-compute")
     try:
-        # The lab's lease lasts for 60 s.
-        until(lambda: client.ask(READ) is None, 120)
-        until(lambda: not vols.exports(volume))
+        assert client.ask(use) == 0
+        cloud.admin.compute.update_service_forced_down(service, forced=True)
+        cloud.admin.compute.evacuate_server(server)
+        until(lambda: cloud.server(server).compute_host == rescuer.host.compute_host, 120)
+
+        assert connect(rescuer, volume).ask(use) == 0
+        assert client.ask(use, offset=512) != 0
+        vols.io(volume, "read -P 0 512 512")
     finally:
-        cloud.run("restart", "--kill", "nested-compute")
-        rogue.connect()
-    assert connect(rogue, volume).ask(READ) == 0
+        cloud.run("start", "nested-compute")
+    until(lambda: len(vols.exports(volume)) == 1)
+
+
+def test_a_ticket_is_dialled_again_without_a_worker_and_by_no_other_host(
+    cloud, make, vols, rogue, new_rogue
+):
+    volume, other = vols.new(), new_rogue()
+    server = make.running(rogue.zone, block_device_mapping=[mapping(volume)])
+    ticket = ticket_for(rogue, volume)
+
+    with cloud.stopped("nested-compute"):
+        cloud.run("restart", "--kill", "nested-gateway")
+        assert other.open_stream(ticket) is None
+        assert Nbd(rogue.open_stream(ticket)).ask(WRITE) == 0
+    rogue.connect()
+    until(lambda: cloud.host(rogue.host).status == "READY" and cloud.console(server))
+
+    client = Nbd(rogue.open_stream(ticket))
+    cloud.admin.nested_compute.update_host(rogue.host, quarantined=True)
+    until(lambda: client.ask(READ) is None)
+    assert rogue.open_stream(ticket) is None
+    cloud.admin.nested_compute.update_host(rogue.host, quarantined=False)
+    rogue.connect()
