@@ -53,6 +53,8 @@ class Shop:
             self.zone, script=script, **networks.on(self.network, self.front)
         )
         assert self.cloud.machine_of(self.web) == "host-1"
+        # Before host-1 is reclaimed, to which it may be evacuated.
+        nets.make.cleanup.callback(nets.make.delete_server, self.db)
 
     def paths(self):
         return [[each["path"] for each in self.cloud.host(h).peers] for h in self.hosts.values()]

@@ -1,5 +1,6 @@
 """The root of host-2 takes its key and its table, and dials its peer itself.
 
+It dials from the lab's network, since test hosts that are at no site cannot reach each other.
 tests/unit/test_direct_hostile.py tries many more frames, without a cloud.
 """
 
@@ -40,7 +41,9 @@ class Scene:
         requested = [make.request_server(each, **fields) for each in (zone, other_zone)]
         self.own, self.stranger = (self.cloud.settled(each, "ACTIVE") for each in requested)
         assert self.cloud.machine_of(self.own) == "host-2"
-        until(lambda: [each["path"] for each in self.cloud.host(self.honest).peers] == ["direct"])
+        until(lambda: [each["path"] for each in self.cloud.host(self.honest).peers] == ["relay"])
+        until(lambda: f":{FRAMES_PORT}" in self.cloud.on("host-1", "ss", "-ltn"))
+        until(lambda: self.table("host-2"))
 
     def table(self, machine):
         return stored.read(state.Files(Config(self.cloud.state(machine))).table, state.Table)
@@ -52,17 +55,6 @@ class Scene:
         """The MAC and the address of each of a server's ports on a network."""
         found = self.cloud.admin.network.ports(device_id=server.id, network_id=network.id)
         return [(each.mac_address, each.fixed_ips[0]["ip_address"]) for each in found]
-
-    @contextlib.contextmanager
-    def as_root_of_host_2(self):
-        """Its agent and its peering process are out of the way."""
-        with self.cloud.agent_down("host-2"):
-            kill = "kill -KILL $(cut -d ' ' -f 1 /run/nova-nested-agent/direct/process)"
-            self.cloud.on("host-2", "sh", "-ec", kill)
-            until(
-                lambda: [each["path"] for each in self.cloud.host(self.honest).peers] == ["relay"]
-            )
-            yield
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +94,6 @@ def test_a_peers_root_reaches_nothing_that_the_cloud_would_keep_from_it(cloud, s
 
     with (
         counting(lambda *words: cloud.inside(scene.victim, shlex.join(words))) as counts,
-        scene.as_root_of_host_2(),
         scene.dial("host-2", scene.table("host-2").peers[0]) as stream,
     ):
         for network, frame in attempts:
@@ -113,10 +104,7 @@ def test_a_peers_root_reaches_nothing_that_the_cloud_would_keep_from_it(cloud, s
 
 
 def test_a_host_whose_server_has_stopped_is_no_peer_any_more(cloud, scene):
-    (peer,) = until(lambda: scene.table("host-2")).peers
-    cloud.host_with(
-        cloud.admin.nested_compute.get_host(cloud.agent_status("host-2")["host"]), "READY"
-    )
+    (peer,) = scene.table("host-2").peers
     scene.dial("host-2", peer).close()
 
     cloud.owner.compute.stop_server(scene.own)
