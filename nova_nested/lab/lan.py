@@ -1,12 +1,13 @@
 """The LAN of a site: plugging a test host into the bridge of the site's router."""
 
+import contextlib
 import dataclasses
 import json
 from pathlib import Path
 
 from nova_nested.agent.system.process import Process
 from nova_nested.lab import daemons, ovn, programs
-from nova_nested.lab.layout import Lab
+from nova_nested.lab.layout import Lab, LabError
 
 PREFIX = "192.168.77"
 BRIDGE = "lan"
@@ -53,8 +54,10 @@ def rejoin(lab: Lab, host: str, holder: Process) -> None:
     place = place_of(lab, host)
     if not place or not (router := daemons.find(lab, place.router)):
         return
-    # After a reboot, the device of the old namespace may not be gone yet.
-    cable, mac = f"lan{place.index}-{holder.pid}", f"02:00:00:00:03:{place.index:02x}"
+    cable, mac = f"lan{place.index}", f"02:00:00:00:03:{place.index:02x}"
+    # After a reboot the old namespace lasts as long as its sockets, and would answer for the host.
+    with contextlib.suppress(LabError):
+        ip(lab, router, f"link delete {cable}")
     ip(
         lab,
         router,
