@@ -22,6 +22,10 @@ class VolumeStalled(AgentError):
     """A volume does not answer. The same work may succeed later."""
 
 
+class CannotShrink(AgentError):
+    """A disk stays whole and larger than it should be, since its files or a copy do not fit."""
+
+
 class CommandFailed(AgentError):
     """A program ended with an error."""
 

@@ -19,6 +19,7 @@ _GAINS = {
     Capability.FEATURE_CHECK: "a check of the volumes and image formats that the machine can take",
     Capability.UPGRADE: "upgrades by one command, which roll back if they fail",
     Capability.DIRECT_PATHS: "direct paths between tunnelled servers",
+    Capability.RESIZE_IN_PLACE: "resizes on the same host that copy no disk",
 }
 WITH_UPGRADES = (1, 7)
 

@@ -472,6 +472,20 @@ class SetAside(Message, frozen=True):
     server_id: Uuid
 
 
+class ResizeServer(Message, frozen=True):
+    """Make the server with the disks and the images of the one that is set aside here."""
+
+    spec: ServerSpec
+    config_drive: dict[RelativePath, bytes]
+    start: bool = True
+
+
+class UndoResize(Message, frozen=True):
+    """Remove a stopped server that ResizeServer made, once its disk has its former size again."""
+
+    server_id: Uuid
+
+
 class BringBack(Message, frozen=True):
     """Undo SetAside."""
 
@@ -683,6 +697,8 @@ Request = (
     | RescueServer
     | EndRescue
     | SetAside
+    | ResizeServer
+    | UndoResize
     | BringBack
     | DropAside
     | BeginExport
@@ -889,6 +905,8 @@ class Capability(enum.StrEnum):
     DIRECT_PATHS = "direct-paths"
     # A volume's ticket is dialled again by the host itself. AwaitVolumes.with_stalls.
     VOLUME_REDIAL = "volume-redial"
+    # ResizeServer and UndoResize.
+    RESIZE_IN_PLACE = "resize-in-place"
 
 
 class Cause(enum.StrEnum):

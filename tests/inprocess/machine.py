@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from nova_nested.agent import config
 from nova_nested.agent.daemon import host
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, CannotShrink
 from nova_nested.agent.link import identity, streams
 from nova_nested.agent.network import vlans
 from nova_nested.agent.network.base import Attachment
@@ -68,6 +68,13 @@ class FakeRuntime(base.Runtime):
     def create(self, server, places):
         shutil.copyfile(places.image(server.spec.image), places.disk)
         places.image(server.spec.image).unlink()
+
+    def resize(self, server, places):
+        pass
+
+    def revert_resize(self, former, first_id, disk_bytes):
+        if "too much" in former.disk.read_text():
+            raise CannotShrink("Its files do not fit its old disk. Delete some.")
 
     def prepare(self, server, places):
         places.disk.stat()

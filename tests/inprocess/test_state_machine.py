@@ -33,7 +33,7 @@ REQUESTS = [
     *(messages.StopServer, messages.BeginExport, messages.SetAside),
     *(messages.CreateServer, messages.StartServer),
     *(messages.BringBack, messages.DropAside, messages.DestroyServer),
-    *(messages.SendExport, messages.ReceiveImage),
+    *(messages.SendExport, messages.ReceiveImage, messages.ResizeServer, messages.UndoResize),
 ]
 STEPS_OF_A_MOVE = [
     *("prep_resize", "resize_instance", "finish_resize"),

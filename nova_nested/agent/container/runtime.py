@@ -24,6 +24,7 @@ from nova_nested.agent.container import (
     oci,
     oci_exec,
     probes,
+    resizing,
     rootfs,
     syncs,
     unpacking,
@@ -85,8 +86,15 @@ class ContainerRuntime(base.Runtime):
             else:
                 rootfs.create(server, places, self._stage)
             self._spares.replenish(server.spec)
-        for path in (places.config_drive, *places.config_drive.rglob("*")):
-            os.chown(path, server.first_id, server.first_id)
+        _give_config_drive(server, places)
+
+    def resize(self, server: ServerRecord, places: Places) -> None:
+        if not server.spec.boots_from_volume:
+            resizing.grow(places, server.spec.size.disk_gb * space.GIB)
+        _give_config_drive(server, places)
+
+    def revert_resize(self, former: Places, first_id: int, disk_bytes: int) -> None:
+        resizing.shrink(former, disk_bytes)
 
     def prepare(self, server: ServerRecord, places: Places) -> base.Prepared:
         pid_file, socket_file = places.run_folder / "pid", places.run_folder / "console"
@@ -328,6 +336,11 @@ class ContainerRuntime(base.Runtime):
 
     def _runtime(self) -> list[str]:
         return [self._program(), "--root", str(self.config.run_dir / "oci")]
+
+
+def _give_config_drive(server: ServerRecord, places: Places) -> None:
+    for path in (places.config_drive, *places.config_drive.rglob("*")):
+        os.chown(path, server.first_id, server.first_id)
 
 
 def _volume_lost(places: Places) -> Path:

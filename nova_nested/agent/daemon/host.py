@@ -21,6 +21,7 @@ from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import addresses, identity, streams
 from nova_nested.agent.moves.destination import Destination
 from nova_nested.agent.moves.exports import Exports
+from nova_nested.agent.moves.resizes import Resizes
 from nova_nested.agent.moves.source import Source
 from nova_nested.agent.network import bridge, firewall, tunnel_relay, vlans
 from nova_nested.agent.network.direct.paths import DirectPaths, Reason
@@ -71,6 +72,7 @@ class Host:
         self._inventory = VolumeInventory(self.registry, self._volumes)
         self.supervisor = Supervisor(self.registry, self._runtimes, self.servers)
         self._exports = Exports(config, self.registry, self.servers)
+        self._resizes = Resizes(self.registry, self._runtimes, self.servers, self._images)
         self._quiescing = Quiescing(self.registry, self._runtimes)
         self._source = Source(self.registry, self.servers)
         self._source.recover()
@@ -190,13 +192,17 @@ class Host:
             case messages.EndRescue(server_id):
                 self.servers.end_rescue(server_id)
             case messages.SetAside(server_id):
-                self.servers.set_aside(server_id)
+                self._resizes.set_aside(server_id)
+            case messages.ResizeServer():
+                self._resizes.resize(request)
+            case messages.UndoResize(server_id):
+                self._resizes.undo(server_id)
             case messages.BringBack(server_id):
                 self._exports.end(server_id)
-                self.servers.bring_back(server_id)
+                self._resizes.bring_back(server_id)
             case messages.DropAside(server_id):
                 self._exports.end(server_id)
-                self.servers.drop_aside(server_id)
+                self._resizes.drop_aside(server_id)
             case messages.BeginExport(server_id, as_blocks, slot):
                 if slot == messages.FILES_SLOT:
                     return self._exports.begin_vm_files(server_id)

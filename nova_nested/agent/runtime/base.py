@@ -58,6 +58,18 @@ class Runtime(abc.ABC):
     def create(self, server: ServerRecord, places: Places) -> None:
         """Make the server's disk. Its images and its config drive folder are in place."""
 
+    def resize(self, server: ServerRecord, places: Places) -> None:
+        """Do as `create` does, with the disks of the server's former self, which are linked."""
+        raise AgentError("This runtime cannot resize a server on its host.")
+
+    def confirm_resize(self, server: ServerRecord, places: Places, is_running: bool) -> None:
+        """Free what `resize` has kept in the root disk for a revert."""
+        return
+
+    def revert_resize(self, former: Places, first_id: int, disk_bytes: int) -> None:
+        """Undo `resize`, however far it got, given the former IDs and the root file's size."""
+        return
+
     @abc.abstractmethod
     def prepare(self, server: ServerRecord, places: Places) -> Prepared:
         """Make the process and its ports' devices, but let nothing of the guest run."""

@@ -422,10 +422,7 @@ class Servers:
             self._images.hold(image, places.image(image))
         # Its link is now the only one that a server's own disk needs.
         self._images.forget(each for each in record.spec.images if not each.keep)
-        places.config_drive.mkdir(0o700)
-        for name, content in drive.items():
-            (places.config_drive / name).parent.mkdir(parents=True, exist_ok=True)
-            (places.config_drive / name).write_bytes(content)
+        write_config_drive(places, drive)
         if record.spec.boots_from_volume:
             # A folder with neither a record nor a disk would be taken for rubbish.
             places.disk.touch(0o600)
@@ -559,6 +556,13 @@ class Servers:
         if server_id in self._registry.records:
             del self._registry.records[server_id]
             LOG.info("Destroyed server %s", server_id)
+
+
+def write_config_drive(places: Places, drive: Mapping[str, bytes]) -> None:
+    places.config_drive.mkdir(0o700)
+    for name, content in drive.items():
+        (places.config_drive / name).parent.mkdir(parents=True, exist_ok=True)
+        (places.config_drive / name).write_bytes(content)
 
 
 def _flush(places: Places) -> None:

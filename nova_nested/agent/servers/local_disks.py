@@ -9,6 +9,7 @@ from nova_nested.agent.system import commands, ext4
 
 
 def create(server: ServerRecord, places: Places, images: ImageCache) -> None:
+    """Make the disks, or grow those that the server brings: moved ones, or files in place."""
     is_container = server.spec.runtime == "container"
     for disk in server.spec.local_disks:
         file, size = places.local_disk(disk.slot), disk.size_mb * space.MIB
@@ -17,15 +18,15 @@ def create(server: ServerRecord, places: Places, images: ImageCache) -> None:
         if disk.moved:
             images.hold(disk.moved, file)
             images.forget([disk.moved])
-            if is_container and file.stat().st_size < size:
-                ext4.grow(file, size)
-        else:
+        if is_new := not file.exists():
             file.touch()
+        elif is_container and file.stat().st_size < size:
+            ext4.grow(file, size)
         file.chmod(0o600)
         os.truncate(file, max(size, file.stat().st_size))
         if disk.format == "swap":
             commands.run("mkswap", "-L", disk.label, file)
-        elif not disk.moved:
+        elif is_new:
             lazily = ("-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard")
             commands.run(*ext4.mkfs(disk.format), "-L", disk.label, *lazily, file)
         if not is_container:

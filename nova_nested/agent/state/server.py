@@ -49,10 +49,11 @@ class Places:
     config: Config
     server_id: str
     is_rescue: bool = False
+    is_former: bool = False
 
     @property
     def folder(self) -> Path:
-        own = self.config.state_dir / "servers" / self.server_id
+        own = self.aside if self.is_former else self.config.state_dir / "servers" / self.server_id
         return own / "rescue" if self.is_rescue else own
 
     @property
@@ -62,6 +63,16 @@ class Places:
     @property
     def rescue(self) -> Self:
         return dataclasses.replace(self, is_rescue=True)
+
+    @property
+    def former(self) -> Self:
+        """The paths of the server's files that were set aside in a move."""
+        return dataclasses.replace(self, is_former=True)
+
+    @property
+    def sharing(self) -> Path:
+        """A note that exists while a resized server shares its former self's disks."""
+        return self.folder / "sharing.json"
 
     @property
     def aside(self) -> Path:

@@ -30,6 +30,7 @@ from nova_nested.agent.vm import (
     probes,
     qemu,
     qemu_devices,
+    resizing,
     tpm,
     vm_files,
     vm_limits,
@@ -67,13 +68,18 @@ class VmRuntime(base.Runtime):
             vm_files.make_disk(server.spec, places)
         if moved := server.spec.moved_files:
             vm_files.unpack(places.image(moved), places, server.first_id, with_media=False)
-        commands.run(
-            *(probes.iso_program(), "-quiet", "-r", "-J", "-V", "config-2"),
-            *("-o", vm_files.drive(places), places.config_drive),
-        )
-        shutil.rmtree(places.config_drive)
-        for file in (places.disk, vm_files.drive(places)):
-            os.chown(file, server.first_id, server.first_id)
+        os.chown(places.disk, server.first_id, server.first_id)
+        _make_config_drive(server, places)
+
+    def resize(self, server: ServerRecord, places: Places) -> None:
+        resizing.take_over(server, places)
+        _make_config_drive(server, places)
+
+    def confirm_resize(self, server: ServerRecord, places: Places, is_running: bool) -> None:
+        resizing.confirm(server, places, is_running)
+
+    def revert_resize(self, former: Places, first_id: int, disk_bytes: int) -> None:
+        resizing.revert(former, first_id)
 
     def prepare(self, server: ServerRecord, places: Places) -> base.Prepared:
         spec, platform = server.spec, _platform(server, places)
@@ -256,6 +262,15 @@ class VmRuntime(base.Runtime):
         tpm.stop(places)
         with contextlib.suppress(AgentError):
             vm_limits.remove(places.server_id, _hardware(places).limits)
+
+
+def _make_config_drive(server: ServerRecord, places: Places) -> None:
+    commands.run(
+        *(probes.iso_program(), "-quiet", "-r", "-J", "-V", "config-2"),
+        *("-o", vm_files.drive(places), places.config_drive),
+    )
+    shutil.rmtree(places.config_drive)
+    os.chown(vm_files.drive(places), server.first_id, server.first_id)
 
 
 def _has_device(places: Places, device_id: str) -> bool:

@@ -13,13 +13,16 @@ from nova import exception, utils
 from nova.compute import power_state, task_states, vm_states
 from oslo_log import log
 
+from nova_nested.common import workloads
+from nova_nested.compute.exceptions import HostFailed
 from nova_nested.compute.host import events, nova_records
-from nova_nested.compute.moves import peer_rpc, states
+from nova_nested.compute.moves import disk_transfer, peer_rpc, states
 from nova_nested.compute.nova_compat.steps import NovaSteps
 from nova_nested.compute.servers import guests
 from nova_nested.compute.servers.arrivals import Arrivals
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.volumes.nova_attachments import NovaAttachments
+from nova_nested.protocol import messages
 
 LOG = log.getLogger(__name__)
 
@@ -27,6 +30,8 @@ _CANNOT_GO_BACK = (
     "The server cannot go back: its former host is not connected, or has lost the old disk. "
     "Nothing was changed. Try again later, or confirm the move."
 )
+_CANNOT_SHRINK = "The server keeps its new size. {why} Then try again, or confirm the resize."
+_GRACE_SECONDS = 60
 
 
 class ColdMoves:
@@ -88,13 +93,37 @@ class ColdMoves:
             fresh = nova_records.move(context, move.id)
             if fresh.status != "reverting":
                 return
-            # Nova destroys this copy before the source has looked for its own.
-            has_copy = self._host.guests.has(server.uuid)
-            if has_copy and not peer_rpc.has_old_disk(context, move.source_compute, server.uuid):
+            if refusal := self._prepare_revert(context, server, move):
                 _stay(nova_records.server(context, server.uuid), fresh, request_spec)
-                events.fail_step(context, server, "revert", _CANNOT_GO_BACK)
+                events.fail_step(context, server, "revert", refusal)
             else:
                 self._steps.revert_resize(context, server, move, request_spec)
+
+    def _prepare_revert(self, context: Any, server: Any, move: Any) -> str | None:
+        """Return why the server cannot go back, before Nova destroys this copy of it."""
+        host = self._host
+        if not host.guests.has(server.uuid):
+            return None
+        if not peer_rpc.has_old_disk(context, move.source_compute, server.uuid):
+            return _CANNOT_GO_BACK
+        is_container = workloads.runtime_of(server) == "container"
+        if not is_container or not disk_transfer.resizes_in_place(host, move.source_compute):
+            return None
+        # A container keeps what it has written since the resize, if that fits its old disk.
+        was_running = host.link.report.is_running(server.uuid)
+        with host.locks.hold(server.uuid):
+            try:
+                host.guests.restore_record(server)
+                host.guests.stop(server, _GRACE_SECONDS)
+                undo = messages.UndoResize(server.uuid)
+                host.guests.change(undo, host.shared.conf.compute.build_timeout)
+            except HostFailed as error:
+                if not host.guests.has(server.uuid):
+                    return None
+                if was_running:
+                    host.guests.start(server, server.get_network_info())
+                return _CANNOT_SHRINK.format(why=error.words)
+        return None
 
     def finish_revert(self, context: Any, server_id: str, move: Any, request_spec: Any) -> None:
         with self._locks.hold(server_id):

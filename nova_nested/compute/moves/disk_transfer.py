@@ -32,6 +32,8 @@ class HeldDisks(msgspec.Struct, frozen=True):
 
     # In bytes, by slot. A root that is a volume has none.
     sizes: dict[int, int]
+    # The destination is the source, and takes the disks as they are.
+    in_place: bool = False
 
 
 class DiskTransfer:
@@ -64,16 +66,10 @@ class DiskTransfer:
             reason = "A server on a delegated host moves only within its zone."
         if reason:
             raise exception.InstanceFaultRollback(exception.ResizeError(reason=reason))
-        sizes = {}
+        in_place = resizes_in_place(self._host, destination)
         try:
             self._guests.stop(instance, grace)
-            if has_root:
-                sizes[messages.ROOT_SLOT] = self._exports.begin(instance, runtime == "container")
-            for disk in _ephemeral(instance.flavor, mappings):
-                sizes[disk.slot] = self._exports.begin_local_disk(instance.uuid, disk)
-            if old.has_state:
-                files = self._exports.begin_vm_files(instance.uuid, MOST_STATE_BYTES)
-                sizes[messages.FILES_SLOT] = files
+            sizes = {} if in_place else self._export(instance, mappings)
             self._guests.set_aside(instance)
         except Exception as error:
             self._exports.end(instance.uuid)
@@ -81,7 +77,7 @@ class DiskTransfer:
             self._guests.bring_back(instance, vifs, instance.vm_state != vm_states.STOPPED)
             raise exception.InstanceFaultRollback(error) from error
         LOG.debug("Its disks wait for %s: %s", destination, sizes, instance=instance)
-        return msgspec.json.encode(HeldDisks(sizes)).decode()
+        return msgspec.json.encode(HeldDisks(sizes, in_place)).decode()
 
     def arrive(
         self,
@@ -94,10 +90,13 @@ class DiskTransfer:
         mappings: Sequence[Any],
         start: bool,
     ) -> None:
+        held = msgspec.json.decode(disk_info, type=HeldDisks)
         brought: dict[int, messages.Image] = {}
 
         def bring() -> dict[int, messages.Image]:
-            for slot, size in msgspec.json.decode(disk_info, type=HeldDisks).sizes.items():
+            if held.in_place:
+                return {messages.ROOT_SLOT: images.BLANK}
+            for slot, size in held.sizes.items():
                 brought[slot] = self._from_source(context, migration, instance, slot, size)
             return brought
 
@@ -110,12 +109,26 @@ class DiskTransfer:
                 start=start,
                 mappings=mappings,
                 bring_disks=bring,
+                in_place=held.in_place,
             )
         except Exception:
             # The host would keep those that have arrived, as it cannot know that the move is over.
             for image in brought.values():
                 self._host.images.abort(image)
             raise
+
+    def _export(self, instance: Any, mappings: Sequence[Any]) -> dict[int, int]:
+        """Have the host hold the server's disks ready. Return their sizes by slot."""
+        sizes, is_container = {}, workloads.runtime_of(instance) == "container"
+        if not block_devices.boots_from_volume(mappings):
+            sizes[messages.ROOT_SLOT] = self._exports.begin(instance, is_container)
+        for disk in _ephemeral(instance.flavor, mappings):
+            sizes[disk.slot] = self._exports.begin_local_disk(instance.uuid, disk)
+        if hardware.as_made(instance).has_state:
+            sizes[messages.FILES_SLOT] = self._exports.begin_vm_files(
+                instance.uuid, MOST_STATE_BYTES
+            )
+        return sizes
 
     def _from_source(
         self, context: Any, migration: Any, instance: Any, slot: int, size: int
@@ -139,6 +152,11 @@ class DiskTransfer:
             self._host.images.abort(image)
             raise
         return image
+
+
+def resizes_in_place(host: ServedHost, other_end: str) -> bool:
+    """Whether a move between this host and the one with that name leaves the disks as they are."""
+    return other_end == host.name and host.record.has(messages.Capability.RESIZE_IN_PLACE)
 
 
 def _ephemeral(flavor: Any, mappings: Sequence[Any]) -> list[messages.LocalDisk]:

@@ -80,8 +80,12 @@ class Guests:
         mappings: Sequence[Any] = (),
         bring_disks: Callable[[], Mapping[int, messages.Image]] | None = None,
         as_rescue: bool = False,
+        in_place: bool = False,
     ) -> None:
-        """Create a server. `bring_disks` fetches a moving one's disks, and gives them by slot."""
+        """Create a server. `bring_disks` fetches a moving one's disks, and gives them by slot.
+
+        With `in_place` the host takes the disks and images of the server that it has set aside.
+        """
         if instance.uuid not in self.admitted and not as_rescue:
             raise exception.BuildAbortException(
                 instance_uuid=instance.uuid,
@@ -106,7 +110,7 @@ class Guests:
                 provided = {"image": moved[messages.ROOT_SLOT]}
             else:
                 provided = {"image": self._images.root(context, instance, image_meta, runtime)}
-            if runtime == "vm":
+            if runtime == "vm" and not in_place:
                 rescue_image_id = image_meta.id if as_rescue else None
                 provided |= self._images.boot_files(context, instance, rescue_image_id)
             if messages.FILES_SLOT in moved:
@@ -139,6 +143,8 @@ class Guests:
                 LOG.debug("Creating it with %d port(s)", len(told), instance=instance)
                 if as_rescue:
                     self.change(messages.RescueServer(spec, drive), self._long_time)
+                elif in_place:
+                    self.change(messages.ResizeServer(spec, drive, start), self._long_time)
                 else:
                     self.change(messages.CreateServer(spec, drive, start), self._long_time)
                 self._ports.settle_soon(instance.uuid, self.builds)
@@ -227,7 +233,7 @@ class Guests:
             # If the server never left, what is aside is from an earlier move, and out of date.
             self._link.refresh()
             if not self.has(instance.uuid):
-                self.change(messages.BringBack(instance.uuid))
+                self.change(messages.BringBack(instance.uuid), self._long_time)
             self.cancel_delete(instance.uuid)
             if start:
                 self.start(instance, vifs)
