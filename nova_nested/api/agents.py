@@ -20,6 +20,8 @@ _GAINS = {
     Capability.UPGRADE: "upgrades by one command, which roll back if they fail",
     Capability.DIRECT_PATHS: "direct paths between tunnelled servers",
     Capability.RESIZE_IN_PLACE: "resizes on the same host that copy no disk",
+    Capability.RESUMING: "transfers that resume after a cut",
+    Capability.DIRECT_MOVES: "moves that go straight from host to host",
 }
 WITH_UPGRADES = (1, 7)
 

@@ -18,6 +18,10 @@ class Explained(exception.NovaException):
     msg_fmt = "%(text)s"
 
 
+class TransferCut(Explained):
+    """The other host of a move has lost its link or its stream, and may be back soon."""
+
+
 class HostError(exception.NovaException):
     """A request to a host did not work."""
 

@@ -7,6 +7,7 @@ from nova_nested.protocol.values import Amount, Word
 Result = (
     messages.Done
     | messages.ImageWanted
+    | messages.PeerUnreachable
     | messages.ConsoleOutput
     | messages.Exported
     | messages.Usage

@@ -330,7 +330,13 @@ class BeginImage(Message, frozen=True):
     image: Image
 
 
-class ReceiveImage(Message, frozen=True):
+class ResumeImage(Message, frozen=True):
+    """End any stream of an image. Answered as BeginImage is, with how much of it has arrived."""
+
+    image: Image
+
+
+class ReceiveImage(Message, frozen=True, omit_defaults=True):
     """Take an image from a stream, check its hash, and make it ready for use."""
 
     image: Image
@@ -339,6 +345,8 @@ class ReceiveImage(Message, frozen=True):
     size: Count
     runtime: Word
     max_unpacked_gb: Amount
+    # With it the stream is resumable, and starts there.
+    start: Count | None = None
 
 
 class AbortImage(Message, frozen=True):
@@ -509,11 +517,26 @@ class BeginExport(Message, frozen=True, omit_defaults=True):
 
 
 class SendExport(Message, frozen=True, omit_defaults=True):
-    """Send the export down a stream, which ends it. Answered once the stream is open."""
+    """Send the export down a stream. Answered once the stream is open."""
 
     server_id: Uuid
     ticket: Ticket
     slot: DiskSlot = ROOT_SLOT
+    # With it the stream is resumable, and starts there. Without it the stream ends the export.
+    start: Count | None = None
+
+
+class MeetPeer(Message, frozen=True):
+    """Connect to the other host of a move, so that this ticket's stream goes straight to it.
+
+    Answered by Done once the host waits for the peer or has dialled it, or by PeerUnreachable.
+    """
+
+    ticket: Ticket
+    peer: Peer
+    # How long no byte may pass. None for as long as the connection lives.
+    idle_seconds: float | None
+    dial: bool = False
 
 
 class EndExport(Message, frozen=True):
@@ -677,6 +700,7 @@ class Upgrade(Message, frozen=True):
 Request = (
     Describe
     | BeginImage
+    | ResumeImage
     | ReceiveImage
     | AbortImage
     | CreateServer
@@ -703,6 +727,7 @@ Request = (
     | DropAside
     | BeginExport
     | SendExport
+    | MeetPeer
     | EndExport
     | AttachConsole
     | Exec
@@ -742,8 +767,15 @@ class Done(Message, frozen=True):
     """The request has been carried out."""
 
 
-class ImageWanted(Message, frozen=True):
+class ImageWanted(Message, frozen=True, omit_defaults=True):
     """The host lacks the image."""
+
+    # In answer to ResumeImage: where the next stream has to start.
+    arrived: Count = 0
+
+
+class PeerUnreachable(Message, frozen=True):
+    """The host could not dial its peer, and waits for the peer to dial."""
 
 
 class ConsoleOutput(Message, frozen=True):
@@ -907,6 +939,10 @@ class Capability(enum.StrEnum):
     VOLUME_REDIAL = "volume-redial"
     # ResizeServer and UndoResize.
     RESIZE_IN_PLACE = "resize-in-place"
+    # ResumeImage, ReceiveImage.start and SendExport.start.
+    RESUMING = "resuming"
+    # MeetPeer.
+    DIRECT_MOVES = "direct-moves"
 
 
 class Cause(enum.StrEnum):
@@ -917,6 +953,8 @@ class Cause(enum.StrEnum):
     SERVER_MISSING = "server-missing"
     # Of RunVm: the VM has never run here, and never will.
     NOT_RECEIVED = "not-received"
+    # Of a resumable or a direct stream: it did not open, or ended early.
+    TRANSFER_CUT = "transfer-cut"
     HOST = "host"
 
 

@@ -2,9 +2,11 @@
 
 import hmac
 import ipaddress
+import secrets
 from collections.abc import Iterable
 
 from nova_nested.db import records
+from nova_nested.protocol.messages import SECRET_BYTES, Capability
 from nova_nested.protocol.peers import Peer
 
 _THIS_NETWORK = ipaddress.ip_network("0.0.0.0/8")
@@ -26,13 +28,30 @@ def peer(host: records.Host, other: records.Host, cloud_secret: bytes) -> Peer |
 
     Every worker derives the same secret for a pair, and a new one once either host has a new key.
     """
-    if not may_meet(host, other) or other.key_fingerprint is None:
+    if not may_meet(host, other):
         return None
     pair = " ".join(sorted(f"{each.id} {each.key_fingerprint}" for each in (host, other)))
-    secret = hmac.digest(cloud_secret, pair.encode(), "sha256")
-    return Peer(
-        other.id, other.key_fingerprint, other.facts.addresses if other.facts else (), secret
-    )
+    return _as_peer(other, hmac.digest(cloud_secret, pair.encode(), "sha256"))
+
+
+def may_transfer(one: records.Host, other: records.Host) -> bool:
+    """Whether two hosts may try to exchange a move's bytes directly."""
+    are_able = all(each.has(Capability.DIRECT_MOVES) and _addresses(each) for each in (one, other))
+    return are_able and may_meet(one, other)
+
+
+def for_stream(one: records.Host, other: records.Host) -> tuple[Peer, Peer]:
+    """What each of two hosts is told of the other, with a secret for one stream alone."""
+    secret = secrets.token_bytes(SECRET_BYTES)
+    return _as_peer(other, secret), _as_peer(one, secret)
+
+
+def _as_peer(host: records.Host, secret: bytes) -> Peer:
+    return Peer(host.id, host.key_fingerprint or "", _addresses(host), secret)
+
+
+def _addresses(host: records.Host) -> tuple[str, ...]:
+    return host.facts.addresses if host.facts else ()
 
 
 def is_in_good_standing(host: records.Host) -> bool:

@@ -59,6 +59,8 @@ class Terms:
     # Of the file, where the stream carries one.
     size: int
     needs_upgrade: bool = False
+    # The host with which this one exchanges the bytes directly. The stream then carries none.
+    direct_to: str | None = None
 
     @classmethod
     def of(cls, host: records.Host, purpose: Purpose, server_id: str, size: int = 0) -> Self:
@@ -71,6 +73,8 @@ class Terms:
         return shown == (self.host_id, self.key_fingerprint)
 
     def limits(self, idle_seconds: float) -> streams.Limits:
+        if self.direct_to:
+            return streams.Limits(0, None)
         if self.purpose is Purpose.CONSOLE:
             return streams.Limits(_CONSOLE_BYTES, None)
         if self.purpose in _ENDLESS:

@@ -287,7 +287,7 @@ def patch_agent(patch):
         return types.SimpleNamespace(total=2**40, free=0 if path in _FULL else 2**39)
 
     patch.setattr("nova_nested.agent.system.ext4.wait_until_unmounted", lambda file: None)
-    patch.setattr(streams, "dial", lambda who, ticket: _MACHINES[who.host_id].dial(ticket))
+    patch.setattr(streams, "dial", lambda who, ticket, *_: _MACHINES[who.host_id].dial(ticket))
     # The machine that is answering sets its own.
     patch.setattr(vlans, "are_possible", None)
     patch.setattr(shutil, "disk_usage", disk_usage)

@@ -10,7 +10,7 @@ import sqlite3
 from nova_nested.cmd import manage
 from nova_nested.common import conf as options
 from nova_nested.common import executor
-from nova_nested.compute.host import link
+from nova_nested.compute.host import link, resuming
 from nova_nested.compute.worker import host_session
 from nova_nested.controller import plan
 from nova_nested.db import engine, migrate
@@ -44,6 +44,7 @@ class Stage:
         # It goes by the wall clock. A test that wants a reclaim to end sets it to nothing.
         patch.setattr(plan, "SETTLING_TIME", datetime.timedelta(hours=1))
         patch.setattr(link.Link.submit, "__defaults__", (0,))
+        patch.setattr(resuming, "PAUSES", (0,) * len(resuming.PAUSES))
         machine.patch_agent(patch)
         self.services = services.Services(folder, patch)
         settings = _SETTINGS.format(folder=folder, physical_network=fakes.PHYSICAL_NETWORK)

@@ -54,9 +54,9 @@ def test_a_move_that_an_earlier_worker_began_goes_back_whole(world):
 def spoil(monkeypatch, change):
     """What the source sends."""
 
-    def send(file, stream, real=extents.send):
+    def send(file, stream, start, real=extents.send):
         parts = []
-        real(file, types.SimpleNamespace(sendall=lambda data: parts.append(bytes(data))))
+        real(file, types.SimpleNamespace(sendall=lambda data: parts.append(bytes(data))), start)
         stream.sendall(change(b"".join(parts)))
 
     monkeypatch.setattr(extents, "send", send)

@@ -150,12 +150,15 @@ class World:
         service.last_seen_up -= datetime.timedelta(days=1)
         service.save()
 
+    def reconnect(self, each):
+        each.channel = machine.FakeChannel(each, self.shared.streams)
+        with contextlib.suppress(LinkRefused):
+            self.worker.attach(each.channel)
+        each.channel.is_open = bool(self.session(each))
+
     def tend(self, each):
         if each.agent and not (each.channel and each.channel.is_open):
-            each.channel = machine.FakeChannel(each, self.shared.streams)
-            with contextlib.suppress(LinkRefused):
-                self.worker.attach(each.channel)
-            each.channel.is_open = bool(self.session(each))
+            self.reconnect(each)
         if session := self.session(each):
             session.step()
             if session.is_leaving:

@@ -28,7 +28,8 @@ def test_the_time_follows_the_size_of_the_disk(monkeypatch, flavor_gb, claimed_g
         return messages.MigrationProgress(disk_total=claimed_gb * GIB, disk_processed=clock.now)
 
     host = mock.Mock(**{"link.ask": ask})
-    host.shared.streams.between = lambda *_: contextlib.nullcontext(("ours", "theirs"))
+    route = mock.Mock(stream=lambda *_: contextlib.nullcontext(("ours", "theirs")))
+    monkeypatch.setattr(live_transfer, "Route", lambda *_: route)
     host.shared.conf.compute = types.SimpleNamespace(
         live_migration_seconds_per_gib=SECONDS_PER_GIB, call_timeout=60
     )

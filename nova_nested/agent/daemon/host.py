@@ -7,7 +7,6 @@ import os
 import platform
 import shutil
 from collections.abc import Mapping
-from concurrent import futures
 from pathlib import Path
 from typing import assert_never
 
@@ -20,7 +19,9 @@ from nova_nested.agent.daemon.cloud_upgrades import CloudUpgrades
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import addresses, identity, streams
 from nova_nested.agent.moves.destination import Destination
+from nova_nested.agent.moves.direct import DirectStreams
 from nova_nested.agent.moves.exports import Exports
+from nova_nested.agent.moves.imports import Imports
 from nova_nested.agent.moves.resizes import Resizes
 from nova_nested.agent.moves.source import Source
 from nova_nested.agent.network import bridge, firewall, tunnel_relay, vlans
@@ -42,7 +43,7 @@ from nova_nested.agent.system import background, plugins
 from nova_nested.agent.vm import apparmor, hypervisor
 from nova_nested.agent.volumes import sockets
 from nova_nested.common import pump, threads
-from nova_nested.protocol import extents, frames, messages
+from nova_nested.protocol import frames, messages
 from nova_nested.protocol.report import MAX_EXITS, Report
 from nova_nested.tunnel import tap
 
@@ -50,6 +51,8 @@ LOG = logging.getLogger(__name__)
 
 # An image this new is about to be used.
 _JUST_SENT_SECONDS = 300
+# How long the start of a file waits for its rest.
+_RESUME_SECONDS = 3600
 
 
 class Host:
@@ -72,6 +75,7 @@ class Host:
         self._inventory = VolumeInventory(self.registry, self._volumes)
         self.supervisor = Supervisor(self.registry, self._runtimes, self.servers)
         self._exports = Exports(config, self.registry, self.servers)
+        self._imports, self._direct = Imports(self._images, space.of(config)), DirectStreams()
         self._resizes = Resizes(self.registry, self._runtimes, self.servers, self._images)
         self._quiescing = Quiescing(self.registry, self._runtimes)
         self._source = Source(self.registry, self.servers)
@@ -96,7 +100,9 @@ class Host:
 
     def check_disk(self) -> None:
         was_short = self._has_disk_pressure
+        self._imports.drop_parts(unused_for=_RESUME_SECONDS)
         if self._space.is_short(was_short):
+            self._imports.drop_parts(unused_for=_JUST_SENT_SECONDS)
             self._images.evict(unused_for=_JUST_SENT_SECONDS)
         self._has_disk_pressure = self._space.is_short(was_short)
         if self._has_disk_pressure != was_short:
@@ -136,6 +142,7 @@ class Host:
         """Leave the machine as it was before it joined."""
         for server_id in {*self.registry.records, *self.registry.aside}:
             self.discard(server_id)
+        self._imports.drop_parts(unused_for=0)
         self._images.evict(unused_for=float("-inf"))
         firewall.remove_tables()
         self.direct_paths.forget()
@@ -147,15 +154,20 @@ class Host:
         self, request: messages.Request, asked_as: identity.Identity
     ) -> frames.Result | None:
         dial = functools.partial(streams.dial, asked_as)
+        dial_transfer = functools.partial(self._direct.dial, asked_as)
         match request:
             case messages.Describe():
                 return self._report()
             case messages.BeginImage(image):
                 return None if self._images.has(image) else messages.ImageWanted()
-            case messages.ReceiveImage():
-                self._receive(request, asked_as)
+            case messages.ResumeImage(image):
+                arrived = self._imports.arrived(image)
+                return None if arrived is None else messages.ImageWanted(arrived)
+            case messages.ReceiveImage(ticket=ticket):
+                runtime = self.servers.runtime(request.runtime)
+                self._imports.receive(request, runtime, lambda: dial_transfer(ticket))
             case messages.AbortImage(image):
-                self._images.forget([] if image.keep else [image])
+                self._imports.abort(image)
             case messages.CreateServer():
                 self.servers.create(request)
             case messages.StartServer(server_id, ports, volumes):
@@ -209,8 +221,10 @@ class Host:
                 if slot != messages.ROOT_SLOT:
                     return self._exports.begin_local_disk(server_id, slot)
                 return self._exports.begin(server_id, as_blocks)
-            case messages.SendExport(server_id, ticket, slot):
-                self._exports.send(server_id, slot, lambda: dial(ticket))
+            case messages.SendExport(ticket=ticket):
+                self._exports.send(request, lambda: dial_transfer(ticket))
+            case messages.MeetPeer():
+                return None if self._direct.meet(request, asked_as) else messages.PeerUnreachable()
             case messages.EndExport(server_id):
                 self._exports.end(server_id)
             case messages.ReadConsole(server_id):
@@ -238,10 +252,10 @@ class Host:
             case messages.ExpectVm(spec, source):
                 self._destination.expect(spec, source)
             case messages.ReceiveVm(server_id, tickets):
-                self._destination.receive(server_id, tickets, dial)
+                self._destination.receive(server_id, tickets, dial_transfer)
             case messages.SendVm(server_id, tickets):
                 self.direct_paths.keep_on_relay(self._port_ids(server_id), Reason.MIGRATING)
-                self._source.send(server_id, tickets, dial)
+                self._source.send(server_id, tickets, dial_transfer)
             case messages.FollowVm(server_id, force):
                 return self._source.follow(server_id, force)
             case messages.RunVm(server_id, paused):
@@ -275,30 +289,6 @@ class Host:
             case _:
                 assert_never(request)
         return None
-
-    def _receive(self, request: messages.ReceiveImage, asked_as: identity.Identity) -> None:
-        image, runtime = request.image, self.servers.runtime(request.runtime)
-
-        def write(data: memoryview, offset: int) -> None:
-            with self._space.claim(len(data), "the rest of the image"):
-                file.seek(offset)
-                file.write(data)
-                file.flush()
-            # Starts the writing to disk now, and keeps the guests' pages in the cache.
-            os.posix_fadvise(file.fileno(), offset, len(data), os.POSIX_FADV_DONTNEED)
-
-        with self._images.arriving() as file:
-            try:
-                with (
-                    streams.dial(asked_as, request.ticket) as stream,
-                    futures.ThreadPoolExecutor(1, initializer=threads.lower_priority) as thread,
-                ):
-                    thread.submit(extents.receive, stream, request.size, write).result()
-            except extents.BrokenTransfer as error:
-                raise AgentError(f"The disk did not arrive whole: {error}. Try again.") from None
-            file.truncate(request.size)
-            convert = functools.partial(runtime.import_image, request)
-            self._images.keep(image, Path(file.name), convert)
 
     def _execute(self, server_id: str, ticket: messages.Ticket, who: identity.Identity) -> None:
         record = self.registry.record(server_id)

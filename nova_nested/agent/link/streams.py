@@ -1,9 +1,10 @@
 """Opening a stream to the gateway, with a ticket."""
 
+import contextlib
 import functools
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity, proxy
@@ -27,6 +28,24 @@ def dial_once(
     """Make one try, for a relay that keeps its own pauses. Raises OSError or AgentError."""
     connect = functools.partial(proxy.connect, who.gateway_url, proxy.of(who), options)
     return dialing.dial_once(who.gateway_url, _tls(who), ticket.home, ticket.secret, connect)
+
+
+def cut(stream: socket.socket) -> None:
+    """End a stream that another thread uses."""
+    with contextlib.suppress(OSError):
+        # An SSLSocket's own method drops TLS first, and that thread could then send in the clear.
+        socket.socket.shutdown(stream, socket.SHUT_RDWR)
+
+
+@contextlib.contextmanager
+def resumable(is_resumable: bool) -> Iterator[None]:
+    """Tell a worker that can resume a transfer that a failure to open its stream is only a cut."""
+    try:
+        yield
+    except AgentError as error:
+        if is_resumable:
+            error.cause = messages.Cause.TRANSFER_CUT
+        raise
 
 
 def _tls(who: identity.Identity) -> ssl.SSLContext:

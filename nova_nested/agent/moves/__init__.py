@@ -1,1 +1,1 @@
-"""Sending disks and running VMs, and receiving the VMs. The worker decides where one runs."""
+"""Sending and receiving disks and running VMs. The worker decides where one runs."""

@@ -14,6 +14,7 @@ from typing import IO
 from nova_nested.agent import migrate
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
+from nova_nested.agent.link import streams
 from nova_nested.agent.runtime.base import Runtime
 from nova_nested.agent.servers.lifecycle import Servers
 from nova_nested.agent.state import space
@@ -35,6 +36,7 @@ class Exports:
         self._servers = servers
         self._space = space.of(config)
         self._files: dict[tuple[str, int], IO[bytes]] = {}
+        self._streams: dict[tuple[str, int], socket.socket] = {}
         outgoing = config.state_dir / "outgoing"
         outgoing.mkdir(0o700, exist_ok=True)
         for each in outgoing.iterdir():
@@ -83,30 +85,49 @@ class Exports:
             self._files[server_id, messages.FILES_SLOT] = bundle
             return messages.Exported(os.fstat(bundle.fileno()).st_size)
 
-    def send(self, server_id: str, slot: int, dial: Callable[[], socket.socket]) -> None:
+    def send(self, request: messages.SendExport, dial: Callable[[], socket.socket]) -> None:
         """Return once the stream is open. Its other end judges the outcome."""
-        file, stream = self._file(server_id, slot), dial()
-        self._files.pop((server_id, slot), None)
+        key, is_resumable = (request.server_id, request.slot), request.start is not None
+        if not (held := self._files.get(key)):
+            raise AgentError(
+                "The copy of the disk is gone, since the agent has restarted or could not read it. "
+                "Try again."
+            )
+        with contextlib.ExitStack() as unless_open, streams.resumable(is_resumable):
+            # A descriptor of its own, since the export may end at any time.
+            file = unless_open.enter_context(os.fdopen(os.dup(held.fileno()), "rb"))
+            stream = dial()
+            unless_open.pop_all()
+        self._cut(key)
+        self._streams[key] = stream
+        if not is_resumable:
+            self._close(key)
 
         def send() -> None:
             threads.lower_priority()
             with file, stream:
                 try:
-                    extents.send(file, stream)
-                except (OSError, ValueError, extents.BrokenTransfer) as error:
-                    LOG.error("Cannot send the disk of server %s: %s", server_id, error)
+                    extents.send(file, stream, request.start)
+                except (OSError, extents.BrokenTransfer) as error:
+                    LOG.error("Cannot send the disk of server %s: %s", request.server_id, error)
+                    if isinstance(error, extents.BrokenTransfer) and self._files.get(key) is held:
+                        self._close(key)
 
         threads.start(send, name=threading.current_thread().name)
 
     def end(self, server_id: str) -> None:
-        for key in list(self._files):
-            if key[0] == server_id and (file := self._files.pop(key, None)):
-                file.close()
+        for key in {*self._files, *self._streams}:
+            if key[0] == server_id:
+                self._close(key)
+                self._cut(key)
 
-    def _file(self, server_id: str, slot: int) -> IO[bytes]:
-        if not (file := self._files.get((server_id, slot))):
-            raise AgentError("The agent restarted while it sent the disk. Try again.")
-        return file
+    def _close(self, key: tuple[str, int]) -> None:
+        if file := self._files.pop(key, None):
+            file.close()
+
+    def _cut(self, key: tuple[str, int]) -> None:
+        if stream := self._streams.pop(key, None):
+            streams.cut(stream)
 
     def _still_disk(self, record: ServerRecord, runtime: Runtime, places: Places) -> Path:
         """The disk of a server that is off, and a copy of any other's."""

@@ -1,6 +1,7 @@
 """Asking things of one host, across the connections that come and go."""
 
 import threading
+from collections.abc import Iterable
 from concurrent import futures
 from typing import TypeVar
 
@@ -57,7 +58,11 @@ class Link:
 
     def tell_once(self, request: messages.Request, extra_time: float = 0) -> None:
         """Send a request without retrying, since its ticket is good for one try."""
-        self._collect_or_give_up(self.submit(request), messages.Done, extra_time)
+        self._collect_or_give_up(self.submit(request), [messages.Done], extra_time)
+
+    def ask_once(self, request: messages.Request, *expected: type[T]) -> T:
+        """Ask as `tell_once` tells."""
+        return self._collect_or_give_up(self.submit(request), expected, 0)
 
     def ask_briefly(self, request: messages.Request, expected: type[T]) -> T:
         """Ask with a short timeout, so that a slow host can hold few threads of nova-api."""
@@ -65,7 +70,7 @@ class Link:
             raise HostUnreachable(why="is busy with an earlier request")
         try:
             answer = self.submit(request, patience=0)
-            return self._collect_or_give_up(answer, expected, _BRIEF_SECONDS - self._timeout)
+            return self._collect_or_give_up(answer, [expected], _BRIEF_SECONDS - self._timeout)
         finally:
             self._brief_turn.release()
 
@@ -95,9 +100,9 @@ class Link:
         return result
 
     def _collect_or_give_up(
-        self, answer: futures.Future[Result], expected: type[T], extra_time: float
+        self, answer: futures.Future[Result], expected: Iterable[type[T]], extra_time: float
     ) -> T:
         try:
-            return self.collect(answer, expected, extra_time=extra_time)
+            return self.collect(answer, *expected, extra_time=extra_time)
         except ChannelClosed:
             raise HostUnreachable(why="lost its connection") from None

@@ -6,7 +6,7 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import prometheus_client
 from oslo_log import log
@@ -107,9 +107,17 @@ class Streams:
         return terms.limits(self._idle_seconds), given
 
     def cut(self, host_id: str) -> None:
-        """End all of a host's streams, and void its tickets."""
+        """End all of a host's streams, direct ones at their other end too. Void its tickets."""
+        self._cut_if(lambda terms: host_id in (terms.host_id, terms.direct_to))
+
+    def cut_arrival(self, host_id: str, server_id: str) -> None:
+        """End the streams that bring a server's disks to a host."""
+        meant = (host_id, tickets.Purpose.DISK_IN, server_id)
+        self._cut_if(lambda terms: (terms.host_id, terms.purpose, terms.server_id) == meant)
+
+    def _cut_if(self, is_meant: Callable[[tickets.Terms], bool]) -> None:
         with self._lock:
-            for secret in [s for s, each in self._issued.items() if each.terms.host_id == host_id]:
+            for secret in [s for s, each in self._issued.items() if is_meant(each.terms)]:
                 self._issued.pop(secret).cut()
 
     def cut_overdue(self) -> None:

@@ -1,9 +1,11 @@
 """Taking a stopped server's disk from one host to another, in a resize or a migration.
 
 The source makes a copy ready and sets the server aside. The destination, once it has admitted the
-server, joins a stream of the source's to one of its own.
+server, has the two hosts open a stream for each disk. A resize on the same host needs neither.
 """
 
+import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,10 +16,13 @@ from oslo_log import log
 
 from nova_nested.common import workloads
 from nova_nested.compute.exceptions import Explained
+from nova_nested.compute.host import resuming
 from nova_nested.compute.moves import peer_rpc
-from nova_nested.compute.servers import hardware, images
+from nova_nested.compute.moves.route import Route
+from nova_nested.compute.servers import guests, hardware, images
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.volumes import block_devices
+from nova_nested.db import records
 from nova_nested.protocol import messages
 from nova_nested.sandbox import disks, tickets
 from nova_nested.sandbox.live_migration import MOST_STATE_BYTES
@@ -41,7 +46,6 @@ class DiskTransfer:
 
     def __init__(self, host: ServedHost) -> None:
         self._host, self._guests, self._exports = host, host.guests, host.exports
-        self._streams = host.shared.streams
 
     def leave(
         self,
@@ -96,8 +100,10 @@ class DiskTransfer:
         def bring() -> dict[int, messages.Image]:
             if held.in_place:
                 return {messages.ROOT_SLOT: images.BLANK}
+            arrival = _Arrival(self._host, context, migration, instance)
             for slot, size in held.sizes.items():
-                brought[slot] = self._from_source(context, migration, instance, slot, size)
+                brought[slot] = arrival.fetch(slot, size)
+            arrival.end()
             return brought
 
         try:
@@ -130,28 +136,66 @@ class DiskTransfer:
             )
         return sizes
 
-    def _from_source(
-        self, context: Any, migration: Any, instance: Any, slot: int, size: int
-    ) -> messages.Image:
-        source, here = self._host.read_record(migration.source_compute), self._host.record
-        if source is None or not disks.may_pass_unread(source, here):
+
+class _Arrival:
+    """The fetching of one server's disks from its source."""
+
+    def __init__(self, host: ServedHost, context: Any, migration: Any, instance: Any) -> None:
+        self._host, self._context, self._instance = host, context, instance
+        self._move_id, self._source_name = migration.uuid, migration.source_compute
+        source = host.read_record(self._source_name)
+        if source is None or not disks.may_pass_unread(source, host.record):
             raise Explained(text="The source is no longer a host of this zone.")
-        runtime = workloads.runtime_of(instance)
-        image = images.named(migration.uuid, disks.move_format(runtime), False)
+        self._source: records.Host = source
+        self._runtime, self._route = workloads.runtime_of(instance), Route(host, context, source)
+        self._is_resumable = resuming.is_possible(source, host.record)
+        # The slot and the start of the last stream that was opened.
+        self._opened: tuple[int, int | None] | None = None
+
+    def fetch(self, slot: int, size: int) -> messages.Image:
+        host = self._host
+        image = images.named(self._move_id, disks.move_format(self._runtime), False)
         if slot != messages.ROOT_SLOT:
-            image = images.named(f"{migration.uuid} {slot}", "blocks", keep=False)
-        leaving = Terms.of(source, Purpose.DISK_OUT, instance.uuid, size)
-        arriving = Terms.of(here, Purpose.DISK_IN, instance.uuid, size)
-        limit_gb = disks.largest_copy_gb(instance.flavor, runtime)
+            image = images.named(f"{self._move_id} {slot}", "blocks", keep=False)
+        send_from = functools.partial(self._send, image, slot, size)
         try:
-            with self._streams.between(leaving, arriving) as (theirs, ours):
-                peer_rpc.send_disk(context, migration.source_compute, instance.uuid, theirs, slot)
-                request = messages.ReceiveImage(image, ours, size, runtime, limit_gb)
-                self._host.link.tell_once(request, self._streams.longest_seconds(arriving))
+            if self._is_resumable:
+                whole = Terms.of(host.record, Purpose.DISK_IN, self._instance.uuid, size)
+                resuming.carry(host, whole, lambda: resuming.arrived_at(host, image), send_from)
+            else:
+                send_from(None)
         except Exception:
-            self._host.images.abort(image)
+            host.images.abort(image)
             raise
         return image
+
+    def end(self) -> None:
+        """Have the source drop its copy of a VM's disk, which it would keep until the confirm."""
+        if self._is_resumable and self._runtime == "vm":
+            with contextlib.suppress(Explained):
+                request = messages.EndExport(self._instance.uuid)
+                peer_rpc.ask_host(self._context, self._source_name, request)
+
+    def _send(self, image: messages.Image, slot: int, size: int, start: int | None) -> None:
+        host, context, server_id = self._host, self._context, self._instance.uuid
+        if self._opened and guests.is_deleted(context, server_id):
+            raise exception.InstanceNotFound(instance_id=server_id)
+        if self._opened == (slot, start):
+            # A path may take a connection and then pass nothing, as with a wrong MTU.
+            self._route.is_direct = False
+        rest = size - (start or 0)
+        leaving = Terms.of(self._source, Purpose.DISK_OUT, server_id, rest)
+        arriving = Terms.of(host.record, Purpose.DISK_IN, server_id, rest)
+        limit_gb = disks.largest_copy_gb(self._instance.flavor, self._runtime)
+        with self._route.stream(arriving, leaving) as (ours, theirs):
+            if start is None:
+                peer_rpc.send_disk(context, self._source_name, server_id, theirs, slot)
+            else:
+                export = messages.SendExport(server_id, theirs, slot, start)
+                peer_rpc.ask_host(context, self._source_name, export)
+            self._opened = slot, start
+            request = messages.ReceiveImage(image, ours, size, self._runtime, limit_gb, start)
+            host.link.tell_once(request, host.shared.streams.longest_seconds(arriving))
 
 
 def resizes_in_place(host: ServedHost, other_end: str) -> bool:

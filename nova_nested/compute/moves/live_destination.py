@@ -130,6 +130,12 @@ class DestinationEndpoint:
         self._host, self._destination = host, destination
 
     @peer_rpc.explaining
+    def admit_vm(self, context: Any, move_id: int) -> None:
+        """Judge the VM ahead of `expect_vm`, since a direct stream opens before that."""
+        with self._step(context, move_id, "preparing") as move:
+            self._destination.judge(context, nova_records.server(context, move.instance_uuid))
+
+    @peer_rpc.explaining
     def expect_vm(self, context: Any, move_id: int, ticket: dict[str, Any], size: int) -> None:
         host = self._host
         with self._step(context, move_id, "preparing") as move:

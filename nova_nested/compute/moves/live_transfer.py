@@ -14,6 +14,7 @@ from oslo_utils import units
 from nova_nested.common import executor
 from nova_nested.compute.exceptions import Explained
 from nova_nested.compute.moves import peer_rpc, states
+from nova_nested.compute.moves.route import Route
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.volumes import block_devices, host_volumes
 from nova_nested.db import records
@@ -46,7 +47,7 @@ class LiveTransfer:
     """The copying of VMs from one host. It has threads of its own, and holds up no other host."""
 
     def __init__(self, host: ServedHost) -> None:
-        self._host, self._exports, self._streams = host, host.exports, host.shared.streams
+        self._host, self._exports = host, host.exports
         self._options = host.shared.conf.compute
         self.threads = executor.Executor(_AT_ONCE)
         self._jobs: dict[str, _Job] = {}
@@ -87,7 +88,8 @@ class LiveTransfer:
             raise Explained(text="The chosen host is no longer delegated.")
         ask = functools.partial(peer_rpc.ask, context, move.dest_compute, move_id=move.id)
         states.advance(move, "preparing")
-        self._prepare(server.uuid, there, ask)
+        route = Route(self._host, context, there)
+        self._prepare(server.uuid, there, route, ask)
         self._raise_if_aborted(server.uuid)
         mappings = host_volumes.mappings_of(server.uuid)
         sizes = {d.slot: d.size_mb for d in block_devices.local_disks(server.flavor, mappings)}
@@ -97,8 +99,8 @@ class LiveTransfer:
             Terms.of(h, Purpose.LIVE_MIGRATION, server.uuid) for h in (self._host.record, there)
         ]
         with contextlib.ExitStack() as opened:
-            memory = opened.enter_context(self._streams.between(*ends))
-            disks = {slot: opened.enter_context(self._streams.between(*ends)) for slot in sizes}
+            memory = opened.enter_context(route.stream(*ends))
+            disks = {slot: opened.enter_context(route.stream(*ends)) for slot in sizes}
             ours, theirs = (
                 messages.MigrationStreams(memory[end], {s: d[end] for s, d in disks.items()})
                 for end in (0, 1)
@@ -117,13 +119,17 @@ class LiveTransfer:
         vm = self._host.link.ask(messages.DescribeVm(server.uuid), messages.RunningVm)
         return int(min(vm.root_bytes, live_migration.largest_root(server.flavor)) // units.Mi)
 
-    def _prepare(self, server_id: str, there: records.Host, ask: Callable[..., Any]) -> None:
+    def _prepare(
+        self, server_id: str, there: records.Host, route: Route, ask: Callable[..., Any]
+    ) -> None:
         """Prepare the destination, whose host gets its ticket only after the admission."""
+        if route.is_direct:
+            ask("admit_vm")
         try:
             size = self._exports.begin_vm_files(server_id, live_migration.MOST_FILES_BYTES)
             leaving = Terms.of(self._host.record, Purpose.DISK_OUT, server_id, size)
             arriving = Terms.of(there, Purpose.DISK_IN, server_id, size)
-            with self._streams.between(leaving, arriving) as (ours, theirs):
+            with route.stream(leaving, arriving) as (ours, theirs):
                 self._host.link.tell_once(messages.SendExport(server_id, ours, messages.FILES_SLOT))
                 ask("expect_vm", is_long=True, ticket=msgspec.to_builtins(theirs), size=size)
         except Exception:

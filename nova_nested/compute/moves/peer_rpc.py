@@ -12,7 +12,8 @@ from oslo_log import log
 
 from nova_nested.common import names
 from nova_nested.common.exceptions import CannotWire, Unusable
-from nova_nested.compute.exceptions import Explained, HostError, Refused
+from nova_nested.compute.exceptions import Explained, HostError, Refused, TransferCut
+from nova_nested.compute.host import resuming
 from nova_nested.compute.host.link import Link
 from nova_nested.compute.nova_compat import service
 from nova_nested.protocol import messages
@@ -22,6 +23,10 @@ NOVA = nova.conf.CONF
 
 _NAMESPACE, _VERSION = names.RPC_NAMESPACE, names.RPC_VERSION
 TARGET = oslo_messaging.Target(namespace=_NAMESPACE, version=_VERSION)
+# What a worker may have another's host do, and what that host may answer.
+Request = messages.MeetPeer | messages.SendExport | messages.EndExport
+Answer = messages.Done | messages.PeerUnreachable
+ANSWERS: tuple[type[Answer], ...] = (messages.Done, messages.PeerUnreachable)
 
 
 def explaining(method: Callable[..., Any]) -> Callable[..., dict[str, Any]]:
@@ -67,6 +72,13 @@ class SourceEndpoint:
             return str(error)
         return None
 
+    def ask_host(self, context: Any, request: str) -> dict[str, Any]:
+        try:
+            answer = self._link.ask_once(msgspec.json.decode(request, type=Request), *ANSWERS)
+        except HostError as error:
+            return {"problem": str(error), "is_cut": resuming.is_cut(error)}
+        return {"result": msgspec.to_builtins(answer)}
+
 
 def is_up(context: Any, host: str) -> bool:
     """A call to a host that is not would wait for its whole timeout."""
@@ -102,6 +114,20 @@ def send_disk(
         problem = "Its worker did not answer."
     if problem:
         raise Explained(text=f"The source did not send the disk. {problem}")
+
+
+def ask_host(context: Any, host: str, request: Request) -> Answer:
+    """Send a request to another worker's host, once. Raises TransferCut if it may work later."""
+    try:
+        answer = call(context, host, "ask_host", request=msgspec.json.encode(request).decode())
+    except oslo_messaging.MessagingException:
+        answer = {"problem": "Its worker did not answer.", "is_cut": is_up(context, host)}
+    if "problem" in answer:
+        is_disk = isinstance(request, messages.SendExport)
+        what = "The source did not send the disk." if is_disk else "The other host has failed."
+        raise (TransferCut if answer["is_cut"] else Explained)(text=f"{what} {answer['problem']}")
+    result: Answer = msgspec.convert(answer["result"], Answer)
+    return result
 
 
 def ask(context: Any, host: str, method: str, **arguments: Any) -> Any:

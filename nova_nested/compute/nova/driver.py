@@ -133,6 +133,7 @@ class NestedDriver(driver.ComputeDriver):
         )
 
     def destroy(self, context: Any, instance: Any, *_: Any, **__: Any) -> None:
+        self._host.shared.streams.cut_arrival(self._host.id, instance.uuid)
         self._guests.destroy(instance.uuid)
 
     def power_off(self, instance: Any, timeout: int = 0, retry_interval: int = 0) -> None:

@@ -1,6 +1,7 @@
 """Getting the copy of a server's disk from its host."""
 
 import contextlib
+import dataclasses
 import threading
 from collections.abc import Iterator
 from typing import IO, Any
@@ -10,6 +11,7 @@ from oslo_utils import units
 from nova_nested.common import workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.exceptions import DiskRefused, HostError
+from nova_nested.compute.host import resuming
 from nova_nested.compute.host.context import HostContext
 from nova_nested.compute.servers import spool
 from nova_nested.protocol import extents, messages
@@ -70,14 +72,25 @@ class Exports:
             yield file, disks.glance_format(runtime)
 
     def _receive(self, server_id: str, size: int, file: IO[bytes]) -> None:
+        host, arrived = self._host, 0
+        whole = tickets.Terms.of(host.record, tickets.Purpose.SNAPSHOT, server_id, size)
+
         def write(data: memoryview, offset: int) -> None:
+            nonlocal arrived
             file.seek(offset)
             file.write(data)
+            arrived = offset + len(data)
 
-        terms = tickets.Terms.of(self._host.record, tickets.Purpose.SNAPSHOT, server_id, size)
-        with self._host.shared.streams.to_host(terms) as (ticket, stream):
-            self._link.tell_once(messages.SendExport(server_id, ticket))
-            extents.receive(stream, size, write)
+        def receive_from(start: int | None) -> None:
+            terms = dataclasses.replace(whole, size=size - (start or 0))
+            with host.shared.streams.to_host(terms) as (ticket, stream):
+                self._link.tell_once(messages.SendExport(server_id, ticket, start=start))
+                extents.receive(stream, size, write, start)
+
+        if resuming.is_possible(host.record):
+            resuming.carry(host, whole, lambda: arrived, receive_from)
+        else:
+            receive_from(None)
         file.truncate(size)
 
 

@@ -1,6 +1,7 @@
 """Sending images to a host, which so needs no token of its own."""
 
 import contextlib
+import dataclasses
 import hashlib
 import os
 import socket
@@ -17,6 +18,7 @@ from nova_nested.cloud import glance as image_service
 from nova_nested.common import threads, workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.compute.exceptions import ChannelClosed, HostError, HostUnreachable, ImageUnusable
+from nova_nested.compute.host import resuming
 from nova_nested.compute.host.context import HostContext
 from nova_nested.compute.servers import spool
 from nova_nested.protocol import extents, messages
@@ -140,28 +142,41 @@ class ImageSender:
         self, server_id: str, image: messages.Image, runtime: str, limit_gb: int, file: IO[bytes]
     ) -> None:
         file.flush()
-        size, streams = os.fstat(file.fileno()).st_size, self._host.shared.streams
-        terms = tickets.Terms.of(self._host.record, tickets.Purpose.IMAGE, server_id, size)
-        with streams.to_host(terms) as (ticket, stream):
-            sender = threads.start(_feed, file, stream)
-            try:
-                request = messages.ReceiveImage(image, ticket, size, runtime, limit_gb)
-                answer = self._link.submit(request)
-                # The host has its time for unpacking once the stream is over, whichever way.
-                answer.add_done_callback(lambda _: _stop(stream))
-                sender.join()
-                self._link.collect(answer, messages.Done, extra_time=self._options.build_timeout)
-            except ChannelClosed:
-                raise HostUnreachable(why="lost its connection during the image") from None
-            finally:
-                _stop(stream)
-                sender.join()
+        host, size = self._host, os.fstat(file.fileno()).st_size
+        whole = tickets.Terms.of(host.record, tickets.Purpose.IMAGE, server_id, size)
+
+        def send_from(start: int | None) -> None:
+            terms = dataclasses.replace(whole, size=size - (start or 0))
+            with host.shared.streams.to_host(terms) as (ticket, stream):
+                request = messages.ReceiveImage(image, ticket, size, runtime, limit_gb, start)
+                self._deliver(request, file, stream)
+
+        if resuming.is_possible(host.record):
+            resuming.carry(host, whole, lambda: resuming.arrived_at(host, image), send_from)
+        else:
+            send_from(None)
+
+    def _deliver(
+        self, request: messages.ReceiveImage, file: IO[bytes], stream: socket.socket
+    ) -> None:
+        sender = threads.start(_feed, file, stream, request.start)
+        try:
+            answer = self._link.submit(request)
+            # The host has its time for unpacking once the stream is over, whichever way.
+            answer.add_done_callback(lambda _: _stop(stream))
+            sender.join()
+            self._link.collect(answer, messages.Done, extra_time=self._options.build_timeout)
+        except ChannelClosed:
+            raise HostUnreachable(why="lost its connection during the image") from None
+        finally:
+            _stop(stream)
+            sender.join()
 
 
-def _feed(file: IO[bytes], stream: socket.socket) -> None:
+def _feed(file: IO[bytes], stream: socket.socket, start: int | None) -> None:
     """Send a file down its stream. The host's answer tells whether that worked."""
-    with contextlib.suppress(OSError):
-        extents.send(file, stream)
+    with contextlib.suppress(OSError, extents.BrokenTransfer):
+        extents.send(file, stream, start)
     _stop(stream)
 
 
