@@ -1,4 +1,4 @@
-"""A move of a container with 1 GiB of random data, beside socat relaying those bytes over TLS."""
+"""A move of 1 GiB through the gateway, beside socat relaying those bytes over TLS."""
 
 import contextlib
 import itertools
@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks import bench, meters
 from nova_nested.common import pki
 from nova_nested.lab import layout, machines
-from tests.functional import harness
+from tests.functional import harness, transfers
 
 _MACHINES = ("host-1", "host-2")
 _BYTES, _ROUNDS, _PORT = 2**30, 3, 9443
@@ -49,12 +49,15 @@ def relay(cloud: harness.Cloud, server: Any, buffer: int) -> float:
     return written.st_mtime - started
 
 
-def move(cloud: harness.Cloud, server: Any) -> float:
+def move(cloud: harness.Cloud, server: Any, flavor_id: str | None = None) -> float:
     """From the request until VERIFY_RESIZE. Watches Nova's database, which costs the least."""
     query = "SELECT vm_state, task_state FROM instances WHERE uuid = ?"
     with contextlib.closing(sqlite3.connect(cloud.lab.data / "nova-cell1.sqlite")) as cell:
         started = time.monotonic()
-        cloud.admin.compute.migrate_server(server)
+        if flavor_id:
+            cloud.admin.compute.resize_server(server, flavor_id)
+        else:
+            cloud.admin.compute.migrate_server(server)
         while (state := cell.execute(query, [server.id]).fetchall()[0])[1]:
             time.sleep(0.05)
     if state[0] != "resized":
@@ -88,6 +91,7 @@ def main() -> None:
         cloud, zone = make.cloud, make.zone()
         for machine in _MACHINES:
             make.host(zone, machine)
+            transfers.close_port(make, machine)
         neighbours = itertools.cycle([make.running(zone, networks="none") for _ in _MACHINES])
         server = make.running(zone, flavor=make.flavor(disk=2))
 
@@ -103,7 +107,7 @@ def main() -> None:
         for _ in range(_ROUNDS):
             empty.append(move(cloud, server))
             confirm(cloud, server)
-        fill = f"head -c {_BYTES} /dev/urandom >/data; sync; md5sum /data"
+        fill = f"head -c {_BYTES} /dev/urandom >/data; sync -f /data; md5sum /data"
         data, before = cloud.in_guest(server, fill), weigh()
         ours, theirs = [], {name: [] for name in _BUFFERS}
         for _ in range(_ROUNDS):
