@@ -13,7 +13,7 @@ from nova_nested.agent.container import resizing as containers
 from nova_nested.agent.errors import CannotShrink, CommandFailed
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.state.space import GIB, MIB
-from nova_nested.agent.system import commands, ext4
+from nova_nested.agent.system import commands, ext4, loop
 from nova_nested.agent.vm import resizing as vms
 from nova_nested.agent.vm import vm_files
 from nova_nested.protocol import messages
@@ -123,6 +123,16 @@ def test_a_growth_that_is_cut_short_at_any_write_loses_no_file(places, monkeypat
         containers.grow(places, new)
         assert_holds(places.disk, new, contents)
     assert writes > 2
+
+
+@as_root
+def test_a_disk_counts_as_mounted_while_its_removed_other_name_has_a_device(places):
+    share_a_filesystem(places)
+
+    with loop.attached(places.disk, 0, read_only=True) as device:
+        places.disk.unlink()
+        with loop.on_file(places.former.disk) as found:
+            assert found == device
 
 
 def io(disk, command):

@@ -53,7 +53,9 @@ def attached(file: Path, size: int, read_only: bool) -> Iterator[Path]:
 def on_file(file: Path) -> Iterator[Path | None]:
     """The device that stands on a file, if any. It stays so within this."""
     status = file.stat()
-    for device in _on_files_named(file.resolve().name):
+    name = file.resolve().name
+    # After a resize, the device may stand on another link to the file, which has been removed.
+    for device in (*_on_files_named(name), *_on_files_named(f"{name} (deleted)")):
         with contextlib.ExitStack() as held:
             try:
                 opened = held.enter_context(device.open("rb", buffering=0))
