@@ -7,17 +7,19 @@ import shutil
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
 from nova_nested.agent import config
 from nova_nested.agent.container import resizing as containers
 from nova_nested.agent.errors import CannotShrink, CommandFailed
+from nova_nested.agent.state import stored
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.state.space import GIB, MIB
 from nova_nested.agent.system import commands, ext4, loop
 from nova_nested.agent.vm import resizing as vms
 from nova_nested.agent.vm import vm_files
 from nova_nested.protocol import messages
-from tests.unit import samples
+from tests.unit import bare_host, samples
 
 SMALL = 24 * MIB
 OLD_ID, NEW_ID = 2**30, 2**30 + config.IDS_PER_SERVER
@@ -133,6 +135,48 @@ def test_a_disk_counts_as_mounted_while_its_removed_other_name_has_a_device(plac
         places.disk.unlink()
         with loop.on_file(places.former.disk) as found:
             assert found == device
+
+
+@pytest.mark.slow
+@bare_host.needs_containers
+def test_a_real_container_keeps_its_files_through_a_revert_and_a_confirm(tmp_path_factory):
+    with bare_host.running(tmp_path_factory) as host:
+        server = host.create(local_disks=(messages.LocalDisk(1, 16, "ext4", "ephemeral0"),))
+        spec = stored.read(host.disk(server, "server.json"), ServerRecord).spec
+        larger = messages.ResizeServer(replace(spec, size=messages.Size(1, 64, 3)), {})
+
+        def resize():
+            before = host.disk(server).stat().st_ino
+            for request in (messages.StopServer(server, 5), messages.SetAside(server), larger):
+                host.tell(request)
+            assert host.disk(server).stat().st_ino == before
+
+        def note(word):
+            """Add a word to a file on each disk. Return the root's GiB, and both files' words."""
+            script = f"echo {word} | tee -a /notes /mnt/ephemeral0/notes >/dev/null"
+            script += "; stat -f -c %b /; cat /notes /mnt/ephemeral0/notes"
+            blocks, *words = host.exec(server, script).split()
+            return round(int(blocks) * 4096 / GIB), "".join(words)
+
+        def come_back():
+            host.tell(messages.BringBack(server))
+            host.tell(messages.StartServer(server, ()))
+
+        assert note("a") == (1, "aa")
+        resize()
+        assert note("b") == (3, "abab")
+        host.exec(server, "fallocate -l 1100M /large")
+        host.tell(messages.StopServer(server, 5))
+        assert "do not fit" in host.ask(messages.UndoResize(server))["message"]
+        host.tell(messages.StartServer(server, ()))
+        host.exec(server, "rm /large")
+        # As after a failed arrival, with no stop before.
+        come_back()
+        assert note("c") == (1, "abcabc")
+        resize()
+        host.tell(messages.DropAside(server))
+        assert note("d") == (3, "abcdabcd")
+        host.clear()
 
 
 def io(disk, command):
