@@ -136,7 +136,8 @@ def test_a_vm_moves_off_the_line_live_or_cold_and_an_abort_ends_that(
     before, (source, sink) = lan.bytes_on_line(), ends(cloud, vm)
 
     def connections():
-        return cloud.on(sink, "ss", "-Htn", "state", "established", "sport", "8798").splitlines()
+        listed = cloud.on(sink, "ss", "-Htn", "state", "established").splitlines()
+        return [each for each in listed if ":8798" in each]
 
     with transfers.slowed(cloud, source, "10mbit"):
         earlier = live.start(cloud, vm)
