@@ -7,7 +7,7 @@ import pytest
 import requests
 
 from nova_nested.lab import layout
-from tests.functional import second_pair
+from tests.functional import second_pair, transfers
 from tests.functional.guests import CONTAINER, COUNT_BOOTS
 from tests.functional.harness import until
 from tests.functional.second_pair import MONITOR_PORT
@@ -20,7 +20,10 @@ def metric(port, name):
     return sum(map(int, re.findall(rf"^nested_compute_{name} (\d+)", text, re.MULTILINE)))
 
 
-def test_a_server_moves_between_hosts_on_two_gateways_and_back(cloud, make):
+@pytest.mark.parametrize("is_direct", [True, False], ids=["direct", "by the gateways"])
+def test_a_server_moves_between_hosts_on_two_gateways_and_back(cloud, make, is_direct):
+    for machine in () if is_direct else ("host-1", "host-2"):
+        transfers.close_port(make, machine)
     second_pair.start(make)
     zone = make.zone()
     make.host(zone, "host-1")
@@ -45,4 +48,5 @@ def test_a_server_moves_between_hosts_on_two_gateways_and_back(cloud, make):
 
         assert cloud.machine_of(server) == machine
         assert cloud.in_guest(server, "md5sum /data") == data
-        assert metric(port, 'streams_total{purpose="leaving disk"}') == joined + 1
+        # The try of a direct path takes a stream too.
+        assert metric(port, 'streams_total{purpose="leaving disk"}') == joined + 2 - is_direct

@@ -47,14 +47,16 @@ def test_a_migrated_server_keeps_its_files_their_owners_and_its_port(cloud, make
 
 
 @both
-def test_a_resize_gives_the_new_size_and_a_revert_the_old_disk(cloud, make, zone, kind):
+def test_a_resize_gives_the_new_size_and_a_revert_the_old_disk(cloud, make, zone, hosts, kind):
     size = "df -m / | sed -n 's/^[^ ]* *\\([0-9][0-9]*\\) .*/disk \\1/p'"
     compute, server = cloud.owner.compute, kind.start(make, zone, f"{size}\n{COUNT_BOOTS}")
     cloud.console_with(server, "boot 1")
     larger = compute.find_flavor(make.flavor(ram=kind.ram * 2, disk=5))
 
-    compute.resize_server(server, larger.id)
-    cloud.settled(server, "VERIFY_RESIZE")
+    # On its own host, a container would keep what it writes.
+    with disabled(cloud, hosts[cloud.machine_of(server)]):
+        compute.resize_server(server, larger.id)
+        cloud.settled(server, "VERIFY_RESIZE")
     assert int(cloud.console_with(server, "boot 2").rpartition("\ndisk ")[2].split()[0]) > 4500
     compute.revert_server_resize(server)
 
