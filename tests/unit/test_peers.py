@@ -38,6 +38,11 @@ class Door:
         )
         self.port = self.listener.port
 
+    def close(self):
+        self.listener.close()
+        while not self.accepted.empty():
+            self.accepted.get()[1].close()
+
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), 10)
 
@@ -57,7 +62,7 @@ def door_of():
     with contextlib.ExitStack() as opened:
 
         def make(machine, *known):
-            opened.callback((door := Door(machine, *known)).listener.close)
+            opened.callback((door := Door(machine, *known)).close)
             return door
 
         yield make
