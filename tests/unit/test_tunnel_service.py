@@ -105,7 +105,7 @@ def test_a_burst_waits_for_a_switch_that_is_busy(rig):
     assert rig.count(rig.cloud, mark, count * 0.9, 30) >= count * 0.9
 
 
-@pytest.mark.parametrize("fault", ["killed", "frozen"])
+@pytest.mark.parametrize("fault", ["killed", pytest.param("frozen", marks=pytest.mark.slow)])
 def test_a_service_gives_up_its_ports_while_its_switch_passes_no_frames(rig, fault):
     assert soon(lambda: health().ok)
 
@@ -122,6 +122,7 @@ def test_a_service_gives_up_its_ports_while_its_switch_passes_no_frames(rig, fau
     assert soon(lambda: health().ok and rig.record().healthy_since)
 
 
+@pytest.mark.slow
 def test_a_port_that_left_while_the_service_was_away_is_taken_at_its_start(rig):
     former = rig.service_relay()
     end(rig.service)
@@ -144,6 +145,7 @@ def test_a_host_in_quarantine_loses_its_stream(rig):
     rig.connect(rig.meeting)
 
 
+@pytest.mark.slow
 def test_retiring_a_service_leaves_no_relay_and_no_device(rig):
     relay = rig.service_relay()
 
