@@ -7,8 +7,8 @@ features:
     1.7 a host shows in ``peers`` which other hosts it reaches directly.
 upgrade:
   - |
-    A host gets direct paths once its agent is upgraded. While it has a peer, it
-    listens on TCP port 8797.
+    A host gets direct paths once its agent is upgraded, so upgrade every worker
+    first. While a host has a peer, it listens on TCP port 8797.
   - |
     Neutron's switch no longer sees the traffic on a direct path. Hosts enforce
     security groups and port security there, and a port with a QoS policy gets no

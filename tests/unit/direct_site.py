@@ -30,6 +30,7 @@ from tests.unit import peers
 
 NETWORK, OTHER_NETWORK = (str(uuid.uuid4()) for _ in range(2))
 OPEN, SHUT = 80, 81
+BALANCER = "10.1.0.200"
 OUTWARD = (Rule("egress", 4), Rule("egress", 6))
 CLIENT = Policy(OUTWARD)
 SERVER = Policy((*OUTWARD, *(Rule("ingress", v, p, OPEN, OPEN) for v in (4, 6) for p in (6, 17))))
@@ -276,6 +277,14 @@ class Site:
     def filter_in_cloud(self):
         self.cloud.run("ip link set br0 type bridge nf_call_iptables 1 nf_call_ip6tables 1")
         self.cloud.run("nft -f -", feed=STATEFUL)
+
+    def balance(self, client, server):
+        """Have the cloud give the server what the client sends to BALANCER."""
+        client.run(f"ip neighbour replace {BALANCER} lladdr {server.mac} dev eth0")
+        rewrites = f"ip daddr {BALANCER} ip daddr set {server.ip}; "
+        rewrites += f"ip saddr {server.ip} ip saddr set {BALANCER};"
+        chain = f"chain forward {{ type filter hook forward priority 0; {rewrites} }}"
+        self.cloud.run("nft -f -", feed=f"table bridge balancer {{ {chain}; }}\n")
 
     @contextlib.contextmanager
     def without(self, way):

@@ -118,6 +118,41 @@ def test_a_connection_that_began_through_the_cloud_goes_on_directly(site, hosts)
         assert passes(other, own, 1_000_000)
 
 
+@both_places
+def test_a_reply_to_what_the_cloud_has_translated_goes_back_through_the_cloud(site, hosts):
+    """As with OVN's load balancers, which keep the client's address. The groups allow anything."""
+    client, server = pair(site, hosts)
+    client.policy = server.policy = None
+    site.connect()
+    site.balance(client, server)
+
+    with server.listen() as listening, server.listen(kind=socket.SOCK_DGRAM) as answering:
+        own, asking = client.socket(), client.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        for each in (own, asking):
+            each.connect((direct_site.BALANCER, OPEN))
+        with listening.accept()[0] as other:
+            assert passes(other, own)
+            assert passes(own, other)
+        asking.send(b"?")
+        answering.sendto(*answering.recvfrom(9))
+        assert asking.recv(9) == b"?"
+
+
+def test_a_connection_that_was_opened_while_the_peer_was_away_goes_on_directly(site):
+    client, server = pair(site, 2)
+    with site.without(site.lan):
+        site.tell()
+        own, other = client.connect(server)
+        assert passes(other, own)
+        assert passes(own, other)
+
+    site.connect()
+
+    with site.without(site.cloud):
+        assert passes(own, other)
+        assert passes(other, own)
+
+
 @pytest.mark.parametrize(
     "loss", ["table", "migration", "process", pytest.param("lan", marks=pytest.mark.slow)]
 )

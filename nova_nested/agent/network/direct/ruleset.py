@@ -5,6 +5,10 @@ addresses of two ports in the table, and the rules of both allow it. Every other
 out of the device that it came by, and from there to Neutron, which decides. So a connection whose
 state only Neutron has goes on there, until its client's next packet brings it to the direct path.
 
+What Neutron sends to a guest passes the switch too, and always gets through. If that opens a
+connection, Neutron may have translated its address, as for a load balancer. So the replies go back
+to Neutron, until a packet of that connection has come directly.
+
 A frame from a peer has to pass the same tests, and is otherwise dropped.
 """
 
@@ -22,7 +26,11 @@ GUEST_PREFIX, PEER_PREFIX = "g", "p"
 OPENED_BY_ORIGINAL, OPENED_BY_REPLY, OPENER = 0x1, 0x2, 0x3
 # Also in it: which directions have passed, and a digest of the table under which they have.
 _ORIGINAL_PASSED, _REPLY_PASSED, _DIGEST = 0x4, 0x8, 0xFFFFFFF0
-_PASSED = "0x1"
+# The whole mark of a connection whose first request came from Neutron.
+_OPENED_BY_RELAY = 0x10
+_LOWEST_CLIENT_PORT = 32768
+# A packet's mark. It is delivered if it has the first bit.
+_PASSED, _TO_RELAY, _FROM_RELAY = 0x1, 0x2, 0x3
 _PASS = f"meta mark set {_PASSED} accept"
 _IS_REPLY = f"meta mark set {firewall.REPLY}"
 _OWN_PACKET = "ct state new,established"
@@ -77,8 +85,8 @@ def _steering(network: DirectNetwork) -> Iterator[str]:
     yield from _filled("map", f"{table} peers", tags)
     gate = [
         f"ether daddr {_set(each.mac for each in own)} accept",
-        "meta mark set ether daddr map @peers "
-        "meta mark . ether saddr @accepted meta mark . ether daddr @accepted accept",
+        "meta mark set ether daddr map @peers meta mark . ether saddr @accepted "
+        "meta mark . ether daddr @accepted meta mark set 0 accept",
     ]
     yield from firewall.chain(table, "gate", gate)
     yield from firewall.chain(table, "solicit", list(_solicitations(network)))
@@ -91,15 +99,38 @@ def _steering(network: DirectNetwork) -> Iterator[str]:
     ]
     yield from firewall.chain(table, "ask", ask)
     sort = [
-        *(f"{each} goto gate" for each in _BETWEEN_PORTS),
+        *(f"{each} jump gate" for each in _BETWEEN_PORTS),
+        # Only to be tracked, so that what comes back is not taken for a connection's start.
+        *(f"{each} meta mark set {_TO_RELAY} accept" for each in _BETWEEN_PORTS[:2]),
         f"ether daddr {_BROADCAST} ether type arp arp operation request goto ask",
         f"{_SOLICITATION} goto solicit",
     ]
     yield from firewall.chain(table, "sort", sort)
+    yield from _inbound(table, network)
     for port in own:
         device = guest_device(port.id)
-        rules = [f"ether saddr {port.mac} jump sort", f'fwd to "{device}"', "drop"]
+        rules = [
+            f"meta mark set 0 ether saddr {port.mac} jump sort",
+            # A guest that forges such a frame only gets it back.
+            f"ether daddr {port.mac} jump inbound",
+            f'fwd to "{device}"',
+            "drop",
+        ]
         yield from firewall.chain(table, device, rules, f'ingress device "{device}" priority 0')
+
+
+def _inbound(table: str, network: DirectNetwork) -> Iterator[str]:
+    """Have what Neutron brings from the address of another port in the table tracked."""
+    rules = []
+    for ip, version in (("ip", 4), ("ip6", 6)):
+        yield f"add set {table} sources{version} {{ type ipv{version}_addr; }}"
+        sources = [address for _, address in _each_address(network.ports, version)]
+        yield from _filled("set", f"{table} sources{version}", sources)
+        rules.append(
+            f"ether type {ip} {ip} saddr @sources{version} ether daddr . {ip} daddr @ipv{version} "
+            f"meta mark set {_FROM_RELAY} accept"
+        )
+    yield from firewall.chain(table, "inbound", rules)
 
 
 def _solicitations(network: DirectNetwork) -> Iterator[str]:
@@ -125,12 +156,12 @@ def _bridging(network: DirectNetwork) -> Iterator[str]:
     yield from firewall.chain(table, "from_peer", checks)
     from_guest = f'iifname "{GUEST_PREFIX}*"'
     arrival = [
-        f"meta mark set 0 {from_guest} accept",
+        f"{from_guest} accept",
         "iifname . ether saddr @senders jump from_peer",
         "drop",
     ]
     yield from firewall.chain(table, "arrival", arrival, "prerouting priority -300")
-    passing = [f"meta mark {_PASSED} accept", "ether type arp accept"]
+    passing = [f"meta mark & {_PASSED} != 0 accept", "ether type arp accept"]
     # Addressed to its sender, a frame is bridged back to where it came from.
     verdict = [*passing, f"{from_guest} ether daddr set ether saddr accept", "drop"]
     # After br_netfilter, whose priority is 0. Without that module no packet has the mark.
@@ -165,13 +196,23 @@ def _filtering(network: DirectNetwork) -> Iterator[str]:
             allowed = firewall.allowances(policy.rules, policy.stateful, direction)
             yield from firewall.chain(table, f"{direction}_{index}", [*allowed, "goto refuse"])
     both = _ORIGINAL_PASSED | _REPLY_PASSED
+    first = f"meta mark {_FROM_RELAY} ct status & confirmed == 0"
+    # Of a connection that is older than the switch, only the ports tell which end is its server.
+    requests = (
+        "tcp flags & (syn | ack) == syn",
+        f"meta l4proto {{ tcp, udp, sctp }} th dport < {_LOWEST_CLIENT_PORT}",
+    )
+    opening = (f"{first} {each} ct mark set {_OPENED_BY_RELAY}" for each in requests)
+    yield from firewall.chain(table, "relayed", [*opening, "accept"])
     rules = [
+        "meta mark != 0 goto relayed",
         # These rules would say the same again.
         f"ct state established ct mark & {_DIGEST | both} == {digest | both} {_PASS}",
         f"icmpv6 type nd-neighbor-solicit {_PASS}",
         "ip6 daddr ff00::/8 accept",
         "icmpv6 type nd-neighbor-advert goto advert",
         *(f"{each} accept" for each in firewall.ONLY_FROM_ROUTERS),
+        f"ct direction reply ct mark {_OPENED_BY_RELAY} accept",
         f"{back} {opener} {OPENED_BY_ORIGINAL} {_IS_REPLY}",
         f"{forward} {opener} {OPENED_BY_REPLY} {_IS_REPLY}",
         *_policies(network, "saddr", "egress"),

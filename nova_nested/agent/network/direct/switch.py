@@ -103,10 +103,8 @@ class Switch:
             with netns.entered(self.namespace):
                 present = set(filter(_is_ours, devices.present()))
         for name in (known | present).difference(kept):
-            is_guests = name.startswith(ruleset.GUEST_PREFIX)
-            if is_guests and (own := devices.PREFIX + name[1:]) in devices.present():
-                with contextlib.suppress(CommandFailed):
-                    commands.run("tc", "filter", "delete", "dev", own, "ingress", "priority", 1)
+            if name.startswith(ruleset.GUEST_PREFIX):
+                _detach(name.removeprefix(ruleset.GUEST_PREFIX))
             if name in present:
                 with netns.entered(self.namespace):
                     with contextlib.suppress(CommandFailed):
@@ -148,8 +146,8 @@ def _forward_macs(network: DirectNetwork, before: DirectNetwork | None) -> None:
 
 
 def _attach(port: DirectPort) -> None:
-    """Send all of a guest's frames to the switch. What comes back is for it, or for the cloud."""
-    own, veth = devices.name_for(port.id), devices.switch_name_of(port.id)
+    """Send a guest's frames by way of the switch. What comes back is for it, or for the cloud."""
+    (own, carrier), veth = devices.spliced_names(port.id), devices.switch_name_of(port.id)
     mac = bytes.fromhex(port.mac.replace(":", ""))
     high, low = int.from_bytes(mac[:4], "big"), int.from_bytes(mac[4:], "big")
     # Classic BPF: compare the first six bytes of the frame with the MAC.
@@ -159,10 +157,17 @@ def _attach(port: DirectPort) -> None:
     lines = [
         f"qdisc replace dev {veth} clsact\n",
         _redirection(veth, _FIRST, to_guest, own),
-        _redirection(veth, _SECOND, _EVERY_FRAME, devices.carrier_name_of(port.id)),
+        _redirection(veth, _SECOND, _EVERY_FRAME, carrier),
+        _redirection(carrier, _FIRST, to_guest, veth),
         _redirection(own, _FIRST, _EVERY_FRAME, veth),
     ]
     commands.run("tc", "-batch", "-", feed="".join(lines))
+
+
+def _detach(start_of_port_id: str) -> None:
+    for device in devices.present().intersection(devices.spliced_names(start_of_port_id)):
+        with contextlib.suppress(CommandFailed):
+            commands.run("tc", "filter", "delete", "dev", device, "ingress", "priority", 1)
 
 
 def _redirection(source: str, place: str, program: str, sink: str) -> str:
