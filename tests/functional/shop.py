@@ -5,7 +5,7 @@ import http.client
 import threading
 
 from tests.functional import networks, volumes
-from tests.functional.harness import until
+from tests.functional.harness import unique, until
 
 ROUTER = "10.1.0.1"
 _CGI = """
@@ -30,7 +30,9 @@ class Shop:
         self.lan = nets.lan(*self.machines, line=("--delay", 20))
         self.hosts = [nets.tunnelled_host(zone, each) for each in self.machines]
         nets.router(network := nets.network("10.1.0.0/24"))
-        fields = networks.on(network, nets.open_group()) | make.group("anti-affinity")
+        # Debian 12's Open vSwitch dies in its own conntrack under many short connections.
+        nets.allow(group := nets.create("security_group", name=unique("group"), stateful=False))
+        fields = networks.on(network, group) | make.group("anti-affinity")
         self.volume = vols.new(mount="/data")
         disks = {"block_device_mapping": [volumes.mapping(self.volume)]}
         self.database = make.running(zone, script=_CGI.format(work=_STORE), **fields, **disks)
@@ -43,11 +45,11 @@ class Shop:
     @contextlib.contextmanager
     def under_load(self):
         """Order from the cloud all the while. Afterwards, every order must have been stored."""
-        is_over = threading.Event()
+        is_over, self.failed = threading.Event(), []
 
         def keep_ordering():
             while not is_over.wait(0.2):
-                name = str(len(self.confirmed) + len(self.failed))
+                name = unique("order")
                 answer = self._order(name)
                 self.confirmed.append(name) if answer == name else self.failed.append(answer)
 
@@ -57,14 +59,14 @@ class Shop:
         finally:
             is_over.set()
             ordering.join()
-        assert self.failed == []
+        assert not self.failed, self.failed
         stored = self.cloud.in_guest(self.database, "cat /data/orders").split()
         assert [each for each in stored if each != "first"] == self.confirmed
 
     def goes_on(self):
         before = len(self.confirmed)
         until(lambda: self.failed or len(self.confirmed) > before + 3)
-        assert self.failed == []
+        assert not self.failed, self.failed
 
     def _order(self, name):
         connection = http.client.HTTPConnection(self._address, timeout=_PATIENCE)
