@@ -19,6 +19,7 @@ _GAINS = {
     Capability.FEATURE_CHECK: "a check of the volumes and image formats that the machine can take",
     Capability.UPGRADE: "upgrades by one command, which roll back if they fail",
     Capability.DIRECT_PATHS: "direct paths between tunnelled servers",
+    Capability.VOLUME_REDIAL: "volumes that reconnect without a worker, and show when they stall",
     Capability.RESIZE_IN_PLACE: "resizes on the same host that copy no disk",
     Capability.RESUMING: "transfers that resume after a cut",
     Capability.DIRECT_MOVES: "moves that go straight from host to host",
