@@ -1,6 +1,9 @@
 """Restart policies while no agent runs. The kernel, the containers and their ports are real."""
 
+import uuid
+
 import pytest
+from msgspec.structs import replace
 
 from nova_nested.protocol import messages
 from tests.unit import bare_host, samples
@@ -55,6 +58,24 @@ def test_a_container_is_restarted_with_its_port_and_the_next_agent_reports_that(
     assert report["exits"][server]["restarts"] == 2
     assert len(host.processes(STANDBY)) == 1
     assert (host.console(server).count("ready"), host.console(once).count("ready")) == (3, 1)
+
+
+def test_a_restarted_container_has_its_direct_path_again(host):
+    """No relay runs, so only the host's own switch can carry a frame."""
+    ports = [
+        replace(PORT, id=str(uuid.uuid4()), attachment="tunnel", mac=mac, addresses=(f"{ip}/24",))
+        for mac, ip in (("fa:16:3e:00:00:06", "10.2.0.6"), ("fa:16:3e:00:00:07", "10.2.0.7"))
+    ]
+    server, neighbour = (host.create(restart="always", ports=(each,)) for each in ports)
+    direct = (messages.DirectPort(p.id, None, p.mac, (p.addresses[0][:-3],), None) for p in ports)
+    host.tell(messages.SetDirectPaths((messages.DirectNetwork(samples.an_id(2), tuple(direct)),)))
+    host.await_console(server, "ready")
+    host.kill_agent()
+
+    crash(host, server)
+
+    host.await_console(server, "ready", 2)
+    host.exec(neighbour, "ping -c1 -w20 10.2.0.6")
 
 
 @pytest.mark.slow
