@@ -40,6 +40,10 @@ class Purpose(enum.StrEnum):
     EXEC_USER = "user's exec"
 
     @property
+    def is_move(self) -> bool:
+        return self in (Purpose.DISK_OUT, Purpose.DISK_IN, Purpose.LIVE_MIGRATION)
+
+    @property
     def is_exec(self) -> bool:
         return self in (Purpose.EXEC, Purpose.EXEC_USER)
 

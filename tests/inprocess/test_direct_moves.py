@@ -8,6 +8,8 @@ import pytest
 from nova_nested.agent.link import peers
 from nova_nested.common import threads
 from nova_nested.compute.host.streams import Streams
+from nova_nested.compute.moves import route
+from nova_nested.db import hosts
 from nova_nested.protocol import extents, messages
 from nova_nested.sandbox.tickets import Purpose
 from tests.inprocess import test_live_migration as live
@@ -124,19 +126,24 @@ def test_no_host_is_sent_to_a_peer_that_cannot_be_one(world, lan, claim):
     assert [each.asked(messages.MeetPeer) for each in world.machines] == [[], []]
 
 
-@pytest.mark.parametrize("end", ["delete", "quarantine", "deadline"])
+@pytest.mark.parametrize("end", ["delete", "quarantine", "new key", "deadline"])
 def test_the_cloud_ends_a_direct_stream_whose_source_holds_it_open(world, lan, monkeypatch, end):
-    server, streams, ended = world.resident, world.shared.streams, []
+    server, streams, ended, held = world.resident, world.shared.streams, [], []
 
     def end_it():
         if end == "delete":
             world.owner.delete(f"/servers/{server}")
             world.broker.deliver()
-        elif end == "quarantine":
-            streams.cut(world.first.id)
-        else:
+        elif end == "deadline":
             world.clock.skipped += 1000
             streams.cut_overdue()
+        else:
+            # The source's own session does not run, as if another worker had it.
+            route.cut_refused(world.shared)
+            assert streams.of_moves()
+            change = {"quarantine": "why"} if end == "quarantine" else {"key_fingerprint": "new"}
+            world.database.run(hosts.update, world.first.id, **change)
+            route.cut_refused(world.shared)
 
     def receive(stream, *more, real=extents.receive):
         end_it()
@@ -147,12 +154,13 @@ def test_the_cloud_ends_a_direct_stream_whose_source_holds_it_open(world, lan, m
         real(stream, *more)
 
     world.first.tricks[messages.SendExport] = lambda _: messages.Done()
-    monkeypatch.setattr(world.first.agent._direct, "_end_with", lambda *held: ended.insert(0, held))
+    monkeypatch.setattr(world.first.agent._direct, "_end_with", lambda *kept: held.extend(kept))
     monkeypatch.setattr(extents, "receive", receive)
 
     world.act(server, "migrate")
 
-    assert ended[-1] == b""
+    assert ended == [b""]
+    held[0].close()
     assert world.status(server) == ("DELETED" if end == "delete" else "ACTIVE")
 
 

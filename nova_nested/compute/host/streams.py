@@ -110,6 +110,11 @@ class Streams:
         """End all of a host's streams, direct ones at their other end too. Void its tickets."""
         self._cut_if(lambda terms: host_id in (terms.host_id, terms.direct_to))
 
+    def of_moves(self) -> set[tickets.Terms]:
+        """The terms of the streams between two hosts, of which one may be another worker's."""
+        with self._lock:
+            return {each.terms for each in self._issued.values() if each.terms.purpose.is_move}
+
     def cut_arrival(self, host_id: str, server_id: str) -> None:
         """End the streams that bring a server's disks to a host."""
         meant = (host_id, tickets.Purpose.DISK_IN, server_id)

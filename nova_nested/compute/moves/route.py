@@ -12,8 +12,9 @@ from nova_nested.common import names
 from nova_nested.compute.exceptions import Explained, HostError
 from nova_nested.compute.host import resuming
 from nova_nested.compute.host.context import HostContext
+from nova_nested.compute.host.shared import Shared
 from nova_nested.compute.moves import peer_rpc
-from nova_nested.db import records
+from nova_nested.db import hosts, records
 from nova_nested.protocol import messages
 from nova_nested.sandbox import peers
 from nova_nested.sandbox.tickets import Terms
@@ -72,6 +73,15 @@ class Route:
         way = "directly" if is_met else "through the gateway, as neither host reaches the other"
         LOG.info("The %s of server %s goes %s", terms.purpose, terms.server_id, way)
         return is_met
+
+
+def cut_refused(shared: Shared) -> None:
+    """End the moves' streams of hosts that are refused, which only their own workers notice."""
+    for host_id, key in {(e.host_id, e.key_fingerprint) for e in shared.streams.of_moves()}:
+        with shared.database.transaction() as connection:
+            host = hosts.get(connection, host_id)
+        if host is None or host.key_fingerprint != key or not peers.is_in_good_standing(host):
+            shared.streams.cut(host_id)
 
 
 def _control(own: Terms, other: Terms) -> Terms:

@@ -3,6 +3,7 @@
 import nova.conf
 
 from nova_nested.common.periodic import Schedule, Task
+from nova_nested.compute.moves import route
 from nova_nested.compute.moves.watch import MoveWatch
 from nova_nested.compute.worker import heartbeats
 from nova_nested.compute.worker.direct_watch import DirectWatch
@@ -32,6 +33,7 @@ def schedule(worker: Worker) -> Schedule:
             lambda: shared.meetings.sweep(shared.database, shared.conf.tunnel.enabled),
         ),
         Task("update the direct paths", shared.conf.network.poll_interval, direct.look_and_rest),
+        Task("end the moves of refused hosts", _SWEEP_SECONDS, lambda: route.cut_refused(shared)),
         Task("read the moves", _MOVES_SECONDS, moves.look),
         Task(
             "send heartbeats through nova-api, so each host sends its own",
