@@ -153,6 +153,8 @@ def test_a_cut_off_host_shows_its_stall_and_loses_the_address_to_an_evacuation(
     child = nets.web(zone, site.network, site.group)
     cloud.in_guest(child, "echo old >/w/index.html")
     make.host(zone, "host-2", wanted_attachment="tunnel")
+    # Before the host that it ends up on is reclaimed.
+    make.cleanup.callback(make.delete_server, child)
     old = f"nsenter --net --target $(cut -d ' ' -f 1 {harness.process_file(child)})"
     fetch = f"{old} timeout 2 busybox wget -Y off -q -O - http://{address(site.ordinary)}/"
     assert site.ordinary.name in cloud.on("host-1", "sh", "-c", fetch)
