@@ -22,8 +22,8 @@ from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system import commands, ext4, mounts, units
 from nova_nested.agent.system.id_map import IdMap
-from nova_nested.agent.system.process import Process
 from nova_nested.common import files
+from nova_nested.common.process import Process
 
 LOG = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.lab import programs
 from nova_nested.lab.layout import Lab, LabError
 

@@ -5,7 +5,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.lab import daemons, ovn, programs
 from nova_nested.lab.layout import Lab, LabError
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from nova_nested.agent import config as agent_config
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.lab import (
     cgroups,
     daemons,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.lab.cgroups import Cgroup
 from nova_nested.lab.layout import GUEST_FILES, Lab, LabError
 

@@ -15,7 +15,7 @@ import sys
 import time
 from collections.abc import Sequence
 
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.lab import daemons, lan, layout, machines, programs
 from nova_nested.lab.layout import Lab, LabError
 from nova_nested.tunnel import tap

@@ -13,7 +13,7 @@ from nova_nested.agent.container.started import Started
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.runtime import execution
 from nova_nested.agent.state import server
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 
 FIRST = 2**30
 GUEST = "import os, sys; os.chroot(sys.argv[1]); print(flush=True); sys.stdin.read()"

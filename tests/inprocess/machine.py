@@ -20,8 +20,8 @@ from nova_nested.agent.network import vlans
 from nova_nested.agent.network.base import Attachment
 from nova_nested.agent.runtime import base
 from nova_nested.agent.system import plugins
-from nova_nested.agent.system.process import Process
 from nova_nested.common import pki
+from nova_nested.common.process import Process
 from nova_nested.compute.exceptions import ChannelClosed
 from nova_nested.protocol import frames, messages, wire
 from nova_nested.protocol.features import Feature

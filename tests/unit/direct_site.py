@@ -42,7 +42,7 @@ from nova_nested.agent.container.runtime import ContainerRuntime
 from nova_nested.agent.network import ports, tunnel
 from nova_nested.agent.network.direct.paths import DirectPaths, Reason
 from nova_nested.agent.state.server import Places
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.agent.vm.runtime import VmRuntime
 from nova_nested.protocol.messages import Port, SetDirectPaths
 logging.basicConfig()

@@ -17,9 +17,9 @@ import pytest
 from nova_nested.agent.link import identity
 from nova_nested.agent.state import stored
 from nova_nested.agent.state.server import ServerRecord
-from nova_nested.agent.system.process import Process
 from nova_nested.agent.volumes import nbd_rewrite, relay, sockets
 from nova_nested.common import grants, pki, threads
+from nova_nested.common.process import Process
 from nova_nested.protocol import messages
 from tests.unit import gateways, samples
 

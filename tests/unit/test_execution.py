@@ -12,7 +12,7 @@ import threading
 import pytest
 
 from nova_nested.agent.runtime import execution
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.protocol.exec_frames import Channel, Kind
 
 # Prints its own ID, and stays.

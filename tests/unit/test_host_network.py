@@ -50,7 +50,8 @@ import pathlib, sys, msgspec
 from nova_nested.agent import config
 from nova_nested.agent.container import runtime as container
 from nova_nested.agent.network import devices, ports
-from nova_nested.agent.system import plugins, process
+from nova_nested.agent.system import plugins
+from nova_nested.common import process
 from nova_nested.protocol.messages import Port
 action, folder, guest = sys.argv[1], pathlib.Path(sys.argv[2]), process.Process(int(sys.argv[3]))
 settings, port = config.Config(folder, folder), msgspec.json.decode(sys.argv[4], type=Port)

@@ -18,9 +18,9 @@ from nova_nested.agent import config
 from nova_nested.agent.link import identity
 from nova_nested.agent.network import devices
 from nova_nested.agent.state import stored
-from nova_nested.agent.system.process import Process
 from nova_nested.common import conf as options
 from nova_nested.common import pki, threads
+from nova_nested.common.process import Process
 from nova_nested.compute.host.meetings import Meetings
 from nova_nested.db import engine, hosts, migrate, port_bindings, records, tunnels, zones
 from nova_nested.lab import namespaces, ovn

@@ -10,7 +10,7 @@ from nova_nested.agent.runtime import execution
 from nova_nested.agent.state import registry
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system import plugins
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.protocol.messages import Power
 
 _TITLES = ("ID", "HOSTNAME", "RUNTIME", "STATE", "VCPUS", "MEMORY_MB", "DISK_GB", "ADDRESSES")

@@ -20,9 +20,9 @@ from nova_nested.agent.container import probes
 from nova_nested.agent.errors import AgentError, CommandFailed, VolumeStalled
 from nova_nested.agent.state.server import Places
 from nova_nested.agent.system import commands, loop, mounts
-from nova_nested.agent.system.process import Process
 from nova_nested.agent.volumes import sockets
 from nova_nested.common import threads
+from nova_nested.common.process import Process
 from nova_nested.protocol import messages
 from nova_nested.protocol.features import Feature
 

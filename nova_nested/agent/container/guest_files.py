@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from nova_nested.agent.container import guest_reader
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.system import commands
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 
 _MOST_LINKS = 40
 _MOST_BYTES = 4 * 1024**2

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from nova_nested.agent.system import cgroup
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 
 _ESCAPE = re.compile(rb"\\([0-7]{3})")
 

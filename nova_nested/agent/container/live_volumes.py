@@ -11,7 +11,7 @@ from nova_nested.agent.container.started import Started
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.state.server import Places
 from nova_nested.agent.system import ext4, loop, mounts
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.protocol import messages
 
 _UNMOUNT_SECONDS = 10

@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 
 from nova_nested.agent.system import mounts
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 
 _HOME = Path("/var/lib/lxcfs")
 _FILES = [Path("/proc", n) for n in ("diskstats", "loadavg", "meminfo", "stat", "swaps", "uptime")]

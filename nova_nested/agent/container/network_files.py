@@ -8,7 +8,7 @@ from pathlib import Path
 from nova_nested.agent.container.guest_files import GuestFiles
 from nova_nested.agent.state.server import ServerRecord
 from nova_nested.agent.system import commands
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 
 HOSTS, HOSTNAME, RESOLVER = "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"
 # Notes beside the root, on the container's disk.

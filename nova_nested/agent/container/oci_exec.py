@@ -18,7 +18,7 @@ from nova_nested.agent.container.started import Started
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.runtime import execution
 from nova_nested.agent.state.server import Places
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.protocol.exec_frames import Kind
 
 _START_SECONDS = 30

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from nova_nested.agent.config import IDS_PER_SERVER
 from nova_nested.agent.errors import AgentError, UnusableImage
-from nova_nested.agent.system import commands, id_map, syscalls
+from nova_nested.agent.system import commands, id_map
+from nova_nested.common import syscalls
 
 LOG = logging.getLogger(__name__)
 

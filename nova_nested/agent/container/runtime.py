@@ -38,7 +38,7 @@ from nova_nested.agent.runtime import base, console, execution
 from nova_nested.agent.state import space
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system import background, cgroup, commands, mounts
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.protocol import messages
 from nova_nested.protocol.features import Feature
 

@@ -14,9 +14,9 @@ from typing import IO, Any
 from nova_nested.agent.container import sync_server
 from nova_nested.agent.runtime import console
 from nova_nested.agent.state.server import Places
-from nova_nested.agent.system import commands, helpers, syscalls
-from nova_nested.agent.system.process import Process
-from nova_nested.common import files
+from nova_nested.agent.system import commands, helpers
+from nova_nested.common import files, syscalls
+from nova_nested.common.process import Process
 
 LOG = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.state import upgrades
 from nova_nested.agent.system import commands
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.protocol import messages
 
 _CUT_SHORT = "The upgrade was cut short on the machine, perhaps by a reboot. Upgrade again."

@@ -13,8 +13,8 @@ from typing import IO
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.system import commands, installation, units
-from nova_nested.agent.system.process import Process
 from nova_nested.common import files
+from nova_nested.common.process import Process
 
 _LOCK_SECONDS = 10
 # How long the standby may go on with a start, once it is dismissed.

@@ -26,9 +26,9 @@ from nova_nested.agent.servers.supervisor import Supervisor
 from nova_nested.agent.state.images import ImageCache
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.system import background, commands, plugins
-from nova_nested.agent.system.process import Process
 from nova_nested.agent.volumes import sockets
 from nova_nested.common import files, heap, threads
+from nova_nested.common.process import Process
 
 LOG = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nova_nested.agent.config import Config
 from nova_nested.agent.state import stored
-from nova_nested.agent.system import syscalls
+from nova_nested.common import syscalls
 from nova_nested.protocol import messages
 
 

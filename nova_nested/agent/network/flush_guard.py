@@ -15,7 +15,7 @@ from pathlib import Path
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import CommandFailed
 from nova_nested.agent.system import commands
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 
 LOG = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from nova_nested.agent import config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity, relays, streams
 from nova_nested.agent.network import devices
-from nova_nested.agent.system.process import Process
 from nova_nested.common import files
+from nova_nested.common.process import Process
 from nova_nested.protocol import dialing, messages
 from nova_nested.protocol.tunnel_frames import Kind
 from nova_nested.tunnel import tap

@@ -12,8 +12,8 @@ from nova_nested.agent.daemon import service
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.package import trees
 from nova_nested.agent.system import commands, installation, units
-from nova_nested.agent.system.process import Process
 from nova_nested.common import threads
+from nova_nested.common.process import Process
 
 _CONNECT_SECONDS = 60
 # A link that ends at the agent's first answer is no success.

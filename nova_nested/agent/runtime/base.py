@@ -10,7 +10,7 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.runtime import execution
 from nova_nested.agent.state.server import Places, ServerRecord
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.protocol import messages
 from nova_nested.protocol.features import Feature
 

@@ -11,8 +11,8 @@ from nova_nested.agent.errors import AgentError
 from nova_nested.agent.runtime import console_keeper
 from nova_nested.agent.state.server import Places
 from nova_nested.agent.system import helpers
-from nova_nested.agent.system.process import Process
 from nova_nested.common import threads
+from nova_nested.common.process import Process
 from nova_nested.protocol.messages import MAX_CONSOLE_BYTES
 
 _POLL_SECONDS, _KEEPER_SECONDS = 0.03, 0.1

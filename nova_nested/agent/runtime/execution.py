@@ -17,8 +17,8 @@ from msgspec import Meta
 
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.runtime.sessions import Session
-from nova_nested.agent.system.process import Process
 from nova_nested.common import threads
+from nova_nested.common.process import Process
 from nova_nested.protocol import exec_frames
 from nova_nested.protocol.exec_frames import Channel, Kind
 

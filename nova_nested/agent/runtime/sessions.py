@@ -6,8 +6,8 @@ import signal
 from collections.abc import Iterator
 from pathlib import Path
 
-from nova_nested.agent.system.process import Process
 from nova_nested.common import threads
+from nova_nested.common.process import Process
 
 _GRACE_SECONDS = 5
 # A process may fork while the others are being killed.

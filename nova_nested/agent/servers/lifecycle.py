@@ -24,9 +24,9 @@ from nova_nested.agent.state.images import ImageCache
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Migration, Places, ServerRecord
 from nova_nested.agent.system import background
-from nova_nested.agent.system.process import Process
 from nova_nested.agent.volumes.sockets import VolumeSockets
 from nova_nested.common import files, threads
+from nova_nested.common.process import Process
 from nova_nested.protocol import messages
 from nova_nested.protocol.messages import Power
 

@@ -13,7 +13,7 @@ from nova_nested.agent.network import devices
 from nova_nested.agent.runtime.base import Runtime
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Places, ServerRecord
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 from nova_nested.protocol import messages
 
 # What the host's end of a port sends, the guest receives.

@@ -18,9 +18,9 @@ from nova_nested.agent.config import IDS_PER_SERVER, Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.state import stored
 from nova_nested.agent.state.server import Places, ServerRecord
-from nova_nested.agent.system.process import Process
 from nova_nested.common import threads
 from nova_nested.common.locks import Locks
+from nova_nested.common.process import Process
 from nova_nested.protocol import messages
 from nova_nested.protocol.messages import Power
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from nova_nested.agent.errors import AgentError, CommandFailed
-from nova_nested.agent.system import syscalls
-from nova_nested.agent.system.process import Process
-from nova_nested.common import threads
+from nova_nested.common import syscalls, threads
+from nova_nested.common.process import Process
 
 # Services and ssh sessions often lack the sbin folders.
 _PATH = f"{os.environ.get('PATH', '/usr/bin:/bin')}:/usr/local/sbin:/usr/sbin:/sbin"

@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from nova_nested.agent.system import commands, mounts, syscalls
+from nova_nested.agent.system import commands, mounts
+from nova_nested.common import syscalls
 
 
 def exists(file: Path) -> bool:

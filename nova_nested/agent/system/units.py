@@ -8,8 +8,8 @@ from pathlib import Path
 
 from nova_nested.agent.config import FILE_VARIABLE
 from nova_nested.agent.system import commands, installation
-from nova_nested.agent.system.process import Process
 from nova_nested.common import files
+from nova_nested.common.process import Process
 
 AGENT, SERVERS = "nova-nested-agent.service", "nova-nested-servers.service"
 FOLDER = Path("/etc/systemd/system")

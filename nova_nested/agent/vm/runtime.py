@@ -21,7 +21,6 @@ from nova_nested.agent.runtime import base
 from nova_nested.agent.state import space
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system import commands
-from nova_nested.agent.system.process import Process
 from nova_nested.agent.vm import (
     firmware,
     guest_agent,
@@ -37,6 +36,7 @@ from nova_nested.agent.vm import (
 )
 from nova_nested.agent.volumes import sockets
 from nova_nested.common import files as file_system
+from nova_nested.common.process import Process
 from nova_nested.protocol import messages
 from nova_nested.protocol.features import Feature
 from nova_nested.protocol.hardware import USUAL, Hardware, Platform

@@ -11,8 +11,8 @@ from typing import IO
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.state.server import Places
 from nova_nested.agent.system import commands, distribution, trials
-from nova_nested.agent.system.process import Process
 from nova_nested.agent.vm import apparmor
+from nova_nested.common.process import Process
 from nova_nested.protocol.hardware import Tpm
 
 STATE = "tpm"

@@ -17,10 +17,10 @@ from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity, streams
 from nova_nested.agent.state import stored
 from nova_nested.agent.system import commands
-from nova_nested.agent.system.process import Process
 from nova_nested.agent.volumes import nbd_rewrite
 from nova_nested.agent.volumes.relay_files import RelayFiles
 from nova_nested.common import files, pump, threads
+from nova_nested.common.process import Process
 from nova_nested.protocol import dialing, messages
 
 # A dead stream must end, or its client would not ask for another.

@@ -21,10 +21,10 @@ from nova_nested.agent.errors import CommandFailed
 from nova_nested.agent.link import identity
 from nova_nested.agent.state.server import ServerRecord
 from nova_nested.agent.system import commands
-from nova_nested.agent.system.process import Process
 from nova_nested.agent.volumes import relay
 from nova_nested.agent.volumes.relay_files import RelayFiles
 from nova_nested.common import threads
+from nova_nested.common.process import Process
 from nova_nested.protocol import messages
 
 LOG = logging.getLogger(__name__)

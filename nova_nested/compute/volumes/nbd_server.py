@@ -12,8 +12,8 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from nova_nested.agent.system.process import Process
 from nova_nested.common.exceptions import ConfigError
+from nova_nested.common.process import Process
 from nova_nested.compute.volumes import qos
 from nova_nested.compute.volumes.backends import Opened
 from nova_nested.protocol import messages

@@ -8,7 +8,7 @@ from nova_nested.agent.network.direct import state, tickle
 from nova_nested.agent.network.direct.switch import Switch
 from nova_nested.agent.state import stored
 from nova_nested.agent.system import background, commands
-from nova_nested.agent.system.process import Process
+from nova_nested.common.process import Process
 
 # Has it read its files again. A process that is still starting ignores this signal.
 RELOAD = signal.SIGURG

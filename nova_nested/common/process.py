@@ -1,4 +1,4 @@
-"""A handle on a server's process that outlives the agent and is safe from PID reuse."""
+"""A handle on a process that outlives whoever started it, and is safe from PID reuse."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import weakref
 from pathlib import Path
 from typing import Self
 
-from nova_nested.agent.system import syscalls
+from nova_nested.common import syscalls
 
 _START_TIME_FIELD = 19
 

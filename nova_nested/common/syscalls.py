@@ -1,4 +1,4 @@
-"""System calls that the package's Python lacks, since it is built against an old glibc."""
+"""System calls that the Python of the agent's package lacks, for its old glibc."""
 
 import ctypes
 import functools
