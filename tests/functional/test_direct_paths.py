@@ -9,6 +9,9 @@ import time
 
 import pytest
 
+from nova_nested.agent.config import Config
+from nova_nested.agent.network.direct import state
+from nova_nested.agent.state import stored
 from nova_nested.lab import layout
 from tests.functional import harness, live, networks
 from tests.functional.harness import until
@@ -161,18 +164,21 @@ def test_a_vm_keeps_its_connection_through_live_migrations_and_is_direct_after_e
     """It is once on its client's host, and once on the other."""
     fields = networks.on(shop.network, nets.open_group())
     vm = live.Witness(make, shop.zone, peer=shop.web, **fields)
+    port = nets.port_of(vm.server)
 
-    def is_direct():
-        with shop.lan.cut("line"):
-            ping = f"busybox ping -c 1 -W 2 {address(vm.server)}"
-            return "1 packets received" in shop.cloud.inside(shop.web, ping, ok=None)
+    def has_it_as_its_own(machine):
+        table = stored.read(state.Files(Config(shop.cloud.state(machine))).table, state.Table)
+        return {each.id: not each.host_id for each in table.networks[0].ports}.get(port.id)
 
     for _ in range(2):
         for host in shop.hosts.values():
             shop.cloud.host_with(host, "READY")
         live.migrate(shop.cloud, vm.server)
         print("silent for", vm.check())
-        until(is_direct)
+        new = shop.cloud.machine_of(vm.server)
+        until(lambda n=new: all(has_it_as_its_own(each) is (each == n) for each in shop.hosts))
+        with shop.lan.cut("line"):
+            nets.pings(shop.web, address(vm.server))
 
 
 def test_the_address_of_a_server_evacuated_off_a_cut_off_host_has_one_holder(cloud, nets, shop):
