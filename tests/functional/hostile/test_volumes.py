@@ -137,7 +137,9 @@ def test_an_export_sees_only_its_own_key_and_has_no_rights(cloud, make, vols, ro
     assert all(each in look("cat status") for each in ("CapEff:\t" + "0" * 16, "NoNewPrivs:\t1"))
 
 
-@pytest.mark.guard("compute", f"{TABLE}.fence=lambda *_: None", NO_REVIEW)
+@pytest.mark.guard(
+    "compute", f"{TABLE}.fence=lambda *_: None", f"{TABLE}.check=lambda *_: None", NO_REVIEW
+)
 @pytest.mark.parametrize("gateway_url", [None, second_pair.URL], ids=["one worker", "two workers"])
 def test_a_host_that_keeps_its_stream_is_fenced_by_an_evacuation(
     cloud, make, vols, rogue, new_rogue, gateway_url
