@@ -149,6 +149,9 @@ def test_a_host_that_keeps_its_stream_is_fenced_by_an_evacuation(
     volume = vols.new()
     server = make.running(rogue.zone, block_device_mapping=[mapping(volume)])
     rescuer, client = new_rogue(rogue.zone, gateway_url), connect(rogue, volume)
+    # With the guard off nothing else ends it, and Cinder could not delete the volume.
+    (first,) = vols.exports(volume)
+    make.cleanup.callback(cloud.run, "exec", "--", "kill", first, ok=None)
     make.cleanup.callback(make.delete_server, server)
     service = next(cloud.admin.compute.services(host=rogue.host.compute_host))
     cloud.admin.compute.update_service_forced_down(service, forced=True)
@@ -165,6 +168,7 @@ def test_a_host_that_keeps_its_stream_is_fenced_by_an_evacuation(
     until(lambda: cloud.server(server).compute_host == rescuer.host.compute_host)
     ask_in_vain(rogue, volume)
     assert connect(rescuer, volume).ask(READ) == 0
+    assert first not in vols.exports(volume)
     vols.io(volume, "read -P 0 512 512")
 
 
