@@ -97,6 +97,13 @@ def pump(
             raise TimeoutError("no byte has passed for too long")
 
 
+def cut(stream: socket.socket) -> None:
+    """End a stream that another thread uses."""
+    with contextlib.suppress(OSError):
+        # An SSLSocket's own method drops TLS first, and that thread could then send in the clear.
+        socket.socket.shutdown(stream, socket.SHUT_RDWR)
+
+
 def in_the_clear(encrypted: socket.socket) -> socket.socket:
     """A socket for the same stream that two threads can share. Closing it ends the stream."""
     ours, theirs = socket.socketpair()

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import IO
 
-from nova_nested.common import grants, pki
+from nova_nested.common import grants, pki, pump
 from nova_nested.common.token_bucket import TokenBuckets
 
 # Of one grant. Each stream has cost a handshake, which its address is not charged for.
@@ -30,9 +30,7 @@ class _Stream:
 
     def cut(self) -> None:
         for each in (self.inner, self.outer):
-            with contextlib.suppress(OSError):
-                # SSLSocket's own would have the copying thread go on without TLS.
-                socket.socket.shutdown(each, socket.SHUT_RDWR)
+            pump.cut(each)
 
 
 class GrantedStreams:

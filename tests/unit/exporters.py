@@ -1,6 +1,5 @@
 """Workers that export volumes, each with a folder for its machine. They share a real database."""
 
-import collections
 import contextlib
 import struct
 import types
@@ -35,7 +34,7 @@ class Workers(contextlib.ExitStack):
     def __init__(self, conf, database, folder):
         super().__init__()
         self._conf, self.database, self._folder = conf, database, folder
-        self.answering, self.calls = {}, collections.Counter()
+        self.answering = {}
 
     def grants(self, name):
         return grants.GrantFolder(self._folder / name).prepare(None)

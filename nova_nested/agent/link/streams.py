@@ -30,13 +30,6 @@ def dial_once(
     return dialing.dial_once(who.gateway_url, _tls(who), ticket.home, ticket.secret, connect)
 
 
-def cut(stream: socket.socket) -> None:
-    """End a stream that another thread uses."""
-    with contextlib.suppress(OSError):
-        # An SSLSocket's own method drops TLS first, and that thread could then send in the clear.
-        socket.socket.shutdown(stream, socket.SHUT_RDWR)
-
-
 @contextlib.contextmanager
 def resumable(is_resumable: bool) -> Iterator[None]:
     """Tell a worker that can resume a transfer that a failure to open its stream is only a cut."""

@@ -14,7 +14,7 @@ import threading
 
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import identity, peers, streams
-from nova_nested.common import threads
+from nova_nested.common import pump, threads
 from nova_nested.protocol import messages
 from nova_nested.protocol.peers import TRANSFERS_PORT, Peer
 
@@ -93,7 +93,7 @@ class DirectStreams:
             del self._streams[ticket]
             stream.is_over = True
             if stream.connection and stream.is_taken:
-                streams.cut(stream.connection)
+                pump.cut(stream.connection)
             elif stream.connection:
                 stream.connection.close()
             self._changed.notify_all()

@@ -22,7 +22,7 @@ from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system import commands, ext4
 from nova_nested.agent.vm import vm_files
-from nova_nested.common import threads
+from nova_nested.common import pump, threads
 from nova_nested.protocol import extents, messages
 
 LOG = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ class Exports:
 
     def _cut(self, key: tuple[str, int]) -> None:
         if stream := self._streams.pop(key, None):
-            streams.cut(stream)
+            pump.cut(stream)
 
     def _still_disk(self, record: ServerRecord, runtime: Runtime, places: Places) -> Path:
         """The disk of a server that is off, and a copy of any other's."""

@@ -17,7 +17,7 @@ from nova_nested.agent.link import streams
 from nova_nested.agent.runtime.base import Runtime
 from nova_nested.agent.state.images import ImageCache
 from nova_nested.agent.state.space import FreeSpace
-from nova_nested.common import threads
+from nova_nested.common import pump, threads
 from nova_nested.common.locks import Locks
 from nova_nested.protocol import extents, messages
 
@@ -131,7 +131,7 @@ class Imports:
 
     def _interrupt(self, image: messages.Image) -> None:
         if stream := self._streams.get(image.key):
-            streams.cut(stream)
+            pump.cut(stream)
 
     def _drop(self, key: str) -> None:
         if part := self._parts.pop(key, None):

@@ -73,7 +73,7 @@ class _Session:
         """Leave an earlier ticket's stream at once: its export is about to be fenced."""
         with self._lock:
             if self._stream and self._stream[1] != self._files.given():
-                _hang_up(self._stream[0])
+                pump.cut(self._stream[0])
         self._woken.set()
 
     def note_silence(self) -> None:
@@ -88,7 +88,7 @@ class _Session:
     def end(self) -> None:
         with self._lock:
             for each in (self._client, *(self._stream or ())[:1]):
-                _hang_up(each)
+                pump.cut(each)
         self._woken.set()
         self._thread.join()
 
@@ -158,12 +158,6 @@ def serve(
             session.note_ticket()
         elif session:
             session.note_silence()
-
-
-def _hang_up(connection: socket.socket) -> None:
-    with contextlib.suppress(OSError):
-        # SSLSocket's own would have the copying thread go on without TLS.
-        socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
 
 def _has_hung_up(client: socket.socket) -> bool:
