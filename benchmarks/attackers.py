@@ -17,6 +17,7 @@ from nova_nested.agent.link import identity
 from nova_nested.lab import layout
 from nova_nested.lab.pretender import Pretender
 from nova_nested.protocol import frames, messages, wire
+from nova_nested.protocol.requests import Request
 
 _LONGEST_SECONDS = 600
 _PAUSE = 0.01
@@ -45,7 +46,7 @@ class Attacker(Pretender):
 class Staller(Attacker):
     """Takes servers, and never finishes a build."""
 
-    async def answer(self, request: messages.Request) -> frames.Result:
+    async def answer(self, request: Request) -> frames.Result:
         if isinstance(request, messages.ReceiveImage):
             tally["stalled calls"] += 1
             await asyncio.Event().wait()
@@ -55,7 +56,7 @@ class Staller(Attacker):
 class Fidget(Attacker):
     """Stays within the protocol, and always has a new size to report."""
 
-    async def answer(self, request: messages.Request) -> frames.Result:
+    async def answer(self, request: Request) -> frames.Result:
         if isinstance(request, messages.Describe):
             tally["new sizes"] += 1
             self.size = messages.Size(self.size.vcpus + 1, 4096, 100)

@@ -23,6 +23,13 @@ _GAINS = {
     Capability.RESIZE_IN_PLACE: "resizes on the same host that copy no disk",
     Capability.RESUMING: "transfers that resume after a cut",
     Capability.DIRECT_MOVES: "moves that go straight from host to host",
+    Capability.LOCAL_DATA: "updates of containers that keep their local data",
+    Capability.HEALTH: "health checks",
+    Capability.NAMES: "containers that find their peers by name",
+    Capability.PUBLISHED_PORTS: "containers' ports on the host's own addresses",
+    Capability.LOGS: "logs with times, which can be followed",
+    Capability.FILES: "copying files to and from containers",
+    Capability.BACKUPS: "backups",
 }
 WITH_UPGRADES = (1, 7)
 

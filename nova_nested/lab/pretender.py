@@ -17,6 +17,7 @@ from nova_nested.common import pki
 from nova_nested.lab import layout
 from nova_nested.protocol import frames, messages, token, wire
 from nova_nested.protocol.report import Report
+from nova_nested.protocol.requests import Request
 
 
 class Pretender:
@@ -98,7 +99,7 @@ class Pretender:
     def read(self, frame: bytes | str) -> frames.Call:
         return wire.CALLS.read(frame)
 
-    async def answer(self, request: messages.Request) -> frames.Result:
+    async def answer(self, request: Request) -> frames.Result:
         match request:
             case messages.Describe():
                 servers = dict(self.servers)

@@ -2,6 +2,7 @@
 
 from nova_nested.protocol import messages
 from nova_nested.protocol.report import Report
+from nova_nested.protocol.requests import Request
 from nova_nested.protocol.values import Amount, Word
 
 Result = (
@@ -27,7 +28,7 @@ class Call(messages.Message, frozen=True):
     """A request to the agent."""
 
     id: Amount
-    request: messages.Request
+    request: Request
     # Of the API request that led to this, for the agent's log.
     request_id: Word | None = None
 

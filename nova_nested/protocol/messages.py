@@ -15,6 +15,7 @@ from msgspec import Meta
 from nova_nested.protocol.hardware import USUAL, Hardware, Platform
 from nova_nested.protocol.packages import Package
 from nova_nested.protocol.peers import Peer
+from nova_nested.protocol.settings import ContainerConfig as ContainerConfig
 from nova_nested.protocol.values import SECRET_BYTES as SECRET_BYTES
 from nova_nested.protocol.values import Address as Address
 from nova_nested.protocol.values import Amount, Count, Value, Word
@@ -184,17 +185,6 @@ class DirectNetwork(Value, frozen=True):
     id: Uuid
     ports: tuple[DirectPort, ...]
     policies: tuple[Policy, ...] = ()
-
-
-class ContainerConfig(Value, frozen=True):
-    """What a container's user data changes of its image's settings. None leaves one as it is."""
-
-    env: dict[str, str] = msgspec.field(default_factory=dict)
-    entrypoint: tuple[str, ...] | None = None
-    command: tuple[str, ...] | None = None
-    workdir: str | None = None
-    user: str | None = None
-    restart: Literal["never", "on-failure", "always"] = "never"
 
 
 class Origin(enum.StrEnum):
@@ -697,62 +687,6 @@ class Upgrade(Message, frozen=True):
     package: Package
 
 
-Request = (
-    Describe
-    | BeginImage
-    | ResumeImage
-    | ReceiveImage
-    | AbortImage
-    | CreateServer
-    | StartServer
-    | SetPorts
-    | SetDirectPaths
-    | DescribePeers
-    | AttachVolume
-    | DetachVolume
-    | ExtendVolume
-    | DescribeVolumes
-    | AwaitVolumes
-    | ConnectVolume
-    | ConnectTunnel
-    | StopServer
-    | DestroyServer
-    | PauseServer
-    | RescueServer
-    | EndRescue
-    | SetAside
-    | ResizeServer
-    | UndoResize
-    | BringBack
-    | DropAside
-    | BeginExport
-    | SendExport
-    | MeetPeer
-    | EndExport
-    | AttachConsole
-    | Exec
-    | AttachDisplay
-    | Quiesce
-    | SetPassword
-    | DescribeVm
-    | CheckPlatform
-    | ExpectVm
-    | ReceiveVm
-    | SendVm
-    | FollowVm
-    | RunVm
-    | KeepVm
-    | Measure
-    | MeasureAll
-    | ReadConsole
-    | RestoreRecord
-    | DescribePorts
-    | Credentials
-    | Release
-    | Upgrade
-)
-
-
 # The agent's answers.
 
 
@@ -943,6 +877,20 @@ class Capability(enum.StrEnum):
     RESUMING = "resuming"
     # MeetPeer.
     DIRECT_MOVES = "direct-moves"
+    # ContainerConfig.volumes, and updates.
+    LOCAL_DATA = "local-data"
+    # ContainerConfig.healthcheck, and an image's own check.
+    HEALTH = "health"
+    # ContainerConfig.extra_hosts, and the names of a container's peers.
+    NAMES = "names"
+    # ContainerConfig.ports.
+    PUBLISHED_PORTS = "published-ports"
+    # Logs with times.
+    LOGS = "logs"
+    # Copying files to and from a container.
+    FILES = "files"
+    # Backups of all of a server's disks at one instant.
+    BACKUPS = "backups"
 
 
 class Cause(enum.StrEnum):

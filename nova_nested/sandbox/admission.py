@@ -9,8 +9,16 @@ from collections.abc import Collection
 from nova_nested.common import workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
+from nova_nested.protocol.messages import Capability
 from nova_nested.sandbox import tickets
 from nova_nested.server_settings import container_config
+
+_NEEDED_FOR = {
+    "volumes": Capability.LOCAL_DATA,
+    "healthcheck": Capability.HEALTH,
+    "extra_hosts": Capability.NAMES,
+    "ports": Capability.PUBLISHED_PORTS,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,18 +57,24 @@ def refusal(
     if applicant.server_id in parents:
         return "A server cannot run on a host that stands on that same server."
     runs = host.facts.runs if host.facts else frozenset()
-    return workloads.mismatch(applicant.workload, runs, "the host") or _misfit(applicant)
+    return workloads.mismatch(applicant.workload, runs, "the host") or _misfit(applicant, host)
 
 
-def _misfit(applicant: Applicant) -> str | None:
+def _misfit(applicant: Applicant, host: records.Host) -> str | None:
     """Why its #container-config would not take effect, if it has one."""
     try:
-        if container_config.of_user_data(applicant.user_data) is None:
+        if (settings := container_config.of_user_data(applicant.user_data)) is None:
             return None
     except Unusable as mistake:
         return str(mistake)
     if applicant.workload.runtime != "container":
         return f"{container_config.HEADER} is for containers. Set hw_vm_mode=exe on the image."
+    for key, capability in _NEEDED_FOR.items():
+        if getattr(settings, key) and not host.has(capability):
+            return (
+                f"The host's agent is too old for the key {key} of {container_config.HEADER}. "
+                "Its owner can upgrade it, with `openstack nested host upgrade`."
+            )
     return None
 
 

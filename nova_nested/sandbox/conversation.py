@@ -4,6 +4,7 @@ import itertools
 
 from nova_nested.protocol import frames, messages, wire
 from nova_nested.protocol.report import Report
+from nova_nested.protocol.requests import Request
 from nova_nested.sandbox.host_report import HostReport
 
 MOST_UNANSWERED = 256
@@ -20,7 +21,7 @@ class Conversation:
         self._unanswered: set[int] = set()
         self._changes_allowed = 0
 
-    def call(self, request: messages.Request, request_id: str | None) -> frames.Call:
+    def call(self, request: Request, request_id: str | None) -> frames.Call:
         call = frames.Call(next(self._ids), request, request_id)
         self._unanswered.add(call.id)
         if isinstance(request, messages.Describe):

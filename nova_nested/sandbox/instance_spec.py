@@ -43,15 +43,17 @@ def build(
         hardware=USUAL if hardware == USUAL else hardware,
         cdrom=images.get("cdrom"),
         moved_files=images.get("moved_files"),
-        container=messages.ContainerConfig(**dataclasses.asdict(settings))
-        if settings
-        else msgspec.UNSET,
+        container=_container_config(settings) if settings else msgspec.UNSET,
     )
     try:
         # Fail here with a reason, since an agent drops the link on a message beyond the limits.
         return msgspec.convert(msgspec.to_builtins(spec), messages.ServerSpec)
     except msgspec.ValidationError as error:
         raise Unusable(f"The server exceeds a limit: {error}") from None
+
+
+def _container_config(settings: container_config.Settings) -> messages.ContainerConfig:
+    return msgspec.convert(dataclasses.asdict(settings), messages.ContainerConfig)
 
 
 def may_have_vendordata(zone: records.Zone, host: records.Host) -> bool:

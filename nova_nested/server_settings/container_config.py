@@ -6,15 +6,27 @@ nova-api imports this, so it needs only what Nova has. No error quotes a value: 
 import base64
 import dataclasses
 import re
-import shlex
-from collections.abc import Callable, Iterator
+from pathlib import PurePosixPath
 from typing import Any
 
 import yaml
 
 from nova_nested.common.exceptions import Unusable
+from nova_nested.server_settings import extra_hosts, healthcheck, published_ports
+from nova_nested.server_settings.healthcheck import Healthcheck
+from nova_nested.server_settings.nodes import HEADER as HEADER
+from nova_nested.server_settings.nodes import (
+    Reader,
+    arguments,
+    fields,
+    is_null,
+    items,
+    mistake,
+    pairs,
+    text,
+)
+from nova_nested.server_settings.published_ports import PublishedPort
 
-HEADER = "#container-config"
 # Nova takes 48 KiB of user data, so only aliases can exceed this.
 _MOST_CHARACTERS = 64 * 1024
 # Lines that may stand above the settings: comments, YAML's directives and its document marker.
@@ -23,7 +35,9 @@ _HEADER = re.compile(rb"(?im)^[ \t]*(?:---[ \t]+)?#[# \t]*container[-_]?config:?
 # The first lines by which cloud-init and others know their own user data.
 _OF_OTHERS = re.compile(rb"\s*#(?:!|cloud-|include|part-handler|# *template:|ps1)")
 _USER = re.compile(r"[^:\s]+(:[^:\s]+)?")
-_NOT_PASSABLE = re.compile("[\0\ud800-\udfff]")
+_MOST_FOLDERS, _LONGEST_FOLDER = 32, 1024
+# The host mounts these itself.
+_NO_DATA = ("/proc", "/sys", "/dev", "/config-drive")
 # With Docker's names for them.
 _POLICIES = {
     **{each: each for each in ("never", "on-failure", "always")},
@@ -41,6 +55,10 @@ class Settings:
     workdir: str | None = None
     user: str | None = None
     restart: str = "never"
+    volumes: tuple[str, ...] = ()
+    ports: tuple[PublishedPort, ...] = ()
+    extra_hosts: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    healthcheck: Healthcheck | None = None
 
 
 def of_user_data(encoded: str | None) -> Settings | None:
@@ -57,20 +75,11 @@ def parse(data: bytes) -> Settings | None:
     document = _compose(data)
     if document is None:
         return Settings()
-    if not isinstance(document, yaml.MappingNode):
-        raise _mistake(document, "write each setting as 'key: value', with a space after the colon")
-    found = {}
-    for name, key, value in _pairs(document, str.lower):
-        if name not in _READERS:
-            raise _mistake(key, f"there is no such key. Use {', '.join(_READERS)}")
-        if not _is_null(value):
-            found[name] = _READERS[name](value)
-    settings = Settings(**found)
-    words = (*settings.env.items(), settings.entrypoint or (), settings.command or ())
+    settings = Settings(**fields(document, _READERS))
+    test = settings.healthcheck.test if settings.healthcheck else ()
+    words = (*settings.env.items(), settings.entrypoint or (), settings.command or (), test)
     if sum(len(word) for each in words for word in each) > _MOST_CHARACTERS:
-        raise _mistake(
-            document, "with its aliases it is over 64 KiB. Put large values in the image"
-        )
+        raise mistake(document, "with its aliases it is over 64 KiB. Put large values in the image")
     return settings
 
 
@@ -90,7 +99,7 @@ def has_header(lines: bytes) -> bool:
 def _compose(data: bytes) -> Any:
     """Nodes keep their lines, and text as typed: 0123 and `no` become no number or boolean."""
     try:
-        documents = [each for each in yaml.compose_all(data, yaml.SafeLoader) if not _is_null(each)]
+        documents = [each for each in yaml.compose_all(data, yaml.SafeLoader) if not is_null(each)]
     except yaml.MarkedYAMLError as error:
         marks = (error.context_mark, error.problem_mark)
         opened, line = (mark.line + 1 if mark else None for mark in marks)
@@ -105,87 +114,67 @@ def _compose(data: bytes) -> Any:
             f"{HEADER} is nested too deeply, or has a bad escape. Simplify it."
         ) from None
     if len(documents) > 1:
-        raise _mistake(documents[1], "a second document starts here. Remove the --- above it")
+        raise mistake(documents[1], "a second document starts here. Remove the --- above it")
     return documents[0] if documents else None
-
-
-def _mistake(node: yaml.Node, what: str) -> Unusable:
-    return Unusable(f"{HEADER}, line {node.start_mark.line + 1}: {what}.")
-
-
-def _is_null(node: yaml.Node) -> bool:
-    return bool(node.tag == "tag:yaml.org,2002:null")
-
-
-def _pairs(
-    node: yaml.MappingNode, fold: Callable[[str], str] = str
-) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
-    seen = set()
-    for key, value in node.value:
-        if (name := fold(_text(key))) in seen:
-            raise _mistake(key, "this key is there twice. Remove one")
-        seen.add(name)
-        yield name, key, value
-
-
-def _text(node: yaml.Node) -> str:
-    if not isinstance(node, yaml.ScalarNode):
-        raise _mistake(node, "a single value belongs here. If it is one, put it in quotes")
-    # A password that starts with ! or & would be taken for a tag or an anchor, and be lost.
-    is_swallowed = not node.value and not node.style and node.end_mark.index > node.start_mark.index
-    if is_swallowed or not node.tag.startswith("tag:yaml.org,2002:"):
-        raise _mistake(node, "a value starts with ! or &. Put it in quotes")
-    if _NOT_PASSABLE.search(node.value):
-        raise _mistake(node, "an escape gives what no program can be passed. Use single quotes")
-    return str(node.value)
 
 
 def _environment(node: yaml.Node) -> dict[str, str]:
     if isinstance(node, yaml.MappingNode):
-        entries = [(key, name, "=", _text(value)) for name, key, value in _pairs(node)]
+        entries = [(key, name, "=", text(value)) for name, key, value in pairs(node)]
     elif isinstance(node, yaml.SequenceNode):
-        entries = [(each, *_text(each).partition("=")) for each in node.value]
+        entries = [(each, *text(each).partition("=")) for each in node.value]
     else:
         entries = [(node, "", "", "")]
     for place, name, sign, _ in entries:
         if not name or not sign or "=" in name:
-            raise _mistake(place, "write a variable under env as 'NAME: value' or '- NAME=value'")
+            raise mistake(place, "write a variable under env as 'NAME: value' or '- NAME=value'")
     return {name: value for _, name, _, value in entries}
 
 
-def _arguments(node: yaml.Node) -> tuple[str, ...]:
-    if isinstance(node, yaml.SequenceNode):
-        return tuple(map(_text, node.value))
-    try:
-        return tuple(shlex.split(_text(node)))
-    except ValueError:
-        raise _mistake(node, "a quote is not closed. Close it, or write a list") from None
-
-
 def _folder(node: yaml.Node) -> str:
-    if not (path := _text(node)).startswith("/"):
-        raise _mistake(node, "workdir must start with /")
+    if not (path := text(node)).startswith("/"):
+        raise mistake(node, "workdir must start with /")
     return path
 
 
+def _data_folders(node: yaml.Node) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(_data_folder, items(node, _MOST_FOLDERS))))
+
+
+def _data_folder(node: yaml.Node) -> str:
+    typed = text(node) if isinstance(node, yaml.ScalarNode) else ""
+    path = PurePosixPath("/", typed.lstrip("/"))
+    if not typed.startswith("/") or ":" in typed or ".." in path.parts:
+        raise mistake(node, "name only the container's own folder, such as /var/lib/postgresql")
+    if len(typed) > _LONGEST_FOLDER:
+        raise mistake(node, f"a folder has more than {_LONGEST_FOLDER} characters. Shorten it")
+    if not path.name or any(map(path.is_relative_to, _NO_DATA)):
+        raise mistake(node, f"data cannot be all of /, or in {', '.join(_NO_DATA)}. Name a folder")
+    return str(path)
+
+
 def _user(node: yaml.Node) -> str:
-    if not _USER.fullmatch(user := _text(node)):
-        raise _mistake(node, "write user as NAME, UID, NAME:GROUP or UID:GID")
+    if not _USER.fullmatch(user := text(node)):
+        raise mistake(node, "write user as NAME, UID, NAME:GROUP or UID:GID")
     return user
 
 
 def _policy(node: yaml.Node) -> str:
-    if (policy := _text(node).lower().replace("_", "-")) not in _POLICIES:
-        raise _mistake(node, "restart must be never, on-failure or always")
+    if (policy := text(node).lower().replace("_", "-")) not in _POLICIES:
+        raise mistake(node, "restart must be never, on-failure or always")
     return _POLICIES[policy]
 
 
-_READERS: dict[str, Callable[[yaml.Node], Any]] = {
+_READERS: dict[str, Reader] = {
     "env": _environment,
-    "entrypoint": _arguments,
-    "command": _arguments,
+    "entrypoint": arguments,
+    "command": arguments,
     "workdir": _folder,
     "user": _user,
     "restart": _policy,
+    "volumes": _data_folders,
+    "ports": published_ports.read,
+    "extra_hosts": extra_hosts.read,
+    "healthcheck": healthcheck.read,
 }
 KEYS = frozenset(_READERS)

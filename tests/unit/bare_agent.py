@@ -12,6 +12,7 @@ from nova_nested.agent.cli import main
 from nova_nested.agent.daemon import standby
 from nova_nested.agent.volumes import sockets
 from nova_nested.protocol import messages
+from nova_nested.protocol.requests import Request
 
 FOLDER = Path(os.environ[config.FILE_VARIABLE]).parent
 IMAGE = messages.Image("busybox", "rootfs")
@@ -55,7 +56,7 @@ class Requests:
         await (await asyncio.start_unix_server(self._answer, FOLDER / "requests")).serve_forever()
 
     async def _answer(self, reader, writer):
-        request = msgspec.json.decode(await reader.read(), type=messages.Request)
+        request = msgspec.json.decode(await reader.read(), type=Request)
         writer.write(msgspec.json.encode(await asyncio.to_thread(self._host.answer, request, None)))
         writer.close()
 

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from nova_nested.common.exceptions import Unusable
 from nova_nested.server_settings import container_config
 from nova_nested.server_settings.container_config import Settings
+from nova_nested.server_settings.healthcheck import Healthcheck
+from nova_nested.server_settings.published_ports import PublishedPort as Port
 
 WHOLE = """\
 #container-config
@@ -16,6 +18,10 @@ command: [postgres, -c, fsync=on]
 workdir: /srv
 user: postgres
 restart: on-failure      # or: never (the default), always
+volumes: [/var/lib/postgresql]
+ports: ["8080:80", "5353:53/udp"]
+extra_hosts: {license: 192.0.2.7}
+healthcheck: {test: [CMD, pg_isready], interval: 10s, timeout: 5s, retries: 3, start_period: 30s}
 """
 MEANT = Settings(
     {"POSTGRES_PASSWORD": "sécret"},
@@ -24,6 +30,10 @@ MEANT = Settings(
     "/srv",
     "postgres",
     "on-failure",
+    ("/var/lib/postgresql",),
+    (Port(8080, 80), Port(5353, 53, "udp")),
+    {"license": ("192.0.2.7",)},
+    Healthcheck(("CMD", "pg_isready"), 10, 5, 3, 30),
 )
 
 
@@ -77,6 +87,20 @@ def test_other_user_data_is_left_alone(other):
         ("env:\n- A=b=c\n- D=", Settings({"A": "b=c", "D": ""})),
         ("command: sh -c 'echo  a'\nentrypoint: []", Settings({}, (), ("sh", "-c", "echo  a"))),
         ("user: 12:34\nrestart: no", Settings(user="12:34")),
+        ("volumes: [/a/, //a, /b/./c]", Settings(volumes=("/a", "/b/c"))),
+        # YAML would take this for a number in base 60.
+        ("ports:\n- 22:22", Settings(ports=(Port(22, 22),))),
+        ("ports: 81-82:1-2/UDP", Settings(ports=(Port(81, 1, "udp"), Port(82, 2, "udp")))),
+        ("ports: [{published: 81, target: 80}, '81:80']", Settings(ports=(Port(81, 80),))),
+        (
+            "extra_hosts: ['a:192.0.2.1', 'a=[::1]', 'b:::2']",
+            Settings(extra_hosts={"a": ("192.0.2.1", "::1"), "b": ("::2",)}),
+        ),
+        (
+            "healthcheck: {test: a || b, interval: 1m30s, start_interval: 500ms, timeout: 0}",
+            Settings(healthcheck=Healthcheck(("CMD-SHELL", "a || b"), 90, start_interval=0.5)),
+        ),
+        ("healthcheck: {disable: true}", Settings(healthcheck=Healthcheck(("NONE",)))),
     ],
 )
 def test_values_are_taken_as_typed(text, meant):
@@ -103,6 +127,26 @@ def test_values_are_taken_as_typed(text, meant):
         ("restart: sometimes", "line 2: restart must be"),
         ("workdir: srv", "line 2: workdir must start with /"),
         ("user: a b", "line 2: write user as"),
+        ("volumes: ['hunter2:/data']", "line 2: name only the container's own folder"),
+        ("volumes: [/a/../..]", "name only the container's own folder"),
+        ("volumes: [/]", "data cannot be all of /"),
+        ("volumes: [/dev/shm]", "data cannot be all of /"),
+        (f"volumes: [{'/a,' * 33}]", "more than 32 items"),
+        ("ports: [80]", 'write a port as "HOST:CONTAINER"'),
+        ("ports: ['127.0.0.1:80:80']", "Remove the address"),
+        ("ports: [{published: 1, target: 1, host_ip: hunter2}]", "there is no such key"),
+        ("ports: ['80:80', '80:81']", "this port of the host is there twice"),
+        ("ports: ['0:80']", "from 1 to 65535"),
+        ("ports: ['1-2:80']", "differ in length"),
+        ("ports: ['80:80/sctp']", "must be tcp or udp"),
+        ("ports: ['1-65535:1-65535']", "more than 128 ports"),
+        ("extra_hosts: {a: hunter2}", "with an IPv4 or IPv6 address"),
+        ('extra_hosts: {"a\\nb": 192.0.2.1}', "only letters, digits"),
+        ("extra_hosts: {a: 'fe80::1%eth0'}", "cannot name an interface"),
+        ("healthcheck: {test: [hunter2]}", "write test as [CMD"),
+        ("healthcheck: {interval: 10}", "write a time with its unit"),
+        ("healthcheck: {interval: 1ms}", "from 100ms to 24h"),
+        ("healthcheck: {retries: -1}", "retries must be a whole number"),
         ("command: " + "[" * 5000, "nested too deeply"),
         (f"command: [&a {'x' * 9000}{', *a' * 9}]", "over 64 KiB"),
     ],

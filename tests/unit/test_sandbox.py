@@ -1,3 +1,4 @@
+import base64
 import dataclasses
 import io
 import re
@@ -36,6 +37,18 @@ def test_admission_gives_its_reason(changes, says):
 
     assert admission.refusal(WELCOME, *place) is None
     assert says in admission.refusal(dataclasses.replace(WELCOME, **changes), *place)
+
+
+@pytest.mark.parametrize(
+    "setting", ["volumes: /a", "ports: 1:1", "extra_hosts: a=::1", "healthcheck: {retries: 1}"]
+)
+def test_a_setting_that_the_agent_is_too_old_for_is_refused(setting):
+    data = base64.b64encode(f"#container-config\n{setting}".encode()).decode()
+    applicant = dataclasses.replace(WELCOME, user_data=data)
+
+    reason = admission.refusal(applicant, samples.zone(), samples.served_host(), [])
+
+    assert f"too old for the key {setting.partition(':')[0]}" in reason
 
 
 def test_a_host_that_is_being_reclaimed_admits_nothing():

@@ -45,6 +45,7 @@ from nova_nested.agent.volumes import sockets
 from nova_nested.common import pump, threads
 from nova_nested.protocol import frames, messages
 from nova_nested.protocol.report import MAX_EXITS, Report
+from nova_nested.protocol.requests import Request
 from nova_nested.tunnel import tap
 
 LOG = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ class Host:
         self._reported: object = None
         self._addresses: tuple[str, ...] = ()
 
-    def answer(self, request: messages.Request, asked_as: identity.Identity) -> frames.Result:
+    def answer(self, request: Request, asked_as: identity.Identity) -> frames.Result:
         LOG.debug("Carrying out %s", type(request).__name__)
         try:
             return self._carry_out(request, asked_as) or messages.Done()
@@ -150,9 +151,7 @@ class Host:
         apparmor.remove_profile()
         identity.forget(self._config)
 
-    def _carry_out(
-        self, request: messages.Request, asked_as: identity.Identity
-    ) -> frames.Result | None:
+    def _carry_out(self, request: Request, asked_as: identity.Identity) -> frames.Result | None:
         dial = functools.partial(streams.dial, asked_as)
         dial_transfer = functools.partial(self._direct.dial, asked_as)
         match request:

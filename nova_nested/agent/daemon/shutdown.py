@@ -10,6 +10,7 @@ from nova_nested.agent.daemon.host import Host
 from nova_nested.agent.link import identity
 from nova_nested.agent.volumes import sockets
 from nova_nested.protocol import frames, messages
+from nova_nested.protocol.requests import Request
 
 # These keep servers running, or only read.
 _STILL_SERVED = (
@@ -34,7 +35,7 @@ class StoppingHost(Host):
             if record and record.start_on_boot and not record.migration
         }
 
-    def answer(self, request: messages.Request, asked_as: identity.Identity) -> frames.Result:
+    def answer(self, request: Request, asked_as: identity.Identity) -> frames.Result:
         if isinstance(request, messages.Describe):
             return replace(self._report(), servers=self._states)
         if isinstance(request, _STILL_SERVED):

@@ -15,6 +15,7 @@ from websockets.exceptions import ConnectionClosed
 from nova_nested.common import pki
 from nova_nested.compute.exceptions import ChannelClosed
 from nova_nested.protocol import messages, wire
+from nova_nested.protocol.requests import Request
 from nova_nested.sandbox import conversation, text
 
 _CALLS = prometheus_client.Counter("nested_compute_calls", "Calls to hosts", ["request"])
@@ -36,7 +37,7 @@ class Channel:
         self.is_open = True
         self.offence: str | None = None
 
-    def call(self, request: messages.Request) -> futures.Future[conversation.Result]:
+    def call(self, request: Request) -> futures.Future[conversation.Result]:
         answer: futures.Future[conversation.Result] = futures.Future()
         with self._lock:
             if len(self._unanswered) >= conversation.MOST_UNANSWERED:

@@ -11,6 +11,7 @@ from oslo_log import log
 from nova_nested.compute.exceptions import ChannelClosed, HostFailed, HostUnreachable
 from nova_nested.compute.host.connection import Connection
 from nova_nested.protocol import messages
+from nova_nested.protocol.requests import Request
 from nova_nested.sandbox.conversation import Result
 from nova_nested.sandbox.host_report import HostReport
 
@@ -40,10 +41,10 @@ class Link:
             self.report = self.ask(messages.Describe(), HostReport)
             return self.report
 
-    def tell(self, request: messages.Request, extra_time: float = 0) -> None:
+    def tell(self, request: Request, extra_time: float = 0) -> None:
         self.ask(request, messages.Done, extra_time=extra_time)
 
-    def ask(self, request: messages.Request, *expected: type[T], extra_time: float = 0) -> T:
+    def ask(self, request: Request, *expected: type[T], extra_time: float = 0) -> T:
         """Ask the host, again after a lost connection: every request is safe to repeat."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(ChannelClosed),
@@ -56,15 +57,15 @@ class Link:
         except tenacity.RetryError:
             raise HostUnreachable(why="keeps losing its connection") from None
 
-    def tell_once(self, request: messages.Request, extra_time: float = 0) -> None:
+    def tell_once(self, request: Request, extra_time: float = 0) -> None:
         """Send a request without retrying, since its ticket is good for one try."""
         self._collect_or_give_up(self.submit(request), [messages.Done], extra_time)
 
-    def ask_once(self, request: messages.Request, *expected: type[T]) -> T:
+    def ask_once(self, request: Request, *expected: type[T]) -> T:
         """Ask as `tell_once` tells."""
         return self._collect_or_give_up(self.submit(request), expected, 0)
 
-    def ask_briefly(self, request: messages.Request, expected: type[T]) -> T:
+    def ask_briefly(self, request: Request, expected: type[T]) -> T:
         """Ask with a short timeout, so that a slow host can hold few threads of nova-api."""
         if not self._brief_turn.acquire(timeout=_BRIEF_QUEUE_SECONDS):
             raise HostUnreachable(why="is busy with an earlier request")
@@ -74,9 +75,7 @@ class Link:
         finally:
             self._brief_turn.release()
 
-    def submit(
-        self, request: messages.Request, patience: float = _PATIENCE
-    ) -> futures.Future[Result]:
+    def submit(self, request: Request, patience: float = _PATIENCE) -> futures.Future[Result]:
         channel = self.connection.wait_for_channel(patience)
         if channel is None:
             raise HostUnreachable(why="is not connected")

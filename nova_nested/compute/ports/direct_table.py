@@ -8,6 +8,7 @@ from nova_nested.compute.exceptions import ChannelClosed, Explained, HostError
 from nova_nested.compute.host.channel import Channel
 from nova_nested.compute.host.context import HostContext
 from nova_nested.protocol import messages
+from nova_nested.protocol.requests import Request
 from nova_nested.sandbox.conversation import Result
 
 LOG = log.getLogger(__name__)
@@ -20,7 +21,7 @@ class DirectTable:
         self._host = host
         # What the host has confirmed, and on which connection: a new agent may have lost it.
         self._told: tuple[Channel, messages.SetDirectPaths] | None = None
-        self._asked: tuple[Channel, messages.Request, futures.Future[Result]] | None = None
+        self._asked: tuple[Channel, Request, futures.Future[Result]] | None = None
         self._connected: tuple[str, ...] = ()
         self._failure = ""
 

@@ -23,6 +23,7 @@ from nova_nested.compute.volumes import block_devices, host_volumes
 from nova_nested.db import pending_deletes
 from nova_nested.protocol import messages
 from nova_nested.protocol.hardware import USUAL, Hardware
+from nova_nested.protocol.requests import Request
 from nova_nested.sandbox import image_access, instance_spec
 from nova_nested.server_settings import stray_settings
 from nova_nested.wiring import snapshot
@@ -210,12 +211,12 @@ class Guests:
     def stop(self, instance: Any, grace: int) -> None:
         self.rest(instance, messages.StopServer(instance.uuid, grace), grace)
 
-    def rest(self, instance: Any, request: messages.Request, extra_time: float = 0) -> None:
+    def rest(self, instance: Any, request: Request, extra_time: float = 0) -> None:
         with self._locks.hold(instance.uuid):
             self.change(request, extra_time or self._long_time)
             self._ports.settle(instance.uuid)
 
-    def restart(self, instance: Any, vifs: Any, first: messages.Request, grace: int = 0) -> None:
+    def restart(self, instance: Any, vifs: Any, first: Request, grace: int = 0) -> None:
         """Restart a server without taking its ports down in between."""
         with self._locks.hold(instance.uuid):
             self.restore_record(instance)
@@ -282,7 +283,7 @@ class Guests:
             self._ports.disconnect(server_id)
         return is_gone
 
-    def change(self, request: messages.Request, extra_time: float = 0) -> None:
+    def change(self, request: Request, extra_time: float = 0) -> None:
         try:
             self._link.tell(request, extra_time)
         except HostFailed:
