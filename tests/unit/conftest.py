@@ -7,6 +7,7 @@ import pytest
 from nova_nested.common import conf as options
 from nova_nested.db import engine, migrate
 from nova_nested.lab import redundancy
+from tests.unit import bare_host
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -51,6 +52,19 @@ def database(conf):
     made = engine.Database(conf)
     migrate.upgrade(made)
     return made
+
+
+@pytest.fixture(scope="module")
+def shared_host(tmp_path_factory):
+    with bare_host.running(tmp_path_factory) as host:
+        yield host
+
+
+@pytest.fixture
+def host(shared_host):
+    """The real agent, with no cloud. Its servers are removed after each test."""
+    yield shared_host
+    shared_host.clear()
 
 
 @pytest.fixture

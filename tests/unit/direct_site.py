@@ -36,11 +36,13 @@ CLIENT = Policy(OUTWARD)
 SERVER = Policy((*OUTWARD, *(Rule("ingress", v, p, OPEN, OPEN) for v in (4, 6) for p in (6, 17))))
 # Answers each line, which is Python, with its value.
 AGENT = """
-import json, logging, pathlib, sys, msgspec
+import json, logging, os, pathlib, sys, msgspec
 from nova_nested.agent import config
 from nova_nested.agent.container.runtime import ContainerRuntime
 from nova_nested.agent.network import ports, tunnel
 from nova_nested.agent.network.direct.paths import DirectPaths, Reason
+from nova_nested.agent.network.direct.state import Files
+from nova_nested.agent.network.direct.switch import Switch
 from nova_nested.agent.state.server import Places
 from nova_nested.common.process import Process
 from nova_nested.agent.vm.runtime import VmRuntime
@@ -49,6 +51,7 @@ logging.basicConfig()
 settings = config.Config(*map(pathlib.Path, sys.argv[1:]))
 own, paths = ports.Ports({"tunnel": tunnel.TunnelAttachment(settings)}), DirectPaths(settings)
 read = lambda kind, text: msgspec.json.decode(text, type=kind)
+write_once = lambda tap, data: (os.write(tap, data), os.close(tap))
 for line in sys.stdin:
     print(json.dumps(eval(line)), flush=True)
 """

@@ -29,12 +29,6 @@ def shared_host(request, tmp_path_factory):
         yield host
 
 
-@pytest.fixture
-def host(shared_host):
-    yield shared_host
-    shared_host.clear()
-
-
 def test_it_stores_the_root_and_every_disk_and_nothing_of_a_neighbour(host):
     volume, later = host.volume(), host.volume("/later")
     local = messages.LocalDisk(9, 16, "ext4", "ephemeral0")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from nova_nested.agent.network import devices
+from nova_nested.agent.network.direct import ruleset
 from nova_nested.agent.system import commands
 from nova_nested.protocol.messages import Policy, SetDirectPaths
 from tests.unit import direct_site, frames
@@ -194,17 +195,17 @@ def test_a_revoked_rule_ends_its_connections_in_both_directions(site):
     with site.without(site.cloud):
         asking, answering = (each.listen(OPEN, socket.SOCK_DGRAM) for each in (client, server))
 
-        def arrives(source, sink, guest):
+        def arrives(source, sink, guest, seconds=0.5):
             source.sendto(b"x", (guest.ip6, OPEN))
-            sink.settimeout(0.5)
+            sink.settimeout(seconds)
             with contextlib.suppress(TimeoutError):
                 return bool(sink.recv(9))
             return False
 
         # What is refused leaves no state that would keep the other port from opening.
         assert not arrives(answering, asking, client)
-        assert arrives(asking, answering, server)
-        assert arrives(answering, asking, client)
+        assert arrives(asking, answering, server, seconds=20)
+        assert arrives(answering, asking, client, seconds=20)
 
         server.policy = CLIENT
         site.tell()
@@ -295,6 +296,22 @@ def test_a_vm_whose_flavor_limits_what_it_sends_stays_on_the_relay_until_it_stop
         client.unplug()
         client.plug()
         assert client.reaches(server, seconds=20)
+
+
+def test_a_peers_tap_passes_the_first_frame_after_it_is_opened(site):
+    client, server = pair(site, 2)
+    site.tell(host := server.host)
+    switch = f"Switch(Files(settings), {direct_site.NETWORK!r})"
+    link = f"nsenter --net={host.ask(f'str({switch}.namespace)')} ip link set"
+    wire, device = server.wire(), ruleset.peer_device(client.host.id)
+
+    for _ in range(20):
+        host.run(f"{link} {device} down; {link} {device} up")
+        frame = frames.datagram(client.v4, server.v4, OPEN, os.urandom(8))
+        host.ask(f"write_once({switch}.open_tap({client.host.id!r}), {bytes(10) + frame!r})")
+
+        # This times out if the frame is lost.
+        direct_site.heard_before(wire, frame)
 
 
 def test_a_veth_that_another_program_deletes_is_made_again(site):

@@ -21,18 +21,6 @@ SIGNAL_THE_SYNC = """
 """
 
 
-@pytest.fixture(scope="module")
-def shared_host(tmp_path_factory):
-    with bare_host.running(tmp_path_factory) as host:
-        yield host
-
-
-@pytest.fixture
-def host(shared_host):
-    yield shared_host
-    shared_host.clear()
-
-
 def writer(host, *others, **more):
     """A container and its volume, to which it has written without a flush."""
     volume = host.volume()

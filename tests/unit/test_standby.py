@@ -23,18 +23,6 @@ PORT = messages.Port(
 STANDBY = r"bare_agent \{"
 
 
-@pytest.fixture(scope="module")
-def shared_host(tmp_path_factory):
-    with bare_host.running(tmp_path_factory) as host:
-        yield host
-
-
-@pytest.fixture
-def host(shared_host):
-    yield shared_host
-    shared_host.clear()
-
-
 def crash(host, server):
     """End its first process, once its start is complete."""
     until(host.path(f"{RUN}/servers/{server}/process").exists)

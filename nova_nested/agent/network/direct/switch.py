@@ -5,6 +5,7 @@ the same addresses. It also keeps the host's own firewall, and whatever flushes 
 """
 
 import contextlib
+import functools
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -13,12 +14,14 @@ from nova_nested.agent.errors import CommandFailed
 from nova_nested.agent.network import bridge, devices
 from nova_nested.agent.network.direct import ruleset, state
 from nova_nested.agent.system import commands, netns
+from nova_nested.common import threads
 from nova_nested.protocol.messages import DirectNetwork, DirectPort
 from nova_nested.tunnel import tap
 
 _BRIDGE = "switch"
 # The ports' own devices keep to the network's.
 _MTU = 65000
+_CARRIER_SECONDS = 2
 # Ahead of the filter that splices a port's device to its tap.
 _FIRST, _SECOND = (f"ingress priority {each} protocol all handle 1" for each in (1, 2))
 _EVERY_FRAME = "1,6 0 0 4294967295"
@@ -59,7 +62,7 @@ class Switch:
         for port in network.ports:
             if not port.host_id and (port.id not in intact or _device_of(port) in missing):
                 try:
-                    _attach(port)
+                    self._attach(port)
                 except CommandFailed:
                     # A server that has just ended must not cost the others their switch.
                     if devices.present() >= {*devices.spliced_names(port.id)}:
@@ -76,7 +79,9 @@ class Switch:
             # Opening a tap that is not there would make one.
             if (name := ruleset.peer_device(host_id)) not in devices.present():
                 raise FileNotFoundError(f"The switch has no {name}.")
-            return tap.open_for_tunnel(name)
+            descriptor = tap.open_for_tunnel(name)
+        self._await_forwarding(name)
+        return descriptor
 
     def disconnect(self, before: DirectNetwork | None) -> None:
         """Put all of its ports back on the relay."""
@@ -84,6 +89,19 @@ class Switch:
 
     def remove(self) -> None:
         netns.remove(self.namespace)
+
+    def _attach(self, port: DirectPort) -> None:
+        veth = devices.switch_name_of(port.id)
+        devices.sysctl(f"ipv6/conf/{veth}/disable_ipv6", 1)
+        devices.ip([f"link set dev {veth} arp off up"])
+        self._await_forwarding(_device_of(port))
+        _redirect(port)
+
+    def _await_forwarding(self, device: str) -> None:
+        """The kernel tells a bridge of a carrier later, and until then the port drops frames."""
+        show = functools.partial(commands.run, "bridge", "link", "show", "dev", device)
+        with netns.entered(self.namespace), contextlib.suppress(CommandFailed):
+            threads.poll(lambda: "state disabled" not in show(), _CARRIER_SECONDS, pause=0.01)
 
     def _create(self) -> None:
         if not netns.exists(self.namespace):
@@ -145,15 +163,13 @@ def _forward_macs(network: DirectNetwork, before: DirectNetwork | None) -> None:
             commands.run("bridge", "-force", "-batch", "-", feed="".join(stale))
 
 
-def _attach(port: DirectPort) -> None:
+def _redirect(port: DirectPort) -> None:
     """Send a guest's frames by way of the switch. What comes back is for it, or for the cloud."""
     (own, carrier), veth = devices.spliced_names(port.id), devices.switch_name_of(port.id)
     mac = bytes.fromhex(port.mac.replace(":", ""))
     high, low = int.from_bytes(mac[:4], "big"), int.from_bytes(mac[4:], "big")
     # Classic BPF: compare the first six bytes of the frame with the MAC.
     to_guest = f"6,32 0 0 0,21 0 3 {high},40 0 0 4,21 0 1 {low},6 0 0 4294967295,6 0 0 0"
-    devices.sysctl(f"ipv6/conf/{veth}/disable_ipv6", 1)
-    devices.ip([f"link set dev {veth} arp off up"])
     lines = [
         f"qdisc replace dev {veth} clsact\n",
         _redirection(veth, _FIRST, to_guest, own),
