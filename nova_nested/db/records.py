@@ -59,6 +59,8 @@ class Zone(Record, frozen=True, kw_only=True):
     networks: tuple[str, ...] = ()
     public: bool = False
     trusted: bool = False
+    # A lost host's servers start on other hosts, if nothing local would be lost.
+    heal: bool = False
     # By which Placement finds its hosts, once the controller has seen it.
     aggregate_uuid: str | None = None
     # Its project is gone from Keystone.
@@ -151,11 +153,55 @@ class Drain(Record, frozen=True, kw_only=True):
     keeps_disks: bool = False
     # The servers that a forced reclaim may delete, as `short_id` gives them.
     confirmed: frozenset[str] = frozenset()
+    # The server with a health check that moves now, or has moved and is not healthy yet.
+    watched: str | None = None
 
     @staticmethod
     def short_id(server_id: str) -> str:
         """Shorten an ID, since a full host's whole IDs would not fit in the column."""
         return server_id[-8:]
+
+
+class Healing(Record, frozen=True, kw_only=True):
+    """A zone's work on the servers of a lost host, until that host returns."""
+
+    started_at: datetime.datetime
+    progress: str = "Starting."
+    # Every server that is left waits for its owner.
+    is_stuck: bool = False
+    is_done: bool = False
+    # Digests of what the waiting servers' events have been told.
+    told: frozenset[str] = frozenset()
+    # The parent has to be off for a server to leave, and has been seen off since.
+    stops_parent: bool = False
+    has_stopped_parent: bool = False
+    # The host has returned, and what healing had begun is being undone.
+    has_returned: bool = False
+
+
+class MoveState(enum.StrEnum):
+    """How far a move is."""
+
+    MOVING = "moving"
+    DONE = "done"
+    FAILED = "failed"
+
+
+class ServerMove(Record, frozen=True, kw_only=True):
+    """The move of one server that a zone's owner has asked for."""
+
+    server_id: str
+    zone_id: str
+    source_id: str
+    # None leaves the choice to the scheduler. Once the move is done, the host that it went to.
+    target_id: str | None = None
+    created_at: datetime.datetime
+    # The number of the server's newest migration in Nova when this was asked for.
+    after_migration: int = 0
+    # How often Nova has been asked.
+    tries: int = 0
+    state: MoveState = MoveState.MOVING
+    message: str = "Starting."
 
 
 class Phase(enum.StrEnum):
@@ -328,6 +374,9 @@ class Host(Record, frozen=True, kw_only=True):
     networking: Networking | None = None
     disabled: bool = False
     emptying: Drain | None = None
+    healing: Healing | None = None
+    # Its containers with nothing to keep on their local disks, as `common.disposable` marks them.
+    disposable: frozenset[str] | None = None
     upgrade: Upgrade | None = None
     # The controller has forced its service down, and lifts that when it returns.
     fenced: bool = False
@@ -392,6 +441,11 @@ class Host(Record, frozen=True, kw_only=True):
     @property
     def parent_is_gone(self) -> bool:
         return self.parent is not None and self.parent.state is ParentState.GONE
+
+    @property
+    def is_being_emptied(self) -> bool:
+        """Whether a drain, an evacuation or healing is taking all the servers that it can."""
+        return self.healing is not None or (self.emptying is not None and not self.emptying.is_done)
 
     @property
     def keeps_disks(self) -> bool:

@@ -60,6 +60,7 @@ zones = sa.Table(
     _required("conditions", Structure),
     sa.Column("cpu_model", sa.String(48)),
     sa.Column("aggregate_uuid", sa.String(36)),
+    sa.Column("heal", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.UniqueConstraint("project_id", "name", name="uniq_zones0project_id0name"),
     sa.UniqueConstraint("availability_zone", name="uniq_zones0availability_zone"),
 )
@@ -88,6 +89,8 @@ hosts = sa.Table(
     sa.Column("networking", Structure),
     _required("disabled", sa.Boolean),
     sa.Column("emptying", Structure),
+    sa.Column("healing", Structure),
+    sa.Column("disposable", Structure),
     _required("fenced", sa.Boolean),
     sa.Column("approved_key", sa.String(64)),
     sa.Column("pool_id", sa.String(36)),
@@ -187,6 +190,21 @@ pending_deletes = sa.Table(
     metadata,
     sa.Column("host_id", sa.String(36), primary_key=True),
     sa.Column("server_id", sa.String(36), primary_key=True),
+)
+
+# The latest move of each server that a zone's owner has asked for.
+server_moves = sa.Table(
+    "server_moves",
+    metadata,
+    sa.Column("server_id", sa.String(36), primary_key=True),
+    _required("zone_id", sa.String(36)),
+    _required("source_id", sa.String(36)),
+    sa.Column("target_id", sa.String(36)),
+    _required("created_at", UtcTime),
+    _required("after_migration", sa.Integer),
+    _required("tries", sa.Integer),
+    _required("state", sa.String(16)),
+    _required("message", sa.Text),
 )
 
 workers = sa.Table(
