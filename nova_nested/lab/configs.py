@@ -160,6 +160,7 @@ class _Writer:
                 **self.base,
                 "DEFAULT": {
                     "core_plugin": "ml2",
+                    "dns_domain": f"{layout.DNS_DOMAIN}.",
                     "api_paste_config": _STOCK / "neutron" / "api-paste.ini",
                     "transport_url": self.transport,
                     "state_path": lab.run,
@@ -178,7 +179,7 @@ class _Writer:
                     "type_drivers": "flat,geneve",
                     "project_network_types": "geneve",
                     "mechanism_drivers": "ovn",
-                    "extension_drivers": f"port_security{qos}",
+                    "extension_drivers": f"port_security,dns{qos}",
                 },
                 "ml2_type_geneve": {"vni_ranges": "1:500", "max_header_size": 38},
                 "ovn": {

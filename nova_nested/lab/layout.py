@@ -39,6 +39,7 @@ SERVED_PACKAGES = "/run/packages"
 PUBLIC_PREFIX = "203.0.113"
 # For subnets that name none. Nothing answers there.
 NAME_SERVER = f"{PUBLIC_PREFIX}.1"
+DNS_DOMAIN = "lab.test"
 # Test hosts are wired to the first two, and only the first is open to every zone.
 PHYSICAL_NETWORK, RACK_NETWORK, PUBLIC_NETWORK = "provider", "rack", "public"
 MOST_HOSTS = 50

@@ -20,7 +20,7 @@ ML2 = {
         "type_drivers": "flat,vxlan",
         "project_network_types": "vxlan",
         "mechanism_drivers": "openvswitch",
-        "extension_drivers": "port_security",
+        "extension_drivers": "port_security,dns",
     },
     "ml2_type_vxlan": {"vni_ranges": "1:500"},
 }
