@@ -26,7 +26,7 @@ _SETTINGS = (
     *("name", "description", "packing", "cpu_model", "prepaid", "networks", "public", "trusted"),
     *("max_servers", "max_vcpus", "max_memory_mb"),
     *("reserved_vcpus", "reserved_memory_mb", "reserved_disk_gb"),
-    *("cpu_ratio", "memory_ratio", "disk_ratio", "wanted_attachment"),
+    *("cpu_ratio", "memory_ratio", "disk_ratio", "wanted_attachment", "members_may_publish"),
     *("disabled", "is_approved", "quarantine"),
     *("flavor_id", "image_id", "network_id", "availability_zone", "key_name", "security_groups"),
     *("root_volume_gb", "size", "min_size", "max_size", "heal", "trust_id"),

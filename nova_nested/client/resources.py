@@ -93,6 +93,7 @@ class Host(_Resource):
     cpu_ratio = resource.Body("cpu_ratio")
     memory_ratio = resource.Body("memory_ratio")
     disk_ratio = resource.Body("disk_ratio")
+    members_may_publish = resource.Body("members_may_publish", type=bool)
     # Only in the answer that issues a token.
     join_token = resource.Body("join_token")
     join_token_expires_at = resource.Body("join_token_expires_at")

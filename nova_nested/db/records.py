@@ -250,6 +250,8 @@ class Facts(Record, frozen=True, kw_only=True):
     last_upgrade: UpgradeOutcome | None = None
     # Those of its own addresses that its peers may dial.
     addresses: tuple[str, ...] = ()
+    # The ports on which its own programs listen, such as "80/tcp".
+    busy_ports: tuple[str, ...] = ()
 
     @property
     def runs(self) -> frozenset[Workload]:
@@ -372,6 +374,8 @@ class Host(Record, frozen=True, kw_only=True):
     disk_ratio: float = 1.0
     wanted_attachment: str = "auto"
     networking: Networking | None = None
+    # Servers of other projects than the zone's may open ports on its addresses.
+    members_may_publish: bool = False
     disabled: bool = False
     emptying: Drain | None = None
     healing: Healing | None = None

@@ -114,6 +114,7 @@ hosts = sa.Table(
     sa.Column("upgrade", Structure),
     sa.Column("peers", Structure),
     sa.Column("stalls", Structure),
+    sa.Column("members_may_publish", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.UniqueConstraint("project_id", "name", name="uniq_hosts0project_id0name"),
     sa.UniqueConstraint("parent_id", name="uniq_hosts0parent_id"),
     sa.Index("ix_hosts_zone_id", "zone_id"),

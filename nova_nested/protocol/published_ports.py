@@ -11,7 +11,9 @@ from nova_nested.protocol.values import Uuid
 MAX_BUSY = 256
 
 # The ports on which the host's own programs listen.
-BusyPorts = Annotated[tuple[tuple[PortNumber, Literal["tcp", "udp"]], ...], Meta(max_length=MAX_BUSY)]
+BusyPorts = Annotated[
+    tuple[tuple[PortNumber, Literal["tcp", "udp"]], ...], Meta(max_length=MAX_BUSY)
+]
 
 
 class CheckPorts(Message, frozen=True):

@@ -15,6 +15,7 @@ from nova_nested.protocol.messages import (
     Uuid,
 )
 from nova_nested.protocol.peers import Addresses
+from nova_nested.protocol.published_ports import BusyPorts
 from nova_nested.protocol.values import Word
 
 # With a host's other servers, that many still fit one message.
@@ -42,3 +43,4 @@ class Report(Message, frozen=True, omit_defaults=True):
     last_upgrade: UpgradeOutcome | None = None
     # Where its peers may be able to reach it.
     addresses: Addresses = ()
+    busy_ports: BusyPorts = ()

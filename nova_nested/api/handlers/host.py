@@ -25,7 +25,7 @@ from nova_nested.wiring import reach
 
 _WITH_TUNNELS = (1, 4)
 _WITH_CONFIRMATION = _WITH_EVACUATING = (1, 6)
-_WITH_DOWNLOAD = _WITH_FEATURES = (1, 7)
+_WITH_DOWNLOAD = _WITH_FEATURES = _WITH_PUBLISHING = (1, 7)
 
 
 def list_hosts(call: Call, query: schema.HostQuery) -> schema.Hosts:
@@ -73,7 +73,7 @@ def delegate_host(call: Call, body: schema.NewHost) -> schema.HostWithToken:
     with call.database.transaction() as connection:
         zone = visible_zone(call, connection, body.zone_id)
     call.authorize(policy.DELEGATE, zone.project_id)
-    check_attachment(call, body.wanted_attachment)
+    _check_settings(call, body)
     fields = body.given()
     if body.parent_id:
         fields = {**_from_parent(call, zone, body.parent_id), **fields}
@@ -100,7 +100,7 @@ def delegate_host(call: Call, body: schema.NewHost) -> schema.HostWithToken:
 
 def update_host(call: Call, host_id: Id, body: schema.HostChange) -> schema.Host:
     """Change a host's settings."""
-    check_attachment(call, body.wanted_attachment)
+    _check_settings(call, body)
     changes = body.given()
     if seen_key := changes.pop("key_fingerprint", None):
         if call.microversion < _WITH_CONFIRMATION:
@@ -278,6 +278,12 @@ def _key_to_approve(host: records.Host, seen_key: str | None) -> str:
     return host.key_fingerprint
 
 
+def _check_settings(call: Call, body: schema.NewHost | schema.HostChange) -> None:
+    check_attachment(call, body.wanted_attachment)
+    if body.members_may_publish is not msgspec.UNSET and call.microversion < _WITH_PUBLISHING:
+        raise Refusal.NeedsMicroversion.error(what="members_may_publish", version="1.7")
+
+
 def check_attachment(call: Call, wanted: object) -> None:
     if wanted == names.TUNNEL and call.microversion < _WITH_TUNNELS:
         raise Refusal.NeedsMicroversion.error(what="The attachment tunnel", version="1.4")
@@ -378,6 +384,8 @@ def _status(call: Call, host: records.Host) -> schema.HostStatus:
 def _fields(call: Call, host: records.Host) -> dict[str, Any]:
     stored, reached = msgspec.structs.asdict(host), reach.networks(host)
     del stored["key_fingerprint"], stored["upgrade"], stored["peers"]
+    if call.microversion < _WITH_PUBLISHING:
+        del stored["members_may_publish"]
     return {
         **{name: stored[name] for name in schema.Host.__struct_fields__ if name in stored},
         "status": _status(call, host),

@@ -54,6 +54,8 @@ class _Settings(Input, frozen=True, kw_only=True):
     memory_ratio: Ratio | UnsetType = UNSET
     disk_ratio: Ratio | UnsetType = UNSET
     wanted_attachment: Attachment | UnsetType = UNSET
+    # Since 1.7.
+    members_may_publish: bool | UnsetType = UNSET
 
 
 class HostChange(_Settings, frozen=True, kw_only=True):
@@ -204,6 +206,8 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     upgrade: Upgrade | UnsetType | None = UNSET
     # Since 1.7. As the host has last reported them.
     peers: list[Peer] | UnsetType = UNSET
+    # Since 1.7. Whether other projects' servers may publish ports on its addresses.
+    members_may_publish: bool | UnsetType = UNSET
 
 
 class HostWithToken(Host, frozen=True, kw_only=True):

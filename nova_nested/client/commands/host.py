@@ -25,7 +25,7 @@ _SETTINGS = {
     "memory_ratio": (float, "How far memory is overcommitted (at first 1)"),
     "disk_ratio": (float, "How far disk is overcommitted (at first 1)"),
 }
-_CHANGEABLE = ("name", "wanted_attachment", *_SETTINGS)
+_CHANGEABLE = ("name", "wanted_attachment", "members_may_publish", *_SETTINGS)
 _BRIEF = ("id", "name", "status", "runtimes")
 _LONG = (
     *_BRIEF,
@@ -42,7 +42,7 @@ _ALL = (
     *("conditions", "quarantined", "disabled", "approved", "key_fingerprint", "pool_id"),
     *("features", "missing_features"),
     *("compute_host", "architecture", "agent_version", "allows_upgrades", "upgrade"),
-    *("attachment_reason", "networks", "free_addresses", "peers"),
+    *("attachment_reason", "networks", "free_addresses", "peers", "members_may_publish"),
     *_SETTINGS,
     *("created_at", "updated_at", "used", "free", "usage_error", "agent_lacks"),
 )
@@ -71,6 +71,11 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         choices=("auto", *names.ATTACHMENTS),
         help="How its servers get onto their networks (at first auto)",
+    )
+    parser.add_argument(
+        "--members-may-publish",
+        action=argparse.BooleanOptionalAction,
+        help="Let other projects' servers publish ports on the host's addresses (at first no)",
     )
 
 

@@ -10,6 +10,10 @@ down_revision = "0009"
 def upgrade() -> None:
     op.add_column("zones", sa.Column("heal", sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("hosts", sa.Column("healing", sa.Text))
+    op.add_column(
+        "hosts",
+        sa.Column("members_may_publish", sa.Boolean, nullable=False, server_default=sa.false()),
+    )
     op.add_column("hosts", sa.Column("disposable", sa.Text))
     op.create_table(
         "server_moves",
