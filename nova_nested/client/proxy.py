@@ -11,9 +11,9 @@ import urllib.request
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar, cast, overload
 
-from openstack import connection, exceptions, proxy, resource, service_description, utils
+from openstack import connection, exceptions, resource, service_description, utils
 
-from nova_nested.client import apply, prepaid
+from nova_nested.client import apply, backups, prepaid
 from nova_nested.client.resources import (
     NEWEST,
     Child,
@@ -32,12 +32,13 @@ from nova_nested.protocol import dialing
 SERVICE_TYPE = "nested-compute"
 
 R = TypeVar("R", Zone, Host, Pool)
+W = TypeVar("W", bound=resource.Resource)
 C = TypeVar("C", Zone, Host, Pool, Member, Quota)
 _CONFIRMING = "1.6"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-class Proxy(proxy.Proxy):
+class Proxy(backups.BackupCalls):
     """The calls of the nested compute API. Each takes a resource or its ID.
 
     Unlike in the SDK's own proxies, `ignore_missing` is false unless it is given.
@@ -210,26 +211,26 @@ class Proxy(proxy.Proxy):
 
     def wait_for_status(
         self,
-        res: R,
+        res: W,
         status: str,
         failures: list[str] | None = None,
         interval: float | None = 2,
         wait: int | None = None,
         attribute: str = "status",
         callback: Callable[[int], None] | None = None,
-    ) -> R:
-        """Wait for a zone, a host or a pool. Raises ResourceFailure, by default at ERROR."""
+    ) -> W:
+        """Wait for a resource to have a status. Raises ResourceFailure, by default at ERROR."""
         return resource.wait_for_status(
             self, res, status, failures, interval, wait, attribute, callback
         )
 
     def wait_for_delete(
         self,
-        res: R,
+        res: W,
         interval: float = 2,
         wait: int = 120,
         callback: Callable[[int], None] | None = None,
-    ) -> R:
+    ) -> W:
         return resource.wait_for_delete(self, res, interval, wait, callback)
 
     def get_quota(self, project_id: Any) -> Quota:

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 
 
 class UtcTime(sa.TypeDecorator[datetime.datetime]):
@@ -31,6 +32,13 @@ class Structure(sa.TypeDecorator[Any]):
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
         return None if value is None else msgspec.json.decode(value)
+
+
+class LongStructure(Structure):
+    """Records that may exceed the 64 KiB of MySQL's TEXT."""
+
+    impl = sa.Text().with_variant(mysql.MEDIUMTEXT(), "mysql", "mariadb")
+    cache_ok = True
 
 
 def _required(name: str, kind: Any, *constraints: Any) -> sa.Column[Any]:
@@ -279,6 +287,75 @@ pools = sa.Table(
     _required("conditions", Structure),
     sa.Column("root_volume_gb", sa.Integer),
     sa.UniqueConstraint("project_id", "name", name="uniq_pools0project_id0name"),
+)
+
+backup_schedules = sa.Table(
+    "backup_schedules",
+    metadata,
+    sa.Column("id", sa.String(36), primary_key=True),
+    _required("project_id", sa.String(64)),
+    _required("name", sa.String(63)),
+    _required("created_at", UtcTime),
+    _required("updated_at", UtcTime),
+    _required("trust_id", sa.String(64)),
+    sa.Column("server_id", sa.String(36)),
+    sa.Column("zone_id", sa.String(36)),
+    sa.Column("every", sa.Integer),
+    sa.Column("at", sa.String(5)),
+    _required("keep", sa.Integer),
+    _required("due_at", UtcTime),
+    sa.Column("last_due_at", UtcTime),
+    sa.Column("failure", sa.Text),
+    _required("deleting", sa.Boolean),
+    sa.UniqueConstraint("project_id", "name", name="uniq_backup_schedules0project_id0name"),
+)
+
+# A backup outlives its server, its host and its schedule.
+backups = sa.Table(
+    "backups",
+    metadata,
+    sa.Column("id", sa.String(36), primary_key=True),
+    _required("project_id", sa.String(64)),
+    _required("name", sa.String(255)),
+    _required("server_id", sa.String(36)),
+    _required("server_name", sa.String(255)),
+    _required("created_at", UtcTime),
+    _required("updated_at", UtcTime),
+    sa.Column("trust_id", sa.String(64)),
+    sa.Column("schedule_id", sa.String(36)),
+    sa.Column("due_at", UtcTime),
+    _required("attempt", sa.Integer),
+    _required("status", sa.String(16)),
+    sa.Column("reason", sa.Text),
+    sa.Column("host_id", sa.String(36)),
+    sa.Column("worker_id", sa.String(36)),
+    sa.Column("taken_at", UtcTime),
+    sa.Column("paused_ms", sa.Integer),
+    _required("parts", Structure),
+    _required("is_settled", sa.Boolean),
+    sa.Column("manifest", LongStructure),
+    sa.Index("ix_backups_project_id", "project_id"),
+    sa.Index("ix_backups_schedule_id", "schedule_id"),
+    sa.Index("ix_backups_status", "status"),
+    sa.Index("ix_backups_is_settled", "is_settled"),
+)
+
+restores = sa.Table(
+    "restores",
+    metadata,
+    sa.Column("id", sa.String(36), primary_key=True),
+    _required("backup_id", sa.String(36)),
+    _required("project_id", sa.String(64)),
+    _required("name", sa.String(255)),
+    _required("created_at", UtcTime),
+    _required("updated_at", UtcTime),
+    _required("trust_id", sa.String(64)),
+    _required("target", Structure),
+    _required("status", sa.String(16)),
+    sa.Column("reason", sa.Text),
+    sa.Column("server_id", sa.String(36)),
+    _required("is_settled", sa.Boolean),
+    sa.Index("ix_restores_backup_id", "backup_id"),
 )
 
 events = sa.Table(
