@@ -31,8 +31,8 @@ _PROXY_LINE = re.compile(r'^Environment="(https|no)_proxy=.*\n', re.IGNORECASE |
 
 
 def drop_old_images(config: Config) -> None:
-    """Empty the image cache once. What earlier agents unpacked has lost its high owners."""
-    if not (current := config.state_dir / "image-format-3").exists():
+    """Empty the image cache once. What earlier agents unpacked lacks the image's full settings."""
+    if not (current := config.state_dir / "image-format-4").exists():
         shutil.rmtree(images.folders(config.state_dir)[0], ignore_errors=True)
         current.mkdir(0o700)
 
@@ -53,6 +53,12 @@ def upgrade_units(config: Config) -> None:
         commands.run("systemctl", "enable", "--now", units.SERVERS)
     except (AgentError, OSError) as error:
         LOG.error("Cannot add %s: %s", units.SERVERS, error)
+
+
+def is_outdated(registry: Registry, server_id: str) -> bool:
+    """Whether `upgrade_container` has work to do."""
+    is_overlay = _image(registry.places(server_id)).exists()
+    return is_overlay or registry.record(server_id).id_count != IDS_PER_SERVER
 
 
 def upgrade_container(registry: Registry, record: ServerRecord) -> ServerRecord:

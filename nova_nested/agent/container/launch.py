@@ -6,6 +6,7 @@ import shlex
 import signal
 from collections.abc import Iterable
 from pathlib import PurePosixPath
+from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
@@ -23,6 +24,9 @@ _INIT = "/sbin/init"
 _INITS = (_INIT, "/usr/sbin/init", "/usr/local/sbin/init")
 _MOST_BYTES = 256 * 1024
 _REAL_TIME = re.compile(r"SIG(RTMIN|RTMAX)([+-]\d\d?)?")
+MOST_VOLUMES = 64
+
+Folder = Annotated[str, msgspec.Meta(max_length=1024, pattern=r"\A[^\x00]*\Z")]
 
 
 class Launch(msgspec.Struct, frozen=True):
@@ -37,6 +41,8 @@ class Launch(msgspec.Struct, frozen=True):
     stop_signal: int | None = None
     # Otherwise it is a system. Only an image with a configuration has this file.
     is_application: bool = True
+    # The folders of local data that the image declares. None if it was unpacked without them.
+    volumes: tuple[Folder, ...] | None = None
 
     @property
     def variables(self) -> dict[str, str]:
@@ -47,7 +53,7 @@ class Launch(msgspec.Struct, frozen=True):
 
 
 def of(spec: messages.ServerSpec, files: GuestFiles) -> Launch:
-    launch, config = _of_image(files), spec.config
+    launch, config = of_image(files), spec.config
     try:
         if command := tuple(shlex.split(spec.command_line)):
             launch = replace(launch, args=command, entrypoint=())
@@ -104,7 +110,7 @@ def _user(wanted: str, files: GuestFiles) -> accounts.User:
         raise UnusableImage(str(error)) from None
 
 
-def _of_image(files: GuestFiles) -> Launch:
+def of_image(files: GuestFiles) -> Launch:
     if not files.find(FILE):
         return Launch(is_application=False)
     try:

@@ -4,7 +4,7 @@ import json
 import platform
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -17,6 +17,7 @@ DOCKER, OCI = "manifest.json", "oci-layout"
 # The file that marks each kind of export, and where that has its root.
 EXPORTS = {"metadata.yaml": "rootfs", "backup/index.yaml": "backup/container/rootfs"}
 _INDEX = "index.json"
+_FEW = msgspec.Meta(max_length=launch.MOST_VOLUMES)
 
 
 class _Platform(msgspec.Struct):
@@ -32,6 +33,7 @@ class _Settings(msgspec.Struct, rename="pascal"):
     env: tuple[str, ...] | None = None
     entrypoint: tuple[str, ...] | None = None
     stop_signal: str | None = None
+    volumes: Annotated[dict[launch.Folder, Any], _FEW] | None = None
 
 
 class _Image(msgspec.Struct):
@@ -93,6 +95,7 @@ def first_process(image_configuration: str, runtime_configuration: bytes) -> lau
         msgspec.json.decode(runtime_configuration, type=_Bundle).process,
         env=settings.env or (),
         entrypoint=settings.entrypoint or (),
+        volumes=tuple(settings.volumes or ()),
         stop_signal=launch.signal_named(settings.stop_signal) if settings.stop_signal else None,
     )
 
