@@ -1,0 +1,61 @@
+"""openstack nested server logs"""
+
+import argparse
+import contextlib
+import datetime
+import re
+import sys
+
+from nova_nested.client.commands import base
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([smhd])")
+_SECONDS = re.compile(r"[0-9]{9,11}(\.[0-9]{1,9})?")
+
+
+class ShowServerLogs(base.NestedCommand):
+    """Print what a server has printed, also before its last restart or update"""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("server", metavar="<server>", help="The server's name or ID")
+        parser.add_argument(
+            "-f", "--follow", action="store_true", help="Go on printing, until interrupted"
+        )
+        parser.add_argument(
+            "-t", "--timestamps", action="store_true", help="Start each line with its time, in UTC"
+        )
+        parser.add_argument(
+            "-n", "--tail", type=count, metavar="<lines>", help="Only so many of the last lines"
+        )
+        parser.add_argument(
+            "--since",
+            type=moment,
+            metavar="<time>",
+            help="Only from then on: 10m, 1h30m, 2027-01-31T08:00Z, or seconds since 1970",
+        )
+
+    def take_action(self, parsed_args: argparse.Namespace) -> None:
+        compute = self.app.client_manager.sdk_connection.compute
+        server = compute.find_server(parsed_args.server, ignore_missing=False)
+        wanted = base.given(parsed_args, "follow", "timestamps", "tail", "since")
+        for chunk in self.client.server_logs(server, **wanted):
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.flush()
+
+
+def count(text: str) -> int | None:
+    if text != "all" and not re.fullmatch("[0-9]{1,18}", text):
+        raise argparse.ArgumentTypeError("give a number of lines, or all")
+    return None if text == "all" else int(text)
+
+
+def moment(text: str) -> datetime.datetime:
+    """A time in one of the forms of `docker logs`. One with no zone is local."""
+    with contextlib.suppress(ValueError, OverflowError):
+        if text and not _PART.sub("", text):
+            seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
+            return datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=seconds)
+        if _SECONDS.fullmatch(text):
+            return datetime.datetime.fromtimestamp(float(text), datetime.UTC)
+        return datetime.datetime.fromisoformat(text).astimezone()
+    raise argparse.ArgumentTypeError("give an age such as 10m, or a time such as 2027-01-31T08:00Z")
