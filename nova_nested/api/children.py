@@ -26,6 +26,7 @@ from nova_nested.db import hosts, leases, members, records, zones
 _ZONES_A_QUERY = 50
 _WORKERS_AT_ONCE = 16
 _WITH_EVERY_STATE = (1, 6)
+_WITH_HEALTH = (1, 7)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,10 +39,14 @@ class _Child:
     worker_id: str | None = None
 
 
-def listed(call: Call, query: schema.ServerQuery, limit: int | None) -> list[schema.Server]:
+def listed(
+    call: Call, query: schema.ServerQuery, limit: int | None, with_health: bool = False
+) -> list[schema.Server]:
     found = list(itertools.islice(_visible(call, query), limit))
     readings = _readings(call, found)
-    views = [_view(call, each, readings.get(each.server.id, Reading())) for each in found]
+    views = [
+        _view(call, each, readings.get(each.server.id, Reading()), with_health) for each in found
+    ]
     accepted = records.MemberStatus.ACCEPTED
     with call.database.transaction() as connection:
         # A member's server shows only to that member, the zone's owner and administrators.
@@ -146,7 +151,7 @@ def _readings(call: Call, found: Sequence[_Child]) -> dict[str, Reading]:
         return {server_id: each for answer in answers for server_id, each in answer.items()}
 
 
-def _view(call: Call, child: _Child, reading: Reading) -> schema.Server:
+def _view(call: Call, child: _Child, reading: Reading, with_health: bool = False) -> schema.Server:
     server, last, usage = child.server, reading.exit, None
     host = child.host if child.host and call.may(host_policy.SHOW, child.host.project_id) else None
     is_new, root = call.microversion >= _WITH_EVERY_STATE, reading.root_volume
@@ -178,4 +183,7 @@ def _view(call: Call, child: _Child, reading: Reading) -> schema.Server:
         out_of_memory=bool(last and last.out_of_memory),
         restarts=last.restarts if last else 0,
         boots_from_volume=not server.image if is_new else msgspec.UNSET,
+        health=reading.health
+        if with_health or call.microversion >= _WITH_HEALTH
+        else msgspec.UNSET,
     )

@@ -15,6 +15,7 @@ from nova_nested.api.handlers import (
     pool,
     quota,
     server,
+    stream,
     upgrade,
     version,
     zone,
@@ -34,7 +35,7 @@ class Route:
 
     @property
     def changes_records(self) -> bool:
-        return self.method != "GET" and self.handler is not server.open_exec
+        return self.method != "GET" and self.handler not in stream.HANDLERS
 
     @functools.cached_property
     def types(self) -> dict[str, Any]:
@@ -83,5 +84,7 @@ ROUTES = (
     Route("PATCH", "/v1/quotas/{project_id}", quota.update_quota),
     Route("GET", METRICS_PATH, metrics.show_metrics, since="1.5"),
     Route("GET", "/v1/servers", server.list_servers, since="1.5"),
-    Route("POST", "/v1/servers/{server_id}/exec", server.open_exec, 201, since="1.1"),
+    Route("POST", "/v1/servers/{server_id}/exec", stream.open_exec, 201, since="1.1"),
+    Route("POST", "/v1/servers/{server_id}/logs", stream.open_logs, 201, since="1.7"),
+    Route("POST", "/v1/servers/{server_id}/files", stream.open_files, 201, since="1.7"),
 )

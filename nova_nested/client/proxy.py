@@ -1,19 +1,17 @@
 """`conn.nested_compute`, once `register` has been called or named as a cloud's vendor_hook."""
 
-import base64
 import contextlib
+import datetime
 import functools
 import re
 import socket
-import ssl
 import urllib.parse
-import urllib.request
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar, cast, overload
 
 from openstack import connection, exceptions, resource, service_description, utils
 
-from nova_nested.client import apply, backups, prepaid, updates
+from nova_nested.client import apply, backups, prepaid, streams, updates
 from nova_nested.client.resources import (
     NEWEST,
     Child,
@@ -26,8 +24,7 @@ from nova_nested.client.resources import (
     Server,
     Zone,
 )
-from nova_nested.common import pump, server_lists
-from nova_nested.protocol import dialing
+from nova_nested.common import server_lists
 
 SERVICE_TYPE = "nested-compute"
 
@@ -242,19 +239,49 @@ class Proxy(updates.UpdateCalls, backups.BackupCalls):
 
     def open_exec(self, server: Any) -> socket.socket:
         """A stream for one command in a container, which speaks `protocol.exec_frames`."""
-        ticket = self._call("POST", f"/servers/{_id(server)}/exec", microversion="1.1").json()
-        url, tls = ticket["gateway_url"], ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        tls.load_verify_locations(cadata=ticket["authorities"])
-        is_direct = urllib.request.proxy_bypass(urllib.parse.urlsplit(url).netloc)
-        through = None if is_direct else urllib.request.getproxies().get("https")
-        try:
-            secret = base64.b64decode(ticket["secret"])
-            connect = functools.partial(dialing.connect, url, through)
-            return pump.in_the_clear(dialing.dial(url, tls, ticket["home"], secret, connect))
-        except ConnectionError as error:
-            raise exceptions.SDKException(
-                f"Cannot reach the gateway at {url} ({error}). Check your firewall and https_proxy."
-            ) from None
+        return self._stream(server, "exec", "1.1")
+
+    def server_logs(
+        self,
+        server: Any,
+        follow: bool = False,
+        timestamps: bool = False,
+        tail: int | None = None,
+        since: datetime.datetime | None = None,
+    ) -> Iterator[bytes]:
+        """What a server has printed, in chunks that may end within a line or a character."""
+        wanted = {"follow": follow, "timestamps": timestamps, "tail": tail}
+        stream = functools.partial(self._stream, server, "logs")
+        return streams.read_log(stream, since=since.timestamp() if since else 0, **wanted)
+
+    def copy_to_server(
+        self,
+        server: Any,
+        source: str,
+        target: str,
+        follow_link: bool = False,
+        keep_owners: bool = False,
+    ) -> list[str]:
+        """Copy a local file or folder as `docker cp` does. Return the special files left out."""
+        stream = functools.partial(self._stream, server, "files")
+        return streams.upload(stream, source, target, follow_link, keep_owners)
+
+    def copy_from_server(
+        self,
+        server: Any,
+        source: str,
+        target: str,
+        follow_link: bool = False,
+        keep_owners: bool = False,
+    ) -> list[str]:
+        """Copy a container's file or folder here, as `copy_to_server` copies there."""
+        stream = functools.partial(self._stream, server, "files")
+        return streams.download(stream, source, target, follow_link, keep_owners)
+
+    def _stream(self, server: Any, use: str, microversion: str = "1.7") -> socket.socket:
+        return streams.dial(
+            self._call("POST", f"/servers/{_id(server)}/{use}", microversion).json()
+        )
 
     def _change(self, kind: type[C], key: dict[str, str], attributes: dict[str, Any]) -> C:
         """Starts from a blank resource, as the SDK sends only what differs from the one it has."""

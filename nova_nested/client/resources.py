@@ -190,6 +190,7 @@ class Server(_Listed):
     exit_status = resource.Body("exit_status")
     out_of_memory = resource.Body("out_of_memory", type=bool)
     restarts = resource.Body("restarts", type=int)
+    health = resource.Body("health")
     # Only from `get_server`.
     image_id = resource.Body("image_id")
     config = resource.Body("config")

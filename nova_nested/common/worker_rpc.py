@@ -1,4 +1,4 @@
-"""What the API asks of a worker: a ticket for an exec, and what hosts say their servers use."""
+"""What the API asks of a worker: a user's ticket, and what hosts say of their servers."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -10,6 +10,8 @@ from oslo_log import log
 from nova_nested.common import broker
 from nova_nested.common.exceptions import ExecFailed
 from nova_nested.protocol import messages
+from nova_nested.protocol.health import Health
+from nova_nested.protocol.user_streams import Use
 
 LOG = log.getLogger(__name__)
 
@@ -18,17 +20,18 @@ _TIMEOUT = 10
 
 
 class Reading(msgspec.Struct, frozen=True):
-    """A host's word on one of its servers. It is only ever shown."""
+    """A host's word on one of its servers. It is shown, and a drain waits for `health`."""
 
     consumption: messages.Consumption | None = None
     exit: messages.Exit | None = None
     root_volume: messages.Filesystem | None = None
+    health: Health | None = None
 
 
 # The IDs of servers, by their host's.
 ServersByHost = Mapping[str, Sequence[str]]
 # Of a worker's ID, a host's and a server's. Raises ExecFailed.
-OpenExec = Callable[[str, str, str], messages.Ticket]
+OpenExec = Callable[[str, str, str, Use], messages.Ticket]
 # Of a worker's ID and its hosts' servers. By server ID, for those that a host has answered for.
 Measure = Callable[[str, ServersByHost], dict[str, Reading]]
 
@@ -39,11 +42,13 @@ class Client:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self._workers = broker.client(conf, _TOPIC, timeout=_TIMEOUT, retry=1)
 
-    def open_exec(self, worker_id: str, host_id: str, server_id: str) -> messages.Ticket:
-        """The command itself goes from the user to the host."""
+    def open_exec(self, worker_id: str, host_id: str, server_id: str, use: Use) -> messages.Ticket:
+        """The command or the path itself goes from the user to the host."""
+        # During an upgrade, the worker may be one that knows only exec.
+        more = {} if use is Use.EXEC else {"use": use.value}
         try:
             worker = self._workers.prepare(server=worker_id)
-            answer = worker.call({}, "open_exec", host_id=host_id, server_id=server_id)
+            answer = worker.call({}, "open_exec", host_id=host_id, server_id=server_id, **more)
         except oslo_messaging.MessagingException:
             raise ExecFailed("The worker of the server's host did not answer. Try again.") from None
         if isinstance(answer, str):

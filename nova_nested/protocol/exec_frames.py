@@ -1,4 +1,4 @@
-"""What passes between a user's terminal and a command in a container.
+"""What passes between a user and a server: a command's input and output, a log, or files.
 
 A frame is its kind in one byte, its length in four, and that many bytes. The user's end sends START
 first, and closes the stream after EXIT or FAILURE. The `openstack` command imports this, so it
@@ -22,7 +22,9 @@ _HEADER = struct.Struct("!BI")
 class Kind(enum.IntEnum):
     """What a frame holds."""
 
-    # JSON: `command`, `user`, and for a terminal its `term` and its `window`.
+    # JSON. For a command: `command`, `user`, and for a terminal its `term` and its `window`.
+    # For a log: `follow`, `timestamps`, `tail` and `since`. For a copy from the server: `source`
+    # and `follow_link`. For a copy to it: `target`, `name` and `keep_owners`.
     START = 1
     # An empty one ends the input.
     STDIN = 2
@@ -31,8 +33,15 @@ class Kind(enum.IntEnum):
     STDERR = 5
     # One byte.
     EXIT = 6
-    # Why the command was not run.
+    # Why the command was not run, or the log or the copy ends early.
     FAILURE = 7
+    # The server waits for a copy.
+    READY = 8
+    # The rest are those of `common.file_trees`.
+    ENTRY = 9
+    DATA = 10
+    END = 11
+    SKIPPED = 12
 
 
 class Channel:

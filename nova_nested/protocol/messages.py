@@ -782,7 +782,7 @@ class Power(enum.StrEnum):
     SUSPENDED = "suspended"
 
 
-class Exit(Value, frozen=True):
+class Exit(Value, frozen=True, omit_defaults=True):
     """How a container's first process last ended by itself."""
 
     # As a shell gives it: 128 and the number, for a signal.
@@ -790,10 +790,13 @@ class Exit(Value, frozen=True):
     out_of_memory: bool = False
     # Since Nova last started the server.
     restarts: Amount = 0
+    # Its host stopped it, since its health check kept failing.
+    unhealthy: bool = False
 
     def __str__(self) -> str:
         why = ", out of memory" if self.out_of_memory else ""
-        return f"The container exited with status {self.status}{why}."
+        how = "was stopped as unhealthy, and exited" if self.unhealthy else "exited"
+        return f"The container {how} with status {self.status}{why}."
 
 
 class PortSlots(Message, frozen=True):
@@ -885,9 +888,9 @@ class Capability(enum.StrEnum):
     NAMES = "names"
     # ContainerConfig.ports.
     PUBLISHED_PORTS = "published-ports"
-    # Logs with times.
+    # ReadLog.
     LOGS = "logs"
-    # Copying files to and from a container.
+    # CopyFiles.
     FILES = "files"
     # Backups of all of a server's disks at one instant.
     BACKUPS = "backups"

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from nova_nested.protocol.hardware import Hypervisor
+from nova_nested.protocol.health import Health
 from nova_nested.protocol.messages import (
     MAX_SERVERS,
     Exit,
@@ -39,6 +40,10 @@ class Report(Message, frozen=True, omit_defaults=True):
     damaged: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
     disk_pressure: bool = False
     exits: Annotated[dict[Uuid, Exit], Meta(max_length=MAX_EXITS)] = field(default_factory=dict)
+    # Of the running containers that have a check.
+    health: Annotated[dict[Uuid, Health], Meta(max_length=MAX_SERVERS)] = field(
+        default_factory=dict
+    )
     hypervisor: Hypervisor | None = None
     last_upgrade: UpgradeOutcome | None = None
     # Where its peers may be able to reach it.

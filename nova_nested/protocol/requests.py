@@ -1,6 +1,7 @@
 """Every request that an agent answers."""
 
 from nova_nested.protocol import messages
+from nova_nested.protocol.user_streams import CopyFiles, ReadLog
 
 Request = (
     messages.Describe
@@ -36,6 +37,8 @@ Request = (
     | messages.EndExport
     | messages.AttachConsole
     | messages.Exec
+    | ReadLog
+    | CopyFiles
     | messages.AttachDisplay
     | messages.Quiesce
     | messages.SetPassword

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from nova_nested.db import records
 from nova_nested.protocol import messages
+from nova_nested.protocol.health import Health
 from nova_nested.protocol.report import Report
 from nova_nested.sandbox import claims
 
@@ -38,6 +39,9 @@ class HostReport:
     def exit_of(self, server_id: str) -> messages.Exit | None:
         return self._report.exits.get(server_id)
 
+    def health_of(self, server_id: str) -> Health | None:
+        return self._report.health.get(server_id)
+
     def has(self, server_id: str) -> bool:
         return server_id in self._report.servers
 
@@ -66,4 +70,4 @@ class HostReport:
 
 
 def _machine(report: Report) -> Report:
-    return replace(report, servers={}, aside=(), damaged=(), exits={})
+    return replace(report, servers={}, aside=(), damaged=(), exits={}, health={})

@@ -12,7 +12,10 @@ def readings(placed: Iterable[str], answer: object, report: HostReport) -> dict[
     measured = answer if isinstance(answer, messages.Measured) else messages.Measured({})
     return {
         each: Reading(
-            measured.servers.get(each), report.exit_of(each), measured.root_volumes.get(each)
+            measured.servers.get(each),
+            report.exit_of(each),
+            measured.root_volumes.get(each),
+            report.health_of(each),
         )
         for each in placed
     }

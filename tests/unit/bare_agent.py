@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import msgspec
 from nova_nested.agent import config
 from nova_nested.agent.cli import main
 from nova_nested.agent.daemon import standby
+from nova_nested.agent.link import streams
 from nova_nested.agent.volumes import sockets
 from nova_nested.protocol import messages
 from nova_nested.protocol.requests import Request
@@ -31,7 +33,7 @@ class DirectVolumes:
         return FOLDER / f"{volume_id}.size"
 
     def seconds_stalled(self, server_id, volume_id):
-        return 0
+        return 60 * (FOLDER / f"{volume_id}.stalled").exists()
 
     def open(self, *_):
         pass
@@ -45,11 +47,14 @@ class Requests:
 
     def __init__(self, _, host):
         self._host = host
-        if not host._images.has(IMAGE):
-            request = messages.ReceiveImage(IMAGE, None, 0, "container", 1)
-            runtime = host.servers.runtime("container")
-            host._images.keep(
-                IMAGE, FOLDER / "image.tar", lambda *paths: runtime.import_image(request, *paths)
+        self._import(IMAGE, FOLDER / "image.tar")
+
+    def _import(self, image, archive):
+        if not self._host._images.has(image):
+            request = messages.ReceiveImage(image, None, 0, "container", 1)
+            runtime = self._host.servers.runtime("container")
+            self._host._images.keep(
+                image, archive, lambda *paths: runtime.import_image(request, *paths)
             )
 
     async def keep(self):
@@ -57,10 +62,21 @@ class Requests:
 
     async def _answer(self, reader, writer):
         request = msgspec.json.decode(await reader.read(), type=Request)
+        if isinstance(request, messages.BeginImage):
+            await asyncio.to_thread(
+                self._import, request.image, FOLDER / f"{request.image.key}.tar"
+            )
         writer.write(msgspec.json.encode(await asyncio.to_thread(self._host.answer, request, None)))
         writer.close()
 
 
+def dial(who, ticket):
+    """A ticket names the socket on which the test listens."""
+    (stream := socket.socket(socket.AF_UNIX)).connect(str(FOLDER / ticket.home[:8]))
+    return stream
+
+
+streams.dial = dial
 sockets.of = lambda _: DirectVolumes()
 main.Connection = Requests
 standby._MODULE = "tests.unit.bare_agent"

@@ -187,6 +187,26 @@ class BareHost:
     def tell(self, request, **options):
         assert self.ask(request, **options) == {"type": "Done"}
 
+    def stream(self, kind, server_id):
+        """The user's end of the stream that this kind of request opens."""
+        ticket = messages.Ticket(str(uuid.uuid4()), bytes(messages.SECRET_BYTES))
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(self.folder / ticket.home[:8]))
+            listener.listen()
+            self.tell(kind(server_id, ticket))
+            return listener.accept()[0]
+
+    def root_archive(self):
+        """The content of a tar file of its usual image."""
+        return commands.printed_by("tar", "--create", "-C", self.folder / "image", ".")
+
+    def image(self, archive):
+        """Have the agent unpack an archive. The result is for `create`."""
+        image = messages.Image(uuid.uuid4().hex, "rootfs")
+        shutil.copy(archive, self.folder / f"{image.key}.tar")
+        self.tell(messages.BeginImage(image), seconds=5 * _SECONDS)
+        return image
+
     def power(self, server_id):
         return self.ask(messages.Describe())["servers"].get(server_id)
 
@@ -194,11 +214,13 @@ class BareHost:
         self._volumes.append(Volume(self.folder, len(self._volumes) + 2, mount))
         return self._volumes[-1]
 
-    def create(self, script=IDLE, volumes=(), restart="never", memory_mb=64, **more):
+    def create(self, script=IDLE, volumes=(), restart="never", memory_mb=64, config=None, **more):
+        """`config` has more keys of #container-config, and `more` more fields of the spec."""
+        settings = {"command": ("sh", "-c", script), "restart": restart, **(config or {})}
         spec = messages.ServerSpec(
             *(str(uuid.uuid4()), "name", "container", messages.Size(1, memory_mb, 1)),
-            image=messages.Image("busybox", "rootfs"),
-            container=messages.ContainerConfig(command=("sh", "-c", script), restart=restart),
+            image=more.pop("image", messages.Image("busybox", "rootfs")),
+            container=messages.ContainerConfig(**settings),
             volumes=tuple(each.told for each in volumes),
             **more,
         )

@@ -1,6 +1,7 @@
 """Every route, by every role, of the owning project and of another."""
 
 import pytest
+from msgspec.structs import replace
 
 from nova_nested.api import routes
 from nova_nested.db import hosts
@@ -27,7 +28,7 @@ def anywhere(callers):
 
 
 UPGRADES = ("POST /v1/hosts/{host_id}/upgrade", "POST /v1/zones/{zone_id}/upgrade")
-EXEC = "POST /v1/servers/{server_id}/exec"
+STREAMS = {use: f"POST /v1/servers/{{server_id}}/{use}" for use in ("exec", "logs", "files")}
 NEWEST = {"OpenStack_API_Version": "nested-compute latest"}
 TABLE = [
     ("GET /v1/zones", None, anywhere(READERS)),
@@ -110,13 +111,15 @@ def test_a_route_is_open_to_just_these(conf, database, line, body, allowed):
 
 
 @pytest.mark.guard("here", "nova_nested.api.call:Call.may=lambda *_: True")
-def test_exec_is_open_to_just_the_members_of_the_servers_project(conf, database):
+@pytest.mark.parametrize(("use", "since"), [("exec", "1.1"), ("logs", "1.7"), ("files", "1.7")])
+def test_a_stream_is_open_to_just_the_members_of_the_servers_project(conf, database, use, since):
     api = fake_api.Api(conf, database)
     host_id = api.host(api.zone())["id"]
     with database.transaction() as connection:
         hosts.update(connection, host_id, connected=True, worker_id=samples.an_id(7))
-    line = EXEC.format(server_id=api.nova.add(1, host=f"nested-{host_id}"))
-    newer = {"OpenStack_API_Version": "nested-compute 1.1"}
+        hosts.update(connection, host_id, facts=replace(samples.FACTS, capabilities=(use,)))
+    line = STREAMS[use].format(server_id=api.nova.add(1, host=f"nested-{host_id}"))
+    newer = {"OpenStack_API_Version": f"nested-compute {since}"}
     api.events.clear()
 
     own, other = (
@@ -126,8 +129,8 @@ def test_exec_is_open_to_just_the_members_of_the_servers_project(conf, database)
 
     assert own == [403, 403, 201, 201, 201, 403]
     assert set(other) == {404}
-    assert api.events == ["server.exec"] * 3
-    assert "Ask for microversion 1.1" in api.refused(404, line)
+    assert api.events == [f"server.{use}"] * 3
+    assert f"Ask for microversion {since}" in api.refused(404, line)
 
 
 @pytest.mark.parametrize("line", UPGRADES)
@@ -144,7 +147,7 @@ def test_an_upgrade_is_open_to_just_the_members_of_the_owner(conf, database, lin
 
 
 def test_the_table_has_every_route():
-    lines = [EXEC, *UPGRADES, *(line for line, *_ in TABLE)]
+    lines = [*STREAMS.values(), *UPGRADES, *(line for line, *_ in TABLE)]
     assert {line.partition("?")[0].replace("invited", "project_id") for line in lines} == {
         f"{route.method} {route.path}" for route in routes.ROUTES
     }

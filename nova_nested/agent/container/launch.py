@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from nova_nested.agent.container import accounts
 from nova_nested.agent.container.guest_files import GuestFiles
 from nova_nested.agent.errors import UnusableImage
+from nova_nested.agent.runtime.healthcheck import ImageCheck
 from nova_nested.protocol import messages
 
 # In the root filesystem, so that a snapshot keeps it.
@@ -39,6 +40,7 @@ class Launch(msgspec.Struct, frozen=True):
     # The start of `args`, which stays when the user gives another command.
     entrypoint: tuple[str, ...] = ()
     stop_signal: int | None = None
+    check: ImageCheck | None = None
     # Otherwise it is a system. Only an image with a configuration has this file.
     is_application: bool = True
     # The folders of local data that the image declares. None if it was unpacked without them.

@@ -63,7 +63,9 @@ def start(
             ours = unless_started.enter_context(ends.pop(is_input))
             return ours, meanwhile.enter_context(ends.pop())
 
-        folder = Path(meanwhile.enter_context(tempfile.TemporaryDirectory(dir=places.run_folder)))
+        # Not in the server's run folder, which a stop has to be able to remove meanwhile.
+        (scratch := places.config.run_dir / "execs").mkdir(0o700, exist_ok=True)
+        folder = Path(meanwhile.enter_context(tempfile.TemporaryDirectory(dir=scratch)))
         (folder / "process").write_text(json.dumps(description))
         stdin, stdout, stderr, result = pipe(is_input=True), pipe(), pipe(), pipe()
         options = ["--detach", f"--process={folder}/process", f"--pid-file={folder}/pid"]

@@ -34,7 +34,7 @@ from nova_nested.agent.container.spare_disks import SpareDisks
 from nova_nested.agent.container.started import Started, StartedContainers
 from nova_nested.agent.errors import AgentError, CommandFailed, UnusableImage
 from nova_nested.agent.network import devices
-from nova_nested.agent.runtime import base, console, execution
+from nova_nested.agent.runtime import base, console, execution, healthcheck
 from nova_nested.agent.state import space
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system import background, cgroup, commands, mounts
@@ -235,6 +235,10 @@ class ContainerRuntime(base.Runtime):
         # runc starts from where the root was, which only a private namespace has had.
         (self._stage / "root").mkdir(exist_ok=True)
         return oci_exec.start(self._runtime(), places, started, command)
+
+    def healthcheck(self, server: ServerRecord) -> healthcheck.Check | None:
+        started = self._started.get(server.spec.id)
+        return started and healthcheck.merged(started.launch.check, server.spec.config.healthcheck)
 
     def pause(self, places: Places) -> None:
         if self._status(places) == "running":

@@ -14,6 +14,7 @@ import msgspec
 from nova_nested.agent.container import archive as archives
 from nova_nested.agent.container import launch, layouts, owners, probes, rootfs
 from nova_nested.agent.errors import AgentError, CommandFailed, UnusableImage
+from nova_nested.agent.runtime import healthcheck
 from nova_nested.agent.state import space
 from nova_nested.agent.system import commands, ext4, mounts
 from nova_nested.protocol import features
@@ -79,6 +80,9 @@ def unpack(archive: Path, image: Path, limit_gb: int, stage: Path, free: space.F
         _run([*tools, "umoci", "unpack", "--image", flat, bundle], root.parent)
         settings = _run([*skopeo, "inspect", "--config", "--raw", f"oci:{flat}"], work)
         process = layouts.first_process(settings, (bundle / "config.json").read_bytes())
+        # HEALTHCHECK is Docker's own, and the copy has dropped it.
+        original = _run([*skopeo, "inspect", "--config", "--raw", source], work)
+        process = msgspec.structs.replace(process, check=healthcheck.of_image(original))
         (bundle / "rootfs").rename(root)
         shutil.rmtree(bundle)
         owners.note_in_image(root)

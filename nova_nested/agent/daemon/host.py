@@ -27,12 +27,13 @@ from nova_nested.agent.moves.source import Source
 from nova_nested.agent.network import bridge, firewall, tunnel_relay, vlans
 from nova_nested.agent.network.direct.paths import DirectPaths, Reason
 from nova_nested.agent.network.ports import Ports
-from nova_nested.agent.runtime import console, execution
+from nova_nested.agent.runtime import console
 from nova_nested.agent.runtime.base import Runtime
 from nova_nested.agent.servers import usage
 from nova_nested.agent.servers.lifecycle import Servers
 from nova_nested.agent.servers.quiescing import Quiescing
 from nova_nested.agent.servers.supervisor import Supervisor
+from nova_nested.agent.servers.user_streams import UserStreams
 from nova_nested.agent.servers.volume_inventory import VolumeInventory
 from nova_nested.agent.servers.volumes import VolumeAttachments
 from nova_nested.agent.state import space, stored, upgrades
@@ -42,10 +43,11 @@ from nova_nested.agent.state.server import Places
 from nova_nested.agent.system import background, plugins
 from nova_nested.agent.vm import apparmor, hypervisor
 from nova_nested.agent.volumes import sockets
-from nova_nested.common import pump, threads
+from nova_nested.common import pump
 from nova_nested.protocol import frames, messages
 from nova_nested.protocol.report import MAX_EXITS, Report
 from nova_nested.protocol.requests import Request
+from nova_nested.protocol.user_streams import CopyFiles, ReadLog
 from nova_nested.tunnel import tap
 
 LOG = logging.getLogger(__name__)
@@ -79,6 +81,7 @@ class Host:
         self._imports, self._direct = Imports(self._images, space.of(config)), DirectStreams()
         self._resizes = Resizes(self.registry, self._runtimes, self.servers, self._images)
         self._quiescing = Quiescing(self.registry, self._runtimes)
+        self._user_streams = UserStreams(self.registry, self._runtimes)
         self._source = Source(self.registry, self.servers)
         self._source.recover()
         self._destination = Destination(self.registry, self.servers, self.ports, self._images)
@@ -232,7 +235,11 @@ class Host:
                 places = functools.partial(self._places, server_id)
                 console.attach(places, lambda: dial(ticket))
             case messages.Exec(server_id, ticket):
-                self._execute(server_id, ticket, asked_as)
+                self._user_streams.execute(server_id, lambda: dial(ticket))
+            case ReadLog(server_id, ticket):
+                self._user_streams.send_log(server_id, lambda: dial(ticket))
+            case CopyFiles(server_id, ticket):
+                self._user_streams.copy_files(server_id, lambda: dial(ticket))
             case messages.AttachDisplay(server_id, ticket):
                 with pump.in_the_clear(dial(ticket)) as client:
                     self._runtime_of_running(server_id).show_display(
@@ -289,14 +296,6 @@ class Host:
                 assert_never(request)
         return None
 
-    def _execute(self, server_id: str, ticket: messages.Ticket, who: identity.Identity) -> None:
-        record = self.registry.record(server_id)
-        if record.resting or not self.registry.running(server_id):
-            raise AgentError("The server is not running. Start it first.")
-        runtime, stream = self._runtimes[record.spec.runtime], streams.dial(who, ticket)
-        start = functools.partial(runtime.execute, self._places(server_id))
-        threads.start(execution.serve, pump.in_the_clear(stream), start)
-
     def _runtime_of_running(self, server_id: str) -> Runtime:
         record = self.registry.record(server_id)
         if not self.registry.running(server_id):
@@ -350,6 +349,7 @@ class Host:
             damaged=self.registry.damaged(),
             disk_pressure=self._has_disk_pressure,
             exits=dict(itertools.islice(self.registry.last_exits().items(), MAX_EXITS)),
+            health=self.supervisor.health.states(),
             last_upgrade=self.upgrades.outcome(),
             addresses=self._addresses,
         )

@@ -1,4 +1,4 @@
-"""The process that keeps containers to their restart policies while no agent runs.
+"""The process that checks containers and keeps them to their restart policies while no agent runs.
 
 While the agent runs, it is only a shell that waits for the end of a pipe from the agent. Whoever
 next takes the agent's lock dismisses it.
@@ -73,7 +73,7 @@ def stand_in(config: Config, is_dismissed: threading.Event) -> None:
             registry.supervised.discard(server_id)
     if not registry.records:
         return
-    LOG.warning("The agent is away. Restart policies go on.")
+    LOG.warning("The agent is away. Health checks and restart policies go on.")
     runtimes, ports = plugins.load("runtimes", config), Ports(plugins.load("attachments", config))
     images = ImageCache(config.state_dir, config.image_cache_gb)
     servers = Servers(registry, runtimes, ports, images, sockets.of(config))

@@ -9,6 +9,7 @@ from pathlib import Path
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.runtime import execution
+from nova_nested.agent.runtime.healthcheck import Check
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.common.process import Process
 from nova_nested.protocol import messages
@@ -143,6 +144,10 @@ class Runtime(abc.ABC):
     def execute(self, places: Places, command: execution.Command) -> execution.Running:
         """Start another process in a running guest."""
         raise AgentError("Only a container can run a command. Use ssh or the serial console.")
+
+    def healthcheck(self, server: ServerRecord) -> Check | None:
+        """The check of a guest that has been prepared, if it has one. `execute` runs it."""
+        return None
 
     def quiesce(self, places: Places, frozen: bool) -> None:
         """Have a running guest write out its filesystems and leave them alone, or go on."""

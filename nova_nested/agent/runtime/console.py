@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nova_nested.agent.errors import AgentError
-from nova_nested.agent.runtime import console_keeper
+from nova_nested.agent.runtime import console_keeper, output_log
 from nova_nested.agent.state.server import Places
 from nova_nested.agent.system import helpers
 from nova_nested.common import threads
@@ -21,11 +21,18 @@ _KEEPER = helpers.Helper(console_keeper)
 
 
 def start_keeping(console: int, process: Process, places: Places) -> None:
+    logs = (
+        places.console_log,
+        MAX_CONSOLE_BYTES,
+        output_log.path_of(places),
+        output_log.FILE_BYTES,
+    )
+    output_log.path_of(places).touch(0o600)
     places.console_log.touch(0o600)
     os.mkfifo(places.keyboard, 0o600)
     with places.keyboard.open("r+b", buffering=0) as keyboard:
         descriptors = (console, process.descriptor, keyboard.fileno())
-        _KEEPER.send((places.console_log, MAX_CONSOLE_BYTES), descriptors)
+        _KEEPER.send(logs, descriptors)
 
 
 def read(log: Path) -> bytes:
@@ -37,11 +44,15 @@ def read(log: Path) -> bytes:
 
 
 def note(places: Places, text: str) -> None:
-    """Add a line of our own to the log of a server that has ended."""
+    """Add a line of our own to a server's logs."""
     # The keeper may not have copied the guest's last words yet.
     time.sleep(_KEEPER_SECONDS)
-    with contextlib.suppress(OSError), places.console_log.open("ab") as log:
-        log.write(f"nova-nested: {text}\r\n".encode(errors="replace"))
+    line, timed = f"nova-nested: {text}\r\n".encode(errors="replace"), output_log.path_of(places)
+    with contextlib.suppress(OSError):
+        # The keeper of an older agent writes no such log, and a part must not pass for it.
+        if timed.exists():
+            console_keeper.append(bytes(timed), console_keeper.stamped(line), output_log.FILE_BYTES)
+        console_keeper.append(bytes(places.console_log), line, MAX_CONSOLE_BYTES)
 
 
 class Follower:

@@ -1,6 +1,7 @@
-"""Copies each server's console to two bounded files, until the server ends.
+"""Copies each server's console to its logs, until the server ends.
 
-It runs as a helper, with a thread for each server. A request has the log and its limit in bytes,
+One log has the plain bytes and the other has times too. Each is two bounded files. This runs as a
+helper, with a thread for each server. A request has each of the logs with its limit in bytes,
 and as descriptors the console, the server's pidfd and the FIFO that is its keyboard.
 """
 
@@ -14,9 +15,21 @@ import time
 
 # Bounds the CPU that a server can burn out here by flooding its console.
 _PAUSE = 0.005
+# Its path and its limit.
+_Log = tuple[bytes, ...]
 
 
-def _copy(console: int, server: int, keyboard: int, log: bytes, limit: int) -> None:
+def stamped(data: bytes) -> bytes:
+    """Bytes as records, one to a line: the nanoseconds, F or P, and the text.
+
+    F marks the text that finishes a line, and P a part of a line.
+    """
+    now, (*finished, rest) = time.time_ns(), data.split(b"\n")
+    records = [b"%d F %s\n" % (now, each) for each in finished]
+    return b"".join(records) + (rest and b"%d P %s\n" % (now, rest))
+
+
+def _copy(console: int, server: int, keyboard: int, plain: _Log, timed: _Log) -> None:
     os.set_blocking(console, False)
     poller, typed = select.poll(), b""
     poller.register(server, select.POLLIN)
@@ -37,12 +50,13 @@ def _copy(console: int, server: int, keyboard: int, log: bytes, limit: int) -> N
         # On a full disk the output is lost. The guest must not lose its terminal too.
         with contextlib.suppress(OSError):
             if data:
-                _append(log, data, limit)
+                append(timed[0], stamped(data), int(timed[1]))
+                append(plain[0], data, int(plain[1]))
         # A terminal that the guest has closed reads as an error until it is opened again.
         time.sleep(0.2 if not data and ready.get(console, 0) & select.POLLHUP else _PAUSE)
 
 
-def _append(log: bytes, data: bytes, limit: int) -> None:
+def append(log: bytes, data: bytes, limit: int) -> None:
     with contextlib.suppress(FileNotFoundError):
         if os.stat(log).st_size >= limit:  # noqa: PTH116
             os.rename(log, log + b".old")  # noqa: PTH104
@@ -59,9 +73,9 @@ def serve(requests: socket.socket) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     kept: set[int] = set()
 
-    def keep(console: int, server: int, keyboard: int, log: bytes, limit: bytes) -> None:
+    def keep(console: int, server: int, keyboard: int, *logs: bytes) -> None:
         try:
-            _copy(console, server, keyboard, log, int(limit))
+            _copy(console, server, keyboard, logs[:2], logs[2:])
         finally:
             kept.remove(console)
             for each in (console, server, keyboard):

@@ -79,9 +79,14 @@ def serve(connection: socket.socket, start: Callable[[Command], Running]) -> Non
         else:
             _relay(connection, channel, running, command.window is not None)
             return
-        connection.settimeout(_GOODBYE_SECONDS)
-        for _ in channel:
-            pass
+        await_hang_up(connection)
+
+
+def await_hang_up(connection: socket.socket) -> None:
+    """Drop what the user still sends, until the user closes the stream."""
+    connection.settimeout(_GOODBYE_SECONDS)
+    while connection.recv(exec_frames.CHUNK_BYTES):
+        pass
 
 
 def _relay(

@@ -51,6 +51,10 @@ class Session:
         ):
             self._kill(groups)
 
+    def kill(self) -> None:
+        """Kill all, at once."""
+        self._kill(self._groups | {each.group for each in self._members()})
+
     def _kill(self, groups: set[int]) -> None:
         for _ in range(_KILL_ROUNDS):
             is_over = True

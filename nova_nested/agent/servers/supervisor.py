@@ -5,9 +5,12 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from nova_nested.agent.errors import VolumeStalled
 from nova_nested.agent.runtime import console
 from nova_nested.agent.runtime.base import Ending, Runtime
+from nova_nested.agent.servers.health import HealthChecks
 from nova_nested.agent.servers.lifecycle import Servers
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import ServerRecord
@@ -22,7 +25,7 @@ _FIRST_DELAY, _LONGEST_DELAY, _STEADY_SECONDS = 0.1, 60, 10
 
 def should_restart(record: ServerRecord, ending: Ending) -> bool:
     policy = (record.rescue or record.spec).config.restart
-    has_failed = bool(ending.exit and ending.exit.status)
+    has_failed = bool(ending.exit and (ending.exit.status or ending.exit.unhealthy))
     return ending.is_reboot or policy == "always" or (policy == "on-failure" and has_failed)
 
 
@@ -42,11 +45,13 @@ class Supervisor:
     ) -> None:
         self._registry, self._runtimes, self._servers = registry, runtimes, servers
         self._delays: dict[str, float] = {}
+        self.health = HealthChecks(registry, runtimes)
 
     def start(self) -> None:
         """Start supervising, also the servers that ended while no agent ran."""
         known = self._registry
         known.on_end = self._see_to
+        self.health.start()
         for server_id in list(known.records):
             places = known.places(server_id)
             if places.process.exists() and not known.running(server_id):
@@ -110,6 +115,8 @@ class Supervisor:
         ending = self._runtimes[record.spec.runtime].ending(places) if record else None
         if record is None or ending is None:
             return None
+        if self.health.has_stopped(server_id):
+            ending = Ending(exit=replace(ending.exit or messages.Exit(0), unhealthy=True))
         delay = None
         if should_restart(record, ending):
             uptime = time.time() - places.process.stat().st_mtime
@@ -119,7 +126,7 @@ class Supervisor:
             # The next agent judges a stopped server once more.
             is_news = not (noted := places.run_folder / "exit-noted").exists()
             restarts = (earlier.restarts if earlier else 0) + (is_news and delay is not None)
-            last = messages.Exit(ending.exit.status, ending.exit.out_of_memory, restarts)
+            last = replace(ending.exit, restarts=restarts)
             self._registry.note_exit(server_id, last, will_restart=delay is not None)
             then = "" if delay is None else f" It starts again in {delay:g} s."
             if is_news:
@@ -150,3 +157,4 @@ class Supervisor:
         if not self._registry.running(server_id):
             self._registry.supervised.discard(server_id)
             self._delays.pop(server_id, None)
+            self.health.forget(server_id)

@@ -32,6 +32,8 @@ class Registry:
 
     def __init__(self, config: Config) -> None:
         self.on_change: Callable[[], object] = lambda: None
+        # Called under the server's lock, once its process runs.
+        self.on_start: Callable[[str], None] = lambda server_id: None
         # Decides what follows when a server's process has ended, and takes its time.
         self.on_end: Callable[[str], None] = lambda server_id: self.supervised.discard(server_id)
         self.records: dict[str, ServerRecord | None] = {}
@@ -168,6 +170,7 @@ class Registry:
 
         self.processes[server_id] = process
         self.supervised.add(server_id)
+        self.on_start(server_id)
         threads.start(announce_end)
 
     @contextlib.contextmanager

@@ -44,6 +44,34 @@ def thaw(server_id: str) -> None:
                 state.write_text("THAWED")
 
 
+def is_frozen(server_id: str) -> bool:
+    """Whether the container is frozen, or on its way there."""
+    for name in _names(server_id):
+        for group in (Path(name), Path(name, _BY_CRUN)):
+            for file in (
+                _ROOT / group / "cgroup.freeze",
+                _ROOT / "freezer" / group / "freezer.state",
+            ):
+                with contextlib.suppress(OSError):
+                    if file.read_text().strip() not in ("0", "THAWED"):
+                        return True
+    return False
+
+
+def member_lists(server_id: str, pid: int) -> list[Path]:
+    """The files by which to join the groups of one of the server's processes."""
+
+    def has_it(listed: Path) -> bool:
+        with contextlib.suppress(OSError):
+            return str(pid) in listed.read_text().split()
+        return False
+
+    return [
+        next(filter(has_it, folder.rglob("cgroup.procs")), folder / "cgroup.procs")
+        for folder in _folders(server_id)
+    ]
+
+
 def processes(server_id: str) -> set[int]:
     found: set[int] = set()
     for listed in (file for each in _folders(server_id) for file in each.rglob("cgroup.procs")):

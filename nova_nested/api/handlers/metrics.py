@@ -13,6 +13,7 @@ from nova_nested.api.policies import host as host_policy
 from nova_nested.api.schemas import metrics as schema
 from nova_nested.api.schemas.server import Server, ServerQuery
 from nova_nested.db import hosts, records, zones
+from nova_nested.protocol.health import Health
 from nova_nested.sandbox import claims
 
 _MIB = 1024**2
@@ -27,6 +28,8 @@ _OF_SERVERS: dict[str, tuple[str, Callable[[Server], Any]]] = {
     "receive_bytes_total": ("Over all its ports", lambda s: s.usage and s.usage.received_bytes),
     "transmit_bytes_total": ("Over all its ports", lambda s: s.usage and s.usage.sent_bytes),
     "restarts_total": ("Since Nova last started it", lambda s: s.usage and s.restarts),
+    "healthy": ("Whether its health check passes", lambda s: _is(s, Health.HEALTHY)),
+    "unhealthy": ("Whether its health check keeps failing", lambda s: _is(s, Health.UNHEALTHY)),
     "exit_status": ("How its first process last ended", lambda s: s.exit_status),
 }
 
@@ -39,7 +42,7 @@ class _Collected(list[Metric]):
 def show_metrics(call: Call, query: schema.MetricsQuery) -> schema.Exposition:
     """Give the figures of the project's hosts, and of the servers that it sees, to Prometheus."""
     wanted = ServerQuery(all_projects=query.all_projects)
-    servers = children.listed(call, wanted, None)
+    servers = children.listed(call, wanted, None, with_health=True)
     project_id = call.listed_project(wanted, host_policy.LIST)
     with call.database.snapshot() as connection:
         its_zones = zones.find(connection, project_id=project_id)
@@ -67,6 +70,10 @@ def _of_hosts(
         for index, (unit, factor) in enumerate(_UNITS):
             amounts = {key: astuple(size)[index] * factor for key, size in sizes.items()}
             yield gauge(f"{kind}_{unit}", summary, amounts)
+
+
+def _is(server: Server, health: Health) -> bool | None:
+    return server.health is health if server.health else None
 
 
 def _of_servers(servers: Sequence[Server]) -> Iterator[Metric]:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from nova_nested.api.schemas.common import Id, Link, ListQuery
+from nova_nested.protocol.health import Health
 from nova_nested.protocol.messages import Size
 
 
@@ -58,6 +59,8 @@ class Server(msgspec.Struct, frozen=True):
     boots_from_volume: bool | UnsetType = UNSET
     # Since 1.6. Null if the caller may not learn it, or Keystone does not give it.
     project_name: str | UnsetType | None = UNSET
+    # Since 1.7, and the host's word. Null unless it is a running container with a health check.
+    health: Health | UnsetType | None = UNSET
 
 
 class Servers(msgspec.Struct, frozen=True):
@@ -68,7 +71,7 @@ class Servers(msgspec.Struct, frozen=True):
 
 
 class Exec(msgspec.Struct, frozen=True):
-    """The way to one command's stream. It can be used once, within `expires_in` seconds."""
+    """The way to a command's, log's or copy's stream. Use it once, within `expires_in` seconds."""
 
     gateway_url: str
     # The certificates by which the gateway is known, in PEM.

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +15,7 @@ from osc_lib import exceptions
 from osc_lib.cli import parseractions
 from osc_lib.command import command
 
+from nova_nested.client import image_archive
 from nova_nested.client.commands import base
 from nova_nested.common import workloads
 
@@ -109,33 +109,50 @@ def _download(source: str, archive: Path, parsed: argparse.Namespace) -> None:
     if not shutil.which("skopeo"):
         raise exceptions.CommandError("This needs skopeo on this machine. Install its package.")
     architecture = workloads.OCI_ARCHITECTURES[parsed.architecture]
-    done = subprocess.run(
-        [
-            *("skopeo", "--override-os=linux", f"--override-arch={architecture}"),
-            *("--tmpdir", archive.parent, "copy", "--retry-times=2", "--remove-signatures"),
-            *["--src-tls-verify=false"] * parsed.no_tls_verify,
-            *(source, f"oci-archive:{archive}"),
-        ],
+    platform = ("--override-os=linux", f"--override-arch={architecture}")
+    skopeo = ("skopeo", *platform, "--tmpdir", str(archive.parent))
+
+    def run(*arguments: str, output: IO[str] | int) -> bytes:
+        done = subprocess.run([*skopeo, *arguments], stdout=output)
+        if done.returncode:
+            raise exceptions.CommandError(
+                f"skopeo could not copy {source}, as it says above. Check the name, and for a "
+                "private registry run 'skopeo login'. If the disk is full, set TMPDIR."
+            )
+        return done.stdout
+
+    run(
+        *("copy", "--retry-times=2", "--remove-signatures"),
+        *["--src-tls-verify=false"] * parsed.no_tls_verify,
+        *(source, f"oci-archive:{archive}"),
         # Its progress must not get into the result.
-        stdout=sys.stderr,
+        output=sys.stderr,
     )
-    if done.returncode:
-        raise exceptions.CommandError(
-            f"skopeo could not copy {source}, as it says above. Check the name, and for a private "
-            "registry run 'skopeo login'. If the disk is full, set TMPDIR."
-        )
+    original = run(
+        *("inspect", "--retry-times=2", "--config", "--raw"),
+        *["--tls-verify=false"] * parsed.no_tls_verify,
+        source,
+        output=subprocess.PIPE,
+    )
+    _keep_healthcheck(archive, original)
+
+
+def _keep_healthcheck(archive: Path, original: bytes) -> None:
+    """Put back the configuration of a Docker image, whose HEALTHCHECK and SHELL skopeo drops."""
+    given, copied = json.loads(original or "{}"), image_archive.configuration_of(archive)
+    if all(_setting(given, each) == _setting(copied, each) for each in ("Healthcheck", "Shell")):
+        return
+    if given.get("rootfs") != copied.get("rootfs"):
+        raise exceptions.CommandError("The source has changed during the copy. Import it again.")
+    image_archive.replace_configuration(archive, original)
+
+
+def _setting(configuration: dict[str, Any], name: str) -> object:
+    return (configuration.get("config") or {}).get(name)
 
 
 def _properties(archive: Path) -> dict[str, str]:
-    with tarfile.open(archive) as layout:
-
-        def read(name: str) -> Any:
-            return json.load(layout.extractfile(name))  # type: ignore[arg-type]
-
-        def blob(descriptor: dict[str, str]) -> Any:
-            return read(f"blobs/{descriptor['digest'].replace(':', '/')}")
-
-        configuration = blob(blob(read("index.json")["manifests"][0])["config"])
+    configuration = image_archive.configuration_of(archive)
     names = {oci: name for name, oci in workloads.OCI_ARCHITECTURES.items()}
     system, architecture = configuration.get("os"), configuration.get("architecture")
     if system != "linux" or architecture not in names:

@@ -11,8 +11,13 @@ from nova_nested.common import terminal
 from nova_nested.common.exceptions import ExecFailed
 
 _BRIEF = {
-    **{"ID": "id", "Name": "name", "Status": "status", "Host": "host_name"},
-    **{"CPU %": "cpu_percent", "Memory MiB": "memory_mb", "Disk MiB": "disk_mb"},
+    **{"ID": "id", "Name": "name", "Status": "status", "Health": "health"},
+    **{
+        "Host": "host_name",
+        "CPU %": "cpu_percent",
+        "Memory MiB": "memory_mb",
+        "Disk MiB": "disk_mb",
+    },
     "Restarts": "restarts",
 }
 _LONG = _BRIEF | {

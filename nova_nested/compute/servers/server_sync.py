@@ -16,10 +16,12 @@ from nova_nested.compute.servers import guests, missing
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.db import events as history
 from nova_nested.protocol import messages
+from nova_nested.protocol.health import Health
 
 LOG = log.getLogger(__name__)
 
 _EXPECTED_POWER = {vm_states.ACTIVE: power_state.RUNNING, vm_states.STOPPED: power_state.SHUTDOWN}
+_UNHEALTHY = "The container is unhealthy. 'openstack nested server logs' says why."
 _DISCONNECTED = (
     "The delegated host is not connected, so the server may not be running. Its disk is kept. "
     "The zone's owner can start the machine and its agent, or evacuate the host if it is lost."
@@ -32,6 +34,8 @@ class ServerSync:
     def __init__(self, host: ServedHost, steps: NovaSteps) -> None:
         self._host, self._steps = host, steps
         self._restarts: dict[str, int] = {}
+        # The servers whose last event of health says that they are unhealthy.
+        self._unhealthy: set[str] = set()
         self._missing = missing.MissingServers(self._host)
 
     @tenacity.retry(
@@ -115,6 +119,28 @@ class ServerSync:
                 settled = False
         return settled
 
+    def show_health(self, servers: Sequence[Any]) -> None:
+        """Show that a container is unhealthy, and then that it is healthy again."""
+        report = self._host.link.report
+        checked = [(each, health) for each in servers if (health := report.health_of(each.uuid))]
+        self._unhealthy &= {server.uuid for server, _ in checked}
+        for server, health in checked:
+            # A restart may be over before the host is next asked.
+            has_failed = health is Health.UNHEALTHY or self._has_new_unhealthy_exit(server)
+            with _logged("show its health", server):
+                is_news = has_failed and server.uuid not in self._unhealthy
+                if is_news and self._host.incidents.show(server, "unhealthy", _UNHEALTHY):
+                    self._unhealthy.add(server.uuid)
+                    self._note(server, "server.unhealthy", "is unhealthy.")
+                if health is Health.HEALTHY and server.uuid in self._unhealthy:
+                    self._unhealthy.remove(server.uuid)
+                    events.add_action(server, "healthy", None)
+                    self._note(server, "server.healthy", "is healthy again.")
+
+    def _has_new_unhealthy_exit(self, server: Any) -> bool:
+        last = self._host.link.report.exit_of(server.uuid)
+        return bool(last and last.unhealthy and last.restarts != self._restarts.get(server.uuid, 0))
+
     def show_restarts(self, servers: Sequence[Any]) -> None:
         earlier, self._restarts = self._restarts, {}
         for server in servers:
@@ -125,11 +151,11 @@ class ServerSync:
                 if is_news and server.vm_state != vm_states.STOPPED:
                     with _logged("show that it was restarted", server):
                         if self._host.incidents.show(server, "restarted", _told(last)):
-                            self._note_restart(server, last)
+                            self._note(server, "server.restart", f"was restarted. {_told(last)}")
 
-    def _note_restart(self, server: Any, last: messages.Exit) -> None:
-        told = f"Server {server.display_name} ({server.uuid}) was restarted. {_told(last)}"
-        self._host.shared.database.run(history.add, self._host.record, "server.restart", told)
+    def _note(self, server: Any, kind: str, what: str) -> None:
+        told = f"Server {server.display_name} ({server.uuid}) {what}"
+        self._host.shared.database.run(history.add, self._host.record, kind, told)
 
     def show_disconnection(self) -> None:
         """Show a lost link on the servers, since a zone's members cannot see its hosts."""

@@ -49,6 +49,7 @@ class Reconciler:
         servers = sync.placed()
         is_settled = sync.restore_records(servers, lambda: allows(Work.RESTORE_RECORD))
         is_settled &= sync.sync_power_states(servers, lambda: allows(Work.NEWS))
+        sync.show_health(servers)
         sync.show_restarts(servers)
         placed = {each.uuid for each in servers}
         self._has_moves = any(each.vm_state == vm_states.RESIZED for each in servers)

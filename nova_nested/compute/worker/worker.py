@@ -23,6 +23,7 @@ from nova_nested.compute.worker.host_service import HostService
 from nova_nested.compute.worker.lease_keeper import LeaseKeeper
 from nova_nested.db import engine, hosts, leases, tokens
 from nova_nested.protocol import messages, wire
+from nova_nested.protocol.user_streams import Use
 from nova_nested.sandbox import authentication
 
 LOG = log.getLogger(__name__)
@@ -72,9 +73,9 @@ class Worker:
     def host_count(self) -> int:
         return len(self._sessions)
 
-    def open_exec(self, host_id: str, server_id: str) -> messages.Ticket | str:
+    def open_exec(self, host_id: str, server_id: str, use: Use = Use.EXEC) -> messages.Ticket | str:
         session = self.session_of(host_id)
-        return execs.issue(session.host if session else None, server_id)
+        return execs.issue(session.host if session else None, server_id, use)
 
     def measure(self, servers: worker_rpc.ServersByHost) -> dict[str, worker_rpc.Reading]:
         sessions = {self.session_of(host_id): ids for host_id, ids in servers.items()}
