@@ -50,6 +50,7 @@ def _serve(conf: cfg.ConfigOpts, worker_id: str) -> None:
     from nova_nested.wiring.base import Wirings
 
     dog = lease.Watchdog(conf.compute.lease_lifetime)
+    engine.wait_at_start(conf)
     try:
         database = engine.Database(conf)
         migrate.require_current(database)

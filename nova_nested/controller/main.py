@@ -43,6 +43,7 @@ def main() -> None:
     # The same after a restart, so that a copy need not wait for its own lease to run out.
     name = uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{settings.monitor_port}")
     broker.name_queues_after(f"nova-nested-controller-{name.hex[:8]}")
+    engine.wait_at_start(conf)
     try:
         database = engine.Database(conf)
         migrate.require_current(database)

@@ -33,6 +33,12 @@ def retry_on_deadlock(work: Callable[P, T]) -> Callable[P, T]:
     return retried
 
 
+def wait_at_start(conf: cfg.ConfigOpts) -> None:
+    """Keep trying to connect. A service that has lost its lease restarts during the outage."""
+    conf.register_opts(options.database_opts, "database")
+    conf.set_default("max_retries", -1, "database")
+
+
 class Database:
     """Our database, which hands out transactions."""
 

@@ -61,6 +61,24 @@ def test_orders_go_on_with_only_a_gateway_left_also_when_that_restarts(cloud, sh
     assert len(volumes.exports(cloud, shop.volume)) == 1
 
 
+def test_workers_return_by_themselves_after_a_long_outage_of_the_database(cloud, shop):
+    if not Settings.load(cloud.lab).redundant:
+        pytest.skip("SQLite cannot be stopped.")
+    log = cloud.lab.log(shops.copies(cloud, "compute")[0])
+
+    def tries():
+        return log.read_text().count("SQL connection failed")
+
+    with shop.under_load():
+        before = tries()
+        with shops.away(cloud, "mariadb"):
+            # oslo.db would give up after ten.
+            until(lambda: tries() > before + 10, 300)
+            shop.goes_on()
+        settle(cloud, shop)
+        shop.goes_on()
+
+
 def test_orders_go_on_while_nova_takes_the_hosts_for_down(cloud, shop):
     with shop.under_load():
         with shops.away(cloud, *shop.machines):
