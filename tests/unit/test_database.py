@@ -3,6 +3,7 @@ import datetime
 
 import msgspec
 import pytest
+import sqlalchemy as sa
 from alembic import autogenerate, migration
 
 from nova_nested.common.exceptions import ConfigError
@@ -109,12 +110,11 @@ def test_a_database_of_the_first_release_opens_whole(conf):
     migrate.upgrade(database, "0001")
     row = msgspec.structs.asdict(host)
     zone = msgspec.structs.asdict(samples.zone())
-    del row["leftovers"], row["upgrade"], zone["cpu_model"], zone["aggregate_uuid"]
-    del row["peers"], row["stalls"]
     row["facts"] = {k: v for k, v in msgspec.to_builtins(host.facts).items() if k in FIRST_FACTS}
     with database.transaction() as connection:
-        connection.execute(tables.zones.insert().values(zone))
-        connection.execute(tables.hosts.insert().values(row))
+        for table, values in ((tables.zones, zone), (tables.hosts, row)):
+            known = (each["name"] for each in sa.inspect(connection).get_columns(table.name))
+            connection.execute(table.insert().values({name: values[name] for name in known}))
 
     migrate.upgrade(database)
 
