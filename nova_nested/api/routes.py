@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from nova_nested.api.handlers import (
+    backup,
+    backup_schedule,
     event,
     flavor,
     host,
@@ -80,6 +82,22 @@ ROUTES = (
     Route("GET", "/v1/pools/{pool_id}", pool.show_pool),
     Route("PATCH", "/v1/pools/{pool_id}", pool.update_pool),
     Route("DELETE", "/v1/pools/{pool_id}", pool.delete_pool, 202),
+    Route("GET", "/v1/backup-schedules", backup_schedule.list_schedules, since="1.7"),
+    Route("POST", "/v1/backup-schedules", backup_schedule.create_schedule, 201, since="1.7"),
+    Route("GET", "/v1/backup-schedules/{schedule_id}", backup_schedule.show_schedule, since="1.7"),
+    Route(
+        "DELETE",
+        "/v1/backup-schedules/{schedule_id}",
+        backup_schedule.delete_schedule,
+        202,
+        since="1.7",
+    ),
+    Route("GET", "/v1/backups", backup.list_backups, since="1.7"),
+    Route("POST", "/v1/backups", backup.create_backup, 202, since="1.7"),
+    Route("GET", "/v1/backups/{backup_id}", backup.show_backup, since="1.7"),
+    Route("DELETE", "/v1/backups/{backup_id}", backup.delete_backup, 202, since="1.7"),
+    Route("POST", "/v1/restores", backup.create_restore, 202, since="1.7"),
+    Route("GET", "/v1/restores/{restore_id}", backup.show_restore, since="1.7"),
     Route("GET", "/v1/quotas/{project_id}", quota.show_quota),
     Route("PATCH", "/v1/quotas/{project_id}", quota.update_quota),
     Route("GET", METRICS_PATH, metrics.show_metrics, since="1.5"),

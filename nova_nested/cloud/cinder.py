@@ -1,5 +1,10 @@
 """Calls to Cinder."""
 
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
 import msgspec
 
 from nova_nested.cloud import rest
@@ -11,6 +16,9 @@ class Volume(msgspec.Struct, frozen=True):
     id: str
     project_id: str = msgspec.field(name="os-vol-tenant-attr:tenant_id")
     status: str
+    name: str | None = None
+    description: str | None = None
+    size: int = 0
     volume_type: str | None = None
     encrypted: bool = False
     multiattach: bool = False
@@ -27,6 +35,15 @@ class Copy(msgspec.Struct, frozen=True):
 
     volume_id: str
     metadata: dict[str, str] = {}
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    """A snapshot, as it is listed."""
+
+    id: str
+    volume_id: str
+    status: str
+    name: str | None = None
 
 
 class Attachment(msgspec.Struct, frozen=True):
@@ -49,6 +66,14 @@ class _Backup(msgspec.Struct):
     backup: Copy
 
 
+class _Volumes(msgspec.Struct):
+    volumes: list[Volume]
+
+
+class _Snapshots(msgspec.Struct):
+    snapshots: list[Snapshot]
+
+
 class _Attachments(msgspec.Struct):
     attachments: list[Attachment]
 
@@ -69,6 +94,60 @@ def set_property(cloud: rest.Cloud, volume_id: str, name: str, value: str) -> No
     cloud.cinder.send("POST", f"/volumes/{volume_id}/metadata", {"metadata": {name: value}})
 
 
+def drop_image_property(cloud: rest.Cloud, volume_id: str, name: str) -> None:
+    action = {"os-unset_image_metadata": {"key": name}}
+    cloud.cinder.send("POST", f"/volumes/{volume_id}/action", action)
+
+
+def volumes_named(cloud: rest.Cloud, project_id: str, name: str) -> list[Volume]:
+    return [each for each in _volumes(cloud, project_id, name=name) if each.name == name]
+
+
+def volumes_with(cloud: rest.Cloud, project_id: str, name: str, value: str) -> list[Volume]:
+    """The project's volumes that have this property."""
+    found = _volumes(cloud, project_id, metadata=json.dumps({name: value}))
+    return [each for each in found if each.metadata.get(name) == value]
+
+
+def snapshots_named(cloud: rest.Cloud, project_id: str, name: str) -> list[Snapshot]:
+    query = {"all_tenants": "1", "project_id": project_id, "name": name}
+    found = cloud.cinder.get("/snapshots", _Snapshots, **query).snapshots
+    return [each for each in found if each.name == name]
+
+
+def take_snapshot(owner: rest.Trustor, volume_id: str, name: str) -> str:
+    """Start a snapshot of a volume that is in use, and return its ID."""
+    asked = {"snapshot": {"volume_id": volume_id, "name": name, "force": True}}
+    return str(owner.cinder.send("POST", "/snapshots", asked)["snapshot"]["id"])
+
+
+def snapshot_status(owner: rest.Trustor, snapshot_id: str) -> str:
+    return str(owner.cinder.get(f"/snapshots/{snapshot_id}", dict[str, Any])["snapshot"]["status"])
+
+
+def create_volume(owner: rest.Trustor, fields: Mapping[str, object]) -> None:
+    given = {name: value for name, value in fields.items() if value is not None}
+    owner.cinder.send("POST", "/volumes", {"volume": given})
+
+
+def upload(owner: rest.Trustor, volume_id: str, name: str) -> str:
+    """Start to copy a volume to a private image, and return its ID. qcow2 leaves out the zeros."""
+    action = "os-volume_upload_image"
+    image = {"image_name": name, "disk_format": "qcow2", "visibility": "private"}
+    answer = owner.cinder.send("POST", f"/volumes/{volume_id}/action", {action: image})
+    return str(answer[action]["image_id"])
+
+
+def delete_volume(cloud: rest.Cloud, volume_id: str) -> None:
+    with contextlib.suppress(rest.NotFound):
+        cloud.cinder.send("DELETE", f"/volumes/{volume_id}")
+
+
+def delete_snapshot(cloud: rest.Cloud, snapshot_id: str) -> None:
+    with contextlib.suppress(rest.NotFound):
+        cloud.cinder.send("DELETE", f"/snapshots/{snapshot_id}")
+
+
 def attachments(cloud: rest.Cloud, server_id: str) -> list[Attachment]:
     query = {"all_tenants": "1", "instance_id": server_id}
     return cloud.cinder.get("/attachments", _Attachments, **query).attachments
@@ -85,3 +164,10 @@ def is_detached(cloud: rest.Cloud, attachment_id: str) -> bool:
 def is_own_word(error: rest.NotFound) -> bool:
     """Whether a 404 is Cinder's, which one from a proxy or a wrong endpoint is not."""
     return error.response is not None and b'"itemNotFound"' in error.response.content
+
+
+def _volumes(cloud: rest.Cloud, project_id: str, **query: str) -> list[Volume]:
+    """Check each against the query: Cinder drops a filter that it does not allow."""
+    query |= {"all_tenants": "1", "project_id": project_id}
+    found = cloud.cinder.get("/volumes/detail", _Volumes, **query).volumes
+    return [each for each in found if each.project_id == project_id]

@@ -1,10 +1,11 @@
 """Keystone's projects and trusts."""
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from nova_nested.cloud import rest
+from nova_nested.common.exceptions import StepFailed
 
 # A user waits for these calls.
 _NAME_SECONDS = 5
@@ -58,6 +59,23 @@ def create_trust(
     return str(
         cloud.keystone.send("POST", "/OS-TRUST/trusts", {"trust": trust}, **own)["trust"]["id"]
     )
+
+
+@contextlib.contextmanager
+def acting(cloud: rest.Cloud, trust_id: str | None) -> Iterator[rest.Trustor]:
+    """Act as the user who gave a trust. A refusal raises StepFailed, in words for that user."""
+    revoked = StepFailed(
+        "The trust is revoked, or the user who gave it has lost the role. Ask again, or create "
+        "the schedule anew, as a member of the project."
+    )
+    if trust_id is None:
+        raise revoked
+    try:
+        yield cloud.by_trust(trust_id)
+    except rest.Refused as error:
+        if "/auth/tokens" in str(error.url):
+            raise revoked from None
+        raise StepFailed(rest.refusal(error)) from None
 
 
 def revoke_trust(cloud: rest.Cloud, trust_id: str) -> None:

@@ -1,6 +1,7 @@
 """Calls to other services, with the service user's credentials and typed answers."""
 
 import contextlib
+import dataclasses
 import threading
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -36,7 +37,7 @@ class Unreliable(CloudError):
 _DEFAULT_TIMEOUT = 60
 # Where a user waits. The dashboard gives up after 30 seconds.
 _USERS_TIMEOUT = 20
-_NOVA_VERSION = "2.88"
+_NOVA_VERSION, _CINDER_VERSION = "2.88", "3.44"
 _NAMES = {
     "baremetal": "Ironic",
     "block-storage": "Cinder",
@@ -118,6 +119,16 @@ class _Impatient(Service):
                 self._trying.release()
 
 
+@dataclasses.dataclass(frozen=True)
+class Trustor:
+    """The services in which we act as the user who gave a trust."""
+
+    nova: Service
+    glance: Service
+    cinder: Service
+    neutron: Service
+
+
 class Cloud:
     """The endpoints of all the services that we call."""
 
@@ -137,13 +148,16 @@ class Cloud:
         self.ironic = self._service(session, "baremetal", "1.46")
         self.neutron = self._service(session, "network")
         self.glance = self._service(session, "image")
-        self.cinder = self._service(session, "block-storage", "3.44")
+        self.cinder = self._service(session, "block-storage", _CINDER_VERSION)
         # Tenants need its public endpoint, and a catalog may have no other.
         self.nested_compute = self._service(session, "nested-compute", or_public=True)
         self.keystone = self._service(session, "identity", version="3")
 
     def nova_by_trust(self, trust_id: str) -> Service:
-        """Acts as the user who gave the trust."""
+        return self.by_trust(trust_id).nova
+
+    def by_trust(self, trust_id: str) -> Trustor:
+        """Acts as the user who gave the trust, until the service user's present token expires."""
         url = self._session.get_endpoint(
             service_type="identity", version="3", interface=self._conf[SERVICE_AUTH].interface
         )
@@ -151,7 +165,12 @@ class Cloud:
         session = loading.load_session_from_conf_options(
             self._conf, SERVICE_AUTH, auth=auth, timeout=self._session.timeout
         )
-        return self._service(session, "compute", _NOVA_VERSION)
+        return Trustor(
+            self._service(session, "compute", _NOVA_VERSION),
+            self._service(session, "image"),
+            self._service(session, "block-storage", _CINDER_VERSION),
+            self._service(session, "network"),
+        )
 
     def _service(
         self,
@@ -207,6 +226,11 @@ def summary(error: Exception) -> str:
     else:
         how = "gave an answer that is incomplete"
     return f"{_source(error)} {how}."
+
+
+def refusal(error: Exception) -> str:
+    """Which service refused a request that was made as a user, in its words to that user."""
+    return f"{_source(error)} refused: {' '.join(explanation(error).split())[:500].rstrip('.')}."
 
 
 def _source(error: Exception) -> str:

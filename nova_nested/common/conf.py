@@ -207,7 +207,8 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
         cfg.ListOpt(
             "roles",
             default=["member"],
-            help="The roles that a pool's trust passes on. They must allow creating a server.",
+            help="The roles that the trust of a pool or a backup passes on. They must allow "
+            "creating servers, images and volumes.",
         ),
         cfg.IntOpt(
             "boot_timeout", default=1800, min=1, help="Seconds that a new parent has to join."

@@ -11,10 +11,11 @@ import prometheus_client
 from oslo_log import log
 
 from nova_nested.cloud import rest
-from nova_nested.common import broker, monitoring, notify, reports, wake
+from nova_nested.common import broker, monitoring, notify, periodic, reports, wake
 from nova_nested.common import conf as options
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.controller import leadership, loop
+from nova_nested.controller.backups import backup_manager
 from nova_nested.db import engine, migrate
 
 LOG = log.getLogger(__name__)
@@ -48,7 +49,8 @@ def main() -> None:
         database = engine.Database(conf)
         migrate.require_current(database)
         notifier = notify.Notifier(conf, "nova-nested-controller")
-        controller = loop.Controller(conf, database, rest.Cloud(conf), notifier)
+        cloud = rest.Cloud(conf)
+        controller = loop.Controller(conf, database, cloud, notifier)
     except ConfigError as error:
         sys.exit(str(error))
 
@@ -62,6 +64,8 @@ def main() -> None:
     monitoring.serve(settings, pulse.problem)
     leadership.acquire(database, str(name), settings.lease_lifetime, pulse.beat)
     LOG.info("This copy of the controller leads")
+    advance = backup_manager.BackupManager(database, cloud, notifier).advance
+    periodic.Schedule(periodic.Task("see to backups", backup_manager.PASS_SECONDS, advance)).start()
     while True:
         woken.clear()
         waiting = False

@@ -24,7 +24,7 @@ class UtcTime(sa.TypeDecorator[datetime.datetime]):
 class Structure(sa.TypeDecorator[Any]):
     """Records as JSON text."""
 
-    impl = sa.Text
+    impl: Any = sa.Text
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:

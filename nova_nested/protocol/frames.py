@@ -1,6 +1,6 @@
 """The frames of a link: calls, their answers, and news."""
 
-from nova_nested.protocol import messages
+from nova_nested.protocol import backups, messages
 from nova_nested.protocol.report import Report
 from nova_nested.protocol.requests import Request
 from nova_nested.protocol.values import Amount, Word
@@ -19,6 +19,7 @@ Result = (
     | messages.VolumesWanted
     | messages.RunningVm
     | messages.MigrationProgress
+    | backups.Thawed
     | Report
     | messages.Failure
 )

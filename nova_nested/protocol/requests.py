@@ -1,6 +1,6 @@
 """Every request that an agent answers."""
 
-from nova_nested.protocol import messages
+from nova_nested.protocol import backups, messages
 from nova_nested.protocol.user_streams import CopyFiles, ReadLog
 
 Request = (
@@ -58,4 +58,5 @@ Request = (
     | messages.Credentials
     | messages.Release
     | messages.Upgrade
+    | backups.BackupRequest
 )

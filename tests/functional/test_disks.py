@@ -115,7 +115,11 @@ def test_a_server_runs_on_after_the_agent_is_killed_during_its_snapshot(
 ):
     server = kind.start(make, zone, TICK)
     cloud.console_with(server, "tick 1")
-    die = "nova_nested.agent.system.commands:copy_sparse=lambda *_: os.kill(os.getpid(), 9)"
+    # Only the pass for which the server stands still can be given up.
+    die = (
+        "nova_nested.agent.system.copies:Copy.update="
+        "lambda _, source, is_given_up=None: is_given_up and os.kill(os.getpid(), 9)"
+    )
 
     with switched_off(cloud, "agent", die):
         cloud.owner.compute.post(

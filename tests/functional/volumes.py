@@ -39,8 +39,11 @@ class Volumes:
             fields["metadata"] = {"nested:mount": mount}
         cinder = getattr(self.cloud, who).block_storage
         volume = cinder.create_volume(**{"name": unique("volume"), "size": 1, **fields})
-        self._cleanup.callback(self._delete, volume)
+        self.adopt(volume)
         return self.wait(volume, "available")
+
+    def adopt(self, volume):
+        self._cleanup.callback(self._delete, volume)
 
     def type(self, name=None, **specs):
         made = self._cinder.create_type(name=name or unique("type"), extra_specs=specs)

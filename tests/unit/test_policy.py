@@ -149,7 +149,10 @@ def test_an_upgrade_is_open_to_just_the_members_of_the_owner(conf, database, lin
 def test_the_table_has_every_route():
     lines = [*STREAMS.values(), *UPGRADES, *(line for line, *_ in TABLE)]
     assert {line.partition("?")[0].replace("invited", "project_id") for line in lines} == {
-        f"{route.method} {route.path}" for route in routes.ROUTES
+        f"{route.method} {route.path}"
+        for route in routes.ROUTES
+        # tests/inprocess/test_backups.py has these.
+        if not route.path.startswith(("/v1/backup", "/v1/restores"))
     }
 
 

@@ -18,6 +18,7 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.daemon.cloud_upgrades import CloudUpgrades
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import addresses, identity, streams
+from nova_nested.agent.moves.backups import Backups
 from nova_nested.agent.moves.destination import Destination
 from nova_nested.agent.moves.direct import DirectStreams
 from nova_nested.agent.moves.exports import Exports
@@ -44,7 +45,7 @@ from nova_nested.agent.system import background, plugins
 from nova_nested.agent.vm import apparmor, hypervisor
 from nova_nested.agent.volumes import sockets
 from nova_nested.common import pump
-from nova_nested.protocol import frames, messages
+from nova_nested.protocol import backups, frames, messages
 from nova_nested.protocol.report import MAX_EXITS, Report
 from nova_nested.protocol.requests import Request
 from nova_nested.protocol.user_streams import CopyFiles, ReadLog
@@ -78,6 +79,7 @@ class Host:
         self._inventory = VolumeInventory(self.registry, self._volumes)
         self.supervisor = Supervisor(self.registry, self._runtimes, self.servers)
         self._exports = Exports(config, self.registry, self.servers)
+        self._backups = Backups(config, self.registry, self.servers, self._exports)
         self._imports, self._direct = Imports(self._images, space.of(config)), DirectStreams()
         self._resizes = Resizes(self.registry, self._runtimes, self.servers, self._images)
         self._quiescing = Quiescing(self.registry, self._runtimes)
@@ -292,6 +294,8 @@ class Host:
                         "Run 'nova-nested-agent leave --force' to destroy them."
                     )
                 self.wipe()
+            case _ if isinstance(request, backups.BackupRequest):
+                return self._backups.answer(request)
             case _:
                 assert_never(request)
         return None

@@ -1,13 +1,14 @@
 """Images of servers' disks, on their way to the cloud."""
 
 import contextlib
+import functools
 import logging
 import os
 import shutil
 import socket
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
@@ -16,11 +17,12 @@ from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import streams
 from nova_nested.agent.runtime.base import Runtime
+from nova_nested.agent.servers import quiescing
 from nova_nested.agent.servers.lifecycle import Servers
 from nova_nested.agent.state import space
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Places, ServerRecord
-from nova_nested.agent.system import commands, ext4
+from nova_nested.agent.system import commands, copies, ext4
 from nova_nested.agent.vm import vm_files
 from nova_nested.common import pump, threads
 from nova_nested.protocol import extents, messages
@@ -43,7 +45,7 @@ class Exports:
             shutil.rmtree(each, ignore_errors=True)
 
     def begin(self, server_id: str, as_blocks: bool) -> messages.Exported:
-        """A running server stands still, and is locked, only while its own disk is copied."""
+        """A running server is locked only while its own disk is copied."""
         places = self._registry.places(server_id)
         with self._registry.locked(f"export of {server_id}"), contextlib.ExitStack() as locked:
             locked.enter_context(self._registry.locked(server_id))
@@ -84,6 +86,12 @@ class Exports:
                 vm_files.pack(files, bundle)
             self._files[server_id, messages.FILES_SLOT] = bundle
             return messages.Exported(os.fstat(bundle.fileno()).st_size)
+
+    def hold(self, export_id: str, slot: int, file: Path) -> messages.Exported:
+        """Make a file the one export of this ID. The caller may remove it."""
+        self.end(export_id)
+        self._files[export_id, slot] = file.open("rb")
+        return messages.Exported(file.stat().st_size)
 
     def send(self, request: messages.SendExport, dial: Callable[[], socket.socket]) -> None:
         """Return once the stream is open. Its other end judges the outcome."""
@@ -133,35 +141,13 @@ class Exports:
         """The disk of a server that is off, and a copy of any other's."""
         if not (process := self._registry.running(places.server_id)):
             return places.disk
-        with _quiesced(record, runtime, places):
-            try:
-                runtime.pause(places)
-                runtime.flush(process)
-                with self._space.claim(space.taken_by(places.disk), "a copy of the server's disk"):
-                    places.export.mkdir(0o700)
-                    commands.copy_sparse(places.disk, places.export / "disk")
-            finally:
-                if not record.resting:
-                    runtime.unpause(places)
+        places.export.mkdir(0o700)
+        copy = copies.Copy(
+            places.export / "disk",
+            lambda size: self._space.claim(size, "a copy of the server's disk"),
+        )
+        copy.draft(places.disk)
+        flush = functools.partial(runtime.flush, process)
+        with quiescing.paused(record, runtime, places, flush, commands.LONG_SECONDS) as pause:
+            copy.update(places.disk, lambda: pause.is_overdue)
         return places.export / "disk"
-
-
-@contextlib.contextmanager
-def _quiesced(record: ServerRecord, runtime: Runtime, places: Places) -> Iterator[None]:
-    """Quiesce the guest if it can be. That is a condition only if its image insists."""
-    hardware = record.spec.hardware
-    if hardware.has_guest_agent and not record.resting:
-        places.quiesced.touch()
-        try:
-            runtime.quiesce(places, frozen=True)
-        except AgentError as error:
-            places.quiesced.unlink()
-            if hardware.must_quiesce:
-                raise
-            LOG.warning("Copying the disk of %s without quiescing: %s", places.server_id, error)
-    try:
-        yield
-    finally:
-        if places.quiesced.exists():
-            runtime.quiesce(places, frozen=False)
-            places.quiesced.unlink()

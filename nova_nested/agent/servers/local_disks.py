@@ -2,10 +2,13 @@
 
 import os
 
+from nova_nested.agent.container import ephemeral_files
 from nova_nested.agent.state import space
 from nova_nested.agent.state.images import ImageCache
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system import commands, ext4
+from nova_nested.agent.vm import ephemeral_images
+from nova_nested.protocol import messages
 
 
 def create(server: ServerRecord, places: Places, images: ImageCache) -> None:
@@ -15,7 +18,7 @@ def create(server: ServerRecord, places: Places, images: ImageCache) -> None:
         file, size = places.local_disk(disk.slot), disk.size_mb * space.MIB
         if disk.format == "swap" and is_container:
             continue
-        if disk.moved:
+        if disk.moved and disk.moved.format == "blocks":
             images.hold(disk.moved, file)
             images.forget([disk.moved])
         if is_new := not file.exists():
@@ -31,3 +34,20 @@ def create(server: ServerRecord, places: Places, images: ImageCache) -> None:
             commands.run(*ext4.mkfs(disk.format), "-L", disk.label, *lazily, file)
         if not is_container:
             os.chown(file, server.first_id, server.first_id)
+        if disk.moved and disk.moved.format != "blocks":
+            _restore(server, places, disk.slot, disk.moved, images)
+
+
+def _restore(
+    server: ServerRecord, places: Places, slot: int, backup: messages.Image, images: ImageCache
+) -> None:
+    """Fill a new disk from its backup."""
+    file = places.local_disk(slot)
+    images.hold(backup, image := file.with_name(f"{file.name}.backup"))
+    images.forget([backup])
+    with space.of(places.config).claim(space.taken_by(image), "an ephemeral disk's data"):
+        if server.spec.runtime == "container":
+            ephemeral_files.fill(file, image, places.config.run_dir / "stage")
+        else:
+            ephemeral_images.fill(file, image, server.first_id)
+    image.unlink()

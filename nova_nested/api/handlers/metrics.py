@@ -7,7 +7,7 @@ import prometheus_client
 from msgspec.structs import astuple
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from nova_nested.api import capacity, children
+from nova_nested.api import backup_state, capacity, children
 from nova_nested.api.call import Call
 from nova_nested.api.policies import host as host_policy
 from nova_nested.api.schemas import metrics as schema
@@ -48,6 +48,7 @@ def show_metrics(call: Call, query: schema.MetricsQuery) -> schema.Exposition:
         its_zones = zones.find(connection, project_id=project_id)
         its_hosts = hosts.find(connection, project_id=project_id)
     metrics = _Collected([*_of_hosts(call, its_zones, its_hosts), *_of_servers(servers)])
+    metrics += backup_state.metrics(call, project_id)
     return schema.Exposition(prometheus_client.generate_latest(metrics))
 
 

@@ -2,21 +2,21 @@
 
 import contextlib
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested.api import capacity, errors
+from nova_nested.api import capacity, errors, trusts
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.host import check_attachment
 from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import pool as policy
 from nova_nested.api.schemas import pool as schema
 from nova_nested.api.schemas.common import Id
-from nova_nested.cloud import key_pairs, keystone, rest, servers
+from nova_nested.cloud import key_pairs, keystone, servers
 from nova_nested.db import hosts, pools, records
 
 _WITH_VOLUMES = (1, 2)
@@ -59,7 +59,7 @@ def create_pool(call: Call, body: schema.NewPool) -> schema.Pool:
     _check_key_pair(call, pool.key_name, None)
     try:
         with (
-            _new_trust(call, zone.project_id) as trust_id,
+            trusts.new(call, zone.project_id, "pool") as trust_id,
             call.holding_quota(zone.project_id) as (connection, quota),
         ):
             if visible_zone(call, connection, zone.id, lock=True).deleting:
@@ -93,7 +93,7 @@ def update_pool(call: Call, pool_id: Id, body: schema.PoolChange) -> schema.Pool
     renews, key_name = changes.pop("renew_trust"), changes.get("key_name", seen.key_name)
     if renews or key_name != seen.key_name:
         _check_key_pair(call, key_name, None if renews else seen.trust_id)
-    trust = _new_trust(call, seen.project_id) if renews else contextlib.nullcontext()
+    trust = trusts.new(call, seen.project_id, "pool") if renews else contextlib.nullcontext()
     with trust as trust_id, call.database.transaction() as connection:
         before = _visible_pool(call, connection, pool_id, lock=True)
         if before.deleting:
@@ -205,32 +205,6 @@ def _check_key_pair(call: Call, name: str | None, trust_id: str | None) -> None:
 
 def _invalid(detail: str) -> errors.ApiError:
     return errors.ApiError(400, "invalid_input", detail)
-
-
-@contextlib.contextmanager
-def _new_trust(call: Call, project_id: str) -> Iterator[str]:
-    """Revoked again if what it is for fails."""
-    caller = call.caller
-    try:
-        trust_id = keystone.create_trust(
-            call.cloud,
-            str(caller.auth_token),
-            str(caller.user_id),
-            project_id,
-            call.conf.pool.roles,
-        )
-    except rest.Refused:
-        raise errors.ApiError(
-            403,
-            "pool.no_trust",
-            f"Keystone would not let you pass on the roles {', '.join(call.conf.pool.roles)}. "
-            "Log in to the zone's project as a user who has them, not by a restricted credential.",
-        ) from None
-    try:
-        yield trust_id
-    except Exception:
-        keystone.revoke_trust(call.cloud, trust_id)
-        raise
 
 
 def _visible_pool(

@@ -2,9 +2,9 @@
 
 from oslo_policy import policy
 
-from nova_nested.api.policies import base, event, host, member, pool, quota, server, zone
+from nova_nested.api.policies import backup, base, event, host, member, pool, quota, server, zone
 
 
 def list_rules() -> list[policy.RuleDefault]:
-    modules = (base, zone, member, host, pool, quota, server, event)
+    modules = (base, zone, member, host, pool, quota, server, event, backup)
     return [rule for each in modules for rule in each.RULES]

@@ -19,7 +19,7 @@ from nova_nested.sandbox import disks, images, tickets
 
 
 class Exports:
-    """The copies that one host makes, for snapshots and moves."""
+    """The copies that one host makes, for snapshots, backups and moves."""
 
     def __init__(self, host: HostContext) -> None:
         self._host, self._link = host, host.link
@@ -64,14 +64,26 @@ class Exports:
                 size = self.begin(instance)
                 with self._one_at_a_time, _judged():
                     file = held.enter_context(spool.file(self._host))
-                    self._receive(instance.uuid, size, file)
+                    self._receive(instance.uuid, messages.ROOT_SLOT, size, file)
                     images.check(file, disks.snapshot_format(runtime))
             finally:
                 self.end(instance.uuid)
             file.seek(0)
             yield file, disks.glance_format(runtime)
 
-    def _receive(self, server_id: str, size: int, file: IO[bytes]) -> None:
+    @contextlib.contextmanager
+    def fetch_held(
+        self, export_id: str, slot: int, size: int, declared: str
+    ) -> Iterator[IO[bytes]]:
+        """An inspected copy on the worker's disk, of an export that the host has made."""
+        with spool.file(self._host) as file:
+            with _judged():
+                self._receive(export_id, slot, size, file)
+                images.check(file, declared)
+            file.seek(0)
+            yield file
+
+    def _receive(self, server_id: str, slot: int, size: int, file: IO[bytes]) -> None:
         host, arrived = self._host, 0
         whole = tickets.Terms.of(host.record, tickets.Purpose.SNAPSHOT, server_id, size)
 
@@ -84,7 +96,7 @@ class Exports:
         def receive_from(start: int | None) -> None:
             terms = dataclasses.replace(whole, size=size - (start or 0))
             with host.shared.streams.to_host(terms) as (ticket, stream):
-                self._link.tell_once(messages.SendExport(server_id, ticket, start=start))
+                self._link.tell_once(messages.SendExport(server_id, ticket, slot, start))
                 extents.receive(stream, size, write, start)
 
         if resuming.is_possible(host.record):

@@ -17,7 +17,7 @@ from nova_nested.compute.host.context import HostContext
 from nova_nested.compute.nova_compat import config_drive
 from nova_nested.compute.ports import addressing
 from nova_nested.compute.ports.host_ports import HostPorts
-from nova_nested.compute.servers import hardware
+from nova_nested.compute.servers import hardware, restored_disks
 from nova_nested.compute.servers.images import ImageSender, boot_file_ids
 from nova_nested.compute.volumes import block_devices, host_volumes
 from nova_nested.db import pending_deletes
@@ -104,7 +104,8 @@ class Guests:
         needs_system = runtime == "container" and is_new and self._needs_system(instance)
 
         def attempt() -> None:
-            moved = bring_disks() if bring_disks else {}
+            restored = restored_disks.send(self._host, self._images, context, instance, local)
+            moved = bring_disks() if bring_disks else restored
             if block_devices.boots_from_volume(mappings):
                 provided = {"image": ROOT_VOLUME}
             elif bring_disks:

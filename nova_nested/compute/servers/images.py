@@ -58,7 +58,7 @@ class ImageSender:
                 flavor_size=limit_gb * units.Gi, image_size=meta.size
             )
         image = named(f"{meta.id} {meta.checksum}", _format(meta, runtime), keep=not is_shelved)
-        return self._send(context, instance, image, meta.id, runtime, limit_gb)
+        return self.send(context, instance, image, meta.id, runtime, limit_gb)
 
     def abort(self, image: messages.Image) -> None:
         if self._link.connection.channel:
@@ -83,10 +83,10 @@ class ImageSender:
                     reason = f"a {use} may have {_MOST_GB[kind]} GiB. Use a smaller one."
                     raise exception.ImageUnacceptable(image_id=image_id, reason=reason)
                 image = named(f"{image_id} {meta.checksum}", kind)
-                provided[use] = self._send(context, instance, image, image_id, "vm", 1)
+                provided[use] = self.send(context, instance, image, image_id, "vm", 1)
         return provided
 
-    def _send(
+    def send(
         self,
         context: Any,
         instance: Any,

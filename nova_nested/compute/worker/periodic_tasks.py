@@ -6,13 +6,14 @@ from nova_nested.common.periodic import Schedule, Task
 from nova_nested.compute.moves import route
 from nova_nested.compute.moves.watch import MoveWatch
 from nova_nested.compute.worker import heartbeats
+from nova_nested.compute.worker.backup_watch import BackupWatch
 from nova_nested.compute.worker.direct_watch import DirectWatch
 from nova_nested.compute.worker.port_watch import PortWatch
 from nova_nested.compute.worker.worker import Worker
 
 NOVA = nova.conf.CONF
 
-_TICK, _SWEEP_SECONDS, _MOVES_SECONDS = 0.5, 3, 10
+_TICK, _SWEEP_SECONDS, _MOVES_SECONDS, _BACKUPS_SECONDS = 0.5, 3, 10, 2
 # Only for work that needs no other service: a restart would mend none of those.
 _PATIENCE = 60
 
@@ -34,6 +35,7 @@ def schedule(worker: Worker) -> Schedule:
         ),
         Task("update the direct paths", shared.conf.network.poll_interval, direct.look_and_rest),
         Task("end the moves of refused hosts", _SWEEP_SECONDS, lambda: route.cut_refused(shared)),
+        Task("take up the backups", _BACKUPS_SECONDS, BackupWatch(worker).look),
         Task("read the moves", _MOVES_SECONDS, moves.look),
         Task(
             "send heartbeats through nova-api, so each host sends its own",

@@ -203,3 +203,33 @@
   name: nested:event:list
   scope_types:
   - project
+- check_str: rule:project_reader_or_admin
+  description: List the project's backups and schedules.
+  name: nested:backup:list
+  scope_types:
+  - project
+- check_str: rule:service_or_admin
+  description: List every project's backups and schedules.
+  name: nested:backup:list:all_projects
+  scope_types:
+  - project
+- check_str: rule:project_reader_or_admin
+  description: See a backup, a schedule or a restore. To others it does not exist.
+  name: nested:backup:show
+  scope_types:
+  - project
+- check_str: role:member and project_id:%(project_id)s
+  description: Back up the project's servers as the caller, once or by a schedule.
+  name: nested:backup:create
+  scope_types:
+  - project
+- check_str: rule:project_member_or_admin
+  description: Delete a backup with its images, or a schedule.
+  name: nested:backup:delete
+  scope_types:
+  - project
+- check_str: role:member and project_id:%(project_id)s
+  description: Make a server from a backup, as the caller.
+  name: nested:backup:restore
+  scope_types:
+  - project

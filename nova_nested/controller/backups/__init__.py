@@ -1,0 +1,1 @@
+"""Backups of servers: their schedules, their steps, their expiry and their restores."""
