@@ -12,7 +12,7 @@ def test_a_server_that_a_snapshot_froze_runs_again_after_the_agent_is_killed(wor
     def die(*arguments):
         raise Killed
 
-    host.runtime.flush = host.runtime.unpause = die
+    host.runtime.unpause = die
     world.act(server, "createImage", {"name": "copy"})
     assert host.guest(server).is_paused
 
