@@ -78,6 +78,32 @@ class Network(Resource, frozen=True):
     physical_network: str | None = msgspec.field(name="provider:physical_network", default=None)
 
 
+class DnsAssignment(msgspec.Struct, frozen=True):
+    """The full name of one of a port's addresses."""
+
+    fqdn: str
+
+
+class NamedPort(Resource, frozen=True):
+    """The fields of a port that its names are made of. The last two need Neutron's DNS."""
+
+    network_id: str
+    project_id: str = ""
+    device_id: str = ""
+    device_owner: str = ""
+    created_at: str = ""
+    revision_number: int = 0
+    fixed_ips: tuple[Address, ...] = ()
+    dns_name: str | None = None
+    dns_assignment: tuple[DnsAssignment, ...] | None = None
+
+
+class NetworkDomain(Resource, frozen=True):
+    """A network's own DNS domain, if it has one."""
+
+    dns_domain: str = ""
+
+
 class FloatingIp(Resource, frozen=True):
     """A floating IP, and the port that has it."""
 
@@ -165,6 +191,8 @@ _COLLECTIONS: dict[type, str] = {
     GroupRevision: "security-groups",
     Port: "ports",
     GroupMember: "ports",
+    NamedPort: "ports",
+    NetworkDomain: "networks",
     Network: "networks",
     Trunk: "trunks",
     FloatingIp: "floatingips",
@@ -189,12 +217,14 @@ def search(cloud: rest.Cloud, kind: type[T], query: dict[str, Any]) -> dict[str,
         query = {**query, "marker": page[-1].id}
 
 
-def among(cloud: rest.Cloud, kind: type[T], values: Iterable[str], by: str = "id") -> dict[str, T]:
+def among(
+    cloud: rest.Cloud, kind: type[T], values: Iterable[str], by: str = "id", **equal: str
+) -> dict[str, T]:
     """The resources whose field `by` has one of the values."""
     wanted = sorted(set(values))
     found: dict[str, T] = {}
     for start in range(0, len(wanted), _VALUES_A_QUERY):
-        found |= search(cloud, kind, {by: wanted[start : start + _VALUES_A_QUERY]})
+        found |= search(cloud, kind, {by: wanted[start : start + _VALUES_A_QUERY], **equal})
     return found
 
 

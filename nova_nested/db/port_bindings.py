@@ -24,6 +24,10 @@ def find(connection: sa.Connection, **equal: str) -> list[records.PortBinding]:
     return engine.read(connection, sa.select(port_bindings).filter_by(**equal), records.PortBinding)
 
 
+def ids_on(connection: sa.Connection, host_id: str) -> list[str]:
+    return list(connection.scalars(sa.select(port_bindings.c.port_id).filter_by(host_id=host_id)))
+
+
 class Entry(NamedTuple):
     """Enough of a binding to see that it has changed, which is quick to read for thousands."""
 

@@ -2,7 +2,7 @@
 
 from nova_nested.protocol.messages import Message
 from nova_nested.protocol.settings import HostName
-from nova_nested.protocol.values import Address, Amount, Uuid, Value
+from nova_nested.protocol.values import Address, Uuid, Value
 
 # Of one project on one network, and of one port.
 MAX_NAMED_PORTS, MAX_ADDRESSES = 2048, 8
@@ -21,8 +21,6 @@ class NameList(Value, frozen=True):
     # Those of the host's own ports that are the project's, on that network.
     port_ids: tuple[Uuid, ...]
     named: tuple[NamedPort, ...]
-    # How many more there are, beyond the limits.
-    left_out: Amount = 0
 
 
 class SetNames(Message, frozen=True):

@@ -1,6 +1,6 @@
 """Every request that an agent answers."""
 
-from nova_nested.protocol import backups, messages
+from nova_nested.protocol import backups, messages, names, published_ports
 from nova_nested.protocol.user_streams import CopyFiles, ReadLog
 
 Request = (
@@ -14,6 +14,8 @@ Request = (
     | messages.SetPorts
     | messages.SetDirectPaths
     | messages.DescribePeers
+    | names.SetNames
+    | published_ports.CheckPorts
     | messages.AttachVolume
     | messages.DetachVolume
     | messages.ExtendVolume

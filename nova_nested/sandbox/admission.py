@@ -57,10 +57,12 @@ def refusal(
     if applicant.server_id in parents:
         return "A server cannot run on a host that stands on that same server."
     runs = host.facts.runs if host.facts else frozenset()
-    return workloads.mismatch(applicant.workload, runs, "the host") or _misfit(applicant, host)
+    return workloads.mismatch(applicant.workload, runs, "the host") or _misfit(
+        applicant, zone, host
+    )
 
 
-def _misfit(applicant: Applicant, host: records.Host) -> str | None:
+def _misfit(applicant: Applicant, zone: records.Zone, host: records.Host) -> str | None:
     """Why its #container-config would not take effect, if it has one."""
     try:
         if (settings := container_config.of_user_data(applicant.user_data)) is None:
@@ -75,6 +77,11 @@ def _misfit(applicant: Applicant, host: records.Host) -> str | None:
                 f"The host's agent is too old for the key {key} of {container_config.HEADER}. "
                 "Its owner can upgrade it, with `openstack nested host upgrade`."
             )
+    if settings.ports and applicant.project_id != zone.project_id and not host.members_may_publish:
+        return (
+            "Members may not publish ports on the host. Its owner can allow it, with "
+            "`openstack nested host set --members-may-publish`."
+        )
     return None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import astuple
 
-from nova_nested.common import names
+from nova_nested.common import host_ports, names
 from nova_nested.db import records
 from nova_nested.protocol import messages
 from nova_nested.protocol.features import Feature
@@ -94,6 +94,7 @@ def facts(report: Report, room: Size) -> records.Facts:
         room=room,
         last_upgrade=_cleaned(report.last_upgrade),
         addresses=peers.believed_addresses(report.addresses),
+        busy_ports=tuple(sorted({f"{number}/{kind}" for number, kind in report.busy_ports})),
     )
 
 
@@ -109,6 +110,12 @@ def traits(host: records.Facts) -> frozenset[str]:
     lacks = [names.LACK_TRAITS[each] for each in features.lacking(host)]
     hardware = hypervisors.traits(host.hypervisor)
     return frozenset({names.HOST_TRAIT, *runtimes, *kvm, *lacks, *hardware})
+
+
+def port_terms(host: records.Host) -> host_ports.Terms:
+    busy = frozenset(host.facts.busy_ports if host.facts else ())
+    is_able = host.has(messages.Capability.PUBLISHED_PORTS)
+    return host_ports.Terms(is_able, host.members_may_publish, busy)
 
 
 def offers(host: records.Host) -> dict[str, Offer]:

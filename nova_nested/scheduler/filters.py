@@ -8,7 +8,7 @@ from nova import context
 from nova.scheduler import filters
 
 from nova_nested.common import aggregate_metadata, names, workloads
-from nova_nested.scheduler import aggregates, lookup
+from nova_nested.scheduler import aggregates, lookup, ports
 
 
 class NestedZoneFilter(filters.BaseHostFilter):
@@ -58,14 +58,15 @@ class NestedRuntimeFilter(filters.BaseHostFilter):
 
 
 class NestedNetworkFilter(filters.BaseHostFilter):
-    """A delegated host takes only servers whose networks it reaches, and has room on."""
+    """A delegated host takes only servers whose networks it reaches, and has room on.
 
-    run_filter_once_per_request = True
+    Of one request's servers that publish ports, it takes only one.
+    """
 
     def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
         wanted = functools.cache(lambda: lookup.networks_of(spec))
         is_rebuild = lookup.is_rebuild(spec)
-        for state in host_states:
+        for state in ports.one_to_a_host(host_states, spec):
             reach = aggregate_metadata.reach_of(state.host, state.aggregates)
             if is_rebuild or reach.is_everything or reach.covers(wanted()):
                 yield state

@@ -41,6 +41,12 @@ def all_zones(context: Any) -> list[aggregate_metadata.ZoneMetadata]:
     return list(filter(None, map(aggregate_metadata.ZoneMetadata.from_metadata, marked)))
 
 
+def named_destination(spec: Any) -> str | None:
+    """The one host that a request is for, if it names one."""
+    asked = spec.requested_destination if "requested_destination" in spec else None
+    return asked.host if asked and "host" in asked else None
+
+
 def networks_of(spec: Any) -> set[str]:
     """Nova puts them in the request only for a new server, so a move has them looked up."""
     if "requested_networks" in spec and spec.requested_networks is not None:

@@ -9,7 +9,7 @@ from nova.scheduler import request_filter
 from nova.scheduler.client import report
 
 from nova_nested.common import aggregate_metadata, names, workloads
-from nova_nested.scheduler import aggregates, cells, lookup, needs, room
+from nova_nested.scheduler import aggregates, cells, lookup, needs, ports, room
 from nova_nested.server_settings import vm_properties
 
 
@@ -48,6 +48,7 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
         if may_trust:
             trusted = aggregates.having(context, aggregate_metadata.TRUSTED, "true")
             _avoid_lacking_hosts(context, spec, runtime, trusted)
+            ports.avoid_taken(context, spec, trusted, has_other_hosts=True)
             _turn_to_trusted_cell(context, spec, runtime, trusted)
         return True
     elif not zone.admits(spec.project_id):
@@ -64,6 +65,7 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
         _check_room_to_move(spec, home[0])
     elif zone:
         _find_room(context, spec, zone, named[0])
+    ports.avoid_taken(context, spec, home if current else named)
     return True
 
 

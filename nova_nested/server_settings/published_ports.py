@@ -5,6 +5,7 @@ import re
 
 import yaml
 
+from nova_nested.common import host_ports
 from nova_nested.server_settings.nodes import fields, items, mistake, text
 
 MOST = 128
@@ -25,6 +26,8 @@ def read(node: yaml.Node) -> tuple[PublishedPort, ...]:
     found: dict[tuple[int, str], PublishedPort] = {}
     for entry in items(node, MOST):
         for port in _ports_of(entry):
+            if use := host_ports.RESERVED.get(name := host_ports.name_of(port)):
+                raise mistake(entry, f"every host keeps port {name} for {use}. Publish another")
             if found.setdefault((port.host_port, port.protocol), port) != port:
                 raise mistake(entry, "this port of the host is there twice. Remove one")
             if len(found) > MOST:

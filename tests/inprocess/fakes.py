@@ -66,7 +66,8 @@ class Neutron:
             usual = (
                 self._new_port() if name == "ports" else {"sub_ports": [], "project_id": "service"}
             )
-            table[item_id] = {"id": item_id, **usual, **request.json[key[:-1]]}
+            table[item_id] = made = {"id": item_id, **usual, **request.json[key[:-1]]}
+            made.setdefault("project_id", made.get("tenant_id"))
         elif item_id is None:
             is_hidden = name == "ports" and not self.lists_ports
             found = [each for each in table.values() if _matches(each, request.GET)]
@@ -125,6 +126,7 @@ class Neutron:
             "status": "DOWN",
             "admin_state_up": True,
             "device_id": "",
+            "created_at": f"{2000 + self._last_address}-01-01T00:00:00Z",
             "binding:profile": {},
             "binding:vif_type": "other",
             "binding:vnic_type": "normal",

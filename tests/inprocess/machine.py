@@ -16,7 +16,7 @@ from nova_nested.agent import config
 from nova_nested.agent.daemon import host
 from nova_nested.agent.errors import AgentError, CannotShrink
 from nova_nested.agent.link import identity, streams
-from nova_nested.agent.network import vlans
+from nova_nested.agent.network import listeners, vlans
 from nova_nested.agent.network.base import Attachment
 from nova_nested.agent.runtime import base
 from nova_nested.agent.system import plugins
@@ -294,6 +294,7 @@ def patch_agent(patch):
     patch.setattr("nova_nested.agent.state.registry.Registry.watch", watch)
     patch.setattr("nova_nested.agent.runtime.console.start_keeping", lambda *_: None)
     patch.setattr("nova_nested.agent.network.firewall.remove_tables", lambda: None)
+    patch.setattr(listeners, "opened", lambda ports: contextlib.nullcontext([]))
     patch.setattr(
         "nova_nested.agent.network.devices.present", lambda: {f"br-{fakes.PHYSICAL_NETWORK}"}
     )

@@ -89,7 +89,7 @@ def test_other_user_data_is_left_alone(other):
         ("user: 12:34\nrestart: no", Settings(user="12:34")),
         ("volumes: [/a/, //a, /b/./c]", Settings(volumes=("/a", "/b/c"))),
         # YAML would take this for a number in base 60.
-        ("ports:\n- 22:22", Settings(ports=(Port(22, 22),))),
+        ("ports:\n- 21:21", Settings(ports=(Port(21, 21),))),
         ("ports: 81-82:1-2/UDP", Settings(ports=(Port(81, 1, "udp"), Port(82, 2, "udp")))),
         ("ports: [{published: 81, target: 80}, '81:80']", Settings(ports=(Port(81, 80),))),
         (
@@ -137,9 +137,11 @@ def test_values_are_taken_as_typed(text, meant):
         ("ports: [{published: 1, target: 1, host_ip: hunter2}]", "there is no such key"),
         ("ports: ['80:80', '80:81']", "this port of the host is there twice"),
         ("ports: ['0:80']", "from 1 to 65535"),
+        ("ports: ['22:22']", "every host keeps port 22/tcp for ssh"),
+        ("ports: ['8790-8799:1-10']", "every host keeps port 8797/tcp"),
         ("ports: ['1-2:80']", "differ in length"),
         ("ports: ['80:80/sctp']", "must be tcp or udp"),
-        ("ports: ['1-65535:1-65535']", "more than 128 ports"),
+        ("ports: ['1000-65535:1000-65535']", "more than 128 ports"),
         ("extra_hosts: {a: hunter2}", "with an IPv4 or IPv6 address"),
         ('extra_hosts: {"a\\nb": 192.0.2.1}', "only letters, digits"),
         ("extra_hosts: {a: 'fe80::1%eth0'}", "cannot name an interface"),

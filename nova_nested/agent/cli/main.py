@@ -81,10 +81,16 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
         migrate.upgrade_units(config)
         host = Host(config)
         host.check_addresses()
+        with background.logged("list the ports in use"):
+            host.published.probe()
         host.direct_paths.follow_ports(is_thorough=True)
         host.supervisor.start()
         host.servers.start_after_boot()
         threads.start(host.servers.keep_starting)
+        threads.start(host.names.keep_forever)
+        threads.start(
+            background.repeat, "list the ports in use", host.published.probe, _PROBE_SECONDS
+        )
         threads.start(background.repeat, "check the disk", host.check_disk)
         threads.start(background.repeat, "refresh the guests", host.refresh_guests)
         threads.start(background.repeat, "watch the peering", host.direct_paths.watch_process)

@@ -61,10 +61,10 @@ def make(
     if started.cpus:
         contents[oci.CPUS_ONLINE] = f"{oci.cpu_list(started)}\n".encode()
     if first.is_application:
-        contents |= network_files.for_application(server, files, stage)
+        contents |= network_files.for_application(server, places, files, stage)
         files.link("/etc/mtab", "/proc/mounts")
     else:
-        in_run = network_files.for_system(server, files, stage)
+        in_run = network_files.for_system(server, places, files, stage)
 
     bound = {
         place: stage / Path(place).name for place in (*contents, *oci.DEVICES, oci.CONFIG_DRIVE)

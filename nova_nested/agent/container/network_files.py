@@ -5,12 +5,14 @@ import os
 import re
 from pathlib import Path
 
+from nova_nested.agent.container import hosts_editor
 from nova_nested.agent.container.guest_files import GuestFiles
-from nova_nested.agent.state.server import ServerRecord
+from nova_nested.agent.network import name_table
+from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system import commands
 from nova_nested.common.process import Process
 
-HOSTS, HOSTNAME, RESOLVER = "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"
+HOSTS, HOSTNAME, RESOLVER = hosts_editor.PATH, "/etc/hostname", "/etc/resolv.conf"
 # Notes beside the root, on the container's disk.
 NAMED, RESOLVER_OF_IMAGE = "named", "resolv.conf"
 _MARK = b"# Written at each start, from the subnets. Remove this line to keep your own.\n"
@@ -30,20 +32,31 @@ ExecStartPre=-/bin/sh -c 'for each in $$(ifquery --list --exclude=lo); do \\
 """
 
 
-def for_application(server: ServerRecord, files: GuestFiles, stage: Path) -> dict[str, bytes]:
+def for_application(
+    server: ServerRecord, places: Places, files: GuestFiles, stage: Path
+) -> dict[str, bytes]:
     """Return the files to mount over the image's, as Docker does."""
     name, ports = server.spec.hostname, server.spec.ports
     addresses = [each.partition("/")[0] for port in ports for each in port.addresses]
     own = "".join(f"{each}\t{name}\n" for each in addresses or ["127.0.1.1"])
+    is_overridden = name.lower() in map(str.lower, server.spec.config.extra_hosts)
+    hosts = (_LOOPBACK if is_overridden else _LOOPBACK + own).encode()
+    hosts += b"".join(hosts_editor.our_lines(hosts, *_names(server, places)))
     if resolver := _resolver(server, files, stage):
         files.write(RESOLVER, resolver)
-    return {HOSTS: (_LOOPBACK + own).encode(), HOSTNAME: f"{name}\n".encode()}
+    return {HOSTS: hosts, HOSTNAME: f"{name}\n".encode()}
 
 
-def for_system(server: ServerRecord, files: GuestFiles, stage: Path) -> dict[str, bytes]:
+def for_system(
+    server: ServerRecord, places: Places, files: GuestFiles, stage: Path
+) -> dict[str, bytes]:
     """Return the files for its /run, by their paths in that."""
     in_run = {_IFUPDOWN: _MAKE_WAY} if files.find("/sbin/ifup") else {}
     _name_once(server, files, stage)
+    if hosts := files.find(HOSTS):
+        # A full or odd disk must not keep the server down.
+        with contextlib.suppress(OSError), hosts.open("r+b") as file:
+            hosts_editor.edit(file.fileno(), *_names(server, places))
     if resolver := _resolver(server, files, stage):
         target = files.resolve(RESOLVER)
         if target and target.parent.is_relative_to("/run"):
@@ -71,8 +84,14 @@ def fill_run(server: ServerRecord, guest: Process, contents: dict[str, bytes]) -
         os.close(folder)
 
 
+def _names(server: ServerRecord, places: Places) -> tuple[bytes, bytes]:
+    """The lines of its `extra_hosts`, and those of the servers on its networks."""
+    found = name_table.read(places.config).lines_for(server.spec) if server.spec.ports else b""
+    return name_table.extra_lines(server.spec), found
+
+
 def _name_once(server: ServerRecord, files: GuestFiles, stage: Path) -> None:
-    """Write the server's name at its first start from an image. Later the files are the guest's."""
+    """Write the server's name at its first start from an image. Later the guest may change it."""
     name, done = server.spec.hostname.encode(), stage / "disk" / NAMED
     hosts = files.read(HOSTS)
     is_new = (server.rescue or server.spec).image.keep and not done.exists()

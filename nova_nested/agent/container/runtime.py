@@ -24,6 +24,7 @@ from nova_nested.agent.container import (
     oci,
     oci_exec,
     probes,
+    publishing,
     resizing,
     rootfs,
     syncs,
@@ -134,6 +135,7 @@ class ContainerRuntime(base.Runtime):
             self._show_lxcfs(places.server_id, process, lxcfs.instance())
             for port in server.spec.ports:
                 _add_interface(process, port)
+            publishing.open_ports(server, places, process, made.started.launch.is_application)
             return base.Prepared(process, oci_exec.receive_terminal(listener))
 
     def run(self, places: Places) -> None:
@@ -227,6 +229,8 @@ class ContainerRuntime(base.Runtime):
                 self._end_if_volume_is_lost(places, process)
             with background.logged(f"check the sync of server {server_id}"):
                 syncs.repair(places, process)
+            with background.logged(f"publish the ports of server {server_id}"):
+                publishing.repair(places, process)
 
     def execute(self, places: Places, command: execution.Command) -> execution.Running:
         started = self._started_as(places)
@@ -270,6 +274,7 @@ class ContainerRuntime(base.Runtime):
     def clean_up(self, places: Places, may_drop: bool = True) -> None:
         if (self.config.run_dir / "oci" / places.server_id).exists():
             self._oci("delete", "--force", places.server_id)
+        publishing.close_ports(places)
         container_disks.release_all(places, may_drop)
         self._started.remove(places.server_id)
         self._asked.discard(places.server_id)

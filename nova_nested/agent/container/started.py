@@ -31,6 +31,10 @@ class Started(stored.Stored, frozen=True, kw_only=True):
         return IdMap(self.first_id, self.id_count, self.high_ids)
 
 
+def read(places: Places) -> Started | None:
+    return stored.read(places.run_folder / _FILE, Started)
+
+
 class StartedContainers:
     """The running containers by server, less any that the first release has started."""
 

@@ -32,6 +32,8 @@ from nova_nested.agent.runtime import console
 from nova_nested.agent.runtime.base import Runtime
 from nova_nested.agent.servers import usage
 from nova_nested.agent.servers.lifecycle import Servers
+from nova_nested.agent.servers.names import Names
+from nova_nested.agent.servers.published_ports import PublishedPorts
 from nova_nested.agent.servers.quiescing import Quiescing
 from nova_nested.agent.servers.supervisor import Supervisor
 from nova_nested.agent.servers.user_streams import UserStreams
@@ -46,6 +48,8 @@ from nova_nested.agent.vm import apparmor, hypervisor
 from nova_nested.agent.volumes import sockets
 from nova_nested.common import pump
 from nova_nested.protocol import backups, frames, messages
+from nova_nested.protocol.names import SetNames
+from nova_nested.protocol.published_ports import CheckPorts
 from nova_nested.protocol.report import MAX_EXITS, Report
 from nova_nested.protocol.requests import Request
 from nova_nested.protocol.user_streams import CopyFiles, ReadLog
@@ -71,6 +75,7 @@ class Host:
         self.registry.load()
         self.ports = Ports(plugins.load("attachments", config))
         self.direct_paths = DirectPaths(config)
+        self.names, self.published = Names(config, self.registry), PublishedPorts(self.registry)
         self._sockets = sockets.of(config)
         self.servers = Servers(
             self.registry, self._runtimes, self.ports, self._images, self._sockets
@@ -152,6 +157,7 @@ class Host:
         self._images.evict(unused_for=float("-inf"))
         firewall.remove_tables()
         self.direct_paths.forget()
+        self.names.set_table(SetNames())
         upgrades.forget(self._config)
         apparmor.remove_profile()
         identity.forget(self._config)
@@ -194,6 +200,10 @@ class Host:
                 self.servers.set_ports(server_id, ports)
             case messages.SetDirectPaths():
                 self.direct_paths.set_table(request)
+            case SetNames():
+                self.names.set_table(request)
+            case CheckPorts():
+                self.published.check(request)
             case messages.DescribePeers():
                 return messages.PeersConnected(self.direct_paths.connected_peers())
             case messages.StopServer(server_id, grace_seconds):
@@ -356,4 +366,5 @@ class Host:
             health=self.supervisor.health.states(),
             last_upgrade=self.upgrades.outcome(),
             addresses=self._addresses,
+            busy_ports=self.published.busy,
         )

@@ -12,7 +12,7 @@ from nova_nested.compute.host.meetings import Meetings
 from nova_nested.compute.host.streams import Streams
 from nova_nested.compute.nova_compat.rpc_listener import RpcListener
 from nova_nested.db import engine
-from nova_nested.wiring import base
+from nova_nested.wiring import base, name_directory
 
 
 class Consoles(Protocol):
@@ -43,3 +43,4 @@ class Shared:
     # None unless Nova has that kind of console enabled.
     serial_console: Consoles | None
     vnc_console: Consoles | None = None
+    names: name_directory.Directory = dataclasses.field(default_factory=name_directory.Directory)

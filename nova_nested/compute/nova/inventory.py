@@ -30,6 +30,7 @@ def node_resources(host: records.Host) -> dict[str, Any]:
         "disk_available_least": None,
         "cpu_info": "{}",
         "numa_topology": None,
+        "stats": claims.port_terms(host).to_stats(),
         "supported_instances": [
             (each.architecture, hypervisor, mode)
             for each in sorted(host.facts.runs if host.facts else ())

@@ -15,6 +15,7 @@ from nova_nested.compute.host.context import HostContext
 from nova_nested.compute.ports.backlog import Backlog
 from nova_nested.compute.ports.bindings import PortBindings, explained
 from nova_nested.compute.ports.direct_table import DirectTable
+from nova_nested.compute.ports.host_names import HostNames
 from nova_nested.compute.ports.tunnels import HostTunnels
 from nova_nested.db import records
 from nova_nested.protocol import messages
@@ -36,6 +37,7 @@ class HostPorts:
         self.backlog = Backlog()
         self.tunnels = HostTunnels(host, self._sync_soon)
         self.direct_table = DirectTable(host)
+        self.names = HostNames(host)
         self._woken = host.woken
         self._later = executor.Executor(2)
         self._told: dict[str, tuple[messages.Port, ...]] = {}
@@ -67,6 +69,7 @@ class HostPorts:
             self.backlog.add(instance.uuid)
         self._carry(instance.uuid, seen, running)
         if running:
+            self.names.prepare(instance, seen)
             self._await_tunnels(seen)
         self._note_told(instance.uuid, tuple(each.told for each in seen))
         return seen
@@ -175,6 +178,7 @@ class HostPorts:
         self._noticed.pop(server_id, None)
         self.bindings.remove(server_id, port_id)
         self.tunnels.review()
+        self.names.withdraw_if_unused()
 
     def _note_told(self, server_id: str, told: tuple[messages.Port, ...]) -> None:
         self._told[server_id], self._told_at = told, time.monotonic()

@@ -17,6 +17,7 @@ from nova_nested.compute.host import events
 from nova_nested.compute.host.delegation import Delegation
 from nova_nested.compute.nova_compat.steps import NovaSteps
 from nova_nested.compute.servers import hardware, member_quota
+from nova_nested.compute.servers.port_claims import PortClaims
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.volumes import host_volumes
 from nova_nested.db import hosts, members, records
@@ -32,6 +33,7 @@ class Arrivals:
 
     def __init__(self, host: ServedHost, steps: NovaSteps) -> None:
         self._host, self._steps = host, steps
+        self._port_claims = PortClaims(host)
 
     def admit(
         self,
@@ -86,7 +88,8 @@ class Arrivals:
         database = host.shared.database
         if member and (reason := member_quota.claim(database, member, server.uuid, flavor)):
             raise Refused(reason)
-        return host.guests.admitting(server)
+        self._port_claims.claim(server)
+        return self._arriving(server)
 
     @contextlib.contextmanager
     def building(
@@ -133,6 +136,12 @@ class Arrivals:
             self.admit(server, request_spec, source=server.host)
         except Refused as refusal:
             raise exception.InstanceFaultRollback(unacceptable(server, refusal)) from None
+        self._port_claims.keep_for_move(server.uuid)
+
+    @contextlib.contextmanager
+    def _arriving(self, server: Any) -> Iterator[None]:
+        with self._port_claims.held(server.uuid), self._host.guests.admitting(server):
+            yield
 
     def _free_allocation(self, context: Any, server: Any) -> None:
         self._steps.placement.delete_allocation_for_instance(context, server.uuid, force=True)

@@ -45,7 +45,8 @@ class Capacity:
         host = self._host.record
         # The room changes with each neighbour, and counts only as far as it changes the offers.
         facts = host.facts and msgspec.structs.replace(host.facts, room=None)
-        offer = (claims.offers(host), facts, self._host.delegation.zone.prepaid)
+        prepaid = self._host.delegation.zone.prepaid
+        offer = (claims.offers(host), facts, prepaid, host.members_may_publish)
         if self._published != offer:
             servers.publish_resources()
             self._published = offer

@@ -8,6 +8,7 @@ from nova_nested.compute.moves.watch import MoveWatch
 from nova_nested.compute.worker import heartbeats
 from nova_nested.compute.worker.backup_watch import BackupWatch
 from nova_nested.compute.worker.direct_watch import DirectWatch
+from nova_nested.compute.worker.name_watch import NameWatch
 from nova_nested.compute.worker.port_watch import PortWatch
 from nova_nested.compute.worker.worker import Worker
 
@@ -21,7 +22,7 @@ _PATIENCE = 60
 def schedule(worker: Worker) -> Schedule:
     shared, exports = worker.shared, worker.volume_exports
     ports, moves = PortWatch(shared, worker), MoveWatch(worker.look_at_moves_soon)
-    direct = DirectWatch(shared, worker)
+    direct, names = DirectWatch(shared, worker), NameWatch(shared, worker)
     return Schedule(
         Task("run its hosts' periodic tasks", _TICK, worker.tick, _PATIENCE),
         Task("cut overdue streams", _TICK, shared.streams.cut_overdue, _PATIENCE),
@@ -34,6 +35,7 @@ def schedule(worker: Worker) -> Schedule:
             lambda: shared.meetings.sweep(shared.database, shared.conf.tunnel.enabled),
         ),
         Task("update the direct paths", shared.conf.network.poll_interval, direct.look_and_rest),
+        Task("update the names", shared.conf.network.poll_interval, names.look_and_rest),
         Task("end the moves of refused hosts", _SWEEP_SECONDS, lambda: route.cut_refused(shared)),
         Task("take up the backups", _BACKUPS_SECONDS, BackupWatch(worker).look),
         Task("read the moves", _MOVES_SECONDS, moves.look),

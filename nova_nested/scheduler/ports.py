@@ -1,0 +1,202 @@
+"""Keeping a server that publishes ports off the hosts where it cannot have them.
+
+Placement says who is on a host, from the moment that a scheduler has chosen it. Nova has the user
+data of each, and in a compute node's statistics what the host itself uses and allows.
+"""
+
+import collections
+import datetime
+import hashlib
+import json
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import sqlalchemy as sa
+from nova import context as nova_context
+from nova import exception, objects
+from nova.db.api import api as api_db
+from nova.db.api import models as api_models
+from nova.db.main import api as cell_db
+from nova.db.main import models
+from nova.scheduler.client import report
+from oslo_utils import timeutils
+
+from nova_nested.common import aggregate_metadata, host_ports, names, threads
+from nova_nested.common.exceptions import Unusable
+from nova_nested.scheduler import cells, lookup, room
+from nova_nested.server_settings import container_config
+
+# How long a new server waits for earlier ones that want the same port, and how early they can be.
+_TURN_SECONDS, _STALE = 30, datetime.timedelta(seconds=60)
+_MOST_PARSED = 16384
+# By the digest of user data.
+_PARSED: dict[bytes, frozenset[str]] = {}
+_WAITING = api_models.BuildRequest
+
+_TAKEN = "The server's port {ports} is taken on {hosts}. Free it, or publish another."
+_NOT_ALLOWED = (
+    "The server has ports, which members may not publish on {hosts}. The zone's owner can allow "
+    "it, with `openstack nested host set --members-may-publish`."
+)
+_TOO_OLD = (
+    "The server has ports, and the agent is too old for those on {hosts}. The zone's owner can "
+    "upgrade it, with `openstack nested host upgrade`."
+)
+
+
+def avoid_taken(context: Any, spec: Any, among: list[Any], has_other_hosts: bool = False) -> None:
+    """Rule out hosts of these zones' aggregates. Without other hosts, say so if none is left."""
+    # A rebuild stays where it is, and its worker refuses it without leaving the server in ERROR.
+    if not among or lookup.is_rebuild(spec):
+        return
+    server = lookup.existing_server(spec)
+    if not (wanted := published(server.user_data) if server else _of_new(spec.instance_uuid)):
+        return
+    if server is None:
+        threads.poll(lambda: not _has_unplaced_rival(spec, wanted), _TURN_SECONDS, 0.2)
+    owners = {host: _owner_of(each) for each in among for host in each.hosts}
+    candidates = _candidates(spec, server, among, owners.keys())
+    refusals: dict[str, set[str]] = collections.defaultdict(set)
+    taken: set[str] = set()
+    for host, terms, held in _survey(context, candidates, spec.instance_uuid):
+        if not terms.is_able:
+            refusals[_TOO_OLD].add(host)
+        elif spec.project_id != owners[host] and not terms.members_may_publish:
+            refusals[_NOT_ALLOWED].add(host)
+        elif clash := wanted & (held | terms.busy):
+            refusals[_TAKEN].add(host)
+            taken |= clash
+    left = candidates.difference(*refusals.values())
+    if candidates and not has_other_hosts:
+        _check_enough(spec, len(left), 1 if server else spec.num_instances, refusals, taken)
+    # A host that has gained room since was not judged.
+    spec.ignore_hosts = sorted({*(spec.ignore_hosts or ()), *(owners.keys() - left)})
+
+
+def one_to_a_host(states: Iterable[Any], spec: Any) -> list[Any]:
+    """Leave out the hosts that another server of the same request has been given."""
+    every = list(states)
+    given = [
+        each
+        for each in every
+        if names.host_id_of(each.host)
+        and each.num_instances > int(getattr(each, "stats", {}).get("num_instances", 0))
+    ]
+    if given and _of_new(spec.instance_uuid):
+        return [each for each in every if each not in given]
+    return every
+
+
+def published(user_data: str | None) -> frozenset[str]:
+    """The host's ports that user data names."""
+    if not user_data:
+        return frozenset()
+    if (known := _PARSED.get(digest := hashlib.sha256(user_data.encode()).digest())) is not None:
+        return known
+    try:
+        settings = container_config.of_user_data(user_data)
+    except Unusable:
+        settings = None
+    if len(_PARSED) >= _MOST_PARSED:
+        _PARSED.clear()
+    ports = settings.ports if settings else ()
+    return _PARSED.setdefault(digest, frozenset(map(host_ports.name_of, ports)))
+
+
+def _check_enough(
+    spec: Any, left: int, needed: int, refusals: Collection[str], taken: Collection[str]
+) -> None:
+    if left >= needed:
+        return
+    if left:
+        reason = f"Each server needs a host of its own for its ports, and {left} can take one."
+        raise exception.RequestFilterFailed(reason=f"{reason} Create no more than that.")
+    hosts = "the named host" if lookup.named_destination(spec) else "the hosts that could take it"
+    text = next(each for each in (_TAKEN, _NOT_ALLOWED, _TOO_OLD) if each in refusals)
+    raise exception.RequestFilterFailed(
+        reason=text.format(ports=host_ports.listed(taken), hosts=hosts)
+    )
+
+
+def _owner_of(aggregate: Any) -> str | None:
+    zone = aggregate_metadata.ZoneMetadata.among([aggregate])
+    return zone.owner if zone else None
+
+
+def _candidates(spec: Any, server: Any, among: list[Any], hosts: Collection[str]) -> set[str]:
+    """Those of the hosts that could take the server, but for its ports."""
+    found = room.Request(spec, server).room(f"in:{','.join(each.uuid for each in among)}")
+    roomy = set(hosts) if found is None else set(hosts) & set(map(names.service_name, found))
+    named = lookup.named_destination(spec)
+    return {each for each in roomy if named in (None, each)} - set(spec.ignore_hosts or ())
+
+
+def _survey(
+    context: Any, hosts: Collection[str], server_id: str
+) -> Iterator[tuple[str, host_ports.Terms, frozenset[str]]]:
+    """Each host with its terms, and the ports of the servers there other than this one."""
+    consumers = {each: _consumers(names.host_id_of(each)) for each in hosts}
+    every = set[str]().union(*consumers.values())
+    # These first: a new server is in its cell before its request is deleted.
+    waiting = _waiting(context, _WAITING.instance_uuid.in_(every))
+    servers = {each["uuid"]: (each["uuid"], each.get("user_data")) for each in waiting}
+    stats = {}
+    admin = nova_context.get_admin_context()
+    for cell in cells.of_hosts(hosts):
+        with nova_context.target_cell(admin, objects.CellMapping.get_by_uuid(admin, cell)) as there:
+            servers |= _servers_behind(there, every)
+            host_ids = list(map(names.host_id_of, hosts))
+            nodes = objects.ComputeNodeList.get_all_by_uuids(there, host_ids)
+            stats |= {each.host: each.stats for each in nodes if "stats" in each and each.stats}
+    for host, own in consumers.items():
+        present = (servers[each] for each in own if each in servers)
+        held = frozenset[str]().union(*(published(d) for i, d in present if i != server_id))
+        yield host, host_ports.Terms.from_stats(stats.get(host, {})), held
+
+
+def _has_unplaced_rival(spec: Any, wanted: frozenset[str]) -> bool:
+    """Whether an earlier create wants one of the ports, and has yet to be given a host.
+
+    Requests that are scheduled at once would all choose the same host, and Nova tries only three.
+    """
+    own = sa.select(_WAITING.id).where(_WAITING.instance_uuid == spec.instance_uuid)
+    is_earlier = _WAITING.id < own.scalar_subquery()
+    is_recent = _WAITING.created_at > timeutils.utcnow() - _STALE
+    admin, placement = nova_context.get_admin_context(), report.report_client_singleton()
+    return any(
+        each.get("availability_zone") == spec.availability_zone
+        and wanted & published(each.get("user_data"))
+        and not placement.get_allocations_for_consumer(admin, each["uuid"])
+        for each in _waiting(admin, is_earlier & is_recent)
+    )
+
+
+def _consumers(host_id: str | None) -> set[str]:
+    """The servers and moves that hold some of a host. If that is not known, its worker judges."""
+    answer = report.report_client_singleton().get(f"/resource_providers/{host_id}/allocations")
+    return set(answer.json()["allocations"]) if answer else set()
+
+
+def _of_new(server_id: str) -> frozenset[str]:
+    waiting = _waiting(nova_context.get_admin_context(), _WAITING.instance_uuid == server_id)
+    return published(waiting[0].get("user_data") if waiting else None)
+
+
+@api_db.context_manager.reader
+def _waiting(context: Any, condition: Any) -> Any:
+    """The fields of servers that are in no cell yet."""
+    found = context.session.scalars(sa.select(_WAITING.instance).where(condition))
+    return [json.loads(each)["nova_object.data"] for each in found if each]
+
+
+@cell_db.pick_context_manager_reader
+def _servers_behind(context: Any, consumers: Collection[str]) -> Any:
+    """The ID and the user data of each consumer's server. A move holds its server's old place."""
+    server, move = models.Instance, models.Migration
+    has_data = sa.and_(server.deleted == 0, server.user_data.is_not(None))
+    own = sa.select(server.uuid, server.uuid.label("server"), server.user_data)
+    moved = sa.select(move.uuid, server.uuid, server.user_data)
+    moved = moved.join_from(move, server, move.instance_uuid == server.uuid)
+    queries = (own.where(server.uuid.in_(consumers)), moved.where(move.uuid.in_(consumers)))
+    rows = (row for each in queries for row in context.session.execute(each.where(has_data)))
+    return {consumer: (server_id, user_data) for consumer, server_id, user_data in rows}
