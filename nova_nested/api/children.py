@@ -42,7 +42,23 @@ class _Child:
 def listed(
     call: Call, query: schema.ServerQuery, limit: int | None, with_health: bool = False
 ) -> list[schema.Server]:
-    found = list(itertools.islice(_visible(call, query), limit))
+    return _views(call, list(itertools.islice(_visible(call, query), limit)), with_health)
+
+
+def shown(call: Call, server: servers.Server) -> schema.Server | None:
+    """One server, if the caller would find it in a list."""
+    call.authorize(policy.LIST, call.project_id)
+    if server.host:
+        found = _placed(call, None, {"uuid": server.id}, call.project_id)
+    elif call.may(policy.LIST, server.tenant_id):
+        found = _unplaced(call, schema.ServerQuery(), server.tenant_id)
+    else:
+        return None
+    child = next((each for each in found if each.server.id == server.id), None)
+    return _views(call, [child], with_health=False)[0] if child else None
+
+
+def _views(call: Call, found: Sequence[_Child], with_health: bool) -> list[schema.Server]:
     readings = _readings(call, found)
     views = [
         _view(call, each, readings.get(each.server.id, Reading()), with_health) for each in found

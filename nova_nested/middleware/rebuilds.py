@@ -8,6 +8,7 @@ from nova.policies import servers
 from oslo_utils import uuidutils
 
 from nova_nested.common import feature_advice, workloads
+from nova_nested.middleware import updates
 from nova_nested.middleware.exchange import Exchange, bad_request
 from nova_nested.protocol.features import IMAGE_FORMATS
 from nova_nested.scheduler import needs
@@ -29,7 +30,9 @@ def refuse_image(exchange: Exchange) -> Any:
     offered = workloads.offered_by(each.to_list() for each in node.supported_hv_specs)
     wanted = workloads.Workload.of_image(image)
     reason = None
-    if image_id != server.image_ref:
+    if wanted.runtime != workloads.runtime_of(server) and updates.is_update(exchange):
+        reason = "An update cannot turn a container into a VM, or a VM into a container."
+    elif image_id != server.image_ref:
         reason = workloads.mismatch(wanted, offered, "the server's host", "another image")
     if not reason and wanted.runtime == "container":
         reason = _unreadable(exchange.context, str(image_id), node.uuid)

@@ -20,6 +20,7 @@ from nova_nested.middleware import (
     privacy,
     rebuilds,
     services,
+    updates,
     user_data,
     volumes,
     zone_check,
@@ -50,6 +51,7 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
         moves.refuse_migration,
         moves.refuse_unshelve,
         volumes.delete_server,
+        updates.pass_on,
     ),
     ("GET", "/servers/{id}/os-instance-actions/{request_id}"): (events.show_our_details,),
     ("POST", "/servers/{id}/os-interface"): (

@@ -3,6 +3,7 @@
 from nova_nested.protocol import backups, messages
 from nova_nested.protocol.report import Report
 from nova_nested.protocol.requests import Request
+from nova_nested.protocol.updates import UpdateProgress
 from nova_nested.protocol.values import Amount, Word
 
 Result = (
@@ -20,6 +21,7 @@ Result = (
     | messages.RunningVm
     | messages.MigrationProgress
     | backups.Thawed
+    | UpdateProgress
     | Report
     | messages.Failure
 )

@@ -1,6 +1,6 @@
 """Every request that an agent answers."""
 
-from nova_nested.protocol import backups, messages, names, published_ports
+from nova_nested.protocol import backups, messages, names, published_ports, updates
 from nova_nested.protocol.user_streams import CopyFiles, ReadLog
 
 Request = (
@@ -61,4 +61,6 @@ Request = (
     | messages.Release
     | messages.Upgrade
     | backups.BackupRequest
+    | updates.UpdateServer
+    | updates.FollowUpdate
 )

@@ -30,9 +30,8 @@ def _registry(cloud, tmp_path):
         yield address
 
 
-def image(make, tmp_path):
-    """Built as the official image is, and imported from a registry."""
-    cloud, registry = make.cloud, make.cleanup.enter_context(_registry(make.cloud, tmp_path))
+def archive(cloud, tmp_path):
+    """Built as the official image is. The layout `oci` stays beside it, with the tag `it`."""
     no_cluster = 'rm -r "$1"/var/lib/postgresql/* "$1"/etc/postgresql/*'
     (tmp_path / "entrypoint").write_text(_ENTRYPOINT)
     packages = archives.debian(cloud, "postgres", "postgresql", no_cluster)
@@ -43,11 +42,18 @@ def image(make, tmp_path):
         chroot root install -d -o postgres -g postgres -m 1777 /var/lib/postgresql/data
         layered --config.user postgres --config.stopsignal SIGINT --config.entrypoint entrypoint \\
             --config.cmd postgres --config.env PGDATA=/var/lib/postgresql/data \\
+            --config.volume /var/lib/postgresql/data \\
             --config.env PATH=/usr/local/bin:/usr/bin:/usr/lib/postgresql/15/bin
     """
+    return archives.built(cloud, tmp_path, script)
+
+
+def image(make, tmp_path):
+    """The archive, imported from a registry."""
+    cloud, registry = make.cloud, make.cleanup.enter_context(_registry(make.cloud, tmp_path))
     source, name = f"docker://{registry}/postgres:15", harness.unique("postgres")
-    archive = f"oci-archive:{archives.built(cloud, tmp_path, script)}"
-    cloud.run("exec", "--", "skopeo", "copy", "--dest-tls-verify=false", archive, source)
+    built = f"oci-archive:{archive(cloud, tmp_path)}"
+    cloud.run("exec", "--", "skopeo", "copy", "--dest-tls-verify=false", built, source)
     words = ("nested", "image", "import", "--no-tls-verify", "-f", "json")
 
     assert "Check the name" in cloud.openstack("owner", *words, f"{source}x", name, ok=False)

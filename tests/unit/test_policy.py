@@ -147,7 +147,10 @@ def test_an_upgrade_is_open_to_just_the_members_of_the_owner(conf, database, lin
 
 
 def test_the_table_has_every_route():
-    lines = [*STREAMS.values(), *UPGRADES, *(line for line, *_ in TABLE)]
+    # These need Nova, and are judged in tests/inprocess/test_updates.py.
+    server = "/v1/servers/{server_id}"
+    updates = (f"GET {server}", f"POST {server}/updates", f"GET {server}/updates/{{update_id}}")
+    lines = [*updates, *STREAMS.values(), *UPGRADES, *(line for line, *_ in TABLE)]
     assert {line.partition("?")[0].replace("invited", "project_id") for line in lines} == {
         f"{route.method} {route.path}"
         for route in routes.ROUTES

@@ -86,6 +86,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
         host.direct_paths.follow_ports(is_thorough=True)
         host.supervisor.start()
         host.servers.start_after_boot()
+        host.updates.resume()
         threads.start(host.servers.keep_starting)
         threads.start(host.names.keep_forever)
         threads.start(

@@ -13,6 +13,7 @@ from nova_nested.agent.container import (
     container_disks,
     executable,
     launch,
+    local_data,
     network_files,
     oci,
     owners,
@@ -48,7 +49,9 @@ def make(
     roots, tops = [files.root], sorted(each.name for each in files.root.iterdir())
     if server.rescue:
         roots.append(rootfs.mount(places, stage / "rescued", root_volume).root)
-    first = launch.of(spec, files)
+    first = local_data.with_former(launch.of(spec, files), files)
+    if not server.rescue:
+        local_data.create(files, spec, first)
     high = owners.high_ranges(roots, first.user.ids, accounts.all_ids(files.read))
     ids = IdMap(server.first_id, server.id_count, high)
     root = rootfs.shifted(stage, ids)

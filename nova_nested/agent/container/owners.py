@@ -66,6 +66,12 @@ def high_ranges(roots: Sequence[Path], user: set[int], accounts: set[int]) -> id
     return high
 
 
+def pass_on(source: Path, target: Path) -> None:
+    """Have the owners found anew if files that move between two roots may bring others."""
+    if _noted(source) != _noted(target) and _ATTRIBUTE in os.listxattr(target):
+        os.removexattr(target, _ATTRIBUTE)
+
+
 def _of_files(root: Path) -> set[int]:
     """The owners and groups that a map might lack. The result is cut off once no map holds it."""
     above, found = f"+{_ALWAYS_MAPPED - 1}", set()

@@ -36,6 +36,7 @@ from nova_nested.agent.servers.names import Names
 from nova_nested.agent.servers.published_ports import PublishedPorts
 from nova_nested.agent.servers.quiescing import Quiescing
 from nova_nested.agent.servers.supervisor import Supervisor
+from nova_nested.agent.servers.updates import Updates
 from nova_nested.agent.servers.user_streams import UserStreams
 from nova_nested.agent.servers.volume_inventory import VolumeInventory
 from nova_nested.agent.servers.volumes import VolumeAttachments
@@ -52,6 +53,7 @@ from nova_nested.protocol.names import SetNames
 from nova_nested.protocol.published_ports import CheckPorts
 from nova_nested.protocol.report import MAX_EXITS, Report
 from nova_nested.protocol.requests import Request
+from nova_nested.protocol.updates import FollowUpdate, UpdateServer
 from nova_nested.protocol.user_streams import CopyFiles, ReadLog
 from nova_nested.tunnel import tap
 
@@ -83,6 +85,8 @@ class Host:
         self._volumes = VolumeAttachments(self.registry, self.servers, self._sockets)
         self._inventory = VolumeInventory(self.registry, self._volumes)
         self.supervisor = Supervisor(self.registry, self._runtimes, self.servers)
+        verdict = self.supervisor.health.await_verdict
+        self.updates = Updates(self.registry, self.servers, self._images, verdict)
         self._exports = Exports(config, self.registry, self.servers)
         self._backups = Backups(config, self.registry, self.servers, self._exports)
         self._imports, self._direct = Imports(self._images, space.of(config)), DirectStreams()
@@ -180,6 +184,10 @@ class Host:
                 self._imports.abort(image)
             case messages.CreateServer():
                 self.servers.create(request)
+            case UpdateServer():
+                self.updates.begin(request)
+            case FollowUpdate(server_id, update_id):
+                return self.updates.follow(server_id, update_id)
             case messages.StartServer(server_id, ports, volumes):
                 self.servers.start(server_id, ports, volumes)
             case messages.AttachVolume(server_id, volume):

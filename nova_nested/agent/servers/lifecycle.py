@@ -19,7 +19,7 @@ from nova_nested.agent.network import devices
 from nova_nested.agent.network.ports import Ports
 from nova_nested.agent.runtime import console
 from nova_nested.agent.runtime.base import Runtime
-from nova_nested.agent.servers import local_disks
+from nova_nested.agent.servers import local_disks, update_journal
 from nova_nested.agent.state.images import ImageCache
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Migration, Places, ServerRecord
@@ -226,6 +226,12 @@ class Servers:
         spec = record.spec
         self._kill(spec.id, [self._runtimes[spec.runtime]], spec.ports, may_drop=False)
         self._launch(record)
+
+    def shut_down(self, record: ServerRecord, grace_seconds: int) -> None:
+        """End a server's process for `respawn` to follow. The caller holds its lock."""
+        spec = record.spec
+        self._ask_to_shut_down(record, grace_seconds)
+        self._kill(spec.id, [self._runtimes[spec.runtime]], spec.ports, may_drop=False)
 
     def halt(self, record: ServerRecord, may_drop: bool = False) -> None:
         """Leave nothing of the server but its files. The caller holds its lock.
@@ -437,6 +443,7 @@ class Servers:
             raise
 
     def _launch(self, record: ServerRecord) -> None:
+        record = update_journal.put_back(self._registry, record)
         spec, places = record.spec, self._registry.places(record.spec.id)
         runtime = self.runtime(spec.runtime)
         if spec.boots_from_volume and all(v.slot != messages.ROOT_SLOT for v in spec.volumes):
@@ -559,10 +566,14 @@ class Servers:
 
 
 def write_config_drive(places: Places, drive: Mapping[str, bytes]) -> None:
-    places.config_drive.mkdir(0o700)
+    write_drive(places.config_drive, drive)
+
+
+def write_drive(folder: Path, drive: Mapping[str, bytes]) -> None:
+    folder.mkdir(0o700)
     for name, content in drive.items():
-        (places.config_drive / name).parent.mkdir(parents=True, exist_ok=True)
-        (places.config_drive / name).write_bytes(content)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 def _flush(places: Places) -> None:

@@ -139,7 +139,8 @@ class Supervisor:
         """Whether it should be running, and has not been started since that run."""
         record = self._registry.records.get(server_id)
         is_down = not self._registry.running(server_id) and self._run_of(server_id) == run
-        return bool(record and record.start_on_boot and is_down)
+        is_on_trial = server_id in self._registry.on_trial
+        return bool(record and record.start_on_boot and is_down and not is_on_trial)
 
     def _ended(self, server_id: str) -> ServerRecord | None:
         """The server's record, if it should be running and has ended by itself."""

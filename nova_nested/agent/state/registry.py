@@ -45,6 +45,8 @@ class Registry:
         self.supervised: set[str] = set()
         # Those whose stop waits for a volume to take their last data.
         self.flushing: set[str] = set()
+        # Containers whose update fails if they end, so that no policy restarts them.
+        self.on_trial: set[str] = set()
         # VMs that a live migration is sending, and may pause.
         self.leaving: set[str] = set()
         self.exits: dict[str, messages.Exit] = {}

@@ -1,8 +1,10 @@
 """Who may do what with a server on a delegated host."""
 
-from nova_nested.api.policies.base import OVERSEER, READER, rule
+from nova_nested.api.policies.base import MEMBER, OVERSEER, READER, rule
 
 LIST = "nested:server:list"
+SETTINGS = "nested:server:show_settings"
+UPDATE = "nested:server:update"
 EXEC = "nested:server:exec"
 LOGS = "nested:server:logs"
 FILES = "nested:server:files"
@@ -12,6 +14,18 @@ _LISTS = ("GET /v1/servers", "GET /v1/metrics")
 RULES = [
     rule(LIST, READER, "See what the project's servers use, and those on its hosts.", *_LISTS),
     rule(f"{LIST}:all_projects", OVERSEER, "See what every project's servers use.", *_LISTS),
+    rule(
+        SETTINGS,
+        "role:member and project_id:%(project_id)s",
+        "See a container's settings, with their secrets. By default no other project may.",
+        "GET /v1/servers/{server_id}",
+    ),
+    rule(
+        UPDATE,
+        MEMBER,
+        "Update a container. Nova's policy for a rebuild applies too.",
+        "POST /v1/servers/{server_id}/updates",
+    ),
     rule(
         EXEC,
         "role:member and project_id:%(project_id)s",

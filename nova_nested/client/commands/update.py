@@ -16,7 +16,17 @@ from osc_lib.command import command
 from nova_nested.client.commands import base
 
 _FIELDS = (
-    *("id", "name", "status", "image_id", "runtime", "host_name", "zone_id", "project_id"),
+    *(
+        "id",
+        "name",
+        "status",
+        "health",
+        "image_id",
+        "runtime",
+        "host_name",
+        "zone_id",
+        "project_id",
+    ),
     *("size", "usage", "restarts", "exit_status", "out_of_memory", "last_update", "config"),
 )
 _MOST_BYTES = 128 * 1024

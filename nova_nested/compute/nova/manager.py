@@ -22,6 +22,7 @@ from nova_nested.compute.nova_compat.manager import MultiHostManager
 from nova_nested.compute.nova_compat.steps import NovaSteps, recorded
 from nova_nested.compute.ports import handover
 from nova_nested.compute.ports.network_api import NetworkApi
+from nova_nested.compute.servers import update_note, updates
 from nova_nested.compute.servers.arrivals import Arrivals, unacceptable
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.volumes.nova_attachments import NovaAttachments
@@ -39,14 +40,15 @@ class NestedManager(MultiHostManager):
         self.served, self.steps = host, NovaSteps(self)
         self.attachments = NovaAttachments(host, host.volumes, self.steps)
         self.arrivals = Arrivals(host, self.steps)
+        self.updates = updates.Updates(host, self.steps, self.arrivals)
         self.cold_moves = ColdMoves(host, self.steps, self.arrivals, self.attachments)
         self.live_moves = LiveMoves(host, self.steps, self.attachments, transfer)
         self.live_destination = LiveDestination(host, self.steps, self.arrivals, self.attachments)
         self.evacuations = Evacuations(host, self.steps)
 
     def _init_instance(self, context: Any, instance: Any) -> None:
-        """Start serving a server, keeping the task by which a stuck move is known."""
-        if instance.task_state not in states.TASKS:
+        """Start serving a server, keeping the task by which a stuck move or update is known."""
+        if instance.task_state not in states.TASKS and not updates.is_under_way(instance):
             super()._init_instance(context, instance)
 
     def validate_console_port(self, ctxt: Any, instance: Any, port: str, console_type: str) -> bool:
@@ -92,8 +94,13 @@ class NestedManager(MultiHostManager):
         """Judge a rebuild before Nova's own code, where a failure would end in ERROR."""
         novas = functools.partial(super().rebuild_instance, context, instance, **call)
         if call["recreate"]:
+            updates.abandon(instance)
             self.evacuations.receive(context, instance, call["migration"], novas)
             return
+        if call["preserve_ephemeral"]:
+            self.updates.begin(context, instance, call)
+            return
+        update_note.remove(instance)
         try:
             admitted = self.arrivals.rebuilding(context, instance, call["request_spec"])
         except Refused as refusal:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from nova import exception, utils
 from nova.compute import manager
+from nova.compute import utils as compute_utils
 from oslo_concurrency import lockutils
 
 from nova_nested.compute.nova_compat import releases
@@ -88,6 +89,33 @@ class NovaSteps:
 
     def revoke_console_tokens(self, context: Any, server: Any) -> None:
         self._manager._clean_instance_console_tokens(context, server)
+
+    def announce_rebuild(self, context: Any, server: Any, old_metadata: dict[str, str]) -> None:
+        """Send the notifications with which Nova starts a rebuild."""
+        compute = self._manager
+        old_image = old_metadata.get("image_base_image_ref", "")
+        compute_utils.notify_usage_exists(
+            *(compute.notifier, context, server, compute.host),
+            current_period=True,
+            system_metadata=old_metadata,
+            extra_usage_info={
+                "image_ref_url": compute.image_api.generate_image_url(old_image, context)
+            },
+        )
+        self._announce_rebuild(context, server, "start", None)
+
+    def announce_end_of_rebuild(self, context: Any, server: Any, error: Exception | None) -> None:
+        self._announce_rebuild(context, server, "error" if error else "end", error)
+        self.tell_scheduler_of_arrival(context, server)
+
+    def _announce_rebuild(self, context: Any, server: Any, phase: str, error: Any) -> None:
+        notifier, host = self._manager.notifier, self._manager.host
+        compute_utils.notify_about_instance_usage(
+            notifier, context, server, f"rebuild.{phase}", fault=error
+        )
+        compute_utils.notify_about_instance_rebuild(
+            context, server, host, phase=phase, exception=error
+        )
 
     # Its moves.
 

@@ -18,7 +18,7 @@ from nova_nested.compute.nova_compat import config_drive
 from nova_nested.compute.ports import addressing
 from nova_nested.compute.ports.host_ports import HostPorts
 from nova_nested.compute.servers import hardware, restored_disks
-from nova_nested.compute.servers.images import ImageSender, boot_file_ids
+from nova_nested.compute.servers.images import BLANK, ImageSender, boot_file_ids
 from nova_nested.compute.volumes import block_devices, host_volumes
 from nova_nested.db import pending_deletes
 from nova_nested.protocol import messages
@@ -136,12 +136,7 @@ class Guests:
                 spec = replace(spec, needs_system=needs_system)
                 if any(each.tag for each in mappings):
                     instance.device_metadata = block_devices.device_metadata(mappings, runtime)
-                static = addressing.for_config_drive(vifs, told)
-                zone, host = self._host.delegation.zone, self._host.record
-                with_vendordata = instance_spec.may_have_vendordata(zone, host)
-                drive = config_drive.files(
-                    instance, static, files, password, with_vendordata, snapshot.group_names(seen)
-                )
+                drive = self._drive(instance, vifs, seen, files, password)
                 LOG.debug("Creating it with %d port(s)", len(told), instance=instance)
                 if as_rescue:
                     self.change(messages.RescueServer(spec, drive), self._long_time)
@@ -152,7 +147,7 @@ class Guests:
                 self._ports.settle_soon(instance.uuid, self.builds)
 
         try:
-            _twice_if_evicted(attempt)
+            twice_if_evicted(attempt)
         except Exception:
             if not as_rescue:
                 self.destroy(instance.uuid)
@@ -162,6 +157,30 @@ class Guests:
             self._note_images(instance, runtime, is_moved=bool(bring_disks))
         if is_new:
             hardware.note_new(instance, runtime)
+
+    def version(
+        self, instance: Any, image_meta: Any, root: messages.Image | None, files: Any, password: str
+    ) -> tuple[messages.ServerSpec, dict[str, bytes]]:
+        """The spec and the config drive for an update. With no `root`, the disk stays."""
+        spec = _spec(instance, image_meta, "container", {"image": root or BLANK}, ())
+        seen = self._ports.bindings.read(instance.uuid)
+        drive = self._drive(instance, instance.get_network_info(), seen, files, password)
+        return replace(spec, needs_system=self._needs_system(instance)), drive
+
+    def _drive(
+        self,
+        instance: Any,
+        vifs: Any,
+        seen: Sequence[snapshot.Seen],
+        files: Any,
+        password: str | None,
+    ) -> dict[str, bytes]:
+        static = addressing.for_config_drive(vifs, tuple(each.told for each in seen))
+        zone, host = self._host.delegation.zone, self._host.record
+        with_vendordata = instance_spec.may_have_vendordata(zone, host)
+        return config_drive.files(
+            instance, static, files, password, with_vendordata, snapshot.group_names(seen)
+        )
 
     def _hardware(self, instance: Any, image_meta: Any, is_new: bool) -> Hardware:
         try:
@@ -317,7 +336,7 @@ def _spec(instance: Any, image_meta: Any, *more: Any) -> messages.ServerSpec:
         raise exception.InvalidInput(reason=str(error)) from None
 
 
-def _twice_if_evicted(attempt: Callable[[], None]) -> None:
+def twice_if_evicted(attempt: Callable[[], None]) -> None:
     """Try twice, since the host may evict an image between saying it has it and using it."""
 
     def is_evicted(error: BaseException) -> bool:

@@ -48,6 +48,7 @@ class Reconciler:
         sync, allows = running.servers, self._rate_limit.allows
         servers = sync.placed()
         is_settled = sync.restore_records(servers, lambda: allows(Work.RESTORE_RECORD))
+        is_settled &= running.compute.updates.follow(servers)
         is_settled &= sync.sync_power_states(servers, lambda: allows(Work.NEWS))
         sync.show_health(servers)
         sync.show_restarts(servers)

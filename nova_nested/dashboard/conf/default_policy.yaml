@@ -193,9 +193,30 @@
   scope_types:
   - project
 - check_str: role:member and project_id:%(project_id)s
+  description: See a container's settings, with their secrets. By default no other
+    project may.
+  name: nested:server:show_settings
+  scope_types:
+  - project
+- check_str: rule:project_member_or_admin
+  description: Update a container. Nova's policy for a rebuild applies too.
+  name: nested:server:update
+  scope_types:
+  - project
+- check_str: role:member and project_id:%(project_id)s
   description: Run a command in a container. By default an administrator of another
     project may not.
   name: nested:server:exec
+  scope_types:
+  - project
+- check_str: rule:nested:server:exec
+  description: Read a server's log.
+  name: nested:server:logs
+  scope_types:
+  - project
+- check_str: rule:nested:server:exec
+  description: Copy files to and from a container, as its root user.
+  name: nested:server:files
   scope_types:
   - project
 - check_str: rule:project_reader_or_admin

@@ -1,0 +1,83 @@
+"""Local data and updates, by the commands and against the real services."""
+
+import json
+
+import pytest
+
+from tests.functional import archives
+
+pytestmark = pytest.mark.slow
+
+# Its folder /declared is local data, by the image's own word.
+IMAGE = """
+    echo {version} >root/version; mkdir root/declared; echo seed-{version} >root/declared/seed
+    layered --config.volume /declared --config.cmd sh --config.cmd -c \\
+        --config.cmd 'trap exit TERM; echo runs $(cat /version) $WORD; sleep 9999 & wait'
+"""
+CONFIG = """
+env: {WORD: first}
+volumes: [/srv/named]
+healthcheck: {test: '! grep -q bad /version', interval: 1s, retries: 2}
+"""
+LOOK = "echo $(cat /version /declared/* /srv/named/* /other 2>/dev/null) $WORD"
+
+
+@pytest.fixture
+def images(cloud, make, tmp_path):
+    files = {
+        v: archives.built(cloud, tmp_path / v, IMAGE.format(version=v)) for v in ("1", "2", "bad")
+    }
+    return {version: make.image(file, hw_vm_mode="exe") for version, file in files.items()}
+
+
+def test_local_data_outlive_updates_a_rollback_a_move_and_a_shelve(cloud, make, images):
+    make.with_ports, compute, zone = True, cloud.owner.compute, make.zone()
+    for machine in ("host-1", "host-2"):
+        make.host(zone, machine)
+    server = make.running(zone, image=images["1"], config=CONFIG)
+    (port,) = cloud.owner.network.ports(device_id=server.id)
+    cloud.exec(server, "echo a >/declared/a; echo b >/srv/named/b; echo other >/other")
+
+    def update(*words, **options):
+        return cloud.openstack(
+            "owner", "nested", "server", "update", "--wait", server.name, *words, **options
+        )
+
+    def look():
+        return cloud.exec(server, LOOK).strip()
+
+    update("--env", "WORD=second")
+    assert look() == "1 a seed-1 b other second"
+
+    update("--image", images["2"])
+    assert look() == "2 a seed-1 b second"
+
+    said = update("--image", images["bad"], "--env", "WORD=third", ok=False)
+    assert "health check" in said
+    assert "rolled back" in cloud.errors(server)
+    assert look() == "2 a seed-1 b second"
+    shown = json.loads(
+        cloud.openstack("owner", "nested", "server", "show", "-f", "json", server.name)
+    )
+    assert (shown["status"], shown["env"]) == ("ACTIVE", {"WORD": "second"})
+    assert shown["image_id"] == cloud.owner.image.find_image(images["2"]).id
+    assert shown["last_update"]["status"] == "failed"
+    assert "runs 1 first" in cloud.console(server)
+    assert port.fixed_ips[0]["ip_address"] in cloud.exec(server, "ip address")
+    assert cloud.admin.nested_compute.get_server(server).config is None
+
+    cloud.admin.compute.migrate_server(server)
+    cloud.settled(server, "VERIFY_RESIZE")
+    compute.confirm_server_resize(server)
+    cloud.settled(server, "ACTIVE")
+    compute.shelve_server(server)
+    cloud.settled(server, "SHELVED_OFFLOADED")
+    assert cloud.owner.nested_compute.get_server(server).settings["volumes"] == ["/srv/named"]
+    compute.unshelve_server(server)
+    cloud.settled(server, "ACTIVE")
+
+    rebuild = ("server", "rebuild", "--wait", "--image", images["1"], server.id)
+    cloud.openstack("owner", *rebuild, "--preserve-ephemeral")
+    assert look() == "1 a seed-1 b second"
+    cloud.openstack("owner", *rebuild)
+    assert look() == "1 seed-1 second"
