@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.functional import archives
+from tests.functional import archives, volumes
+from tests.functional.harness import until
 
 pytestmark = pytest.mark.slow
 
@@ -81,3 +82,39 @@ def test_local_data_outlive_updates_a_rollback_a_move_and_a_shelve(cloud, make, 
     assert look() == "1 a seed-1 b second"
     cloud.openstack("owner", *rebuild)
     assert look() == "1 seed-1 second"
+
+
+def test_a_host_that_loses_power_during_the_trial_goes_on_with_it(cloud, make, images):
+    make.with_ports, client, zone = False, cloud.owner.nested_compute, make.zone()
+    make.host(zone, "host-1")
+    server = make.running(zone, image=images["1"], config="volumes: [/srv/named]")
+    cloud.exec(server, "echo b >/srv/named/b; sync")
+    waiting = """#container-config
+        healthcheck: {test: test -e /go, interval: 1s, start_period: 10m, start_interval: 1s}
+    """
+
+    update = client.update_server(server, cloud.owner.image.find_image(images["2"]), config=waiting)
+    until(lambda: "runs 2" in cloud.console_on_host("host-1", server), 240)
+    cloud.run("restart", "host-1")
+    until(
+        lambda: cloud.agent("host-1", "exec", server.id, "--", "touch", "/go", ok=None) == "", 240
+    )
+    client.wait_for_update(update, wait=240)
+
+    assert cloud.exec(server, LOOK).strip() == "2 seed-1 b"
+
+
+def test_a_container_on_a_root_volume_takes_new_settings_but_no_new_image(
+    cloud, make, vols, images
+):
+    make.with_ports, client, zone = False, cloud.owner.nested_compute, make.zone()
+    make.host(zone, "host-1")
+    root = volumes.mapping(vols.new(image=images["1"]), boot=True)
+    server = make.running(zone, image=None, block_device_mapping=[root], config=CONFIG)
+    cloud.exec(server, "echo other >/other")
+
+    client.wait_for_update(client.update_server(server, env={"WORD": "second"}), wait=240)
+
+    assert cloud.exec(server, LOOK).strip() == "1 seed-1 other second"
+    words = ("nested", "server", "update", "--image", images["2"], server.id)
+    assert "only its settings" in cloud.openstack("owner", *words, ok=False)

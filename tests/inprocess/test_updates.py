@@ -230,6 +230,18 @@ def test_an_update_that_the_host_refuses_changes_nothing(service, kind):
     assert service.records() == before
 
 
+def test_ports_are_judged_as_for_a_new_server_and_not_kept_after_a_rollback(service):
+    world, config = service.world, "#container-config\nports: ['{}:80']\n"
+    world.server(with_port=True, on=service.host, user_data=encoded(config.format(18080)))
+
+    assert "18080" in service.update(config=config.format(18080))["reason"]
+    assert not service.host.asked(UpdateServer)
+
+    service.verdict = UNHEALTHY
+    assert "rolled back" in service.update(config=config.format(18081))["reason"]
+    world.server(with_port=True, on=service.host, user_data=encoded(config.format(18081)))
+
+
 def test_a_host_cannot_put_settings_of_its_own_into_novas_record(service):
     before, own = service.records(), encoded("#container-config\ncommand: evil\n")
     service.host.tricks[FollowUpdate] = lambda _: UpdateProgress(UpdateState.SUCCEEDED, "", own)

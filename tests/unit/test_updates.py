@@ -1,13 +1,16 @@
 """Updates of real containers, under the real agent."""
 
 import json
+import os
 import uuid
 
 import msgspec
 import pytest
 from msgspec.structs import replace
 
+from nova_nested.agent.config import IDS_OF_FIRST_RELEASE
 from nova_nested.agent.state.server import ServerRecord
+from nova_nested.agent.system import commands, ext4
 from nova_nested.protocol import messages, settings, updates
 from tests.unit import bare_host
 from tests.unit.bare_host import IDLE, until
@@ -188,6 +191,29 @@ def test_the_next_agent_sees_a_trial_through(host):
 
     assert outcome(host, request)["state"] == "succeeded"
     assert look(host, server) == ["mine", "drive 2", "2"]
+
+
+@pytest.mark.slow
+def test_a_container_of_the_first_release_keeps_the_folder_that_its_update_names(host, tmp_path):
+    server = host.create()
+    host.tell(messages.StopServer(server, 30))
+    host.kill_agent()
+    record = json.loads((file := host.disk(server, "server.json")).read_text())
+    file.write_text(json.dumps(record | {"id_count": IDS_OF_FIRST_RELEASE}))
+    host.disk(server, "image.rootfs").hardlink_to(host.folder / "state/images/busybox")
+    (data := tmp_path / "upper" / "data").mkdir(parents=True)
+    (data / "rows").write_text("mine\n")
+    for each in tmp_path.rglob("*"):
+        os.chown(each, record["first_id"], record["first_id"])
+    host.disk(server).unlink()
+    commands.run(*ext4.mkfs(), "-d", tmp_path, host.disk(server), "1G")
+    host.start_agent()
+
+    assert update(host, server, config(version="2"))["failure"] == ""
+
+    host.tell(messages.StartServer(server, ()))
+    assert look(host, server) == ["mine", "drive 2", "2"]
+    assert host.exec(server, "stat -c %u /data/rows /config-drive/version") == "0\n0\n"
 
 
 def test_an_update_that_the_cloud_has_given_up_never_begins(host):

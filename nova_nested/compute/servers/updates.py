@@ -116,8 +116,6 @@ class Updates:
         image = objects.ImageMeta.from_image_ref(context, glance.API(), asked.image_ref)
         if workloads.Workload.of_image(image).runtime != "container":
             raise Refused("The image is not a container's. Set hw_vm_mode=exe on it.")
-        self._arrivals.admit(wanted, asked.request_spec, source=host.name)
-        self._steps.announce_rebuild(context, wanted, asked.orig_sys_metadata)
         files = [(path, base64.b64decode(data)) for path, data in asked.injected_files or ()]
 
         def attempt() -> None:
@@ -128,7 +126,9 @@ class Updates:
                 grace = _grace(asked.orig_sys_metadata)
                 self._tell(UpdateServer(note.id, spec, drive, wanted.user_data, not root, grace))
 
-        guests.twice_if_evicted(attempt)
+        with self._arrivals.admit(wanted, asked.request_spec, source=host.name):
+            self._steps.announce_rebuild(context, wanted, asked.orig_sys_metadata)
+            guests.twice_if_evicted(attempt)
 
     def _tell(self, request: UpdateServer) -> None:
         try:
