@@ -12,7 +12,7 @@ from nova_nested.client import declaration, references
 from nova_nested.client.resources import Zone
 
 # What a field that the file leaves out is set to.
-_ZONE = {"description": "", "packing": "spread"}
+_ZONE = {"description": "", "packing": "spread", "heal": False}
 _SHARE = dict.fromkeys(("max_servers", "max_vcpus", "max_memory_mb"))
 _POOL: dict[str, Any] = {
     **dict.fromkeys(("min_size", "max_size", "availability_zone", "key_name", "root_volume_gb")),
@@ -48,6 +48,9 @@ class _Planner:
     def for_zone(self, entry: declaration.Entry, zone: Zone | None) -> Iterator[Change]:
         name = entry.fields["name"]
         wanted = {field: entry.fields.get(field, usual) for field, usual in _ZONE.items()}
+        # An API from before 1.7 would refuse even a false.
+        if not wanted["heal"] and not (zone and zone.heal):
+            del wanted["heal"]
         if zone is None:
             create = functools.partial(self._client.create_zone, name=name, **wanted)
             yield Change(entry.line, f"+ zone {name}", create)

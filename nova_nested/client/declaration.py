@@ -121,6 +121,7 @@ _ZONE = {
     "name": _NAME,
     "description": _scalar(r".{0,255}", "one line of up to 255 characters"),
     "packing": _choice("spread", "pack"),
+    "heal": _TRUTH,
     "members": _list(_entry(_MEMBER, "project"), "project"),
     "pools": _list(_entry(_POOL, "name", "flavor", "image", "network"), "name"),
 }

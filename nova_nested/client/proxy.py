@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, cast, overload
 
 from openstack import connection, exceptions, resource, service_description, utils
 
-from nova_nested.client import apply, backups, prepaid, streams, updates
+from nova_nested.client import apply, backups, moves, prepaid, streams, updates
 from nova_nested.client.resources import (
     NEWEST,
     Child,
@@ -35,7 +35,7 @@ _CONFIRMING = "1.6"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-class Proxy(updates.UpdateCalls, backups.BackupCalls):
+class Proxy(moves.MoveCalls, updates.UpdateCalls, backups.BackupCalls):
     """The calls of the nested compute API. Each takes a resource or its ID.
 
     Unlike in the SDK's own proxies, `ignore_missing` is false unless it is given.
@@ -130,8 +130,9 @@ class Proxy(updates.UpdateCalls, backups.BackupCalls):
         return self._act(host, "token")
 
     def drain_plan(self, host: str | Host) -> list[dict[str, Any]]:
-        """List the host's servers, each with why a drain would have to stop it, if it would."""
-        return list(self._call("GET", f"/hosts/{_id(host)}/drain", "1.3").json()["servers"])
+        """List the host's servers, each with a drain's `stop_reason` and `obstacle`, if any."""
+        version = utils.maximum_supported_microversion(self, NEWEST) or "1.3"
+        return list(self._call("GET", f"/hosts/{_id(host)}/drain", version).json()["servers"])
 
     def drain_host(self, host: str | Host) -> Host:
         return self._act(host, "drain")

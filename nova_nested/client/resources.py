@@ -42,6 +42,7 @@ class Zone(_Resource):
     networks = resource.Body("networks", type=list)
     public = resource.Body("public", type=bool)
     trusted = resource.Body("trusted", type=bool)
+    heal = resource.Body("heal", type=bool)
     capacity = resource.Body("capacity")
     used = resource.Body("used")
     free = resource.Body("free")

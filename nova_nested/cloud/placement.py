@@ -96,9 +96,10 @@ def _member_of(aggregates: Sequence[str]) -> Iterator[str]:
         yield "in:" + ",".join(aggregates[start : start + _AGGREGATES_A_QUERY])
 
 
-def drop_allocations(cloud: rest.Cloud, provider: str) -> None:
+def drop_allocations(cloud: rest.Cloud, provider: str, only: Iterable[str] | None = None) -> None:
     """Drop a provider's allocations, since an evacuated server holds its old host too."""
-    for consumer in consumers(cloud, provider):
+    held = consumers(cloud, provider)
+    for consumer in held if only is None else held.intersection(only):
         document = cloud.placement.get(f"/allocations/{consumer}", dict[str, Any])
         if document["allocations"].pop(provider, None):
             cloud.placement.send("PUT", f"/allocations/{consumer}", document)

@@ -51,6 +51,9 @@ class Server(msgspec.Struct, frozen=True):
     metadata: dict[str, str] = {}
     fault: dict[str, Any] = {}
     node: str | None = msgspec.field(name="OS-EXT-SRV-ATTR:hypervisor_hostname", default=None)
+    locked: bool = False
+    # In base64.
+    user_data: str | None = msgspec.field(name="OS-EXT-SRV-ATTR:user_data", default=None)
     # The zone that its creator named. Only `unplaced` gives it.
     pinned_availability_zone: str | None = None
 
@@ -77,6 +80,8 @@ class Move(msgspec.Struct, frozen=True):
     source_compute: str | None = None
     # None until its first change.
     updated_at: datetime.datetime | None = None
+    # Rises with each migration in a cell.
+    id: int = 0
 
     @property
     def is_over(self) -> bool:
@@ -177,6 +182,11 @@ def moves_from(cloud: rest.Cloud, host_id: str, since: datetime.datetime) -> lis
     ]
 
 
+def moves_of(cloud: rest.Cloud, server_id: str) -> list[Move]:
+    """A server's moves of every kind, oldest first."""
+    return sorted(_moves(cloud, {"instance_uuid": server_id}), key=lambda each: each.id)
+
+
 def open_moves(cloud: rest.Cloud, host_id: str) -> list[Move]:
     """Resizes and migrations to or from the host, of which either end may have the disk."""
     found = _moves(cloud, {"host": names.service_name(host_id)})
@@ -214,18 +224,45 @@ def image_properties(cloud: rest.Cloud, server_id: str) -> Mapping[str, str]:
 
 def was_refused_live(cloud: rest.Cloud, server_id: str) -> bool:
     """Whether its last live migration found a host with room, which could not take it running."""
+    events = _last_events(cloud, server_id, "live-migration")
+    return any(each["event"] == names.EVENT_PREFIX + names.LIVE_CHECK for each in events)
+
+
+def _last_events(cloud: rest.Cloud, server_id: str, action: str) -> list[dict[str, Any]]:
+    """The events of the server's latest action of one kind."""
     path = f"/servers/{server_id}/os-instance-actions"
-    actions = cloud.nova.send("GET", path)["instanceActions"]
-    for action in [each for each in actions if each["action"] == "live-migration"][:1]:
-        events = cloud.nova.send("GET", f"{path}/{action['request_id']}")["instanceAction"][
-            "events"
-        ]
-        return any(each["event"] == names.EVENT_PREFIX + names.LIVE_CHECK for each in events)
-    return False
+    for each in cloud.nova.send("GET", path)["instanceActions"]:
+        if each["action"] == action:
+            shown = cloud.nova.send("GET", f"{path}/{each['request_id']}")
+            return list(shown["instanceAction"]["events"])
+    return []
+
+
+def why_failed(cloud: rest.Cloud, server_id: str, action: str) -> str | None:
+    """Why the latest such action failed, if we wrote that for users. Nova's words are not."""
+    for event in _last_events(cloud, server_id, action):
+        details = event.get("details") or ""
+        is_ours = event["event"].startswith(names.EVENT_PREFIX)
+        if details and (is_ours or details.startswith(names.DETAILS_PREFIX)):
+            return str(details)
+    return None
+
+
+def add_incident(cloud: rest.Cloud, server_id: str, action: str, text: str) -> None:
+    """Show something in the events of a server whose host has no worker to do so."""
+    with contextlib.suppress(rest.NotFound):
+        path = names.INCIDENTS_PATH.format(id=server_id)
+        cloud.nova.send("POST", path, {"action": action, "text": text})
 
 
 def act(cloud: rest.Cloud, server_id: str, action: str, arguments: object = None) -> None:
     cloud.nova.send("POST", f"/servers/{server_id}/action", {action: arguments})
+
+
+def try_to(cloud: rest.Cloud, server_id: str, action: str, arguments: object = None) -> None:
+    """Ask for an action, unless the server has gone or changed since it was looked at."""
+    with contextlib.suppress(rest.NotFound, rest.Conflict, rest.BadRequest):
+        act(cloud, server_id, action, arguments)
 
 
 def console_tail(cloud: rest.Cloud, server_id: str) -> str:

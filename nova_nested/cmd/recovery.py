@@ -8,7 +8,16 @@ import sqlalchemy as sa
 from nova_nested.cloud import neutron, placement, rest, servers
 from nova_nested.common import aggregate_metadata, names
 from nova_nested.controller import saved_settings
-from nova_nested.db import engine, hosts, members, pools, port_bindings, records, zones
+from nova_nested.db import (
+    engine,
+    hosts,
+    members,
+    pools,
+    port_bindings,
+    records,
+    server_moves,
+    zones,
+)
 from nova_nested.wiring import tunnel
 
 _JOIN_AGAIN = "Its owner must issue a token and join it again."
@@ -46,6 +55,14 @@ def recover(database: engine.Database, cloud: rest.Cloud) -> Iterator[str]:
                 f"Recovered host {host.name} ({host.id}) of project {host.project_id}, with "
                 f"the attachment {host.wanted_attachment}. {_JOIN_AGAIN}"
             )
+    yield from _told(database, _stop_healing)
+
+
+def _stop_healing(connection: sa.Connection) -> Iterator[str]:
+    """Switch zones' healing off. A host may be silent only because its record is outdated."""
+    for zone in zones.find(connection, heal=True):
+        zones.update(connection, zone.id, heal=False)
+        yield f"Switched healing off for zone {zone.id}. Switch it on once its hosts are connected."
 
 
 def _told(database: engine.Database, work: Callable[..., Iterator[str]], *given: Any) -> list[str]:
@@ -97,6 +114,7 @@ def _stop_what_was_under_way(connection: sa.Connection, providers: frozenset[str
         if host.pool_id and not host.facts and host.id in providers:
             hosts.update(connection, host.id, pool_id=None)
             yield f"Took host {host.id} out of its pool. {_JOIN_AGAIN}"
+    server_moves.remove_all(connection)
     for pool in pools.find(connection, heal=True):
         pools.update(connection, pool.id, heal=False)
         yield f"Switched healing off for pool {pool.id}. Switch it on once its hosts are connected."

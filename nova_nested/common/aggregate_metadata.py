@@ -4,6 +4,7 @@ The scheduler and the middleware read nothing else, so they work while nova-nest
 """
 
 import dataclasses
+import json
 import operator
 import re
 import uuid
@@ -16,7 +17,7 @@ from nova_nested.common.workloads import Workload
 PREFIX = "nested:"
 AVAILABILITY_ZONE = "availability_zone"
 ZONE = PREFIX + "zone"
-_OWNER = PREFIX + "owner"
+OWNER = PREFIX + "owner"
 _PACKING = PREFIX + "packing"
 _PREPAID = PREFIX + "prepaid"
 _PUBLIC = PREFIX + "public"
@@ -29,6 +30,7 @@ _REACH = PREFIX + "reach:"
 _LARGEST = PREFIX + "largest"
 _AT_QUOTA = PREFIX + "at_quota"
 _SETTINGS = PREFIX + "settings:"
+_EMPTYING = PREFIX + "emptying:"
 
 # A lineage has to fit the 255 characters of a metadata value.
 DEEPEST = 5
@@ -120,23 +122,37 @@ class ZoneMetadata:
     largest: tuple[Amounts, ...] = ()
     # The names of the quotas that its hosts have reached. Only to say why there is no room.
     at_quota: tuple[str, ...] = ()
-    # A copy of the other settings, which only `db recover` reads.
+    # The IDs of the hosts that a drain, an evacuation or healing is emptying.
+    emptying: frozenset[str] = frozenset()
+    # A copy of the other settings, for `db recover` and for the hosts' names.
     settings: str = ""
 
     def admits(self, project_id: str | None) -> bool:
         """A zone without an owner admits nobody."""
         return bool(self.owner) and (self.public or project_id in (self.owner, *self.members))
 
+    def find_host(self, name_or_id: str) -> str | None:
+        """The ID of the zone's host that has this ID, or else this name."""
+        if name_or_id.lower() in self.reaches:
+            return name_or_id.lower()
+        try:
+            saved = json.loads(self.settings)["hosts"]
+            ends = tuple(end for end, host in saved.items() if host["name"] == name_or_id)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return None
+        return next((each for each in self.reaches if each.endswith(ends)), None)
+
     def to_metadata(self) -> dict[str, str]:
         metadata = {
             AVAILABILITY_ZONE: self.availability_zone,
             ZONE: self.zone_id,
-            _OWNER: self.owner,
+            OWNER: self.owner,
             _PACKING: self.packing,
             _PREPAID: str(self.prepaid).lower(),
             _PUBLIC: str(self.public).lower(),
             TRUSTED: str(self.trusted).lower(),
             **{_MEMBER + each: "accepted" for each in self.members},
+            **{_EMPTYING + each: "true" for each in self.emptying},
             _RUNS: ",".join(f"{each.runtime}/{each.architecture}" for each in sorted(self.runs)),
         }
         if self.largest:
@@ -167,7 +183,7 @@ class ZoneMetadata:
         return cls(
             zone_id=metadata[ZONE],
             availability_zone=metadata.get(AVAILABILITY_ZONE, ""),
-            owner=metadata.get(_OWNER, ""),
+            owner=metadata.get(OWNER, ""),
             packing=metadata.get(_PACKING, "spread"),
             prepaid=metadata.get(_PREPAID) == "true",
             runs=frozenset(Workload(runtime, architecture) for runtime, _, architecture in runs),
@@ -177,7 +193,8 @@ class ZoneMetadata:
             settings="".join(metadata[k] for k in parts),
             public=metadata.get(_PUBLIC) == "true",
             trusted=metadata.get(TRUSTED) == "true",
-            members=frozenset(k.removeprefix(_MEMBER) for k in metadata if k.startswith(_MEMBER)),
+            members=_suffixes(metadata, _MEMBER),
+            emptying=_suffixes(metadata, _EMPTYING),
             reaches={
                 key.removeprefix(_REACH): Reach(value)
                 for key, value in metadata.items()
@@ -190,6 +207,10 @@ class ZoneMetadata:
         """The metadata of the nested zone among Nova's aggregates, if there is one."""
         found = (cls.from_metadata(aggregate.metadata) for aggregate in aggregates)
         return next(filter(None, found), None)
+
+
+def _suffixes(keys: Iterable[str], prefix: str) -> frozenset[str]:
+    return frozenset(each.removeprefix(prefix) for each in keys if each.startswith(prefix))
 
 
 def lineage_of(nova_host: str, aggregates: Iterable[Any]) -> Lineage:

@@ -87,8 +87,13 @@ def trunk_name(host_id: str) -> str:
 MIDDLEWARE_HEADER = "X-Nova-Nested"
 # Our middleware's own routes, for our services alone.
 SERVICES_PATH, HEARTBEATS_PATH = "/os-nested-services", "/os-nested-heartbeats"
+DESTINATION_PATH = "/servers/{id}/os-nested-destination"
+INCIDENTS_PATH = "/servers/{id}/os-nested-incidents"
 # And one for the dashboard, open to whoever may see the server.
 NOTES_PATH = "/servers/{id}/os-nested-notes"
+
+# The scheduler hint by which a zone's owner names the host of a new server.
+HOST_HINT = "nested_host"
 
 BRIDGE, TRUNK, ADDRESS_PAIR, TUNNEL = "bridge", "trunk", "address-pair", "tunnel"
 ATTACHMENTS = (TRUNK, TUNNEL, ADDRESS_PAIR, BRIDGE)

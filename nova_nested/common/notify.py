@@ -30,6 +30,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
         "networks",
         "public",
         "trusted",
+        "heal",
     ),
     records.Host: (
         *_COMMON,

@@ -10,6 +10,7 @@ from nova_nested.controller.remedies import Remedy
 from nova_nested.controller.state import Observed, Wanted
 from nova_nested.db.records import (
     Condition,
+    Healing,
     Host,
     Leftovers,
     ParentState,
@@ -95,6 +96,8 @@ def of_host(
     if emptying := host.emptying:
         unfinished = Reason.Stuck if emptying.is_stuck else Reason.Emptying
         reasons["Emptied"] = Reason.Emptied if emptying.is_done else unfinished
+    if host.healing:
+        reasons["Healed"] = _of_healing(host.healing)
     left = host.leftovers or Leftovers()
     if left.missing and wanted.is_connected(host):
         reasons["HasItsServers"] = Reason.ServersMissing
@@ -126,6 +129,14 @@ def of_host(
     )
 
 
+def _of_healing(healing: Healing) -> Reason:
+    if healing.is_done:
+        return Reason.Healed
+    if healing.is_paused:
+        return Reason.HealingPaused
+    return Reason.ServersWait if healing.is_stuck else Reason.Healing
+
+
 def _message(reason: Reason, host: Host, wanted: Wanted, others: Collection[Reason]) -> str:
     """The reason's sentence, with the host's particulars and a remedy for its state."""
     left, remedy = host.leftovers or Leftovers(), remedies.for_host(reason, host, others)
@@ -145,6 +156,8 @@ def _message(reason: Reason, host: Host, wanted: Wanted, others: Collection[Reas
     match reason:
         case Reason.Emptying | Reason.Stuck if host.emptying:
             return host.emptying.progress
+        case Reason.Healing | Reason.ServersWait if host.healing:
+            return f"{reason.fact} {host.healing.progress}"
         case Reason.Quarantined:
             return f"{reason.message} {host.quarantine}"
         case Reason.AwaitingJoin:

@@ -16,6 +16,12 @@ _EMPTIED = {
     Task.DELETE_SERVERS: ("host.emptied", "The host's servers have been deleted."),
 }
 _HEALED = ("host.healed", "The pool has replaced the host, and rebuilt its servers elsewhere.")
+_HEALING = {
+    Reason.Healing.name: "host.heal",
+    Reason.HealingPaused.name: "host.heal_paused",
+    Reason.ServersWait.name: "host.stuck",
+    Reason.Healed.name: "host.healed",
+}
 # An event of its own says these already.
 _TOLD = {Reason.Disconnected.name, Reason.DisabledByOwner.name, Reason.Registering.name}
 
@@ -39,6 +45,8 @@ def of_host(host: Host, verdict: StatusAndConditions) -> Iterator[News]:
         elif drain.status and host.emptying.task in _EMPTIED:
             is_healed = host.surplus and host.emptying.task is Task.EVACUATE
             yield _HEALED if is_healed else _EMPTIED[host.emptying.task]
+    if healing := changed.get("Healed"):
+        yield _HEALING[healing.reason], healing.message
     if tidy := changed.get("Tidy"):
         yield "host.leftovers", tidy.message
     if missing := changed.get("HasItsServers"):

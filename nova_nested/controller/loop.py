@@ -11,7 +11,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from nova_nested.cloud import keystone, rest
-from nova_nested.common import notify
+from nova_nested.common import notify, worker_rpc
 from nova_nested.common.exceptions import StepFailed
 from nova_nested.controller import (
     conditions,
@@ -30,6 +30,7 @@ from nova_nested.controller import (
 from nova_nested.controller.drain import drainer
 from nova_nested.controller.pools import pool_manager
 from nova_nested.controller.reasons import Reason
+from nova_nested.controller.zone_healing import healer
 from nova_nested.db import engine, events, hosts, records, zones
 
 LOG = log.getLogger(__name__)
@@ -53,6 +54,7 @@ class Controller:
         database: engine.Database,
         cloud: rest.Cloud,
         notifier: notify.Notify,
+        measure: worker_rpc.Measure,
     ) -> None:
         self._notify = notifier
         self._database = database
@@ -61,7 +63,8 @@ class Controller:
         self._uplinks = uplinks.UplinkWatcher(database, cloud, conf)
         self._sweeper = sweep.PortSweeper(database, cloud, conf)
         self._filters = filter_watch.FilterWatcher(cloud)
-        self._drainer = drainer.Drainer(database, cloud)
+        self._drainer = drainer.Drainer(database, cloud, measure)
+        self._healer = healer.Healer(conf, database, cloud)
         self._pools = pool_manager.PoolManager(conf, database, cloud, notifier)
         self._resync_interval: int = conf.controller.resync_interval
         self._enables_new_services: bool = conf.controller.enable_new_services
@@ -101,6 +104,7 @@ class Controller:
         counts = collections.Counter(host.status for host in wanted.hosts.values())
         for status in records.Status:
             _HOSTS.labels(status).set(counts[status])
+        is_healing = self._healer.advance(wanted, observed)
         is_emptying, are_pools_changing = (
             self._drainer.advance(wanted, observed),
             self._pools.advance(),
@@ -108,6 +112,7 @@ class Controller:
         is_upgrading = upgrades.advance(self._database, wanted)
         return (
             is_emptying
+            or is_healing
             or is_upgrading
             or are_pools_changing
             or any(

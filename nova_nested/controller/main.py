@@ -11,7 +11,7 @@ import prometheus_client
 from oslo_log import log
 
 from nova_nested.cloud import rest
-from nova_nested.common import broker, monitoring, notify, periodic, reports, wake
+from nova_nested.common import broker, monitoring, notify, periodic, reports, wake, worker_rpc
 from nova_nested.common import conf as options
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.controller import leadership, loop
@@ -49,8 +49,8 @@ def main() -> None:
         database = engine.Database(conf)
         migrate.require_current(database)
         notifier = notify.Notifier(conf, "nova-nested-controller")
-        cloud = rest.Cloud(conf)
-        controller = loop.Controller(conf, database, cloud, notifier)
+        cloud, measure = rest.Cloud(conf), worker_rpc.Client(conf).measure
+        controller = loop.Controller(conf, database, cloud, notifier, measure)
     except ConfigError as error:
         sys.exit(str(error))
 

@@ -53,6 +53,7 @@ def zone_metadata(zone: Zone, wanted: Wanted) -> aggregate_metadata.ZoneMetadata
         ),
         at_quota=claims.zone_quotas_reached(hosts),
         reaches={host.id: aggregate_metadata.Reach.of(reach.networks(host)) for host in hosts},
+        emptying=frozenset(host.id for host in hosts if host.is_being_emptied),
         settings=saved_settings.encode(zone, wanted.invited.get(zone.id, ()), hosts),
     )
 

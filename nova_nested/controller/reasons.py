@@ -156,6 +156,22 @@ class Reason(enum.Enum):
     Emptying = False, "Servers are leaving the host.", "Wait for that."
     Stuck = False, "A server cannot leave the host.", "The message says why, and what to do."
 
+    # A lost host's Healed, in a zone that heals. The messages say how far that has got.
+    Healed = True, "No server is left on the lost host."
+    Healing = False, "The lost host's servers are being started elsewhere.", "Wait for that."
+    ServersWait = (
+        False,
+        "Servers of the lost host wait for their owners.",
+        "The message says why, and what to do.",
+    )
+    HealingPaused = (
+        False,
+        "The host is silent, but the cause may be its site's network or the cloud, so no server is "
+        "started elsewhere.",
+        "Healing goes on once the cloud's gateways, and at least half of the zone's enabled hosts, "
+        "have been connected for a while. Disable any host that is off on purpose.",
+    )
+
     # A host's Schedulable. It also gives Registering, CloudRefused and the reasons above.
     Schedulable = True, "New servers can land here."
     Reclaiming = False, "The host is being taken out of Nova.", "Wait a moment."

@@ -55,6 +55,11 @@ class Remedy(enum.StrEnum):
     )
     MakeMovable = "It moves once its project has made it ACTIVE or SHUTOFF again."
     MakeRoom = "It moves once another READY host of the zone has room for it."
+    MoveCompanion = "It moves once that server can."
+    MakeHealthy = (
+        "The drain goes on once that server is healthy. To go on without waiting for it, drain the "
+        "host again."
+    )
     ConfirmAgain = "Evacuate the host, or reclaim it by force again to delete them."
 
 

@@ -1,4 +1,4 @@
-"""The copy of a zone's settings on its aggregate, which `db recover` reads."""
+"""The copy of a zone's settings on its aggregate, for `db recover` and the hosts' names."""
 
 import json
 from collections.abc import Iterable
@@ -50,6 +50,7 @@ class Zone(_Saved, frozen=True, kw_only=True):
 
     description: str = ""
     cpu_model: str | None = None
+    heal: bool = False
     networks: tuple[str, ...] = ()
     # By project ID. Without those that have accepted and have no limit.
     members: dict[str, Member] = {}

@@ -167,10 +167,12 @@ class Healing(Record, frozen=True, kw_only=True):
 
     started_at: datetime.datetime
     progress: str = "Starting."
+    # The silence may be that of the host's site, or the cloud's.
+    is_paused: bool = False
     # Every server that is left waits for its owner.
     is_stuck: bool = False
     is_done: bool = False
-    # Digests of what the waiting servers' events have been told.
+    # The servers and the causes of waiting that have been put into their events.
     told: frozenset[str] = frozenset()
     # The parent has to be off for a server to leave, and has been seen off since.
     stops_parent: bool = False

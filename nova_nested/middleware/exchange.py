@@ -84,6 +84,10 @@ def is_up(cell_context: Any, host: str) -> bool:
     return any(map(servicegroup.API().service_is_up, services))
 
 
+def answer(**document: object) -> Any:
+    return webob.Response(json.dumps(document).encode(), content_type="application/json")
+
+
 def bad_request(explanation: str) -> Any:
     return wsgi.Fault(webob.exc.HTTPBadRequest(explanation=explanation))
 

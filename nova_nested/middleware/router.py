@@ -13,7 +13,10 @@ from nova_nested.middleware import (
     aggregates,
     cells,
     children,
+    destinations,
     events,
+    host_hint,
+    incidents,
     moves,
     notes,
     parents,
@@ -36,6 +39,7 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
     ("POST", "/servers"): (
         children.refuse_forcing_from_outside,
         user_data.check_create,
+        host_hint.resolve,
         privacy.create_server,
     ),
     ("PUT", "/servers/{id}"): (children.refuse_unpinning,),
@@ -80,6 +84,8 @@ _OWN_ROUTES: dict[tuple[str, str], tuple[Guard, ...]] = {
     ("GET", names.SERVICES_PATH): (services.list_services,),
     ("PUT", names.HEARTBEATS_PATH): (services.record_heartbeats,),
     ("GET", names.NOTES_PATH): (notes.show,),
+    ("POST", names.DESTINATION_PATH): (destinations.find,),
+    ("POST", names.INCIDENTS_PATH): (incidents.add,),
 }
 
 

@@ -5,12 +5,10 @@ conductor. Here each is one statement for a cell.
 """
 
 import collections
-import json
 from typing import Any
 
 import nova.conf
 import sqlalchemy as sa
-import webob
 import webob.exc
 from nova import context as nova_context
 from nova import objects, servicegroup
@@ -23,7 +21,7 @@ from nova.policies import services as policies
 from oslo_utils import timeutils
 
 from nova_nested.common import names
-from nova_nested.middleware.exchange import Exchange
+from nova_nested.middleware.exchange import Exchange, answer
 
 CONF = nova.conf.CONF
 
@@ -46,7 +44,7 @@ def list_services(exchange: Exchange) -> Any:
         return wsgi.Fault(webob.exc.HTTPServiceUnavailable(explanation="A cell is down."))
     group = servicegroup.API()
     services = [_view(group, row._asdict()) for rows in cells for row in rows]
-    return _answer(services=services, default_zone=CONF.default_availability_zone)
+    return answer(services=services, default_zone=CONF.default_availability_zone)
 
 
 def record_heartbeats(exchange: Exchange) -> Any:
@@ -55,14 +53,14 @@ def record_heartbeats(exchange: Exchange) -> Any:
         return None
     asked, admin, recorded = exchange.document.get("hosts"), exchange.context.elevated(), []
     if not isinstance(asked, list) or CONF.servicegroup_driver != "db":
-        return _answer(hosts=[])
+        return answer(hosts=[])
     hosts = [each for each in asked if isinstance(each, str) and names.host_id_of(each)]
     for cell_uuid, its_hosts in _by_cell(admin, hosts).items():
         cell = objects.CellMapping.get_by_uuid(admin, cell_uuid)
         with nova_context.target_cell(admin, cell) as in_cell:
             _mark_seen(in_cell, its_hosts)
         recorded += its_hosts
-    return _answer(hosts=recorded)
+    return answer(hosts=recorded)
 
 
 def read(admin: Any, columns: tuple[str, ...], *conditions: Any) -> list[Any]:
@@ -105,7 +103,3 @@ def _view(group: Any, service: dict[str, Any]) -> dict[str, Any]:
         "forced_down": bool(service["forced_down"]),
         **{name: service[name] for name in ("host", "disabled_reason")},
     }
-
-
-def _answer(**document: object) -> webob.Response:
-    return webob.Response(json.dumps(document).encode(), content_type="application/json")

@@ -21,6 +21,7 @@ from nova_nested.protocol.values import Word
 
 # With a host's other servers, that many still fit one message.
 MAX_EXITS = 1024
+MAX_DISPOSABLE = 512
 
 
 class Report(Message, frozen=True, omit_defaults=True):
@@ -42,6 +43,10 @@ class Report(Message, frozen=True, omit_defaults=True):
     exits: Annotated[dict[Uuid, Exit], Meta(max_length=MAX_EXITS)] = field(default_factory=dict)
     # Of the running containers that have a check.
     health: Annotated[dict[Uuid, Health], Meta(max_length=MAX_SERVERS)] = field(
+        default_factory=dict
+    )
+    # Of running containers, whether the root holds nothing that must be kept.
+    disposable: Annotated[dict[Uuid, bool], Meta(max_length=MAX_DISPOSABLE)] = field(
         default_factory=dict
     )
     hypervisor: Hypervisor | None = None

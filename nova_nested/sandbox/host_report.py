@@ -42,6 +42,10 @@ class HostReport:
     def health_of(self, server_id: str) -> Health | None:
         return self._report.health.get(server_id)
 
+    def is_disposable(self, server_id: str) -> bool | None:
+        """Whether a container has nothing to keep on its local disk. None if that is not said."""
+        return self._report.disposable.get(server_id)
+
     def has(self, server_id: str) -> bool:
         return server_id in self._report.servers
 
@@ -70,4 +74,4 @@ class HostReport:
 
 
 def _machine(report: Report) -> Report:
-    return replace(report, servers={}, aside=(), damaged=(), exits={}, health={})
+    return replace(report, servers={}, aside=(), damaged=(), exits={}, health={}, disposable={})

@@ -41,6 +41,12 @@ def all_zones(context: Any) -> list[aggregate_metadata.ZoneMetadata]:
     return list(filter(None, map(aggregate_metadata.ZoneMetadata.from_metadata, marked)))
 
 
+def zones_of_owner(context: Any, project_id: str) -> list[aggregate_metadata.ZoneMetadata]:
+    owned = aggregates.having(context, aggregate_metadata.OWNER, project_id)
+    zones = (aggregate_metadata.ZoneMetadata.from_metadata(each.metadata) for each in owned)
+    return [each for each in zones if each and each.owner == project_id]
+
+
 def named_destination(spec: Any) -> str | None:
     """The one host that a request is for, if it names one."""
     asked = spec.requested_destination if "requested_destination" in spec else None

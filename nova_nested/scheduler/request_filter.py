@@ -9,7 +9,7 @@ from nova.scheduler import request_filter
 from nova.scheduler.client import report
 
 from nova_nested.common import aggregate_metadata, names, workloads
-from nova_nested.scheduler import aggregates, cells, lookup, needs, ports, room
+from nova_nested.scheduler import aggregates, cells, companions, lookup, needs, ports, room
 from nova_nested.server_settings import vm_properties
 
 
@@ -63,17 +63,50 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     _avoid_lacking_hosts(context, spec, runtime, home if current else named)
     if current:
         _check_room_to_move(spec, home[0])
+        companions.arrange(context, spec, home[0])
+    elif zone and (host_id := _named_host(spec)):
+        _go_to_host(context, spec, zone, named[0], host_id)
     elif zone:
         _find_room(context, spec, zone, named[0])
     ports.avoid_taken(context, spec, home if current else named)
     return True
 
 
+def _named_host(spec: Any) -> str | None:
+    """The host that a new server asks for. Nova keeps the hint, and it binds no later move."""
+    if not (host_id := spec.get_scheduler_hint(names.HOST_HINT)):
+        return None
+    server = lookup.existing_server(spec)
+    return str(host_id) if server is None or server.vm_state == "building" else None
+
+
+def _go_to_host(
+    context: Any, spec: Any, zone: aggregate_metadata.ZoneMetadata, aggregate: Any, host_id: str
+) -> None:
+    """Keep a request to one host. Unlike a forced host, this leaves every filter in force."""
+    if spec.project_id != zone.owner or host_id not in zone.reaches:
+        raise exception.RequestFilterFailed(
+            reason=f"The hint {names.HOST_HINT} names no host of a zone that the project owns."
+        )
+    if reason := room.Request(spec).shortage_on(host_id, aggregate.uuid):
+        raise exception.RequestFilterFailed(reason=reason)
+    name = names.service_name(host_id)
+    for cell in cells.of_hosts([name]):
+        cells.name_in(context, spec, cell)
+    if "requested_destination" not in spec or spec.requested_destination is None:
+        spec.requested_destination = objects.Destination()
+    spec.requested_destination.host = spec.requested_destination.node = name
+
+
 def _check_room_to_move(spec: Any, aggregate: Any) -> None:
     zone = aggregate_metadata.ZoneMetadata.among([aggregate])
     request = room.Request(spec, lookup.existing_server(spec))
-    found = request.room(aggregate.uuid)
-    if zone and found is not None and (reason := request.shortage(zone, aggregate.uuid, found)):
+    reason = None
+    if host_id := names.host_id_of(lookup.named_destination(spec)):
+        reason = request.shortage_on(host_id, aggregate.uuid)
+    elif zone and (found := request.room(aggregate.uuid)) is not None:
+        reason = request.shortage(zone, aggregate.uuid, found)
+    if reason:
         raise exception.RequestFilterFailed(reason=reason)
 
 

@@ -1,7 +1,9 @@
 """How much room a zone has for a request, and why it has none. Nova would not say."""
 
+import collections
+import functools
 import urllib.parse
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from nova.scheduler import utils
@@ -35,6 +37,33 @@ class Request:
     def room(self, member_of: str, **query: object) -> dict[str, int] | None:
         """How many such servers fit on each host that takes one. None if Placement does not say."""
         return self._room(member_of, self._required, self._forbidden, **query)
+
+    def room_beside(self, others: Iterable["Request"], aggregate: str) -> set[str] | None:
+        """The hosts that take the server and have room for the others too. None if unknown."""
+        total = collections.Counter(self.resources)
+        for each in others:
+            total.update(each.resources)
+        found = self._room(aggregate, self._required, self._forbidden, total)
+        return None if found is None else {host for host, count in found.items() if count}
+
+    def shortage_on(self, host_id: str, aggregate: str) -> str | None:
+        """Why one host of the zone cannot take the request, if it cannot."""
+        if not _get(f"/resource_providers/{host_id}", {}):
+            return "The named host is not set up. Its conditions say what it needs."
+        ask = functools.partial(self._room, aggregate, in_tree=host_id)
+        found = ask(self._required, self._forbidden)
+        if found is None or (fitting := found.get(host_id, 0)) >= self._count:
+            return None
+        if fitting:
+            return f"The named host has room for {fitting} such server(s), not {self._count}."
+        if ask(self._required, self._forbidden - _SHUT):
+            return "The named host is offline or disabled. Its conditions say what it needs."
+        if ask((), ()):
+            return (
+                "The named host lacks the runtime or a feature that the server needs. Its details "
+                "list what it has."
+            )
+        return "The named host has no room for the server. Make room, or name another host."
 
     def shortage(
         self, zone: aggregate_metadata.ZoneMetadata, aggregate: str, room: dict[str, int]
@@ -83,14 +112,22 @@ class Request:
         return f"The zone is full. Delete a server{smaller}{more}."
 
     def _room(
-        self, member_of: str, required: Collection[str], forbidden: Collection[str], **more: object
+        self,
+        member_of: str,
+        required: Collection[str],
+        forbidden: Collection[str],
+        unit: Mapping[str, int] | None = None,
+        /,
+        **more: object,
     ) -> dict[str, int] | None:
+        """How many of `unit`, by default the server's own resources, fit on each candidate."""
         query = {
             "resources": ",".join(f"{name}:{n}" for name, n in self.resources.items()),
             "root_required": _traits(required, forbidden),
             "member_of": member_of,
         }
-        answer = _get("/allocation_candidates", query | more) if self.resources else None
+        asked = {key: value for key, value in (query | more).items() if value}
+        answer = _get("/allocation_candidates", asked) if self.resources else None
         if answer is None:
             return None
         # A summary may be of another provider in a candidate's tree.
@@ -98,7 +135,7 @@ class Request:
         return {
             uuid: min(
                 (has[name]["capacity"] - has[name]["used"]) // n
-                for name, n in self.resources.items()
+                for name, n in (unit or self.resources).items()
                 if name in has
             )
             for uuid, has in offered

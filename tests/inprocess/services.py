@@ -44,6 +44,9 @@ from tests.unit import samples
 
 CONF = nova.conf.CONF
 _ROLES = {"admin": ("admin", "service"), "operator": ("admin",)}
+_FILTERS = ",".join(
+    (*hooks.NOVA_DEFAULTS["enabled_filters"], "SameHostFilter", "DifferentHostFilter")
+)
 _SETTINGS = """
 [DEFAULT]
 transport_url = fake:/
@@ -68,6 +71,7 @@ disable_process_locking = true
 driver = nova.quota.NoopQuotaDriver
 [filter_scheduler]
 track_instance_changes = false
+enabled_filters = {filters}
 [oslo_policy]
 policy_file = {folder}/policy.yaml
 [glance]
@@ -231,7 +235,9 @@ class Services:
 
     def _start_nova(self, folder):
         file, patch = folder / "nova.conf", self._patch
-        file.write_text(_SETTINGS.format(folder=folder, driver=nova_compat.PLACEHOLDER_DRIVER))
+        file.write_text(
+            _SETTINGS.format(folder=folder, driver=nova_compat.PLACEHOLDER_DRIVER, filters=_FILTERS)
+        )
         (folder / "policy.yaml").write_text('"compute:servers:create:requested_destination": "@"')
         hooks.enable(file, None, None)
         config.parse_args(["nova"], default_config_files=[str(file)])

@@ -23,7 +23,13 @@ from nova_nested.db import tables
 from nova_nested.db.records import StallKind
 from nova_nested.protocol import messages
 from nova_nested.scheduler import heartbeat
-from tests.inprocess import test_healing, users
+from tests.inprocess import (
+    test_companions,
+    test_drain_health,
+    test_healing,
+    test_zone_healing,
+    users,
+)
 from tests.inprocess.users import ADMIN
 from tests.unit import samples
 
@@ -404,6 +410,41 @@ def a_server_that_cannot_move_yet(user, world):
     user.reads(world.first, Reason.Stuck, Remedy.MakeRoom)
     user.change(world.second, disabled=False)
     user.until_empty(world.first)
+
+
+@case(Remedy.MoveCompanion)
+def a_server_whose_companion_cannot_move(user, world):
+    test_companions.hinted(world, same_host=world.resident)
+    world.act(world.resident, "pause")
+    user.drain(world.first)
+    user.reads(world.first, Reason.Stuck, Remedy.MoveCompanion)
+    world.act(world.resident, "unpause")
+    user.until_empty(world.first)
+
+
+@case(Remedy.MakeHealthy)
+def a_server_that_is_unhealthy_after_its_move(user, world):
+    test_drain_health.report(world, world.first, {world.resident: "healthy"})
+    test_drain_health.report(world, world.second, {world.resident: "unhealthy"})
+    user.drain(world.first)
+    user.reads(world.first, Reason.Stuck, Remedy.MakeHealthy)
+    world.age_moves()
+    user.drain(world.first)
+    user.until_empty(world.first)
+
+
+@case(Reason.Healing, Reason.HealingPaused, Reason.ServersWait)
+def a_lost_host_of_a_zone_that_heals(user, world):
+    zone = test_zone_healing.HealingZone(world, user.patch)
+    zone.lose(world.first, world.second, passes=1)
+    user.reads(world.first, Reason.HealingPaused)
+    world.second.start_agent()
+    zone.wait(passes=1)
+    user.reads(world.first, Reason.ServersWait, words="goes on when its host returns")
+    with world.services.forbidding("os_compute_api:os-migrations:index"):
+        world.run(60)
+        user.reads(world.first, Reason.Healing, words="goes on by itself")
+    world.first.start_agent()
 
 
 @case(Remedy.EndMove)

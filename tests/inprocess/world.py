@@ -87,11 +87,14 @@ class World:
         for_nova = fence_rpc.server_for_nova(samples.an_id(7), exports.fence_everywhere)
         self.broker.listen(names.EXPORTS_TOPIC, 0, lambda each: for_nova._process_incoming([each]))
         self.worker = worker.Worker(self.shared, exports, mock.Mock())
-        self.controller = loop.Controller(conf, database, cloud, _nothing)
+        self.controller = self.new_controller()
         self._port_watch = port_watch.PortWatch(self.shared, self.worker)
         with database.transaction() as connection:
             leases.forget_worker(connection, self.worker.id)
         self.worker.lease_keeper.lease.renew()
+
+    def new_controller(self):
+        return loop.Controller(self.conf, self.database, self.cloud, _nothing, self._measure)
 
     def _measure(self, worker_id, servers):
         return self.worker.measure(servers)

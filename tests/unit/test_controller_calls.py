@@ -58,7 +58,7 @@ def test_a_pass_with_nothing_to_do_makes_no_more_calls_for_more_hosts(conf, data
                 hosts.add(connection, samples.served_host(**own, zone_id=zone_id))
         cloud = ConvergedCloud(database)
 
-        loop.Controller(conf, database, cloud, lambda *_: None).converge()
+        loop.Controller(conf, database, cloud, lambda *_: None, lambda *_: {}).converge()
 
         with database.transaction() as connection:
             assert hosts.count(connection, status=records.Status.READY) == numbers.stop
@@ -74,7 +74,7 @@ def test_a_pass_that_is_woken_reads_only_the_zone_that_has_changed(conf, databas
             zones.add(connection, samples.zone(**own, availability_zone=own["name"]))
             hosts.add(connection, samples.served_host(**own, zone_id=own["id"]))
     cloud = ConvergedCloud(database)
-    controller = loop.Controller(conf, database, cloud, lambda *_: None)
+    controller = loop.Controller(conf, database, cloud, lambda *_: None, lambda *_: {})
 
     def calls_of_a_pass():
         cloud.calls.clear()

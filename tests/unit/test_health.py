@@ -11,7 +11,7 @@ from nova_nested.agent.runtime import healthcheck
 from nova_nested.client.commands import image as image_command
 from nova_nested.protocol import frames, messages, wire
 from nova_nested.protocol.health import Health
-from nova_nested.protocol.report import MAX_EXITS
+from nova_nested.protocol.report import MAX_DISPOSABLE, MAX_EXITS
 from nova_nested.protocol.settings import Healthcheck
 from tests.unit import bare_host, layered_images, samples
 from tests.unit.bare_host import IDLE, RUN, needs_containers, until
@@ -67,6 +67,7 @@ def test_the_report_of_a_full_host_fits_one_message():
     report = samples.report(
         servers=dict.fromkeys(ids, messages.Power.RUNNING),
         health=dict.fromkeys(ids, Health.UNHEALTHY),
+        disposable=dict.fromkeys(ids[:MAX_DISPOSABLE], False),
         exits=dict.fromkeys(ids[:MAX_EXITS], messages.Exit(255, True, 2**31 - 1, True)),
     )
 

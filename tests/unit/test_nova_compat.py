@@ -66,6 +66,7 @@ LEADING_PARAMETERS = {
     "_build_and_run_instance": "context instance image",
     "_clean_instance_console_tokens": "ctxt instance",
     "_update_scheduler_instance_info": "context instance",
+    "_validate_instance_group_policy": "context instance scheduler_hints",
     "_confirm_resize": "context instance migration",
     "_delete_allocation_after_move": "context instance migration",
     "_delete_scheduler_instance_info": "context instance_uuid",

@@ -114,7 +114,7 @@ def _user(wanted: str, files: GuestFiles) -> accounts.User:
 
 def of_image(files: GuestFiles) -> Launch:
     if not files.find(FILE):
-        return Launch(is_application=False)
+        return Launch(is_application=False, volumes=())
     try:
         return msgspec.json.decode(files.read(FILE, _MOST_BYTES), type=Launch)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -31,6 +31,7 @@ from nova_nested.agent.network.ports import Ports
 from nova_nested.agent.runtime import console
 from nova_nested.agent.runtime.base import Runtime
 from nova_nested.agent.servers import usage
+from nova_nested.agent.servers.disposable import DisposableRoots
 from nova_nested.agent.servers.lifecycle import Servers
 from nova_nested.agent.servers.names import Names
 from nova_nested.agent.servers.published_ports import PublishedPorts
@@ -95,6 +96,7 @@ class Host:
         self._user_streams = UserStreams(self.registry, self._runtimes)
         self._source = Source(self.registry, self.servers)
         self._source.recover()
+        self._disposable = DisposableRoots(config, self.registry)
         self._destination = Destination(self.registry, self.servers, self.ports, self._images)
         self.upgrades = CloudUpgrades(config, lambda: self.registry.on_change())
         self._space = space.of(config)
@@ -372,6 +374,7 @@ class Host:
             disk_pressure=self._has_disk_pressure,
             exits=dict(itertools.islice(self.registry.last_exits().items(), MAX_EXITS)),
             health=self.supervisor.health.states(),
+            disposable=self._disposable.states(),
             last_upgrade=self.upgrades.outcome(),
             addresses=self._addresses,
             busy_ports=self.published.busy,

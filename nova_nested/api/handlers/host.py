@@ -10,7 +10,7 @@ import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested.api import agents, capacity, errors, history, peers, server_status
+from nova_nested.api import agents, capacity, drain_forecast, errors, history, peers, server_status
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import host as policy
@@ -20,7 +20,7 @@ from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import servers
 from nova_nested.common import agent_packages, join_tokens, lineage, names, server_lists
 from nova_nested.db import hosts, leases, offences, port_bindings, records, tokens, zones
-from nova_nested.sandbox import claims, features, live_migration
+from nova_nested.sandbox import claims, features
 from nova_nested.wiring import reach
 
 _WITH_TUNNELS = (1, 4)
@@ -160,19 +160,13 @@ def drain_host(call: Call, host_id: Id) -> schema.Host:
 
 
 def plan_drain(call: Call, host_id: Id) -> schema.DrainPlan:
-    """Say which of a host's servers a drain would have to stop, and why."""
+    """Say which of a host's servers a drain would have to stop or could not move, and why."""
     with call.database.transaction() as connection:
         host = visible_host(call, connection, host_id)
         zone = visible_zone(call, connection, host.zone_id)
         others = hosts.find(connection, zone_id=zone.id)
-    steps = []
-    for child in servers.on_host(call.cloud, host_id):
-        reason = None
-        if child.status in servers.RUNNING:
-            asked = servers.image_properties(call.cloud, child.id), child.flavor.extra_specs
-            reason = live_migration.why_cold(*asked, zone, host, others)
-        steps.append(schema.DrainStep(child.id, child.name, child.status, reason))
-    return schema.DrainPlan(steps)
+        connected = is_connected(connection, host)
+    return schema.DrainPlan(drain_forecast.steps(call, zone, host, others, connected))
 
 
 def evacuate_host(call: Call, host_id: Id, query: schema.Confirmation) -> schema.Host:

@@ -22,6 +22,7 @@ from nova_nested.sandbox import claims, hypervisors
 _PROJECT_PREFIX_LENGTH = 8
 _WITH_CPU_MODEL = (1, 3)
 _WITH_USAGE_ERROR = (1, 6)
+_WITH_HEALING = (1, 7)
 _SHARE_UNKNOWN = "Nova does not list your servers just now, so what is free is unknown."
 _GUARDED = {
     "prepaid": policy.PREPAY,
@@ -162,6 +163,8 @@ def _check_cpu_model(model: str, its_hosts: Sequence[records.Host]) -> None:
 def _given(call: Call, body: schema.ZoneChange) -> dict[str, Any]:
     if body.cpu_model is not msgspec.UNSET and call.microversion < _WITH_CPU_MODEL:
         raise Refusal.NeedsMicroversion.error(what="cpu_model", version="1.3")
+    if body.heal is not msgspec.UNSET and call.microversion < _WITH_HEALING:
+        raise Refusal.NeedsMicroversion.error(what="heal", version="1.7")
     return body.given()
 
 
@@ -193,6 +196,8 @@ def _views(call: Call, found: Sequence[records.Zone]) -> list[schema.Zone]:
 
 def _view(call: Call, zone: records.Zone) -> schema.Zone:
     view = msgspec.convert(zone, schema.Zone, from_attributes=True)
+    if call.microversion < _WITH_HEALING:
+        view = msgspec.structs.replace(view, heal=msgspec.UNSET)
     if call.microversion < _WITH_CPU_MODEL:
         return msgspec.structs.replace(view, cpu_model=msgspec.UNSET)
     return view

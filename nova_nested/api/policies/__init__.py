@@ -2,9 +2,20 @@
 
 from oslo_policy import policy
 
-from nova_nested.api.policies import backup, base, event, host, member, pool, quota, server, zone
+from nova_nested.api.policies import (
+    backup,
+    base,
+    event,
+    host,
+    member,
+    move,
+    pool,
+    quota,
+    server,
+    zone,
+)
 
 
 def list_rules() -> list[policy.RuleDefault]:
-    modules = (base, zone, member, host, pool, quota, server, event, backup)
+    modules = (base, zone, member, host, pool, quota, server, move, event, backup)
     return [rule for each in modules for rule in each.RULES]

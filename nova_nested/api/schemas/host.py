@@ -252,6 +252,10 @@ class DrainStep(msgspec.Struct, frozen=True):
     status: str
     # Why it would be stopped for its move. Null if it moves live, or is not running.
     stop_reason: str | None
+    # Since 1.7. Why it could not move now, and what to do. Null if it could, or was not checked.
+    obstacle: str | UnsetType | None = UNSET
+    # Since 1.7. False if the scheduler did not answer in time.
+    is_checked: bool | UnsetType = UNSET
 
 
 class DrainPlan(msgspec.Struct, frozen=True):

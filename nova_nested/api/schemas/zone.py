@@ -49,6 +49,8 @@ class ZoneChange(Input, frozen=True, kw_only=True):
     public: bool | UnsetType = UNSET
     trusted: bool | UnsetType = UNSET
     cpu_model: CpuModel | UnsetType | None = UNSET
+    # Since 1.7.
+    heal: bool | UnsetType = UNSET
 
 
 class NewZone(ZoneChange, frozen=True, kw_only=True):
@@ -95,6 +97,8 @@ class Zone(msgspec.Struct, frozen=True):
     project_name: str | UnsetType | None = UNSET
     # Since 1.6. Why `used` or `free` is null, if Placement or Nova is the cause.
     usage_error: str | UnsetType | None = UNSET
+    # Since 1.7. A lost host's servers start on other hosts, if nothing local would be lost.
+    heal: bool | UnsetType = UNSET
 
 
 class Zones(msgspec.Struct, frozen=True):

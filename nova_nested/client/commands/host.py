@@ -288,7 +288,9 @@ class DrainHost(_EmptyHost):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)
         parser.add_argument(
-            "--dry-run", action="store_true", help="Only say which servers it would have to stop"
+            "--dry-run",
+            action="store_true",
+            help="Only say which servers it would have to stop, and which it could not move",
         )
 
     def start(self, host: Host) -> None:
@@ -304,10 +306,17 @@ class DrainHost(_EmptyHost):
             print("No server would be stopped.", file=self.app.stdout)
 
     def _tell_of_stops(self, host: Host, file: TextIO) -> bool:
-        stopped = [each for each in self.client.drain_plan(host) if each["stop_reason"]]
-        for each in stopped:
-            print(f"Stops {each['name']!r} ({each['id']}): {each['stop_reason']}", file=file)
-        return bool(stopped)
+        lines = []
+        for each in self.client.drain_plan(host):
+            named = f"{each['name']!r} ({each['id']})"
+            if each.get("obstacle"):
+                lines.append(f"Cannot move {named}: {each['obstacle']}")
+            elif each["stop_reason"]:
+                lines.append(f"Stops {named}: {each['stop_reason']}")
+            if each.get("is_checked") is False:
+                lines.append(f"Not checked {named}: The scheduler did not answer in time.")
+        file.writelines(f"{each}\n" for each in lines)
+        return bool(lines)
 
 
 class EvacuateHost(_EmptyHost):

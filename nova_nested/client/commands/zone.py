@@ -21,6 +21,7 @@ _LONG = (
 _ROOM = ("capacity", "used", "free")
 _ALL = (
     *_LONG,
+    "heal",
     "cpu_model",
     "networks",
     "conditions",
@@ -29,7 +30,7 @@ _ALL = (
     *_ROOM,
     "usage_error",
 )
-_SETTINGS = ("description", "packing", "prepaid", "public", "trusted", "cpu_model")
+_SETTINGS = ("description", "packing", "prepaid", "public", "trusted", "cpu_model", "heal")
 _WARNING = (
     "The zone's owner has root on its hosts: they can read and change the servers that you put "
     "there, and act in their place on your networks."
@@ -48,6 +49,12 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         choices=("spread", "pack"),
         help="Whether new servers go to the emptiest host (the default) or the fullest",
+    )
+    parser.add_argument(
+        "--heal",
+        action=argparse.BooleanOptionalAction,
+        help="Start a lost host's servers on other hosts, if nothing local would be lost. An "
+        "application container loses what it wrote outside its volumes",
     )
     cpu = parser.add_mutually_exclusive_group()
     cpu.add_argument(

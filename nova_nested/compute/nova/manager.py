@@ -11,7 +11,7 @@ from nova.compute import build_results, manager, vm_states
 from oslo_log import log
 
 from nova_nested.compute.exceptions import Refused
-from nova_nested.compute.moves import states
+from nova_nested.compute.moves import affinity, states
 from nova_nested.compute.moves.cold import ColdMoves
 from nova_nested.compute.moves.evacuations import Evacuations
 from nova_nested.compute.moves.live import LiveMoves
@@ -124,6 +124,12 @@ class NestedManager(MultiHostManager):
             return novas()
         with self.arrivals.evacuating(instance, call["request_spec"]):
             return novas()
+
+    def _validate_instance_group_policy(
+        self, context: Any, instance: Any, scheduler_hints: Any = None
+    ) -> None:
+        with affinity.first_may_leave(self.served, context, instance):
+            super()._validate_instance_group_policy(context, instance, scheduler_hints)
 
     # Resizes and cold migrations.
 

@@ -5,6 +5,7 @@ import time
 
 from nova.compute import vm_states
 
+from nova_nested.compute.servers import disposable
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.worker.host_service import Started
 from nova_nested.compute.worker.presence import Presence
@@ -52,6 +53,7 @@ class Reconciler:
         is_settled &= sync.sync_power_states(servers, lambda: allows(Work.NEWS))
         sync.show_health(servers)
         sync.show_restarts(servers)
+        is_settled &= disposable.record(self._host, servers, self._presence.write)
         placed = {each.uuid for each in servers}
         self._has_moves = any(each.vm_state == vm_states.RESIZED for each in servers)
         pause = min(sync.sync_ports(), running.volumes.run(servers))

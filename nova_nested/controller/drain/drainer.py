@@ -1,6 +1,5 @@
 """Draining and evacuating hosts. All progress is read from Nova, so a crash loses none."""
 
-import contextlib
 import functools
 from collections.abc import Sequence
 
@@ -8,10 +7,10 @@ import msgspec
 import sqlalchemy as sa
 from oslo_log import log
 
-from nova_nested.cloud import placement, rest, servers
-from nova_nested.common import names
+from nova_nested.cloud import placement, rest, scheduling, servers
+from nova_nested.common import names, worker_rpc
 from nova_nested.controller import state, steps
-from nova_nested.controller.drain import drain_plan
+from nova_nested.controller.drain import drain_plan, health_watch, mover
 from nova_nested.controller.remedies import Remedy
 from nova_nested.db import engine, hosts, leases, records
 from nova_nested.db.records import Task
@@ -20,15 +19,19 @@ from nova_nested.sandbox import live_migration
 LOG = log.getLogger(__name__)
 
 _REMEMBERED = 4096
-_OFF = ("SHUTOFF", "SHELVED", "SHELVED_OFFLOADED")
 
 
 class Drainer:
-    """Takes each drain and evacuation one step further."""
+    """Takes each drain and evacuation, and each move of one server, one step further."""
 
-    def __init__(self, database: engine.Database, cloud: rest.Cloud) -> None:
+    def __init__(
+        self, database: engine.Database, cloud: rest.Cloud, measure: worker_rpc.Measure
+    ) -> None:
         self._database = database
         self._cloud = cloud
+        self._mover = mover.Mover(database, cloud)
+        self._health = health_watch.HealthWatch(cloud, measure)
+        self._ties_of = functools.lru_cache(_REMEMBERED)(functools.partial(scheduling.ties, cloud))
         # They change only with the image.
         self._properties_of = functools.lru_cache(_REMEMBERED)(
             lambda server_id, image: servers.image_properties(cloud, server_id)
@@ -36,6 +39,8 @@ class Drainer:
 
     def advance(self, wanted: state.Wanted, observed: state.Observed) -> bool:
         """Advance every drain. True if a host is not empty yet, or has just become so."""
+        # First, so that a drain does not take such a move for one that waits for its user.
+        is_moving = self._mover.advance()
         busy = [
             (h, h.emptying) for h in wanted.hosts.values() if h.emptying and not h.emptying.is_done
         ]
@@ -57,10 +62,11 @@ class Drainer:
                 is_stuck=plan.is_stuck,
                 is_done=plan.is_done,
                 keeps_disks=emptying.keeps_disks if plan.keeps_disks is None else plan.keeps_disks,
+                watched=emptying.watched if plan.watched is None else plan.watched or None,
             )
             if changed != emptying:
                 self._database.run(_note_progress, host, changed)
-        return bool(busy)
+        return is_moving or bool(busy)
 
     def _step(
         self,
@@ -95,8 +101,12 @@ class Drainer:
                 servers.delete(cloud, child.id)
             plan = drain_plan.after_deleting(children, confirmed, awaited)
         else:
-            live = self._live(host, children, moves, wanted) if task is Task.DRAIN else []
-            plan = drain_plan.plan(task, children, moves, wanted.now, awaited, live)
+            live, health = [], None
+            if task is Task.DRAIN:
+                live = self._live(host, children, moves, wanted)
+                health = self._health.look(host, emptying.watched, children, wanted)
+            ties = {each.id: self._ties_of(each.id) for each in children}
+            plan = drain_plan.plan(task, children, moves, wanted.now, awaited, live, ties, health)
         # Nova's lists are empty while a cell is down. Placement has no cells.
         if plan.is_done and task is Task.DRAIN and (held := placement.consumers(cloud, host.id)):
             return drain_plan.Plan(
@@ -110,8 +120,7 @@ class Drainer:
 
     def _act(self, plan: drain_plan.Plan) -> None:
         for action in plan.actions:
-            with contextlib.suppress(rest.NotFound, rest.Conflict, rest.BadRequest):
-                servers.act(self._cloud, action.server_id, action.name, action.arguments)
+            servers.try_to(self._cloud, action.server_id, action.name, action.arguments)
 
     def _live(
         self,
@@ -165,7 +174,7 @@ class Drainer:
             return drain_plan.Plan()
         if now.connected and now.worker_id in live:
             return drain_plan.Plan((), f"The host is connected again. {Remedy.DrainInstead}", True)
-        if parent and parent.status not in _OFF:
+        if parent and parent.status not in drain_plan.OFF:
             self._act(drain_plan.Plan((drain_plan.Action(parent.id, "os-stop"),)))
             return drain_plan.Plan(progress=f"Stopping the parent, which is {parent.status}.")
         service = observed.service_of(host)
@@ -179,8 +188,7 @@ class Drainer:
         """Undo a fence, since the host may have connected while its parent was being stopped."""
         parent = servers.get(self._cloud, host.parent_id) if host.parent_id else None
         if parent and (parent.task or parent.status == "SHUTOFF"):
-            start = () if parent.task else (drain_plan.Action(parent.id, "os-start"),)
-            plan = drain_plan.Plan(start, "The host has returned. Starting its parent again.")
+            plan = drain_plan.restarting(parent)
         else:
             children = servers.on_host(self._cloud, host.id)
             moves = servers.moves_from(self._cloud, host.id, emptying.started_at)
