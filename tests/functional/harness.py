@@ -366,7 +366,7 @@ class Maker:
 
     def zone(self, who="owner", **fields):
         client = getattr(self.cloud, who).nested_compute
-        zone = client.create_zone(name=unique("zone"), **fields)
+        zone = client.create_zone(**{"name": unique("zone")} | fields)
         self.cleanup.callback(start_removing, client.delete_zone, zone.id)
         return zone
 

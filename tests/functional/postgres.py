@@ -30,13 +30,17 @@ def _registry(cloud, tmp_path):
         yield address
 
 
+def packages(cloud):
+    no_cluster = 'rm -r "$1"/var/lib/postgresql/* "$1"/etc/postgresql/*'
+    return archives.debian(cloud, "postgres", "postgresql", no_cluster)
+
+
 def archive(cloud, tmp_path):
     """Built as the official image is. The layout `oci` stays beside it, with the tag `it`."""
-    no_cluster = 'rm -r "$1"/var/lib/postgresql/* "$1"/etc/postgresql/*'
+    tmp_path.mkdir(exist_ok=True)
     (tmp_path / "entrypoint").write_text(_ENTRYPOINT)
-    packages = archives.debian(cloud, "postgres", "postgresql", no_cluster)
     script = f"""
-        rm -r root; mkdir root; tar -xf {packages} -C root
+        rm -r root; mkdir root; tar -xf {packages(cloud)} -C root
         install entrypoint root/usr/local/bin
         chroot root install -d -o postgres /run/postgresql
         chroot root install -d -o postgres -g postgres -m 1777 /var/lib/postgresql/data
