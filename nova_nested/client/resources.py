@@ -197,6 +197,7 @@ class Server(_Listed):
     config = resource.Body("config")
     settings = resource.Body("settings")
     last_update = resource.Body("last_update")
+    host_addresses = resource.Body("host_addresses")
 
 
 class Event(_Listed):

@@ -247,6 +247,8 @@ class ServerSpec(Value, frozen=True, omit_defaults=True):
     moved_files: Image | None = None
     # Its user data looks like settings that an application would ignore, such as #cloud-config.
     needs_system: bool = False
+    # Only of a server that publishes ports, which the host's owner may allow to one project alone.
+    project_id: Text | None = None
 
     @property
     def config(self) -> ContainerConfig:

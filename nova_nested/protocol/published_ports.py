@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from nova_nested.protocol.messages import Message
+from nova_nested.protocol.messages import Message, Text
 from nova_nested.protocol.settings import PortNumber, PublishedPort
 from nova_nested.protocol.values import Uuid
 
@@ -14,6 +14,9 @@ MAX_BUSY = 256
 BusyPorts = Annotated[
     tuple[tuple[PortNumber, Literal["tcp", "udp"]], ...], Meta(max_length=MAX_BUSY)
 ]
+# Projects whose servers publish ports. Two show whether any is not the host's owner.
+MAX_PUBLISHERS = 2
+Publishers = Annotated[tuple[Text, ...], Meta(max_length=MAX_PUBLISHERS)]
 
 
 class CheckPorts(Message, frozen=True):
@@ -21,3 +24,9 @@ class CheckPorts(Message, frozen=True):
 
     server_id: Uuid
     ports: tuple[PublishedPort, ...]
+
+
+class LimitPublishers(Message, frozen=True):
+    """Keep the ports of all other projects' servers closed. None lifts that."""
+
+    project_id: Text | None

@@ -12,11 +12,12 @@ from nova_nested.protocol.messages import (
     Message,
     Power,
     Size,
+    Text,
     UpgradeOutcome,
     Uuid,
 )
 from nova_nested.protocol.peers import Addresses
-from nova_nested.protocol.published_ports import BusyPorts
+from nova_nested.protocol.published_ports import BusyPorts, Publishers
 from nova_nested.protocol.values import Word
 
 # With a host's other servers, that many still fit one message.
@@ -54,3 +55,6 @@ class Report(Message, frozen=True, omit_defaults=True):
     # Where its peers may be able to reach it.
     addresses: Addresses = ()
     busy_ports: BusyPorts = ()
+    publishers: Publishers = ()
+    # As LimitPublishers has set it.
+    sole_publisher: Text | None = None

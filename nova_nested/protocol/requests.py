@@ -16,6 +16,7 @@ Request = (
     | messages.DescribePeers
     | names.SetNames
     | published_ports.CheckPorts
+    | published_ports.LimitPublishers
     | messages.AttachVolume
     | messages.DetachVolume
     | messages.ExtendVolume

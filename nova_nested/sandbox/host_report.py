@@ -59,6 +59,13 @@ class HostReport:
     def has_lost_record(self, server_id: str) -> bool:
         return server_id in self._report.damaged
 
+    def has_publisher_besides(self, project_id: str) -> bool:
+        """Whether a server of another project publishes ports on the host."""
+        return any(each != project_id for each in self._report.publishers)
+
+    def is_sole_publisher(self, project_id: str | None) -> bool:
+        return self._report.sole_publisher == project_id
+
     def unplaced(self, placed: Collection[str]) -> set[str]:
         """The servers whose disks the host says it has, though Nova does not place them there."""
         return {*self._report.servers}.difference(placed) | {*self._report.aside}
@@ -74,4 +81,5 @@ class HostReport:
 
 
 def _machine(report: Report) -> Report:
+    report = replace(report, publishers=(), sole_publisher=None)
     return replace(report, servers={}, aside=(), damaged=(), exits={}, health={}, disposable={})

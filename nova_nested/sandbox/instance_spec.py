@@ -44,6 +44,7 @@ def build(
         cdrom=images.get("cdrom"),
         moved_files=images.get("moved_files"),
         container=_container_config(settings) if settings else msgspec.UNSET,
+        project_id=instance.project_id if settings and settings.ports else None,
     )
     try:
         # Fail here with a reason, since an agent drops the link on a message beyond the limits.

@@ -46,7 +46,7 @@ _TOO_OLD = (
 
 def avoid_taken(context: Any, spec: Any, among: list[Any], has_other_hosts: bool = False) -> None:
     """Rule out hosts of these zones' aggregates. Without other hosts, say so if none is left."""
-    # A rebuild stays where it is, and its worker refuses it without leaving the server in ERROR.
+    # A rebuild stays where it is, and a failure here would leave the server in ERROR.
     if not among or lookup.is_rebuild(spec):
         return
     server = lookup.existing_server(spec)
@@ -59,18 +59,22 @@ def avoid_taken(context: Any, spec: Any, among: list[Any], has_other_hosts: bool
     refusals: dict[str, set[str]] = collections.defaultdict(set)
     taken: set[str] = set()
     for host, terms, held in _survey(context, candidates, spec.instance_uuid):
-        if not terms.is_able:
-            refusals[_TOO_OLD].add(host)
-        elif spec.project_id != owners[host] and not terms.members_may_publish:
-            refusals[_NOT_ALLOWED].add(host)
-        elif clash := wanted & (held | terms.busy):
-            refusals[_TAKEN].add(host)
-            taken |= clash
+        if text := _refusal(terms, spec.project_id == owners[host], wanted & held):
+            refusals[text].add(host)
+            taken |= wanted & held
     left = candidates.difference(*refusals.values())
     if candidates and not has_other_hosts:
         _check_enough(spec, len(left), 1 if server else spec.num_instances, refusals, taken)
     # A host that has gained room since was not judged.
     spec.ignore_hosts = sorted({*(spec.ignore_hosts or ()), *(owners.keys() - left)})
+
+
+def refusal_in_place(context: Any, server: Any, wanted: frozenset[str]) -> str | None:
+    """Why a server cannot publish these ports on the host that it is on, if it cannot."""
+    zone = lookup.zone_of(context, server.host)
+    ((_, terms, held),) = _survey(context, [server.host], server.uuid)
+    text = _refusal(terms, zone is None or zone.owner == server.project_id, wanted & held)
+    return text and text.format(ports=host_ports.listed(wanted & held), hosts="its host")
 
 
 def one_to_a_host(states: Iterable[Any], spec: Any) -> list[Any]:
@@ -101,6 +105,14 @@ def published(user_data: str | None) -> frozenset[str]:
         _PARSED.clear()
     ports = settings.ports if settings else ()
     return _PARSED.setdefault(digest, frozenset(map(host_ports.name_of, ports)))
+
+
+def _refusal(terms: host_ports.Terms, is_owner: bool, taken: Collection[str]) -> str | None:
+    if not terms.is_able:
+        return _TOO_OLD
+    if not is_owner and not terms.members_may_publish:
+        return _NOT_ALLOWED
+    return _TAKEN if taken else None
 
 
 def _check_enough(
@@ -134,7 +146,7 @@ def _candidates(spec: Any, server: Any, among: list[Any], hosts: Collection[str]
 def _survey(
     context: Any, hosts: Collection[str], server_id: str
 ) -> Iterator[tuple[str, host_ports.Terms, frozenset[str]]]:
-    """Each host with its terms, and the ports of the servers there other than this one."""
+    """Each host with its terms, and the ports that are taken there by all but this server."""
     consumers = {each: _consumers(names.host_id_of(each)) for each in hosts}
     every = set[str]().union(*consumers.values())
     # These first: a new server is in its cell before its request is deleted.
@@ -151,7 +163,8 @@ def _survey(
     for host, own in consumers.items():
         present = (servers[each] for each in own if each in servers)
         held = frozenset[str]().union(*(published(d) for i, d in present if i != server_id))
-        yield host, host_ports.Terms.from_stats(stats.get(host, {})), held
+        terms = host_ports.Terms.from_stats(stats.get(host, {}))
+        yield host, terms, held | terms.busy
 
 
 def _has_unplaced_rival(spec: Any, wanted: frozenset[str]) -> bool:

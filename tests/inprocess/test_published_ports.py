@@ -5,12 +5,17 @@ import types
 
 import pytest
 
+from nova_nested.agent.container.publishing import sole_publisher
+from nova_nested.agent.errors import AgentError
 from nova_nested.agent.network import listeners
 from nova_nested.protocol import messages
-from nova_nested.protocol.published_ports import CheckPorts
+from nova_nested.protocol.published_ports import CheckPorts, LimitPublishers
+from nova_nested.protocol.settings import PublishedPort
 from nova_nested.scheduler import ports
 from tests.inprocess.test_members import answer, invite, server_of
 from tests.inprocess.test_monitoring import OTHER
+from tests.inprocess.test_updates import AS_OWNER, service  # noqa: F401
+from tests.unit import samples
 
 NEWEST = {"OpenStack_API_Version": "nested-compute 1.7"}
 TAKEN = "port 8080/tcp is taken on the hosts that could take it"
@@ -175,15 +180,66 @@ def test_a_server_keeps_its_port_on_its_former_host_until_its_move_is_confirmed(
 
 
 @pytest.mark.slow
-def test_a_rebuild_onto_a_taken_port_changes_nothing(world):
+def test_a_rebuild_onto_a_taken_port_changes_nothing(world, monkeypatch):
     server = world.server(on=world.first, **publishing("81:80"))
     world.server(on=world.first, **publishing())
     rebuild = {"imageRef": world.services.glance.container}
 
-    world.act(server, "rebuild", rebuild | publishing())
+    answered = world.ask(server, "rebuild", rebuild | publishing())
 
+    assert answered.status_code == 409 and "8080/tcp is taken on its host" in answered.text
+    assert world.show(server)["OS-EXT-SRV-ATTR:user_data"] == publishing("81:80")["user_data"]
+    monkeypatch.setattr(ports, "refusal_in_place", lambda *_: None)
+    world.act(server, "rebuild", rebuild | publishing())
     assert "Another server has port 8080/tcp" in world.errors(server)
     assert (world.status(server), world.disks(server)) == ("ACTIVE", [server])
+
+
+@pytest.mark.slow
+def test_an_update_keeps_the_old_port_until_it_cannot_return_and_then_frees_it(service):  # noqa: F811
+    world, check = service.world, service.host.agent.published.check
+    service.update(config="#container-config\nports: ['8080:80']")
+
+    service.on_trial(config="#container-config\nports: ['81:80']")
+    with pytest.raises(AgentError, match="Another server has port 8080/tcp"):
+        check(CheckPorts(world.resident, (PublishedPort(8080, 80),)))
+    service.judged.set()
+    service.until_over()
+
+    assert world.status(attempt(world, on=service.host, **publishing())) == "ACTIVE"
+    service.update(config="#container-config")
+    assert world.status(attempt(world, on=service.host, **publishing("81:80"))) == "ACTIVE"
+
+
+@pytest.mark.slow
+def test_a_members_ports_close_while_the_owner_no_longer_allows_them(world):
+    def allow(is_allowed):
+        world.api.ok(f"PATCH /v1/hosts/{host.id}", {"members_may_publish": is_allowed}, **NEWEST)
+        world.run(60)
+        return sole_publisher(host.config)
+
+    host = world.first
+    invite(world)
+    answer(world, "accepted")
+    world.server(on=host, **publishing("81:80"))
+    assert allow(False) is allow(True) is None
+    server = server_of(world, OTHER, **publishing())
+    assert host.agent.registry.record(server).spec.project_id == OTHER
+
+    assert allow(False) == samples.OWNER
+    assert allow(True) is None
+    assert len(host.asked(LimitPublishers)) == 2
+
+
+@pytest.mark.slow
+def test_only_a_server_that_publishes_is_shown_its_hosts_addresses(world):
+    server = world.server(on=world.first, **publishing())
+    world.first.describe_as(addresses=("192.0.2.9",))
+    world.run(60)
+
+    shown = [world.api.ok(f"GET /v1/servers/{e}", **AS_OWNER) for e in (server, world.resident)]
+
+    assert [each["host_addresses"] for each in shown] == [["192.0.2.9"], None]
 
 
 @pytest.mark.slow

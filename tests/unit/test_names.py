@@ -24,12 +24,13 @@ def listed(*ports, **addresses):
     return NameList(tuple(each.id for each in ports), tuple(named))
 
 
-def create(host, port, script=IDLE, is_system=False, published=(), **settings):
+def create(host, port, script=IDLE, is_system=False, published=(), project_id=None, **settings):
     config = messages.ContainerConfig(ports=published, **settings)
     spec = messages.ServerSpec(
         *(str(uuid.uuid4()), "own", "container", messages.Size(1, 64, 1)),
         image=messages.Image("busybox", "rootfs"),
         command_line=f"sh -c '{script}'" * is_system,
+        project_id=project_id,
         ports=(port,) if port else (),
         container=config if is_system else replace(config, command=("sh", "-c", script)),
     )

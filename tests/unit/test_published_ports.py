@@ -4,6 +4,7 @@ A container on the host's bridge is the client's machine.
 """
 
 import contextlib
+import errno
 import hashlib
 import os
 import socket
@@ -15,7 +16,7 @@ from nova_nested.agent.container import port_forwarder
 from nova_nested.agent.system import netns
 from nova_nested.common import host_ports
 from nova_nested.protocol import messages, peers
-from nova_nested.protocol.published_ports import CheckPorts
+from nova_nested.protocol.published_ports import CheckPorts, LimitPublishers
 from nova_nested.protocol.settings import PublishedPort
 from tests.unit import bare_host
 from tests.unit.bare_host import RUN, until
@@ -66,7 +67,10 @@ class Site:
         return client, server, seen
 
     def is_open(self, port):
-        return self.socket(self.client).connect_ex((HOST, port)) == 0
+        outcome = self.socket(self.client).connect_ex((HOST, port))
+        # A port with no program behind it may have reset the connection already.
+        assert outcome in (0, errno.ECONNRESET, errno.ECONNREFUSED), os.strerror(outcome)
+        return outcome != errno.ECONNREFUSED
 
     def refusal(self, server, *ports):
         return self.host.ask(CheckPorts(server, ports)).get("message")
@@ -75,7 +79,8 @@ class Site:
 @pytest.fixture
 def site(host):
     with contextlib.ExitStack() as cleanup:
-        host.run("ip", "link", "set", "lo", "up")
+        # A bridge without a MAC of its own changes it as ports come and go.
+        host.run("sh", "-ec", "ip link set lo up; ip link set br-rack address 02:00:00:00:00:01")
         yield Site(host, cleanup)
 
 
@@ -215,6 +220,25 @@ def test_ports_outlast_the_agent_a_restart_without_it_and_their_own_process(site
     host.kill(forwarder)
     until(lambda: host.path(forwarder).read_text() not in (before, ""))
     site.connect(web)
+
+
+@pytest.mark.slow
+def test_ports_stay_closed_over_a_restart_while_only_another_project_may_publish(site):
+    host, server = site.host, site.publish(WEB, project_id="member")
+    create(host, None, published=(PublishedPort(81, 80),), project_id="owner")
+    assert host.ask(messages.Describe())["publishers"] == ["member", "owner"]
+
+    host.tell(LimitPublishers("owner"))
+    try:
+        host.await_console(server, "no longer allows them")
+        assert not site.is_open(WEB.host_port)
+        host.tell(messages.StopServer(server, 0))
+        host.tell(messages.StartServer(server, ()))
+        assert not site.is_open(WEB.host_port) and site.is_open(81)
+    finally:
+        host.tell(LimitPublishers(None))
+
+    until(lambda: site.is_open(WEB.host_port))
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ import msgspec
 import nova_nested
 from nova_nested.agent import migrate
 from nova_nested.agent.config import Config
+from nova_nested.agent.container import publishing
 from nova_nested.agent.daemon.cloud_upgrades import CloudUpgrades
 from nova_nested.agent.errors import AgentError
 from nova_nested.agent.link import addresses, identity, streams
@@ -51,7 +52,7 @@ from nova_nested.agent.volumes import sockets
 from nova_nested.common import pump
 from nova_nested.protocol import backups, frames, messages
 from nova_nested.protocol.names import SetNames
-from nova_nested.protocol.published_ports import CheckPorts
+from nova_nested.protocol.published_ports import CheckPorts, LimitPublishers
 from nova_nested.protocol.report import MAX_EXITS, Report
 from nova_nested.protocol.requests import Request
 from nova_nested.protocol.updates import FollowUpdate, UpdateServer
@@ -164,6 +165,7 @@ class Host:
         firewall.remove_tables()
         self.direct_paths.forget()
         self.names.set_table(SetNames())
+        publishing.limit(self._config, None)
         upgrades.forget(self._config)
         apparmor.remove_profile()
         identity.forget(self._config)
@@ -214,6 +216,8 @@ class Host:
                 self.names.set_table(request)
             case CheckPorts():
                 self.published.check(request)
+            case LimitPublishers(project_id):
+                publishing.limit(self._config, project_id)
             case messages.DescribePeers():
                 return messages.PeersConnected(self.direct_paths.connected_peers())
             case messages.StopServer(server_id, grace_seconds):
@@ -378,4 +382,6 @@ class Host:
             last_upgrade=self.upgrades.outcome(),
             addresses=self._addresses,
             busy_ports=self.published.busy,
+            publishers=self.published.publishers(),
+            sole_publisher=publishing.sole_publisher(self._config),
         )

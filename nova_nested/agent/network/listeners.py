@@ -18,6 +18,8 @@ _KINDS: dict[Protocol, int] = {"tcp": socket.SOCK_STREAM, "udp": socket.SOCK_DGR
 # In /proc/net: the state of a TCP socket that listens, and of a UDP socket with no peer.
 _WAITING = {"tcp": "0A", "udp": "07"}
 _IP_PKTINFO = 8
+# The Python of the agent's package has 128 for SOMAXCONN, which is too few for a burst.
+_BACKLOG = 4096
 
 
 @contextlib.contextmanager
@@ -75,4 +77,4 @@ def _listen(listener: socket.socket, number: int) -> None:
         listener.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
     listener.bind(("::" if is_v6 else "0.0.0.0", number))
     if is_tcp:
-        listener.listen(socket.SOMAXCONN)
+        listener.listen(_BACKLOG)

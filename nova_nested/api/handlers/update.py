@@ -40,7 +40,8 @@ def show_server(call: Call, server_id: Id) -> schema.ServerDetail:
                 data := rebuilds.user_data(call.cloud, server_id)
             ):
                 shown = {"config": editing.as_text(data), "settings": dataclasses.asdict(settings)}
-                view = msgspec.structs.replace(view, **shown)
+                where = _host_addresses(call, server) if settings.ports else None
+                view = msgspec.structs.replace(view, host_addresses=where, **shown)
     return view
 
 
@@ -85,6 +86,12 @@ def show_update(call: Call, server_id: Id, update_id: schema.UpdateId) -> schema
             404, "update.not_found", "No such update. Show the server for its last."
         )
     return view
+
+
+def _host_addresses(call: Call, server: servers.Server) -> tuple[str, ...]:
+    with call.database.transaction() as connection:
+        host = hosts.get(connection, names.host_id_of(server.host) or "")
+    return host.facts.addresses if host and host.facts else ()
 
 
 def _own_server(call: Call, server_id: str, rule: str) -> servers.Server:

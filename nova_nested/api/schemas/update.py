@@ -48,3 +48,5 @@ class ServerDetail(server.Server, frozen=True):
     config: str | None = None
     settings: dict[str, Any] | None = None
     last_update: Update | None = None
+    # Where its published ports are open, as its host has last said. Null if it has none.
+    host_addresses: tuple[str, ...] | None = None

@@ -63,6 +63,7 @@ class ShowServer(base.NestedCommand, command.ShowOne):
         values["env"] = _Nested(settings.get("env"))
         values["volumes"] = format_columns.ListColumn(settings.get("volumes", []))
         values["ports"] = format_columns.ListColumn(ports)
+        values["host_addresses"] = format_columns.ListColumn(server.host_addresses or [])
         return list(values), list(values.values())
 
 

@@ -43,7 +43,7 @@ class Arrivals:
         source: str | None = None,
         mappings: Any = None,
     ) -> Admission:
-        """Raise Refused, or return what to hold while the server arrives.
+        """Raise Refused, or return what must be held while the server arrives.
 
         `source` is the host that it is on, for a server that has one. `mappings` are its block
         devices, if they are at hand.

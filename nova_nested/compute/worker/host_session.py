@@ -11,6 +11,7 @@ from nova_nested.compute.exceptions import HostError
 from nova_nested.compute.host.channel import Channel
 from nova_nested.compute.host.connection import State
 from nova_nested.compute.host.delegation import Delegation
+from nova_nested.compute.ports import publishers
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.worker.agent_upgrade import AgentUpgrade
 from nova_nested.compute.worker.capacity import Capacity
@@ -151,6 +152,7 @@ class HostSession(threading.Thread):
                     self.presence.show(channel)
                 pause = self._reconciler.run(self._service.started())
         self._settled = report, record.revision, began
+        publishers.limit(self.host)
         self._certificates.renew_if_due(channel.certificate)
         if self._service:
             pause = min(pause, self._upgrade.send_if_due(self._service))
