@@ -152,7 +152,7 @@ def _survey(
     # These first: a new server is in its cell before its request is deleted.
     waiting = _waiting(context, _WAITING.instance_uuid.in_(every))
     servers = {each["uuid"]: (each["uuid"], each.get("user_data")) for each in waiting}
-    stats = {}
+    stats: dict[str, dict[str, str]] = {}
     admin = nova_context.get_admin_context()
     for cell in cells.of_hosts(hosts):
         with nova_context.target_cell(admin, objects.CellMapping.get_by_uuid(admin, cell)) as there:

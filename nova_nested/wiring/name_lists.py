@@ -45,7 +45,7 @@ def listing(
     for port, its_names in kept:
         if own := tuple(each for each in its_names if holders[each] == port.device_id):
             addresses = (ipaddress.ip_address(each.ip_address) for each in port.fixed_ips)
-            ordered = sorted(addresses, key=ipaddress.get_mixed_type_key)[: names.MAX_ADDRESSES]
+            ordered = sorted(addresses, key=lambda a: (a.version, a.packed))[: names.MAX_ADDRESSES]
             told.append(names.NamedPort(own, tuple(map(str, ordered))))
     return Listing(tuple(told), len(msgspec.msgpack.encode(told)), len(named) > len(kept))
 

@@ -14,7 +14,7 @@ import pytest
 
 from nova_nested.agent.container import port_forwarder
 from nova_nested.agent.system import netns
-from nova_nested.common import host_ports
+from nova_nested.common import files, host_ports
 from nova_nested.protocol import messages, peers
 from nova_nested.protocol.published_ports import CheckPorts, LimitPublishers
 from nova_nested.protocol.settings import PublishedPort
@@ -253,6 +253,19 @@ def test_the_forwarder_has_no_right_on_the_host_and_ends_with_its_container(site
         assert len({host.path(f"/proc/{e}/ns/{kind}").readlink() for e in (pid, guest)}) == 1
     host.tell(messages.DestroyServer(server))
     assert not host.processes("port_forwarder")
+
+
+@pytest.mark.slow
+def test_a_connection_beyond_the_limit_is_reset_and_the_others_go_on(site):
+    files.raise_open_limit()
+    web = site.serving(site.publish(WEB), 80)
+    (client, server, _), *_ = [site.connect(web) for _ in range(port_forwarder.MOST_CONNECTIONS)]
+
+    with pytest.raises(ConnectionResetError):
+        (late := site.socket(site.client)).connect((HOST, WEB.host_port))
+        late.recv(1)
+    client.sendall(b"still")
+    assert server.recv(9) == b"still"
 
 
 @pytest.mark.slow
