@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, cast, overload
 
 from openstack import connection, exceptions, resource, service_description, utils
 
-from nova_nested.client import apply, backups, moves, prepaid, streams, updates
+from nova_nested.client import apply, backups, log_tail, moves, prepaid, streams, updates
 from nova_nested.client.resources import (
     NEWEST,
     Child,
@@ -254,6 +254,13 @@ class Proxy(moves.MoveCalls, updates.UpdateCalls, backups.BackupCalls):
         wanted = {"follow": follow, "timestamps": timestamps, "tail": tail}
         stream = functools.partial(self._stream, server, "logs")
         return streams.read_log(stream, since=since.timestamp() if since else 0, **wanted)
+
+    def server_log_tail(
+        self, server: Any, lines: int = 100, timestamps: bool = False, wait: float = 20
+    ) -> str:
+        """The last lines of a server's log as text: at most 1 MiB, and within `wait` seconds."""
+        stream = functools.partial(self._stream, server, "logs")
+        return log_tail.read(stream, lines, timestamps, wait)
 
     def copy_to_server(
         self,

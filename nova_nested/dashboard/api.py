@@ -3,15 +3,18 @@
 import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
+from urllib import parse
 
 import openstack
 from django.conf import settings
+from django.core.cache import cache
 from django.utils.translation import gettext as _
 from horizon import exceptions
 from horizon.utils import memoized
 from keystoneauth1 import exceptions as transport_errors
 from keystoneauth1 import session, token_endpoint
 from openstack import exceptions as sdk_errors
+from openstack_dashboard import policy
 
 from nova_nested.client import proxy
 from nova_nested.common import executor
@@ -37,6 +40,9 @@ PERMISSIONS = (f"openstack.services.{proxy.SERVICE_TYPE}",)
 _TIMEOUT = 30
 # What the API says of its versions, which is the same for all users.
 _DISCOVERED: dict[str, Any] = {}
+# A page is asked for every few seconds, and is of use without the names of images and the like.
+_NAME_CACHE_SECONDS = 300
+_NAME_TIMEOUT = 5
 
 
 class _Session(session.Session):
@@ -56,6 +62,11 @@ class _Session(session.Session):
 
 def rules(*names: str) -> tuple[tuple[str, str], ...]:
     return tuple((proxy.SERVICE_TYPE, f"nested:{each}") for each in names)
+
+
+def may(request: Any, rule: str, project_id: str) -> bool:
+    """Whether policy lets the user do this with what that project owns."""
+    return bool(policy.check(rules(rule), request, {"project_id": project_id}))
 
 
 def client(request: Any) -> proxy.Proxy:
@@ -87,6 +98,19 @@ def ask(service: str, call: Callable[[], T], seconds: int = _TIMEOUT) -> T:
         LOG.warning("A call to %s failed: %r", service, error)
         told = _("%s did not answer, or refused. Try again, or tell the operator.")
         raise Unavailable(told % service) from None
+
+
+def name_of(request: Any, service: str, get: Callable[[Any, str], Any], item_id: str) -> str:
+    """The name of another service's resource, or else its ID and why the name cannot be had."""
+
+    def fetch() -> str:
+        return str(ask(service, lambda: get(request, item_id), _NAME_TIMEOUT).name or item_id)
+
+    key = f"nested:{request.user.project_id}:{service}:{parse.quote(item_id)}"
+    try:
+        return str(cache.get_or_set(key, fetch, _NAME_CACHE_SECONDS))
+    except Unavailable as error:
+        return f"{item_id} ({error.details})"
 
 
 def words(error: Exception) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 from horizon import forms
+from openstack_dashboard.api import glance, neutron, nova
 
 from nova_nested.common import names
 from nova_nested.dashboard import api
@@ -21,6 +22,28 @@ def own_zones(request: Any) -> Choices:
     return of(
         z for z in zones if z.project_id == request.user.project_id and z.status != "DELETING"
     )
+
+
+def own_servers(request: Any) -> Choices:
+    return of(e for e in api.client(request).servers() if e.project_id == request.user.project_id)
+
+
+def flavors(request: Any) -> Choices:
+    return of(api.ask("Nova", lambda: nova.flavor_list(request)))
+
+
+def images(request: Any) -> Choices:
+    active = {"status": "active"}
+    found = api.ask("Glance", lambda: glance.image_list_detailed(request, filters=active)[0])
+    return of(each for each in found if each.disk_format not in ("aki", "ari"))
+
+
+def networks(request: Any, project_id: str) -> Choices:
+    return of(api.ask("Neutron", lambda: neutron.network_list_for_tenant(request, project_id)))
+
+
+def key_pairs(request: Any) -> Choices:
+    return [(e.name, e.name) for e in api.ask("Nova", lambda: nova.keypair_list(request))]
 
 
 def needed_field(label: str, when_none: str) -> forms.ThemableChoiceField:

@@ -4,13 +4,27 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from django import http
+from django.forms import utils as form_utils
 from django.urls import reverse
+from django.utils import html
 from django.utils.translation import gettext_lazy as _
 from horizon import forms, messages, tables
 from horizon.utils import http as http_utils
 from openstack_dashboard import policy
 
 from nova_nested.dashboard import api, pages
+from nova_nested.dashboard.templatetags import nested
+
+
+class VerbatimTextarea(forms.Textarea):
+    """A text area whose text comes back exactly as it was given."""
+
+    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> str:
+        fixed = {"name": name, "spellcheck": "false", "autocomplete": "off"}
+        attributes = form_utils.flatatt(self.attrs | (attrs or {}) | fixed)
+        pattern = '<textarea{} style="font-family: monospace" ng-non-bindable>\n{}</textarea>'
+        markup: str = html.format_html(pattern, attributes, nested.escaped_only(value or ""))
+        return markup
 
 
 class Form(forms.SelfHandlingForm):
@@ -82,12 +96,18 @@ class Dialog(pages.View, forms.ModalFormView):
     index = ""
     description: tuple[str, ...] = ()
     destroys = False
+    # Its fields stand below its description, and not beside it.
+    is_wide = False
 
     def describe(self) -> Iterable[str]:
         return self.description
 
     def affected(self) -> Iterable[str]:
         """A line for each thing that would be stopped or destroyed."""
+        return ()
+
+    def obstacles(self) -> Iterable[str]:
+        """A line for each thing that would hold the action up."""
         return ()
 
     def confirmed(self) -> dict[str, Any]:
@@ -135,6 +155,7 @@ class Dialog(pages.View, forms.ModalFormView):
             "cancel_url": self.get_success_url(),
             "description": list(self.describe()),
             "affected": list(self.affected()),
+            "obstacles": list(self.obstacles()),
             "destroys": self.destroys,
         }
 

@@ -61,7 +61,7 @@ class Table(tables.DataTable):
     footer = False
 
     def __init__(self, request: Any, subject: Any = None) -> None:
-        """`subject` is the zone, host or pool on whose page the table stands."""
+        """`subject` is the resource on whose page the table stands."""
         self.subject = subject
         # Horizon makes one object of each action for all threads, and binds it to the newest table.
         shared: dict[str, Any] = self.base_actions

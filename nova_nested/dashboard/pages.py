@@ -46,6 +46,10 @@ class Page(View):
     page_title = ""
     template_name = "nested/_parts.html"
 
+    @property
+    def is_refresh(self) -> bool:
+        return _REFRESH_HEADER in self.request.headers
+
     def load(self) -> dict[str, Any]:
         """What the template shows."""
         raise NotImplementedError
@@ -98,7 +102,7 @@ class Tabbed(Page):
 
 
 class Detail(Tabbed):
-    """The page of one zone, host or pool, with the buttons of its row."""
+    """The page of one resource, with the buttons of its row."""
 
     table_class: type[listing.Table]
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 from django.template import defaultfilters
-from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 from horizon import tables
 
@@ -48,21 +47,17 @@ def _last_exit(server: Any) -> str | None:
     return None if server.exit_status is None else str(server.exit_status)
 
 
-class _OwnServerColumn(listing.TextColumn):
-    def get_link_url(self, datum: Any) -> str | None:
-        is_own = datum.project_id == self.table.request.user.project_id
-        return reverse("horizon:project:instances:detail", args=[datum.id]) if is_own else None
-
-
 class Servers(listing.Table):
     """Servers, with what their hosts say that they use."""
 
-    name_column = _OwnServerColumn("name", verbose_name=_("Instance"), link=True)
+    name_column = listing.TextColumn(
+        "name", verbose_name=_("Instance"), link="horizon:project:nested_servers:detail"
+    )
     project = listing.TextColumn(
         lambda server: server.project_name or server.project_id, verbose_name=_("Project")
     )
     host = listing.TextColumn("host_name", verbose_name=_("Host"))
-    status = listing.status_column()
+    status = tables.Column(nested.status_and_health, verbose_name=_("Status"))
     cpu = tables.Column(_cpu, verbose_name=_("vCPUs"), sortable=False)
     memory = tables.Column(_memory, verbose_name=_("Memory"), sortable=False)
     disk = tables.Column(_disk, verbose_name=_("Disk"), sortable=False)
@@ -70,7 +65,7 @@ class Servers(listing.Table):
     restarts = tables.Column("restarts", verbose_name=_("Restarts"))
     last_exit = tables.Column(_last_exit, verbose_name=_("Last Exit Status"))
 
-    searched = ("name", "status", "host_name", "project_name", "project_id")
+    searched = ("name", "status", "health", "host_name", "project_name", "project_id")
     when_empty = _(
         "No instance runs here. Go to Compute > Instances, press Launch Instance, and choose this "
         "zone's availability zone."

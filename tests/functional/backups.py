@@ -1,43 +1,24 @@
-"""Backing up and restoring our database, as the manual says."""
-
-import contextlib
-import re
+"""Clearing up after a test that has made backups through another tool."""
 
 from tests.functional import harness
 
-MANUAL = harness.HERE.parents[1] / "doc/source/backup.md"
-_SERVICES = ("api", "controller", "compute")
+
+def remove_all(make, server):
+    """Remove a server's schedules and backups, and all other servers of its zone."""
+    ours = make.cloud.owner.nested_compute
+    zone_id = ours.get_server(server).zone_id
+    for schedule in ours.backup_schedules():
+        if schedule.server_id == server.id or schedule.zone_id == zone_id:
+            ours.delete_backup_schedule(schedule, ignore_missing=True)
+            ours.wait_for_delete(schedule, 1)
+    for backup in ours.backups(server_id=server.id):
+        harness.until(lambda backup=backup: is_at_rest(ours.get_backup(backup)), 120)
+        ours.delete_backup(backup, ignore_missing=True)
+        ours.wait_for_delete(backup, 1)
+    for each in ours.servers(zone_id=zone_id):
+        if each.id != server.id:
+            make.delete_server(each)
 
 
-def _commands(cloud):
-    """To back up, and to restore. On MariaDB they are the manual's own."""
-    if not (cloud.lab.pids / "mariadb").exists():
-        database = cloud.lab.data / "nova-nested.sqlite"
-        program = "import sqlite3, sys; a, b = map(sqlite3.connect, sys.argv[1:]); a.backup(b)"
-        copy = f"python -c '{program}'"
-        return f"{copy} {database} backup", f"{copy} backup {database}"
-    found = re.findall(r"^mariadb.*", MANUAL.read_text(), re.MULTILINE)
-    return [each.replace(" ", " --socket=/run/mariadb.sock ", 1) for each in found]
-
-
-def _run(cloud, script):
-    return cloud.run("exec", "--", "sh", "-ec", f"cd {cloud.lab.run}; {script}")
-
-
-def back_up(cloud):
-    _run(cloud, _commands(cloud)[0])
-
-
-def restore(cloud):
-    """Return what `db recover` says."""
-    ours = tuple(f"nested-{each}" for each in _SERVICES)
-    manage = f"nova-nested-manage --config-file {cloud.lab.etc}/nova-nested.conf"
-    with contextlib.ExitStack() as stopped:
-        for service in sorted(each.name for each in cloud.lab.pids.iterdir()):
-            if service.startswith(ours):
-                stopped.enter_context(cloud.stopped(service))
-        return _run(cloud, f"{_commands(cloud)[1]}; {manage} db sync; {manage} db recover")
-
-
-def join_again(cloud, host, machine):
-    cloud.agent(machine, "join", cloud.owner.nested_compute.issue_token(host).join_token)
+def is_at_rest(backup):
+    return all(each["status"] != "RESTORING" for each in backup.restores)

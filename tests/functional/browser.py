@@ -20,6 +20,7 @@ SHOWN = HOSTILE.replace("$", "%")
 ZONES, HOSTS, POOLS, LAYERS = (
     f"project/nested_{e}/" for e in ("zones", "hosts", "pools", "layers")
 )
+SERVERS, BACKUPS = "project/nested_servers/", "project/nested_backups/"
 ADMIN = "admin/nested_admin/"
 
 sync_api.expect.set_options(timeout=PATIENCE_MS)
@@ -120,7 +121,7 @@ class User:
             self.page.screenshot(path=Path(SCREENSHOTS, f"{name}.png"))
 
 
-def launch(user, name, availability_zone):
+def fill_launch_dialog(user, name, availability_zone):
     """Horizon's own dialog. Only what has no default is chosen."""
     user.open("project/instances/")
     # It rejects for good a flavor that is chosen before the quota has come.
@@ -133,6 +134,14 @@ def launch(user, name, availability_zone):
     for step, choice in (("Source", "busybox"), ("Flavor", "tiny")):
         wizard.locator(".nav-item, .nav li", has_text=step).first.click()
         wizard.locator("tr:visible", has_text=choice).locator(".btn:visible").last.click()
+    return wizard
+
+
+def launch(user, name, availability_zone):
+    finish_launch(user, name, fill_launch_dialog(user, name, availability_zone))
+
+
+def finish_launch(user, name, wizard):
     with user.page.expect_navigation():
         wizard.locator("button.finish").click()
     user.sees(re.compile("Active|Error"), user.row(name))

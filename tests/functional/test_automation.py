@@ -9,13 +9,17 @@ import subprocess
 import pytest
 
 from nova_nested.lab import layout
-from tests.functional import harness
+from tests.functional import archives, backups, harness
 
 ROOT = harness.HERE.parents[1]
 TOOLS = ROOT / ".tools"
 # The test hosts have no sshd, so this stands in for ssh. Its last two words are host and command.
 SSH = """#!/bin/bash
 exec nova-nested-lab on "${@: -2:1}" -- sh -c "${@: -1}"
+"""
+SERVICE = """
+command: [sh, -c, 'trap exit TERM; echo serves; sleep 9999 & wait']
+healthcheck: {test: 'test -z "$BROKEN"', interval: 1s, retries: 2}
 """
 
 
@@ -49,6 +53,31 @@ def changes(output):
     return {
         name: int(n) for name, n in re.findall(r"^(\S+) +: ok=\d+ +changed=(\d+)", output, re.M)
     }
+
+
+def task(module, arguments, expected, is_check=False):
+    """A task that passes only if this holds of its result `r`."""
+    checks = {"register": "r", "check_mode": is_check, "failed_when": f"not ({expected})"}
+    return {f"nova_nested.cloud.{module}": arguments, **checks}
+
+
+def failing(module, arguments, words):
+    return task(module, arguments, f"{words!r} in r.msg")
+
+
+def changing_once(*steps):
+    return [
+        task(module, arguments, f"r is not failed and r.changed == {is_change}", is_check)
+        for module, arguments in steps
+        for is_check, is_change in ((True, True), (False, True), (False, False))
+    ]
+
+
+def playbook(folder, *tasks):
+    """Write a play, and return the command that runs it."""
+    play = [{"hosts": "localhost", "gather_facts": False, "tasks": tasks}]
+    (folder / "site.yml").write_text(json.dumps(play))
+    return "ansible-playbook", "site.yml"
 
 
 def test_the_python_example(cloud, run):
@@ -126,22 +155,79 @@ def test_each_module_changes_once_and_not_in_check_mode(cloud, run, tmp_path):
         ("member", {"zone": name, "project": other, "state": "absent"}),
         ("zone", {"name": name, "state": "absent"}),
     ]
-    tasks = [
-        {f"nova_nested.cloud.{module}": arguments, "register": "r", "check_mode": is_check}
-        | {"failed_when": f"r.failed | default(false) or r.changed != {is_change}"}
-        for module, arguments in steps
-        for is_check, is_change in ((True, True), (False, True), (False, False))
-    ]
-    refused = {"nova_nested.cloud.zone": {"name": "Not A Name"}, "register": "r"}
-    tasks.append(refused | {"failed_when": "'Invalid name' not in r.msg"})
-    play = [{"hosts": "localhost", "gather_facts": False, "tasks": tasks}]
-    (tmp_path / "site.yml").write_text(json.dumps(play))
+    refused = failing("zone", {"name": "Not A Name"}, "Invalid name")
 
-    assert changes(run("ansible-playbook", "site.yml")) == {"localhost": 2 * len(steps)}
+    assert changes(run(*playbook(tmp_path, *changing_once(*steps), refused))) == {
+        "localhost": 2 * len(steps)
+    }
     assert cloud.owner.nested_compute.find_zone(name, ignore_missing=True) is None
     for module in ("zone", "member", "host", "pool"):
         assert "clouds.yaml" in run("ansible-doc", f"nova_nested.cloud.{module}")
     assert "nested_zone" in run("ansible-doc", "-t", "role", "nova_nested.cloud.delegate")
+
+
+@pytest.mark.slow
+def test_a_service_is_deployed_moved_and_restored_and_its_secret_never_shows(
+    cloud, make, run, tmp_path
+):
+    ours, zone, secret = cloud.owner.nested_compute, make.zone(), harness.unique("s3cret")
+    make.with_ports, first = False, make.host(zone, "host-3")
+    server = make.running(zone, name="db", config=SERVICE)
+    second = make.host(zone, "host-4")
+    built = archives.built(cloud, tmp_path / "new", "echo new >root/version; layered")
+    image = make.image(built, hw_vm_mode="exe")
+    make.cleanup.callback(backups.remove_all, make, server)
+    manual = (ROOT / "doc/source/automation.md").read_text()
+    (tmp_path / "deploy.yml").write_text(re.findall(r"(?s)```yaml\n(.*?)```", manual)[1])
+    (tmp_path / "vars.json").write_text(json.dumps({"image": image, "password": secret}))
+    deploy = ("ansible-playbook", "-vvv", "--diff", "-e", "@vars.json", "deploy.yml")
+
+    outputs = [run(*deploy, "--check")]
+    assert not list(ours.backups(server_id=server.id)) and not ours.get_server(server).last_update
+    outputs += [run(*deploy), run(*deploy)]
+
+    assert [changes(each)["localhost"] for each in outputs] == [3, 3, 0]
+    assert all("env.PASSWORD" in each for each in outputs[:2])
+    assert not any(secret in each or "********" in each for each in outputs)
+    assert cloud.exec(server, "echo $(cat /version) $PASSWORD").split() == ["new", secret]
+
+    (tmp_path / "page").write_text("Grüße")
+    db, backup = {"name": "db"}, f"db-before-{image}"
+    to = db | {"src": str(tmp_path / "page"), "dest": "/page"}
+    back = db | {"src": "/page", "dest": str(tmp_path / "back"), "direction": "from"}
+    nightly = {"name": "nightly", "replace": True}
+    described = "r.server.settings.env_names == ['PASSWORD', 'WORKERS'] and 'Z serves' in r.log"
+    output = run(
+        *playbook(
+            tmp_path,
+            task("server_info", db | {"log_lines": 5}, f"r.server.health and {described}"),
+            failing("server_update", db | {"env": {"BROKEN": "yes"}}, "health check"),
+            failing("backup_schedule", nightly | {"keep": 0}, "keep"),
+            failing("backup_restore", db | {"backup": backup}, "was not restored from"),
+            *changing_once(
+                ("server_copy", to),
+                ("server_copy", back),
+                ("server_move", db | {"host": second.name}),
+                ("backup_schedule", nightly | {"keep": 3}),
+                ("backup_restore", {"backup": backup, "name": "db-restored"}),
+            ),
+            task("backup_info", {"server": "db"}, "r.backups and r.schedules[0].keep == 3"),
+            task("backup", {"name": backup, "state": "absent"}, "r.changed"),
+            task("zone", {"name": zone.name, "heal": True}, "r.zone.heal"),
+            task(
+                "host",
+                {"name": first.name, "zone": zone.name, "members_may_publish": True},
+                "r.host.members_may_publish",
+            ),
+        ),
+        "-vvv",
+    )
+
+    assert secret not in output
+    assert (tmp_path / "back").read_text() == "Grüße"
+    assert ours.get_server(server).host_id == second.id
+    assert "PASSWORD" not in ours.find_server("db-restored").settings["env"]
+    assert not list(ours.backups(name=backup))
 
 
 @pytest.mark.slow
@@ -159,12 +245,10 @@ def test_a_forced_reclaim_deletes_only_the_servers_that_the_play_names(cloud, ma
             ({"servers": both}, False, "r.failed | default(false)"),
         )
     ]
-    play = [{"hosts": "localhost", "gather_facts": False, "tasks": tasks}]
-    (tmp_path / "site.yml").write_text(json.dumps(play))
 
     with cloud.agent_down("host-3"):
         cloud.host_with(host, reason="Disconnected")
-        run("ansible-playbook", "site.yml")
+        run(*playbook(tmp_path, *tasks))
 
     assert all(harness.is_gone(cloud.admin.compute.get_server, each) for each in both)
 

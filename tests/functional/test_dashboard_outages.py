@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.functional import browser, pools
-from tests.functional.browser import ADMIN, HOSTS, LAYERS, POOLS, ZONES
+from tests.functional.browser import ADMIN, BACKUPS, HOSTS, LAYERS, POOLS, SERVERS, ZONES
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +23,7 @@ AT_ONCE = 6
 @pytest.fixture(scope="module")
 def pages(make_for_module, zone, host):
     """Each page, with the services that it needs beside our API."""
-    make_for_module.running(zone, networks="none")
+    server = make_for_module.running(zone, networks="none")
     pool = pools.empty(make_for_module, zone)
     of_zone, of_host = f"{ZONES}{zone.id}/", f"{HOSTS}{host.id}/"
     nova, placement = ["nova-api"], ["placement"]
@@ -35,6 +35,8 @@ def pages(make_for_module, zone, host):
         **dict.fromkeys((ADMIN, f"{ADMIN}?tab=nested__hosts", f"{ADMIN}?tab=nested__quotas"), ()),
         **dict.fromkeys((f"{of_zone}?tab=zone__servers", f"{of_host}?tab=host__servers"), nova),
         **dict.fromkeys((f"{of_zone}?tab=zone__members", f"{POOLS}{pool.id}/"), nova),
+        **dict.fromkeys((SERVERS, f"{SERVERS}{server.id}/"), nova),
+        BACKUPS: (),
         **dict.fromkeys((of_zone, of_host, LAYERS), nova + placement),
     }
 

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.functional import browser, harness, pools
-from tests.functional.browser import ADMIN, HOSTS, LAYERS, POOLS, ZONES
+from tests.functional.browser import ADMIN, HOSTS, LAYERS, POOLS, SERVERS, ZONES
 
 pytestmark = pytest.mark.slow
 
@@ -127,12 +127,13 @@ def test_long_names_push_nothing_off_the_screen(cloud, make, log_in):
     zone = ours.create_zone(name=harness.unique("w" * 56), description="w" * 255)
     make.cleanup.callback(harness.start_removing, ours.delete_zone, zone.id)
     host = make.host(zone, "host-3", name="w" * 255)
-    make.running(zone, name="w" * 255, networks="none")
+    server = make.running(zone, name="w" * 255, networks="none")
     ours.invite_member(zone, cloud.admin.current_project_id)
     owner, admin = log_in("owner"), log_in("admin")
     zone_page, host_page = f"{ZONES}{zone.id}/?tab=zone__", f"{HOSTS}{host.id}/?tab=host__"
     pages = [
         *((owner, path) for path in (ZONES, HOSTS, LAYERS, f"{host_page}overview")),
+        *((owner, path) for path in (SERVERS, f"{SERVERS}{server.id}/")),
         *((owner, zone_page + tab) for tab in ("overview", "hosts", "servers", "events")),
         *((admin, e) for e in (ZONES, f"{ADMIN}?tab=nested__hosts", f"{ADMIN}?tab=nested__zones")),
     ]

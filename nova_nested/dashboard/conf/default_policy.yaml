@@ -219,6 +219,17 @@
   name: nested:server:files
   scope_types:
   - project
+- check_str: rule:project_member_or_admin
+  description: Move a server of the project's zone, a member's too, to another of
+    its hosts.
+  name: nested:server:move
+  scope_types:
+  - project
+- check_str: rule:project_reader_or_admin
+  description: See how far that move is.
+  name: nested:server:move:show
+  scope_types:
+  - project
 - check_str: rule:project_reader_or_admin
   description: 'As the zone''s owner: read the history of a zone or a host.'
   name: nested:event:list

@@ -67,6 +67,14 @@ class _Settings(dialogs.EditForm):
     disk_ratio = _ratio(_("Disk Allocation Ratio"))
     wanted_attachment = choices.attachment_field()
     disabled = forms.BooleanField(label=_("Take no new instances"), required=False)
+    members_may_publish = forms.BooleanField(
+        label=_("Let the zone's members publish ports"),
+        help_text=_(
+            "Their containers can then listen on this machine's own addresses, also below port "
+            "1024. No security group applies there."
+        ),
+        required=False,
+    )
 
 
 class _Confirming(dialogs.Form):
@@ -184,12 +192,23 @@ class Drain(HostDialog):
     page_title, submit_label = _("Drain Host %(name)s"), _("Drain Host")
     description = (
         _("This disables the host, and moves its instances to the zone's other hosts."),
-        _("Their disks move with them. Any that are listed here are stopped for their move."),
+        _("After an instance with a health check, the drain goes on once that one is healthy."),
+        _("Disks move with their instances. Any that are listed here are stopped for their move."),
     )
 
+    @functools.cached_property
+    def plan(self) -> list[dict[str, Any]]:
+        return self.client.drain_plan(self.subject)
+
     def affected(self) -> Iterable[str]:
-        plan = self.client.drain_plan(self.subject)
-        return (f"{each['name']}: {each['stop_reason']}" for each in plan if each["stop_reason"])
+        return (f"{e['name']}: {e['stop_reason']}" for e in self.plan if e["stop_reason"])
+
+    def obstacles(self) -> Iterable[str]:
+        for each in self.plan:
+            if each.get("obstacle"):
+                yield _("Cannot move %(name)s: %(obstacle)s") % each
+            elif each.get("is_checked") is False:
+                yield _("Not checked %(name)s: The scheduler did not answer in time.") % each
 
     def submit(self, data: dict[str, Any]) -> object:
         return _("Draining host %s.") % self.client.drain_host(self.subject).name

@@ -1,12 +1,19 @@
-"""The tabs of an instance's page. Each takes the place of Horizon's tab that has its slug."""
+"""The tabs of an instance's page. All but one take the place of Horizon's tab of their slug."""
 
 from typing import Any
 
+from django.urls import reverse
+from django.utils import timezone
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+from horizon import tabs as horizon_tabs
+from horizon.utils import functions
 from openstack_dashboard.dashboards.admin.instances import tabs as admin_tabs
 from openstack_dashboard.dashboards.project.instances import tabs
 
+from nova_nested.dashboard import api
 from nova_nested.dashboard.instances import nova_calls
+from nova_nested.dashboard.servers import summary
 
 # Each costs a call to Nova.
 _MOST_EXPLAINED = 10
@@ -69,6 +76,27 @@ class Console(_Tab, tabs.ConsoleTab):
         if not context["console_url"] and self.notes.is_child:
             context["reason"] = nova_calls.why_no_console(request, self.server_id)
         return context
+
+
+class Nested(_Tab, horizon_tabs.Tab):
+    """A child's health, settings and last update. Only this tab needs our API."""
+
+    name = gettext_lazy("Nested Compute")
+    slug = "nested"
+    template_name = "nested/_live.html"
+    preload = False
+
+    def allowed(self, request: Any) -> bool:
+        return self.notes.is_child
+
+    def get_context_data(self, request: Any) -> dict[str, Any]:
+        timezone.activate(functions.get_timezone(request))
+        url = reverse("horizon:project:nested_servers:summary", args=[self.server_id])
+        shown = {"request": request, "url": url, "content": summary.TEMPLATE}
+        try:
+            return shown | summary.load(request, self.server_id)
+        except api.ERRORS as error:
+            return shown | {"failure": api.words(error)}
 
 
 class _Audit(_Tab):

@@ -6,7 +6,7 @@ from typing import Any
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 from horizon import forms
-from openstack_dashboard.api import glance, neutron, nova
+from openstack_dashboard.api import neutron, nova
 
 from nova_nested.dashboard import api, choices, dialogs
 
@@ -38,12 +38,8 @@ class _Settings(dialogs.Form):
     )
 
     def prepare(self) -> None:
-        request, active = self.request, {"status": "active"}
+        request = self.request
         project_id = (self.subject or request.user).project_id
-        flavors = api.ask("Nova", lambda: nova.flavor_list(request))
-        keys = api.ask("Nova", lambda: nova.keypair_list(request))
-        images = api.ask("Glance", lambda: glance.image_list_detailed(request, filters=active)[0])
-        networks = api.ask("Neutron", lambda: neutron.network_list_for_tenant(request, project_id))
         places = api.ask("Nova", lambda: nova.availability_zone_list(request))
         groups = api.ask(
             "Neutron", lambda: neutron.security_group_list(request, tenant_id=project_id)
@@ -53,10 +49,10 @@ class _Settings(dialogs.Form):
         offered = {
             "availability_zone": [("", _("Any")), *((each, each) for each in zones)],
             "security_groups": choices.of(groups),
-            "flavor_id": choices.of(flavors),
-            "image_id": choices.of(e for e in images if e.disk_format not in ("aki", "ari")),
-            "network_id": choices.of(networks),
-            "key_name": [("", _("None")), *((e.name, e.name) for e in keys)],
+            "flavor_id": choices.flavors(request),
+            "image_id": choices.images(request),
+            "network_id": choices.networks(request, project_id),
+            "key_name": [("", _("None")), *choices.key_pairs(request)],
         }
         for name, options in offered.items():
             # One that is gone must not give way to the first, which would replace every host.

@@ -1,11 +1,12 @@
 """Bars and labels, for templates and tables alike."""
 
+import html as plain_html
 from typing import Any
 
 from django import template
 from django.template import defaultfilters
 from django.urls import reverse
-from django.utils import html, timezone
+from django.utils import html, safestring, timezone
 from django.utils.translation import gettext_lazy as _
 from horizon.utils import filters
 
@@ -16,12 +17,13 @@ register = template.Library()
 RESOURCES = {"vcpus": _("vCPUs"), "memory_mb": _("Memory"), "disk_gb": _("Disk")}
 _BYTES = {"memory_mb": 1024**2, "disk_gb": 1024**3}
 _LABELS = {
-    **dict.fromkeys(("READY", "ACTIVE"), "success"),
-    **dict.fromkeys(("ERROR", "UNAVAILABLE"), "danger"),
+    **dict.fromkeys(("READY", "ACTIVE", "AVAILABLE", "DONE", "HEALTHY", "SUCCEEDED"), "success"),
+    **dict.fromkeys(("ERROR", "UNAVAILABLE", "DAMAGED", "UNHEALTHY", "FAILED"), "danger"),
     **dict.fromkeys(("EMPTY", "DISABLED", "SHUTOFF"), "default"),
 }
-_UNDER_WAY = ("PENDING", "DRAINING", "EVACUATING", "RECLAIMING", "DELETING")
+_UNDER_WAY = ("PENDING", "DRAINING", "EVACUATING", "RECLAIMING", "DELETING", "COPYING", "STORING")
 _NEARLY_FULL = 80
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def bar(used: float, total: float, text: str) -> str:
@@ -77,7 +79,7 @@ def project(item: Any) -> str:
 @register.simple_tag(takes_context=True)
 def zone_link(context: Any, item: Any) -> str:
     url = reverse("horizon:project:nested_zones:detail", args=[item.zone_id])
-    return _markup('<a href="{}">{}</a>', url, api.zone_name(context.request, item))
+    return _markup('<a href="{}">{}</a>', url, api.zone_name(context["request"], item))
 
 
 @register.filter
@@ -100,8 +102,41 @@ def is_under_way(status: str) -> bool:
 
 @register.filter
 def status_label(status: str) -> str:
-    kind = _LABELS.get(status, "warning")
+    kind = _LABELS.get(status.upper(), "warning")
     return _markup('<span class="label label-{}">{}</span>', kind, status.replace("_", " ").title())
+
+
+@register.filter
+def health_label(server: Any) -> str:
+    return status_label(server.health) if server.health else ""
+
+
+def status_and_health(server: Any) -> str:
+    return _markup("{} {}", status_label(server.status), health_label(server))
+
+
+@register.filter
+def period(schedule: Any) -> str:
+    """When a schedule is due, with its period written as the command takes it."""
+    if schedule.at:
+        return str(_("Each day at %s UTC") % schedule.at)
+    unit = next(name for name, seconds in _SECONDS.items() if schedule.every % seconds == 0)
+    return str(_("Every %s") % f"{schedule.every // _SECONDS[unit]}{unit}")
+
+
+@register.filter
+def verbatim_block(text: str) -> str:
+    pattern = '<pre style="white-space: pre-wrap" ng-non-bindable>\n{}</pre>'
+    return _markup(pattern, escaped_only(text))
+
+
+def escaped_only(text: str) -> str:
+    """Escape text for an element that has ng-non-bindable, and for no other.
+
+    Horizon's own escaping also rewrites AngularJS's {$ and $}, which would corrupt a password.
+    """
+    safe: str = safestring.SafeString(plain_html.escape(text))
+    return safe
 
 
 @register.filter

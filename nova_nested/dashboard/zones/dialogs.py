@@ -18,6 +18,14 @@ class _Settings(dialogs.Form):
         choices=(("spread", _("On the emptiest host")), ("pack", _("On the fullest host"))),
         initial="spread",
     )
+    heal = forms.BooleanField(
+        label=_("Heal: start a lost host's instances on other hosts"),
+        help_text=_(
+            "Only if nothing local would be lost. An application container starts from its image, "
+            "and loses what it wrote outside its volumes."
+        ),
+        required=False,
+    )
     public = forms.BooleanField(label=_("Open to every project"), required=False)
     trusted = forms.BooleanField(
         label=_("Trusted"),

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _
-from openstack_dashboard import policy
 
 from nova_nested.dashboard import api, pages, paging
 from nova_nested.dashboard import tables as shared
@@ -45,8 +44,7 @@ class Detail(pages.Detail):
             yield self.table_tab(shared.Events, functools.partial(client.zone_events, zone))
 
     def _may(self, rule: str) -> bool:
-        owner = {"project_id": self.subject.project_id}
-        return bool(policy.check(api.rules(rule), self.request, owner))
+        return api.may(self.request, rule, self.subject.project_id)
 
     def _fitting(self) -> dict[str, Any]:
         zone = self.subject

@@ -1,3 +1,15 @@
 requires_ansible: ">=2.19"
 action_groups:
-  nested: [zone, member, host, pool]
+  nested:
+    - zone
+    - member
+    - host
+    - pool
+    - server_update
+    - server_move
+    - server_copy
+    - server_info
+    - backup_schedule
+    - backup
+    - backup_restore
+    - backup_info

@@ -1,5 +1,5 @@
-/* Keeps the Launch Instance dialog open, with the reason, after a mistake in #container-config.
-   Horizon takes any refusal for a success there, and closes the dialog. */
+/* Keeps the Launch Instance dialog open, with the reason, after a mistake in #container-config or in
+   the hint nested_host. Horizon takes any refusal for a success there, and closes the dialog. */
 (function () {
   'use strict';
 
@@ -10,7 +10,7 @@
     return response.status === 400 &&
       /\/api\/nova\/servers\/$/.test(response.config.url) &&
       angular.isString(response.data) &&
-      response.data.indexOf('#container-config') >= 0;
+      /#container-config|nested_host/.test(response.data);
   }
 
   function noteRefusals($q) {

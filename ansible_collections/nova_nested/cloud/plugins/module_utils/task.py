@@ -1,12 +1,13 @@
 """What the modules share: the connection, check mode, differences and waiting."""
 
 import importlib.util
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
 
 from ansible.module_utils import basic
 
 _OF_SPEC = ("type", "required", "default", "choices", "elements")
+_SECRET_FIELDS = ("join_token", "config", "settings")
 _COMMON = {
     "cloud": {"type": "str"},
     "auth": {"type": "dict", "no_log": True},
@@ -17,13 +18,16 @@ _COMMON = {
 class Task:
     """One run of a module."""
 
-    def __init__(self, module: Any, cloud: Any) -> None:
-        self.module, self.params = module, module.params
+    def __init__(self, module: Any, params: dict[str, Any], cloud: Any) -> None:
+        self.module, self.params = module, params
         self.cloud, self.client = cloud, cloud.nested_compute
         self.result: dict[str, Any] = {"changed": False}
 
     def given(self, *names: str) -> dict[str, Any]:
         return {name: self.params[name] for name in names if self.params[name] is not None}
+
+    def fail(self, message: str) -> NoReturn:
+        raise SystemExit(self.module.fail_json(message, **self.result))
 
     def zone(self) -> Any:
         """None if there is none and that is no mistake: an earlier task may be about to make it."""
@@ -70,15 +74,38 @@ class Task:
             return self.client.wait_for_status(item, status, None, 1, self.params["timeout"])
         except (exceptions.ResourceFailure, exceptions.ResourceTimeout):
             why = " ".join(each["message"] for each in item.conditions if not each["status"])
-            self.module.fail_json(f"{item.name} is {item.status}. {why}", **self.result)
+            self.fail(f"{item.name} is {item.status}. {why}")
 
     def report(self, key: str, item: Any) -> None:
-        fields = item.to_dict(computed=False, ignore_none=True) if item else {}
-        self.result[key] = {k: v for k, v in fields.items() if not k.startswith("join_token")}
+        self.result[key] = fields_of(item)
 
 
-def run(documentation: str, work: Callable[[Task], None]) -> None:
-    """The options are those of the module's documentation, so that the two cannot differ."""
+def fields_of(item: Any) -> dict[str, Any]:
+    """A resource's fields, without those that may hold a secret."""
+    fields = item.to_dict(computed=False, ignore_none=True) if item else {}
+    return {k: v for k, v in fields.items() if not k.startswith(_SECRET_FIELDS)}
+
+
+def _take_secrets(module: Any, names: Sequence[str]) -> dict[str, Any]:
+    """Take these options out of all that Ansible echoes, and return them.
+
+    Ansible would instead mask their values wherever they occur in a result. With a variable whose
+    value is 1, that would corrupt every ID.
+    """
+    secrets = {name: module.params[name] for name in names if module.params[name] is not None}
+    for name, secret in secrets.items():
+        module.params[name] = "VALUE_SPECIFIED_IN_NO_LOG_PARAMETER"
+        values = secret.values() if isinstance(secret, dict) else [secret]
+        credentials = (module.params["auth"] or {}).values()
+        module.no_log_values -= set(map(str, values)) - set(map(str, credentials))
+    return secrets
+
+
+def run(documentation: str, work: Callable[[Task], None], secrets: Sequence[str] = ()) -> None:
+    """The options are those of the module's documentation, so that the two cannot differ.
+
+    `work` must put no value of the options in `secrets` into its result.
+    """
     if not importlib.util.find_spec("nova_nested") or not importlib.util.find_spec("openstack"):
         raise ImportError(basic.missing_required_lib("nova-nested[client]"))
 
@@ -90,11 +117,14 @@ def run(documentation: str, work: Callable[[Task], None]) -> None:
 
     options = yaml.safe_load(documentation)["options"]
     spec = {name: {k: each[k] for k in _OF_SPEC if k in each} for name, each in options.items()}
+    for name in secrets:
+        spec[name]["no_log"] = True
     module = basic.AnsibleModule(spec | _COMMON, supports_check_mode=True)
+    params = dict(module.params) | _take_secrets(module, secrets)
     try:
         cloud = openstack.connect(**{k: v for k in ("cloud", "auth") if (v := module.params[k])})
         proxy.register(cloud)
-        task = Task(module, cloud)
+        task = Task(module, params, cloud)
         work(task)
     except (openstack.exceptions.SDKException, transport_errors.ClientException) as error:
         module.fail_json(str(getattr(error, "details", None) or error))

@@ -31,6 +31,9 @@ options:
   disabled:
     description: Take no new servers.
     type: bool
+  members_may_publish:
+    description: Let the servers of the zone's members publish ports on the machine's addresses.
+    type: bool
   reserved_vcpus:
     description: vCPUs that the host keeps for itself.
     type: int
@@ -101,7 +104,7 @@ from ansible_collections.nova_nested.cloud.plugins.module_utils.task import Task
 
 _SETTINGS = (
     *("disabled", "reserved_vcpus", "reserved_memory_mb", "reserved_disk_gb"),
-    *("cpu_ratio", "memory_ratio", "disk_ratio"),
+    *("cpu_ratio", "memory_ratio", "disk_ratio", "members_may_publish"),
 )
 
 

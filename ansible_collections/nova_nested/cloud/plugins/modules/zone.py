@@ -27,6 +27,9 @@ options:
   cpu_model:
     description: The CPU of new VMs.
     type: str
+  heal:
+    description: Start a lost host's servers on other hosts, if nothing local would be lost.
+    type: bool
   public:
     description: Open to every project. For administrators.
     type: bool
@@ -59,6 +62,8 @@ import functools
 
 from ansible_collections.nova_nested.cloud.plugins.module_utils.task import Task, run
 
+_SETTINGS = ("description", "packing", "cpu_model", "heal", "public", "trusted", "prepaid")
+
 
 def converge(task: Task) -> None:
     client, name = task.client, task.params["name"]
@@ -68,7 +73,7 @@ def converge(task: Task) -> None:
     if task.params["state"] == "absent":
         task.remove(zone, client.delete_zone)
         return
-    wanted = task.given("description", "packing", "cpu_model", "public", "trusted", "prepaid")
+    wanted = task.given(*_SETTINGS)
     create = functools.partial(client.create_zone, name=name)
     task.report("zone", task.ensure(zone, wanted, create, client.update_zone))
 

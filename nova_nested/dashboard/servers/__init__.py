@@ -1,0 +1,1 @@
+"""The instances on delegated hosts."""
