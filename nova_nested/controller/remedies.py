@@ -54,7 +54,10 @@ class Remedy(enum.StrEnum):
         "The server's action log says why. Once that is mended, evacuate the host again."
     )
     MakeMovable = "It moves once its project has made it ACTIVE or SHUTOFF again."
-    MakeRoom = "It moves once another READY host of the zone has room for it."
+    MakeRoom = (
+        "It moves once another READY host of the zone has room for it, and suits its hints, its "
+        "server group and its ports."
+    )
     MoveCompanion = "It moves once that server can."
     MakeHealthy = (
         "The drain goes on once that server is healthy. To go on without waiting for it, drain the "

@@ -24,7 +24,8 @@ def resolve(exchange: Exchange) -> Any:
     if names.HOST_HINT not in hints:
         return None
     target = {"project_id": context.project_id, "user_id": context.user_id}
-    context.can(server_policies.SERVERS % "create", target)
+    if not context.can(server_policies.SERVERS % "create", target, fatal=False):
+        return None
     asked, zone_name = hints[names.HOST_HINT], server.get("availability_zone")
     asked = asked[0] if isinstance(asked, list) and len(asked) == 1 else asked
     if not isinstance(asked, str) or not 0 < len(asked) <= _LONGEST_NAME:

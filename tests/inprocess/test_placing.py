@@ -193,6 +193,17 @@ def test_a_vm_moves_live(stage):
     assert (live.source.vms, live.destination.vms) == ({}, {live.vm: "running"})
 
 
+@pytest.mark.slow
+def test_a_vm_that_the_hosts_turn_down_twice_is_moved_cold(stage):
+    live = test_live_migration.Migration(world := stage.world(test_live_migration.two_hosts))
+    world.second.fail(messages.CheckPlatform)
+    move(world, live.vm)
+
+    outcome(world, live.vm)
+
+    assert [kind for kind, _ in migrations(world)] == [*["live-migration"] * 2, "migration"]
+
+
 def test_a_move_that_is_bound_to_fail_is_refused_with_the_cause(world):
     server = world.resident
     assert "already" in refused(world, 409, server, world.first)

@@ -6,7 +6,7 @@ import datetime
 import pytest
 from msgspec.structs import replace
 
-from nova_nested.cloud import glance
+from nova_nested.cloud import glance, rest, servers
 from nova_nested.cmd import recovery
 from nova_nested.db import hosts, port_bindings, records, volume_exports
 from tests.inprocess import (
@@ -187,6 +187,26 @@ def test_a_server_that_fits_nowhere_is_not_put_in_error_and_starts_once_there_is
     world.owner.delete(f"/servers/{filler}")
     zone.converge()
     assert zone.running(web) == [world.second]
+
+
+@pytest.mark.slow
+def test_a_server_that_nova_refuses_to_evacuate_says_so_and_holds_up_no_other(zone, monkeypatch):
+    world = zone.world
+    both = [world.server(on=world.first) for _ in range(2)]
+    zone.say(world.first, dict.fromkeys(both, True))
+    act, refused = servers.act, []
+
+    def refusing_the_first(cloud, server_id, *arguments):
+        refused[:] = refused or [server_id]
+        if server_id in refused:
+            raise rest.BadRequest
+        act(cloud, server_id, *arguments)
+
+    monkeypatch.setattr(servers, "act", refusing_the_first)
+    zone.lose(world.first, passes=4)
+
+    zone.waits(refused[0], "refused an evacuation")
+    assert {world.host_of(each) for each in both} == {world.first, world.second}
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 from msgspec.structs import replace
+from oslo_log import log
 
 from nova_nested.cloud import glance, placement, rest, scheduling, servers
 from nova_nested.controller import steps
@@ -15,6 +16,8 @@ from nova_nested.controller.drain.order import Order
 from nova_nested.controller.zone_healing import waiting
 from nova_nested.controller.zone_healing.waiting import Wait
 from nova_nested.db import engine, events, hosts, leases, port_bindings, records
+
+LOG = log.getLogger(__name__)
 
 _AT_ONCE = 4
 _NAMED_AT_MOST = 5
@@ -61,8 +64,7 @@ class Rescue:
             if child.id not in self._rebuilding | rebuilt and (wait := self._why_wait(child)):
                 self._waits[child.id] = wait
         self._hold_companions()
-        if chosen := self._next(rebuilt):
-            self._evacuate(chosen, service_id)
+        self._start_next(rebuilt, service_id)
         return self._summed_up(self._tell_of_waits())
 
     def _why_wait(self, child: servers.Server) -> Wait | None:
@@ -84,27 +86,28 @@ class Rescue:
         held = self._order.held_back(self._waits).keys() - self._rebuilding
         self._waits |= dict.fromkeys(held, Wait.Companion)
 
-    def _next(self, rebuilt: set[str]) -> servers.Server | None:
-        """The server to evacuate now. Nova would put one that fits nowhere in error."""
+    def _start_next(self, rebuilt: set[str], service_id: str) -> None:
+        """Evacuate the first server that has a host. Nova would put one that has none in error."""
         order, rebuilding = self._order, self._rebuilding
         # Until a host has claimed the last one, its room would be counted twice.
         is_unclaimed = any(self._latest[e].status == "accepted" for e in rebuilding & self._recent)
         if is_unclaimed or len(rebuilding) >= _AT_ONCE or any(map(order.is_tied, rebuilding)):
-            return None
+            return
         passed_over = rebuilding | rebuilt | self._recent
         for child in order.in_turn():
             if child.id in self._waits or child.id in passed_over or order.is_early(child.id):
                 continue
             if rebuilding and order.is_tied(child.id):
-                return None
+                return
             if reason := scheduling.destination(self._cloud, child.id).reason:
                 self._waits[child.id], self._details[child.id] = Wait.NoHost, reason
-                self._hold_companions()
-            elif not waiting.needs_machine_off(self._attachments[child.id]) or self._is_off:
-                return child
-            else:
+            elif waiting.needs_machine_off(self._attachments[child.id]) and not self._is_off:
                 self._stop_parent()
-        return None
+            elif not self._is_still_lost() or self._evacuate(child, service_id):
+                return
+            else:
+                self._waits[child.id] = Wait.Refused
+            self._hold_companions()
 
     def _stop_parent(self) -> None:
         parent = self._parent
@@ -115,15 +118,19 @@ class Rescue:
         if self._healing.stops_parent and not parent.task and self._is_still_lost():
             servers.try_to(self._cloud, parent.id, "os-stop")
 
-    def _evacuate(self, child: servers.Server, service_id: str) -> None:
-        if not self._is_still_lost():
-            return
+    def _evacuate(self, child: servers.Server, service_id: str) -> bool:
+        """Ask Nova, and return whether it has agreed."""
         steps.ForceDown(self._host.id, service_id).run(self._cloud, self._database)
-        for action in drain_plan.moving(records.Task.EVACUATE, child, is_live=False):
-            servers.try_to(self._cloud, child.id, action.name, action.arguments)
+        try:
+            for action in drain_plan.moving(records.Task.EVACUATE, child, is_live=False):
+                servers.act(self._cloud, child.id, action.name, action.arguments)
+        except (rest.Conflict, rest.BadRequest, rest.Forbidden) as error:
+            LOG.warning("Nova does not evacuate server %s: %s", child.id, rest.explanation(error))
+            return False
         if child.id not in self._latest:
             told = f"Server {child.name} ({child.id}) is being started on another host."
             self._database.run(events.add, self._host, "server.heal", told)
+        return True
 
     def _is_still_lost(self) -> bool:
         """Look again: since the pass began, the host may have returned or been disabled."""

@@ -45,6 +45,10 @@ class Wait(enum.Enum):
     )
     Companion = "has to stay with a server that waits", "It starts elsewhere once that one has."
     NoHost = "fits on no other host", "It starts elsewhere once another host can take it."
+    Refused = (
+        "was refused an evacuation by Nova",
+        "That is tried again. If this lasts, tell the operator: the controller's log says why.",
+    )
     Failed = (
         "failed to start on another host",
         "The server's action log says why. Once that is mended, have the zone's owner evacuate "
