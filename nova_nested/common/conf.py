@@ -217,7 +217,8 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             "heal_after",
             default=180,
             min=1,
-            help="Seconds of silence after which a pool that heals replaces a host.",
+            help="Seconds of silence after which a pool that heals replaces a host, and a zone "
+            "that heals starts that host's servers elsewhere.",
         ),
         cfg.IntOpt(
             "scale_interval",

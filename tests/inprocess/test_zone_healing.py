@@ -261,15 +261,15 @@ def test_a_tunnelled_server_of_such_a_machine_starts_elsewhere(stage, monkeypatc
 
 
 class OnParent(HealingZone):
-    """`web` runs on `host`, whose old copy keeps its address until the parent is off."""
+    """`web` runs on `host`, whose parent is a server of another zone."""
 
-    def __init__(self, stage, patch):
+    def __init__(self, stage, patch, attachment="address-pair"):
         world = stage.world(scenes.one_server)
         user = users.User(stage, world, patch)
         parents = [world.server(with_port=True, on=world.first) for _ in range(2)]
         world.zone = user.call("POST /v1/zones", {"name": "above"})
         self.host, self.other = (
-            user.delegate(parent_id=each, wanted_attachment="address-pair", **scenes.NO_RESERVES)
+            user.delegate(parent_id=each, wanted_attachment=attachment, **scenes.NO_RESERVES)
             for each in parents
         )
         self.parent = parents[0]
@@ -296,6 +296,20 @@ def test_a_parent_is_stopped_first_where_only_that_takes_the_address_away(stage,
     world.act(zone.parent, "os-start")
     zone.converge(2)
     assert world.status(zone.parent) == "ACTIVE"
+
+
+@pytest.mark.slow
+def test_a_parent_is_left_on_where_neutron_takes_the_port_off_its_trunk(stage, monkeypatch):
+    zone = OnParent(stage, monkeypatch, "trunk")
+    world = zone.world
+    (before,) = world.database.run(port_bindings.find, server_id=zone.web)
+    zone.host.kill_agent()
+
+    zone.wait()
+
+    assert (world.status(zone.parent), world.host_of(zone.web)) == ("ACTIVE", zone.other)
+    holders = [key for key, each in world.neutron.tables["trunks"].items() if each["sub_ports"]]
+    assert len(holders) == 1 and before.trunk_id not in (None, *holders)
 
 
 @pytest.mark.slow
