@@ -241,8 +241,9 @@ class ContainerRuntime(base.Runtime):
         return oci_exec.start(self._runtime(), places, started, command)
 
     def healthcheck(self, server: ServerRecord) -> healthcheck.Check | None:
-        started = self._started.get(server.spec.id)
-        return started and healthcheck.merged(started.launch.check, server.spec.config.healthcheck)
+        if not (started := self._started.get(server.spec.id)):
+            return None
+        return healthcheck.merged(started.launch.check, server.spec.config.healthcheck)
 
     def pause(self, places: Places) -> None:
         if self._status(places) == "running":

@@ -60,7 +60,7 @@ class ShowServer(base.NestedCommand, command.ShowOne):
             f"{each['host_port']}:{each['container_port']}/{each['protocol']}"
             for each in settings.get("ports", ())
         ]
-        values["env"] = _Nested(settings.get("env"))
+        values["env"] = _Nested(settings.get("env", {}))
         values["volumes"] = format_columns.ListColumn(settings.get("volumes", []))
         values["ports"] = format_columns.ListColumn(ports)
         values["host_addresses"] = format_columns.ListColumn(server.host_addresses or [])
