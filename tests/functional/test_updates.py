@@ -62,7 +62,7 @@ def test_local_data_outlive_updates_a_rollback_a_move_and_a_shelve(cloud, make, 
     )
     assert (shown["status"], shown["env"]) == ("ACTIVE", {"WORD": "second"})
     assert shown["image_id"] == cloud.owner.image.find_image(images["2"]).id
-    assert shown["last_update"]["status"] == "failed"
+    assert (shown["last_update"]["status"], shown["last_backup_status"]) == ("failed", None)
     assert "runs 1 first" in cloud.console(server)
     assert port.fixed_ips[0]["ip_address"] in cloud.exec(server, "ip address")
     assert cloud.admin.nested_compute.get_server(server).config is None
@@ -118,3 +118,18 @@ def test_a_container_on_a_root_volume_takes_new_settings_but_no_new_image(
     assert cloud.exec(server, LOOK).strip() == "1 seed-1 other second"
     words = ("nested", "server", "update", "--image", images["2"], server.id)
     assert "only its settings" in cloud.openstack("owner", *words, ok=False)
+
+
+def test_a_system_keeps_its_data_and_gets_its_name_in_the_new_image(cloud, make, tmp_path):
+    make.with_ports, client, zone = True, cloud.owner.nested_compute, make.zone()
+    make.host(zone, "host-1")
+    server = make.running(zone, config="volumes: [/srv/named]")
+    script = "tar -cf image -C root ."
+    image = make.image(archives.built(cloud, tmp_path, script), hw_vm_mode="exe")
+    cloud.exec(server, "echo b >/srv/named/b; echo other >/other")
+
+    update = client.update_server(server, cloud.owner.image.find_image(image))
+    client.wait_for_update(update, wait=240)
+
+    assert cloud.exec(server, "cat /etc/hostname /srv/named/b").split() == [server.name, "b"]
+    cloud.exec(server, "test ! -e /other")

@@ -287,6 +287,36 @@ def test_what_cannot_work_is_refused_at_once(service):
     assert service.records()[:3] == before[:3]
 
 
+def test_settings_cannot_change_once_the_image_is_gone(service):
+    service.world.services.glance.delete(None, service.old_image)
+
+    line, body = f"POST {service.path}/updates", {"env": {"A": "2"}}
+    assert "no longer in Glance" in service.world.api.refused(400, line, body, **AS_OWNER)
+    assert service.update(image_id=service.image, **body)["status"] == "succeeded"
+
+
+def test_a_vm_is_refused_a_rebuild_that_would_preserve_nothing(service):
+    server = objects.Instance.get_by_uuid(context.get_admin_context(), service.world.resident)
+    server.image_ref, server.system_metadata["image_hw_vm_mode"] = service.new_image(), "hvm"
+    server.save()
+
+    asked = {"imageRef": server.image_ref, "preserve_ephemeral": True}
+    answer = service.world.ask(server.uuid, "rebuild", asked)
+
+    assert (answer.status_code, "Only a container" in answer.text) == (400, True)
+
+
+def test_an_update_ends_on_a_host_whose_link_is_cut(service):
+    service.verdict, update = UNHEALTHY, service.on_trial(image_id=service.image)
+    service.host.disconnect()
+
+    service.judged.set()
+    assert threads.poll(lambda: service.world.disks(service.id) == [service.id], 60)
+    service.until_over()
+
+    assert UNHEALTHY in service.state(update)["reason"]
+
+
 def test_an_agent_that_cannot_update_is_refused_with_advice(service):
     told = service.host.agent._report().capabilities
     service.host.describe_as(capabilities=tuple(set(told) - {messages.Capability.LOCAL_DATA}))

@@ -64,7 +64,20 @@ class ShowServer(base.NestedCommand, command.ShowOne):
         values["volumes"] = format_columns.ListColumn(settings.get("volumes", []))
         values["ports"] = format_columns.ListColumn(ports)
         values["host_addresses"] = format_columns.ListColumn(server.host_addresses or [])
+        values |= self._backups(server)
         return list(values), list(values.values())
+
+    def _backups(self, server: Any) -> dict[str, str | None]:
+        """The state of its newest backup, and the time of the newest that can be restored."""
+        try:
+            backups = list(self.client.backups(server_id=server.id))
+        except sdk_errors.ForbiddenException:
+            backups = []
+        good = [each.taken_at for each in backups if each.status == "AVAILABLE"]
+        return {
+            "last_backup_status": backups[-1].status if backups else None,
+            "last_good_backup_at": max(good, default=None),
+        }
 
 
 class UpdateServer(base.NestedCommand):

@@ -1,7 +1,7 @@
 """A container's update: Nova's rebuild with preserve_ephemeral.
 
-Nova's own steps are not used, since after any failure they free the server's allocation and leave
-it in ERROR. No thread waits for the host: its session ends the update, under any worker.
+Nova's own steps are not used, since they wait in a thread, which no other worker could take over.
+Here the host's session ends the update, under whichever worker has it by then.
 """
 
 import base64
