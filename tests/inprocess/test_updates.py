@@ -234,8 +234,8 @@ def test_ports_are_judged_as_for_a_new_server_and_not_kept_after_a_rollback(serv
     world, config = service.world, "#container-config\nports: ['{}:80']\n"
     world.server(with_port=True, on=service.host, user_data=encoded(config.format(18080)))
 
-    assert "18080" in service.update(config=config.format(18080))["reason"]
-    assert not service.host.asked(UpdateServer)
+    line, body = f"POST {service.path}/updates", {"config": config.format(18080)}
+    assert "18080/tcp is taken" in world.api.refused(409, line, body, **AS_OWNER)
 
     service.verdict = UNHEALTHY
     assert "rolled back" in service.update(config=config.format(18081))["reason"]
