@@ -35,11 +35,14 @@ def dial(ticket: Mapping[str, Any]) -> socket.socket:
     try:
         secret = base64.b64decode(ticket["secret"])
         connect = functools.partial(dialing.connect, url, through)
-        return pump.in_the_clear(dialing.dial(url, tls, ticket["home"], secret, connect))
+        stream = pump.in_the_clear(dialing.dial(url, tls, ticket["home"], secret, connect))
     except ConnectionError as error:
         raise exceptions.SDKException(
             f"Cannot reach the gateway at {url} ({error}). Check your firewall and https_proxy."
         ) from None
+    # A log may be silent for longer than a program's default timeout.
+    stream.settimeout(None)
+    return stream
 
 
 def read_log(open_stream: Open, **wanted: object) -> Iterator[bytes]:

@@ -7,8 +7,9 @@ import re
 import subprocess
 
 import pytest
+from openstack import exceptions
 
-from tests.functional import harness
+from tests.functional import guests, harness
 from tests.functional.harness import until
 from tests.unit import layered_images
 
@@ -82,3 +83,12 @@ def test_files_go_both_ways_for_the_servers_own_project_alone(cloud, make, zone,
         assert "No such server" in nested(cloud, *words, who="admin", ok=False)
     sent = [each for each in cloud.notifications() if each["event_type"] == "nested.server.files"]
     assert sent and "/root" not in json.dumps(sent)
+
+
+def test_a_vm_has_a_log_and_no_files_to_copy(cloud, make, zone, host, tmp_path):
+    vm, ours = guests.VM.start(make, zone, "echo größe-$((6 * 7))"), cloud.owner.nested_compute
+
+    until(lambda: "größe-42\n".encode() in b"".join(ours.server_logs(vm)), 180)
+
+    with pytest.raises(exceptions.SDKException, match="Only a container's files can be copied"):
+        ours.copy_from_server(vm, "/etc/hostname", str(tmp_path))

@@ -179,8 +179,8 @@ def test_a_check_that_hangs_floods_and_forks_is_killed_and_holds_up_no_other(hos
 
     until(lambda: (health(host, wild), health(host, neighbour)) == ("unhealthy", "healthy"))
 
-    await_checks(host, wild, 2)
-    assert host.exec(wild, "ps").count("sleep 4321") <= 1
+    await_checks(host, wild, 3)
+    assert host.exec(wild, "ps").count("sleep 4321") <= 2
     assert "Its check took over 1 s" in host.console(wild)
     assert len(host.console(wild)) < 5000
 

@@ -20,7 +20,7 @@ from nova_nested.db import hosts
 from nova_nested.protocol import messages
 from nova_nested.protocol.exec_frames import Channel, Kind
 from nova_nested.protocol.user_streams import ReadLog
-from tests.unit import bare_host, fake_api, samples
+from tests.unit import bare_host, fake_api, samples, test_updates
 from tests.unit.bare_host import IDLE, RUN
 
 
@@ -170,6 +170,20 @@ def test_a_follower_goes_on_through_a_restart_until_the_server_is_gone(host):
     host.tell(messages.DestroyServer(server))
     with pytest.raises(exceptions.SDKException, match="has left its host"):
         list(follower)
+
+
+@bare_host.needs_containers
+@pytest.mark.slow
+def test_the_log_and_its_follower_outlive_an_update(host):
+    server = test_updates.service(host, f"echo version $VERSION; {IDLE}")
+    follower = log_of(host, server, follow=True)
+    read_until(follower, b"ready\n")
+    new = test_updates.config(f"echo version $VERSION; {IDLE}", "2")
+
+    assert test_updates.update(host, server, new)["state"] == "succeeded"
+
+    read_until(follower, b"version 2\n")
+    assert re.findall(rb"version (\d)", b"".join(log_of(host, server))) == [b"1", b"2"]
 
 
 @bare_host.needs_containers
