@@ -94,6 +94,10 @@ def set_property(cloud: rest.Cloud, volume_id: str, name: str, value: str) -> No
     cloud.cinder.send("POST", f"/volumes/{volume_id}/metadata", {"metadata": {name: value}})
 
 
+def drop_property(cloud: rest.Cloud, volume_id: str, name: str) -> None:
+    cloud.cinder.send("DELETE", f"/volumes/{volume_id}/metadata/{name}")
+
+
 def drop_image_property(cloud: rest.Cloud, volume_id: str, name: str) -> None:
     action = {"os-unset_image_metadata": {"key": name}}
     cloud.cinder.send("POST", f"/volumes/{volume_id}/action", action)

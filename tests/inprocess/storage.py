@@ -101,6 +101,7 @@ class Storage:
                 ("POST", "volumes", None): lambda: self._new_volume(request.json["volume"]),
                 ("POST", "snapshots", None): lambda: self._new_snapshot(request.json["snapshot"]),
                 ("POST", "volumes", "action"): lambda: self._act(request, item_id),
+                ("DELETE", "volumes", "metadata"): lambda: self._drop_property(request, item_id),
                 ("DELETE", kind, item_id): lambda: self._delete(kind, item_id),
             }[request.method, kind, action or item_id]
             return lambda *more: self._serve(request, action or kind, work)(*more)
@@ -130,6 +131,9 @@ class Storage:
         if self.loses_uploads:
             self.glance.delete(None, image_id)
         return {action: {"image_id": image_id}}
+
+    def _drop_property(self, request, volume_id):
+        del self.cinder.volumes[volume_id]["metadata"][request.path_info.rpartition("/")[2]]
 
     def _delete(self, kind, item_id):
         del getattr(self.cinder, kind)[item_id]

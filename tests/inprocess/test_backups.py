@@ -198,14 +198,17 @@ def test_a_server_with_a_root_volume_is_restored_onto_one(world, backups, monkey
 
 
 @pytest.mark.slow
-def test_a_port_without_security_groups_does_not_get_the_default_one(world, backups):
+def test_a_port_keeps_its_pairs_and_does_not_get_the_default_group(world, backups):
     (port,) = world.neutron.ports.values()
+    pair = {"ip_address": "10.0.9.9"}
     port["security_groups"] = []
+    port["allowed_address_pairs"] = [pair | {"mac_address": port["mac_address"]}]
 
     restore = backups.restore(backups.take())
 
     (new,) = (e for e in world.neutron.ports.values() if e["device_id"] == restore["server_id"])
     assert (restore["status"], new["security_groups"]) == ("DONE", [])
+    assert new["allowed_address_pairs"] == [pair]
 
 
 @pytest.mark.slow
@@ -287,6 +290,27 @@ def test_a_backup_whose_worker_dies_fails_and_is_cleaned_up(backups, monkeypatch
 
     assert "worker stopped" in why(backups.show(backup_id))
     assert backups.stored() == (0, 0, 1)
+
+
+@pytest.mark.slow
+def test_an_older_copy_of_our_database_removes_nothing(stage, world, backups):
+    backups.attach(data="rows")
+    backups.storage.after["PUT", "images"] = stage.back_up
+    backup = backups.take()
+    stage.restore()
+    backups.run(130)
+    assert (backups.listed(), backups.stored()) == (["AVAILABLE"], (2, 0, 1))
+
+    backups.storage.after["POST", "volumes"] = stage.back_up
+    world.owner.delete(f"/servers/{backups.restore(backup)['server_id']}")
+    world.broker.deliver()
+    stage.restore()
+    backups.run()
+
+    assert (backups.show(backup["id"])["restores"][0]["status"], backups.stored()) == (
+        "ERROR",
+        (2, 0, 2),
+    )
 
 
 def test_the_controller_may_die_after_any_step(world, backups):

@@ -70,6 +70,9 @@ class BackupJob:
 
     def _copy(self) -> None:
         backup = self._backup
+        # A trust that is revoked must not cost the server a pause.
+        with keystone.acting(self._cloud, backup.trust_id) as owner:
+            owner.glance.get("/v2/images", dict, limit=1)
         self._link.tell(requests.BeginBackup(backup.id, backup.server_id), self._long_time)
         source = backup_source.read(self._host, backup.server_id)
         self._note(parts=source.parts, manifest=source.manifest)

@@ -33,7 +33,7 @@ class BackupSteps:
             return
         elif backup.status is Status.COPYING:
             if records.now() - backup.updated_at >= backup_plan.SILENCE:
-                self._fail(backup, "The cloud's worker stopped, or lost the host, during the copy.")
+                self._take_over(backup)
         elif backup.status is Status.STORING:
             self._store(backup)
         else:
@@ -63,6 +63,15 @@ class BackupSteps:
             )
             if changed and has_turn:
                 running.append(changed)
+
+    def _take_over(self, backup: Backup) -> None:
+        """End a backup whose worker is silent. After a restore of our database it may be whole."""
+        plan = backup_plan.storing(backup, self._observe(backup), records.now())
+        if not plan.is_complete:
+            self._fail(backup, "The cloud's worker stopped, or lost the host, during the copy.")
+            return
+        whole = {"parts": plan.parts, "taken_at": backup.taken_at or backup.created_at}
+        self._database.run(backups.change, backup, status=Status.AVAILABLE, worker_id=None, **whole)
 
     def _store(self, backup: Backup) -> None:
         plan = backup_plan.storing(backup, self._observe(backup), records.now())

@@ -40,11 +40,16 @@ class RestoreSteps:
                 restore = self._update(restore, status=Status.ERROR, reason=str(error))
         if restore.status is Status.RESTORING:
             return
-        # Once Nova has had a server, its volumes may hold what the backup does not.
-        if restore.server_id or self._remove_parts(restore, backup, manifest):
-            keystone.revoke_trust(self._cloud, restore.trust_id)
-            self._update(restore, is_settled=True)
-            self._notify("restore.status", notifications.payload(restore))
+        volumes = [v for e in backup.parts if e.volume_id for v in self._volumes(restore, e)]
+        if restore.server_id:
+            # They are the user's now. Not even an older copy of our database may remove them.
+            for each in volumes:
+                cinder.drop_property(self._cloud, each.id, restores.VOLUME_PROPERTY)
+        elif not self._remove_parts(restore, volumes, manifest):
+            return
+        keystone.revoke_trust(self._cloud, restore.trust_id)
+        self._update(restore, is_settled=True)
+        self._notify("restore.status", notifications.payload(restore))
 
     def _take_step(self, restore: Restore, backup: backups.Backup, manifest: Manifest) -> Restore:
         if restore.server_id:
@@ -102,11 +107,10 @@ class RestoreSteps:
         with keystone.acting(self._cloud, restore.trust_id) as owner:
             return str(owner.neutron.send("POST", "/v2.0/ports", {"port": wanted})["port"]["id"])
 
-    def _remove_parts(self, restore: Restore, backup: backups.Backup, manifest: Manifest) -> bool:
+    def _remove_parts(
+        self, restore: Restore, volumes: list[cinder.Volume], manifest: Manifest
+    ) -> bool:
         """Remove what a failed restore has made and nobody uses. False while more is to come."""
-        volumes = [
-            v for each in backup.parts if each.volume_id for v in self._volumes(restore, each)
-        ]
         for volume in (each for each in volumes if each.status in ("available", "error")):
             cinder.delete_volume(self._cloud, volume.id)
         for wanted in restore_plan.own_ports(restore, manifest):
