@@ -1,5 +1,6 @@
 """Backups in the real Glance and Cinder. The lab needs --nested and --volumes."""
 
+import gzip
 import json
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from tests.functional import guests
 from tests.functional.harness import is_gone, unique, until
 from tests.functional.volumes import mapping
+from tests.unit import layered_images
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("host")]
 
@@ -105,6 +107,41 @@ def test_a_schedules_backup_outlives_a_container_and_its_volume(cloud, make, vol
     cloud.owner.compute.reboot_server(new.id, "HARD")
     until(lambda: cloud.console(new).count("70 70 70.") == 2, 120)
     assert is_gone(ours.get_backup_schedule, schedule["id"])
+
+
+def test_an_application_keeps_its_images_settings_and_its_ports(
+    cloud, make, vols, nets, zone, tmp_path
+):
+    layer = gzip.decompress((cloud.lab.run / "busybox.tar.gz").read_bytes())
+    settings = {
+        "Entrypoint": ["sh", "-c", "echo from $ORIGIN; trap exit TERM; sleep 9999 & wait"],
+        "Env": ["ORIGIN=the-image"],
+        "Volumes": {"/kept": {}},
+        "Healthcheck": {"Test": ["CMD", "test", "-e", "/kept/row"], "Interval": 10**9},
+    }
+    archive = layered_images.write(tmp_path / "image", "docker", layer, **settings)
+    image, ours = make.image(archive, hw_vm_mode="exe"), cloud.owner.nested_compute
+    pair = {"ip_address": "192.0.2.200"}
+    fields = {"network_id": cloud.network.id, "security_group_ids": []}
+    port = nets.create("port", allowed_address_pairs=[pair], **fields)
+    old = make.running(zone, image=image, networks=[{"port": port.id}])
+    adopt(cloud, make, old)
+    cloud.exec(old, "mkdir -p /kept; echo row >/kept/row")
+    backup = ours.create_backup(old)
+    finished(lambda: ours.get_backup(backup.id), "AVAILABLE")
+
+    restore = ours.restore_backup(backup, name=unique("copy"))
+    done = finished(lambda: ours.get_restore(restore.id), "DONE")
+
+    (made,) = cloud.owner.network.ports(device_id=done.server_id)
+    make.cleanup.callback(cloud.owner.network.delete_port, made.id)
+    new = restored(cloud, make, vols, done)
+    assert made.security_group_ids == []
+    assert made.allowed_address_pairs == [pair | {"mac_address": made.mac_address}]
+    cloud.console_with(new, "from the-image")
+    until(lambda: [each.health for each in ours.servers(name=new.name)] == ["healthy"])
+    ours.wait_for_update(ours.update_server(new, image=cloud.owner.image.find_image(image)))
+    assert cloud.exec(new, "cat /kept/row") == "row\n"
 
 
 def test_a_container_with_a_root_volume(cloud, make, vols, zone):

@@ -200,14 +200,15 @@ def test_a_server_with_a_root_volume_is_restored_onto_one(world, backups, monkey
 @pytest.mark.slow
 def test_a_port_keeps_its_pairs_and_does_not_get_the_default_group(world, backups):
     (port,) = world.neutron.ports.values()
-    pair = {"ip_address": "10.0.9.9"}
+    pair = {"ip_address": "10.0.9.9", "mac_address": "02:00:00:00:00:09"}
     port["security_groups"] = []
-    port["allowed_address_pairs"] = [pair | {"mac_address": port["mac_address"]}]
+    port["allowed_address_pairs"] = [pair]
 
     restore = backups.restore(backups.take())
 
+    assert restore["status"] == "DONE", restore["reason"]
     (new,) = (e for e in world.neutron.ports.values() if e["device_id"] == restore["server_id"])
-    assert (restore["status"], new["security_groups"]) == ("DONE", [])
+    assert new["security_groups"] == []
     assert new["allowed_address_pairs"] == [pair]
 
 
