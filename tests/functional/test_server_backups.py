@@ -154,6 +154,8 @@ def test_a_container_with_a_root_volume(cloud, make, vols, zone):
     backup = nested(cloud, "create", old.id, "--wait")
     new = restored(cloud, make, vols, nested(cloud, "restore", backup["id"], "copy", "--wait"))
 
+    shown = cloud.openstack("owner", "nested", "server", "show", old.id, "-f", "json")
+    assert json.loads(shown)["last_good_backup_at"] == backup["taken_at"]
     assert (new.name, cloud.exec(new, "cat /file")) == ("copy", "last\n")
 
 
