@@ -17,10 +17,11 @@ from nova_nested.agent.errors import AgentError
 from nova_nested.agent.servers import quiescing
 from nova_nested.agent.system import commands, copies, mounts
 from nova_nested.client.commands.backup import duration
-from nova_nested.db import schedules
+from nova_nested.db import backup_manifest, records, schedules
+from nova_nested.db import backups as backup_records
 from nova_nested.protocol import backups, messages
 from nova_nested.protocol.hardware import USUAL
-from tests.unit import bare_host
+from tests.unit import bare_host, samples
 from tests.unit.bare_host import stored, until
 
 MIB = 1024**2
@@ -179,6 +180,34 @@ def test_a_new_schedule_is_first_due(at, due):
         return datetime.datetime.fromisoformat(f"2026-03-0{text}Z")
 
     assert schedules.first_due(at, moment("1T12:30:40")) == moment(due)
+
+
+@pytest.mark.parametrize(
+    "url", ["sqlite", pytest.param("mariadb", marks=pytest.mark.slow)], indirect=True
+)
+def test_the_largest_manifest_is_stored_and_one_worker_claims_a_backup(connection):
+    now, an_id = records.now(), samples.an_id(1)
+    common = {"id": an_id, "project_id": samples.OWNER, "name": "a", "trust_id": "trust"}
+    common |= {"created_at": now, "updated_at": now}
+    schedules.add(connection, schedules.Schedule(**common, at="02:00", keep=1, due_at=now))
+    backup_records.add(
+        connection, seen := backup_records.Backup(**common, server_id=an_id, server_name="日本")
+    )
+    largest = backup_manifest.Manifest(
+        **dict.fromkeys(("description", "key_name", "swap_mb")),
+        **dict.fromkeys(("hostname", "flavor_id", "zone_id"), "a"),
+        **dict.fromkeys(("tags", "ports", "ephemeral"), ()),
+        user_data="A" * 65535,
+        metadata={f"{each:255}": "語" * 255 for each in range(128)},
+        volumes={},
+    )
+
+    claimed = backup_records.change(connection, seen, worker_id="first", manifest=largest)
+
+    assert backup_records.change(connection, seen, worker_id="second") is None
+    assert backup_records.change(connection, claimed).worker_id == "first"
+    assert backup_records.manifest(connection, an_id) == largest
+    assert [each.at for each in schedules.due_or_deleting(connection, now)] == ["02:00"]
 
 
 def test_a_duration_needs_its_unit():
