@@ -18,6 +18,7 @@ def upgrade() -> None:
         sa.Column("clients", sa.Text),
         sa.Index("ix_volume_exports_host_id", "host_id"),
         sa.Index("ix_volume_exports_worker_id", "worker_id"),
+        mysql_charset="utf8mb4",
     )
     op.add_column("hosts", sa.Column("stalls", sa.Text))
     op.add_column("tunnel_services", sa.Column("healthy_since", sa.DateTime))

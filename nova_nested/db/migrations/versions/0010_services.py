@@ -28,6 +28,7 @@ def upgrade() -> None:
         sa.Column("tries", sa.Integer, nullable=False),
         sa.Column("state", sa.String(16), nullable=False),
         sa.Column("message", sa.Text, nullable=False),
+        mysql_charset="utf8mb4",
     )
 
 
@@ -50,6 +51,7 @@ def _add_backups() -> None:
         sa.Column("failure", sa.Text),
         sa.Column("deleting", sa.Boolean, nullable=False),
         sa.UniqueConstraint("project_id", "name", name="uniq_backup_schedules0project_id0name"),
+        mysql_charset="utf8mb4",
     )
     op.create_table(
         "backups",
@@ -77,6 +79,7 @@ def _add_backups() -> None:
         sa.Index("ix_backups_schedule_id", "schedule_id"),
         sa.Index("ix_backups_status", "status"),
         sa.Index("ix_backups_is_settled", "is_settled"),
+        mysql_charset="utf8mb4",
     )
     op.create_table(
         "restores",
@@ -93,4 +96,5 @@ def _add_backups() -> None:
         sa.Column("server_id", sa.String(36)),
         sa.Column("is_settled", sa.Boolean, nullable=False),
         sa.Index("ix_restores_backup_id", "backup_id"),
+        mysql_charset="utf8mb4",
     )
