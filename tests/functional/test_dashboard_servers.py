@@ -64,7 +64,7 @@ def test_a_service_is_watched_and_updated_by_its_own_project_alone(cloud, make, 
     member.shoot("dialog-update")
     assert "s3cret" not in member.page.content()
     member.submit()
-    member.sees(re.compile("(?s)Failed.*health check"), member.page.locator("#last-update"))
+    member.sees(re.compile("Failed.*health check", re.S), member.page.locator("#last-update"))
     member.shoot("failing-update")
 
     owner.open(f"{SERVERS}{server.id}/?values=shown")
@@ -79,7 +79,7 @@ def test_a_service_is_watched_and_updated_by_its_own_project_alone(cloud, make, 
     owner.shoot("dialog-drain-obstacles")
 
 
-def test_a_server_is_placed_moved_backed_up_and_restored(cloud, make, log_in):
+def test_a_server_is_moved_backed_up_and_restored(cloud, make, log_in):
     ours, zone, owner = cloud.owner.nested_compute, make.zone(), log_in("owner")
     first, second = make.host(zone, "host-3"), make.host(zone, "host-4")
     hint = {"nested_host": first.name}
