@@ -112,7 +112,7 @@ def health_label(server: Any) -> str:
 
 
 def status_and_health(server: Any) -> str:
-    return _markup("{} {}", status_label(server.status), health_label(server))
+    return _markup("{}<br>{}", status_label(server.status), health_label(server))
 
 
 @register.filter
