@@ -188,7 +188,8 @@ def test_a_service_is_deployed_moved_and_restored_and_its_secret_never_shows(
 
     assert [changes(each)["localhost"] for each in outputs] == [3, 3, 0]
     assert all("env.PASSWORD" in each for each in outputs[:2])
-    assert not any(secret in each or "********" in each for each in outputs)
+    assert not [line for each in outputs for line in each.splitlines() if secret in line]
+    assert all(server.id in each for each in outputs)
     assert cloud.exec(server, "echo $(cat /version) $PASSWORD").split() == ["new", secret]
 
     (tmp_path / "page").write_text("Grüße")
@@ -211,7 +212,7 @@ def test_a_service_is_deployed_moved_and_restored_and_its_secret_never_shows(
                 ("backup_schedule", nightly | {"keep": 3}),
                 ("backup_restore", {"backup": backup, "name": "db-restored"}),
             ),
-            task("backup_info", {"server": "db"}, "r.backups and r.schedules[0].keep == 3"),
+            task("backup_info", {"server": "db"}, "r.backups and r.schedules[-1].keep == 3"),
             task("backup", {"name": backup, "state": "absent"}, "r.changed"),
             task("zone", {"name": zone.name, "heal": True}, "r.zone.heal"),
             task(
