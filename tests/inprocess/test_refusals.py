@@ -296,7 +296,7 @@ def test_a_resize_beyond_a_members_share_is_named_in_the_event(world):
 
 
 def test_a_migration_that_a_filter_stops_says_what_to_check_and_names_no_host(world):
-    group = {"server_group": {"name": "together", "policy": "affinity"}}
+    group = {"server_group": {"name": "apart", "policy": "anti-affinity"}}
     hint = {"group": world.owner.post("/os-server-groups", json=group).json()["server_group"]["id"]}
     asked = {"name": "x", "flavorRef": "small", "imageRef": world.services.glance.container}
     asked |= {"networks": "none", "availability_zone": world.zone["availability_zone"]}
