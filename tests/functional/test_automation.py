@@ -171,9 +171,9 @@ def test_a_service_is_deployed_moved_and_restored_and_its_secret_never_shows(
     cloud, make, run, tmp_path
 ):
     ours, zone, secret = cloud.owner.nested_compute, make.zone(), harness.unique("s3cret")
-    make.with_ports, first = False, make.host(zone, "host-3")
-    server = make.running(zone, name="db", config=SERVICE)
-    second = make.host(zone, "host-4")
+    first, second = make.host(zone, "host-3"), make.host(zone, "host-4")
+    hint = {"nested_host": first.name}
+    server = make.running(zone, name="db", config=SERVICE, networks="none", scheduler_hints=hint)
     built = archives.built(cloud, tmp_path / "new", "echo new >root/version; layered")
     image = make.image(built, hw_vm_mode="exe")
     make.cleanup.callback(backups.remove_all, make, server)
