@@ -248,3 +248,33 @@ def test_the_agent_is_upgraded_and_rolled_back_while_a_server_runs_on(cloud, mak
     reboot(cloud)
     until(lambda: cloud.agent_status(MACHINE)["agent"] == "connected")
     assert "/93/" in sh(cloud, f"readlink /proc/{cloud.agent_status(MACHINE)['pid']}/exe")
+
+
+@pytest.mark.slow
+def test_an_applications_features_work_with_the_packages_python(cloud, make, zone, host, tmp_path):
+    """Each has a helper program or a library of its own."""
+    config = """
+command: [sh, -c, 'trap exit TERM; echo serves $WORD; httpd -f -p 0.0.0.0:80 -h /data & wait']
+volumes: [/data]
+ports: ['8080:80']
+healthcheck: {test: [CMD, wget, -qO-, 'http://127.0.0.1/'], interval: 1s, start_period: 5m}
+restart: always"""
+    server, ours = make.running(zone, config=config), cloud.owner.nested_compute
+    (page := tmp_path / "index.html").write_text("kept")
+
+    def published():
+        return sh(cloud, "curl -sm 3 --noproxy '*' http://127.0.0.1:8080/", ok=None)
+
+    ours.copy_to_server(server, str(page), "/data")
+    ours.wait_for_update(ours.update_server(server, env={"WORD": "again"}))
+    later = make.running(zone)
+
+    assert (published(), ours.get_server(server.id).health) == ("kept", "healthy")
+    assert b"serves again" in b"".join(ours.server_logs(server))
+    until(lambda: later.name in cloud.exec(server, "cat /etc/hosts"))
+    backup = ours.create_backup(server)
+    make.cleanup.callback(ours.delete_backup, backup)
+    until(lambda: ours.get_backup(backup.id).status == "AVAILABLE", 180)
+    sh(cloud, "systemctl restart nova-nested-agent")
+    assert published() == "kept"
+    cloud.host_with(host, "READY")

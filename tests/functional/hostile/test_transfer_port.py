@@ -130,7 +130,7 @@ def test_a_transfer_port_admits_one_host_once_and_takes_only_the_announced_disk(
     assert is_closed()
 
 
-@pytest.mark.guard("agent", "nova_nested.agent.link.streams:cut=lambda _: None")
+@pytest.mark.guard("agent", "nova_nested.common.pump:cut=lambda _: None")
 @pytest.mark.parametrize("end", ["delete", "quarantine"])
 def test_the_cloud_ends_a_direct_stream_that_its_source_holds_open(cloud, make, move, end):
     stream, ours = move.dial(move.start()), cloud.admin.nested_compute
@@ -146,3 +146,6 @@ def test_the_cloud_ends_a_direct_stream_that_its_source_holds_open(cloud, make, 
 
     assert has_ended(stream)
     until(lambda: not list((cloud.state("host-1") / "incoming").iterdir()))
+    if end == "delete":
+        held = f"/resource_providers/{move.rogue.host.id}/allocations"
+        until(lambda: not cloud.placement(held)["allocations"], 120)
