@@ -40,7 +40,10 @@ class Move:
 
         async def describe(request):
             report = await rogues.Pretender.answer(rogue, request)
-            return replace(report, addresses=(layout.GATEWAY_ADDRESS, "127.0.0.1", "::1"))
+            is_over = rogue.asked(messages.DropAside) or rogue.asked(messages.BringBack)
+            aside = () if is_over else tuple(e.server_id for e in rogue.asked(messages.SetAside))
+            addresses = (layout.GATEWAY_ADDRESS, "127.0.0.1", "::1")
+            return replace(report, addresses=addresses, aside=aside)
 
         async def export(request):
             return messages.Exported(SIZE)
