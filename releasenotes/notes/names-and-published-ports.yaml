@@ -14,6 +14,10 @@ upgrade:
     Once a host's agent is upgraded, it adds lines that end with ``# nova-nested`` to
     ``/etc/hosts`` of its containers, also of systems and of those that are running. They go before
     DNS. To keep a container's file as it is, add the line ``# nova-nested: off`` to it.
+  - |
+    A container's user data that has only keys of ``#container-config``, and lacks that line, is
+    refused. That now includes ``volumes``, ``ports``, ``extra_hosts`` and ``healthcheck``. If your
+    own program reads such data, start it with a line such as ``#!app``.
 security:
   - |
     A host now learns the names and addresses of the servers that share both a project and a
