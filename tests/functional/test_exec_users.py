@@ -38,7 +38,7 @@ def user_of(tmp_path, root, monkeypatch):
     started = Started(launch=launch.Launch(), first_id=FIRST, id_count=262144)
 
     def describe(*arguments, **options):
-        (file,) = places.run_folder.glob("*/process")
+        (file,) = tmp_path.glob("execs/*/process")
         raise Described(json.loads(file.read_text())["user"])
 
     def user(wanted):
