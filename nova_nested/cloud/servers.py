@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
-from oslo_utils import uuidutils
+from oslo_utils import strutils, uuidutils
 
 from nova_nested.cloud import cinder, placement, rest
 from nova_nested.common import names
@@ -15,6 +15,7 @@ from nova_nested.db.records import Parent, ParentState
 from nova_nested.protocol.messages import Size
 
 RUNNING = ("ACTIVE", "PAUSED", "MIGRATING")
+PIN = "nested:pinned"
 _OVER = ("error", "failed", "reverted", "confirmed", "done", "completed", "cancelled")
 _MAY_LACK_A_HOST = ("BUILD", "ERROR", "SHELVED_OFFLOADED")
 _CONSOLE_LINES = 200
@@ -56,6 +57,14 @@ class Server(msgspec.Struct, frozen=True):
     user_data: str | None = msgspec.field(name="OS-EXT-SRV-ATTR:user_data", default=None)
     # The zone that its creator named. Only `unplaced` gives it.
     pinned_availability_zone: str | None = None
+    # Only `with_hints` gives them.
+    scheduler_hints: dict[str, Any] | None = None
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether only a person may move it. Any value but a clear no counts, even a typo."""
+        values = (value for key, value in self.metadata.items() if key.strip().lower() == PIN)
+        return any(strutils.bool_from_string(each, default=True) for each in values)
 
     @property
     def local_size(self) -> Size:
@@ -132,6 +141,11 @@ def on_host(cloud: rest.Cloud, host_id: str) -> list[Server]:
 def in_zone(cloud: rest.Cloud, availability_zone: str) -> Iterator[Server]:
     """Nova matches by pattern, so a few others may be among them."""
     return _search(cloud, {"availability_zone": f"^{availability_zone}$"})
+
+
+def with_hints(cloud: rest.Cloud, query: Mapping[str, str]) -> Iterator[Server]:
+    """Servers with their hints and their images' properties. Check each one's host."""
+    return _search(cloud, query, microversion="2.100")
 
 
 def on_delegated_hosts(cloud: rest.Cloud, after: str | None, **query: str) -> Iterator[Server]:

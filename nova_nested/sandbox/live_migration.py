@@ -64,12 +64,14 @@ def why_cold(
     if has_tpm and extra_specs.get("hw:tpm_secret_security") != "host":
         return "Nova migrates a TPM live only with hw:tpm_secret_security=host in the flavor."
     open_ones = [each for each in others if each.id != host.id and each.status is Status.READY]
-    if open_ones and not any(_is_alike(zone, host, each) for each in open_ones):
+    if open_ones and not any(are_alike(zone, host, each) for each in open_ones):
         return host_refusal(host) or "No other host has its CPU and attachment, and as new a QEMU."
     return host_refusal(host)
 
 
-def _is_alike(zone: records.Zone, source: records.Host, destination: records.Host) -> bool:
+def are_alike(zone: records.Zone, source: records.Host, destination: records.Host) -> bool:
+    """Whether a running VM can pass between the hosts, as far as their reports tell."""
+
     def kind(host: records.Host) -> tuple[object, tuple[int, ...]]:
         assert host.facts and host.facts.hypervisor
         cpu = zone.cpu_model or host.facts.hypervisor.cpu_digest
