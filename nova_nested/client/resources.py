@@ -144,6 +144,10 @@ class Pool(_Resource):
     ready_count = resource.Body("ready_count")
     min_size = resource.Body("min_size")
     max_size = resource.Body("max_size")
+    headroom = resource.Body("headroom")
+    idle_minutes = resource.Body("idle_minutes")
+    consolidate = resource.Body("consolidate")
+    waiting_count = resource.Body("waiting_count")
     heal = resource.Body("heal")
     trust_id = resource.Body("trust_id")
     # Only in a change.

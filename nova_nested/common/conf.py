@@ -226,6 +226,13 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             min=1,
             help="Seconds between two changes of size, for a pool that follows its free capacity.",
         ),
+        cfg.IntOpt(
+            "standby_hosts",
+            default=40,
+            min=1,
+            help="The most hosts that a pool with bounds registers before they exist, and so the "
+            "most that one burst of creates can start. Each is a provider in Placement.",
+        ),
     ],
     "controller": [
         cfg.IntOpt(
@@ -266,6 +273,11 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             default="/run/nova-nested/compute.sock",
             help="Where this worker listens for its gateway. Whoever can open it can pose as any "
             "host, so only the gateway's group should.",
+        ),
+        cfg.StrOpt(
+            "gateway_url",
+            help="The URL by which hosts reach this worker. Needed only with [join] "
+            "project_gateway_urls, so that a pool's standby hosts are registered in its own cell.",
         ),
         cfg.StrOpt("socket_group", help="The gateway's Unix group, which may open the socket."),
         cfg.IntOpt(

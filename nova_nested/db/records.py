@@ -39,6 +39,8 @@ class Status(enum.StrEnum):
     DISABLED = "DISABLED"
     DRAINING = "DRAINING"
     CHANGING = "CHANGING"
+    # Of a dormant host that takes creates. The API shows no such host.
+    STANDBY = "STANDBY"
 
 
 class Zone(Record, frozen=True, kw_only=True):
@@ -63,6 +65,8 @@ class Zone(Record, frozen=True, kw_only=True):
     heal: bool = False
     # By which Placement finds its hosts, once the controller has seen it.
     aggregate_uuid: str | None = None
+    # Why its pools start no more hosts, as a value of `common.standby.Limit`.
+    growth: str | None = None
     # Its project is gone from Keystone.
     orphaned: bool = False
     deleting: bool = False
@@ -113,11 +117,19 @@ class Pool(Record, frozen=True, kw_only=True):
     # With these, the controller changes `size`.
     min_size: int | None = None
     max_size: int | None = None
+    # How many hosts' worth of room it keeps free.
+    headroom: int | None = None
+    idle_minutes: int | None = None
+    # Which moves it may make to save a host: "live", "cold" or "never".
+    consolidate: str = "live"
+    promise: "Promise | None" = None
     heal: bool = False
     deleting: bool = False
     # Boots that have failed in a row, the last one's reason, and when to try again.
     failures: int = 0
     failure: str | None = None
+    # A value of `common.standby.Limit`.
+    failure_kind: str | None = None
     retry_at: datetime.datetime | None = None
     status: Status = Status.PENDING
     conditions: tuple[Condition, ...] = ()
@@ -155,6 +167,8 @@ class Drain(Record, frozen=True, kw_only=True):
     confirmed: frozenset[str] = frozenset()
     # The server with a health check that moves now, or has moved and is not healthy yet.
     watched: str | None = None
+    # The pool's `consolidate`, if the pool drains the host only to save it.
+    consolidate: str | None = None
 
     @staticmethod
     def short_id(server_id: str) -> str:
@@ -351,6 +365,34 @@ class Upgrade(Record, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, state=state, since=now, reason=reason)
 
 
+class Promise(Record, frozen=True, kw_only=True):
+    """What a pool's next host is expected to have."""
+
+    template: str
+    facts: Facts
+    networking: Networking
+    # It comes from one of the pool's hosts, and not from the flavor and the image.
+    is_measured: bool = False
+
+
+class Standby(Record, frozen=True, kw_only=True):
+    """A pool's host that Nova can choose before it has joined."""
+
+    promise: Promise
+    # Among hosts of one size, the scheduler fills the lowest first.
+    number: int
+    # Set if the cloud has several, since only the workers behind it are in the right cell.
+    gateway_url: str | None = None
+    is_offered: bool = True
+    # A create has made the pool start it, and not the pool's size.
+    is_for_creates: bool = False
+    # It is ready, and the builds that have waited go on.
+    is_released: bool = False
+    # Why it will never be ready: a value of `common.standby.Limit`, and the words for its owner.
+    failure_kind: str | None = None
+    failure: str | None = None
+
+
 class Host(Record, frozen=True, kw_only=True):
     """A delegated machine."""
 
@@ -392,6 +434,11 @@ class Host(Record, frozen=True, kw_only=True):
     template: str | None = None
     # Its pool no longer counts it, and reclaims it once it is empty.
     surplus: bool = False
+    standby: Standby | None = None
+    # A standby for which no parent has been asked. It is in no list, and counts against no quota.
+    dormant: bool = False
+    # How many admitted creates wait for the standby.
+    waiting: int = 0
 
     key_fingerprint: str | None = None
     worker_id: str | None = None
@@ -420,6 +467,26 @@ class Host(Record, frozen=True, kw_only=True):
 
     def has(self, capability: Capability) -> bool:
         return self.facts is not None and capability in self.facts.capabilities
+
+    @property
+    def is_standby(self) -> bool:
+        """Whether builds have to wait for it."""
+        return self.standby is not None and not self.standby.is_released
+
+    @property
+    def is_offered(self) -> bool:
+        """Whether it is a standby that the scheduler may choose."""
+        is_wanted = self.phase is Phase.DELEGATED and not self.disabled
+        return is_wanted and self.is_standby and bool(self.standby and self.standby.is_offered)
+
+    @property
+    def promised(self) -> "Host":
+        """The host as the scheduler is to see it. Only a standby differs from its record."""
+        if self.standby is None or self.standby.is_released:
+            return self
+        promise = self.standby.promise
+        facts = self.facts or promise.facts
+        return msgspec.structs.replace(self, facts=facts, networking=promise.networking)
 
     @property
     def needs_upgrade(self) -> bool:
