@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from nova_nested.cloud import neutron, placement, rest, servers
 from nova_nested.common import aggregate_metadata, names
+from nova_nested.common.zone_details import ZoneDetails
 from nova_nested.controller import saved_settings
 from nova_nested.db import (
     engine,
@@ -30,20 +31,23 @@ def recover(database: engine.Database, cloud: rest.Cloud) -> Iterator[str]:
     trunks = _trunks(cloud)
     yield from _told(database, _stop_what_was_under_way, providers)
     database.run(_drop_outdated_vlans, trunks)
+    items = {each["uuid"]: each["metadata"] for each in aggregates}
     for aggregate in aggregates:
-        if not (zone := aggregate_metadata.ZoneMetadata.from_metadata(aggregate["metadata"])):
+        uuid = aggregate["uuid"]
+        if not (zone := aggregate_metadata.ZoneMetadata.from_metadata(items[uuid], uuid)):
             continue
-        saved = saved_settings.decode(zone.settings)
+        details = ZoneDetails.from_metadata(items.get(zone.details, {}))
+        saved = saved_settings.decode(details.settings, saved_settings.Zone)
         yield from _told(database, _recover_zone, zone, saved)
+        database.run(_recover_members, zone.zone_id, details.members, saved)
         with database.transaction() as connection:
             known = {host.id for host in hosts.find(connection)}
         in_nova = set(filter(None, map(names.host_id_of, aggregate["hosts"])))
-        added = [_host(cloud, zone, host_id, trunks) for host_id in in_nova - known]
+        added = [_host(cloud, zone, details, host_id, trunks) for host_id in in_nova - known]
         for host in added:
             database.run(_add_host, host)
-        if saved:
-            yield from _told(database, _recover_host_settings, zone.zone_id, saved)
-        else:
+        yield from _told(database, _recover_host_settings, zone.zone_id, details)
+        if not saved:
             yield (
                 f"The aggregate of zone {zone.zone_id} has no copy of its settings. Check its CPU "
                 "model, networks, members' limits and hosts' settings."
@@ -78,10 +82,11 @@ def _add_host(connection: sa.Connection, host: records.Host) -> None:
 
 
 def _recover_host_settings(
-    connection: sa.Connection, zone_id: str, zone: saved_settings.Zone
+    connection: sa.Connection, zone_id: str, details: ZoneDetails
 ) -> Iterator[str]:
     for host in hosts.find(connection, zone_id=zone_id):
-        if not (saved := zone.host(host.id)):
+        text = details.host_settings.get(host.id, "")
+        if not (saved := saved_settings.decode(text, saved_settings.Host)):
             continue
         values = saved.values("is_kept", "key")
         # The name may have been that of a host which was reclaimed after the backup.
@@ -135,7 +140,7 @@ def _recover_zone(
 ) -> Iterator[str]:
     """Recover a zone from its aggregate, which says who may use it now."""
     settings = {name: getattr(marked, name) for name in ("packing", "prepaid", "public", "trusted")}
-    settings |= saved.values("members", "hosts") if saved else {}
+    settings |= saved.values("members") if saved else {}
     if zones.get(connection, marked.zone_id):
         zones.update(connection, marked.zone_id, **settings)
     else:
@@ -158,27 +163,27 @@ def _recover_zone(
         )
         zones.add(connection, zone)
         yield f"Recovered zone {zone.availability_zone} ({zone.id})."
-    _recover_members(connection, marked, saved)
 
 
 def _recover_members(
     connection: sa.Connection,
-    marked: aggregate_metadata.ZoneMetadata,
+    zone_id: str,
+    admitted: frozenset[str],
     saved: saved_settings.Zone | None,
 ) -> None:
     accepted = records.MemberStatus.ACCEPTED
-    known = {each.project_id: each for each in members.find(connection, zone_id=marked.zone_id)}
+    known = {each.project_id: each for each in members.find(connection, zone_id=zone_id)}
     wanted: dict[str, dict[str, Any]]
     if saved:
-        shares = dict.fromkeys(marked.members, saved_settings.Member()) | saved.members
+        shares = dict.fromkeys(admitted, saved_settings.Member()) | saved.members
         wanted = {project_id: each.values() for project_id, each in shares.items()}
     else:
         wanted = {project_id: {} for project_id, m in known.items() if m.status is not accepted}
-        wanted |= {project_id: {"status": accepted} for project_id in marked.members}
+        wanted |= {project_id: {"status": accepted} for project_id in admitted}
     for project_id in known.keys() - wanted.keys():
-        members.remove(connection, zone_id=marked.zone_id, project_id=project_id)
+        members.remove(connection, zone_id=zone_id, project_id=project_id)
     for project_id, values in wanted.items():
-        member = records.Member(zone_id=marked.zone_id, project_id=project_id, **values)
+        member = records.Member(zone_id=zone_id, project_id=project_id, **values)
         if project_id in known:
             members.update(connection, member, **values)
         else:
@@ -188,11 +193,12 @@ def _recover_members(
 def _host(
     cloud: rest.Cloud,
     zone: aggregate_metadata.ZoneMetadata,
+    details: ZoneDetails,
     host_id: str,
     trunks: dict[str, neutron.Trunk],
 ) -> records.Host:
     """A host's record, without a key: a certificate alone could be one that was withdrawn."""
-    below = zone.lineages[host_id].parents if host_id in zone.lineages else ()
+    below = details.lineages[host_id].parents if host_id in details.lineages else ()
     parent = servers.get(cloud, below[0]) if below else None
     if parent and parent.status == "UNKNOWN":
         raise rest.Unreliable(f"The cell of server {parent.id} is down.")

@@ -1,17 +1,16 @@
-"""What the controller writes on a zone's aggregate.
+"""What the controller writes on a zone's aggregate. None of it grows with the zone.
 
-The scheduler and the middleware read nothing else, so they work while nova-nested is down.
+The scheduler and the middleware read only this and `zone_details`, so they work while nova-nested
+is down.
 """
 
 import dataclasses
-import json
 import operator
 import re
 import uuid
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
-from nova_nested.common import names
 from nova_nested.common.workloads import Workload
 
 PREFIX = "nested:"
@@ -22,22 +21,17 @@ _PACKING = PREFIX + "packing"
 _PREPAID = PREFIX + "prepaid"
 _PUBLIC = PREFIX + "public"
 TRUSTED = PREFIX + "trusted"
-_MEMBER = PREFIX + "member:"
 _RUNS = PREFIX + "runs"
-_LINEAGE = PREFIX + "lineage:"
-_PARENT = PREFIX + "parent:"
-_REACH = PREFIX + "reach:"
 _LARGEST = PREFIX + "largest"
 _AT_QUOTA = PREFIX + "at_quota"
-_SETTINGS = PREFIX + "settings:"
-_EMPTYING = PREFIX + "emptying:"
+DETAILS = PREFIX + "details"
 
 # A lineage has to fit the 255 characters of a metadata value.
 DEEPEST = 5
 _NETWORK_PREFIX_LENGTH, _MOST_NETWORKS = 8, 28
 _EVERY_NETWORK = "*"
 _MOST_SIZES = 9
-_LONGEST_VALUE = 255
+_SPREAD = "spread"
 
 # vCPUs, MiB of memory and GiB of disk.
 Amounts = tuple[int, ...]
@@ -61,11 +55,6 @@ def largest_among(sizes: Iterable[Amounts]) -> tuple[Amounts, ...]:
     if len(kept) > _MOST_SIZES:
         kept[_MOST_SIZES - 1 :] = [tuple(map(max, *kept[_MOST_SIZES - 1 :]))]
     return tuple(kept)
-
-
-def parent_key(server_id: str) -> str:
-    """The key whose value is the ID of the host that this server is."""
-    return _PARENT + server_id
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,126 +91,66 @@ class Reach:
 
 @dataclasses.dataclass(frozen=True)
 class ZoneMetadata:
-    """All that the scheduler and the middleware know of a zone."""
+    """What the scheduler and the middleware know of a zone as a whole."""
 
     zone_id: str
     availability_zone: str
     owner: str
-    packing: str = "spread"
+    packing: str = _SPREAD
     prepaid: bool = False
     runs: frozenset[Workload] = frozenset()
-    # By host ID, for the hosts that have a parent.
-    lineages: Mapping[str, Lineage] = dataclasses.field(default_factory=dict)
-
-    # By host ID.
-    reaches: Mapping[str, Reach] = dataclasses.field(default_factory=dict)
     public: bool = False
     trusted: bool = False
-    members: frozenset[str] = frozenset()
     # The largest servers that its hosts take when empty. Only to say why none is found.
     largest: tuple[Amounts, ...] = ()
     # The names of the quotas that its hosts have reached. Only to say why there is no room.
     at_quota: tuple[str, ...] = ()
-    # The IDs of the hosts that a drain, an evacuation or healing is emptying.
-    emptying: frozenset[str] = frozenset()
-    # A copy of the other settings, for `db recover` and for the hosts' names.
-    settings: str = ""
-
-    def admits(self, project_id: str | None) -> bool:
-        """A zone without an owner admits nobody."""
-        return bool(self.owner) and (self.public or project_id in (self.owner, *self.members))
-
-    def find_host(self, name_or_id: str) -> str | None:
-        """The ID of the zone's host that has this ID, or else this name."""
-        if name_or_id.lower() in self.reaches:
-            return name_or_id.lower()
-        try:
-            saved = json.loads(self.settings)["hosts"]
-            ends = tuple(end for end, host in saved.items() if host["name"] == name_or_id)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            return None
-        return next((each for each in self.reaches if each.endswith(ends)), None)
+    # The UUID of the aggregate that has the zone's members and hosts.
+    details: str = ""
 
     def to_metadata(self) -> dict[str, str]:
-        metadata = {
-            AVAILABILITY_ZONE: self.availability_zone,
-            ZONE: self.zone_id,
-            OWNER: self.owner,
-            _PACKING: self.packing,
-            _PREPAID: str(self.prepaid).lower(),
-            _PUBLIC: str(self.public).lower(),
-            TRUSTED: str(self.trusted).lower(),
-            **{_MEMBER + each: "accepted" for each in self.members},
-            **{_EMPTYING + each: "true" for each in self.emptying},
+        """Defaults are left out, since Nova reads each item once for each of the zone's hosts."""
+        optional = {
+            _PACKING: self.packing * (self.packing != _SPREAD),
+            _PREPAID: "true" * self.prepaid,
+            _PUBLIC: "true" * self.public,
+            TRUSTED: "true" * self.trusted,
             _RUNS: ",".join(f"{each.runtime}/{each.architecture}" for each in sorted(self.runs)),
+            _LARGEST: ",".join("/".join(map(str, each)) for each in self.largest),
+            _AT_QUOTA: ",".join(self.at_quota),
+            DETAILS: self.details,
         }
-        if self.largest:
-            metadata[_LARGEST] = ",".join("/".join(map(str, each)) for each in self.largest)
-        if self.at_quota:
-            metadata[_AT_QUOTA] = ",".join(self.at_quota)
-        for start in range(0, len(self.settings), _LONGEST_VALUE):
-            part = self.settings[start : start + _LONGEST_VALUE]
-            metadata[f"{_SETTINGS}{start // _LONGEST_VALUE:04}"] = part
-        for host_id, lineage in self.lineages.items():
-            metadata[_LINEAGE + host_id] = ",".join((lineage.machine, *lineage.parents))
-            metadata[parent_key(lineage.parents[0])] = host_id
-        return metadata | {_REACH + host: reach.text for host, reach in self.reaches.items()}
+        always = {AVAILABILITY_ZONE: self.availability_zone, ZONE: self.zone_id, OWNER: self.owner}
+        return always | {key: value for key, value in optional.items() if value}
 
     @classmethod
-    def from_metadata(cls, metadata: Mapping[str, str]) -> Self | None:
+    def from_metadata(cls, metadata: Mapping[str, str], aggregate_uuid: str) -> Self | None:
         """Parse an aggregate's metadata, never failing: a zone with no owner admits nobody."""
         if ZONE not in metadata:
             return None
         runs = (each.partition("/") for each in metadata.get(_RUNS, "").split(",") if each)
         sizes = re.findall(r"([0-9]+)/([0-9]+)/([0-9]+)", metadata.get(_LARGEST, ""))
-        parts = sorted(key for key in metadata if key.startswith(_SETTINGS))
-        lineages = {}
-        for key, value in metadata.items():
-            if key.startswith(_LINEAGE):
-                machine, *parents = value.split(",")
-                lineages[key.removeprefix(_LINEAGE)] = Lineage(machine, tuple(parents))
         return cls(
             zone_id=metadata[ZONE],
             availability_zone=metadata.get(AVAILABILITY_ZONE, ""),
             owner=metadata.get(OWNER, ""),
-            packing=metadata.get(_PACKING, "spread"),
+            packing=metadata.get(_PACKING, _SPREAD),
             prepaid=metadata.get(_PREPAID) == "true",
             runs=frozenset(Workload(runtime, architecture) for runtime, _, architecture in runs),
-            lineages=lineages,
-            largest=tuple(tuple(map(int, each)) for each in sizes),
-            at_quota=tuple(re.findall(r"\w+", metadata.get(_AT_QUOTA, ""))),
-            settings="".join(metadata[k] for k in parts),
             public=metadata.get(_PUBLIC) == "true",
             trusted=metadata.get(TRUSTED) == "true",
-            members=_suffixes(metadata, _MEMBER),
-            emptying=_suffixes(metadata, _EMPTYING),
-            reaches={
-                key.removeprefix(_REACH): Reach(value)
-                for key, value in metadata.items()
-                if key.startswith(_REACH)
-            },
+            largest=tuple(tuple(map(int, each)) for each in sizes),
+            at_quota=tuple(re.findall(r"\w+", metadata.get(_AT_QUOTA, ""))),
+            details=metadata.get(DETAILS, aggregate_uuid),
         )
+
+    @staticmethod
+    def marks(aggregate: Any) -> bool:
+        """Whether one of Nova's aggregates is a nested zone's."""
+        return ZONE in aggregate.metadata
 
     @classmethod
     def among(cls, aggregates: Iterable[Any]) -> Self | None:
         """The metadata of the nested zone among Nova's aggregates, if there is one."""
-        found = (cls.from_metadata(aggregate.metadata) for aggregate in aggregates)
+        found = (cls.from_metadata(each.metadata, each.uuid) for each in aggregates)
         return next(filter(None, found), None)
-
-
-def _suffixes(keys: Iterable[str], prefix: str) -> frozenset[str]:
-    return frozenset(each.removeprefix(prefix) for each in keys if each.startswith(prefix))
-
-
-def lineage_of(nova_host: str, aggregates: Iterable[Any]) -> Lineage:
-    """What any host in Nova stands on. Without a parent it is a machine by itself."""
-    host_id = names.host_id_of(nova_host)
-    zone = ZoneMetadata.among(aggregates) if host_id else None
-    if host_id and zone and host_id in zone.lineages:
-        return zone.lineages[host_id]
-    return Lineage(machine_id(nova_host))
-
-
-def reach_of(nova_host: str, aggregates: Iterable[Any]) -> Reach:
-    key = f"{_REACH}{names.host_id_of(nova_host)}"
-    return next((Reach(a.metadata[key]) for a in aggregates if key in a.metadata), Reach())

@@ -79,6 +79,11 @@ def aggregate_name(zone_id: str) -> str:
     return f"nested-zone-{zone_id}"
 
 
+def details_name(zone_id: str) -> str:
+    """The name of a zone's second aggregate."""
+    return f"{aggregate_name(zone_id)}-details"
+
+
 def trunk_name(host_id: str) -> str:
     return service_name(host_id)
 
@@ -87,6 +92,7 @@ def trunk_name(host_id: str) -> str:
 MIDDLEWARE_HEADER = "X-Nova-Nested"
 # Our middleware's own routes, for our services alone.
 SERVICES_PATH, HEARTBEATS_PATH = "/os-nested-services", "/os-nested-heartbeats"
+ENROLMENT_PATH = "/os-nested-aggregates/{id}/hosts/{host_id}"
 DESTINATION_PATH = "/servers/{id}/os-nested-destination"
 INCIDENTS_PATH = "/servers/{id}/os-nested-incidents"
 # And one for the dashboard, open to whoever may see the server.

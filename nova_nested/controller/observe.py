@@ -9,7 +9,7 @@ from nova_nested.controller import state
 from nova_nested.db import engine, hosts, leases, members, records, tokens, zones
 
 # For more zones than this, Nova's list of all aggregates is the cheaper.
-_FEW_ZONES = 20
+_FEW_ZONES = 10
 
 
 def wanted(database: engine.Database, enables_new_services: bool = False) -> state.Wanted:
@@ -75,7 +75,8 @@ def _aggregates(
 ) -> tuple[state.Aggregate, ...]:
     known: Sequence[state.Aggregate | None] = ()
     if earlier and len(records_now.zones) <= _FEW_ZONES:
-        known = [earlier.aggregate_of(zone) for zone in records_now.zones.values()]
+        in_view = records_now.zones.values()
+        known = [*map(earlier.aggregate_of, in_view), *map(earlier.details_of, in_view)]
     if earlier and known and all(known):
         with contextlib.suppress(rest.NotFound):
             paths = (f"/os-aggregates/{each.id}" for each in known if each)

@@ -1,15 +1,12 @@
 """From what is wanted and what is observed to the next steps. No side effects."""
 
-import dataclasses
 import datetime
 from collections.abc import Iterator
 
-from nova_nested.common import aggregate_metadata, lineage, names
-from nova_nested.controller import conditions, saved_settings, steps
+from nova_nested.common import names
+from nova_nested.controller import conditions, marking, steps
 from nova_nested.controller.state import Aggregate, Observed, Service, Wanted
 from nova_nested.db.records import Host, Phase, Zone
-from nova_nested.sandbox import claims
-from nova_nested.wiring import reach
 
 # A scheduler may still claim a host that it picked just before the host was closed.
 SETTLING_TIME = datetime.timedelta(seconds=3)
@@ -18,14 +15,14 @@ SETTLING_TIME = datetime.timedelta(seconds=3)
 def next_steps(wanted: Wanted, observed: Observed, absence: datetime.timedelta) -> list[steps.Step]:
     planned: list[steps.Step] = []
     for zone in wanted.zones.values():
-        zone_steps = list(_for_zone(zone, wanted, observed))
-        planned += zone_steps
-        # A host may be entered and opened only in an aggregate that describes it truly.
-        unmarked = any(isinstance(step, steps.SetMetadata) for step in zone_steps)
-        usable = not unmarked and not observed.name_is_taken(zone)
-        aggregate = observed.aggregate_of(zone) if usable else None
+        aggregate = observed.aggregate_of(zone)
+        planned += _expulsions(zone, wanted, aggregate) if aggregate else ()
+        marks = _for_zone(zone, wanted, observed)
+        planned += marks.todo
         for host in wanted.hosts_of(zone):
-            planned += _for_host(host, aggregate, wanted, observed)
+            # A host may be entered and opened only in an aggregate that describes it truly.
+            is_stale = marks.is_zone_stale or host.id in marks.stale_host_ids
+            planned += _for_host(host, None if is_stale else aggregate, wanted, observed)
             service, since = observed.service_of(host), conditions.failing_since(host, "Connected")
             is_absent = since and wanted.now - since >= absence and not wanted.is_connected(host)
             if is_absent and service and service.id and not service.forced_down:
@@ -33,72 +30,23 @@ def next_steps(wanted: Wanted, observed: Observed, absence: datetime.timedelta) 
     return planned
 
 
-def zone_metadata(zone: Zone, wanted: Wanted) -> aggregate_metadata.ZoneMetadata:
-    hosts = wanted.hosts_of(zone)
-    return aggregate_metadata.ZoneMetadata(
-        zone_id=zone.id,
-        availability_zone=zone.availability_zone,
-        owner="" if zone.orphaned else zone.project_id,
-        public=zone.public,
-        trusted=zone.trusted,
-        members=wanted.members.get(zone.id, frozenset()),
-        packing=zone.packing,
-        prepaid=zone.prepaid,
-        runs=frozenset(each for host in hosts if host.facts for each in host.facts.runs),
-        lineages={host.id: lineage.trace(host, wanted.hosts.get) for host in hosts if host.parent},
-        largest=aggregate_metadata.largest_among(
-            tuple(min(offer.largest, offer.capacity) for offer in claims.offers(host).values())
-            for host in hosts
-            if host.facts
-        ),
-        at_quota=claims.zone_quotas_reached(hosts),
-        reaches={host.id: aggregate_metadata.Reach.of(reach.networks(host)) for host in hosts},
-        emptying=frozenset(host.id for host in hosts if host.is_being_emptied),
-        settings=saved_settings.encode(zone, wanted.invited.get(zone.id, ()), hosts),
-    )
+def _expulsions(zone: Zone, wanted: Wanted, aggregate: Aggregate) -> list[steps.Step]:
+    staying = {host.id for host in wanted.hosts_of(zone)} | wanted.unknown_among(aggregate)
+    strangers = aggregate.hosts - set(map(names.service_name, staying))
+    return [steps.Expel(zone.id, aggregate.id, each) for each in sorted(strangers)]
 
 
-def _for_zone(zone: Zone, wanted: Wanted, observed: Observed) -> Iterator[steps.Step]:
-    aggregate = observed.aggregate_of(zone)
-    hosts = wanted.hosts_of(zone)
-    unknown = wanted.unknown_among(aggregate) if aggregate else set()
-    if aggregate:
-        staying = {host.id for host in hosts} | unknown
-        strangers = aggregate.hosts - set(map(names.service_name, staying))
-        for stranger in sorted(strangers):
-            yield steps.Expel(zone.id, aggregate.id, stranger)
-    if zone.deleting and not hosts and not unknown:
-        yield (
-            steps.DeleteAggregate(zone.id, aggregate.id) if aggregate else steps.ForgetZone(zone.id)
-        )
-    elif observed.name_is_taken(zone):
-        return
-    elif not aggregate:
-        yield steps.CreateAggregate(zone.id)
-    elif changes := _metadata_changes(zone_metadata(zone, wanted), aggregate, unknown):
-        yield steps.SetMetadata(zone.id, aggregate.id, changes)
-
-
-def _metadata_changes(
-    zone: aggregate_metadata.ZoneMetadata, aggregate: Aggregate, unknown: set[str]
-) -> dict[str, str | None]:
-    """Keys that are not ours stay: an operator may have added weights or filter settings.
-
-    So do those of the `unknown` hosts, which guard their parents and let them be recovered.
-    """
-    present = aggregate.metadata
-    if unknown and (marked := aggregate_metadata.ZoneMetadata.from_metadata(present)):
-        zone = dataclasses.replace(zone, settings=marked.settings)
-    metadata = zone.to_metadata()
-    stale = (
-        key
-        for key, value in present.items()
-        if key.startswith(aggregate_metadata.PREFIX)
-        and key not in metadata
-        and unknown.isdisjoint((value, key.rpartition(":")[2]))
-    )
-    changed = {key: value for key, value in metadata.items() if present.get(key) != value}
-    return {**dict.fromkeys(stale), **changed}
+def _for_zone(zone: Zone, wanted: Wanted, observed: Observed) -> marking.Marking:
+    first, second = observed.aggregate_of(zone), observed.details_of(zone)
+    todo: list[steps.Step] = []
+    if zone.deleting and not wanted.hosts_of(zone) and not (first and wanted.unknown_among(first)):
+        todo += [steps.DeleteAggregate(zone.id, each.id) for each in (first, second) if each]
+        todo = todo or [steps.ForgetZone(zone.id)]
+    elif not observed.name_is_taken(zone):
+        if first:
+            return marking.plan(zone, wanted, first, second)
+        todo = [steps.CreateAggregate(zone.id), *[steps.CreateDetails(zone.id)] * (not second)]
+    return marking.Marking(tuple(todo), is_zone_stale=True)
 
 
 def _for_host(

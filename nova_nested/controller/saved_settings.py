@@ -1,15 +1,17 @@
-"""The copy of a zone's settings on its aggregate, for `db recover` and the hosts' names."""
+"""The copies of a zone's and its hosts' settings in Nova, for `db recover` and the hosts' names."""
 
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from nova_nested.db import records
 
-# Of a host's ID and of its key's fingerprint. Nova reads all of this for each create in the zone.
+# Of a key's fingerprint.
 _ENOUGH = 12
+# It writes ASCII, since Nova's tables cannot hold every character.
+_ENCODER = json.JSONEncoder(separators=(",", ":"), sort_keys=True)
 
 
 class _Saved(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -54,41 +56,30 @@ class Zone(_Saved, frozen=True, kw_only=True):
     networks: tuple[str, ...] = ()
     # By project ID. Without those that have accepted and have no limit.
     members: dict[str, Member] = {}
-    # By the end of the ID.
-    hosts: dict[str, Host] = {}
-
-    def host(self, host_id: str) -> Host | None:
-        return self.hosts.get(_short(host_id))
 
 
-def encode(
-    zone: records.Zone, members: Iterable[records.Member], hosts: Iterable[records.Host]
-) -> str:
-    """Encode a zone's settings in ASCII, since Nova's tables cannot hold every character."""
+_Kind = TypeVar("_Kind", Zone, Host)
+_USUAL = Host(name="").values("name").items()
+
+
+def encode_zone(zone: records.Zone, members: Iterable[records.Member]) -> str:
     shares = {m.project_id: msgspec.convert(m, Member, from_attributes=True) for m in members}
     saved = msgspec.structs.replace(
         msgspec.convert(zone, Zone, from_attributes=True),
         members={project: each for project, each in shares.items() if each != Member()},
-        hosts={_short(each.id): _of_host(each) for each in hosts},
     )
-    return json.dumps(msgspec.to_builtins(saved), separators=(",", ":"), sort_keys=True)
+    return _ENCODER.encode(msgspec.to_builtins(saved))
 
 
-def decode(text: str) -> Zone | None:
-    """Decode a zone's settings. None if the aggregate has no copy, or a damaged one."""
-    try:
-        return msgspec.json.decode(text, type=Zone)
-    except msgspec.DecodeError:
-        return None
-
-
-def _of_host(host: records.Host) -> Host:
+def encode_host(host: records.Host) -> str:
     values = msgspec.convert(host, Host, from_attributes=True).values()
     values["key"] = (host.key_fingerprint or "")[:_ENOUGH]
-    # msgspec leaves out a float only if it is the very object that is the default.
-    usual = Host(name="").values("name")
-    return Host(**dict(values.items() - usual.items()))
+    return _ENCODER.encode(dict(values.items() - _USUAL))
 
 
-def _short(host_id: str) -> str:
-    return host_id.replace("-", "")[-_ENOUGH:]
+def decode(text: str, kind: type[_Kind]) -> _Kind | None:
+    """Decode a copy. None if there is none, or a damaged one."""
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError:
+        return None

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from nova_nested.common import aggregate_metadata, names
+from nova_nested.common import aggregate_metadata, names, zone_details
 from nova_nested.db import records
 
 # Why a service is disabled: in our words, and in Nova's under enable_new_services = false.
@@ -105,6 +105,10 @@ class Observed:
         """A zone's aggregate, by name or by metadata, so that one edited by hand is found."""
         return self._by_mark.get(zone.id) or self._by_mark.get(names.aggregate_name(zone.id))
 
+    def details_of(self, zone: records.Zone) -> Aggregate | None:
+        """A zone's second aggregate, by name or by metadata."""
+        return self._by_mark.get(names.details_name(zone.id))
+
     def service_of(self, host: records.Host) -> Service | None:
         return self.services.get(names.service_name(host.id))
 
@@ -116,7 +120,12 @@ class Observed:
     def _by_mark(self) -> dict[str, Aggregate]:
         by_name = {each.name: each for each in self.aggregates}
         marked = (each for each in self.aggregates if aggregate_metadata.ZONE in each.metadata)
-        return by_name | {each.metadata[aggregate_metadata.ZONE]: each for each in marked}
+        seconds = {
+            names.details_name(each.metadata[zone_details.ZONE]): each
+            for each in self.aggregates
+            if zone_details.ZONE in each.metadata
+        }
+        return by_name | seconds | {each.metadata[aggregate_metadata.ZONE]: each for each in marked}
 
     @functools.cached_property
     def _operators_zones(self) -> set[str]:

@@ -36,9 +36,17 @@ class CreateAggregate(Step):
         cloud.nova.send("POST", "/os-aggregates", body)
 
 
+class CreateDetails(Step):
+    """Make a zone's second aggregate."""
+
+    def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
+        body = {"aggregate": {"name": names.details_name(self.subject)}}
+        cloud.nova.send("POST", "/os-aggregates", body)
+
+
 @dataclasses.dataclass(frozen=True)
 class SetMetadata(Step):
-    """Change the metadata of a zone's aggregate."""
+    """Change the metadata of one of a zone's aggregates."""
 
     aggregate_id: int
     changes: Mapping[str, str | None]
@@ -60,7 +68,7 @@ class Expel(Step):
 
 @dataclasses.dataclass(frozen=True)
 class DeleteAggregate(Step):
-    """Remove a zone's aggregate."""
+    """Remove one of a zone's aggregates."""
 
     aggregate_id: int
 
@@ -83,11 +91,17 @@ class Enrol(Step):
     aggregate_uuid: str
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
-        _act(cloud, self.aggregate_id, "add_host", host=names.service_name(self.subject))
+        path = names.ENROLMENT_PATH.format(id=self.aggregate_uuid, host_id=self.subject)
+        try:
+            cloud.nova.send("PUT", path, {})
+        except rest.NotFound:
+            # The middleware is missing, or leaves the case to Nova, which then says what is wrong.
+            _act(cloud, self.aggregate_id, "add_host", host=names.service_name(self.subject))
+        placement.add_to_aggregate(cloud, self.subject, self.aggregate_uuid)
 
 
 class Mirror(Enrol):
-    """Copy a membership to Placement. Nova only logs it when it fails to."""
+    """Copy a membership to Placement, where that has failed before."""
 
     def run(self, cloud: rest.Cloud, database: engine.Database) -> None:
         placement.add_to_aggregate(cloud, self.subject, self.aggregate_uuid)

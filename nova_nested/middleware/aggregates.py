@@ -1,40 +1,53 @@
-"""Lets a delegated host that has servers back into its zone's aggregate.
+"""Adds a delegated host to its zone's aggregate.
 
-Nova refuses, since a host's servers would change zone. These never left theirs: the host was taken
-out by hand just as one was on its way.
+Nova's own call reads the product of the aggregate's hosts and items three times. It also refuses a
+host that has servers, as one has that was taken out by hand just as a server was on its way.
 """
 
+import contextlib
 from typing import Any
 
-from nova import availability_zones, exception, objects
+from nova import availability_zones
+from nova import context as nova_context
+from nova.compute import utils as compute_utils
+from nova.objects import fields
 from nova.policies import aggregates as aggregate_policies
 from nova.scheduler.client import query
+from oslo_db import exception as db_errors
 
 from nova_nested.common import aggregate_metadata, names
-from nova_nested.middleware.exchange import Exchange
+from nova_nested.middleware import cells
+from nova_nested.middleware.exchange import Exchange, answer
+from nova_nested.scheduler import aggregates, details
 
 
-def readmit_host(exchange: Exchange) -> Any:
-    context, host = exchange.context, exchange.section("add_host").get("host")
-    host_id = names.host_id_of(host) if isinstance(host, str) else None
-    rule = aggregate_policies.POLICY_ROOT % "add_host"
-    if not host_id or not exchange.match["id"].isdecimal() or not context.can(rule, {}, False):
+def enrol_host(exchange: Exchange) -> Any:
+    """Add a host that the zone lists, and that is in no other zone. Any other case is Nova's."""
+    context, host_id = exchange.context, exchange.match["host_id"]
+    host, admin = names.service_name(host_id), nova_context.get_admin_context()
+    if not context.can(aggregate_policies.POLICY_ROOT % "add_host", {}, fatal=False):
         return None
-    answer = exchange.forward()
-    if answer.status_int != 409:
-        return answer
-    aggregate = objects.Aggregate.get_by_id(context, int(exchange.match["id"]))
-    zone = aggregate_metadata.ZoneMetadata.from_metadata(aggregate.metadata)
-    others = objects.AggregateList.get_by_host(context, host, aggregate_metadata.AVAILABILITY_ZONE)
-    if zone is None or host_id not in zone.reaches or len(others):
-        return answer
-    try:
-        aggregate.add_host(host)
-    except exception.AggregateHostExists:
-        return answer
-    # The controller sees to Placement's copy.
-    query.SchedulerQueryClient().update_aggregates(context, [aggregate])
-    availability_zones.update_host_availability_zone_cache(context, host)
-    showing = exchange.request.copy_get()
-    showing.path_info = showing.path_info.rpartition("/action")[0]
-    return showing.get_response(exchange.nova)
+    if not names.host_id_of(host) or not (aggregate := aggregates.get(admin, exchange.match["id"])):
+        return None
+    zone = aggregate_metadata.ZoneMetadata.among([aggregate])
+    if not zone or not zone.availability_zone or not details.reach_of(zone, host_id):
+        return None
+    others = (e for e in aggregates.of_host(admin, host, with_hosts=False) if e.id != aggregate.id)
+    if any(each.availability_zone for each in others) or not cells.map_host(admin, host):
+        return None
+    if host not in aggregate.hosts:
+        _notify(context, aggregate, host, fields.NotificationPhase.START)
+        with contextlib.suppress(db_errors.DBDuplicateEntry):
+            aggregates.add_host(admin, aggregate.id, host)
+        aggregate.hosts.append(host)
+        query.SchedulerQueryClient().update_aggregates(context, [aggregate])
+        availability_zones.update_host_availability_zone_cache(admin, host, zone.availability_zone)
+        _notify(context, aggregate, host, fields.NotificationPhase.END)
+    return answer(host=host)
+
+
+def _notify(context: Any, aggregate: Any, host: str, phase: str) -> None:
+    payload = {"aggregate_id": aggregate.id, "name": aggregate.name, "host_name": host}
+    compute_utils.notify_about_aggregate_update(context, f"addhost.{phase}", payload)
+    action = fields.NotificationAction.ADD_HOST
+    compute_utils.notify_about_aggregate_action(context, aggregate, action, phase)

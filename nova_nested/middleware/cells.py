@@ -23,17 +23,19 @@ def map_added_host(exchange: Exchange) -> None:
         and names.host_id_of(host)
         and exchange.context.can(aggregate_policies.POLICY_ROOT % "add_host", {}, fatal=False)
     ):
-        _map(nova_context.get_admin_context(), host)
+        map_host(nova_context.get_admin_context(), host)
 
 
-def _map(admin: Any, host: str) -> None:
+def map_host(admin: Any, host: str) -> bool:
+    """Map a host unless it is mapped. False if no cell has its service."""
     with contextlib.suppress(exception.HostMappingNotFound):
         objects.HostMapping.get_by_host(admin, host)
-        return
+        return True
     found = nova_context.scatter_gather_skip_cell0(admin, objects.ServiceList.get_by_host, host)
     for cell_uuid, services in found.items():
         if not nova_context.is_cell_failure_sentinel(services) and len(services):
             cell = objects.CellMapping.get_by_uuid(admin, cell_uuid)
             with contextlib.suppress(db_errors.DBDuplicateEntry):
                 objects.HostMapping(admin, host=host, cell_mapping=cell).create()
-            return
+            return True
+    return False

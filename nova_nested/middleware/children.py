@@ -5,9 +5,9 @@ from typing import Any
 from nova import objects
 from nova.policies import servers as server_policies
 
-from nova_nested.common import aggregate_metadata, names, workloads
+from nova_nested.common import names, workloads
 from nova_nested.middleware.exchange import Exchange, conflict, is_up
-from nova_nested.scheduler import aggregates, lookup
+from nova_nested.scheduler import details, lookup
 
 _NEED_THE_HOST = frozenset(
     {
@@ -94,9 +94,9 @@ def refuse_unreachable_network(exchange: Exchange) -> Any:
     if not isinstance(network, str) or not exchange.is_child:
         return None
     host = exchange.server.host
-    if aggregate_metadata.reach_of(host, aggregates.of_host(exchange.context, host)).covers(
-        [network]
-    ):
+    zone = lookup.zone_of(exchange.context, host)
+    reach = details.reach_of(zone, names.host_id_of(host) or "") if zone else None
+    if reach is None or reach.covers([network]):
         return None
     return conflict(
         f"The server's host does not reach network {network}, or has no address free there. "

@@ -10,7 +10,7 @@ from nova.policies import servers as server_policies
 
 from nova_nested.common import names
 from nova_nested.middleware.exchange import Exchange, bad_request
-from nova_nested.scheduler import lookup
+from nova_nested.scheduler import details, lookup
 
 # Nova reads the first of these that a request has.
 _SECTIONS = ("os:scheduler_hints", "OS-SCH-HNT:scheduler_hints")
@@ -33,7 +33,7 @@ def resolve(exchange: Exchange) -> Any:
     if "host" in server or "hypervisor_hostname" in server or ":" in str(zone_name):
         return bad_request(f"The hint {names.HOST_HINT} names the host already. Name it only once.")
     owned = lookup.zones_of_owner(context, context.project_id)
-    found = next(((zone, host) for zone in owned if (host := zone.find_host(asked))), None)
+    found = next(((z, host) for z in owned if (host := details.find_host(z, asked))), None)
     if found is None:
         return bad_request(
             f"The hint {names.HOST_HINT} names no host of this project. Only a zone's owner can "

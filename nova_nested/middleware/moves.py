@@ -16,7 +16,7 @@ from oslo_log import log
 
 from nova_nested.common import workloads
 from nova_nested.middleware.exchange import Exchange, bad_request, conflict
-from nova_nested.scheduler import lookup, request_filter, room
+from nova_nested.scheduler import details, lookup, request_filter, room
 from nova_nested.server_settings import vm_properties
 
 LOG = log.getLogger(__name__)
@@ -76,7 +76,7 @@ def refuse_unshelve(exchange: Exchange) -> Any:
     if zone is None or not exchange.may(shelve.POLICY_ROOT % "unshelve"):
         return None
     what = f"Cannot unshelve server {exchange.server.display_name}."
-    if not zone.admits(spec.project_id):
+    if not details.admits(zone, spec.project_id):
         return conflict(
             f"{what} Its project is not a member of the zone {name}. Ask the zone's owner to "
             "invite the project again, and accept the invitation."

@@ -7,8 +7,9 @@ from nova import context as nova_context
 from nova import exception, objects
 from nova.network import neutron
 
-from nova_nested.common import aggregate_metadata, names
+from nova_nested.common import names
 from nova_nested.middleware.exchange import Exchange, conflict, is_up
+from nova_nested.scheduler import details
 
 _DESTRUCTIVE = {
     "evacuate": "evacuate",
@@ -33,9 +34,7 @@ class _Load:
 
 def host_id_of(exchange: Exchange) -> str | None:
     """The host that the server is. Costs a server that is no parent one indexed query."""
-    key = aggregate_metadata.parent_key(exchange.match["id"].lower())
-    aggregates = objects.AggregateList.get_by_metadata(nova_context.get_admin_context(), key=key)
-    return str(aggregates[0].metadata[key]) if aggregates else None
+    return details.host_that_is(exchange.match["id"].lower())
 
 
 def refuse_delete(exchange: Exchange) -> Any:

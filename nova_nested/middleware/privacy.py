@@ -6,14 +6,13 @@ from typing import Any
 
 from nova_nested.common import aggregate_metadata, names
 from nova_nested.middleware.exchange import Exchange
-from nova_nested.scheduler import lookup
+from nova_nested.scheduler import details, lookup
 
 
 def list_zones(exchange: Exchange) -> Any:
     response = exchange.forward()
     if response.status_int == 200:
-        zones = lookup.all_zones(exchange.context)
-        hidden = {each.availability_zone for each in zones if _is_hidden(each, exchange.context)}
+        hidden = _hidden(lookup.all_zones(exchange.context), exchange.context)
         document = json.loads(response.body)
         listed = document["availabilityZoneInfo"]
         document["availabilityZoneInfo"] = [
@@ -41,7 +40,7 @@ def _ask_for_no_such_zone(exchange: Exchange, section: dict[str, Any]) -> Any:
     name, colon, forced_host = requested.partition(":")
     # Our zones' names are ASCII, and a database may choke on the rest.
     zone = lookup.zone_named(exchange.context, name) if name and name.isascii() else None
-    if not _is_hidden(zone, exchange.context):
+    if not zone or not _hidden([zone], exchange.context):
         return None
     decoy = secrets.token_hex(16)
     section["availability_zone"] = decoy + colon + forced_host
@@ -52,5 +51,7 @@ def _ask_for_no_such_zone(exchange: Exchange, section: dict[str, Any]) -> Any:
     return response
 
 
-def _is_hidden(zone: aggregate_metadata.ZoneMetadata | None, context: Any) -> bool:
-    return zone is not None and not context.is_admin and not zone.admits(context.project_id)
+def _hidden(zones: list[aggregate_metadata.ZoneMetadata], context: Any) -> set[str]:
+    """The availability zones among these that the caller is not to know of."""
+    shown = zones if context.is_admin else details.admitting(zones, context.project_id)
+    return {each.availability_zone for each in {*zones}.difference(shown)}

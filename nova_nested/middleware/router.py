@@ -72,7 +72,7 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
     ("GET", "/servers/{id}/diagnostics"): (children.require_host,),
     ("POST", "/servers/{id}/os-volume_attachments"): (children.require_host,),
     ("PUT", "/servers/{id}/os-volume_attachments/{volume_id}"): (children.refuse_swapping_volume,),
-    ("POST", "/os-aggregates/{id}/action"): (cells.map_added_host, aggregates.readmit_host),
+    ("POST", "/os-aggregates/{id}/action"): (cells.map_added_host,),
 }
 # Nova serves servers under a second name too.
 _GUARDS |= {
@@ -85,6 +85,7 @@ _GUARDS |= {
 _OWN_ROUTES: dict[tuple[str, str], tuple[Guard, ...]] = {
     ("GET", names.SERVICES_PATH): (services.list_services,),
     ("PUT", names.HEARTBEATS_PATH): (services.record_heartbeats,),
+    ("PUT", names.ENROLMENT_PATH): (aggregates.enrol_host,),
     ("GET", names.NOTES_PATH): (notes.show,),
     ("POST", names.DESTINATION_PATH): (destinations.find,),
     ("POST", names.INCIDENTS_PATH): (incidents.add,),

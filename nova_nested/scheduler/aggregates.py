@@ -1,7 +1,6 @@
-"""Reading aggregates at a cost that grows with their size.
+"""Reading aggregates at a cost that grows only with their size.
 
-Nova's own queries return a row for each pair of a host and an item of metadata, and a zone has
-items for each of its hosts.
+Nova's own queries return a row for each pair of a host and an item of metadata.
 """
 
 from typing import Any
@@ -14,32 +13,43 @@ from nova.db.api import models
 _MEMBER, _ITEM = models.AggregateHost, models.AggregateMetadata
 
 
-def of_host(context: Any, host: str) -> list[Any]:
-    return list(_read(context, sa.select(_MEMBER.aggregate_id).where(_MEMBER.host == host)))
+def get(context: Any, uuid: str) -> Any:
+    table = models.Aggregate
+    found = _read(context, sa.select(table.id).where(table.uuid == uuid)) if uuid.isascii() else ()
+    return next(iter(found), None)
 
 
-def having(context: Any, key: str, value: str | None = None) -> list[Any]:
-    matching = sa.select(_ITEM.aggregate_id).where(_ITEM.key == key)
-    return list(_read(context, matching if value is None else matching.where(_ITEM.value == value)))
+def of_host(context: Any, host: str, with_hosts: bool = True) -> list[Any]:
+    ids = sa.select(_MEMBER.aggregate_id).where(_MEMBER.host == host)
+    return list(_read(context, ids, with_hosts))
+
+
+def having(context: Any, key: str, value: str | None = None, with_hosts: bool = True) -> list[Any]:
+    ids = sa.select(_ITEM.aggregate_id).where(_ITEM.key == key)
+    ids = ids if value is None else ids.where(_ITEM.value == value)
+    return list(_read(context, ids, with_hosts))
+
+
+@api_db.context_manager.writer
+def add_host(context: Any, aggregate_id: int, host: str) -> None:
+    _MEMBER(aggregate_id=aggregate_id, host=host).save(context.session)
 
 
 @api_db.context_manager.reader
-def _read(context: Any, ids: Any) -> Any:
-    def rows(own_id: Any, *columns: Any) -> Any:
-        return context.session.execute(sa.select(own_id, *columns).where(own_id.in_(ids))).all()
+def _read(context: Any, ids: Any, with_hosts: bool = True) -> Any:
+    def rows(own_id: Any, among: Any, *columns: Any) -> Any:
+        return context.session.execute(sa.select(own_id, *columns).where(own_id.in_(among))).all()
 
     table = models.Aggregate
-    found = {
-        number: objects.Aggregate(context, id=number, uuid=uuid, name=name, hosts=[], metadata={})
-        for number, uuid, name in rows(table.id, table.uuid, table.name)
-    }
-    if not found:
+    if not (found := rows(table.id, ids, table.uuid, table.name)):
         return ()
-    # One that was made between these queries is left out.
-    for number, host in rows(_MEMBER.aggregate_id, _MEMBER.host):
-        if number in found:
-            found[number].hosts.append(host)
-    for number, key, value in rows(_ITEM.aggregate_id, _ITEM.key, _ITEM.value):
-        if number in found:
-            found[number].metadata[key] = value
-    return found.values()
+    hosts: dict[int, list[str]] = {number: [] for number, _, _ in found}
+    items: dict[int, dict[str, str]] = {number: {} for number in hosts}
+    for number, host in rows(_MEMBER.aggregate_id, list(hosts), _MEMBER.host) if with_hosts else ():
+        hosts[number].append(host)
+    for number, key, value in rows(_ITEM.aggregate_id, list(items), _ITEM.key, _ITEM.value):
+        items[number][key] = value
+    return [
+        objects.Aggregate(context, id=n, uuid=uuid, name=name, hosts=hosts[n], metadata=items[n])
+        for n, uuid, name in found
+    ]

@@ -1,21 +1,25 @@
 """Naming a request's cell. Nova loads only that one then, even if it is disabled."""
 
 import collections
-import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import sqlalchemy as sa
 from nova import context as nova_context
-from nova import exception, objects
+from nova import objects
+from nova.db.api import api as api_db
+from nova.db.api import models
 
 from nova_nested.common import names
 
-_REMEMBERED = 100_000
+_REMEMBERED, _HOSTS_A_QUERY = 100_000, 500
+# The UUID of each host's cell, which never changes.
+_KNOWN: dict[str, str] = {}
 
 
 def of_hosts(hosts: Iterable[str]) -> set[str]:
     """The UUIDs of the cells that these are in."""
-    return set(filter(None, map(_uuid_of, hosts)))
+    return set(_mapped(hosts).values())
 
 
 def disabled(context: Any) -> set[str]:
@@ -24,10 +28,11 @@ def disabled(context: Any) -> set[str]:
 
 def roomiest(room: Mapping[str, int]) -> str | None:
     """The cell with the most room, given that of each delegated host."""
-    totals: collections.Counter[str | None] = collections.Counter()
-    for host_id, count in room.items():
-        totals[_uuid_of(names.service_name(host_id))] += count
-    return next((cell for cell, _ in totals.most_common() if cell), None)
+    counts = {names.service_name(host_id): count for host_id, count in room.items()}
+    totals: collections.Counter[str] = collections.Counter()
+    for host, cell in _mapped(counts).items():
+        totals[cell] += counts[host]
+    return next((cell for cell, _ in totals.most_common()), None)
 
 
 def name_in(context: Any, spec: Any, cell_uuid: str) -> None:
@@ -39,15 +44,21 @@ def name_in(context: Any, spec: Any, cell_uuid: str) -> None:
     spec.requested_destination.allow_cross_cell_move = False
 
 
-def _uuid_of(host: str) -> str | None:
-    try:
-        return _mapped(host)
-    except exception.HostMappingNotFound:
-        return None
+def _mapped(hosts: Iterable[str]) -> dict[str, str]:
+    """The cell of each of the hosts that Nova has mapped to one."""
+    found = {each: _KNOWN.get(each) for each in hosts}
+    missing = [each for each, cell in found.items() if cell is None]
+    if len(_KNOWN) > _REMEMBERED:
+        _KNOWN.clear()
+    for start in range(0, len(missing), _HOSTS_A_QUERY):
+        learnt = _read(nova_context.get_admin_context(), missing[start : start + _HOSTS_A_QUERY])
+        _KNOWN.update(learnt)
+        found |= learnt
+    return {each: cell for each, cell in found.items() if cell}
 
 
-@functools.lru_cache(_REMEMBERED)
-def _mapped(host: str) -> str:
-    """The cell of a host, which never changes."""
-    mapping = objects.HostMapping.get_by_host(nova_context.get_admin_context(), host)
-    return str(mapping.cell_mapping.uuid)
+@api_db.context_manager.reader
+def _read(context: Any, hosts: list[str]) -> Any:
+    host, cell = models.HostMapping, models.CellMapping
+    query = sa.select(host.host, cell.uuid).where(cell.id == host.cell_id, host.host.in_(hosts))
+    return dict(context.session.execute(query).all())

@@ -11,7 +11,7 @@ import nova.conf
 from nova import exception, objects
 
 from nova_nested.common import aggregate_metadata, names
-from nova_nested.scheduler import lookup, room
+from nova_nested.scheduler import details, lookup, room
 
 # Only in a dry run: the server's host counts as being emptied. The value is the host to which its
 # companions would have gone, or empty. Nova's API drops a user's hint that starts like this one.
@@ -99,7 +99,7 @@ def _keep_to(spec: Any, aggregate: Any, host_ids: Collection[str | None]) -> Non
 
 def _is_being_emptied(spec: Any, server: Any, aggregate: Any) -> bool:
     zone = aggregate_metadata.ZoneMetadata.among([aggregate])
-    is_marked = zone is not None and names.host_id_of(server.host) in zone.emptying
+    is_marked = zone is not None and details.is_emptying(zone, names.host_id_of(server.host) or "")
     return is_marked or spec.get_scheduler_hint(AS_IF_EMPTIED) is not None
 
 

@@ -1,14 +1,18 @@
 """The second check: host filters."""
 
+import collections
 import functools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from nova import context
 from nova.scheduler import filters
 
 from nova_nested.common import aggregate_metadata, names, workloads
-from nova_nested.scheduler import aggregates, lookup, ports
+from nova_nested.common.aggregate_metadata import ZoneMetadata
+from nova_nested.scheduler import details, lookup, ports
+
+T = TypeVar("T")
 
 
 class NestedZoneFilter(filters.BaseHostFilter):
@@ -19,29 +23,33 @@ class NestedZoneFilter(filters.BaseHostFilter):
 
     def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
         current, states = lookup.current_host(spec), list(host_states)
+        allowed: set[str] = set()
         if delegated := [each for each in states if names.host_id_of(each.host)]:
             # The scheduler's own copy stays out of date for good if the broker loses one message.
             for fresh in lookup.zone_aggregates(spec, current):
-                for state in delegated:
-                    others = [each for each in state.aggregates if each.id != fresh.id]
-                    state.aggregates = [fresh] * (state.host in fresh.hosts) + others
-        return (each for each in states if self._passes(each, spec, current))
+                hosts = set(fresh.hosts)
+                allowed |= hosts if self._is_open(fresh, spec, current) else set()
+                for state in (each for each in delegated if each.host in hosts):
+                    others = [e for e in state.aggregates if not ZoneMetadata.marks(e)]
+                    state.aggregates = [fresh, *others]
+        for state in states:
+            is_ours = names.host_id_of(state.host)
+            if state.host in allowed if is_ours else self._takes_ordinary(state, spec, current):
+                yield state
 
-    def _passes(self, host_state: Any, spec: Any, current: str | None) -> bool:
-        zone = aggregate_metadata.ZoneMetadata.among(host_state.aggregates)
-        is_named = zone is not None and spec.availability_zone == zone.availability_zone
-        if not names.host_id_of(host_state.host):
-            # One of the cloud's own hosts is in a nested zone only by mistake.
-            return not is_named and not names.host_id_of(current)
-        if zone is None:
-            return False
+    def _is_open(self, aggregate: Any, spec: Any, current: str | None) -> bool:
         if current:
-            own = (
-                each for each in host_state.aggregates if aggregate_metadata.ZONE in each.metadata
-            )
-            return bool(names.host_id_of(current)) and current in next(own).hosts
-        is_by_default = zone.trusted and not spec.availability_zone
-        return (is_named or is_by_default) and zone.admits(spec.project_id)
+            return bool(names.host_id_of(current))
+        zone = ZoneMetadata.among([aggregate])
+        if zone is None or not (spec.availability_zone or zone.trusted):
+            return False
+        return details.admits(zone, spec.project_id)
+
+    def _takes_ordinary(self, host_state: Any, spec: Any, current: str | None) -> bool:
+        """One of the cloud's own hosts is in a nested zone only by mistake."""
+        zone = ZoneMetadata.among(host_state.aggregates)
+        is_named = zone is not None and spec.availability_zone == zone.availability_zone
+        return not is_named and not names.host_id_of(current)
 
 
 class NestedRuntimeFilter(filters.BaseHostFilter):
@@ -50,11 +58,15 @@ class NestedRuntimeFilter(filters.BaseHostFilter):
     RUN_ON_REBUILD = True
     run_filter_once_per_request = True
 
-    def host_passes(self, host_state: Any, spec: Any) -> bool:
-        if not names.host_id_of(host_state.host):
-            return True
-        offered = workloads.offered_by(host_state.supported_instances)
-        return not workloads.mismatch(workloads.Workload.of_image(spec.image), offered, "the host")
+    def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
+        @functools.cache
+        def runs(*supported: tuple[str, ...]) -> bool:
+            wanted = workloads.Workload.of_image(spec.image)
+            return not workloads.mismatch(wanted, workloads.offered_by(supported), "the host")
+
+        for each in host_states:
+            if not names.host_id_of(each.host) or runs(*map(tuple, each.supported_instances)):
+                yield each
 
 
 class NestedNetworkFilter(filters.BaseHostFilter):
@@ -66,9 +78,10 @@ class NestedNetworkFilter(filters.BaseHostFilter):
     def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
         wanted = functools.cache(lambda: lookup.networks_of(spec))
         is_rebuild = lookup.is_rebuild(spec)
+        limited = _once_a_zone(details.limited_reaches, {})
         for state in ports.one_to_a_host(host_states, spec):
-            reach = aggregate_metadata.reach_of(state.host, state.aggregates)
-            if is_rebuild or reach.is_everything or reach.covers(wanted()):
+            reach = limited(state).get(names.host_id_of(state.host) or "")
+            if is_rebuild or reach is None or reach.covers(wanted()):
                 yield state
 
 
@@ -78,9 +91,9 @@ class NestedDepthFilter(filters.BaseHostFilter):
     RUN_ON_REBUILD = True
     run_filter_once_per_request = True
 
-    def host_passes(self, host_state: Any, spec: Any) -> bool:
-        lineage = aggregate_metadata.lineage_of(host_state.host, host_state.aggregates)
-        return spec.instance_uuid not in lineage.parents
+    def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
+        above = _once_a_zone(lambda zone: details.standing_on(zone, spec.instance_uuid), set())
+        return (each for each in host_states if names.host_id_of(each.host) not in above(each))
 
 
 class NestedAntiAffinityFilter(filters.BaseHostFilter):
@@ -93,17 +106,37 @@ class NestedAntiAffinityFilter(filters.BaseHostFilter):
         group = spec.instance_group
         is_rebuild = lookup.is_rebuild(spec)
         used = set(group.hosts or []) if group and group.policy == "anti-affinity" else set()
-        machines = {} if is_rebuild else {host: self._machine_of(host) for host in used}
-        for state in host_states:
-            others = {machine for host, machine in machines.items() if host != state.host}
-            if (
-                not others
-                or aggregate_metadata.lineage_of(state.host, state.aggregates).machine not in others
-            ):
-                yield state
+        if is_rebuild or not used:
+            return iter(host_states)
+        admin, lineages = context.get_admin_context(), functools.cache(details.lineages)
 
-    def _machine_of(self, host: str) -> str:
-        """A member's host need not be a candidate, so the scheduler may not have its state."""
-        admin = context.get_admin_context()
-        found = aggregates.of_host(admin, host) if names.host_id_of(host) else []
-        return aggregate_metadata.lineage_of(host, found).machine
+        def machine_of(host: str, zone: ZoneMetadata | None) -> str:
+            lineage = lineages(zone).get(names.host_id_of(host) or "") if zone else None
+            return lineage.machine if lineage else aggregate_metadata.machine_id(host)
+
+        # A member's host need not be a candidate, so the scheduler may not have its state.
+        users = collections.defaultdict(set)
+        for host in used:
+            zone = lookup.zone_of(admin, host) if names.host_id_of(host) else None
+            users[machine_of(host, zone)].add(host)
+        return (
+            each
+            for each in host_states
+            if users[machine_of(each.host, ZoneMetadata.among(each.aggregates))] <= {each.host}
+        )
+
+
+def _once_a_zone(read: Callable[[ZoneMetadata], T], default: T) -> Callable[[Any], T]:
+    """Make a function that gives what `read` finds for the zone of a host's state."""
+    known: dict[int, T] = {}
+
+    def of_state(state: Any) -> T:
+        aggregate = next(filter(ZoneMetadata.marks, state.aggregates), None)
+        if aggregate is None:
+            return default
+        if aggregate.id not in known:
+            zone = ZoneMetadata.among([aggregate])
+            known[aggregate.id] = read(zone) if zone else default
+        return known[aggregate.id]
+
+    return of_state

@@ -10,22 +10,25 @@ from nova_nested.scheduler import aggregates
 
 
 def zone_named(context: Any, availability_zone: str) -> aggregate_metadata.ZoneMetadata | None:
-    return aggregate_metadata.ZoneMetadata.among(aggregates_named(context, availability_zone))
+    found = aggregates_named(context, availability_zone, with_hosts=False)
+    return aggregate_metadata.ZoneMetadata.among(found)
 
 
 def zone_aggregates(spec: Any, current: str | None) -> list[Any]:
-    """The aggregate of the zone which a server is in, or else asks for, if there is one."""
+    """The aggregate of the zone which a server is in or asks for, or else the trusted zones'."""
     context = nova_context.get_admin_context()
     if current:
         found = aggregates.of_host(context, current)
         return [each for each in found if aggregate_metadata.ZONE in each.metadata]
-    return aggregates_named(context, spec.availability_zone) if spec.availability_zone else []
+    if spec.availability_zone:
+        return aggregates_named(context, spec.availability_zone)
+    return aggregates.having(context, aggregate_metadata.TRUSTED, "true")
 
 
-def aggregates_named(context: Any, availability_zone: str) -> list[Any]:
+def aggregates_named(context: Any, availability_zone: str, with_hosts: bool = True) -> list[Any]:
     key = aggregate_metadata.AVAILABILITY_ZONE
-    for aggregate in aggregates.having(context, key, availability_zone):
-        zone = aggregate_metadata.ZoneMetadata.from_metadata(aggregate.metadata)
+    for aggregate in aggregates.having(context, key, availability_zone, with_hosts):
+        zone = aggregate_metadata.ZoneMetadata.among([aggregate])
         # MariaDB also matches other cases and trailing spaces, which Nova's own checks do not.
         if zone and zone.availability_zone == availability_zone:
             return [aggregate]
@@ -33,18 +36,21 @@ def aggregates_named(context: Any, availability_zone: str) -> list[Any]:
 
 
 def zone_of(context: Any, nova_host: str) -> aggregate_metadata.ZoneMetadata | None:
-    return aggregate_metadata.ZoneMetadata.among(aggregates.of_host(context, nova_host))
+    found = aggregates.of_host(context, nova_host, with_hosts=False)
+    return aggregate_metadata.ZoneMetadata.among(found)
 
 
 def all_zones(context: Any) -> list[aggregate_metadata.ZoneMetadata]:
-    marked = (each.metadata for each in aggregates.having(context, aggregate_metadata.ZONE))
-    return list(filter(None, map(aggregate_metadata.ZoneMetadata.from_metadata, marked)))
+    return _zones(aggregates.having(context, aggregate_metadata.ZONE, with_hosts=False))
 
 
 def zones_of_owner(context: Any, project_id: str) -> list[aggregate_metadata.ZoneMetadata]:
-    owned = aggregates.having(context, aggregate_metadata.OWNER, project_id)
-    zones = (aggregate_metadata.ZoneMetadata.from_metadata(each.metadata) for each in owned)
-    return [each for each in zones if each and each.owner == project_id]
+    owned = aggregates.having(context, aggregate_metadata.OWNER, project_id, with_hosts=False)
+    return [each for each in _zones(owned) if each.owner == project_id]
+
+
+def _zones(found: list[Any]) -> list[aggregate_metadata.ZoneMetadata]:
+    return list(filter(None, (aggregate_metadata.ZoneMetadata.among([each]) for each in found)))
 
 
 def named_destination(spec: Any) -> str | None:

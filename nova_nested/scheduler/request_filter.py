@@ -9,7 +9,7 @@ from nova.scheduler import request_filter
 from nova.scheduler.client import report
 
 from nova_nested.common import aggregate_metadata, names, workloads
-from nova_nested.scheduler import aggregates, cells, companions, lookup, needs, ports, room
+from nova_nested.scheduler import aggregates, cells, companions, details, lookup, needs, ports, room
 from nova_nested.server_settings import vm_properties
 
 
@@ -51,7 +51,7 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
             ports.avoid_taken(context, spec, trusted, has_other_hosts=True)
             _turn_to_trusted_cell(context, spec, runtime, trusted)
         return True
-    elif not zone.admits(spec.project_id):
+    elif not details.admits(zone, spec.project_id):
         raise exception.RequestFilterFailed(
             reason="The requested availability zone is not available"
         )
@@ -84,7 +84,7 @@ def _go_to_host(
     context: Any, spec: Any, zone: aggregate_metadata.ZoneMetadata, aggregate: Any, host_id: str
 ) -> None:
     """Keep a request to one host. Unlike a forced host, this leaves every filter in force."""
-    if spec.project_id != zone.owner or host_id not in zone.reaches:
+    if spec.project_id != zone.owner or not details.reach_of(zone, host_id):
         raise exception.RequestFilterFailed(
             reason=f"The hint {names.HOST_HINT} names no host of a zone that the project owns."
         )
@@ -104,7 +104,7 @@ def _check_room_to_move(spec: Any, aggregate: Any) -> None:
     reason = None
     if host_id := names.host_id_of(lookup.named_destination(spec)):
         reason = request.shortage_on(host_id, aggregate.uuid)
-    elif zone and (found := request.room(aggregate.uuid)) is not None:
+    elif zone and (found := request.some_room(aggregate)) is not None:
         reason = request.shortage(zone, aggregate.uuid, found)
     if reason:
         raise exception.RequestFilterFailed(reason=reason)
@@ -115,10 +115,10 @@ def _find_room(
 ) -> None:
     """Name the zone's cell, or say why the zone cannot take the server."""
     request = room.Request(spec, lookup.existing_server(spec))
-    found = request.room(aggregate.uuid)
+    its_cells = cells.of_hosts(aggregate.hosts)
+    found = request.room(aggregate.uuid) if len(its_cells) > 1 else request.some_room(aggregate)
     if found is not None and (reason := request.shortage(zone, aggregate.uuid, found)):
         raise exception.RequestFilterFailed(reason=reason)
-    its_cells = cells.of_hosts(aggregate.hosts)
     if len(its_cells) == 1:
         cells.name_in(context, spec, *its_cells)
     elif its_cells & cells.disabled(context) and (cell := cells.roomiest(found or {})):
@@ -134,7 +134,7 @@ def _turn_to_trusted_cell(context: Any, spec: Any, runtime: str, trusted: list[A
     for aggregate in trusted:
         shut = cells.disabled(context) if shut is None else shut
         zone = aggregate_metadata.ZoneMetadata.among([aggregate])
-        is_open = zone and zone.admits(spec.project_id)
+        is_open = zone and details.admits(zone, spec.project_id)
         if zone and is_open and cells.of_hosts(aggregate.hosts) & shut and not _refusal(zone, spec):
             apart.append(aggregate.uuid)
     if not apart or not shut:
@@ -190,7 +190,7 @@ def _refusal(zone: aggregate_metadata.ZoneMetadata, spec: Any) -> str | None:
 
 
 def _out_of_reach(zone: aggregate_metadata.ZoneMetadata, spec: Any) -> str | None:
-    reaches = zone.reaches.values()
+    reaches = details.distinct_reaches(zone)
     if any(r.is_everything for r in reaches):
         return None
     networks = lookup.networks_of(spec)

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import random
 import urllib.parse
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -10,11 +11,13 @@ from nova.scheduler import utils
 from nova.scheduler.client import report
 
 from nova_nested.common import aggregate_metadata, feature_advice, names
-from nova_nested.scheduler import needs
+from nova_nested.scheduler import details, needs
 
 _OURS = {*names.PREPAID_CLASSES, *names.PREPAID_CLASSES.values()}
 DISABLED_TRAIT = "COMPUTE_STATUS_DISABLED"
 _SHUT = {names.CLOSED_TRAIT, DISABLED_TRAIT}
+# In a zone of more hosts than _LARGE_ZONE, Placement is first asked about a few, one at a time.
+_LARGE_ZONE, _SAMPLED = 50, 3
 _AT_QUOTA = " The zone has reached its quota {}, and cannot grow until an administrator raises it."
 _SEE_HOSTS = "The zone's owner can start or enable one. Each host's conditions say what it needs."
 
@@ -37,6 +40,20 @@ class Request:
     def room(self, member_of: str, **query: object) -> dict[str, int] | None:
         """How many such servers fit on each host that takes one. None if Placement does not say."""
         return self._room(member_of, self._required, self._forbidden, **query)
+
+    def some_room(self, aggregate: Any) -> dict[str, int] | None:
+        """As `room`, but it may stop at hosts that have enough for the request.
+
+        Placement's time grows with the hosts that have room. If those are many, a sample has one.
+        """
+        found: dict[str, int] = {}
+        is_large = len(aggregate.hosts) > _LARGE_ZONE
+        sample = random.sample(aggregate.hosts, _SAMPLED) if is_large else ()
+        for host_id in filter(None, map(names.host_id_of, sample)):
+            found |= self.room(aggregate.uuid, in_tree=host_id) or {}
+            if sum(found.values()) >= self._count:
+                return found
+        return self.room(aggregate.uuid)
 
     def room_beside(self, others: Iterable["Request"], aggregate: str) -> set[str] | None:
         """The hosts that take the server and have room for the others too. None if unknown."""
@@ -77,9 +94,9 @@ class Request:
     def _lack(self, zone: aggregate_metadata.ZoneMetadata, aggregate: str, fitting: int) -> str:
         if fitting:
             return f"The zone has room for {fitting} such server(s), not {self._count}."
-        if not zone.reaches:
+        if not (host_ids := details.host_ids(zone)):
             return "The zone has no hosts. Its owner can delegate one."
-        if zone.reaches.keys() == {self._left_host_id}:
+        if host_ids == {self._left_host_id}:
             return "The zone has no other host to move the server to. Its owner can add a host."
         classes = names.PREPAID_CLASSES.items()
         wanted = tuple(sum(self.resources.get(name, 0) for name in both) for both in classes)

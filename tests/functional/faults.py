@@ -56,7 +56,7 @@ class Faults:
 
     def edit_the_aggregate(self):
         compute = self._cloud.admin.compute
-        (aggregate,) = (each for each in compute.aggregates() if self._zone.id in each.name)
+        (aggregate,) = (each for each in compute.aggregates() if each.name.endswith(self._zone.id))
         with contextlib.suppress(*REFUSALS):
             compute.set_aggregate_metadata(aggregate.id, {"nested:owner": "someone"})
             compute.remove_host_from_aggregate(aggregate.id, self._dice.choice(aggregate.hosts))

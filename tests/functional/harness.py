@@ -308,10 +308,9 @@ class Cloud:
         }
 
     def zone_metadata(self, zone):
-        (found,) = until(
-            lambda: [each for each in self.admin.compute.aggregates() if zone.id in each.name]
-        )
-        return found.metadata
+        """The items of both of its aggregates."""
+        found = until(lambda: [e for e in self.admin.compute.aggregates() if zone.id in e.name])
+        return {key: value for each in found for key, value in each.metadata.items()}
 
     def placement(self, path):
         return self.admin.placement.get(path, microversion="1.39", raise_exc=True).json()

@@ -60,7 +60,7 @@ def tempest(request, cloud, make, tmp_path):
     admin.nested_compute.update_zone(zone, public=True, trusted=True)
     for host in hosts:
         admin.nested_compute.update_host(host, approved=True, **ROOMY)
-    harness.until(lambda: cloud.zone_metadata(zone)["nested:trusted"] == "true")
+    harness.until(lambda: cloud.zone_metadata(zone).get("nested:trusted") == "true")
     for host in hosts:
         cloud.host_with(host, "READY")
     fake = next(admin.compute.services(host=layout.FAKE_COMPUTE))

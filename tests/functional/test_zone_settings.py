@@ -21,7 +21,7 @@ def test_a_zone_spreads_or_packs(cloud, make):
     assert counts() == [1, 2]
 
     cloud.openstack("owner", "nested", "zone", "set", "--packing", "pack", zone.name)
-    until(lambda: cloud.zone_metadata(zone)["nested:packing"] == "pack")
+    until(lambda: cloud.zone_metadata(zone).get("nested:packing") == "pack")
     servers += [make.running(zone, networks="none") for _ in range(2)]
     assert counts() == [1, 4]
 
@@ -57,7 +57,7 @@ def test_a_project_at_its_core_quota_fills_its_parent_in_a_prepaid_zone(cloud, m
     refused = cloud.openstack("owner", "nested", "zone", "set", "--prepaid", prepaid.name, ok=False)
     assert "Policy does not allow you nested:zone:prepaid" in refused
     cloud.openstack("admin", "nested", "zone", "set", "--prepaid", prepaid.id)
-    until(lambda: cloud.zone_metadata(prepaid)["nested:prepaid"] == "true")
+    until(lambda: cloud.zone_metadata(prepaid).get("nested:prepaid") == "true")
     until(lambda: "VCPU" not in cloud.placement(f"/resource_providers/{host.id}/usages")["usages"])
 
     for _ in range(4):

@@ -5,8 +5,8 @@ from nova import context, objects
 
 
 def aggregate_of(world):
-    (found,) = world.admin.get("/os-aggregates").json()["aggregates"]
-    return found
+    listed = world.admin.get("/os-aggregates").json()["aggregates"]
+    return next(each for each in listed if each["availability_zone"])
 
 
 @pytest.fixture

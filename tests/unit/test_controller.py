@@ -3,8 +3,8 @@ import datetime
 
 import pytest
 
-from nova_nested.common import names
-from nova_nested.controller import conditions, plan, state, steps
+from nova_nested.common import names, zone_details
+from nova_nested.controller import conditions, marking, plan, state, steps
 from nova_nested.db.records import Condition, ParentState, Phase
 from tests.unit import samples
 
@@ -19,11 +19,15 @@ def wanting(*hosts, zone=ZONE, workers=("worker",)):
 
 
 def converged(wanted, members=(NAME,), metadata=(), service=(), **changes):
-    marks = plan.zone_metadata(ZONE, wanted).to_metadata() | dict(metadata)
+    marks = marking.metadata_of(ZONE, wanted).to_metadata() | {"nested:details": "its-own"}
+    marks |= dict(metadata)
+    items = marking.details_of(ZONE, wanted).to_metadata() | {zone_details.ZONE: ZONE.id}
+    second = state.Aggregate(8, "its-own", names.details_name(ZONE.id), NONE, items)
     aggregate = state.Aggregate(7, "uuid", names.aggregate_name(ZONE.id), frozenset(members), marks)
     fields = {"status": "enabled", "id": "s", "zone": ZONE.availability_zone, "state": "up"}
     services = {NAME: state.Service(NAME, **fields | dict(service))}
-    return dataclasses.replace(state.Observed((aggregate,), services, IT, NONE, IT), **changes)
+    observed = state.Observed((aggregate, second), services, IT, NONE, IT)
+    return dataclasses.replace(observed, **changes)
 
 
 def kinds(wanted, observed):
@@ -34,7 +38,7 @@ def kinds(wanted, observed):
     ("differences", "expected"),
     [
         ({}, []),
-        ({"aggregates": (), "services": {}}, [steps.CreateAggregate]),
+        ({"aggregates": (), "services": {}}, [steps.CreateAggregate, steps.CreateDetails]),
         ({"members": (), "closed": IT, "service": {"zone": "nova"}}, [steps.Enrol]),
         ({"aggregated": NONE, "closed": IT}, [steps.Mirror]),
         ({"closed": IT}, [steps.Open]),

@@ -4,8 +4,8 @@ import types
 
 import msgspec
 
-from nova_nested.common import names
-from nova_nested.controller import loop, observe, plan
+from nova_nested.common import names, zone_details
+from nova_nested.controller import loop, marking, observe
 from nova_nested.db import hosts, leases, records, zones
 from tests.unit import samples
 
@@ -34,11 +34,22 @@ class ConvergedCloud:
                     "uuid": zone.id,
                     "name": names.aggregate_name(zone.id),
                     "hosts": [names.service_name(each.id) for each in wanted.hosts_of(zone)],
-                    "metadata": plan.zone_metadata(zone, wanted).to_metadata(),
+                    "metadata": marking.metadata_of(zone, wanted).to_metadata()
+                    | {"nested:details": f"{zone.id}-second"},
                 }
                 for number, zone in enumerate(wanted.zones.values())
             ],
         }
+        answers["aggregates"] += [
+            {
+                "id": number,
+                "uuid": f"{zone.id}-second",
+                "name": names.details_name(zone.id),
+                "metadata": marking.details_of(zone, wanted).to_metadata()
+                | {zone_details.ZONE: zone.id},
+            }
+            for number, zone in enumerate(wanted.zones.values(), len(wanted.zones))
+        ]
         key = path.rpartition("/")[2].removeprefix("os-").removeprefix("nested-")
         if key.isdecimal():
             return msgspec.convert({"aggregate": answers["aggregates"][int(key)]}, kind)
@@ -89,4 +100,4 @@ def test_a_pass_that_is_woken_reads_only_the_zone_that_has_changed(conf, databas
         hosts.update(connection, samples.an_id(3), name="renamed")
 
     to_nova = [each for each in calls_of_a_pass() if each.startswith("/os-")]
-    assert to_nova == ["/os-aggregates/3", names.SERVICES_PATH]
+    assert to_nova == ["/os-aggregates/3", "/os-aggregates/8", names.SERVICES_PATH]
