@@ -48,6 +48,7 @@ def steps(
     if call.microversion < _WITH_OBSTACLES:
         return found
     forecast = _Forecast(call.cloud, deadline)
+    found = [replace(e, is_pinned=c.is_pinned) for c, e in zip(children, found, strict=True)]
     for child, step in zip(children, found, strict=True):
         is_live = child.status in servers.RUNNING and not step.stop_reason
         if not is_connected:
@@ -70,7 +71,9 @@ def _unconfirmed(
     away = {m.instance_uuid for m in servers.open_moves(cloud, host.id) if m.status == "finished"}
     found = (servers.get(cloud, each) for each in sorted(away - {each.id for each in children}))
     obstacle = f"Its old disk is here until its move is over. {Remedy.EndMove}"
-    return [DrainStep(e.id, e.name, e.status, None, obstacle, True) for e in found if e]
+    return [
+        DrainStep(e.id, e.name, e.status, None, obstacle, True, e.is_pinned) for e in found if e
+    ]
 
 
 class _Forecast:

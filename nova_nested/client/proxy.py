@@ -11,7 +11,16 @@ from typing import Any, Literal, TypeVar, cast, overload
 
 from openstack import connection, exceptions, resource, service_description, utils
 
-from nova_nested.client import apply, backups, log_tail, moves, prepaid, streams, updates
+from nova_nested.client import (
+    apply,
+    backups,
+    log_tail,
+    moves,
+    prepaid,
+    rebalances,
+    streams,
+    updates,
+)
 from nova_nested.client.resources import (
     NEWEST,
     Child,
@@ -35,7 +44,7 @@ _CONFIRMING = "1.6"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-class Proxy(moves.MoveCalls, updates.UpdateCalls, backups.BackupCalls):
+class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, backups.BackupCalls):
     """The calls of the nested compute API. Each takes a resource or its ID.
 
     Unlike in the SDK's own proxies, `ignore_missing` is false unless it is given.

@@ -15,6 +15,7 @@ from nova_nested.db import (
     members,
     pools,
     port_bindings,
+    rebalances,
     records,
     server_moves,
     zones,
@@ -120,6 +121,7 @@ def _stop_what_was_under_way(connection: sa.Connection, providers: frozenset[str
             hosts.update(connection, host.id, pool_id=None)
             yield f"Took host {host.id} out of its pool. {_JOIN_AGAIN}"
     server_moves.remove_all(connection)
+    rebalances.remove_all(connection)
     for pool in pools.find(connection, heal=True):
         pools.update(connection, pool.id, heal=False)
         yield f"Switched healing off for pool {pool.id}. Switch it on once its hosts are connected."

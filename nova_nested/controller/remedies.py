@@ -59,6 +59,14 @@ class Remedy(enum.StrEnum):
         "server group and its ports."
     )
     MoveCompanion = "It moves once that server can."
+    DrainPinned = (
+        "Only a person moves a pinned server. Drain the host yourself, or have the server's "
+        "project unset nested:pinned."
+    )
+    EvacuatePinned = (
+        "Only a person moves a pinned server. Bring the host back, or evacuate it yourself, which "
+        "rebuilds the server without its local data."
+    )
     MakeHealthy = (
         "The drain goes on once that server is healthy. To go on without waiting for it, drain the "
         "host again."

@@ -161,6 +161,10 @@ class Drain(Record, frozen=True, kw_only=True):
     progress: str = "Starting."
     is_stuck: bool = False
     is_done: bool = False
+    # No person has asked for it, so pinned servers stay.
+    by_pool: bool = False
+    # Why a drain that saves room begins no more moves. It is stuck once the last one is over.
+    called_off: str | None = None
     # A pool rebuilds servers elsewhere, and their old disks stay until the owner reclaims the host.
     keeps_disks: bool = False
     # The servers that a forced reclaim may delete, as `short_id` gives them.
@@ -174,6 +178,14 @@ class Drain(Record, frozen=True, kw_only=True):
     def short_id(server_id: str) -> str:
         """Shorten an ID, since a full host's whole IDs would not fit in the column."""
         return server_id[-8:]
+
+    @property
+    def saves_room(self) -> bool:
+        return self.consolidate is not None
+
+    @property
+    def may_stop(self) -> bool:
+        return self.consolidate in (None, "cold")
 
 
 class Healing(Record, frozen=True, kw_only=True):
@@ -216,6 +228,8 @@ class ServerMove(Record, frozen=True, kw_only=True):
     after_migration: int = 0
     # How often Nova has been asked.
     tries: int = 0
+    by_rebalance: bool = False
+    may_stop: bool = True
     state: MoveState = MoveState.MOVING
     message: str = "Starting."
 

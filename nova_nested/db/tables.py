@@ -218,6 +218,21 @@ server_moves = sa.Table(
     _required("tries", sa.Integer),
     _required("state", sa.String(16)),
     _required("message", sa.Text),
+    sa.Column("by_rebalance", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("may_stop", sa.Boolean, nullable=False, server_default=sa.true()),
+)
+
+rebalances = sa.Table(
+    "rebalances",
+    metadata,
+    sa.Column("zone_id", sa.String(36), primary_key=True),
+    _required("id", sa.String(36)),
+    _required("created_at", UtcTime),
+    _required("packing", sa.String(16)),
+    _required("may_stop", sa.Boolean),
+    _required("steps", LongStructure),
+    _required("state", sa.String(16)),
+    _required("message", sa.Text),
 )
 
 workers = sa.Table(

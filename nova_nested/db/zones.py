@@ -75,4 +75,5 @@ def set_status(
 def remove(connection: sa.Connection, zone_id: str) -> None:
     members.remove(connection, zone_id=zone_id)
     events.remove_zone(connection, zone_id)
+    connection.execute(tables.rebalances.delete().filter_by(zone_id=zone_id))
     connection.execute(zones.delete().filter_by(id=zone_id))

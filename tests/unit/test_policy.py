@@ -31,6 +31,11 @@ UPGRADES = ("POST /v1/hosts/{host_id}/upgrade", "POST /v1/zones/{zone_id}/upgrad
 STREAMS = {use: f"POST /v1/servers/{{server_id}}/{use}" for use in ("exec", "logs", "files")}
 # These need a scheduler, so tests/inprocess/test_placing.py has who may use them.
 MOVES = ("GET /v1/servers/{server_id}/move", "POST /v1/servers/{server_id}/move")
+# And tests/inprocess/test_rebalancing.py for these.
+REBALANCES = (
+    "GET /v1/zones/{zone_id}/rebalance-plan",
+    *(f"{method} /v1/zones/{{zone_id}}/rebalance" for method in ("GET", "POST", "DELETE")),
+)
 NEWEST = {"OpenStack_API_Version": "nested-compute latest"}
 TABLE = [
     ("GET /v1/zones", None, anywhere(READERS)),
@@ -152,7 +157,14 @@ def test_the_table_has_every_route():
     # These need Nova, and are judged in tests/inprocess/test_updates.py.
     server = "/v1/servers/{server_id}"
     updates = (f"GET {server}", f"POST {server}/updates", f"GET {server}/updates/{{update_id}}")
-    lines = [*updates, *STREAMS.values(), *UPGRADES, *MOVES, *(line for line, *_ in TABLE)]
+    lines = [
+        *updates,
+        *STREAMS.values(),
+        *UPGRADES,
+        *MOVES,
+        *REBALANCES,
+        *(line for line, *_ in TABLE),
+    ]
     assert {line.partition("?")[0].replace("invited", "project_id") for line in lines} == {
         f"{route.method} {route.path}"
         for route in routes.ROUTES

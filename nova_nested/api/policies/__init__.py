@@ -11,11 +11,12 @@ from nova_nested.api.policies import (
     move,
     pool,
     quota,
+    rebalance,
     server,
     zone,
 )
 
 
 def list_rules() -> list[policy.RuleDefault]:
-    modules = (base, zone, member, host, pool, quota, server, move, event, backup)
+    modules = (base, zone, member, host, pool, quota, server, move, rebalance, event, backup)
     return [rule for each in modules for rule in each.RULES]

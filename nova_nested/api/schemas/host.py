@@ -256,6 +256,8 @@ class DrainStep(msgspec.Struct, frozen=True):
     obstacle: str | UnsetType | None = UNSET
     # Since 1.7. False if the scheduler did not answer in time.
     is_checked: bool | UnsetType = UNSET
+    # Since 1.7. A drain that a person asks for moves a pinned server too.
+    is_pinned: bool | UnsetType = UNSET
 
 
 class DrainPlan(msgspec.Struct, frozen=True):

@@ -313,6 +313,8 @@ class DrainHost(_EmptyHost):
                 lines.append(f"Cannot move {named}: {each['obstacle']}")
             elif each["stop_reason"]:
                 lines.append(f"Stops {named}: {each['stop_reason']}")
+            if each.get("is_pinned") and not each.get("obstacle"):
+                lines.append(f"Moves {named}, though it is pinned: A drain is your own order.")
             if each.get("is_checked") is False:
                 lines.append(f"Not checked {named}: The scheduler did not answer in time.")
         file.writelines(f"{each}\n" for each in lines)

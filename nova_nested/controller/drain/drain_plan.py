@@ -9,7 +9,7 @@ from nova_nested.cloud.scheduling import Ties
 from nova_nested.cloud.servers import Move, Server
 from nova_nested.controller.drain.order import Order
 from nova_nested.controller.remedies import Remedy
-from nova_nested.db.records import Task
+from nova_nested.db.records import Drain, Task
 
 _AT_ONCE = 2
 _NAMED_AT_MOST = 5
@@ -19,7 +19,8 @@ _RETRY = datetime.timedelta(seconds=20)
 _UNANSWERED = datetime.timedelta(minutes=10)
 MOVABLE = ("ACTIVE", "SHUTOFF")
 _LIVE = "live-migration"
-_STARTING = ("resize_prep", "migrating")
+MOVING_ACTIONS = ("migrate", "os-migrateLive")
+STARTING = ("resize_prep", "migrating")
 REBUILT = ("done", "completed")
 # The statuses of a parent that runs nothing.
 OFF = ("SHUTOFF", "SHELVED", "SHELVED_OFFLOADED")
@@ -46,6 +47,8 @@ class Plan:
     keeps_disks: bool | None = None
     # The server whose health is to be waited for. Empty for none, and None is no change.
     watched: str | None = None
+    # Why a drain that saves room is given up.
+    called_off: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,15 +73,15 @@ def plan(
     live: Collection[str] = (),
     ties: Mapping[str, Ties] | None = None,
     health: Health | None = None,
+    kept: Mapping[str, tuple[str, Remedy]] | None = None,
 ) -> Plan:
     """Plan a drain's next step. `moves` are those from the host since it began, newest first.
 
     The host is not empty before the `awaited` moves are over, whoever began them. The servers
-    in `live` can move while they run.
+    in `live` can move while they run, and those that are `kept` may not move.
     """
     order, health = Order(children, ties or {}), health or Health()
-    kinds = ("migration", _LIVE) if task is Task.DRAIN else ("evacuation",)
-    latest = {m.instance_uuid: m for m in reversed(moves) if m.migration_type in kinds}
+    latest, kept = latest_moves(moves, task), kept or {}
     under_way = {server for server, move in latest.items() if not move.is_over}
     if task is not Task.DRAIN:
         under_way = being_rebuilt(children, moves, now)
@@ -99,7 +102,7 @@ def plan(
         # One that is rebuilt has left since the children were listed.
         and not (child.id in latest and task is not Task.DRAIN and _is_rebuilt(latest[child.id]))
     ]
-    obstacles = _obstacles(task, idle, latest, live, order)
+    obstacles = _obstacles(task, idle, latest, live, order, kept)
     ready = [
         child
         for child in idle
@@ -108,7 +111,7 @@ def plan(
         and (child.id not in latest or _age(latest[child.id], now) >= _RETRY)
     ]
     # A server has its task before its move has a record.
-    busy = under_way | {each.id for each in children if each.task in _STARTING}
+    busy = under_way | {each.id for each in children if each.task in STARTING}
     alone = {*health.checked, health.watched, *filter(order.is_tied, (e.id for e in children))}
     starting = _next_to_move(ready, busy, alone)
     watched = health.watched if health.watched in busy else ""
@@ -121,9 +124,22 @@ def plan(
         if task is Task.DRAIN and move.status == "finished":
             unconfirmed = (f"Server {server_id} has an unconfirmed move.", Remedy.EndMove)
             obstacles = {server_id: unconfirmed} | obstacles
-    cold = [each.name for each in children if each.status == "ACTIVE" and each.id not in live]
+    cold = [e.name for e in children if e.status == "ACTIVE" and e.id not in {*live, *kept}]
     progress = _progress(left, list(obstacles.values()), cold if task is Task.DRAIN else [])
     return Plan(tuple(actions), progress, is_stuck=len(obstacles) == left, watched=watched)
+
+
+def latest_moves(moves: Sequence[Move], task: Task = Task.DRAIN) -> dict[str, Move]:
+    """By server, the newest of those moves that the task makes."""
+    kinds = ("migration", _LIVE) if task is Task.DRAIN else ("evacuation",)
+    return {m.instance_uuid: m for m in reversed(moves) if m.migration_type in kinds}
+
+
+def off_limits(drain: Drain, children: Sequence[Server]) -> dict[str, tuple[str, Remedy]]:
+    """The pinned servers, with why they stay, unless a person has asked for the task."""
+    remedy = Remedy.DrainPinned if drain.task is Task.DRAIN else Remedy.EvacuatePinned
+    pinned = (each for each in children if drain.by_pool and each.is_pinned)
+    return {each.id: (f"{each.name} is pinned.", remedy) for each in pinned}
 
 
 def _obstacles(
@@ -132,12 +148,15 @@ def _obstacles(
     latest: Mapping[str, Move],
     live: Collection[str],
     order: Order,
+    kept: Mapping[str, tuple[str, Remedy]],
 ) -> dict[str, tuple[str, Remedy]]:
     """By server, what keeps it on the host. Only one that lacks room is tried again unasked."""
     found, homeless = {}, {}
     for child in idle:
         last = latest.get(child.id)
-        if last and last.dest_compute and (task is Task.DRAIN or last.status == "failed"):
+        if child.id in kept:
+            found[child.id] = kept[child.id]
+        elif last and last.dest_compute and (task is Task.DRAIN or last.status == "failed"):
             # Each try stops the server or copies all of it, so only its owner asks for another.
             again = Remedy.DrainAgain if task is Task.DRAIN else Remedy.EvacuateAgain
             found[child.id] = (f"{child.name} failed to move.", again)

@@ -25,7 +25,7 @@ class HealthWatch:
         wanted: state.Wanted,
     ) -> drain_plan.Health:
         has_left = watched and all(each.id != watched for each in children)
-        if watched and has_left and (holding := self._of_moved(watched, wanted)):
+        if watched and has_left and (holding := self.of_moved(watched, wanted)):
             return holding
         running = [each.id for each in children if each.status == "ACTIVE" and not each.task]
         if not running or not host.has(messages.Capability.HEALTH):
@@ -36,8 +36,8 @@ class HealthWatch:
             return drain_plan.Health(watched=watched, fact=fact)
         return drain_plan.Health([key for key, each in readings.items() if each.health], watched)
 
-    def _of_moved(self, server_id: str, wanted: state.Wanted) -> drain_plan.Health | None:
-        """What holds up the drain, if the server does."""
+    def of_moved(self, server_id: str, wanted: state.Wanted) -> drain_plan.Health | None:
+        """Why a server that has moved holds up the next move, if it does."""
         server = servers.get(self._cloud, server_id)
         host = wanted.hosts.get(names.host_id_of(server.host) or "") if server else None
         if not server or not host or not host.has(messages.Capability.HEALTH):

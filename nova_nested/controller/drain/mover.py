@@ -1,16 +1,16 @@
 """Moving single servers. All progress is read from Nova, so a crash loses none."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import sqlalchemy as sa
 from oslo_log import log
 
 from nova_nested.cloud import rest, scheduling, servers
 from nova_nested.common import names
-from nova_nested.controller.drain import drain_plan, move_plan
+from nova_nested.controller.drain import drain_plan, group_turns, move_plan
 from nova_nested.controller.drain.move_plan import Step
-from nova_nested.db import engine, events, hosts, records, server_moves, zones
+from nova_nested.db import engine, events, hosts, rebalances, records, server_moves, zones
 from nova_nested.db.records import MoveState
 from nova_nested.sandbox import live_migration, text
 
@@ -18,33 +18,37 @@ LOG = log.getLogger(__name__)
 
 _KEPT = datetime.timedelta(days=1)
 _ACTIONS = {"migration": "migrate", "live-migration": "live-migration"}
+_NOT_LIVE = "It cannot move live after all, and the rebalance may not stop it."
 
 
 class Mover:
-    """Takes each move that a zone's owner has asked for one step further."""
+    """Takes each move that a zone's owner or a rebalance has asked for one step further."""
 
-    def __init__(self, database: engine.Database, cloud: rest.Cloud) -> None:
-        self._database, self._cloud = database, cloud
+    def __init__(
+        self, database: engine.Database, cloud: rest.Cloud, turns: group_turns.GroupTurns
+    ) -> None:
+        self._database, self._cloud, self._turns = database, cloud, turns
 
-    def advance(self) -> bool:
-        """Advance every move, and return whether there was one."""
+    def advance(self, watched: Mapping[str, str]) -> bool:
+        """Advance every move, and return whether there was one. `GroupTurns` has `watched`."""
         moves = self._database.run(server_moves.find, state=MoveState.MOVING)
         for move in moves:
             try:
-                self._step(move)
+                # A person may have a reason to move a server beside one that is unhealthy.
+                self._step(move, watched if move.by_rebalance else {})
             except rest.CloudError as error:
                 LOG.warning("Could not move server %s: %s", move.server_id, error)
                 self._show(move, f"{rest.summary(error)} The move goes on by itself.")
         return bool(moves)
 
-    def _step(self, move: records.ServerMove) -> None:
+    def _step(self, move: records.ServerMove, watched: Mapping[str, str]) -> None:
         server = servers.get(self._cloud, move.server_id)
         if server and server.status == "UNKNOWN":
             raise rest.Unreliable(f"The cell of server {server.id} is down.")
         own = move_plan.own_migrations(move, servers.moves_of(self._cloud, move.server_id))
         step = move_plan.next_step(move, server, own, records.now())
         if server and step in (Step.ASK, Step.JUDGE):
-            self._ask(move, server, own)
+            self._ask(move, server, own, watched)
         elif step in (Step.WAIT, Step.CONFIRM):
             self._show(move, step.value)
             if step is Step.CONFIRM:
@@ -55,15 +59,28 @@ class Mover:
             self._database.run(_end, move, server, step.value, target_id)
 
     def _ask(
-        self, move: records.ServerMove, server: servers.Server, own: Sequence[servers.Move]
+        self,
+        move: records.ServerMove,
+        server: servers.Server,
+        own: Sequence[servers.Move],
+        watched: Mapping[str, str],
     ) -> None:
         """Ask Nova. Only a live migration that a host has turned down gets another try."""
         if own and not self._was_turned_down(own[-1]):
             self._database.run(_end, move, server, self._why_failed(move, own[-1]))
             return
+        if move.by_rebalance and (why := self._why_dropped(move, server)):
+            self._database.run(_end, move, server, why)
+            return
+        if self._turns.must_wait(server.id, watched):
+            self._show(move, f"The server {group_turns.WAITS}")
+            return
         is_live = not drain_plan.were_turned_down(own, server.id) and self._can_be_live(
             move, server
         )
+        if not (is_live or move.may_stop or server.status == "SHUTOFF"):
+            self._database.run(_end, move, server, _NOT_LIVE)
+            return
         target = move.target_id and names.service_name(move.target_id)
         (action,) = drain_plan.moving(records.Task.DRAIN, server, is_live, target)
         self._database.run(server_moves.update, server.id, tries=move.tries + 1)
@@ -72,6 +89,14 @@ class Mover:
         except (rest.Conflict, rest.BadRequest, rest.Forbidden) as error:
             refusal = f"Nova refused the move: {text.clean(rest.explanation(error), 400)}"
             self._database.run(_end, move, server, refusal)
+
+    def _why_dropped(self, move: records.ServerMove, server: servers.Server) -> str | None:
+        """What has come up against a rebalance's move while it waited."""
+        if server.is_pinned or server.locked:
+            return "The server has been pinned or locked meanwhile."
+        rebalance = self._database.run(rebalances.get, move.zone_id)
+        is_wanted = rebalance and rebalance.state is rebalances.RebalanceState.RUNNING
+        return None if is_wanted or move.tries else "The rebalance was cancelled before it began."
 
     def _was_turned_down(self, last: servers.Move) -> bool:
         is_unbegun = (last.migration_type, last.status) == ("live-migration", "error")

@@ -270,7 +270,9 @@ def _record_plan(
         if now is None or (now.disabled, now.emptying) != (host.disabled, host.emptying):
             continue
         if task := plan.tasks.get(host.id):
-            emptying = records.Drain(task=task, started_at=seen.now, keeps_disks=host.keeps_disks)
+            emptying = records.Drain(
+                task=task, started_at=seen.now, keeps_disks=host.keeps_disks, by_pool=True
+            )
             if task is records.Task.UNFENCE and host.emptying:
                 emptying = replace(emptying, started_at=host.emptying.started_at)
             hosts.update(connection, host.id, surplus=True, disabled=True, emptying=emptying)

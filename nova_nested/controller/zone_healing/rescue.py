@@ -72,6 +72,8 @@ class Rescue:
         last = self._latest.get(child.id)
         if wait := waiting.for_disks(child, host) or waiting.for_state(child, host, last):
             return wait
+        if child.is_pinned:
+            return Wait.Pinned
         if child.id in self._parent_ids:
             return Wait.IsParent
         if waiting.needs_machine_off(self._attachments[child.id]) and not self._can_be_off:

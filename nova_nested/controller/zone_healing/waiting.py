@@ -54,6 +54,11 @@ class Wait(enum.Enum):
         "The server's action log says why. Once that is mended, have the zone's owner evacuate "
         "the host. If the host returns first, hard reboot the server.",
     )
+    Pinned = (
+        "is pinned, so that only a person moves it",
+        f"{_RETURN} Or unset its metadata nested:pinned, or have the zone's owner evacuate the "
+        "host.",
+    )
 
 
 def for_disks(server: Server, host: Host) -> Wait | None:

@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 from alembic import op
+from sqlalchemy.dialects import mysql
 
 revision = "0011"
 down_revision = "0010"
@@ -21,3 +22,24 @@ def upgrade() -> None:
     )
     op.add_column("pools", sa.Column("promise", sa.Text))
     op.add_column("pools", sa.Column("failure_kind", sa.String(16)))
+    _add_rebalances()
+
+
+def _add_rebalances() -> None:
+    op.create_table(
+        "rebalances",
+        sa.Column("zone_id", sa.String(36), primary_key=True),
+        sa.Column("id", sa.String(36), nullable=False),
+        sa.Column("created_at", sa.DateTime, nullable=False),
+        sa.Column("packing", sa.String(16), nullable=False),
+        sa.Column("may_stop", sa.Boolean, nullable=False),
+        sa.Column(
+            "steps", sa.Text().with_variant(mysql.MEDIUMTEXT(), "mysql", "mariadb"), nullable=False
+        ),
+        sa.Column("state", sa.String(16), nullable=False),
+        sa.Column("message", sa.Text, nullable=False),
+        mysql_charset="utf8mb4",
+    )
+    for name, usual in (("by_rebalance", sa.false()), ("may_stop", sa.true())):
+        column = sa.Column(name, sa.Boolean, nullable=False, server_default=usual)
+        op.add_column("server_moves", column)
