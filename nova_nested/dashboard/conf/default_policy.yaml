@@ -230,6 +230,17 @@
   name: nested:server:move:show
   scope_types:
   - project
+- check_str: rule:project_member_or_admin
+  description: Start or cancel a rebalance of the project's zone, which moves members'
+    servers too.
+  name: nested:zone:rebalance
+  scope_types:
+  - project
+- check_str: rule:project_reader_or_admin
+  description: See what a rebalance would do, and how far one is.
+  name: nested:zone:rebalance:show
+  scope_types:
+  - project
 - check_str: rule:project_reader_or_admin
   description: 'As the zone''s owner: read the history of a zone or a host.'
   name: nested:event:list
