@@ -91,11 +91,11 @@ def fill(make: harness.Maker, hosts: fleet.Fleet, each: int) -> list[Any]:
 @contextlib.contextmanager
 def idle_services(cloud: harness.Cloud, count: int) -> Iterator[Callable[[bool], None]]:
     """Records of compute services with no node. Yields what shows or hides them."""
-    with _opened(cloud, "nova-cell1") as database:
+    with opened(cloud, "nova-cell1") as database:
         (row,) = database.execute("SELECT * FROM services WHERE binary = 'nova-compute'")
         for number in range(count):
             own = {"id": None, "uuid": str(uuid.uuid4()), "host": f"idle-{number}"}
-            _insert(database, "services", {**row, **own})
+            insert(database, "services", {**row, **own})
 
         def show(is_shown: bool) -> None:
             hide = "UPDATE services SET deleted = ? WHERE host LIKE 'idle-%'"
@@ -111,7 +111,7 @@ def idle_providers(cloud: harness.Cloud, like: harness.Cloud) -> Iterator[Callab
 
     They are disabled, as is usual for nodes that are not to get ordinary servers.
     """
-    with _opened(like, "placement") as source, _opened(cloud, "placement") as database:
+    with opened(like, "placement") as source, opened(cloud, "placement") as database:
         rows = {
             table: source.execute(
                 f"SELECT * FROM {table} WHERE {column} IN "
@@ -128,7 +128,7 @@ def idle_providers(cloud: harness.Cloud, like: harness.Cloud) -> Iterator[Callab
             database.execute(f"CREATE TEMP TABLE idle_{table} AS SELECT * FROM {table} LIMIT 0")
             for row in map(dict, found):
                 moved = {key: row[key] + _APART for key in _NUMBERS if key in row}
-                _insert(database, f"idle_{table}", row | moved)
+                insert(database, f"idle_{table}", row | moved)
 
         def show(is_shown: bool) -> None:
             for table in rows:
@@ -145,7 +145,7 @@ def _copy(
     cloud: harness.Cloud, name: str, marks: Sequence[str], host_id: str, copies: Sequence[Swaps]
 ) -> None:
     """Every row that has one of the marks as a value."""
-    with _opened(cloud, name) as database:
+    with opened(cloud, name) as database:
         tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         rows = [
             (table, dict(row))
@@ -171,10 +171,10 @@ def _copy(
                 if "standard_attr_id" in row:
                     find = "SELECT * FROM standardattributes WHERE id = ?"
                     (shared,) = database.execute(find, [row["standard_attr_id"]])
-                    new["standard_attr_id"] = _insert(
+                    new["standard_attr_id"] = insert(
                         database, "standardattributes", {**shared, "id": None}
                     )
-                _insert(database, table, new)
+                insert(database, table, new)
 
 
 def _swapped(value: object, swaps: Swaps) -> object:
@@ -183,14 +183,14 @@ def _swapped(value: object, swaps: Swaps) -> object:
     return value
 
 
-def _insert(database: sqlite3.Connection, table: str, row: Mapping[str, object]) -> int | None:
+def insert(database: sqlite3.Connection, table: str, row: Mapping[str, object]) -> int | None:
     columns, slots = ", ".join(f'"{each}"' for each in row), ", ".join("?" * len(row))
     statement = f'INSERT INTO "{table}" ({columns}) VALUES ({slots})'
     return database.execute(statement, [*row.values()]).lastrowid
 
 
 @contextlib.contextmanager
-def _opened(cloud: harness.Cloud, name: str) -> Iterator[sqlite3.Connection]:
+def opened(cloud: harness.Cloud, name: str) -> Iterator[sqlite3.Connection]:
     path = cloud.lab.data / f"{name}.sqlite"
     with contextlib.closing(sqlite3.connect(path, timeout=60)) as database, database:
         database.row_factory = sqlite3.Row

@@ -63,7 +63,7 @@ class Fleet:
         ):
             if time.monotonic() - began > _LONGEST_WAIT:
                 raise RuntimeError("Not all the hosts became READY.")
-            time.sleep(1)
+            time.sleep(0.5)
 
 
 @contextlib.contextmanager

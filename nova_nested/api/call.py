@@ -20,6 +20,7 @@ from nova_nested.api.project_names import ProjectNames
 from nova_nested.api.schemas import common
 from nova_nested.cloud import rest
 from nova_nested.common import notify, worker_rpc
+from nova_nested.common.exceptions import MarkerNotFound
 from nova_nested.db import engine, events, paging, quotas, records, zones
 
 _WITH_PROJECT_NAMES = (1, 6)
@@ -46,6 +47,7 @@ class _Identified(Protocol):
 
 
 _View = TypeVar("_View", bound=msgspec.Struct)
+_Item = TypeVar("_Item")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,13 +136,29 @@ class Call(Backends):
         self.authorize(f"{rule}:all_projects" if query.all_projects else rule, self.project_id)
         return None if query.all_projects else self.project_id
 
-    def page(self, query: common.PageQuery) -> paging.Page:
+    def page(self, query: common.PageQuery | common.LatePageQuery) -> paging.Page:
         most = self.conf.api.max_limit
         return paging.Page(min(query.limit or most, most), query.marker)
 
     def links(self, page: paging.Page, items: Sequence[_Identified]) -> list[common.Link]:
+        return self._links(items[-1].id if len(items) == page.limit else None)
+
+    def page_of(
+        self, query: common.LatePageQuery, items: Sequence[_Item], key: str = "id"
+    ) -> tuple[list[_Item], common.LateLinks]:
+        """Cut a page, with its links, from a list that can only be worked out as a whole."""
+        if self.microversion < query.SINCE:
+            return list(items), msgspec.UNSET
+        markers, page = [getattr(each, key) for each in items], self.page(query)
+        if page.marker is not None and page.marker not in markers:
+            raise MarkerNotFound
+        start = 0 if page.marker is None else markers.index(page.marker) + 1
+        end = start + page.limit
+        return list(items[start:end]), self._links(markers[end - 1] if end < len(items) else None)
+
+    def _links(self, marker: str | None) -> list[common.Link]:
         links = [common.Link("self", self.request.url)]
-        if len(items) == page.limit:
-            query = urllib.parse.urlencode({**self.request.GET, "marker": items[-1].id})
+        if marker is not None:
+            query = urllib.parse.urlencode({**self.request.GET, "marker": marker})
             links.append(common.Link("next", f"{self.request.path_url}?{query}"))
         return links

@@ -64,8 +64,9 @@ class Dispatcher:
             raise errors.ApiError(404, "no_route", f"Ask for microversion {route.since} or later.")
         for name, value in arguments.items():
             inputs.check_segment(name, value, route.types[name])
-        if "query" in route.types:
-            arguments["query"] = inputs.read_query(request, route.types["query"])
+        if kind := route.types.get("query"):
+            is_read = version >= kind.SINCE
+            arguments["query"] = inputs.read_query(request, kind) if is_read else kind()
         if "body" in route.types:
             arguments["body"] = inputs.read_body(request, route.types["body"])
 

@@ -42,7 +42,7 @@ def left(call: Call, zones: Sequence[records.Zone]) -> dict[str, Left]:
             connection, project_id=project_id, status=records.MemberStatus.ACCEPTED
         )
         limited = {
-            each: {names.service_name(h.id) for h in hosts.find(connection, zone_id=each.zone_id)}
+            each: set(map(names.service_name, hosts.names(connection, [each.zone_id])))
             for each in joined
             if each.zone_id in found and _limits(each) != (None, None, None)
         }

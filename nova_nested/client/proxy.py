@@ -79,9 +79,9 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
         """List a zone's events, newest first, with those of its hosts, pools and members."""
         return self._list(Event, base_path=f"/zones/{_id(zone)}/events", **query)
 
-    def zone_flavors(self, zone: str | Zone) -> Iterator[Flavor]:
+    def zone_flavors(self, zone: str | Zone, **query: Any) -> Iterator[Flavor]:
         """List the flavors for which the zone's READY hosts have room."""
-        return self._list(Flavor, base_path=f"/zones/{_id(zone)}/flavors")
+        return self._list(Flavor, base_path=f"/zones/{_id(zone)}/flavors", **query)
 
     def plan_zones(self, declaration: str | bytes) -> list[apply.Change]:
         """How the cloud differs from the YAML of `zone apply`. Raises `declaration.Mistake`."""
@@ -99,8 +99,8 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
         """Copy ordinary flavors, given by name, ID or resource, for prepaid zones."""
         return prepaid.create_flavors(self._get_connection(), flavors, prefix)
 
-    def members(self, zone: str | Zone) -> Iterator[Member]:
-        return self._list(Member, zone_id=_id(zone))
+    def members(self, zone: str | Zone, **query: Any) -> Iterator[Member]:
+        return self._list(Member, zone_id=_id(zone), **query)
 
     def invite_member(self, zone: str | Zone, project_id: Any, **share: Any) -> Member:
         return self._create(Member, zone_id=_id(zone), project_id=_id(project_id), **share)
@@ -141,7 +141,13 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
     def drain_plan(self, host: str | Host) -> list[dict[str, Any]]:
         """List the host's servers, each with a drain's `stop_reason` and `obstacle`, if any."""
         version = utils.maximum_supported_microversion(self, NEWEST) or "1.3"
-        return list(self._call("GET", f"/hosts/{_id(host)}/drain", version).json()["servers"])
+        path: str | None = f"/hosts/{_id(host)}/drain"
+        found: list[dict[str, Any]] = []
+        while path:
+            page = self._call("GET", path, version).json()
+            found += page["servers"]
+            path = next((e["href"] for e in page.get("links", ()) if e["rel"] == "next"), None)
+        return found
 
     def drain_host(self, host: str | Host) -> Host:
         return self._act(host, "drain")
@@ -181,12 +187,12 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
         """List a host's events, newest first."""
         return self._list(Event, base_path=f"/hosts/{_id(host)}/events", **query)
 
-    def host_flavors(self, host: str | Host) -> Iterator[Flavor]:
+    def host_flavors(self, host: str | Host, **query: Any) -> Iterator[Flavor]:
         """List the flavors for which the host has room."""
-        return self._list(Flavor, base_path=f"/hosts/{_id(host)}/flavors")
+        return self._list(Flavor, base_path=f"/hosts/{_id(host)}/flavors", **query)
 
-    def children(self, host: str | Host) -> Iterator[Child]:
-        return self._list(Child, host_id=_id(host))
+    def children(self, host: str | Host, **query: Any) -> Iterator[Child]:
+        return self._list(Child, host_id=_id(host), **query)
 
     def servers(self, **query: Any) -> Iterator[Server]:
         """The project's servers on delegated hosts, and all on its own, with what they use."""

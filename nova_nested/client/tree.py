@@ -1,6 +1,7 @@
 """Drawing zones, hosts and children. No side effects."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from nova_nested.client.resources import Child, Host, Zone
@@ -66,7 +67,11 @@ class Forest:
                 yield from self._above(upper)
 
     def _hosts_made_of(self, child: Child) -> list[Host]:
-        return [host for host in self.hosts if host.parent_id == child.id]
+        return [self._by_parent[child.id]] if child.id in self._by_parent else []
+
+    @functools.cached_property
+    def _by_parent(self) -> dict[str, Host]:
+        return {host.parent_id: host for host in self.hosts}
 
 
 def _lines(node: _Node) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Reading and writing hosts."""
 
+import functools
 from collections.abc import Collection, Mapping
 
 import msgspec
@@ -7,6 +8,11 @@ import sqlalchemy as sa
 
 from nova_nested.db import engine, paging, records
 from nova_nested.db.tables import hosts, join_tokens, pending_deletes, volume_exports
+
+_OFFER_SETTINGS = (
+    *("reserved_vcpus", "reserved_memory_mb", "reserved_disk_gb"),
+    *("cpu_ratio", "memory_ratio", "disk_ratio"),
+)
 
 
 def add(connection: sa.Connection, host: records.Host) -> None:
@@ -27,6 +33,30 @@ def find(
 
 def with_ids(connection: sa.Connection, host_ids: Collection[str]) -> list[records.Host]:
     return engine.read(connection, sa.select(hosts).where(hosts.c.id.in_(host_ids)), records.Host)
+
+
+def offering(connection: sa.Connection, zone_id: str) -> list[records.Host]:
+    """A zone's hosts that have reported, with only their IDs and what decides their capacity.
+
+    A worker needs this whenever one of them reports, so what has not changed is not decoded again.
+    """
+    texts = (sa.type_coerce(each, sa.Text) for each in (hosts.c.facts, hosts.c.parent))
+    query = sa.select(hosts.c.id, *texts, *(hosts.c[each] for each in _OFFER_SETTINGS))
+    rows = connection.execute(query.where(hosts.c.zone_id == zone_id, hosts.c.facts.is_not(None)))
+    return [_offerer(*row) for row in rows]
+
+
+@functools.lru_cache(4096)
+def _offerer(host_id: str, facts: str, parent: str | None, *settings: float) -> records.Host:
+    fields = {
+        **dict.fromkeys(("zone_id", "project_id", "name"), ""),
+        **dict.fromkeys(("created_at", "updated_at"), records.now()),
+        **dict(zip(_OFFER_SETTINGS, settings, strict=True)),
+        "id": host_id,
+        "facts": msgspec.json.decode(facts),
+        "parent": parent and msgspec.json.decode(parent),
+    }
+    return msgspec.convert(fields, records.Host)
 
 
 def connections(connection: sa.Connection) -> dict[str, bool]:

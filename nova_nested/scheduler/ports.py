@@ -1,7 +1,7 @@
 """Keeping a server that publishes ports off the hosts where it cannot have them.
 
-Placement says who is on a host, from the moment that a scheduler has chosen it. Nova has the user
-data of each, and in a compute node's statistics what the host itself uses and allows.
+Nova has each server's user data, and in a compute node's statistics what the host itself uses and
+allows. Placement says where a server is going, from the moment that a scheduler has chosen.
 """
 
 import collections
@@ -32,6 +32,9 @@ _MOST_PARSED = 16384
 # By the digest of user data.
 _PARSED: dict[bytes, frozenset[str]] = {}
 _WAITING = api_models.BuildRequest
+_DELEGATED = names.service_name("")
+# An evacuation that is "done" still holds its old host.
+_ENDED = ("cancelled", "completed", "confirmed", "error", "failed", "reverted")
 
 _TAKEN = "The server's port {ports} is taken on {hosts}. Free it, or publish another."
 _NOT_ALLOWED = (
@@ -58,7 +61,7 @@ def avoid_taken(context: Any, spec: Any, among: list[Any], has_other_hosts: bool
     candidates = _candidates(spec, server, among, owners.keys())
     refusals: dict[str, set[str]] = collections.defaultdict(set)
     taken: set[str] = set()
-    for host, terms, held in _survey(context, candidates, spec.instance_uuid):
+    for host, terms, held in _survey(candidates, spec.instance_uuid, wanted):
         if text := _refusal(terms, spec.project_id == owners[host], wanted & held):
             refusals[text].add(host)
             taken |= wanted & held
@@ -72,7 +75,7 @@ def avoid_taken(context: Any, spec: Any, among: list[Any], has_other_hosts: bool
 def refusal_in_place(context: Any, server: Any, wanted: frozenset[str]) -> str | None:
     """Why a server cannot publish these ports on the host that it is on, if it cannot."""
     zone = lookup.zone_of(context, server.host)
-    ((_, terms, held),) = _survey(context, [server.host], server.uuid)
+    ((_, terms, held),) = _survey([server.host], server.uuid, wanted)
     text = _refusal(terms, zone is None or zone.owner == server.project_id, wanted & held)
     return text and text.format(ports=host_ports.listed(wanted & held), hosts="its host")
 
@@ -144,27 +147,32 @@ def _candidates(spec: Any, server: Any, among: list[Any], hosts: Collection[str]
 
 
 def _survey(
-    context: Any, hosts: Collection[str], server_id: str
+    hosts: Collection[str], server_id: str, wanted: frozenset[str]
 ) -> Iterator[tuple[str, host_ports.Terms, frozenset[str]]]:
-    """Each host with its terms, and the ports that are taken there by all but this server."""
-    consumers = {each: _consumers(names.host_id_of(each)) for each in hosts}
-    every = set[str]().union(*consumers.values())
+    """Each host with its terms, and ports that are taken there, among them all the wanted ones.
+
+    Placement is asked only about rivals that are on their way, and not about each host.
+    """
+    admin, placement = nova_context.get_admin_context(), report.report_client_singleton()
     # These first: a new server is in its cell before its request is deleted.
-    waiting = _waiting(context, _WAITING.instance_uuid.in_(every))
-    servers = {each["uuid"]: (each["uuid"], each.get("user_data")) for each in waiting}
+    holders = [
+        (each["uuid"], each.get("user_data"), None, each["uuid"])
+        for each in _waiting(admin, sa.true())
+    ]
     stats: dict[str, dict[str, str]] = {}
-    admin = nova_context.get_admin_context()
     for cell in cells.of_hosts(hosts):
         with nova_context.target_cell(admin, objects.CellMapping.get_by_uuid(admin, cell)) as there:
-            servers |= _servers_behind(there, every)
-            host_ids = list(map(names.host_id_of, hosts))
-            nodes = objects.ComputeNodeList.get_all_by_uuids(there, host_ids)
-            stats |= {each.host: each.stats for each in nodes if "stats" in each and each.stats}
-    for host, own in consumers.items():
-        present = (servers[each] for each in own if each in servers)
-        held = frozenset[str]().union(*(published(d) for i, d in present if i != server_id))
-        terms = host_ports.Terms.from_stats(stats.get(host, {}))
-        yield host, terms, held | terms.busy
+            holders += _holders(there, list(hosts))
+            stats |= _stats(there, list(hosts))
+    held: dict[str, frozenset[str]] = collections.defaultdict(frozenset)
+    for holder_id, user_data, host, consumer in holders:
+        if holder_id != server_id and (clash := wanted & published(user_data)):
+            claimed = consumer and placement.get_allocations_for_consumer(admin, consumer)
+            for each in filter(None, (host, *map(names.service_name, claimed or ()))):
+                held[each] |= clash
+    for each in hosts:
+        terms = host_ports.Terms.from_stats(stats.get(each, {}))
+        yield each, terms, held[each] | terms.busy
 
 
 def _has_unplaced_rival(spec: Any, wanted: frozenset[str]) -> bool:
@@ -184,12 +192,6 @@ def _has_unplaced_rival(spec: Any, wanted: frozenset[str]) -> bool:
     )
 
 
-def _consumers(host_id: str | None) -> set[str]:
-    """The servers and moves that hold some of a host. If that is not known, its worker judges."""
-    answer = report.report_client_singleton().get(f"/resource_providers/{host_id}/allocations")
-    return set(answer.json()["allocations"]) if answer else set()
-
-
 def _of_new(server_id: str) -> frozenset[str]:
     waiting = _waiting(nova_context.get_admin_context(), _WAITING.instance_uuid == server_id)
     return published(waiting[0].get("user_data") if waiting else None)
@@ -203,13 +205,33 @@ def _waiting(context: Any, condition: Any) -> Any:
 
 
 @cell_db.pick_context_manager_reader
-def _servers_behind(context: Any, consumers: Collection[str]) -> Any:
-    """The ID and the user data of each consumer's server. A move holds its server's old place."""
+def _holders(context: Any, hosts: list[str]) -> Any:
+    """The servers with user data that may be on the hosts.
+
+    Each row has a server's ID and user data, and its host or else a consumer in Placement.
+    """
     server, move = models.Instance, models.Migration
-    has_data = sa.and_(server.deleted == 0, server.user_data.is_not(None))
-    own = sa.select(server.uuid, server.uuid.label("server"), server.user_data)
-    moved = sa.select(move.uuid, server.uuid, server.user_data)
-    moved = moved.join_from(move, server, move.instance_uuid == server.uuid)
-    queries = (own.where(server.uuid.in_(consumers)), moved.where(move.uuid.in_(consumers)))
-    rows = (row for each in queries for row in context.session.execute(each.where(has_data)))
-    return {consumer: (server_id, user_data) for consumer, server_id, user_data in rows}
+
+    def select(host: Any, consumer: Any) -> Any:
+        query = sa.select(server.uuid, server.user_data, host.label("at"), consumer.label("by"))
+        return query.where(server.deleted == 0, server.user_data.is_not(None))
+
+    is_busy, unplaced = server.task_state.is_not(None), server.host.is_(None)
+    # A move holds its server's old place. An evacuated server holds that itself.
+    is_open = sa.and_(move.instance_uuid == server.uuid, move.status.not_in(_ENDED))
+    leaving = is_open, move.deleted == 0, move.source_compute.in_(hosts)
+    queries = (
+        select(sa.null(), server.uuid).where(unplaced, is_busy | (server.vm_state == "building")),
+        select(sa.null(), server.uuid).where(server.host.startswith(_DELEGATED), is_busy),
+        select(server.host, sa.null()).where(server.host.in_(hosts)),
+        select(sa.null(), move.uuid).where(*leaving),
+        select(sa.null(), server.uuid).where(*leaving),
+    )
+    return [tuple(row) for each in queries for row in context.session.execute(each)]
+
+
+@cell_db.pick_context_manager_reader
+def _stats(context: Any, hosts: list[str]) -> Any:
+    node = models.ComputeNode
+    query = sa.select(node.host, node.stats).where(node.deleted == 0, node.host.in_(hosts))
+    return {host: json.loads(stats or "{}") for host, stats in context.session.execute(query)}

@@ -1,9 +1,11 @@
 """What a zone keeps in Nova's aggregates, and how the released format gets there."""
 
+import base64
 import itertools
 
 import pytest
 from nova import context, objects
+from nova.scheduler.client import report
 
 from nova_nested.cloud import rest
 from nova_nested.cmd import recovery
@@ -226,3 +228,16 @@ def test_in_a_large_zone_placement_is_asked_about_all_hosts_only_if_a_sample_has
     world.api.ok(f"PATCH /v1/hosts/{world.first.id}", {"disabled": True})
     world.converge()
     assert world.host_of(world.server()) is world.second
+
+
+def test_placement_is_not_asked_about_each_host_for_a_server_with_ports(world, monkeypatch):
+    placement, asked = report.report_client_singleton(), []
+    config = base64.b64encode(b'#container-config\nports: ["8080:80"]').decode()
+    first = world.server(user_data=config)
+    real = placement.get
+    monkeypatch.setattr(placement, "get", lambda url, **k: asked.append(url) or real(url, **k))
+
+    second = world.server(user_data=config)
+
+    assert world.host_of(first) is not world.host_of(second)
+    assert asked and not [each for each in asked if each.endswith("/allocations")]

@@ -7,12 +7,12 @@ from nova_nested.api.call import Call
 from nova_nested.api.handlers.host import visible_host
 from nova_nested.api.handlers.zone import may_see_capacity, visible_zone
 from nova_nested.api.schemas import flavor as schema
-from nova_nested.api.schemas.common import Id
+from nova_nested.api.schemas.common import Id, LatePageQuery
 from nova_nested.cloud import flavors, placement
 from nova_nested.db import hosts, records
 
 
-def list_zone_flavors(call: Call, zone_id: Id) -> schema.Flavors:
+def list_zone_flavors(call: Call, zone_id: Id, query: LatePageQuery) -> schema.Flavors:
     """List the caller's flavors for which the zone's READY hosts, and its share, have room."""
     with call.database.transaction() as connection:
         zone = visible_zone(call, connection, zone_id)
@@ -21,20 +21,22 @@ def list_zone_flavors(call: Call, zone_id: Id) -> schema.Flavors:
                 403, "forbidden", "Only a zone's owner and its members see how full it is."
             )
         ready = hosts.find(connection, zone_id=zone_id, status=records.Status.READY)
-    return _fitting(call, zone, ready)
+    return schema.Flavors(*call.page_of(query, _fitting(call, zone, ready)))
 
 
-def list_host_flavors(call: Call, host_id: Id) -> schema.Flavors:
+def list_host_flavors(call: Call, host_id: Id, query: LatePageQuery) -> schema.Flavors:
     """List the caller's flavors for which the host has room. It has none unless it is READY."""
     with call.database.transaction() as connection:
         host = visible_host(call, connection, host_id)
         zone = visible_zone(call, connection, host.zone_id)
-    return _fitting(call, zone, [host])
+    return schema.Flavors(*call.page_of(query, _fitting(call, zone, [host])))
 
 
-def _fitting(call: Call, zone: records.Zone, offering: Sequence[records.Host]) -> schema.Flavors:
+def _fitting(
+    call: Call, zone: records.Zone, offering: Sequence[records.Host]
+) -> list[schema.Flavor]:
     if not any(each.facts for each in offering):
-        return schema.Flavors([])
+        return []
     used, found = placement.usages(call.cloud, [zone], offering), []
     share = shares.left(call, [zone])[zone.id]
     visible = flavors.visible_to(call.cloud, str(call.caller.auth_token))
@@ -42,4 +44,4 @@ def _fitting(call: Call, zone: records.Zone, offering: Sequence[records.Host]) -
         on_hosts = sum(capacity.room_for(flavor, zone, each, used[each.id]) for each in offering)
         if room := min(on_hosts, share.room_for(flavor.size)):
             found.append(schema.Flavor(flavor.id, flavor.name, flavor.size, room))
-    return schema.Flavors(found)
+    return found

@@ -16,7 +16,7 @@ from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import host as policy
 from nova_nested.api.refusals import Refusal
 from nova_nested.api.schemas import host as schema
-from nova_nested.api.schemas.common import Id
+from nova_nested.api.schemas.common import Id, LatePageQuery
 from nova_nested.cloud import servers
 from nova_nested.common import agent_packages, join_tokens, lineage, names, server_lists
 from nova_nested.db import hosts, leases, offences, port_bindings, records, tokens, zones
@@ -57,7 +57,7 @@ def show_host(call: Call, host_id: Id) -> schema.Host:
     return _views(call, [host])[0]
 
 
-def list_children(call: Call, host_id: Id) -> schema.Children:
+def list_children(call: Call, host_id: Id, query: LatePageQuery) -> schema.Children:
     """List the servers on a host."""
     with call.database.transaction() as connection:
         connected = is_connected(connection, visible_host(call, connection, host_id))
@@ -65,7 +65,7 @@ def list_children(call: Call, host_id: Id) -> schema.Children:
     for each in servers.on_host(call.cloud, host_id):
         status = server_status.shown(call, each, connected)
         found.append(schema.Child(each.id, each.name, each.tenant_id, status, each.local_size))
-    return schema.Children(found)
+    return schema.Children(*call.page_of(query, found))
 
 
 def delegate_host(call: Call, body: schema.NewHost) -> schema.HostWithToken:
@@ -159,14 +159,15 @@ def drain_host(call: Call, host_id: Id) -> schema.Host:
     return _start_emptying(call, host_id, records.Task.DRAIN)
 
 
-def plan_drain(call: Call, host_id: Id) -> schema.DrainPlan:
+def plan_drain(call: Call, host_id: Id, query: LatePageQuery) -> schema.DrainPlan:
     """Say which of a host's servers a drain would have to stop or could not move, and why."""
     with call.database.transaction() as connection:
         host = visible_host(call, connection, host_id)
         zone = visible_zone(call, connection, host.zone_id)
         others = hosts.find(connection, zone_id=zone.id)
         connected = is_connected(connection, host)
-    return schema.DrainPlan(drain_forecast.steps(call, zone, host, others, connected))
+    steps = drain_forecast.steps(call, zone, host, others, connected)
+    return schema.DrainPlan(*call.page_of(query, steps))
 
 
 def evacuate_host(call: Call, host_id: Id, query: schema.Confirmation) -> schema.Host:

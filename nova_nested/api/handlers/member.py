@@ -12,7 +12,7 @@ from nova_nested.api.call import Call
 from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import member as policy
 from nova_nested.api.schemas import member as schema
-from nova_nested.api.schemas.common import Id, ProjectId
+from nova_nested.api.schemas.common import Id, LatePageQuery, ProjectId
 from nova_nested.cloud import keystone, servers
 from nova_nested.common import names
 from nova_nested.db import hosts, members, records
@@ -26,12 +26,12 @@ _ASK_FOR_ID = (
 _Member = TypeVar("_Member", bound=schema.Member)
 
 
-def list_members(call: Call, zone_id: Id) -> schema.Members:
+def list_members(call: Call, zone_id: Id, query: LatePageQuery) -> schema.Members:
     """List a zone's members, and every other project with servers in it, with their usage."""
     with call.database.transaction() as connection:
         zone = visible_zone(call, connection, zone_id)
         known = {each.project_id: each for each in members.find(connection, zone_id=zone_id)}
-        places = {names.service_name(each.id) for each in hosts.find(connection, zone_id=zone_id)}
+        places = set(map(names.service_name, hosts.names(connection, [zone_id])))
     used = collections.defaultdict(list)
     for server in servers.in_zone(call.cloud, zone.availability_zone) if places else ():
         if server.host in places:
@@ -47,7 +47,8 @@ def list_members(call: Call, zone_id: Id) -> schema.Members:
         flavors = used[project_id]
         fields |= {"vcpus": sum(f.vcpus for f in flavors), "memory_mb": sum(f.ram for f in flavors)}
         found.append(schema.MemberWithUsage(**fields, servers=len(flavors)))
-    return schema.Members(_named(call, found))
+    page, links = call.page_of(query, found, "project_id")
+    return schema.Members(_named(call, page), links)
 
 
 def invite_member(call: Call, zone_id: Id, body: schema.NewMember) -> schema.Member:

@@ -1,6 +1,6 @@
 """Shapes that the resources share. A description finishes the sentence "It must be ..."."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec import Meta
@@ -29,16 +29,31 @@ Filter = Annotated[
 class Input(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The base of all that a caller sends."""
 
+    # Before this microversion, a query of this kind is not read.
+    SINCE: ClassVar[tuple[int, int]] = (1, 0)
+
     def given(self) -> dict[str, Any]:
         values = msgspec.structs.asdict(self)
         return {name: value for name, value in values.items() if value is not msgspec.UNSET}
 
 
+_Limit = Annotated[int, Meta(ge=1, description="1 or more")]
+
+
 class PageQuery(Input, frozen=True, kw_only=True):
     """Which page of a list to give."""
 
-    limit: Annotated[int, Meta(ge=1, description="1 or more")] | None = None
+    limit: _Limit | None = None
     marker: Id | None = None
+
+
+class LatePageQuery(Input, frozen=True, kw_only=True):
+    """Which page to give, of a list that is given whole before 1.7."""
+
+    SINCE: ClassVar[tuple[int, int]] = (1, 7)
+
+    limit: _Limit | None = None
+    marker: Filter | None = None
 
 
 class ListQuery(PageQuery, frozen=True, kw_only=True):
@@ -54,3 +69,7 @@ class Link(msgspec.Struct, frozen=True):
 
     rel: str
     href: str
+
+
+# Of a list that has pages since 1.7.
+LateLinks = list[Link] | msgspec.UnsetType

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from nova_nested.api.schemas.common import LateLinks
 from nova_nested.protocol.messages import Size
 
 
@@ -18,3 +19,4 @@ class Flavors(msgspec.Struct, frozen=True):
     """The flavors that still fit, smallest first."""
 
     flavors: list[Flavor]
+    links: LateLinks = msgspec.UNSET

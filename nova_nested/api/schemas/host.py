@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
-from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, Link, ListQuery
+from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, LateLinks, Link, ListQuery
 from nova_nested.common.join_script import Download
 from nova_nested.db.records import Condition, UpgradeState
 from nova_nested.protocol.features import Feature
@@ -242,6 +242,7 @@ class Children(msgspec.Struct, frozen=True):
     """The servers on a host."""
 
     servers: list[Child]
+    links: LateLinks = UNSET
 
 
 class DrainStep(msgspec.Struct, frozen=True):
@@ -264,3 +265,4 @@ class DrainPlan(msgspec.Struct, frozen=True):
     """What a drain would do to a host's servers."""
 
     servers: list[DrainStep]
+    links: LateLinks = UNSET

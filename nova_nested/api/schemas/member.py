@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
-from nova_nested.api.schemas.common import Input, ProjectId
+from nova_nested.api.schemas.common import Input, LateLinks, ProjectId
 
 Limit = Annotated[int, Meta(ge=0, lt=2**31, description="from 0 to 2147483647, or null for none")]
 Answer = Annotated[Literal["accepted", "rejected"], Meta(description="accepted or rejected")]
@@ -55,3 +55,4 @@ class Members(msgspec.Struct, frozen=True):
     """The members of a zone."""
 
     members: list[MemberWithUsage]
+    links: LateLinks = UNSET

@@ -3,6 +3,7 @@
 import argparse
 import re
 import types
+from collections.abc import Iterator
 from typing import Any
 
 from cliff import columns
@@ -111,7 +112,8 @@ class ListBackupSchedules(base.NestedCommand, command.Lister):
         base.add_listing(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
-        found = self.client.backup_schedules(**base.given(parsed_args, "status", "all_projects"))
+        query = base.given(parsed_args, "status", "all_projects")
+        found = base.paged(self.client.backup_schedules, parsed_args, **query)
         return base.listing(found, _SCHEDULE_LONG if parsed_args.long else _SCHEDULE_BRIEF)
 
 
@@ -174,8 +176,12 @@ class ListBackups(base.NestedCommand, command.Lister):
         query = base.given(parsed_args, "status", "all_projects")
         if parsed_args.schedule:
             query["schedule_id"] = self.client.find_backup_schedule(parsed_args.schedule).id
-        every = self.client.backups(**query)
-        found = (e for e in every if parsed_args.server in (None, e.server_id, e.server_name))
+
+        def of_server(**paging: Any) -> Iterator[Any]:
+            every = self.client.backups(**query, **paging)
+            return (e for e in every if parsed_args.server in (None, e.server_id, e.server_name))
+
+        found = base.paged(of_server, parsed_args)
         return base.listing(found, _LONG if parsed_args.long else _BRIEF)
 
 

@@ -2,8 +2,9 @@
 
 import argparse
 import contextlib
+import itertools
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from cliff import columns
@@ -18,6 +19,7 @@ Shown = tuple[Sequence[str], Sequence[Any]]
 Listed = tuple[Sequence[str], Iterable[Sequence[Any]]]
 
 _POLL_SECONDS = 0.5
+_MOST_DIGITS = 9
 
 
 class _Conditions(columns.FormattableColumn[list[dict[str, Any]]]):
@@ -134,6 +136,28 @@ def add_listing(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--all-projects", action="store_true", help="Of every project (admin only)")
     parser.add_argument("--long", action="store_true", help="Show more columns")
+    add_paging(parser)
+
+
+def add_paging(parser: argparse.ArgumentParser, items: str = "rows") -> None:
+    parser.add_argument("--limit", type=_count, metavar="<n>", help=f"At most this many {items}")
+    parser.add_argument(
+        "--marker", metavar="<id>", help=f"Only the {items} after the one with this ID"
+    )
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or len(text) > _MOST_DIGITS:
+        raise argparse.ArgumentTypeError("give a whole number below a billion")
+    return int(text)
+
+
+def paged(
+    items: Callable[..., Iterable[Any]], parsed: argparse.Namespace, **query: Any
+) -> Iterator[Any]:
+    """List what `--limit` and `--marker` ask for, and fetch no more than that."""
+    size = {"limit": parsed.limit} if parsed.limit else {}
+    return itertools.islice(items(**query, **size, **given(parsed, "marker")), parsed.limit)
 
 
 def limit(text: str) -> int | None:

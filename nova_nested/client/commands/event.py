@@ -1,7 +1,6 @@
 """openstack nested zone event list, and host event list"""
 
 import argparse
-import itertools
 from collections.abc import Iterator
 
 from osc_lib.command import command
@@ -16,15 +15,14 @@ _LONG = (*_BRIEF, "host_id", "user_id", "request_id", "id")
 
 class _ListEvents(base.NestedCommand, command.Lister):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("--limit", type=_count, metavar="<n>", help="Only the newest n")
+        base.add_paging(parser, "events")
         parser.add_argument("--long", action="store_true", help="Show more columns")
 
     def events(self, parsed: argparse.Namespace) -> Iterator[Event]:
         raise NotImplementedError
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
-        newest = itertools.islice(self.events(parsed_args), parsed_args.limit)
-        return base.listing(newest, _LONG if parsed_args.long else _BRIEF)
+        return base.listing(self.events(parsed_args), _LONG if parsed_args.long else _BRIEF)
 
 
 class ListZoneEvents(_ListEvents):
@@ -35,7 +33,7 @@ class ListZoneEvents(_ListEvents):
         super().add_arguments(parser)
 
     def events(self, parsed: argparse.Namespace) -> Iterator[Event]:
-        return self.client.zone_events(self.client.find_zone(parsed.zone))
+        return base.paged(self.client.zone_events, parsed, zone=self.client.find_zone(parsed.zone))
 
 
 class ListHostEvents(_ListEvents):
@@ -46,10 +44,4 @@ class ListHostEvents(_ListEvents):
         super().add_arguments(parser)
 
     def events(self, parsed: argparse.Namespace) -> Iterator[Event]:
-        return self.client.host_events(self.client.find_host(parsed.host))
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError("give a whole number")
-    return int(text)
+        return base.paged(self.client.host_events, parsed, host=self.client.find_host(parsed.host))

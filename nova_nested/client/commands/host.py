@@ -211,7 +211,7 @@ class ListHosts(base.NestedCommand, command.Lister):
         if parsed_args.zone:
             query["zone_id"] = self.client.find_zone(parsed_args.zone).id
         fields = (*_LONG, "used", "free", "agent_version") if parsed_args.long else _BRIEF
-        return base.listing(self.client.hosts(**query), fields)
+        return base.listing(base.paged(self.client.hosts, parsed_args, **query), fields)
 
 
 class ShowHost(base.NestedCommand, command.ShowOne):

@@ -65,7 +65,9 @@ class ListMembers(base.NestedCommand, command.Lister):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_zone(parser)
+        base.add_paging(parser, "projects")
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
-        members = self.client.members(self.client.find_zone(parsed_args.zone))
+        zone = self.client.find_zone(parsed_args.zone)
+        members = base.paged(self.client.members, parsed_args, zone=zone)
         return base.listing(members, (*_FIELDS, "servers", "vcpus", "memory_mb", "project_name"))

@@ -137,7 +137,8 @@ class ListPools(base.NestedCommand, command.Lister):
         base.add_listing(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
-        pools = self.client.pools(**base.given(parsed_args, "status", "all_projects"))
+        query = base.given(parsed_args, "status", "all_projects")
+        pools = base.paged(self.client.pools, parsed_args, **query)
         return base.listing(pools, _LONG if parsed_args.long else _BRIEF)
 
 

@@ -47,7 +47,11 @@ class ListServers(base.NestedCommand, command.Lister):
         if parsed_args.host:
             query["host_id"] = self.client.find_host(parsed_args.host).id
         columns, rows = _LONG if parsed_args.long else _BRIEF, []
-        for server in sorted(self.client.servers(**query), key=lambda each: each.name):
+        found = list(base.paged(self.client.servers, parsed_args, **query))
+        # A page stays in the order of IDs, so that its last row is the next one's marker.
+        if not base.given(parsed_args, "limit", "marker"):
+            found.sort(key=lambda each: each.name)
+        for server in found:
             fields: dict[str, Any] = {**server.to_dict(), **(server.usage or {})}
             rows.append([fields.get(each) for each in columns.values()])
         return list(columns), rows

@@ -111,9 +111,8 @@ class ListZones(base.NestedCommand, command.Lister):
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
-        zones = self.client.zones(
-            **base.given(parsed_args, "status", "all_projects", "member_status")
-        )
+        query = base.given(parsed_args, "status", "all_projects", "member_status")
+        zones = base.paged(self.client.zones, parsed_args, **query)
         return base.listing(zones, (*_LONG, *_ROOM) if parsed_args.long else _BRIEF)
 
 

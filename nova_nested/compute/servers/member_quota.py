@@ -20,7 +20,7 @@ def claim(
         return None
     with database.transaction() as connection:
         earlier = members.arriving(connection, member)
-        zone = {names.service_name(h.id) for h in hosts.find(connection, zone_id=member.zone_id)}
+        zone = set(map(names.service_name, hosts.names(connection, [member.zone_id])))
     # Not under the lock: whatever is admitted meanwhile is among the arrivals.
     listed = objects.InstanceList.get_by_filters(
         nova_context.get_admin_context(),

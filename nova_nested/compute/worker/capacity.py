@@ -29,7 +29,7 @@ class Capacity:
         if (report.machine, host.revision) == (self._recorded.machine, self._revision):
             return
         with quotas.held(shared.database, shared.conf, host.project_id) as (connection, quota):
-            others = [h for h in hosts.find(connection, zone_id=host.zone_id) if h.id != host.id]
+            others = [h for h in hosts.offering(connection, host.zone_id) if h.id != host.id]
             facts = report.facts(claims.room(quota, others))
             leases.write(connection, self._lease, facts=facts)
             changed = msgspec.structs.replace(host, facts=facts)
