@@ -92,7 +92,8 @@ def trunk_name(host_id: str) -> str:
 MIDDLEWARE_HEADER = "X-Nova-Nested"
 # Our middleware's own routes, for our services alone.
 SERVICES_PATH, HEARTBEATS_PATH = "/os-nested-services", "/os-nested-heartbeats"
-ENROLMENT_PATH = "/os-nested-aggregates/{id}/hosts/{host_id}"
+AGGREGATE_PATH = "/os-nested-aggregates/{id}"
+ENROLMENT_PATH = AGGREGATE_PATH + "/hosts/{host_id}"
 DESTINATION_PATH = "/servers/{id}/os-nested-destination"
 INCIDENTS_PATH = "/servers/{id}/os-nested-incidents"
 # And one for the dashboard, open to whoever may see the server.

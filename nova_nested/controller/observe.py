@@ -79,7 +79,7 @@ def _aggregates(
         known = [*map(earlier.aggregate_of, in_view), *map(earlier.details_of, in_view)]
     if earlier and known and all(known):
         with contextlib.suppress(rest.NotFound):
-            paths = (f"/os-aggregates/{each.id}" for each in known if each)
+            paths = (names.AGGREGATE_PATH.format(id=each.uuid) for each in known if each)
             fresh = [cloud.nova.get(p, dict[str, state.Aggregate])["aggregate"] for p in paths]
             return tuple({each.id: each for each in (*earlier.aggregates, *fresh)}.values())
     return tuple(cloud.nova.get("/os-aggregates", dict[str, list[state.Aggregate]])["aggregates"])

@@ -1,7 +1,7 @@
-"""Adds a delegated host to its zone's aggregate.
+"""Reading a zone's aggregates, and adding a delegated host to its zone's.
 
-Nova's own call reads the product of the aggregate's hosts and items three times. It also refuses a
-host that has servers, as one has that was taken out by hand just as a server was on its way.
+Nova's own calls read the product of an aggregate's hosts and items, up to three times. Nova also
+refuses a host that has servers, as one has that was taken out by hand as a server arrived.
 """
 
 import contextlib
@@ -19,6 +19,17 @@ from nova_nested.common import aggregate_metadata, names
 from nova_nested.middleware import cells
 from nova_nested.middleware.exchange import Exchange, answer
 from nova_nested.scheduler import aggregates, details
+
+
+def show(exchange: Exchange) -> Any:
+    """Show an aggregate by its UUID."""
+    context = exchange.context
+    if not context.can(aggregate_policies.POLICY_ROOT % "show", {}, fatal=False):
+        return None
+    if not (found := aggregates.get(context, exchange.match["id"])):
+        return None
+    shown = ("id", "uuid", "name", "hosts", "metadata")
+    return answer(aggregate={name: getattr(found, name) for name in shown})
 
 
 def enrol_host(exchange: Exchange) -> Any:

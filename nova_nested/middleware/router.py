@@ -85,6 +85,7 @@ _GUARDS |= {
 _OWN_ROUTES: dict[tuple[str, str], tuple[Guard, ...]] = {
     ("GET", names.SERVICES_PATH): (services.list_services,),
     ("PUT", names.HEARTBEATS_PATH): (services.record_heartbeats,),
+    ("GET", names.AGGREGATE_PATH): (aggregates.show,),
     ("PUT", names.ENROLMENT_PATH): (aggregates.enrol_host,),
     ("GET", names.NOTES_PATH): (notes.show,),
     ("POST", names.DESTINATION_PATH): (destinations.find,),

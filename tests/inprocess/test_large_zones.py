@@ -213,6 +213,16 @@ def test_only_an_administrator_enrols_a_host_and_only_in_its_own_zone(world):
     assert len(aggregates(world)[0]["hosts"]) == 2
 
 
+def test_our_route_shows_an_aggregate_as_nova_does_and_only_to_an_administrator(world):
+    for each in aggregates(world):
+        path = names.AGGREGATE_PATH.format(id=each["uuid"])
+        ours = world.admin.get(path).json()["aggregate"]
+
+        assert sorted(ours.pop("hosts")) == sorted(each["hosts"])
+        assert ours == {name: each[name] for name in ("id", "uuid", "name", "metadata")}
+        assert world.owner.get(path, raise_exc=False).status_code == 404
+
+
 def test_in_a_large_zone_placement_is_asked_about_all_hosts_only_if_a_sample_has_no_room(
     world, monkeypatch
 ):

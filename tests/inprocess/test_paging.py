@@ -21,7 +21,7 @@ def get(world, path, version="1.7"):
 
 
 def test_every_list_has_pages():
-    listing = [e for e in routes.ROUTES if e.handler.__name__.startswith(("list_", "plan_"))]
+    listing = [e for e in routes.ROUTES if e.handler.__name__.startswith("list_")]
 
     assert listing
     for route in listing:

@@ -51,8 +51,9 @@ class ConvergedCloud:
             for number, zone in enumerate(wanted.zones.values(), len(wanted.zones))
         ]
         key = path.rpartition("/")[2].removeprefix("os-").removeprefix("nested-")
-        if key.isdecimal():
-            return msgspec.convert({"aggregate": answers["aggregates"][int(key)]}, kind)
+        for each in answers["aggregates"]:
+            if path == names.AGGREGATE_PATH.format(id=each["uuid"]):
+                return msgspec.convert({"aggregate": each}, kind)
         return msgspec.convert({key: answers.get(key, [])}, kind)
 
 
@@ -100,4 +101,5 @@ def test_a_pass_that_is_woken_reads_only_the_zone_that_has_changed(conf, databas
         hosts.update(connection, samples.an_id(3), name="renamed")
 
     to_nova = [each for each in calls_of_a_pass() if each.startswith("/os-")]
-    assert to_nova == ["/os-aggregates/3", "/os-aggregates/8", names.SERVICES_PATH]
+    first = names.AGGREGATE_PATH.format(id=samples.an_id(3))
+    assert to_nova == [first, f"{first}-second", names.SERVICES_PATH]
