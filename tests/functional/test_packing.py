@@ -1,0 +1,46 @@
+"""Rebalancing a zone with the owner's commands. The lab needs --nested."""
+
+import pytest
+
+from tests.functional.harness import until
+from tests.functional.test_placing import IDLE, nested
+
+pytestmark = pytest.mark.slow
+
+
+def test_an_owner_spreads_a_zone_onto_a_new_host_and_packs_it_again(cloud, make):
+    make.with_ports, zone = False, make.zone()
+    old = make.host(zone, "host-1")
+    large, small = make.flavor(ram=256, disk=2), make.flavor(ram=128)
+    vm = make.running(zone, image="debian-vm", flavor=large)
+    pinned = make.running(zone, config=IDLE, flavor=large)
+    containers = [make.running(zone, config=IDLE, flavor=small) for _ in range(2)]
+    for each in containers:
+        cloud.exec(each, "echo kept >/file")
+    cloud.openstack("owner", "server", "set", "--property", "nested:pinned=True", pinned.id)
+    new = make.host(zone, "host-2")
+
+    def rebalance(*words):
+        return nested(cloud, "zone", "rebalance", zone.name, *words)
+
+    foreseen = rebalance("--dry-run")
+    assert f"Moves {vm.name!r} ({vm.id}) from {old.name} to {new.name}." in foreseen
+    assert "Stops" not in foreseen and "pass --cold" in foreseen and cloud.moves(vm) == []
+    assert "Moved 1 of 1" in rebalance("--wait")
+    assert cloud.moves(vm) == ["completed"] and not any(map(cloud.moves, containers))
+
+    foreseen = rebalance("--cold", "--dry-run")
+    assert foreseen.count("Stops and moves") == 1
+    cloud.owner.nested_compute.rebalance_zone(zone, cold=True)
+    until(lambda: any(map(cloud.moves, containers)), 120)
+    cloud.run("restart", "nested-controller")
+    assert "Moved 1 of 1" in rebalance("--show", "--wait")
+    (moved,) = (each for each in containers if cloud.moves(each) == ["confirmed"])
+    assert moved.id in foreseen and cloud.exec(moved, "cat /file") == "kept\n"
+    assert "No move would spread" in rebalance("--cold", "--dry-run")
+
+    nested(cloud, "zone", "set", "--packing", "pack", zone.name)
+    foreseen = rebalance("--cold", "--dry-run")
+    assert foreseen.count(f"from {new.name} to {old.name}") == 2
+    assert "though it is pinned" in nested(cloud, "host", "drain", "--dry-run", old.name)
+    assert cloud.moves(pinned) == []
