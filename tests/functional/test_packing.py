@@ -2,10 +2,15 @@
 
 import pytest
 
+from tests.functional import test_automation
+from tests.functional.browser import HOSTILE, SHOWN, ZONES
 from tests.functional.harness import until
+from tests.functional.test_automation import changing_once, playbook, task
 from tests.functional.test_placing import IDLE, nested
 
 pytestmark = pytest.mark.slow
+
+run = test_automation.run
 
 
 def test_an_owner_spreads_a_zone_onto_a_new_host_and_packs_it_again(cloud, make):
@@ -44,3 +49,31 @@ def test_an_owner_spreads_a_zone_onto_a_new_host_and_packs_it_again(cloud, make)
     assert foreseen.count(f"from {new.name} to {old.name}") == 2
     assert "though it is pinned" in nested(cloud, "host", "drain", "--dry-run", old.name)
     assert cloud.moves(pinned) == []
+
+
+def test_a_zone_is_spread_in_the_dashboard_and_packed_by_ansible(
+    cloud, make, log_in, run, tmp_path
+):
+    make.with_ports, zone, owner = False, make.zone(), log_in("owner")
+    make.host(zone, "host-3")
+    servers = [make.running(zone, config=IDLE, name=name) for name in (HOSTILE, "other")]
+    make.host(zone, "host-4")
+
+    owner.open(ZONES)
+    owner.press("Rebalance Zone", owner.row(zone.name))
+    owner.sees(f"Cannot move {SHOWN}: It would have to be stopped", owner.dialog)
+    owner.shoot("dialog-rebalance")
+    owner.submit(cold=True)
+    until(lambda: cloud.owner.nested_compute.get_rebalance(zone).state == "done", 240)
+    assert len({cloud.server(each).compute_host for each in servers}) == 2
+    owner.press("Stop Rebalancing", owner.row(zone.name))
+    owner.sees("Moved 1 of 1", owner.dialog)
+    owner.submit()
+
+    cloud.owner.nested_compute.update_zone(zone, packing="pack")
+    unasked = task(
+        "zone_rebalance", {"name": zone.name}, "not r.changed and r.staying | length == 2"
+    )
+    cold = changing_once(("zone_rebalance", {"name": zone.name, "cold": True}))
+    run(*playbook(tmp_path, unasked, *cold))
+    assert len({cloud.server(each).compute_host for each in servers}) == 1

@@ -214,6 +214,8 @@ def test_a_plan_has_a_limit_of_moves(monkeypatch):
 
     for found in (rebalance_plan.plan(each, False) for each in (spread, pack)):
         assert len(found.moves) == 2 and found.is_partial
+    crowded = Layout([host("a", *map(child, "uvw")), host("b", *map(child, "xyz"))], "pack")
+    assert "Drain the host" in rebalance_plan.plan(crowded, False).stays[0].reason
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ MOST_MOVES = 500
 _NO_BETTER_HOST = "No emptier host has room for it and suits its hints, its group and its ports."
 _NO_USED_HOST = "No other host in use has room for it and suits its hints, its group and its ports."
 _ONLY_COLD = "It would have to be stopped. No host that suits it has its CPU, attachment and QEMU."
+_TOO_MANY = "Its host has more servers than one rebalance moves. Drain the host instead."
 _NEEDLESS = "The zone has changed, and the move would no longer help."
 
 
@@ -76,7 +77,8 @@ def _pack(draft: Draft, open_ids: Sequence[str], may_stop: bool) -> Plan:
         if option.why_not:
             continue
         if len(moves) + len(option.moves) > MOST_MOVES:
-            return Plan(moves, (), is_partial=bool(moves))
+            too_many = [] if moves else [Stay(e.child, host_id, _TOO_MANY) for e in option.moves]
+            return Plan(moves, too_many, is_partial=bool(moves))
         for move in option.moves:
             draft.apply(move)
         moves += option.moves

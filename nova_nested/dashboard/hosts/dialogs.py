@@ -201,7 +201,10 @@ class Drain(HostDialog):
         return self.client.drain_plan(self.subject)
 
     def affected(self) -> Iterable[str]:
-        return (f"{e['name']}: {e['stop_reason']}" for e in self.plan if e["stop_reason"])
+        for each in self.plan:
+            pin = _("Its pin does not hold against you.") if each.get("is_pinned") else ""
+            if each["stop_reason"] or pin:
+                yield f"{each['name']}: {each['stop_reason'] or _('It is not stopped.')} {pin}"
 
     def obstacles(self) -> Iterable[str]:
         for each in self.plan:

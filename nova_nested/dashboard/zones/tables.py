@@ -42,6 +42,22 @@ class _InviteTo(dialogs.Button):
     policy_rules = api.rules("member:manage")
 
 
+class _Rebalance(dialogs.Button):
+    name = "rebalance"
+    verbose_name = _("Rebalance Zone")
+    url = "horizon:project:nested_zones:rebalance"
+    policy_rules = api.rules("zone:rebalance")
+
+    def allowed(self, request: Any, datum: Any) -> bool:
+        return bool(datum.status == "READY")
+
+
+class _StopRebalancing(_Rebalance):
+    name = "stop_rebalance"
+    verbose_name = _("Stop Rebalancing")
+    url = "horizon:project:nested_zones:stop_rebalance"
+
+
 class _Delete(dialogs.DangerButton):
     name = "delete"
     verbose_name = _("Delete Zone")
@@ -145,7 +161,7 @@ class Zones(listing.Table):
         name = "zones"
         verbose_name = _("Zones")
         table_actions = (_Create,)
-        row_actions = (_Delegate, _Edit, _InviteTo, _Leave, _Delete)
+        row_actions = (_Delegate, _Edit, _InviteTo, _Rebalance, _StopRebalancing, _Leave, _Delete)
 
 
 class Invitations(listing.Table):

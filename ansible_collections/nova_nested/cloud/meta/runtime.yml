@@ -2,6 +2,7 @@ requires_ansible: ">=2.19"
 action_groups:
   nested:
     - zone
+    - zone_rebalance
     - member
     - host
     - pool
