@@ -21,10 +21,10 @@ from tests.inprocess.test_rebalancing import pin, places, two_vms
 from tests.inprocess.users import NEW
 
 
-def begin(world, consolidate):
-    """Drain the first host as a pool does."""
+def begin(world, consolidate, task=records.Task.DRAIN):
+    """Empty the first host as a pool does."""
     drain = records.Drain(
-        task=records.Task.DRAIN, started_at=records.now(), by_pool=True, consolidate=consolidate
+        task=task, started_at=records.now(), by_pool=True, consolidate=consolidate
     )
     world.database.run(hosts.update, world.first.id, disabled=True, emptying=drain)
 

@@ -20,13 +20,15 @@ from nova_nested.controller.drain import drain_plan, drainer
 from nova_nested.controller.reasons import Reason
 from nova_nested.controller.remedies import Remedy
 from nova_nested.db import tables
-from nova_nested.db.records import StallKind
+from nova_nested.db.records import StallKind, Task
 from nova_nested.protocol import messages
 from nova_nested.scheduler import heartbeat
 from tests.inprocess import (
     test_companions,
     test_drain_health,
     test_healing,
+    test_packing,
+    test_rebalancing,
     test_zone_healing,
     users,
 )
@@ -419,6 +421,25 @@ def a_server_whose_companion_cannot_move(user, world):
     user.drain(world.first)
     user.reads(world.first, Reason.Stuck, Remedy.MoveCompanion)
     world.act(world.resident, "unpause")
+    user.until_empty(world.first)
+
+
+@case(Remedy.DrainPinned)
+def a_pinned_server_on_a_host_that_a_pool_drains(user, world):
+    test_rebalancing.pin(world, world.resident)
+    test_packing.begin(world, None)
+    user.reads(world.first, Reason.Stuck, Remedy.DrainPinned)
+    test_rebalancing.pin(world, world.resident, "false")
+    user.until_empty(world.first)
+
+
+@case(Remedy.EvacuatePinned)
+def a_pinned_server_on_a_host_that_a_pool_evacuates(user, world):
+    test_rebalancing.pin(world, world.resident)
+    world.lose(world.first)
+    test_packing.begin(world, None, Task.EVACUATE)
+    user.reads(world.first, Reason.Stuck, Remedy.EvacuatePinned)
+    user.evacuate(world.first)
     user.until_empty(world.first)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from nova_nested.controller.packing.layout import PINNED, Child, Draft, Layout, Move
+from nova_nested.protocol.messages import Size
 
 NO_ROOM = "No other host has room for it and suits its hints, its server group and its ports."
 _NEVER = "The pool's setting consolidate is never."
@@ -97,11 +98,12 @@ def emptying(
     if draft.hosts[host_id].held.memory_mb and not is_ordered:
         return Emptying(host_id, cost, why_not=_UNSETTLED)
     moves: list[Move] = []
-    targets, sign = [e for e in target_ids if e != host_id], -1 if packing == "pack" else 1
+    least = Size(0, children[-1].size.memory_mb if children else 0, 0)
+    targets = [each for each in target_ids if each != host_id and draft.has_room(least, each)]
     for child in children:
         if any(each.child is child for each in moves):
             continue
-        targets.sort(key=lambda each: sign * draft.fullness(each))
+        targets.sort(key=draft.fullness, reverse=packing == "pack")
         together = _with_partners(draft, child, children)
         placed = next(filter(None, (_place(draft, together, e, may_stop) for e in targets)), None)
         if placed is None:

@@ -132,8 +132,8 @@ class Draft:
 
     def has_room(self, size: Size, host_id: str) -> bool:
         host = self.hosts[host_id]
-        is_small = _is_within(size, host.largest or host.capacity)
-        return is_small and _is_within(add(self.used[host_id], size), host.capacity)
+        is_free = _is_within(size, host.capacity, beside=self.used[host_id])
+        return is_free and _is_within(size, host.largest or host.capacity)
 
     def takes(self, child: Child, host_id: str, may_stop: bool) -> bool:
         """Whether the server can move to the host."""
@@ -179,9 +179,9 @@ def add(one: Size, other: Size, times: int = 1) -> Size:
     )
 
 
-def _is_within(size: Size, most: Size) -> bool:
+def _is_within(size: Size, most: Size, beside: Size = NOTHING) -> bool:
     return (
-        size.memory_mb <= most.memory_mb
-        and size.vcpus <= most.vcpus
-        and size.disk_gb <= most.disk_gb
+        size.memory_mb + beside.memory_mb <= most.memory_mb
+        and size.vcpus + beside.vcpus <= most.vcpus
+        and size.disk_gb + beside.disk_gb <= most.disk_gb
     )

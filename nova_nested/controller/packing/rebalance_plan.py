@@ -5,7 +5,7 @@ the moves off each host lower the number of hosts with servers. So plans never g
 """
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from nova_nested.controller.packing import consolidation
 from nova_nested.controller.packing.layout import Child, Draft, Layout, Move
@@ -125,8 +125,16 @@ def _spread(draft: Draft, open_ids: Sequence[str], may_stop: bool) -> Plan:
         for host_id in open_ids
         for child in draft.children[host_id].values()
         if child.id not in moves
-        and (better := list(_better_hosts(draft, child, host_id, emptiest_first)))
-        and (why := _why_not(draft, child, better, may_stop, _NO_BETTER_HOST))
+        and next(_better_hosts(draft, child, host_id, emptiest_first), None)
+        and (
+            why := _why_not(
+                draft,
+                child,
+                _better_hosts(draft, child, host_id, emptiest_first),
+                may_stop,
+                _NO_BETTER_HOST,
+            )
+        )
     ]
     return Plan(list(moves.values()), stays)
 
@@ -181,10 +189,11 @@ def _gain(draft: Draft, move: Move) -> float:
 
 
 def _why_not(
-    draft: Draft, child: Child, target_ids: Sequence[str], may_stop: bool, unfit: str
+    draft: Draft, child: Child, target_ids: Iterable[str], may_stop: bool, unfit: str
 ) -> str | None:
     if why := draft.why_stays(child, may_stop):
         return why
-    if any(draft.takes(child, each, may_stop) for each in target_ids):
+    suitable = [each for each in target_ids if draft.takes(child, each, may_stop=True)]
+    if any(draft.takes(child, each, may_stop) for each in suitable):
         return None
-    return _ONLY_COLD if any(draft.takes(child, each, True) for each in target_ids) else unfit
+    return _ONLY_COLD if suitable else unfit
