@@ -69,7 +69,8 @@ def members(cloud: rest.Cloud, group: Group) -> list[str]:
 
 def groups_by_member(cloud: rest.Cloud) -> dict[str, Group]:
     """The groups of all projects. Nova's list has no links, and the operator limits its length."""
-    found, offset = {}, 0
+    found: dict[str, Group] = {}
+    offset = 0
     while page := cloud.nova.get(
         "/os-server-groups", dict[str, Any], all_projects=True, offset=offset
     )["server_groups"]:
