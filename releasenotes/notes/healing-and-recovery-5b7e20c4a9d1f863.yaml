@@ -17,8 +17,8 @@ upgrade:
     Upgrade the cloud before the dashboard and the Ansible collection, whose forced reclaim needs
     API version 1.6.
   - >
-    The controller keeps a copy of each zone's settings in the metadata of the zone's aggregate, as
-    ``nested:settings:N``. Let the upgraded controller run once before you rely on ``db recover``.
+    The controller keeps a copy of each zone's settings in the metadata of the zone's second
+    aggregate. Let the upgraded controller run once before you rely on ``db recover``.
 fixes:
   - >
     ``host evacuate`` rebuilds each server once. An evacuation that fails, comes late, or whose

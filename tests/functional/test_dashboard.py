@@ -346,8 +346,10 @@ def test_two_hundred_hosts_are_paged_found_and_drawn(cloud, make, log_in):
     owner.filter(last.name)
     owner.sees("Ready", owner.row(last.name))
     owner.open(LAYERS)
-    assert owner.page.locator(".nested-host").count() >= 200
+    assert owner.page.locator(".nested-host").count() == 20
     owner.shoot("200-layers")
+    owner.page.locator(".nested-layers").get_by_text("Next").click()
+    owner.page.locator(".nested-layers").get_by_text("Previous").wait_for()
 
 
 def test_the_lab_publishes_horizon_on_the_machines_loopback(cloud, announcement):

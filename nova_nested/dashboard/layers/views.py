@@ -7,8 +7,10 @@ from typing import Any
 
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
+from horizon.utils import functions
 
-from nova_nested.dashboard import pages
+from nova_nested.dashboard import pages, paging
+from nova_nested.dashboard.layers import window
 
 _RUNTIMES = {"container": _("Container"), "vm": _("VM"), None: _("Instance")}
 
@@ -31,9 +33,10 @@ class Index(pages.Page):
     page_title = _("Layers")
 
     def load(self) -> dict[str, Any]:
-        client = self.client
-        listed = (list(each()) for each in (client.zones, client.hosts, client.servers))
-        return {"boxes": boxes(self.request.user.project_id, *listed)}
+        position = paging.Position.of("layers", self.request.GET)
+        found = window.fetch(self.client, position, functions.get_page_size(self.request))
+        drawn = boxes(self.request.user.project_id, found.zones, [*found.page.rows], found.servers)
+        return {"boxes": drawn, "page": found.page, "is_whole": found.is_whole}
 
 
 def boxes(project_id: str, zones: list[Any], hosts: list[Any], servers: list[Any]) -> list[Box]:
