@@ -78,9 +78,9 @@ class NestedNetworkFilter(filters.BaseHostFilter):
     def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
         wanted = functools.cache(lambda: lookup.networks_of(spec))
         is_rebuild = lookup.is_rebuild(spec)
-        limited = _once_a_zone(details.limited_reaches, {})
+        limited = _once_a_zone(details.limited_reaches)
         for state in ports.one_to_a_host(host_states, spec):
-            reach = limited(state).get(names.host_id_of(state.host) or "")
+            reach = (limited(state) or {}).get(names.host_id_of(state.host) or "")
             if is_rebuild or reach is None or reach.covers(wanted()):
                 yield state
 
@@ -92,8 +92,8 @@ class NestedDepthFilter(filters.BaseHostFilter):
     run_filter_once_per_request = True
 
     def filter_all(self, host_states: Iterable[Any], spec: Any) -> Iterator[Any]:
-        above = _once_a_zone(lambda zone: details.standing_on(zone, spec.instance_uuid), set())
-        return (each for each in host_states if names.host_id_of(each.host) not in above(each))
+        above = _once_a_zone(lambda zone: details.standing_on(zone, spec.instance_uuid))
+        return (e for e in host_states if names.host_id_of(e.host) not in (above(e) or ()))
 
 
 class NestedAntiAffinityFilter(filters.BaseHostFilter):
@@ -126,17 +126,17 @@ class NestedAntiAffinityFilter(filters.BaseHostFilter):
         )
 
 
-def _once_a_zone(read: Callable[[ZoneMetadata], T], default: T) -> Callable[[Any], T]:
-    """Make a function that gives what `read` finds for the zone of a host's state."""
-    known: dict[int, T] = {}
+def _once_a_zone(read: Callable[[ZoneMetadata], T]) -> Callable[[Any], T | None]:
+    """Make a function that gives what `read` finds for the zone of a host's state, or None."""
+    known: dict[int, T | None] = {}
 
     def of_state(state: Any) -> T:
         aggregate = next(filter(ZoneMetadata.marks, state.aggregates), None)
         if aggregate is None:
-            return default
+            return None
         if aggregate.id not in known:
             zone = ZoneMetadata.among([aggregate])
-            known[aggregate.id] = read(zone) if zone else default
+            known[aggregate.id] = read(zone) if zone else None
         return known[aggregate.id]
 
     return of_state
