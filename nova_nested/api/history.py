@@ -30,6 +30,7 @@ _SETTINGS = (
     *("disabled", "is_approved", "quarantine"),
     *("flavor_id", "image_id", "network_id", "availability_zone", "key_name", "security_groups"),
     *("root_volume_gb", "size", "min_size", "max_size", "heal", "trust_id"),
+    *("headroom", "idle_minutes", "consolidate"),
 )
 
 

@@ -18,6 +18,7 @@ _POOL: dict[str, Any] = {
     **dict.fromkeys(("min_size", "max_size", "availability_zone", "key_name", "root_volume_gb")),
     **{"size": 1, "heal": False, "security_groups": [], "attachment": "auto"},
 }
+_ON_DEMAND = {"headroom": None, "idle_minutes": None, "consolidate": "live"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +104,9 @@ class _Planner:
                 wanted = references.resolve(self._cloud, _POOL | pool.fields)
             wanted["wanted_attachment"] = wanted.pop("attachment")
             label, found = f"pool {wanted['name']} in {name}", present.pop(wanted["name"], None)
+            # An API from before 1.7 neither shows these nor takes them.
+            if found and found.consolidate:
+                wanted = _ON_DEMAND | wanted
             if wanted["max_size"] and (found or "size" not in pool.fields):
                 # The controller owns the size of a pool that follows its free capacity.
                 del wanted["size"]

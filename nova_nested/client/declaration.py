@@ -113,6 +113,8 @@ _POOL = {
     "name": _NAME,
     **dict.fromkeys(("flavor", "image", "network", "availability_zone", "key_name"), _TEXT),
     **dict.fromkeys(("size", "min_size", "max_size", "root_volume_gb"), _NUMBER),
+    **dict.fromkeys(("headroom", "idle_minutes"), _NUMBER),
+    "consolidate": _choice("live", "cold", "never"),
     "heal": _TRUTH,
     "security_groups": _list(_TEXT),
     "attachment": _choice("auto", "trunk", "tunnel", "address-pair", "bridge"),

@@ -42,7 +42,7 @@ def recover(database: engine.Database, cloud: rest.Cloud) -> Iterator[str]:
         yield from _told(database, _recover_zone, zone, saved)
         database.run(_recover_members, zone.zone_id, details.members, saved)
         with database.transaction() as connection:
-            known = {host.id for host in hosts.find(connection)}
+            known = {host.id for host in hosts.find(connection, dormant=None)}
         in_nova = set(filter(None, map(names.host_id_of, aggregate["hosts"])))
         added = [_host(cloud, zone, details, host_id, trunks) for host_id in in_nova - known]
         for host in added:

@@ -24,6 +24,7 @@ TRUSTED = PREFIX + "trusted"
 _RUNS = PREFIX + "runs"
 _LARGEST = PREFIX + "largest"
 _AT_QUOTA = PREFIX + "at_quota"
+_GROWTH = PREFIX + "growth"
 DETAILS = PREFIX + "details"
 
 # A lineage has to fit the 255 characters of a metadata value.
@@ -105,6 +106,8 @@ class ZoneMetadata:
     largest: tuple[Amounts, ...] = ()
     # The names of the quotas that its hosts have reached. Only to say why there is no room.
     at_quota: tuple[str, ...] = ()
+    # Why its pools start no more hosts, as a value of `standby.Limit`. Also only to say why.
+    growth: str = ""
     # The UUID of the aggregate that has the zone's members and hosts.
     details: str = ""
 
@@ -118,6 +121,7 @@ class ZoneMetadata:
             _RUNS: ",".join(f"{each.runtime}/{each.architecture}" for each in sorted(self.runs)),
             _LARGEST: ",".join("/".join(map(str, each)) for each in self.largest),
             _AT_QUOTA: ",".join(self.at_quota),
+            _GROWTH: self.growth,
             DETAILS: self.details,
         }
         always = {AVAILABILITY_ZONE: self.availability_zone, ZONE: self.zone_id, OWNER: self.owner}
@@ -141,6 +145,7 @@ class ZoneMetadata:
             trusted=metadata.get(TRUSTED) == "true",
             largest=tuple(tuple(map(int, each)) for each in sizes),
             at_quota=tuple(re.findall(r"\w+", metadata.get(_AT_QUOTA, ""))),
+            growth=metadata.get(_GROWTH, ""),
             details=metadata.get(DETAILS, aggregate_uuid),
         )
 

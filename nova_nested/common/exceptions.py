@@ -32,6 +32,11 @@ class StepFailed(Exception):
 class BootFailed(Exception):
     """A pool's new parent did not become a host. The text is for the pool's owner."""
 
+    def __init__(self, text: str, kind: str = "boot") -> None:
+        """`kind` is a value of `common.standby.Limit`."""
+        super().__init__(text)
+        self.kind = kind
+
 
 class MarkerNotFound(Exception):
     """The item after which a page should start does not exist."""

@@ -22,6 +22,8 @@ CLOSED_TRAIT = "CUSTOM_NESTED_CLOSED"
 # On every delegated host but the approved ones of trusted zones. The controller's too.
 UNTRUSTED_TRAIT = "CUSTOM_NESTED_UNTRUSTED"
 CONTROLLERS_TRAITS = frozenset({CLOSED_TRAIT, UNTRUSTED_TRAIT})
+# On a pool's host until it is ready. Only a new server can wait for that.
+STANDBY_TRAIT = "CUSTOM_NESTED_STANDBY"
 KVM_TRAIT = "CUSTOM_NESTED_KVM"
 RUNTIME_TRAITS = {
     "container": "CUSTOM_NESTED_RUNTIME_CONTAINER",
@@ -31,6 +33,7 @@ RUNTIME_TRAITS = {
 LACK_TRAITS = {each: f"CUSTOM_NESTED_NO_{each.name}" for each in Feature}
 TRAITS = frozenset(
     {HOST_TRAIT, *CONTROLLERS_TRAITS, KVM_TRAIT, *RUNTIME_TRAITS.values(), *LACK_TRAITS.values()}
+    | {STANDBY_TRAIT}
 )
 
 # Standard traits, by the feature of a host's QEMU that each stands for.

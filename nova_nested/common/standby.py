@@ -25,6 +25,11 @@ class Limit(enum.StrEnum):
         return _MESSAGES[self]
 
 
+def explained(growth: str) -> str:
+    """The message of a zone's limit, or nothing for one that this release does not know."""
+    return next((each.message for each in Limit if each == growth), "")
+
+
 _SEE_POOL = "The zone's owner sees why in the pool's conditions."
 _MESSAGES = {
     Limit.QUOTA: f"The zone cannot start another host: its owner's quota is used up. {_SEE_POOL}",

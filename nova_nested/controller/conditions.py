@@ -85,6 +85,8 @@ def unfitness(host: Host, wanted: Wanted, observed: Observed) -> Reason | None:
 def of_host(
     host: Host, wanted: Wanted, observed: Observed, failure: str | None
 ) -> StatusAndConditions:
+    if host.dormant:
+        return _of_dormant(host, wanted, observed)
     reason = unfitness(host, wanted, observed) or _standing_in_nova(host, wanted, observed)
     if failure and reason in (Reason.Registering, Reason.Reclaiming):
         reason = Reason.CloudRefused
@@ -127,6 +129,21 @@ def of_host(
     return status, from_reasons(
         reasons, host.conditions, wanted.now, {**messages, Reason.CloudRefused: failure}
     )
+
+
+def _of_dormant(host: Host, wanted: Wanted, observed: Observed) -> StatusAndConditions:
+    """A standby without a parent has no agent to miss, so only its standing in Nova counts."""
+    if host.phase is not Phase.DELEGATED:
+        status, reason = Status.RECLAIMING, Reason.Reclaiming
+    elif host.standby and not host.standby.is_registered:
+        status, reason = Status.PENDING, Reason.Registering
+    elif not host.is_offered:
+        status, reason = Status.DISABLED, Reason.Registering
+    else:
+        reason = _standing_in_nova(host, wanted, observed)
+        unready = Status.PENDING if reason is Reason.Registering else Status.UNAVAILABLE
+        status = Status.STANDBY if reason.holds else unready
+    return status, from_reasons({_SCHEDULABLE: reason}, host.conditions, wanted.now, {})
 
 
 def _of_healing(healing: Healing) -> Reason:
@@ -199,6 +216,8 @@ def of_zone(
         registered = Reason.Registering
     if Status.READY in host_statuses:
         hosts, status = Reason.HostReady, Status.READY
+    elif Status.STANDBY in host_statuses:
+        hosts, status = Reason.HostOnDemand, Status.READY
     elif host_statuses:
         hosts, status = Reason.NoHostReady, Status.UNAVAILABLE
     else:

@@ -101,7 +101,10 @@ class Controller:
         ):
             self._observed, self._whole_at = None, now
         wanted, observed = self._take_steps(wanted)
-        counts = collections.Counter(host.status for host in wanted.hosts.values())
+        counts = collections.Counter(
+            records.Status.STANDBY if host.dormant else host.status
+            for host in wanted.hosts.values()
+        )
         for status in records.Status:
             _HOSTS.labels(status).set(counts[status])
         is_healing = self._healer.advance(wanted, observed)
@@ -179,7 +182,7 @@ class Controller:
             failures[step.subject] = str(error) if is_for_owner else Reason.CloudRefused.message
             return False
         LOG.info("Done: %s", step)
-        if isinstance(step, steps.ForgetHost):
+        if isinstance(step, steps.ForgetHost) and not wanted.hosts[step.subject].dormant:
             self._notify("host.gone", notify.payload(wanted.hosts[step.subject]))
         elif isinstance(step, steps.ForgetZone):
             self._notify("zone.gone", notify.payload(wanted.zones[step.subject]))
@@ -195,9 +198,14 @@ class Controller:
                 statuses = []
                 for host in wanted.hosts_of(zone):
                     verdict = conditions.of_host(host, wanted, observed, failures.get(host.id))
-                    statuses.append(verdict[0])
+                    if not host.dormant or verdict[0] is records.Status.STANDBY:
+                        statuses.append(verdict[0])
                     is_news = verdict != (host.status, host.conditions)
-                    if is_news and hosts.set_status(connection, host, *verdict):
+                    if (
+                        is_news
+                        and hosts.set_status(connection, host, *verdict)
+                        and not host.dormant
+                    ):
                         changed.append(("host.status", host, verdict))
                         for news in history.of_host(host, verdict):
                             events.add(connection, host, *news)

@@ -31,7 +31,7 @@ class Marking:
 
 
 def metadata_of(zone: Zone, wanted: Wanted) -> aggregate_metadata.ZoneMetadata:
-    hosts = wanted.hosts_of(zone)
+    hosts = [each.promised for each in wanted.hosts_of(zone)]
     return aggregate_metadata.ZoneMetadata(
         zone_id=zone.id,
         availability_zone=zone.availability_zone,
@@ -47,11 +47,12 @@ def metadata_of(zone: Zone, wanted: Wanted) -> aggregate_metadata.ZoneMetadata:
             if host.facts
         ),
         at_quota=claims.zone_quotas_reached(hosts),
+        growth=zone.growth or "",
     )
 
 
 def details_of(zone: Zone, wanted: Wanted) -> zone_details.ZoneDetails:
-    hosts = wanted.hosts_of(zone)
+    hosts = [each.promised for each in wanted.hosts_of(zone)]
     return zone_details.ZoneDetails(
         members=wanted.members.get(zone.id, frozenset()),
         reaches={host.id: aggregate_metadata.Reach.of(reach.networks(host)) for host in hosts},

@@ -25,7 +25,7 @@ def wanted(database: engine.Database, enables_new_services: bool = False) -> sta
         }
         return state.Wanted(
             zones={zone.id: zone for zone in zones.find(connection)},
-            hosts={host.id: host for host in hosts.find(connection)},
+            hosts={host.id: host for host in hosts.find(connection, dormant=None)},
             live_workers=leases.live_workers(connection),
             token_expiries=tokens.unused_expiries(connection),
             now=records.now(),

@@ -55,7 +55,7 @@ def _for_host(
     service = observed.service_of(host)
     has_provider = host.id in observed.providers
     is_open = has_provider and host.id not in observed.closed
-    fit = conditions.unfitness(host, wanted, observed) is None
+    fit = host.is_offered or conditions.unfitness(host, wanted, observed) is None
     if is_open and not fit:
         yield steps.Close(host.id, host.epoch)
     trusted = wanted.zones[host.zone_id].trusted and host.is_approved

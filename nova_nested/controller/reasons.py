@@ -44,6 +44,7 @@ class Reason(enum.Enum):
 
     # A zone's HasReadyHost.
     HostReady = True, "A host is ready."
+    HostOnDemand = True, "A pool starts a host for the next server."
     NoHosts = False, "The zone has no host.", "Its owner can delegate one, or create a pool."
     NoHostReady = False, "No host is ready.", "The zone's owner can see why in their conditions."
 
@@ -235,6 +236,9 @@ class Reason(enum.Enum):
     # A pool's CanBoot.
     CanBoot = True, "No boot has failed."
     BackingOff = False, "A boot failed, and will be tried again."
+
+    # A pool's CanGrow, while it cannot. The message says why.
+    NoStandby = False, "A create that finds no room starts no host."
 
     # A pool's Tidy, while it is not. The message names the hosts.
     ParentsKept = (

@@ -52,6 +52,8 @@ def _waits(host: Host, wanted: Wanted, closed: Collection[str]) -> bool:
     """Whether a host waits for something in Nova or Placement, or for time to go by."""
     if host.phase is not Phase.DELEGATED or (host.emptying and not host.emptying.is_done):
         return True
+    if host.is_offered and (host.id in closed or host.status is Status.PENDING):
+        return True
     if host.status is Status.READY:
         return host.id in closed
     return wanted.is_connected(host) and host.status is not Status.DISABLED

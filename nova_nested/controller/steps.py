@@ -248,7 +248,7 @@ class ForgetHost(Step):
         database.run(self._remove, host)
 
     def _remove(self, connection: sa.Connection, host: records.Host | None) -> None:
-        if host:
+        if host and not host.dormant:
             events.add(connection, host, "host.gone", "The host has left the zone.")
             events.leave_to_zone(connection, host)
         hosts.remove(connection, self.subject)

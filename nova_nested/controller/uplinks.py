@@ -34,7 +34,7 @@ class UplinkWatcher:
     def refresh(self, wanted: state.Wanted, is_due: bool) -> bool:
         """Read the uplinks: all if due, else of changed hosts. Return whether one was written."""
         began, by_id = records.now(), wanted.zones
-        served = [host for host in wanted.hosts.values() if host.may_be_served]
+        served = [host for host in wanted.hosts.values() if host.may_be_served and not host.dormant]
         with self._database.transaction() as connection:
             paired = port_bindings.paired(connection)
             has_tunnels = self._may_tunnel and tunnels.has_run_lately(connection)

@@ -28,6 +28,8 @@ def get(connection: sa.Connection, host_id: str, lock: bool = False) -> records.
 def find(
     connection: sa.Connection, page: paging.Page | None = None, **equal: object
 ) -> list[records.Host]:
+    """The matching hosts. Dormant ones are left out, unless `dormant` is True or None."""
+    equal = {"dormant": False} | equal
     return engine.read(connection, paging.select(connection, hosts, equal, page), records.Host)
 
 
@@ -71,7 +73,7 @@ def names(connection: sa.Connection, zone_ids: Collection[str]) -> dict[str, str
 
 
 def count(connection: sa.Connection, **equal: object) -> int:
-    query = sa.select(sa.func.count()).select_from(hosts).filter_by(**equal)
+    query = sa.select(sa.func.count()).select_from(hosts).filter_by(dormant=False, **equal)
     return connection.execute(query).scalar_one()
 
 

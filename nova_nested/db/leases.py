@@ -66,7 +66,9 @@ def gateway_addresses(connection: sa.Connection) -> dict[str, str]:
 def acquire(connection: sa.Connection, host: records.Host, worker_id: str) -> Lease | None:
     """Take a locked host's lease, or ask the live worker that has it to let go."""
     change = hosts.update().filter_by(id=host.id)
-    if host.worker_id != worker_id and host.worker_id in live_workers(connection):
+    # The worker of a standby only stands in for its agent, and has nothing to finish.
+    is_held = host.worker_id != worker_id and (host.connected or not host.is_standby)
+    if is_held and host.worker_id in live_workers(connection):
         connection.execute(change.values(contested=True, revision=hosts.c.revision + 1))
         return None
     connection.execute(change.values({**_FREE, "worker_id": worker_id, "epoch": host.epoch + 1}))

@@ -398,6 +398,8 @@ class Standby(Record, frozen=True, kw_only=True):
     # Set if the cloud has several, since only the workers behind it are in the right cell.
     gateway_url: str | None = None
     is_offered: bool = True
+    # A worker has given Nova its queue and its inventory.
+    is_registered: bool = False
     # A create has made the pool start it, and not the pool's size.
     is_for_creates: bool = False
     # It is ready, and the builds that have waited go on.
@@ -490,8 +492,10 @@ class Host(Record, frozen=True, kw_only=True):
     @property
     def is_offered(self) -> bool:
         """Whether it is a standby that the scheduler may choose."""
-        is_wanted = self.phase is Phase.DELEGATED and not self.disabled
-        return is_wanted and self.is_standby and bool(self.standby and self.standby.is_offered)
+        is_wanted = self.is_standby and self.phase is Phase.DELEGATED and not self.disabled
+        return is_wanted and bool(
+            self.standby and self.standby.is_offered and self.standby.is_registered
+        )
 
     @property
     def promised(self) -> "Host":

@@ -60,6 +60,8 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     if reason := unsupported or (zone and _refusal(zone, spec)):
         raise exception.RequestFilterFailed(reason=reason)
     spec.root_required.update((names.HOST_TRAIT, names.RUNTIME_TRAITS[runtime]))
+    if current or ((server := lookup.existing_server(spec)) and server.vm_state != "building"):
+        spec.root_forbidden.add(names.STANDBY_TRAIT)
     _avoid_lacking_hosts(context, spec, runtime, home if current else named)
     if current:
         _check_room_to_move(spec, home[0])

@@ -10,12 +10,13 @@ from typing import Any
 from nova.scheduler import utils
 from nova.scheduler.client import report
 
-from nova_nested.common import aggregate_metadata, feature_advice, names
+from nova_nested.common import aggregate_metadata, feature_advice, names, standby
 from nova_nested.scheduler import details, needs
 
 _OURS = {*names.PREPAID_CLASSES, *names.PREPAID_CLASSES.values()}
 DISABLED_TRAIT = "COMPUTE_STATUS_DISABLED"
 _SHUT = {names.CLOSED_TRAIT, DISABLED_TRAIT}
+_NOT_OPEN = {*_SHUT, names.STANDBY_TRAIT}
 # In a zone of more hosts than _LARGE_ZONE, Placement is first asked about a few, one at a time.
 _LARGE_ZONE, _SAMPLED = 50, 3
 _AT_QUOTA = " The zone has reached its quota {}, and cannot grow until an administrator raises it."
@@ -92,10 +93,12 @@ class Request:
         return self._lack(zone, aggregate, fitting) + quota
 
     def _lack(self, zone: aggregate_metadata.ZoneMetadata, aggregate: str, fitting: int) -> str:
+        growth = "" if names.STANDBY_TRAIT in self._forbidden else standby.explained(zone.growth)
         if fitting:
-            return f"The zone has room for {fitting} such server(s), not {self._count}."
+            told = f"The zone has room for {fitting} such server(s), not {self._count}. {growth}"
+            return told.strip()
         if not (host_ids := details.host_ids(zone)):
-            return "The zone has no hosts. Its owner can delegate one."
+            return growth or "The zone has no hosts. Its owner can delegate one."
         if host_ids == {self._left_host_id}:
             return "The zone has no other host to move the server to. Its owner can add a host."
         classes = names.PREPAID_CLASSES.items()
@@ -108,8 +111,10 @@ class Request:
                 else "Its owner can add a larger host."
             )
             return f"No host of the zone is large enough for {size}, even when empty. {remedy}"
+        if growth and not self._room(aggregate, (), self._forbidden & _SHUT):
+            return f"The zone is full. {growth}"
         hosts = "other hosts" if self._left_host_id else "hosts"
-        query = {"member_of": aggregate, "required": _traits((), self._forbidden & _SHUT)}
+        query = {"member_of": aggregate, "required": _traits((), self._forbidden & _NOT_OPEN)}
         listed = _get("/resource_providers", query)
         if listed and all(e["uuid"] == self._left_host_id for e in listed["resource_providers"]):
             return f"All of the zone's {hosts} are offline or disabled. {_SEE_HOSTS}"
@@ -119,7 +124,7 @@ class Request:
         if needed and self._room(aggregate, self._required, self._forbidden - {*needed.values()}):
             lacked = [each for each in needed if needs.hosts_lack([each], member_of=aggregate)]
             return feature_advice.refusal(f"The zone's {hosts} that have room lack", lacked)
-        if self._room(aggregate, (), self._forbidden & _SHUT):
+        if self._room(aggregate, (), self._forbidden & _NOT_OPEN):
             return (
                 f"The zone's {hosts} that have room cannot run this image. Its owner can add a "
                 "host that can."

@@ -60,7 +60,7 @@ class NestedStandbyWeigher(weights.BaseHostWeigher):
 
 def _rank_of(host_state: Any) -> tuple[standby.Rank, str] | None:
     rank = standby.Rank.from_stats(getattr(host_state, "stats", None) or {})
-    return rank and (rank, host_state.host)
+    return (rank, host_state.host) if rank else None
 
 
 def _fill_subset(weighed: list[Any], places: dict[int, int]) -> None:

@@ -72,6 +72,16 @@ def empty(make, zone):
     return pool
 
 
+def on_demand(make, zone, *options):
+    """A pool with no hosts, which takes creates."""
+    cloud, name = make.cloud, unique("pool")
+    usual = ("--flavor=small", "--network=lab", "--min=0")
+    cloud.openstack("owner", "nested", "pool", "create", zone.name, name, *usual, *options)
+    pool = cloud.owner.nested_compute.find_pool(name)
+    make.cleanup.callback(delete, cloud, pool)
+    return pool_with(cloud, pool, "READY")
+
+
 def delete(cloud, pool):
     cloud.openstack("owner", "nested", "pool", "delete", "--wait", pool.id)
     until(lambda: not list(cloud.owner.compute.servers(name=pool.name)))

@@ -71,6 +71,12 @@ class Broker:
         self.consumers[topic] = deliver
         return topic
 
+    def declare(self, topics):
+        """Here every message waits for a consumer."""
+
+    def delete(self, topic):
+        self.remove(topic)
+
     def hang_up(self, topic):
         del self.consumers[topic]
 

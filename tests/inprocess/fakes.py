@@ -190,6 +190,8 @@ class Glance:
             self.update(None, image_id, {}, request.body_file)
         elif request.method == "DELETE":
             self.delete(None, image_id)
+        elif not request.path_info.endswith("/file"):
+            return webob.Response(json={"id": image_id, **self.images[image_id]["properties"]})
         return webob.Response(body=self.data[image_id] if request.method == "GET" else b"")
 
 

@@ -315,7 +315,7 @@ def test_a_parent_that_does_not_join_is_explained(pool, monkeypatch, trouble, ad
                 servers, "console_tail", lambda *_: "nova-nested: the join failed: No agent."
             )
             patch.setattr(
-                "nova_nested.controller.pools.pool_manager._CONSOLE_INTERVAL", datetime.timedelta()
+                "nova_nested.controller.pools.booting._CONSOLE_INTERVAL", datetime.timedelta()
             )
         else:
             world.owner.delete(f"/servers/{new['parent_id']}")

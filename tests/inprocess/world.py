@@ -17,7 +17,7 @@ from nova_nested.compute.host.streams import Streams
 from nova_nested.compute.volumes import fence_rpc
 from nova_nested.compute.volumes.backends import Backends
 from nova_nested.compute.volumes.export_table import ExportTable
-from nova_nested.compute.worker import port_watch, worker
+from nova_nested.compute.worker import port_watch, standby_keeper, worker
 from nova_nested.controller import loop
 from nova_nested.db import hosts, leases
 from nova_nested.wiring.base import Wirings
@@ -87,6 +87,7 @@ class World:
         for_nova = fence_rpc.server_for_nova(samples.an_id(7), exports.fence_everywhere)
         self.broker.listen(names.EXPORTS_TOPIC, 0, lambda each: for_nova._process_incoming([each]))
         self.worker = worker.Worker(self.shared, exports, mock.Mock())
+        self.standbys = standby_keeper.StandbyKeeper(self.worker)
         self.controller = self.new_controller()
         self._port_watch = port_watch.PortWatch(self.shared, self.worker)
         with database.transaction() as connection:
@@ -120,6 +121,7 @@ class World:
         self.clock.skipped += seconds
         self.broker.deliver()
         while True:
+            self.standbys.look()
             self.worker.keep_leases(list(filter(None, map(self.session, self.machines))))
             for each in self.machines:
                 self.tend(each)

@@ -1,10 +1,11 @@
+import dataclasses
 import datetime
 
 import pytest
 
 from nova_nested.cloud.servers import Move, Server
 from nova_nested.controller.drain import drain_plan
-from nova_nested.controller.pools import pool_plan
+from nova_nested.controller.pools import pool_plan, sizing
 from nova_nested.db.records import Condition, Drain, Pool, Status, Task
 from tests.unit import samples
 from tests.unit.samples import NOW
@@ -83,6 +84,17 @@ Plan = pool_plan.Plan
         (situation(A, silent("b", quarantine="It lied."), heal=True), Plan()),
         (situation(A, B, leaving("c", Task.REPLACE)), Plan(reinstated=("c",))),
         (situation(A, B, KEPT), Plan()),
+        (situation(A, B, leaving("c", Task.DRAIN, consolidate="live")), Plan()),
+        (
+            situation(A, B, leaving("c", Task.DRAIN, consolidate="live", is_stuck=True)),
+            Plan(reinstated=("c",)),
+        ),
+        (situation(A, B, leaving("c", Task.DRAIN, is_stuck=True)), Plan()),
+        # The host that creates wait for is the last to go.
+        (
+            situation(A, host("new", status=Status.PENDING, waiting=1), size=1),
+            Plan(tasks={"a": Task.DRAIN}),
+        ),
         (situation(KEPT, deleting=True), Plan(reclaims=("kept",))),
         (
             situation(A, B, leaving("c", Task.UNFENCE, is_done=True, keeps_disks=True)),
@@ -93,6 +105,19 @@ Plan = pool_plan.Plan
 )
 def test_a_pools_next_change_follows_from_its_hosts(seen, expected):
     assert pool_plan.next_changes(seen) == expected
+
+
+def test_a_pool_that_is_made_smaller_drains_the_host_that_costs_least_to_empty():
+    seen = dataclasses.replace(situation(A, B, size=1), cheapest=lambda hosts, policy: "a")
+
+    assert pool_plan.next_changes(seen) == Plan(tasks={"a": Task.DRAIN})
+
+
+@pytest.mark.parametrize(("policy", "ended"), [("cold", set()), ("live", {"c"}), ("never", {"c"})])
+def test_a_drain_that_stops_servers_is_called_off_when_the_owner_forbids_that(policy, ended):
+    idle, cold = (leaving(n, Task.DRAIN, consolidate=p) for n, p in (("b", "never"), ("c", "cold")))
+
+    assert sizing.called_off(situation(A, idle, cold, consolidate=policy)).hosts.keys() == ended
 
 
 @pytest.mark.parametrize(("fullness", "size"), [(0.2, 1), (0.5, 2), (0.9, 3)])

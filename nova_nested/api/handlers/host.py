@@ -288,7 +288,7 @@ def visible_host(
     call: Call, connection: sa.Connection, host_id: str, lock: bool = False
 ) -> records.Host:
     host = hosts.get(connection, host_id, lock)
-    if host is None or not call.may(policy.SHOW, host.project_id):
+    if host is None or host.dormant or not call.may(policy.SHOW, host.project_id):
         raise errors.not_found("host")
     return host
 

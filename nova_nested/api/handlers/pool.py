@@ -17,11 +17,13 @@ from nova_nested.api.policies import pool as policy
 from nova_nested.api.schemas import pool as schema
 from nova_nested.api.schemas.common import Id
 from nova_nested.cloud import key_pairs, keystone, servers
+from nova_nested.controller.pools import standby_plan
 from nova_nested.db import hosts, pools, records
 
 _WITH_VOLUMES = (1, 2)
 _WITH_TRUE_SIZES = (1, 6)
-_FRESH_START = {"failures": 0, "failure": None, "retry_at": None}
+_ON_DEMAND = (1, 7)
+_DEMAND_FIELDS = ("headroom", "idle_minutes", "consolidate")
 
 
 def list_pools(call: Call, query: schema.PoolQuery) -> schema.Pools:
@@ -53,6 +55,8 @@ def create_pool(call: Call, body: schema.NewPool) -> schema.Pool:
         "updated_at": now,
         "trust_id": "",
     }
+    if body.min_size == 0 and body.size is msgspec.UNSET:
+        own["size"] = 0
     pool = _checked(
         call, records.Pool(id=str(uuid.uuid4()), **own, **_given(call, body)), zone, body
     )
@@ -100,11 +104,16 @@ def update_pool(call: Call, pool_id: Id, body: schema.PoolChange) -> schema.Pool
             raise errors.ApiError(
                 409, "pool.deleting", f"Pool {before.name} is being deleted. Create another."
             )
+        if changes.get("max_size", before.max_size) is None:
+            changes = {"headroom": None, "idle_minutes": None} | changes
+        if renews:
+            # The image may have been mended, or its first host may have lied.
+            changes["promise"] = None
         changes["size"] = _checked(
             call, msgspec.structs.replace(before, **changes), zone, body
         ).size
         changes |= {"trust_id": trust_id or before.trust_id, "status": records.Status.CHANGING}
-        pools.update(connection, pool_id, **changes, **_FRESH_START)
+        pools.update(connection, pool_id, **changes, **standby_plan.FRESH_START)
         pool = _visible_pool(call, connection, pool_id)
     if renews:
         keystone.revoke_trust(call.cloud, before.trust_id)
@@ -117,7 +126,14 @@ def delete_pool(call: Call, pool_id: Id) -> None:
     with call.database.transaction() as connection:
         pool = _visible_pool(call, connection, pool_id)
         zone_hosts = hosts.find(connection, zone_id=pool.zone_id)
+        waiting = _waiting(connection, pool_id)
     call.authorize(policy.DELETE, pool.project_id)
+    if waiting:
+        raise errors.ApiError(
+            409,
+            "pool.has_servers",
+            f"{waiting} server(s) wait in BUILD for a host of the pool. Delete them first.",
+        )
     for host in (each for each in zone_hosts if each.pool_id == pool_id):
         if children := servers.on_host(call.cloud, host.id):
             raise errors.ApiError(
@@ -161,6 +177,11 @@ def _checked(
             "Parents cannot run in the pool's own zone. Choose another availability zone, or none."
         )
     if low is None and high is None:
+        if pool.headroom is not None or pool.idle_minutes is not None:
+            raise _invalid(
+                "Headroom and idle minutes are for a pool that follows its use. Give it bounds "
+                "too: its fewest and its most hosts."
+            )
         return pool
     if low is None or high is None:
         raise _invalid(
@@ -171,6 +192,16 @@ def _checked(
         raise _invalid(
             f"The pool's fewest hosts would be {low}, which is above its most, {high}. "
             "Change one of the two."
+        )
+    if (pool.headroom or 0) > high:
+        raise _invalid(
+            f"The pool's headroom would be {pool.headroom} hosts, which is above its most, {high}. "
+            "Change one of the two."
+        )
+    if body.min_size == 0 and zone.trusted:
+        raise _invalid(
+            "Each host of a trusted zone awaits an administrator's approval, so no create can "
+            "start one. Give the pool at least one host as its fewest."
         )
     is_binding = body.size is not msgspec.UNSET and call.microversion >= _WITH_TRUE_SIZES
     if is_binding and not low <= pool.size <= high:
@@ -219,6 +250,9 @@ def _visible_pool(
 def _given(call: Call, body: schema.NewPool | schema.PoolChange) -> dict[str, Any]:
     if body.root_volume_gb is not msgspec.UNSET and call.microversion < _WITH_VOLUMES:
         raise _invalid("root_volume_gb needs microversion 1.2.")
+    is_new = body.min_size == 0 or not body.given().keys().isdisjoint(_DEMAND_FIELDS)
+    if is_new and call.microversion < _ON_DEMAND:
+        raise _invalid(f"A min_size of 0, {', '.join(_DEMAND_FIELDS)} need microversion 1.7.")
     check_attachment(call, body.wanted_attachment)
     return body.given()
 
@@ -232,12 +266,22 @@ def _views(call: Call, found: Sequence[records.Pool]) -> list[schema.Pool]:
         for view in views:
             own = [each for each in hosts.find(connection, pool_id=view.id) if not each.is_kept]
             ready = sum(map(capacity.takes_servers, own))
-            counted.append(msgspec.structs.replace(view, host_count=len(own), ready_count=ready))
+            counts = {"host_count": len(own), "ready_count": ready}
+            if call.microversion >= _ON_DEMAND:
+                counts["waiting_count"] = _waiting(connection, view.id)
+            counted.append(msgspec.structs.replace(view, **counts))
     return call.with_project_names(counted)
+
+
+def _waiting(connection: sa.Connection, pool_id: str) -> int:
+    own = hosts.find(connection, pool_id=pool_id, phase=records.Phase.DELEGATED, dormant=None)
+    return sum(each.waiting for each in own if each.is_standby)
 
 
 def _view(call: Call, pool: records.Pool) -> schema.Pool:
     view = msgspec.convert(pool, schema.Pool, from_attributes=True)
+    if call.microversion < _ON_DEMAND:
+        view = msgspec.structs.replace(view, **dict.fromkeys(_DEMAND_FIELDS, msgspec.UNSET))
     if call.microversion < _WITH_VOLUMES:
         return msgspec.structs.replace(view, root_volume_gb=msgspec.UNSET)
     return view

@@ -1,7 +1,7 @@
 """Pools."""
 
 import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
@@ -12,6 +12,18 @@ from nova_nested.db.records import Condition, Status
 
 Size = Annotated[int, Meta(ge=0, le=1000, description="a whole number from 0 to 1000")]
 Bound = Annotated[int, Meta(ge=1, le=1000, description="from 1 to 1000, or null for none")]
+Fewest = Annotated[
+    int, Meta(ge=0, le=1000, description="from 0 to 1000, or null for none. 0 since 1.7")
+]
+Headroom = Annotated[
+    int, Meta(ge=0, le=1000, description="hosts' worth from 0 to 1000, or null. Since 1.7")
+]
+IdleMinutes = Annotated[
+    int, Meta(ge=0, le=10080, description="minutes from 0 to 10080, or null. Since 1.7")
+]
+Consolidate = Annotated[
+    Literal["live", "cold", "never"], Meta(description="live, cold or never. Since 1.7")
+]
 VolumeSize = Annotated[
     int, Meta(ge=1, le=2**20, description="GiB, or null for the flavor's disk. Since 1.2")
 ]
@@ -20,8 +32,11 @@ Groups = Annotated[tuple[Id, ...], Meta(max_length=32, description="up to 32 sec
 
 class _Settings(Input, frozen=True, kw_only=True):
     size: Size | UnsetType = UNSET
-    min_size: Bound | UnsetType | None = UNSET
+    min_size: Fewest | UnsetType | None = UNSET
     max_size: Bound | UnsetType | None = UNSET
+    headroom: Headroom | UnsetType | None = UNSET
+    idle_minutes: IdleMinutes | UnsetType | None = UNSET
+    consolidate: Consolidate | UnsetType = UNSET
     heal: bool | UnsetType = UNSET
     availability_zone: host.Name | UnsetType | None = UNSET
     key_name: host.Name | UnsetType | None = UNSET
@@ -86,6 +101,12 @@ class Pool(msgspec.Struct, frozen=True):
     ready_count: int | UnsetType = UNSET
     # Since 1.6. Null if the caller may not learn it, or Keystone does not give it.
     project_name: str | UnsetType | None = UNSET
+    # Since 1.7.
+    headroom: int | UnsetType | None = UNSET
+    idle_minutes: int | UnsetType | None = UNSET
+    consolidate: str | UnsetType = UNSET
+    # Since 1.7. The servers that wait in BUILD for a host of the pool.
+    waiting_count: int | UnsetType = UNSET
 
 
 class Pools(msgspec.Struct, frozen=True):

@@ -16,6 +16,9 @@ _SETTINGS = (
     "size",
     "min_size",
     "max_size",
+    "headroom",
+    "idle_minutes",
+    "consolidate",
     "heal",
     "availability_zone",
     "key_name",
@@ -29,6 +32,7 @@ _CLEARABLE: tuple[tuple[str, str, Any], ...] = (
 )
 _ALL = (
     *_LONG,
+    *("waiting_count", "headroom", "idle_minutes", "consolidate"),
     *("network_id", "availability_zone", "key_name", "security_groups", "wanted_attachment"),
     *("root_volume_gb", "trust_id", "conditions", "project_id", "project_name"),
     *("created_at", "updated_at"),
@@ -48,13 +52,32 @@ class _PoolWriter(base.NestedCommand):
             add(f"--{name}", f"The parents' {name}", metavar=f"<{name}>", required=is_new)
         add(
             "--size",
-            "How many hosts to hold, within any bounds (at first 1)",
+            "How many hosts to hold, within any bounds (at first 1, or 0 with --min 0)",
             type=int,
             metavar="<n>",
         )
         for bound, word in (("min", "fewest"), ("max", "most")):
-            summary = f"The {word} hosts, when the size follows the free capacity"
+            summary = f"The {word} hosts, when the size follows demand"
             add(f"--{bound}", summary, dest=f"{bound}_size", type=base.limit, metavar="<n|none>")
+        add(
+            "--headroom",
+            "Keep this many hosts' worth of room free, so that the next creates need not wait",
+            type=base.limit,
+            metavar="<n|none>",
+        )
+        add(
+            "--idle-minutes",
+            "Give back a host that has been empty for this long (with --min 0 or --headroom, 10)",
+            type=base.limit,
+            metavar="<minutes|none>",
+        )
+        add(
+            "--consolidate",
+            "Which moves may empty a host to save it: live (at first), also cold ones that stop "
+            "a server, or never any",
+            type=str.lower,
+            choices=("live", "cold", "never"),
+        )
         add(
             "--heal",
             "Replace a host that stays silent. Its servers are rebuilt, and keep only volumes",

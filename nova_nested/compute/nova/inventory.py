@@ -4,7 +4,7 @@ from typing import Any
 
 import os_traits
 
-from nova_nested.common import names, workloads
+from nova_nested.common import names, standby, workloads
 from nova_nested.compute.host.delegation import Delegation
 from nova_nested.db import records
 from nova_nested.sandbox import claims
@@ -14,6 +14,7 @@ _KNOWN = names.TRAITS.union(os_traits.get_traits())
 
 
 def node_resources(host: records.Host) -> dict[str, Any]:
+    host = host.promised
     offers = claims.offers(host)
     return {
         "uuid": host.id,
@@ -30,7 +31,7 @@ def node_resources(host: records.Host) -> dict[str, Any]:
         "disk_available_least": None,
         "cpu_info": "{}",
         "numa_topology": None,
-        "stats": claims.port_terms(host).to_stats(),
+        "stats": claims.port_terms(host).to_stats() | _rank(host),
         "supported_instances": [
             (each.architecture, hypervisor, mode)
             for each in sorted(host.facts.runs if host.facts else ())
@@ -39,8 +40,15 @@ def node_resources(host: records.Host) -> dict[str, Any]:
     }
 
 
+def _rank(host: records.Host) -> dict[str, str]:
+    if not (host.standby and host.is_standby):
+        return {}
+    size, number = claims.capacity(host), host.standby.number
+    return standby.Rank(host.dormant, size.memory_mb, size.vcpus, size.disk_gb, number).to_stats()
+
+
 def update_provider(tree: Any, delegation: Delegation) -> None:
-    host = delegation.host
+    host = delegation.host.promised
     present = tree.data(host.id).traits
     if names.HOST_TRAIT not in present:
         # Nova writes inventory before traits. Offering both at once would leave a moment in
@@ -50,6 +58,7 @@ def update_provider(tree: Any, delegation: Delegation) -> None:
     ours = names.TRAITS.union(*names.HARDWARE_TRAITS.values()) - names.CONTROLLERS_TRAITS
     not_ours = present - ours
     believed = claims.traits(host.facts) if host.facts else {names.HOST_TRAIT}
+    believed |= {names.STANDBY_TRAIT} if host.is_standby else set()
     tree.update_traits(host.id, not_ours | (believed & _KNOWN))
     tree.update_inventory(
         host.id,

@@ -22,7 +22,7 @@ from nova_nested.compute.nova_compat.manager import MultiHostManager
 from nova_nested.compute.nova_compat.steps import NovaSteps, recorded
 from nova_nested.compute.ports import handover
 from nova_nested.compute.ports.network_api import NetworkApi
-from nova_nested.compute.servers import update_note, updates
+from nova_nested.compute.servers import late_builds, update_note, updates
 from nova_nested.compute.servers.arrivals import Arrivals, unacceptable
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.volumes.nova_attachments import NovaAttachments
@@ -49,7 +49,13 @@ class NestedManager(MultiHostManager):
     def _init_instance(self, context: Any, instance: Any) -> None:
         """Start serving a server, keeping the task by which a stuck move or update is known."""
         if instance.task_state not in states.TASKS and not updates.is_under_way(instance):
-            super()._init_instance(context, instance)
+            with late_builds.explaining_restart(context, instance):
+                super()._init_instance(context, instance)
+
+    def _error_out_instances_whose_build_was_interrupted(self, *args: Any, **kw: Any) -> None:
+        """Spare the servers that wait for a standby, whose orders are still in its queue."""
+        if self.served.record.standby is None:
+            super()._error_out_instances_whose_build_was_interrupted(*args, **kw)
 
     def validate_console_port(self, ctxt: Any, instance: Any, port: str, console_type: str) -> bool:
         """Admit a console proxy. That of Nova 33 has no other way to make itself known."""
@@ -64,6 +70,8 @@ class NestedManager(MultiHostManager):
 
     def build_and_run_instance(self, context: Any, instance: Any, **call: Any) -> None:
         """Build a server. With no other host to try, fail here, where the cause is known."""
+        if not self.arrivals.late.take(instance):
+            return
         if not call.get("host_list"):
             call["filter_properties"].pop("retry", None)
         super().build_and_run_instance(context, instance, **call)

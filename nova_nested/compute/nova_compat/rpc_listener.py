@@ -8,7 +8,7 @@ import contextlib
 import functools
 import queue
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent import futures
 from typing import Any
 
@@ -70,11 +70,23 @@ class RpcListener:
 
         self._ask(cancel)
 
+    def declare(self, topics: Collection[str]) -> None:
+        """Make these queues without consuming them, so that their messages wait."""
+
+        def declare() -> None:
+            for topic in topics:
+                self._consumer(topic, lambda message: None).declare(self._connection)
+
+        self._ask(functools.partial(self._connection.ensure, declare, retry=1))
+
     def remove(self, consumer: HostConsumer) -> None:
+        self.delete(consumer.queue_name)
+
+    def delete(self, topic: str) -> None:
         """Delete the queue of a host that is gone for good."""
 
         def delete() -> None:
-            self._connection.channel.queue_delete(consumer.queue_name)
+            self._connection.channel.queue_delete(topic)
 
         self._ask(functools.partial(self._connection.ensure, delete, retry=1))
 

@@ -17,6 +17,7 @@ from nova_nested.compute.host import events
 from nova_nested.compute.host.delegation import Delegation
 from nova_nested.compute.nova_compat.steps import NovaSteps
 from nova_nested.compute.servers import hardware, member_quota
+from nova_nested.compute.servers.late_builds import LateBuilds
 from nova_nested.compute.servers.port_claims import PortClaims
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.volumes import host_volumes
@@ -33,7 +34,7 @@ class Arrivals:
 
     def __init__(self, host: ServedHost, steps: NovaSteps) -> None:
         self._host, self._steps = host, steps
-        self._port_claims = PortClaims(host)
+        self._port_claims, self.late = PortClaims(host), LateBuilds(host)
 
     def admit(
         self,
@@ -98,6 +99,8 @@ class Arrivals:
         with self._kept_once_started(context, server), _reason_first():
             try:
                 _refuse_tagged_ports(networks)
+                if reason := self.late.refusal(server, request_spec):
+                    raise Refused(reason)
                 admitted = self.admit(server, request_spec, image, mappings=mappings)
             except Refused as refusal:
                 # Nova keeps the allocation of a build that fails by policy and is not tried again.

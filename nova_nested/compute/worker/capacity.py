@@ -46,7 +46,7 @@ class Capacity:
         # The room changes with each neighbour, and counts only as far as it changes the offers.
         facts = host.facts and msgspec.structs.replace(host.facts, room=None)
         prepaid = self._host.delegation.zone.prepaid
-        offer = (claims.offers(host), facts, prepaid, host.members_may_publish)
+        offer = (claims.offers(host), facts, prepaid, host.members_may_publish, host.is_standby)
         if self._published != offer:
             servers.publish_resources()
             self._published = offer

@@ -82,6 +82,9 @@ class HostService:
         self._was_missed = False
 
     def listen(self) -> None:
+        """Take Nova's messages. Those for a standby stay in its queue until it is ready."""
+        if self._host.record.is_standby:
+            return
         for topic in {service.TOPIC, service.LASTING_TOPIC} - self._consumers.keys():
             queue, take = f"{topic}.{self._name}", functools.partial(self._take, topic)
             self._consumers[topic] = self._rpc_listener.listen(queue, self._epoch, take)
@@ -102,6 +105,20 @@ class HostService:
         for topic, message in held:
             self._take(topic, message)
         return started
+
+    def tend_late_builds(self) -> float:
+        """Open the queue of a standby that has become ready. Return how long nothing is due."""
+        self.listen()
+        return self._started.compute.arrivals.late.tend() if self._started else float("inf")
+
+    def publish_unstarted(self) -> None:
+        """Register the node and the inventory of a standby, with a manager that is not kept."""
+        compute = NestedManager(self._host, self._live_transfer, self._since)
+        compute.rt.set_service_ref(self._record)
+        sync = ServerSync(self._host, compute.steps)
+        # A new provider gets its traits first, and its inventory only the next time.
+        for _ in range(2):
+            sync.publish_resources()
 
     def start_heartbeats(self) -> bool:
         """Beat now if that cannot wait. Return whether Nova has had it up since the last start."""

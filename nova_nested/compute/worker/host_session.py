@@ -156,6 +156,7 @@ class HostSession(threading.Thread):
         self._certificates.renew_if_due(channel.certificate)
         if self._service:
             pause = min(pause, self._upgrade.send_if_due(self._service))
+            pause = min(pause, self._service.tend_late_builds())
         return min(pause, self._certificates.seconds_until_due())
 
     def _is_as_it_was(self, report: HostReport, last: HostReport, revision: int, at: float) -> bool:

@@ -1,7 +1,8 @@
 """Carrying out each pool's plan."""
 
-import base64
+import contextlib
 import datetime
+import functools
 import time
 import uuid
 from collections.abc import Sequence
@@ -11,19 +12,25 @@ from msgspec.structs import astuple, replace
 from oslo_config import cfg
 from oslo_log import log
 
-from nova_nested.cloud import keystone, placement, rest, servers
-from nova_nested.common import agent_packages, join_script, join_tokens, lineage, names, notify
+from nova_nested.cloud import keystone, placement, rest
+from nova_nested.common import join_tokens, notify
 from nova_nested.common.exceptions import BootFailed
+from nova_nested.common.standby import Limit
 from nova_nested.controller import history
-from nova_nested.controller.pools import pool_plan
+from nova_nested.controller.packing import consolidation, survey
+from nova_nested.controller.pools import booting, pool_plan, promises, sizing, standby_plan
+from nova_nested.controller.pools.situation import Changes, Situation
 from nova_nested.db import engine, events, hosts, leases, pools, quotas, records, zones
-from nova_nested.sandbox import text
+from nova_nested.sandbox import claims, text
 
 LOG = log.getLogger(__name__)
 
-_FIRST_WAIT, _LONGEST_WAIT = 30, 3600
-_CONSOLE_INTERVAL = datetime.timedelta(seconds=15)
+# How often a pool looks for empty hosts, unless [pool] scale_interval is shorter.
+_IDLE_LOOK_SECONDS = 15
+# Each round of a pool's standby plan may call for another.
+_MOST_ROUNDS = 8
 _RECLAIMING = {"phase": records.Phase.RECLAIMING, "status": records.Status.RECLAIMING}
+_CALLED_OFF = "The pool keeps the host after all."
 
 _TASKS = {
     records.Task.DRAIN: ("host.drain", "The pool no longer needs the host, and drains it."),
@@ -50,35 +57,61 @@ class PoolManager:
         self._database = database
         self._cloud = cloud
         self._notify = announce
+        self._booter = booting.Booter(conf, database, cloud)
+        self._survey = survey.Survey(cloud)
+        self._sizers: dict[str, sizing.Sizer] = {}
         self._weighed_at: dict[str, float] = {}
-        # When the console of each starting host was last read.
-        self._read_at: dict[str, datetime.datetime] = {}
+        self._has_written = False
 
     def advance(self) -> bool:
         """Advance every pool, and return whether one is in the middle of a change."""
         with self._database.transaction() as connection:
             every = pools.find(connection)
+        limits: dict[str, list[Limit | None]] = {}
+        self._has_written = False
         for pool in every:
             try:
                 self._keep(pool.id)
             except rest.CloudError as error:
                 LOG.warning("Could not keep pool %s: %s", pool.id, error)
+            limits.setdefault(pool.zone_id, []).append(self._conclude(pool.id))
+        for zone_id, found in limits.items():
+            first = next((each for each in Limit if each in found), None)
+            self._has_written |= self._database.run(_note_growth, zone_id, first)
         moving = (records.Status.PENDING, records.Status.CHANGING, records.Status.DELETING)
-        return any(each.status in moving for each in every)
+        return self._has_written or any(each.status in moving for each in every)
 
     def _keep(self, pool_id: str) -> None:
         seen = self._look(pool_id)
-        if seen.pool.deleting and not seen.hosts:
-            keystone.revoke_trust(self._cloud, seen.pool.trust_id)
-            self._database.run(pools.remove, pool_id)
-            self._notify("pool.gone", notify.payload(seen.pool))
-            return
-        self._scale(seen)
-        try:
-            self._change(self._look(pool_id))
-        except BootFailed as error:
-            self._back_off(seen.pool, str(error))
+        seen = self._write(seen, sizing.called_off(seen))
+        if seen.is_on_demand and not promises.of(seen.pool) and not seen.is_backing_off:
+            try:
+                promised = Changes({"promise": self._booter.estimate(seen.pool)})
+                seen = self._write(seen, promised)
+            except BootFailed as error:
+                seen = self._back_off(pool_id, None, error)
+        # An outage of Placement must not keep a create's parent from being booted.
+        with contextlib.suppress(rest.CloudError):
+            seen = self._write(seen, self._scale(seen))
+        for _ in range(_MOST_ROUNDS):
+            if not (changes := standby_plan.next_changes(seen)):
+                break
+            seen = self._write(seen, changes)
+        self._change(seen)
+
+    def _conclude(self, pool_id: str) -> Limit | None:
+        """Show a pool's status, or remove a pool that is gone. Return what limits its growth."""
         seen = self._look(pool_id)
+        if seen.pool.deleting and not seen.hosts and not seen.dormant:
+            try:
+                keystone.revoke_trust(self._cloud, seen.pool.trust_id)
+            except rest.CloudError as error:
+                LOG.warning("Could not revoke the trust of pool %s: %s", pool_id, error)
+                return None
+            self._database.run(pools.remove, pool_id)
+            self._sizers.pop(pool_id, None)
+            self._notify("pool.gone", notify.payload(seen.pool))
+            return None
         status, shown = pool_plan.verdict(seen)
         if (status, shown) != (seen.pool.status, seen.pool.conditions):
             news = list(history.of_zone_or_pool(seen.pool, (status, shown)))
@@ -86,163 +119,157 @@ class PoolManager:
             self._notify(
                 "pool.status", notify.payload(replace(seen.pool, status=status, conditions=shown))
             )
+        return standby_plan.limit(seen)
 
-    def _look(self, pool_id: str) -> pool_plan.Situation:
+    def _look(self, pool_id: str) -> Situation:
         with self._database.snapshot() as connection:
             (pool,) = pools.find(connection, id=pool_id)
-            return pool_plan.Situation(
+            (zone,) = zones.find(connection, id=pool.zone_id)
+            zone_hosts = hosts.find(connection, zone_id=pool.zone_id)
+            return Situation(
                 pool,
-                hosts.find(connection, zone_id=pool.zone_id),
+                zone_hosts,
                 records.now(),
                 leases.reachable_since(connection),
                 datetime.timedelta(seconds=self._conf.pool.heal_after),
+                dormant=hosts.find(connection, pool_id=pool_id, dormant=True),
+                allowance=self._allowance(connection, pool, zone_hosts),
+                most_standbys=self._conf.pool.standby_hosts,
+                is_trusted=zone.trusted,
+                cheapest=functools.partial(self._cheapest, zone, zone_hosts),
             )
 
-    def _scale(self, seen: pool_plan.Situation) -> None:
-        pool = seen.pool
-        waited = time.monotonic() - self._weighed_at.setdefault(pool.id, time.monotonic())
-        is_due = pool.max_size and waited >= self._conf.pool.scale_interval
-        if not is_due or not seen.active or pool_plan.verdict(seen)[0] is not records.Status.READY:
-            return
+    def _allowance(
+        self, connection: sa.Connection, pool: records.Pool, zone_hosts: Sequence[records.Host]
+    ) -> int:
+        quota = quotas.get(connection, self._conf, pool.project_id)
+        most = [quota.hosts - hosts.count(connection, project_id=pool.project_id)]
+        if pool.max_size and (one := promises.capacity(pool)):
+            room = claims.room(quota, (each.promised for each in zone_hosts))
+            most += [left // each for left, each in zip(astuple(room), astuple(one), strict=True)]
+        return max(min(most), 0)
+
+    def _cheapest(
+        self,
+        zone: records.Zone,
+        zone_hosts: Sequence[records.Host],
+        among: Sequence[records.Host],
+        policy: str | None,
+    ) -> str | None:
+        layout = self._survey.read(zone, zone_hosts)
+        found = consolidation.cheapest(layout, [each.id for each in among], policy)
+        return found.host_id if found and not (policy and found.why_not) else None
+
+    def _scale(self, seen: Situation) -> Changes:
+        pool, interval = seen.pool, self._conf.pool.scale_interval
+        if not pool.max_size or pool.deleting:
+            self._sizers.pop(pool.id, None)
+            return Changes()
+        waited = time.monotonic() - self._weighed_at.get(pool.id, float("-inf"))
+        pause = interval if sizing.keeps_a_fifth(pool) else min(interval, _IDLE_LOOK_SECONDS)
+        if waited < pause and pool.id in self._sizers and (seen.active or pool.size):
+            return Changes()
         self._weighed_at[pool.id] = time.monotonic()
         with self._database.transaction() as connection:
             its_zone = zones.find(connection, id=pool.zone_id)
-        usages = placement.usages(self._cloud, its_zone, seen.active).values()
-        totals = map(sum, zip(*map(astuple, usages), strict=True))
-        used = dict(zip(names.PREPAID_CLASSES, totals, strict=True))
-        if (size := pool_plan.scaled_size(seen, used)) != pool.size:
-            self._database.run(_resize, pool, size)
+        used = placement.usages(self._cloud, its_zone, [each.promised for each in seen.active])
+        sizer = self._sizers.setdefault(pool.id, sizing.Sizer(datetime.timedelta(seconds=interval)))
+        return sizer.next_changes(seen, used)
 
-    def _change(self, seen: pool_plan.Situation) -> None:
-        pool, plan = seen.pool, pool_plan.next_changes(seen)
+    def _change(self, seen: Situation) -> None:
+        plan = pool_plan.next_changes(seen)
         self._database.run(_record_plan, seen, plan)
-        starting = [h for h in seen.counted if h.id not in plan.tasks and _is_starting(h)]
-        for index in range(len(starting) + plan.boots):
-            host = starting[index] if index < len(starting) else self._new_host(pool)
+        for host in (h for h in seen.counted if h.id not in plan.tasks and _is_starting(h)):
+            self._bring_up(seen, host)
+        for _ in range(plan.boots):
+            if (seen := self._look(seen.pool.id)).is_backing_off:
+                return
             try:
-                self._bring_up(pool, host, seen.now)
-            except BootFailed:
-                self._database.run(hosts.update, host.id, **_RECLAIMING)
-                raise
+                self._bring_up(seen, self._new_host(seen))
+            except BootFailed as error:
+                self._back_off(seen.pool.id, None, error)
+
+    def _bring_up(self, seen: Situation, host: records.Host) -> None:
+        try:
+            self._booter.bring_up(seen.pool, host, seen.now)
+        except BootFailed as error:
+            self._back_off(seen.pool.id, host.id, error)
 
     @engine.retry_on_deadlock
-    def _new_host(self, pool: records.Pool) -> records.Host:
+    def _new_host(self, seen: Situation) -> records.Host:
         """The record comes first, so that no crash leaves a parent that nobody knows of."""
-        host_id, now = str(uuid.uuid4()), records.now()
-        host = records.Host(
-            id=host_id,
-            zone_id=pool.zone_id,
-            project_id=pool.project_id,
-            name=f"{pool.name}-{host_id[:8]}",
-            created_at=now,
-            updated_at=now,
-            wanted_attachment=pool.wanted_attachment,
-            pool_id=pool.id,
-            template=pool.template,
-        )
+        pool = seen.pool
         with quotas.held(self._database, self._conf, pool.project_id) as (connection, quota):
             if hosts.count(connection, project_id=pool.project_id) >= quota.hosts:
                 raise BootFailed(
                     f"The project has reached its quota of {quota.hosts} hosts. Make the "
                     "pool smaller, reclaim a host, or ask the operator to raise the quota. "
-                    "To replace its hosts, a pool needs room for one more."
+                    "To replace its hosts, a pool needs room for one more.",
+                    Limit.QUOTA,
                 )
-            hosts.add(connection, host)
+            # A standby takes creates while it boots, which would otherwise start another parent.
+            in_order = standby_plan.in_order(seen) if seen.is_on_demand else []
+            if host := next(
+                filter(None, (hosts.get(connection, e.id, True) for e in in_order)), None
+            ):
+                hosts.update(connection, host.id, **(values := standby_plan.woken(seen, host)))
+                host = replace(host, **values)
+            else:
+                hosts.add(connection, host := promises.new_host(pool, str(uuid.uuid4())))
             events.add(connection, host, "host.delegate", f"Pool {pool.name} has added the host.")
         self._notify("host.delegate", notify.payload(host))
         return host
 
-    def _bring_up(self, pool: records.Pool, host: records.Host, now: datetime.datetime) -> None:
-        patience = self._conf.pool.boot_timeout
-        deleted = BootFailed(f"The parent {host.name} was deleted before it joined.")
-        if host.parent_is_gone:
-            raise deleted
-        if now - host.created_at > datetime.timedelta(seconds=patience):
-            raise BootFailed(
-                f"{host.name} did not join within {patience} seconds. Give the pool an image that "
-                "runs user data, and a network that reaches the cloud's gateway."
-            )
-        if host.parent:
-            self._look_for_failed_join(host, now)
-            return
-        found = servers.tagged(self._cloud, pool.project_id, names.service_name(host.id))
-        if not found and not host.parent_id:
-            self._boot(pool, host)
-        elif not found:
-            raise deleted
-        elif found[0].status == "ERROR":
-            raise BootFailed(
-                f"{host.name} failed to boot: {_sentence(found[0].fault.get('message'))} If that "
-                "lasts, give the pool another flavor, image or availability zone."
-            )
-        elif found[0].status != "BUILD":
-            parent = servers.as_parent(self._cloud, found[0])
-            with self._database.transaction() as connection:
-                depth = lineage.depth_on(connection, found[0].host)
-            if depth > self._conf.api.max_depth:
-                raise BootFailed(
-                    f"{host.name} would be a host at depth {depth}, which is too deep. "
-                    "Give the pool an availability zone of a lower layer, or ask the operator to "
-                    "raise max_depth."
-                )
-            self._database.run(
-                hosts.update, host.id, parent_id=found[0].id, parent=parent, depth=depth
-            )
+    def _back_off(self, pool_id: str, host_id: str | None, error: BootFailed) -> Situation:
+        LOG.info("Pool %s is backing off: %s", pool_id, text.clean(str(error)))
+        # The records are read again, and once more if somebody changes them meanwhile.
+        for _ in range(_MOST_ROUNDS):
+            seen = self._look(pool_id)
+            host = next((each for each in seen.counted if each.id == host_id), None)
+            changes = standby_plan.after_failure(seen, host, Limit(error.kind), str(error))
+            if self._try_to_write(seen, changes):
+                break
+        return self._look(pool_id)
 
-    def _look_for_failed_join(self, host: records.Host, now: datetime.datetime) -> None:
-        recent = {each: at for each, at in self._read_at.items() if now - at < _CONSOLE_INTERVAL}
-        self._read_at = {host.id: now} | recent
-        if host.id in recent or not host.parent_id:
-            return
-        if why := join_script.failure_in(servers.console_tail(self._cloud, host.parent_id)):
-            raise BootFailed(
-                f"{host.name} did not join. Its console says: {_sentence(why)} Give the pool "
-                "another image or network, on which that does not happen."
-            )
+    def _write(self, seen: Situation, changes: Changes) -> Situation:
+        """Write the changes unless the records have changed, and return how things stand then."""
+        if not changes:
+            return seen
+        is_written, now = self._try_to_write(seen, changes), self._look(seen.pool.id)
+        woken = changes.hosts.keys() & {each.id for each in seen.dormant} if is_written else ()
+        for host in (each for each in now.hosts if each.id in woken):
+            self._notify("host.delegate", notify.payload(host))
+        return now
 
-    def _boot(self, pool: records.Pool, host: records.Host) -> None:
-        token, _ = self._database.run(join_tokens.issue, self._conf, host)
-        download = agent_packages.download(self._conf, host.project_id)
-        # The cloud boots a pool's parents, so it has root on them anyway.
-        script = join_script.render(token, download, allow_upgrades=True)
-        optional = {
-            "availability_zone": pool.availability_zone,
-            "key_name": pool.key_name,
-            "security_groups": [{"name": each} for each in pool.security_groups],
-        }
-        server = {
-            "name": host.name,
-            "flavorRef": pool.flavor_id,
-            **_root_disk(pool),
-            "networks": [{"uuid": pool.network_id}],
-            "user_data": base64.b64encode(script.encode()).decode(),
-            "tags": [names.service_name(host.id)],
-            **{name: value for name, value in optional.items() if value},
-        }
-        try:
-            made = self._cloud.nova_by_trust(pool.trust_id).send(
-                "POST", "/servers", {"server": server}
-            )
-        except rest.Refused as error:
-            if "/auth/tokens" in str(error.url):
-                raise BootFailed(
-                    "The pool's trust is revoked, or the user who gave it has lost the role. Give "
-                    "a new one: edit the pool in the dashboard and tick 'Boot hosts as me', or run "
-                    f"'openstack nested pool set --renew-trust {pool.name}'."
-                ) from None
-            raise BootFailed(
-                f"Nova refused the parent: {_sentence(rest.explanation(error)[:500])} Change that "
-                "setting of the pool. If a quota is used up, free some of it or have it raised."
-            ) from None
-        self._database.run(hosts.update, host.id, parent_id=made["server"]["id"])
+    @engine.retry_on_deadlock
+    def _try_to_write(self, seen: Situation, changes: Changes) -> bool:
+        pool, before = seen.pool, {each.id: each for each in (*seen.hosts, *seen.dormant)}
+        self._has_written = True
+        with quotas.held(self._database, self._conf, pool.project_id) as (connection, quota):
+            wakes = sum(each.get("dormant") is False for each in changes.hosts.values())
+            if wakes and hosts.count(connection, project_id=pool.project_id) + wakes > quota.hosts:
+                return False
+            if pools.get(connection, pool.id, lock=True) != pool:
+                return False
+            for host_id in changes.hosts:
+                now = hosts.get(connection, host_id, lock=True)
+                if now is None or now.revision != before[host_id].revision:
+                    return False
+            if changes.pool:
+                pools.update(connection, pool.id, **changes.pool)
+            for host_id, values in changes.hosts.items():
+                hosts.update(connection, host_id, **values)
+            self._add_standbys(connection, seen, changes.new_standbys)
+            for each in changes.events:
+                events.add(connection, *each)
+        return True
 
-    def _back_off(self, pool: records.Pool, failure: str) -> None:
-        LOG.info("Pool %s is backing off: %s", pool.id, text.clean(failure))
-        wait = min(_FIRST_WAIT * 2 ** min(pool.failures, 10), _LONGEST_WAIT)
-        retry_at = records.now() + datetime.timedelta(seconds=wait)
-        self._database.run(
-            pools.update, pool.id, failures=pool.failures + 1, failure=failure, retry_at=retry_at
-        )
+    def _add_standbys(self, connection: sa.Connection, seen: Situation, count: int) -> None:
+        pool, first, url = seen.pool, standby_plan.next_number(seen), None
+        if self._conf.join.project_gateway_urls:
+            url = join_tokens.gateway_url(self._conf, pool.project_id)
+        for number in range(first, first + count):
+            hosts.add(connection, promises.new_standby(pool, str(uuid.uuid4()), number, url))
 
 
 def _update(
@@ -253,23 +280,23 @@ def _update(
         events.add(connection, pool, *each)
 
 
-def _resize(connection: sa.Connection, pool: records.Pool, size: int) -> None:
-    """Set a pool's size, unless its owner has changed the pool since it was read."""
-    if pools.get(connection, pool.id, lock=True) == pool:
-        told = f"The pool follows its use, from {pool.size} to {size} host(s)."
-        _update(connection, pool, [("pool.resize", told)], size=size)
+def _note_growth(connection: sa.Connection, zone_id: str, limit: Limit | None) -> bool:
+    """Record what the scheduler is to say when the zone has no room. True if that is news."""
+    zone = zones.get(connection, zone_id)
+    if is_news := zone is not None and zone.growth != limit:
+        zones.update(connection, zone_id, growth=limit)
+    return is_news
 
 
-def _record_plan(
-    connection: sa.Connection, seen: pool_plan.Situation, plan: pool_plan.Plan
-) -> None:
+def _record_plan(connection: sa.Connection, seen: Situation, plan: pool_plan.Plan) -> None:
     pool, planned = seen.pool, {*plan.tasks, *plan.reclaims, *plan.reinstated}
     for host in (each for each in seen.hosts if each.id in planned):
         now = hosts.get(connection, host.id, lock=True)
         # Its owner has disabled or enabled it since the plan was made.
         if now is None or (now.disabled, now.emptying) != (host.disabled, host.emptying):
             continue
-        if task := plan.tasks.get(host.id):
+        task = plan.tasks.get(host.id)
+        if task and not host.is_standby:
             emptying = records.Drain(
                 task=task, started_at=seen.now, keeps_disks=host.keeps_disks, by_pool=True
             )
@@ -278,31 +305,23 @@ def _record_plan(
             hosts.update(connection, host.id, surplus=True, disabled=True, emptying=emptying)
             events.add(connection, host, *_TASKS[task])
         elif host.id in plan.reinstated:
-            hosts.update(connection, host.id, surplus=False, disabled=False, emptying=None)
-            events.add(connection, host, "host.reinstate", "The pool no longer replaces the host.")
+            _reinstate(connection, host)
         else:
+            # A standby has no servers to drain, and its worker fails those that wait for it.
             hosts.update(connection, host.id, **_RECLAIMING)
-    if pool.retry_at:
-        newest = seen.hosts[-1:]
-        is_ready = newest and newest[0].status is records.Status.READY
-        # A boot may also have failed for a host that has since become needless.
-        is_whole = pool_plan.verdict(seen)[0] is records.Status.READY
-        if is_whole or (is_ready and newest[0].created_at >= pool.retry_at):
-            pools.update(connection, pool.id, failures=0, failure=None, retry_at=None)
+    if pool_plan.is_over_failure(seen):
+        pools.update(connection, pool.id, **standby_plan.FRESH_START)
 
 
-def _root_disk(pool: records.Pool) -> dict[str, object]:
-    if not pool.root_volume_gb:
-        return {"imageRef": pool.image_id}
-    volume = {"source_type": "image", "uuid": pool.image_id, "destination_type": "volume"}
-    own = {"boot_index": 0, "volume_size": pool.root_volume_gb, "delete_on_termination": True}
-    return {"block_device_mapping_v2": [volume | own]}
-
-
-def _sentence(words: object) -> str:
-    """Another program's words, so that our own can follow them."""
-    return f"{text.clean(words).rstrip(' .')}."
+def _reinstate(connection: sa.Connection, host: records.Host) -> None:
+    hosts.update(connection, host.id, surplus=False, disabled=False, emptying=None)
+    if not (host.emptying and host.emptying.consolidate):
+        events.add(connection, host, "host.reinstate", "The pool no longer replaces the host.")
+        return
+    events.add(connection, host, "host.reinstate", f"{_CALLED_OFF} {host.emptying.progress}")
+    if pool := pools.get(connection, host.pool_id or "", lock=True):
+        pools.update(connection, pool.id, size=min(pool.size + 1, pool.max_size or pool.size + 1))
 
 
 def _is_starting(host: records.Host) -> bool:
-    return host.parent is None or host.facts is None
+    return host.parent is None or host.facts is None or host.is_standby

@@ -5,7 +5,8 @@ import datetime
 from collections.abc import Mapping, Sequence
 
 from nova_nested.controller import conditions
-from nova_nested.controller.pools import healing
+from nova_nested.controller.pools import healing, standby_plan
+from nova_nested.controller.pools.situation import Situation
 from nova_nested.controller.reasons import Reason
 from nova_nested.db.records import Host, Phase, Pool, Status, Task
 from nova_nested.sandbox import claims
@@ -13,36 +14,8 @@ from nova_nested.sandbox import claims
 _BOOTS_AT_ONCE = 5
 _NAMED_AT_MOST = 5
 _GROW_ABOVE, _SHRINK_BELOW = 0.8, 0.6
-
-
-@dataclasses.dataclass(frozen=True)
-class Situation:
-    """All that a pool's plan depends on."""
-
-    pool: Pool
-    # All the zone's, oldest first.
-    zone_hosts: Sequence[Host]
-    now: datetime.datetime
-    # Since when hosts have had a way in, if they have.
-    reachable_since: datetime.datetime | None
-    patience: datetime.timedelta
-
-    @property
-    def hosts(self) -> list[Host]:
-        return [each for each in self.zone_hosts if each.pool_id == self.pool.id]
-
-    @property
-    def active(self) -> list[Host]:
-        """The pool's hosts, less those that are kept only for their disks."""
-        return [each for each in self.hosts if not each.is_kept]
-
-    @property
-    def silence(self) -> healing.Silence:
-        return healing.Silence(self.zone_hosts, self.now, self.reachable_since, self.patience)
-
-    @property
-    def counted(self) -> list[Host]:
-        return [each for each in self.hosts if each.phase is Phase.DELEGATED and not each.surplus]
+# How long a pool shows a failure that no create has made it try again.
+_FAILURE_MEMORY = datetime.timedelta(minutes=10)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +26,7 @@ class Plan:
     # Hosts that become surplus, or go on to their next task.
     tasks: Mapping[str, Task] = dataclasses.field(default_factory=dict)
     reclaims: tuple[str, ...] = ()
-    # Hosts whose healing is called off, and which count again.
+    # Hosts whose healing or drain is called off, and which count again.
     reinstated: tuple[str, ...] = ()
 
 
@@ -70,8 +43,10 @@ def next_changes(seen: Situation) -> Plan:
         if each.surplus and each.phase is Phase.DELEGATED
     ]
     # Evacuating before there is room would only put the servers in error.
-    has_room = len(ready) >= size or bool(pool.failures)
-    following = {host.id: _next_task(host, seen, has_room) for host in leaving}
+    following = {
+        host.id: _next_task(host, seen, len(ready) >= size or _has_failed_to_replace(pool, host))
+        for host in leaving
+    }
     tasks |= {h.id: task for h in leaving if (task := following[h.id]) and task is not _task_of(h)}
     reinstated = tuple(host_id for host_id, task in following.items() if task is None)
     outdated = [each for each in counted if each.template != pool.template]
@@ -83,18 +58,29 @@ def next_changes(seen: Situation) -> Plan:
     # The one host too many may be the silent host's replacement.
     has_spare &= not (size and silent and len(counted) == size + 1)
     if has_spare and (not leaving or not size):
-        first = min(reversed(counted), key=lambda h: (h not in outdated, h.status is Status.READY))
-        tasks |= dict.fromkeys((h.id for h in ([first] if size else counted)), Task.DRAIN)
+        going = [_first_to_go(seen, counted)] if size else [each.id for each in counted]
+        tasks |= dict.fromkeys(going, Task.DRAIN)
     if pool.failures:
-        is_waiting = bool(pool.retry_at and seen.now < pool.retry_at)
         is_trying = any(each.status is Status.PENDING for each in counted)
-        boots = 0 if is_waiting or is_trying else min(boots, 1)
+        boots = 0 if seen.is_backing_off or is_trying else min(boots, 1)
     reclaims = tuple(
         each.id
         for each in leaving
         if each.emptying and each.emptying.is_done and each.emptying.task is not Task.UNFENCE
     )
     return Plan(min(max(boots, 0), _BOOTS_AT_ONCE), tasks, reclaims, reinstated)
+
+
+def is_over_failure(seen: Situation) -> bool:
+    """Whether a pool that has backed off can forget its failure."""
+    pool, newest = seen.pool, seen.hosts[-1:]
+    if pool.retry_at is None:
+        return False
+    if newest and newest[0].status is Status.READY and newest[0].created_at >= pool.retry_at:
+        return True
+    # A boot may also have failed for a host that has since become needless.
+    is_remembered = seen.is_on_demand and seen.now < pool.retry_at + _FAILURE_MEMORY
+    return not is_remembered and verdict(seen)[0] is Status.READY
 
 
 def scaled_size(seen: Situation, used: Mapping[str, int]) -> int:
@@ -127,12 +113,19 @@ def verdict(seen: Situation) -> conditions.StatusAndConditions:
         at_size, status = Reason.AtSize, Status.READY
     else:
         at_size, status = Reason.HostsUnready, Status.UNAVAILABLE
+    if status is Status.READY and seen.is_on_demand and seen.is_backing_off:
+        status = Status.ERROR
+    elif status is Status.READY and standby_plan.is_registering(seen):
+        at_size, status = Reason.Changing, Status.CHANGING
     reasons = {"CanBoot": Reason.BackingOff if pool.failures else Reason.CanBoot, "AtSize": at_size}
+    if obstacle := standby_plan.obstacle(seen):
+        reasons["CanGrow"] = Reason.NoStandby
     reasons |= {"CanHeal": seen.silence.reason} if pool.heal else {}
     kept = [each.name for each in seen.hosts if each.is_kept][:_NAMED_AT_MOST]
     reasons |= {"Tidy": Reason.ParentsKept} if kept else {}
     messages = {
-        Reason.BackingOff: _about_retry(pool, seen.now),
+        Reason.BackingOff: _about_retry(pool, seen.now, len(hosts) == len(settled) == pool.size),
+        Reason.NoStandby: f"{Reason.NoStandby.message} {obstacle}",
         Reason.Changing: _about_stuck(hosts),
         Reason.HostsUnready: _about_unready(hosts),
         Reason.ParentsKept: f"{Reason.ParentsKept.message} Among them: {', '.join(kept)}.",
@@ -141,9 +134,14 @@ def verdict(seen: Situation) -> conditions.StatusAndConditions:
     return Status.DELETING if pool.deleting else status, shown
 
 
-def _about_retry(pool: Pool, now: datetime.datetime) -> str | None:
+def _about_retry(pool: Pool, now: datetime.datetime, is_at_size: bool) -> str | None:
     if not pool.retry_at:
         return None
+    if is_at_size:
+        return (
+            f"{pool.failure} The next create that needs a host tries again, from "
+            f"{pool.retry_at:%H:%M:%S} UTC, or as soon as you change the pool."
+        )
     if pool.retry_at <= now:
         return f"{pool.failure} Another try is under way."
     return (
@@ -168,9 +166,29 @@ def _about_unready(hosts: Sequence[Host]) -> str | None:
     return f"Host {host.name} is {host.status}. {why}".strip() + others
 
 
+def _first_to_go(seen: Situation, counted: Sequence[Host]) -> str:
+    """The host to drain: an outdated one, else one that is not ready, else the cheapest."""
+
+    def rank(host: Host) -> tuple[bool, bool, bool]:
+        return bool(host.waiting), host.template == seen.pool.template, host.status is Status.READY
+
+    lowest = min(map(rank, counted))
+    equals = [each for each in reversed(counted) if rank(each) == lowest]
+    has_choice = len(equals) > 1 and equals[0].status is Status.READY
+    return (has_choice and seen.cheapest(equals, None)) or equals[0].id
+
+
+def _has_failed_to_replace(pool: Pool, host: Host) -> bool:
+    """A pool with bounds may still show a failure from before the host fell silent."""
+    since = host.emptying.started_at if host.emptying and pool.max_size else None
+    return bool(pool.failures) and not (since and pool.retry_at and pool.retry_at < since)
+
+
 def _next_task(host: Host, seen: Situation, has_room: bool) -> Task | None:
-    """The next task of a surplus host, or None if its healing is called off."""
+    """The next task of a surplus host, or None if its healing or its drain is called off."""
     task, is_done = _task_of(host), bool(host.emptying and host.emptying.is_done)
+    if host.emptying and host.emptying.saves_room and host.emptying.is_stuck:
+        return None
     if task is Task.REPLACE:
         if healing.has_returned(host) or host.quarantine or not seen.pool.heal:
             return None

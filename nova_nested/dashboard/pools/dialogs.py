@@ -11,8 +11,8 @@ from openstack_dashboard.api import neutron, nova
 from nova_nested.dashboard import api, choices, dialogs
 
 
-def _optional(label: str, help_text: str) -> forms.IntegerField:
-    return forms.IntegerField(label=label, min_value=1, required=False, help_text=help_text)
+def _optional(label: str, help_text: str, least: int = 1) -> forms.IntegerField:
+    return forms.IntegerField(label=label, min_value=least, required=False, help_text=help_text)
 
 
 class _Settings(dialogs.Form):
@@ -24,8 +24,19 @@ class _Settings(dialogs.Form):
         _("Network"), _("This project has no network. Create one first.")
     )
     size = forms.IntegerField(label=_("Wanted Hosts"), min_value=0, initial=1)
-    min_size = _optional(_("Fewest Hosts"), _("With both bounds, the pool follows its use."))
+    min_size = _optional(_("Fewest Hosts"), _("With both bounds, the pool follows its use."), 0)
     max_size = _optional(_("Most Hosts"), _("With both bounds, the pool follows its use."))
+    headroom = _optional(_("Headroom"), _("How many hosts' worth of room to keep free."), 0)
+    idle_minutes = _optional(_("Idle Minutes"), _("When an empty host is given back."), 0)
+    consolidate = forms.ThemableChoiceField(
+        label=_("Moves to Save a Host"),
+        initial="live",
+        choices=(
+            ("live", _("Only those that stop no instance")),
+            ("cold", _("Also those that stop and start an instance")),
+            ("never", _("None")),
+        ),
+    )
     root_volume_gb = _optional(_("Root Volume (GiB)"), _("Boot each host from a new volume."))
     key_name = forms.ThemableChoiceField(label=_("Key Pair"), required=False)
     availability_zone = forms.ThemableChoiceField(label=_("Availability Zone"), required=False)

@@ -34,11 +34,21 @@ options:
     description: How many hosts to hold. With bounds, only how many to start with.
     type: int
   min_size:
-    description: The fewest hosts, when the size follows their use. 0 is none.
+    description: The fewest hosts of a pool with bounds. Without a O(max_size), 0 is none.
     type: int
   max_size:
     description: The most hosts, when the size follows their use. 0 is none.
     type: int
+  headroom:
+    description: How many hosts' worth of room a pool with bounds keeps free.
+    type: int
+  idle_minutes:
+    description: How long a host of a pool with bounds may stay empty.
+    type: int
+  consolidate:
+    description: Which moves may empty a host to save it. V(cold) ones stop and start a server.
+    type: str
+    choices: [live, cold, never]
   heal:
     description: Replace a host that stays silent. Its servers lose their local disks.
     type: bool
@@ -105,7 +115,11 @@ def converge(task: Task) -> None:
     optional = task.given("min_size", "max_size", "root_volume_gb")
     wanted |= {name: value or None for name, value in optional.items()}
     wanted |= {"wanted_attachment": params["attachment"]} if params["attachment"] else {}
-    if pool and wanted.get("max_size", pool.max_size):
+    wanted |= task.given("headroom", "idle_minutes", "consolidate")
+    has_bounds = wanted.get("max_size", pool and pool.max_size)
+    if has_bounds and params["min_size"] == 0:
+        wanted["min_size"] = 0
+    if pool and has_bounds:
         wanted.pop("size", None)
     create = functools.partial(client.create_pool, name=params["name"], zone_id=zone and zone.id)
     task.report("pool", task.wait(task.ensure(pool, wanted, create, client.update_pool), "READY"))
