@@ -20,13 +20,17 @@ from tests.unit import samples
 STRANGER = "c" * 32
 
 
-@pytest.fixture
-def stacked(stage):
-    """`resident` is the parent of a host, which has a child. The project OTHER is a member."""
+def shared_stack(stage):
     world = stage.world(scenes.parent_with_child)
     invite(world)
     answer(world, "accepted")
     return world
+
+
+@pytest.fixture
+def stacked(stage):
+    """`resident` is the parent of a host, which has a child. The project OTHER is a member."""
+    return stage.world(shared_stack)
 
 
 def aggregates(world):
@@ -65,11 +69,8 @@ def is_guarded(world):
 
 def test_the_aggregate_that_has_the_hosts_gains_no_item_for_a_host_or_a_member(stage):
     small = set(aggregates(stage.world(scenes.one_server))[0]["metadata"])
-    world = stage.world(scenes.parent_with_child)
-    invite(world)
-    answer(world, "accepted")
 
-    first, second = aggregates(world)
+    first, second = aggregates(stage.world(shared_stack))
 
     assert set(first["metadata"]) == small and len(small) <= 6
     assert (len(first["hosts"]), second["hosts"], second["availability_zone"]) == (3, [], None)
@@ -240,6 +241,7 @@ def test_in_a_large_zone_placement_is_asked_about_all_hosts_only_if_a_sample_has
     assert world.host_of(world.server()) is world.second
 
 
+@pytest.mark.slow
 def test_placement_is_not_asked_about_each_host_for_a_server_with_ports(world, monkeypatch):
     placement, asked = report.report_client_singleton(), []
     config = base64.b64encode(b'#container-config\nports: ["8080:80"]').decode()
@@ -251,3 +253,39 @@ def test_placement_is_not_asked_about_each_host_for_a_server_with_ports(world, m
 
     assert world.host_of(first) is not world.host_of(second)
     assert asked and not [each for each in asked if each.endswith("/allocations")]
+
+
+@pytest.mark.parametrize("taken", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_an_anti_affinity_group_uses_one_of_the_hosts_that_share_a_machine(stage, taken):
+    world = stage.world(scenes.trunk_host)
+    world.api.ok(f"PATCH /v1/hosts/{world.second.id}", {"disabled": True})
+    world.converge()
+    body = {"server_group": {"name": "apart", "policy": "anti-affinity"}}
+    group = world.owner.post("/os-server-groups", json=body).json()["server_group"]["id"]
+
+    def member(**fields):
+        server = {"name": "member", "flavorRef": "small", "networks": "none", **fields}
+        server["imageRef"] = world.services.glance.container
+        server["availability_zone"] = world.zone["availability_zone"]
+        body = {"server": server, "os:scheduler_hints": {"group": group}}
+        made = world.owner.post("/servers", json=body).json()["server"]["id"]
+        world.run()
+        return world.status(made)
+
+    assert [member(host=world.machines[taken].name), member()] == ["ACTIVE", "ERROR"]
+
+
+def test_the_scheduler_moves_no_parent_onto_the_host_that_it_is(stage):
+    world = stage.world(scenes.trunk_host)
+
+    def destination(host):
+        path = names.DESTINATION_PATH.format(id=world.resident)
+        return world.admin.post(path, json={"host": host.id}).json()["host_id"]
+
+    assert list(map(destination, world.machines[1:])) == [world.second.id, None]
+
+
+def test_the_scheduler_passes_over_a_host_that_lacks_the_network(world):
+    write(world, aggregates(world)[1], {f"nested:reach:{world.second.id}": ""})
+
+    assert world.host_of(world.server(with_port=True)) is world.first
