@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from nova_nested.cloud import neutron, placement, rest, servers
+from nova_nested.cmd import standby_recovery
 from nova_nested.common import aggregate_metadata, names
 from nova_nested.common.zone_details import ZoneDetails
 from nova_nested.controller import saved_settings
@@ -29,7 +30,10 @@ def recover(database: engine.Database, cloud: rest.Cloud) -> Iterator[str]:
     """Yield a sentence for each change. Safe to repeat."""
     aggregates = cloud.nova.get("/os-aggregates", dict[str, Any])["aggregates"]
     providers = placement.providers(cloud, required=names.HOST_TRAIT)
+    placement.define_traits(cloud)
+    standing_by = placement.providers(cloud, required=names.STANDBY_TRAIT)
     trunks = _trunks(cloud)
+    database.run(standby_recovery.forget, providers)
     yield from _told(database, _stop_what_was_under_way, providers)
     database.run(_drop_outdated_vlans, trunks)
     items = {each["uuid"]: each["metadata"] for each in aggregates}
@@ -46,7 +50,8 @@ def recover(database: engine.Database, cloud: rest.Cloud) -> Iterator[str]:
         in_nova = set(filter(None, map(names.host_id_of, aggregate["hosts"])))
         added = [_host(cloud, zone, details, host_id, trunks) for host_id in in_nova - known]
         for host in added:
-            database.run(_add_host, host)
+            database.run(standby_recovery.withdraw if host.id in standing_by else _add_host, host)
+        added = [each for each in added if each.id not in standing_by]
         yield from _told(database, _recover_host_settings, zone.zone_id, details)
         if not saved:
             yield (
@@ -148,7 +153,7 @@ def _recover_zone(
     else:
         # A zone of that name was deleted, and made again, after the backup.
         for old in zones.find(connection, availability_zone=marked.availability_zone):
-            for host in hosts.find(connection, zone_id=old.id):
+            for host in hosts.find(connection, zone_id=old.id, dormant=None):
                 hosts.remove(connection, host.id)
             for pool in pools.find(connection, zone_id=old.id):
                 pools.remove(connection, pool.id)

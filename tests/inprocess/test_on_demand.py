@@ -4,6 +4,7 @@ import nova.conf
 import pytest
 
 from nova_nested.cloud import placement
+from nova_nested.cmd import recovery
 from nova_nested.common import names
 from nova_nested.protocol.messages import Size
 from tests.inprocess import on_demand
@@ -204,10 +205,11 @@ def test_a_parent_that_is_too_small_takes_what_fits_and_its_size_is_the_next_pro
 def test_a_parent_that_can_run_nothing_fails_its_creates_and_is_deleted(zone):
     server = zone.create()
 
-    zone.join(*zone.boots(1), runtimes=())
+    unfit = zone.join(*zone.boots(1), runtimes=())
 
     assert "can run nothing" in fails(zone, server)
     zone.until(lambda: not zone.hosts() and not zone.parents(), 20000)
+    assert not [each for each in zone.world.broker.waiting if unfit.id in each.queue]
 
 
 @pytest.mark.slow
@@ -332,3 +334,22 @@ def test_a_container_is_stopped_to_save_a_host_only_if_the_owner_chose_that(
 
     assert are_active(zone, *crowd[1:]) and zone.pool()["size"] == hosts_left
     assert len({world.host_of(each) for each in crowd[1:]}) == hosts_left
+
+
+@pytest.mark.slow
+def test_a_standby_that_was_started_since_a_backup_is_recovered_as_a_host(stage, zone):
+    stage.back_up()
+    world, server = zone.world, zone.create()
+    joined = zone.join(*zone.boots(1))
+    assert are_active(zone, server)
+    zone.step()
+    standbys = {each.id for each in zone.records() if each.dormant}
+
+    stage.restore()
+    said = "\n".join(recovery.recover(world.database, world.cloud))
+    world.restart()
+    zone.until(lambda: standbys.isdisjoint(placement.providers(world.cloud)))
+    zone.until(lambda: zone.pool()["status"] == "READY")
+
+    assert [each["id"] for each in zone.hosts()] == [joined.id] and said.count("Recovered") == 1
+    assert world.status(server) == "ACTIVE" and len(zone.parents()) == 1

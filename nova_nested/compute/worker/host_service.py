@@ -165,6 +165,8 @@ class HostService:
             self._rpc_listener.put_back(topic, self._name, message)
         for consumer in consumers.values() if is_for_good else ():
             self._rpc_listener.remove(consumer)
+        if is_for_good and self._host.record.is_standby:
+            self._rpc_listener.delete(f"{service.TOPIC}.{self._name}")
 
     def _wait_for_operations(self, deadline: float) -> None:
         """Wait for the operations in this order, since a call may start a build."""

@@ -15,6 +15,13 @@ _ARCHITECTURES = {
     name: linux for linux, oci in workloads.OCI_ARCHITECTURES.items() for name in (linux, oci)
 }
 _UNBOOTED = "Its parent has yet to boot."
+NOTHING = records.Promise(
+    template="",
+    facts=records.Facts(
+        agent_version="", architecture="unknown", size=Size(0, 0, 0), runtimes=(), kvm=False
+    ),
+    networking=records.Networking(attachment="auto", reason=_UNBOOTED),
+)
 
 
 def estimated(pool: records.Pool, flavor: Size, architecture: str | None) -> records.Promise:
