@@ -51,9 +51,7 @@ def test_an_owner_spreads_a_zone_onto_a_new_host_and_packs_it_again(cloud, make)
     assert cloud.moves(pinned) == []
 
 
-def test_a_zone_is_spread_in_the_dashboard_and_packed_by_ansible(
-    cloud, make, log_in, run, tmp_path
-):
+def test_the_dashboard_spreads_a_zone_and_ansible_packs_it(cloud, make, log_in, run, tmp_path):
     make.with_ports, zone, owner = False, make.zone(), log_in("owner")
     make.host(zone, "host-3")
     servers = [make.running(zone, config=IDLE, name=name) for name in (HOSTILE, "other")]
