@@ -9,6 +9,7 @@ from nova_nested.controller.packing import consolidation, survey
 from nova_nested.db import hosts, records, zones
 from nova_nested.protocol import messages
 from tests.inprocess import (
+    on_demand,
     scenes,
     test_companions,
     test_drain_health,
@@ -202,3 +203,29 @@ def test_a_member_waits_until_the_one_that_another_drain_has_moved_is_healthy(wo
 
     assert len(migrations(world)) == 1
     assert "waits for another member" in str([*map(world.conditions, world.machines[:2])])
+
+
+@pytest.mark.slow
+def test_after_a_failed_move_the_pools_host_takes_servers_again(stage, monkeypatch):
+    zone = on_demand.Zone(stage, world := stage.world(on_demand.empty_pool), monkeypatch)
+    crowd = [zone.create() for _ in range(3)]
+    joined = [zone.join(each) for each in zone.boots(2)]
+    zone.until(lambda: {world.status(each) for each in crowd} == {"ACTIVE"})
+    world.owner.delete(f"/servers/{crowd[0]}")
+    for each in joined:
+        each.fail(messages.BeginExport)
+
+    zone.set(idle_minutes=0, consolidate="cold")
+    # The pool starts to watch in the past, since a drain's start must not be after Nova's clock.
+    world.controller = world.new_controller()
+    for minutes in (-9, 3, 3, 3):
+        zone.pass_minutes(minutes)
+
+    def told():
+        found = zone.call(f"GET /v1/zones/{world.zone['id']}/events")["events"]
+        return [each["message"] for each in found if each["type"] == "host.reinstate"]
+
+    zone.until(told, 20000)
+    zone.until(lambda: [each["status"] for each in zone.hosts()] == ["READY"] * 2)
+    assert "failed to move" in told()[0] and zone.pool()["size"] == 2
+    assert len(migrations(world)) == 1 and {world.status(e) for e in crowd[1:]} == {"ACTIVE"}
