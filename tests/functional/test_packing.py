@@ -13,6 +13,14 @@ pytestmark = pytest.mark.slow
 run = test_automation.run
 
 
+def add_host(make, zone, machine, servers):
+    """At the test's end, the servers that may have moved there are deleted before the host is."""
+    host = make.host(zone, machine)
+    for each in servers:
+        make.cleanup.callback(make.delete_server, each)
+    return host
+
+
 def test_an_owner_spreads_a_zone_onto_a_new_host_and_packs_it_again(cloud, make):
     make.with_ports, zone = False, make.zone()
     old = make.host(zone, "host-1")
@@ -23,7 +31,7 @@ def test_an_owner_spreads_a_zone_onto_a_new_host_and_packs_it_again(cloud, make)
     for each in containers:
         cloud.exec(each, "echo kept >/file")
     cloud.openstack("owner", "server", "set", "--property", "nested:pinned=True", pinned.id)
-    new = make.host(zone, "host-2")
+    new = add_host(make, zone, "host-2", [vm, *containers])
 
     def rebalance(*words):
         return nested(cloud, "zone", "rebalance", zone.name, *words)
@@ -55,7 +63,7 @@ def test_the_dashboard_spreads_a_zone_and_ansible_packs_it(cloud, make, log_in, 
     make.with_ports, zone, owner = False, make.zone(), log_in("owner")
     make.host(zone, "host-3")
     servers = [make.running(zone, config=IDLE, name=name) for name in (HOSTILE, "other")]
-    make.host(zone, "host-4")
+    add_host(make, zone, "host-4", servers)
 
     owner.open(ZONES)
     owner.press("Rebalance Zone", owner.row(zone.name))
