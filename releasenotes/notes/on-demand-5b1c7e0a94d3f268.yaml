@@ -9,8 +9,8 @@ upgrade:
   - |
     Each pool with bounds registers up to 40 standby hosts (``[pool] standby_hosts``), which show
     as compute services in Nova and as providers in Placement. A create that such a pool used to
-    refuse now waits for a new host, up to ``--max``. Upgrade and restart nova-scheduler and the
-    workers before the controller, since an older scheduler would not rank standby hosts last.
+    refuse now waits for a new host, up to ``--max``. Keep to the manual's order of upgrade,
+    with nova-scheduler before the controller: an older scheduler would not rank them last.
   - |
     A pool with bounds no longer stops a server to save a host. It removes empty hosts, and those
     whose servers can move live. To have containers moved as before, run
