@@ -96,9 +96,9 @@ class Zone:
         return self.hosts()
 
     def pass_minutes(self, minutes):
-        """By the clock of the records too."""
-        before = records.now
-        self._patch.setattr(records, "now", lambda: before() + datetime.timedelta(minutes=minutes))
+        """By the clock of the records too, which then stands still."""
+        moment = records.now() + datetime.timedelta(minutes=minutes)
+        self._patch.setattr(records, "now", lambda: moment)
         self.step(max(60 * minutes, 0))
 
 
