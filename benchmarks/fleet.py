@@ -48,17 +48,19 @@ class Fleet:
                 self.hosts.append(self._make.host(zone or self.zones[-1]))
                 print(self.hosts[-1].join_token, file=self._process.stdin)
             self._process.stdin.flush()
-            self.wait_until_ready()
+            self.wait_until_ready(zone)
 
     def give(self, servers: Mapping[str, Sequence[str]]) -> None:
         """Have hosts say that they run these, by host ID."""
         for host_id, server_ids in servers.items():
             print(host_id, *server_ids, file=self._process.stdin, flush=True)
 
-    def wait_until_ready(self) -> None:
+    def wait_until_ready(self, zone: Any = None) -> None:
+        """Wait for that zone's hosts, or else for all of the owner's."""
+        scope = {"zone_id": zone.id} if zone else {}
         ours, began = self._make.cloud.owner.nested_compute, time.monotonic()
         while any(
-            next(ours.hosts(status=status, limit=1), None)
+            next(ours.hosts(status=status, limit=1, **scope), None)
             for status in ("PENDING", "UNAVAILABLE", "ERROR")
         ):
             if time.monotonic() - began > _LONGEST_WAIT:

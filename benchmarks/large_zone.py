@@ -54,7 +54,7 @@ def main(parts: list[str], size: int, creates: int) -> None:
     with contextlib.ExitStack() as stack:
         make = bare = stack.enter_context(bench.any_lab("--hosts", 0, "--cells"))
         hosts = stack.enter_context(fleet.launched(make))
-        hosts.grow_to(_WARMING_HOSTS)
+        hosts.grow_to(_WARMING_HOSTS, make.zone())
         zone = add_hosts(make, hosts, size)
         if not is_rehearsal and set(parts) != {"add"}:
             bare = stack.enter_context(bench.lab("--bare", "--hosts", 0, suffix="-bare"))
