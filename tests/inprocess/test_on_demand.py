@@ -353,3 +353,14 @@ def test_a_standby_that_was_started_since_a_backup_is_recovered_as_a_host(stage,
 
     assert [each["id"] for each in zone.hosts()] == [joined.id] and said.count("Recovered") == 1
     assert world.status(server) == "ACTIVE" and len(zone.parents()) == 1
+
+
+def test_a_pool_is_deleted_though_its_zone_goes_first(zone):
+    world = zone.world
+    world.zone = world.api.ok("POST /v1/zones", {"name": "brief"})
+    zone.add_pool("brief", min_size=None, max_size=None, size=0)
+
+    zone.call(f"DELETE /v1/pools/{zone.pool('brief')['id']}")
+    zone.call(f"DELETE /v1/zones/{world.zone['id']}")
+
+    zone.until(lambda: not zone.pool("brief"))

@@ -124,7 +124,8 @@ class PoolManager:
     def _look(self, pool_id: str) -> Situation:
         with self._database.snapshot() as connection:
             (pool,) = pools.find(connection, id=pool_id)
-            (zone,) = zones.find(connection, id=pool.zone_id)
+            # A zone may be gone before a pool that is being deleted.
+            zone = zones.get(connection, pool.zone_id)
             zone_hosts = hosts.find(connection, zone_id=pool.zone_id)
             return Situation(
                 pool,
@@ -135,7 +136,7 @@ class PoolManager:
                 dormant=hosts.find(connection, pool_id=pool_id, dormant=True),
                 allowance=self._allowance(connection, pool, zone_hosts),
                 most_standbys=self._conf.pool.standby_hosts,
-                is_trusted=zone.trusted,
+                is_trusted=zone is not None and zone.trusted,
                 cheapest=functools.partial(self._cheapest, zone, zone_hosts),
             )
 
@@ -151,11 +152,13 @@ class PoolManager:
 
     def _cheapest(
         self,
-        zone: records.Zone,
+        zone: records.Zone | None,
         zone_hosts: Sequence[records.Host],
         among: Sequence[records.Host],
         policy: str | None,
     ) -> str | None:
+        if zone is None:
+            return None
         layout = self._survey.read(zone, zone_hosts)
         found = consolidation.cheapest(layout, [each.id for each in among], policy)
         return found.host_id if found and not (policy and found.why_not) else None
