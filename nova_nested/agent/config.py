@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from nova_nested.agent import device_config
+from nova_nested.agent.device_config import DeviceConfig
 from nova_nested.agent.errors import AgentError
 from nova_nested.protocol import messages
 
@@ -36,6 +38,8 @@ class Config:
     shutdown_timeout: int = 60
     # A crafted filesystem can break into the kernel that mounts it.
     mount_foreign_volumes: bool = False
+    # What the host offers, by ID.
+    devices: Mapping[str, DeviceConfig] = dataclasses.field(default_factory=dict)
 
 
 def load() -> Config:
@@ -47,13 +51,15 @@ def load() -> Config:
     parser.optionxform = str  # type: ignore[assignment, method-assign]
     try:
         parser.read_string(path.read_text(encoding="utf-8-sig"), str(path))
-        if unknown := set(parser.sections()) - {"agent", "bridges"}:
-            raise ValueError(f"[{unknown.pop()}] is neither [agent] nor [bridges]")
+        for title in set(parser.sections()) - {"agent", "bridges"}:
+            if not title.startswith(device_config.SECTION_PREFIX):
+                raise ValueError(f"[{title}] is neither [agent], [bridges] nor [device.ID]")
         sections = {name: dict(section) for name, section in parser.items()}
         settings = {
             name: _setting(name, value) for name, value in sections.get("agent", {}).items()
         }
-        return Config(bridges=sections.get("bridges", {}), **settings)
+        devices = device_config.parse(sections)
+        return Config(bridges=sections.get("bridges", {}), devices=devices, **settings)
     except (OSError, ValueError, configparser.Error) as error:
         raise AgentError(f"Cannot use {path}: {error}. Correct the file.") from None
 
@@ -77,5 +83,6 @@ def _setting(name: str, value: str) -> Any:
         return configparser.ConfigParser.BOOLEAN_STATES[value.lower()]
     if name == "oci_runtime":
         return value
-    known = (field.name for field in dataclasses.fields(Config) if field.name != "bridges")
+    sections = ("bridges", "devices")
+    known = (field.name for field in dataclasses.fields(Config) if field.name not in sections)
     raise ValueError(f"{name} is not one of {', '.join(known)}")

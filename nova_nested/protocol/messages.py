@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from nova_nested.protocol.devices import DeviceIds
 from nova_nested.protocol.hardware import USUAL, Hardware, Platform
 from nova_nested.protocol.packages import Package
 from nova_nested.protocol.peers import Peer
@@ -249,6 +250,8 @@ class ServerSpec(Value, frozen=True, omit_defaults=True):
     needs_system: bool = False
     # Only of a server that publishes ports, which the host's owner may allow to one project alone.
     project_id: Text | None = None
+    # Among those that the host has offered.
+    devices: DeviceIds = ()
 
     @property
     def config(self) -> ContainerConfig:
@@ -896,6 +899,8 @@ class Capability(enum.StrEnum):
     FILES = "files"
     # Backups of all of a server's disks at one instant.
     BACKUPS = "backups"
+    # Report.devices and ServerSpec.devices.
+    DEVICES = "devices"
 
 
 class Cause(enum.StrEnum):

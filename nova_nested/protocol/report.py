@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from nova_nested.protocol.devices import Devices
 from nova_nested.protocol.hardware import Hypervisor
 from nova_nested.protocol.health import Health
 from nova_nested.protocol.messages import (
@@ -58,3 +59,4 @@ class Report(Message, frozen=True, omit_defaults=True):
     publishers: Publishers = ()
     # As LimitPublishers has set it.
     sole_publisher: Text | None = None
+    devices: Devices = ()

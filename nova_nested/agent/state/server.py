@@ -34,6 +34,11 @@ class ServerRecord(stored.Stored, frozen=True, kw_only=True):
     # How a stopped container had ended by itself, before Nova stopped it.
     last_exit: messages.Exit | None = None
 
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """The devices that it starts with. A rescue has none, so that it works without them."""
+        return () if self.rescue else self.spec.devices
+
     def power(self, has_process: bool) -> messages.Power:
         if has_process and self.migration:
             return messages.Power.PAUSED

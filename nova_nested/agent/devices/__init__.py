@@ -1,0 +1,1 @@
+"""The devices that the host's owner offers to servers."""
