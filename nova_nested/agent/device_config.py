@@ -1,5 +1,6 @@
 """The sections of agent.conf that each offer a device."""
 
+import configparser
 import dataclasses
 import re
 from collections.abc import Mapping
@@ -12,6 +13,8 @@ KindName = Literal["cdi", "node", "pci"]
 
 _KINDS: tuple[KindName, ...] = get_args(KindName)
 _MOST_NAMES = 32
+# The settings that are true or false, each with the kind that has it.
+_SWITCHES = {"reset": "pci", "root_hooks": "cdi"}
 # The form of each kind's names, with an example.
 _FORMS = {
     "cdi": (r"[A-Za-z][\w.-]*/[A-Za-z0-9][\w.-]*=[A-Za-z0-9][\w.:-]*", "nvidia.com/gpu=0"),
@@ -29,6 +32,10 @@ class DeviceConfig:
     names: tuple[str, ...]
     type: str
     model: str | None = None
+    # False accepts a PCI device that cannot be reset between two servers.
+    reset: bool = True
+    # Allows the CDI hooks that run as the host's root.
+    root_hooks: bool = False
 
 
 def label(words: str) -> str:
@@ -62,7 +69,7 @@ def _device(device_id: str, settings: Mapping[str, str]) -> DeviceConfig:
             f"the ID must be up to {devices.MAX_LABEL} small letters, digits and hyphens, "
             f"as in [{SECTION_PREFIX}gpu0]"
         )
-    known = (*_KINDS, "type", "model")
+    known = (*_KINDS, "type", "model", *_SWITCHES)
     if unknown := sorted(set(settings) - set(known)):
         raise ValueError(f"{unknown[0]} is not one of {', '.join(known)}")
     kinds = [each for each in _KINDS if each in settings]
@@ -76,7 +83,16 @@ def _device(device_id: str, settings: Mapping[str, str]) -> DeviceConfig:
         names=_names(kinds[0], settings[kinds[0]]),
         type=_label("type", settings["type"]),
         model=_label("model", settings["model"]) if settings.get("model") else None,
+        **{name: _switch(name, settings, kinds[0]) for name in _SWITCHES if name in settings},
     )
+
+
+def _switch(name: str, settings: Mapping[str, str], kind: KindName) -> bool:
+    if kind != _SWITCHES[name]:
+        raise ValueError(f"{name} is only for a {_SWITCHES[name]} device")
+    if (state := configparser.ConfigParser.BOOLEAN_STATES.get(settings[name].lower())) is None:
+        raise ValueError(f"{name} must be true or false")
+    return state
 
 
 def _names(kind: KindName, value: str) -> tuple[str, ...]:
@@ -98,6 +114,8 @@ def _names(kind: KindName, value: str) -> tuple[str, ...]:
 
 
 def _label(setting: str, words: str) -> str:
+    if "\n" in words:
+        raise ValueError(f"the line after {setting} is indented, which makes it part of {setting}")
     if not 0 < len(made := label(words)) <= devices.MAX_LABEL or not words.isascii():
         raise ValueError(f"{setting} must be from 1 to {devices.MAX_LABEL} ASCII characters")
     return made

@@ -3,6 +3,7 @@
 import functools
 import socket
 import threading
+from collections.abc import Sequence
 
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError
@@ -17,7 +18,11 @@ _TITLES = ("ID", "HOSTNAME", "RUNTIME", "STATE", "VCPUS", "MEMORY_MB", "DISK_GB"
 
 
 def listing(config: Config) -> str:
-    rows = [_TITLES, *(_row(config, *each) for each in registry.stored_records(config).items())]
+    rows = (_row(config, *each) for each in registry.stored_records(config).items())
+    return table([_TITLES, *rows])
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

@@ -13,6 +13,7 @@ import nova_nested
 from nova_nested.agent import config as configuration
 from nova_nested.agent import migrate
 from nova_nested.agent.cli import check as checks
+from nova_nested.agent.cli import devices as device_listing
 from nova_nested.agent.cli import local
 from nova_nested.agent.config import Config
 from nova_nested.agent.daemon import service
@@ -84,6 +85,8 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
         with background.logged("list the ports in use"):
             host.published.probe()
         host.direct_paths.follow_ports(is_thorough=True)
+        with background.logged("check the devices"):
+            host.check_devices()
         host.supervisor.start()
         host.servers.start_after_boot()
         host.updates.resume()
@@ -97,6 +100,7 @@ def run(config: Config, arguments: argparse.Namespace) -> None:
         threads.start(background.repeat, "watch the peering", host.direct_paths.watch_process)
         threads.start(background.repeat, "follow the upgrade", host.upgrades.announce_news)
         threads.start(background.repeat, "probe the machine", host.check_features, _PROBE_SECONDS)
+        threads.start(background.repeat, "check the devices", host.check_devices, _PROBE_SECONDS)
         repair, on_news = host.follow_network, lambda: host.registry.on_change()
         threads.start(network_watch.watch_forever, config, repair, on_news)
         asyncio.run(Connection(config, host).keep())
@@ -164,6 +168,12 @@ def servers(config: Config, arguments: argparse.Namespace) -> None:
     print(local.listing(config))
 
 
+def devices(config: Config, arguments: argparse.Namespace) -> None:
+    """list the devices that this host offers, and how to offer its others"""
+    service.make_folders(config)
+    print(device_listing.listing(config))
+
+
 def exec_(config: Config, arguments: argparse.Namespace) -> None:
     """run a command in a container on this host, and exit with its status"""
     service.make_folders(config)
@@ -215,8 +225,8 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=nova_nested.__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     of = {}
-    every = (join, run, check, status, servers, exec_, upgrade, activate, shutdown, discard, leave)
-    for command in every:
+    everyday = (join, run, check, status, servers, devices, exec_)
+    for command in (*everyday, upgrade, activate, shutdown, discard, leave):
         of[command] = subparsers.add_parser(command.__name__.rstrip("_"), help=command.__doc__)
         of[command].set_defaults(command=command)
     of[join].add_argument(

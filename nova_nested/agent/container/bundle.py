@@ -11,6 +11,7 @@ from typing import Any
 from nova_nested.agent.container import (
     accounts,
     container_disks,
+    device_edits,
     executable,
     launch,
     local_data,
@@ -20,6 +21,7 @@ from nova_nested.agent.container import (
     rootfs,
 )
 from nova_nested.agent.container.started import Started
+from nova_nested.agent.devices.offers import Offers
 from nova_nested.agent.state.server import Places, ServerRecord
 from nova_nested.agent.system import mounts
 from nova_nested.agent.system.id_map import IdMap
@@ -52,6 +54,8 @@ def make(
     first = local_data.with_former(launch.of(spec, files), files)
     if not server.rescue:
         local_data.create(files, spec, first)
+    edits = Offers(places.config).edits(server.devices)
+    first = device_edits.with_devices(first, edits)
     high = owners.high_ranges(roots, first.user.ids, accounts.all_ids(files.read))
     ids = IdMap(server.first_id, server.id_count, high)
     root = rootfs.shifted(stage, ids)
@@ -84,8 +88,10 @@ def make(
     mounts.bind(booted.config_drive, bound[oci.CONFIG_DRIVE])
     if server.rescue:
         bound[oci.RESCUED] = own
-    settings = oci.configuration(server, started, root, bound, disks, sync_settings)
-    # Its environment may hold secrets.
-    (stage / "config.json").touch(0o600)
+    devices = device_edits.stage(edits, stage / "devices", server.first_id, first.is_application)
+    settings = oci.configuration(server, started, root, bound, disks, sync_settings, devices)
+    # Its environment may hold secrets. A hook reads it as the root of this very container.
+    (stage / "config.json").touch(0o640 if edits.hooks else 0o600)
+    os.chown(stage / "config.json", 0, server.first_id)
     (stage / "config.json").write_text(json.dumps(settings))
     return Bundle(started, in_run, tops)

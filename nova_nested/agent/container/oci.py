@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from nova_nested.agent.container.device_edits import Staged
 from nova_nested.agent.container.launch import Launch
 from nova_nested.agent.container.started import Started
 from nova_nested.agent.state.server import ServerRecord
@@ -73,6 +74,7 @@ def configuration(
     bound: Mapping[str, Path],
     disks: Mapping[str, Path],
     sync_settings: Mapping[str, Any],
+    devices: Staged,
 ) -> dict[str, Any]:
     """The OCI configuration. `bound` and `disks` are paths to show, by place in the container."""
     spec, is_application = server.spec, started.launch.is_application
@@ -89,7 +91,8 @@ def configuration(
         "hostname": spec.hostname.encode()[:_HOSTNAME_BYTES].decode(errors="ignore"),
         "root": {"path": str(root)},
         "process": process(started.launch),
-        "mounts": _mounts(bound, disks, is_application),
+        "mounts": _mounts(bound, disks, devices, is_application),
+        "hooks": devices.hooks,
         "linux": {
             "namespaces": [
                 {"type": kind}
@@ -99,7 +102,7 @@ def configuration(
             "gidMappings": ids,
             "sysctl": for_any_user if is_application else {},
             "cgroupsPath": cgroup.path_for(spec.id),
-            "resources": _resources(spec.size, spec.swap_mb, started),
+            "resources": _resources(spec.size, spec.swap_mb, started, devices),
             "maskedPaths": _MASKED,
             "seccomp": _seccomp(sync_settings),
         },
@@ -145,7 +148,7 @@ def _seccomp(sync_settings: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _resources(size: Size, swap_mb: int, started: Started) -> dict[str, Any]:
+def _resources(size: Size, swap_mb: int, started: Started, devices: Staged) -> dict[str, Any]:
     memory, pinned = size.memory_mb * _MIB, {"cpus": cpu_list(started)} if started.cpus else {}
     allowed = (
         {"allow": True, "type": "c", "major": major, "minor": minor, "access": "rw"}
@@ -156,12 +159,12 @@ def _resources(size: Size, swap_mb: int, started: Started) -> dict[str, Any]:
         "memory": {"limit": memory, "swap": memory + swap_mb * _MIB},
         "cpu": {"period": _CPU_PERIOD, "quota": size.vcpus * _CPU_PERIOD, **pinned},
         "pids": {"limit": size.vcpus * _TASKS_PER_VCPU},
-        "devices": [{"allow": False, "access": "rwm"}, *allowed],
+        "devices": [{"allow": False, "access": "rwm"}, *allowed, *devices.rules],
     }
 
 
 def _mounts(
-    bound: Mapping[str, Path], disks: Mapping[str, Path], is_application: bool
+    bound: Mapping[str, Path], disks: Mapping[str, Path], devices: Staged, is_application: bool
 ) -> list[dict[str, Any]]:
     terminals = ("newinstance", "ptmxmode=0666", "mode=0620", "gid=5", "max=256")
     for_system = [
@@ -170,7 +173,8 @@ def _mounts(
         # Late, so that no link in the image can put another mount into it.
         _mount("/run", "tmpfs", "nosuid", "nodev", "mode=755"),
     ]
-    in_run = [each for each in disks if PurePosixPath(each).is_relative_to("/run")]
+    given = [*(_bind(at, source) for at, source in disks.items()), *devices.mounts]
+    in_run = [each for each in given if PurePosixPath(each["destination"]).is_relative_to("/run")]
     return [
         _mount("/proc", "proc", *_INERT),
         _mount("/dev", "tmpfs", "nosuid", "mode=755", "size=1m"),
@@ -179,10 +183,10 @@ def _mounts(
         _mount("/dev/mqueue", "mqueue", *_INERT),
         _mount("/sys", "sysfs", *_INERT, "ro"),
         _mount("/sys/fs/cgroup", "cgroup", *_INERT, "rw"),
-        *(_bind(at, source) for at, source in disks.items() if at not in in_run),
+        *(each for each in given if each not in in_run),
         *(_bind(at, source) for at, source in bound.items()),
         *([] if is_application else for_system),
-        *(_bind(at, disks[at]) for at in in_run),
+        *in_run,
     ]
 
 

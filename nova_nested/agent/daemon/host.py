@@ -32,6 +32,7 @@ from nova_nested.agent.network.ports import Ports
 from nova_nested.agent.runtime import console
 from nova_nested.agent.runtime.base import Runtime
 from nova_nested.agent.servers import usage
+from nova_nested.agent.servers.devices import ServerDevices
 from nova_nested.agent.servers.disposable import DisposableRoots
 from nova_nested.agent.servers.lifecycle import Servers
 from nova_nested.agent.servers.names import Names
@@ -80,9 +81,9 @@ class Host:
         self.ports = Ports(plugins.load("attachments", config))
         self.direct_paths = DirectPaths(config)
         self.names, self.published = Names(config, self.registry), PublishedPorts(self.registry)
-        self._sockets = sockets.of(config)
+        self._sockets, self._devices = sockets.of(config), ServerDevices(config, self.registry)
         self.servers = Servers(
-            self.registry, self._runtimes, self.ports, self._images, self._sockets
+            self.registry, self._runtimes, self.ports, self._images, self._sockets, self._devices
         )
         self._volumes = VolumeAttachments(self.registry, self.servers, self._sockets)
         self._inventory = VolumeInventory(self.registry, self._volumes)
@@ -140,6 +141,10 @@ class Host:
         if self._probe() != self._reported:
             self.registry.on_change()
 
+    def check_devices(self) -> None:
+        """Reserve the offered devices while the host is joined, and look for any that vanish."""
+        self._devices.probe(identity.joined_file(self._config).exists)
+
     def check_addresses(self) -> None:
         """Tell the cloud if the addresses at which peers may reach this host have changed."""
         with background.logged("list the host's addresses"):
@@ -169,6 +174,7 @@ class Host:
         upgrades.forget(self._config)
         apparmor.remove_profile()
         identity.forget(self._config)
+        self.check_devices()
 
     def _carry_out(self, request: Request, asked_as: identity.Identity) -> frames.Result | None:
         dial = functools.partial(streams.dial, asked_as)
@@ -384,4 +390,5 @@ class Host:
             busy_ports=self.published.busy,
             publishers=self.published.publishers(),
             sole_publisher=publishing.sole_publisher(self._config),
+            devices=self._devices.report(),
         )

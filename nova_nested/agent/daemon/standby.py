@@ -21,6 +21,7 @@ import msgspec
 from nova_nested.agent.config import IDS_PER_SERVER, Config
 from nova_nested.agent.daemon import service
 from nova_nested.agent.network.ports import Ports
+from nova_nested.agent.servers.devices import ServerDevices
 from nova_nested.agent.servers.lifecycle import Servers
 from nova_nested.agent.servers.supervisor import Supervisor
 from nova_nested.agent.state.images import ImageCache
@@ -76,7 +77,8 @@ def stand_in(config: Config, is_dismissed: threading.Event) -> None:
     LOG.warning("The agent is away. Health checks and restart policies go on.")
     runtimes, ports = plugins.load("runtimes", config), Ports(plugins.load("attachments", config))
     images = ImageCache(config.state_dir, config.image_cache_gb)
-    servers = Servers(registry, runtimes, ports, images, sockets.of(config))
+    devices = ServerDevices(config, registry)
+    servers = Servers(registry, runtimes, ports, images, sockets.of(config), devices)
     Supervisor(registry, runtimes, servers).start()
     servers.start_after_boot()
     threads.start(servers.keep_starting)

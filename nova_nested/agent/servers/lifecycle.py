@@ -20,6 +20,7 @@ from nova_nested.agent.network.ports import Ports
 from nova_nested.agent.runtime import console
 from nova_nested.agent.runtime.base import Runtime
 from nova_nested.agent.servers import local_disks, update_journal
+from nova_nested.agent.servers.devices import ServerDevices
 from nova_nested.agent.state.images import ImageCache
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Migration, Places, ServerRecord
@@ -48,7 +49,9 @@ class Servers:
         ports: Ports,
         images: ImageCache,
         volumes: VolumeSockets,
+        server_devices: ServerDevices,
     ) -> None:
+        self.devices = server_devices
         self._registry = registry
         self._runtimes = runtimes
         self._ports = ports
@@ -167,7 +170,7 @@ class Servers:
     ) -> None:
         """Make a server, in place of any with its ID. A failure leaves nothing."""
         places = self._registry.places(spec.id)
-        with self._registry.locked(spec.id):
+        with self._registry.locked(spec.id), self.devices.claiming(spec):
             self._destroy(spec.id)
             try:
                 with self._registry.reserving_ids(spec.id) as first_id:
@@ -454,6 +457,7 @@ class Servers:
         self._registry.save(record, start_on_boot=True, resting=None)
         places.run_folder.mkdir(0o700)
         try:
+            self.devices.take(record)
             self._open_volumes(record)
             prepared = runtime.prepare(record, places)
             self._registry.processes[spec.id] = prepared.process

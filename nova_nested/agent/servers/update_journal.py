@@ -80,7 +80,12 @@ def with_version(record: ServerRecord, version: ServerSpec) -> ServerSpec:
     """That version, with what the server has now of all that an update leaves alone."""
     now = record.spec
     return replace(
-        version, size=now.size, ports=now.ports, volumes=now.volumes, local_disks=now.local_disks
+        version,
+        size=now.size,
+        ports=now.ports,
+        volumes=now.volumes,
+        local_disks=now.local_disks,
+        devices=now.devices,
     )
 
 

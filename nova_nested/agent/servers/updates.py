@@ -65,6 +65,9 @@ class Updates:
             if server_id in self._active or (last and not last.is_over):
                 raise AgentError("An earlier update of the server is not over. Try again later.")
             _check(record, request)
+            if record.start_on_boot:
+                # Without its devices, neither version could start after the old one's stop.
+                self._servers.devices.check(record)
             try:
                 self._prepare(record, places, request)
                 with self._guard:

@@ -212,9 +212,9 @@ class Registry:
         return record.power(has_process or (is_coming and record.start_on_boot))
 
 
-def stored_records(config: Config) -> dict[str, ServerRecord | None]:
+def stored_records(config: Config, folder: str = "servers") -> dict[str, ServerRecord | None]:
     """Read the records without changing anything, for a command that runs beside the agent."""
-    folders = sorted(filter(_is_server, config.state_dir.glob("servers/*")))
+    folders = sorted(filter(_is_server, config.state_dir.glob(f"{folder}/*")))
     return {each.name: _read(each) for each in folders if not _holds_nothing(each)}
 
 

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import os
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent import futures
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
@@ -22,16 +22,16 @@ _CLONE_FS, _CLONE_NEWNS = 0x200, 0x20000
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _MS_RDONLY, _MS_NODEV = 1, 4
 _DISK_OPTIONS = "nodev"
-_MS_BIND = 0x1000
+_MS_BIND, _MS_RECURSIVE = 0x1000, 0x4000
 _MS_PRIVATE = 0x40000
-_MS_PRIVATE_RECURSIVE = _MS_PRIVATE | 0x4000
+_MS_PRIVATE_RECURSIVE = _MS_PRIVATE | _MS_RECURSIVE
 _AT_FDCWD = -100
 _AT_EMPTY_PATH = 0x1000
 _OPEN_TREE_CLONE = 1
 _MOVE_MOUNT_F_EMPTY_PATH, _MOVE_MOUNT_T_EMPTY_PATH = 4, 0x40
 _PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP = 28, 4
 _AT_RECURSIVE = 0x8000
-_MOUNT_ATTR_RDONLY = 1
+_MOUNT_ATTR_RDONLY, _MOUNT_ATTR_NOSUID, _MOUNT_ATTR_NODEV, _MOUNT_ATTR_NOEXEC = 1, 2, 4, 8
 _MOUNT_ATTR_IDMAP = 0x100000
 # The same on every architecture.
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
@@ -64,9 +64,7 @@ def seal_all_but(*writable: Path) -> None:
         (Path("/"), _AT_RECURSIVE, (_MOUNT_ATTR_RDONLY, 0)),
         *((each, 0, (0, _MOUNT_ATTR_RDONLY)) for each in writable),
     ):
-        wanted = (ctypes.c_uint64 * 4)(*change)
-        size = ctypes.sizeof(wanted)
-        _check(_syscall(_MOUNT_SETATTR, _AT_FDCWD, bytes(path), flags, wanted, size), "seal mounts")
+        _check(_change(path, flags, *change), "seal mounts")
 
 
 def loop(file: Path, target: Path, options: str) -> None:
@@ -92,6 +90,15 @@ def empty_and_read_only(name: str, target: Path, owner: int) -> None:
 def bind(source: Path, target: Path) -> None:
     target.mkdir()
     _mount(str(source), target, None, _MS_BIND)
+
+
+def bind_restricted(source: Path, target: Path, options: Collection[str]) -> None:
+    """Show a file or a folder with nosuid and nodev, and with ro, noexec or rbind if given."""
+    target.mkdir() if source.is_dir() else target.touch()
+    _mount(str(source), target, None, _MS_BIND | _MS_RECURSIVE * ("rbind" in options))
+    added = _MOUNT_ATTR_NOSUID | _MOUNT_ATTR_NODEV | _MOUNT_ATTR_NOEXEC * ("noexec" in options)
+    added |= _MOUNT_ATTR_RDONLY * ("ro" in options or "rro" in options)
+    _check(_change(target, _AT_RECURSIVE, added, 0), f"restrict {source}")
 
 
 def cover(file: Path, other: Path) -> None:
@@ -228,6 +235,11 @@ def user_namespace(ids: IdMap, is_reversed: bool = False) -> Iterator[int]:
             Path(f"/proc/{holder.pid}/{kind}_map").write_text(lines)
         with Path(f"/proc/{holder.pid}/ns/user").open("rb") as namespace:
             yield namespace.fileno()
+
+
+def _change(path: Path, flags: int, added: int, removed: int) -> int:
+    wanted = (ctypes.c_uint64 * 4)(added, removed)
+    return _syscall(_MOUNT_SETATTR, _AT_FDCWD, bytes(path), flags, wanted, ctypes.sizeof(wanted))
 
 
 def _syscall(*arguments: object) -> int:

@@ -57,6 +57,9 @@ def make(architecture: str, prefix: Path, python: Path, tree: Path) -> None:
     shutil.rmtree(tree / SITE / "bin", ignore_errors=True)
     # The agent does not use it, but websockets would load it.
     shutil.rmtree(tree / SITE / "python_socks/async_", ignore_errors=True)
+    # PyYAML's parser in C is most of its size, and a few CDI files do not need that speed.
+    for each in (tree / SITE).glob("yaml/_yaml*.so"):
+        each.unlink()
     binaries = [tree / "bin/python3", *(tree / LIBRARY).rglob("*.so")]
     libraries = _copy_libraries(binaries, prefix, tree)
     _copy_licenses({"bin/python", *(f"lib/{each.name}" for each in libraries)}, prefix, tree)
