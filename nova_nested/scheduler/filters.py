@@ -130,7 +130,7 @@ def _once_a_zone(read: Callable[[ZoneMetadata], T]) -> Callable[[Any], T | None]
     """Make a function that gives what `read` finds for the zone of a host's state, or None."""
     known: dict[int, T | None] = {}
 
-    def of_state(state: Any) -> T:
+    def of_state(state: Any) -> T | None:
         aggregate = next(filter(ZoneMetadata.marks, state.aggregates), None)
         if aggregate is None:
             return None

@@ -75,6 +75,8 @@ class DiskTransfer:
             self._guests.stop(instance, grace)
             sizes = {} if in_place else self._export(instance, mappings)
             self._guests.set_aside(instance)
+            # The session then follows the old disk, even if the server is deleted at once.
+            self._host.woken.set()
         except Exception as error:
             self._exports.end(instance.uuid)
             # If this fails too, Nova shows an error, and the server is brought back later.

@@ -150,7 +150,5 @@ def test_the_cloud_ends_a_direct_stream_that_its_source_holds_open(cloud, make, 
     assert has_ended(stream)
     until(lambda: not list((cloud.state("host-1") / "incoming").iterdir()))
     if end == "delete":
-        # Otherwise only the next routine look would find a move that was so short.
-        move.rogue.announce_change()
         held = f"/resource_providers/{move.rogue.host.id}/allocations"
         until(lambda: not cloud.placement(held)["allocations"], 120)
