@@ -113,6 +113,19 @@ def test_a_drain_that_is_called_off_first_confirms_its_moves(crowded):
     assert migrations(world) == [("migration", "confirmed")] * 2 and places(world) == [0, 1, 1]
 
 
+def test_a_move_that_is_under_way_when_its_drain_is_ended_is_confirmed(world):
+    world.api.ok(f"POST /v1/hosts/{world.first.id}/drain")
+    while world.status(world.resident) == "ACTIVE":
+        world.run()
+        world.controller.converge()
+
+    world.api.ok(f"PATCH /v1/hosts/{world.first.id}", {"disabled": False})
+    world.converge()
+    world.converge()
+
+    assert (world.status(world.resident), world.host_of(world.resident)) == ("ACTIVE", world.second)
+
+
 @pytest.mark.slow
 def test_a_pinned_server_is_drained_by_a_person_and_not_by_a_pool(crowded):
     world = crowded

@@ -12,6 +12,7 @@ from nova_nested.cloud import placement, rest, scheduling, servers
 from nova_nested.common import names, worker_rpc
 from nova_nested.controller import state, steps
 from nova_nested.controller.drain import drain_plan, group_turns, health_watch, mover, saving_plan
+from nova_nested.controller.drain.ended_drains import EndedDrains
 from nova_nested.controller.drain.order import Order
 from nova_nested.controller.packing import rebalancer
 from nova_nested.controller.remedies import Remedy
@@ -36,6 +37,7 @@ class Drainer:
         self._ties_of = functools.lru_cache(_REMEMBERED)(functools.partial(scheduling.ties, cloud))
         self._turns = group_turns.GroupTurns(cloud, self._ties_of)
         self._mover = mover.Mover(database, cloud, self._turns)
+        self._ended = EndedDrains(cloud)
         self._rebalancer = rebalancer.Rebalancer(database, cloud, self._health)
         # They change only with the image.
         self._properties_of = functools.lru_cache(_REMEMBERED)(
@@ -52,6 +54,7 @@ class Drainer:
             watched |= self._rebalancer.watched()
         # First, so that a drain does not take such a move for one that waits for its user.
         is_moving = self._mover.advance(watched)
+        is_moving |= self._ended.advance([(host.id, drain.started_at) for host, drain in busy])
         for host, emptying in busy:
             # An open host could be chosen for its own servers.
             if host.id in observed.providers - observed.closed:
@@ -126,6 +129,13 @@ class Drainer:
             return drain_plan.Plan(
                 progress=f"Placement still has an allocation for {min(held)}. If this lasts, tell "
                 "the operator."
+            )
+        if task is Task.DRAIN:
+            begun = (
+                key for key, move in drain_plan.latest_moves(moves).items() if not move.is_over
+            )
+            self._ended.note(
+                host.id, emptying.started_at, {*begun, *(e.server_id for e in plan.actions)}
             )
         plan = self._act_in_turn(plan, emptying, children, watched)
         if plan.is_done and task is not Task.DRAIN:
