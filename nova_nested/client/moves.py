@@ -1,9 +1,10 @@
 """The move of one server, for openstacksdk."""
 
-import urllib.parse
 from typing import Any, cast
 
-from openstack import exceptions, proxy, resource, utils
+from openstack import exceptions, resource, utils
+
+from nova_nested.client import calls
 
 
 class Move(resource.Resource):
@@ -18,7 +19,7 @@ class Move(resource.Resource):
     created_at = resource.Body("created_at")
 
 
-class MoveCalls(proxy.Proxy):
+class MoveCalls(calls.Calls):
     """A part of `Proxy`."""
 
     def move_server(self, server: Any, host: Any = None) -> Move:
@@ -39,7 +40,5 @@ class MoveCalls(proxy.Proxy):
         return move
 
     def _ask_of_move(self, method: str, server: Any, body: object = None) -> Move:
-        segment = urllib.parse.quote(getattr(server, "id", server), safe="")
-        response = self.request(f"/servers/{segment}/move", method, json=body, microversion="1.7")
-        exceptions.raise_from_response(response)
+        response = self._call(method, f"/servers/{calls.segment(server)}/move", "1.7", json=body)
         return cast(Move, Move.existing(**response.json()))

@@ -3,9 +3,7 @@
 import contextlib
 import datetime
 import functools
-import re
 import socket
-import urllib.parse
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar, cast, overload
 
@@ -14,6 +12,7 @@ from openstack import connection, exceptions, resource, service_description, uti
 from nova_nested.client import (
     apply,
     backups,
+    calls,
     log_tail,
     moves,
     prepaid,
@@ -41,7 +40,6 @@ R = TypeVar("R", Zone, Host, Pool)
 W = TypeVar("W", bound=resource.Resource)
 C = TypeVar("C", Zone, Host, Pool, Member, Quota)
 _CONFIRMING = "1.6"
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, backups.BackupCalls):
@@ -70,18 +68,18 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
         return self._create(Zone, **attributes)
 
     def update_zone(self, zone: str | Zone, **attributes: Any) -> Zone:
-        return self._change(Zone, {"id": _id(zone)}, attributes)
+        return self._change(Zone, {"id": calls.segment(zone)}, attributes)
 
     def delete_zone(self, zone: str | Zone, ignore_missing: bool = False) -> None:
         self._delete(Zone, zone, ignore_missing=ignore_missing)
 
     def zone_events(self, zone: str | Zone, **query: Any) -> Iterator[Event]:
         """List a zone's events, newest first, with those of its hosts, pools and members."""
-        return self._list(Event, base_path=f"/zones/{_id(zone)}/events", **query)
+        return self._list(Event, base_path=f"/zones/{calls.segment(zone)}/events", **query)
 
     def zone_flavors(self, zone: str | Zone, **query: Any) -> Iterator[Flavor]:
         """List the flavors for which the zone's READY hosts have room."""
-        return self._list(Flavor, base_path=f"/zones/{_id(zone)}/flavors", **query)
+        return self._list(Flavor, base_path=f"/zones/{calls.segment(zone)}/flavors", **query)
 
     def plan_zones(self, declaration: str | bytes) -> list[apply.Change]:
         """How the cloud differs from the YAML of `zone apply`. Raises `declaration.Mistake`."""
@@ -100,18 +98,27 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
         return prepaid.create_flavors(self._get_connection(), flavors, prefix)
 
     def members(self, zone: str | Zone, **query: Any) -> Iterator[Member]:
-        return self._list(Member, zone_id=_id(zone), **query)
+        return self._list(Member, zone_id=calls.segment(zone), **query)
 
     def invite_member(self, zone: str | Zone, project_id: Any, **share: Any) -> Member:
-        return self._create(Member, zone_id=_id(zone), project_id=_id(project_id), **share)
+        return self._create(
+            Member, zone_id=calls.segment(zone), project_id=calls.segment(project_id), **share
+        )
 
     def update_member(self, zone: str | Zone, project_id: Any, **attributes: Any) -> Member:
-        return self._change(Member, {"id": _id(project_id), "zone_id": _id(zone)}, attributes)
+        return self._change(
+            Member, {"id": calls.segment(project_id), "zone_id": calls.segment(zone)}, attributes
+        )
 
     def remove_member(
         self, zone: str | Zone, project_id: Any, ignore_missing: bool = False
     ) -> None:
-        self._delete(Member, _id(project_id), zone_id=_id(zone), ignore_missing=ignore_missing)
+        self._delete(
+            Member,
+            calls.segment(project_id),
+            zone_id=calls.segment(zone),
+            ignore_missing=ignore_missing,
+        )
 
     def hosts(self, **query: Any) -> Iterator[Host]:
         return self._list(Host, **query)
@@ -133,7 +140,7 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
         return self._create(Host, **attributes)
 
     def update_host(self, host: str | Host, **attributes: Any) -> Host:
-        return self._change(Host, {"id": _id(host)}, attributes)
+        return self._change(Host, {"id": calls.segment(host)}, attributes)
 
     def issue_token(self, host: str | Host) -> Host:
         return self._act(host, "token")
@@ -141,7 +148,7 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
     def drain_plan(self, host: str | Host) -> list[dict[str, Any]]:
         """List the host's servers, each with a drain's `stop_reason` and `obstacle`, if any."""
         version = utils.maximum_supported_microversion(self, NEWEST) or "1.3"
-        path: str | None = f"/hosts/{_id(host)}/drain"
+        path: str | None = f"/hosts/{calls.segment(host)}/drain"
         found: list[dict[str, Any]] = []
         while path:
             page = self._call("GET", path, version).json()
@@ -168,7 +175,7 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
 
         With `servers`, such as those from `children`, it is refused unless it has exactly those.
         """
-        path = f"/hosts/{_id(host)}?force={str(force).lower()}"
+        path = f"/hosts/{calls.segment(host)}?force={str(force).lower()}"
         with contextlib.suppress(*[exceptions.NotFoundException] * ignore_missing):
             if servers is None:
                 self._call("DELETE", path)
@@ -177,22 +184,26 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
 
     def upgrade_host(self, host: str | Host) -> list[dict[str, Any]]:
         """Start to upgrade a host's agent. The one item has its `id`, `name` and `upgrade`."""
-        return list(self._call("POST", f"/hosts/{_id(host)}/upgrade", "1.7").json()["hosts"])
+        return list(
+            self._call("POST", f"/hosts/{calls.segment(host)}/upgrade", "1.7").json()["hosts"]
+        )
 
     def upgrade_zone(self, zone: str | Zone) -> list[dict[str, Any]]:
         """Start to upgrade a zone's agents, one at a time. Each host has an item, as above."""
-        return list(self._call("POST", f"/zones/{_id(zone)}/upgrade", "1.7").json()["hosts"])
+        return list(
+            self._call("POST", f"/zones/{calls.segment(zone)}/upgrade", "1.7").json()["hosts"]
+        )
 
     def host_events(self, host: str | Host, **query: Any) -> Iterator[Event]:
         """List a host's events, newest first."""
-        return self._list(Event, base_path=f"/hosts/{_id(host)}/events", **query)
+        return self._list(Event, base_path=f"/hosts/{calls.segment(host)}/events", **query)
 
     def host_flavors(self, host: str | Host, **query: Any) -> Iterator[Flavor]:
         """List the flavors for which the host has room."""
-        return self._list(Flavor, base_path=f"/hosts/{_id(host)}/flavors", **query)
+        return self._list(Flavor, base_path=f"/hosts/{calls.segment(host)}/flavors", **query)
 
     def children(self, host: str | Host, **query: Any) -> Iterator[Child]:
-        return self._list(Child, host_id=_id(host), **query)
+        return self._list(Child, host_id=calls.segment(host), **query)
 
     def servers(self, **query: Any) -> Iterator[Server]:
         """The project's servers on delegated hosts, and all on its own, with what they use."""
@@ -217,7 +228,7 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
         return self._create(Pool, **attributes)
 
     def update_pool(self, pool: str | Pool, **attributes: Any) -> Pool:
-        return self._change(Pool, {"id": _id(pool)}, attributes)
+        return self._change(Pool, {"id": calls.segment(pool)}, attributes)
 
     def delete_pool(self, pool: str | Pool, ignore_missing: bool = False) -> None:
         self._delete(Pool, pool, ignore_missing=ignore_missing)
@@ -247,11 +258,11 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
         return resource.wait_for_delete(self, res, interval, wait, callback)
 
     def get_quota(self, project_id: Any) -> Quota:
-        return self._get(Quota, _id(project_id))
+        return self._get(Quota, calls.segment(project_id))
 
     def update_quota(self, project_id: Any, **limits: Any) -> Quota:
         """Change a project's limits. None goes back to the cloud's default."""
-        return self._change(Quota, {"id": _id(project_id)}, limits)
+        return self._change(Quota, {"id": calls.segment(project_id)}, limits)
 
     def open_exec(self, server: Any) -> socket.socket:
         """A stream for one command in a container, which speaks `protocol.exec_frames`."""
@@ -303,7 +314,7 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
 
     def _stream(self, server: Any, use: str, microversion: str = "1.7") -> socket.socket:
         return streams.dial(
-            self._call("POST", f"/servers/{_id(server)}/{use}", microversion).json()
+            self._call("POST", f"/servers/{calls.segment(server)}/{use}", microversion).json()
         )
 
     def _change(self, kind: type[C], key: dict[str, str], attributes: dict[str, Any]) -> C:
@@ -312,19 +323,16 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
 
     def _act(self, host: str | Host, action: str, needs: str | None = None) -> Host:
         version = needs or utils.maximum_supported_microversion(self, NEWEST)
-        answer = self._call("POST", f"/hosts/{_id(host)}/{action}", version or "1.0").json()
+        answer = self._call(
+            "POST", f"/hosts/{calls.segment(host)}/{action}", version or "1.0"
+        ).json()
         return cast(Host, Host.existing(connection=self._get_connection(), **answer))
-
-    def _call(self, method: str, path: str, microversion: str = "1.0") -> Any:
-        response = self.request(path, method, microversion=microversion)
-        exceptions.raise_from_response(response)
-        return response
 
     def _by_name_or_id(
         self, kind: type[R], name_or_id: str, ignore_missing: bool, **query: Any
     ) -> R | None:
         """Find a resource. Unlike the SDK's own search, this never puts a name into a path."""
-        if _UUID.fullmatch(name_or_id):
+        if calls.UUID.fullmatch(name_or_id):
             with contextlib.suppress(exceptions.NotFoundException):
                 return self._get(kind, name_or_id)
         named = list(self._list(kind, name=name_or_id, **query))
@@ -342,13 +350,8 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
         )
 
 
-def _id(item: Any) -> str:
-    """The ID of a resource, or an ID itself, as a part of a path."""
-    return urllib.parse.quote(getattr(item, "id", item), safe="")
-
-
 def _confirmation(servers: Iterable[Any]) -> str:
-    return f"servers_digest={server_lists.digest(map(_id, servers))}"
+    return f"servers_digest={server_lists.digest(map(calls.segment, servers))}"
 
 
 def register(conn: connection.Connection) -> None:

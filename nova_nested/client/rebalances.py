@@ -1,10 +1,11 @@
 """A zone's rebalance, for openstacksdk."""
 
-import urllib.parse
 from collections.abc import Callable
 from typing import Any, cast
 
-from openstack import exceptions, proxy, resource, utils
+from openstack import exceptions, resource, utils
+
+from nova_nested.client import calls
 
 
 class Rebalance(resource.Resource):
@@ -25,7 +26,7 @@ class Rebalance(resource.Resource):
     is_checked = resource.Body("is_checked")
 
 
-class RebalanceCalls(proxy.Proxy):
+class RebalanceCalls(calls.Calls):
     """A part of `Proxy`."""
 
     def rebalance_plan(self, zone: Any, cold: bool = False) -> Rebalance:
@@ -74,9 +75,7 @@ class RebalanceCalls(proxy.Proxy):
     def _ask_of_rebalance(
         self, method: str, zone: Any, leaf: str = "rebalance", **options: Any
     ) -> Rebalance:
-        segment = urllib.parse.quote(getattr(zone, "id", zone), safe="")
-        response = self.request(f"/zones/{segment}/{leaf}", method, microversion="1.7", **options)
-        exceptions.raise_from_response(response)
+        response = self._call(method, f"/zones/{calls.segment(zone)}/{leaf}", "1.7", **options)
         return cast(Rebalance, Rebalance.existing(**response.json()))
 
 

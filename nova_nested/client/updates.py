@@ -1,17 +1,15 @@
 """The SDK's calls that show and update one server."""
 
 import contextlib
-import re
-import urllib.parse
 from collections.abc import Mapping
 from typing import Any, cast
 
-from openstack import exceptions, proxy, resource, utils
+from openstack import exceptions, resource, utils
 
+from nova_nested.client import calls
 from nova_nested.client.resources import Server
 
 _SINCE = "1.7"
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Update(resource.Resource):
@@ -23,7 +21,7 @@ class Update(resource.Resource):
     started_at = resource.Body("started_at")
 
 
-class UpdateCalls(proxy.Proxy):
+class UpdateCalls(calls.Calls):
     """A part of `Proxy`."""
 
     def get_server(self, server: Any) -> Server:
@@ -41,7 +39,7 @@ class UpdateCalls(proxy.Proxy):
                 + ", ".join(each.id for each in found)
             )
         with contextlib.suppress(exceptions.NotFoundException):
-            if found or _UUID.fullmatch(name_or_id):
+            if found or calls.UUID.fullmatch(name_or_id):
                 return self.get_server(found[0] if found else name_or_id)
         raise exceptions.NotFoundException(
             f"The project has no server named {name_or_id}. See 'openstack nested server list'."
@@ -62,7 +60,7 @@ class UpdateCalls(proxy.Proxy):
         return cast(Update, Update.existing(**self._ask("POST", f"{_path(server)}/updates", body)))
 
     def get_update(self, server: Any, update: Any) -> Update:
-        path = f"{_path(server)}/updates/{_segment(update)}"
+        path = f"{_path(server)}/updates/{calls.segment(update)}"
         return cast(Update, Update.existing(**self._ask("GET", path)))
 
     def wait_for_update(
@@ -79,14 +77,8 @@ class UpdateCalls(proxy.Proxy):
         return update
 
     def _ask(self, method: str, path: str, body: Any = None) -> dict[str, Any]:
-        response = self.request(path, method, json=body, microversion=_SINCE)
-        exceptions.raise_from_response(response)
-        return dict(response.json())
-
-
-def _segment(item: Any) -> str:
-    return urllib.parse.quote(getattr(item, "id", item), safe="")
+        return dict(self._call(method, path, _SINCE, json=body).json())
 
 
 def _path(server: Any) -> str:
-    return f"/servers/{_segment(server)}"
+    return f"/servers/{calls.segment(server)}"

@@ -5,10 +5,8 @@ from typing import Any
 from nova.policies import servers
 
 from nova_nested.middleware.exchange import Exchange, conflict
+from nova_nested.middleware.user_data import MOST_CHARACTERS
 from nova_nested.scheduler import ports
-
-# Nova refuses a longer one itself.
-_MOST_CHARACTERS = 65535
 
 
 def refuse_rebuild(exchange: Exchange) -> Any:
@@ -16,7 +14,7 @@ def refuse_rebuild(exchange: Exchange) -> Any:
         return None
     server = exchange.server
     user_data = asked.get("user_data", server.user_data)
-    if not isinstance(user_data, str) or len(user_data) > _MOST_CHARACTERS:
+    if not isinstance(user_data, str) or len(user_data) > MOST_CHARACTERS:
         return None
     if not (wanted := ports.published(user_data)) or not exchange.may(servers.SERVERS % "rebuild"):
         return None

@@ -11,9 +11,9 @@ from oslo_utils import strutils
 
 from nova_nested.common import update_order, workloads
 from nova_nested.middleware.exchange import Exchange, bad_request
+from nova_nested.middleware.user_data import MOST_CHARACTERS
 
 _USER_DATA_FROM, _REIMAGING_FROM = "2.57", "2.93"
-_MOST_CHARACTERS = 65535
 
 
 def is_update(exchange: Exchange) -> bool:
@@ -69,7 +69,7 @@ def _would_take(exchange: Exchange, user_data: object) -> bool:
     """Whether Nova would accept the user data. Any others stay in the request, for it to refuse."""
     if not api_version_request.is_supported(exchange.request, _USER_DATA_FROM):
         return False
-    if not isinstance(user_data, str) or len(user_data) > _MOST_CHARACTERS:
+    if not isinstance(user_data, str) or len(user_data) > MOST_CHARACTERS:
         return user_data is None
     try:
         base64.decode_as_bytes(user_data.encode("ascii"))

@@ -9,7 +9,7 @@ from nova_nested.middleware.exchange import Exchange, bad_request
 from nova_nested.server_settings import container_config, stray_settings
 
 # Nova refuses a longer one itself.
-_MOST_CHARACTERS = 65535
+MOST_CHARACTERS = 65535
 
 
 def check_create(exchange: Exchange) -> Any:
@@ -28,7 +28,7 @@ def check_rebuild(exchange: Exchange) -> Any:
 
 def _check(user_data: object, read: Callable[[str], object] = container_config.of_user_data) -> Any:
     try:
-        if isinstance(user_data, str) and len(user_data) <= _MOST_CHARACTERS:
+        if isinstance(user_data, str) and len(user_data) <= MOST_CHARACTERS:
             read(user_data)
     except Unusable as mistake:
         return bad_request(str(mistake))
