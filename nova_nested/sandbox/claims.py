@@ -1,8 +1,10 @@
 """What is believed of the things that a host says about itself."""
 
 import dataclasses
+import functools
 import operator
-from collections.abc import Iterable
+import types
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import astuple
 
@@ -19,6 +21,7 @@ _ARCHITECTURES = frozenset({"aarch64", "armv7l", "i686", "ppc64le", "s390x", "x8
 _MOST_OF_ANYTHING = 20_000_000
 _LONGEST_FAILURE = 400
 # In the order of a Size's fields.
+_CLASSES = ("VCPU", "MEMORY_MB", "DISK_GB")
 _QUOTAS = ("zone_vcpus", "zone_memory_mb", "zone_disk_gb")
 
 
@@ -118,33 +121,44 @@ def port_terms(host: records.Host) -> host_ports.Terms:
     return host_ports.Terms(is_able, host.members_may_publish, busy)
 
 
-def offers(host: records.Host) -> dict[str, Offer]:
+def offers(host: records.Host) -> Mapping[str, Offer]:
     """What a host offers by standard resource class, within the zone's quota."""
-    own = own_offers(host)
-    if not host.facts or not host.facts.room:
-        return own
-    each = zip(own.items(), astuple(host.facts.room), strict=True)
-    return {name: offer.within(most) for (name, offer), most in each}
+    return _offers_of(host, host.facts.room if host.facts else None)
 
 
-def own_offers(host: records.Host) -> dict[str, Offer]:
+def own_offers(host: records.Host) -> Mapping[str, Offer]:
     """What its size, its reserves and its ratios would give, if there were no quota."""
-    size = host.facts.size if host.facts else Size(0, 0, 0)
-    if host.parent:
-        size = _capped(size, host.parent.size)
-
-    def offer(total: int, reserved: int, ratio: float) -> Offer:
-        return Offer(total, min(reserved, total), ratio)
-
-    return {
-        "VCPU": offer(size.vcpus, host.reserved_vcpus, host.cpu_ratio),
-        "MEMORY_MB": offer(size.memory_mb, host.reserved_memory_mb, host.memory_ratio),
-        "DISK_GB": offer(size.disk_gb, host.reserved_disk_gb, host.disk_ratio),
-    }
+    return _offers_of(host, None)
 
 
 def capacity(host: records.Host) -> Size:
     return Size(*(offer.capacity for offer in offers(host).values()))
+
+
+def _offers_of(host: records.Host, room: Size | None) -> Mapping[str, Offer]:
+    return _offers(
+        host.facts.size if host.facts else Size(0, 0, 0),
+        host.parent.size if host.parent else None,
+        (host.reserved_vcpus, host.reserved_memory_mb, host.reserved_disk_gb),
+        (host.cpu_ratio, host.memory_ratio, host.disk_ratio),
+        room,
+    )
+
+
+# Each change of one host has the controller and a worker go through all of its zone's.
+@functools.lru_cache(4096)
+def _offers(
+    size: Size,
+    limit: Size | None,
+    reserves: tuple[int, ...],
+    ratios: tuple[float, ...],
+    room: Size | None,
+) -> Mapping[str, Offer]:
+    totals = astuple(_capped(size, limit) if limit else size)
+    made = list(map(Offer, totals, map(min, reserves, totals), ratios))
+    if room:
+        made = list(map(Offer.within, made, astuple(room)))
+    return types.MappingProxyType(dict(zip(_CLASSES, made, strict=True)))
 
 
 def _capped(size: Size, limit: Size) -> Size:
