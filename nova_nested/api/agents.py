@@ -30,6 +30,7 @@ _GAINS = {
     Capability.LOGS: "logs with times, which can be followed",
     Capability.FILES: "copying files to and from containers",
     Capability.BACKUPS: "backups",
+    Capability.DEVICES: "GPUs and other devices for its servers",
 }
 WITH_UPGRADES = (1, 7)
 

@@ -7,9 +7,10 @@ from oslo_log import log
 
 from nova_nested.cloud import flavors, placement, rest
 from nova_nested.common import names
+from nova_nested.common.devices import DeviceRequest
 from nova_nested.db import records
 from nova_nested.protocol.messages import Size
-from nova_nested.sandbox import claims
+from nova_nested.sandbox import claims, devices
 
 LOG = log.getLogger(__name__)
 
@@ -41,21 +42,34 @@ def free(host: records.Host, used: Size) -> Size:
     return Size(*(max(capacity - taken, 0) for capacity, taken in pairs))
 
 
+def free_devices(host: records.Host, held: Mapping[str, int]) -> dict[str, int]:
+    """How many of each class of the host's devices new servers can take now."""
+    return {
+        name: max(count - held.get(name, 0), 0) if takes_servers(host) else 0
+        for name, count in devices.capacities(host).items()
+    }
+
+
 def total(sizes: Iterable[Size]) -> Size:
     return Size(*map(sum, zip((0, 0, 0), *map(astuple, sizes), strict=True)))
 
 
-def room_for(flavor: flavors.Flavor, zone: records.Zone, host: records.Host, used: Size) -> int:
+def room_for(
+    flavor: flavors.Flavor, zone: records.Zone, host: records.Host, held: Mapping[str, int]
+) -> int:
     """How many more servers of the flavor Placement would let onto the host."""
     classes = names.PREPAID_CLASSES.values() if zone.prepaid else names.PREPAID_CLASSES
-    wanted = flavor.resources
+    counts = DeviceRequest.of(flavor.extra_specs).counts
+    wanted = {name: amount for name, amount in flavor.resources.items() if name not in counts}
     if not host.facts or not wanted or not wanted.keys() <= {*classes}:
         return 0
-    if not flavor.required_traits <= claims.traits(host.facts):
+    if not flavor.required_traits <= claims.traits(host.facts) | devices.traits(host):
         return 0
-    each = zip(classes, claims.offers(host).values(), astuple(free(host, used)), strict=True)
-    return min(
+    unused, unused_devices = free(host, placement.size_of(held)), free_devices(host, held)
+    each = zip(classes, claims.offers(host).values(), astuple(unused), strict=True)
+    by_size = [
         left // wanted[name] if wanted[name] <= offer.largest else 0
         for name, offer, left in each
         if name in wanted
-    )
+    ]
+    return min(by_size + [unused_devices.get(name, 0) // n for name, n in counts.items()])

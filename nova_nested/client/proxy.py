@@ -13,9 +13,9 @@ from nova_nested.client import (
     apply,
     backups,
     calls,
+    flavor_copies,
     log_tail,
     moves,
-    prepaid,
     rebalances,
     streams,
     updates,
@@ -95,7 +95,18 @@ class Proxy(moves.MoveCalls, rebalances.RebalanceCalls, updates.UpdateCalls, bac
 
     def create_prepaid_flavors(self, flavors: Iterable[Any], prefix: str = "nested.") -> list[Any]:
         """Copy ordinary flavors, given by name, ID or resource, for prepaid zones."""
-        return prepaid.create_flavors(self._get_connection(), flavors, prefix)
+        return flavor_copies.create_prepaid(self._get_connection(), flavors, prefix)
+
+    def create_device_flavors(
+        self,
+        flavors: Iterable[Any],
+        devices: Iterable[str],
+        prefix: str = "nested.",
+        prepaid: bool = False,
+    ) -> list[Any]:
+        """Copy ordinary flavors, and add devices, each given as TYPE[:MODEL][=COUNT]."""
+        cloud = self._get_connection()
+        return flavor_copies.create_with_devices(cloud, flavors, devices, prefix, prepaid)
 
     def members(self, zone: str | Zone, **query: Any) -> Iterator[Member]:
         return self._list(Member, zone_id=calls.segment(zone), **query)

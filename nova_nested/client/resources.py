@@ -47,6 +47,7 @@ class Zone(_Resource):
     used = resource.Body("used")
     free = resource.Body("free")
     usage_error = resource.Body("usage_error")
+    devices = resource.Body("devices")
 
 
 class Host(_Resource):
@@ -83,6 +84,7 @@ class Host(_Resource):
     used = resource.Body("used")
     free = resource.Body("free")
     usage_error = resource.Body("usage_error")
+    devices = resource.Body("devices")
     wanted_attachment = resource.Body("wanted_attachment")
     attachment = resource.Body("attachment")
     attachment_reason = resource.Body("attachment_reason")

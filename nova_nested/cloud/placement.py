@@ -1,13 +1,13 @@
 """The resource providers of delegated hosts. A provider's UUID is its host's ID."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tenacity
 
 from nova_nested.cloud import rest
-from nova_nested.common import names
+from nova_nested.common import devices, names
 from nova_nested.db import records
 from nova_nested.protocol.messages import Size
 
@@ -20,6 +20,18 @@ def define_traits(cloud: rest.Cloud) -> None:
     known = cloud.placement.get("/traits", dict[str, list[str]], name="startswith:CUSTOM_NESTED_")
     for trait in names.TRAITS.difference(known["traits"]):
         cloud.placement.send("PUT", f"/traits/{trait}")
+
+
+def remove_device_names(cloud: rest.Cloud, kept: Collection[str]) -> None:
+    """Remove the other classes and traits of devices. Placement keeps those that a provider has."""
+    unused = {"name": f"startswith:{devices.PREFIX}", "associated": "false"}
+    traits = cloud.placement.get("/traits", dict[str, list[str]], **unused)["traits"]
+    listed = cloud.placement.get("/resource_classes", dict[str, Any])["resource_classes"]
+    for path, found in (("traits", traits), ("resource_classes", [e["name"] for e in listed])):
+        for name in (each for each in found if each.startswith(devices.PREFIX)):
+            if name not in kept:
+                with contextlib.suppress(rest.Conflict, rest.NotFound):
+                    cloud.placement.send("DELETE", f"/{path}/{name}")
 
 
 def providers(cloud: rest.Cloud, **query: str) -> frozenset[str]:
@@ -52,7 +64,19 @@ def _unless_missing(provider: str) -> Iterator[None]:
 def usages(
     cloud: rest.Cloud, zones: Sequence[records.Zone], hosts: Sequence[records.Host]
 ) -> dict[str, Size]:
-    """What servers and moves hold on each host of these zones, as a rule in one call.
+    """The vCPUs, memory and disk that servers and moves hold on each host of these zones."""
+    return {host_id: size_of(held) for host_id, held in amounts(cloud, zones, hosts).items()}
+
+
+def size_of(held: Mapping[str, int]) -> Size:
+    classes = names.PREPAID_CLASSES.items()
+    return Size(*(sum(held.get(name, 0) for name in both) for both in classes))
+
+
+def amounts(
+    cloud: rest.Cloud, zones: Sequence[records.Zone], hosts: Sequence[records.Host]
+) -> dict[str, Mapping[str, int]]:
+    """What is held of each resource class on each host of these zones, as a rule in one call.
 
     Placement sums up many providers only as candidates, so it is asked for those with a little of
     one resource, then of another. Any host that is still missing is asked for by itself.
@@ -66,15 +90,19 @@ def usages(
             if len(aggregates := list(filter(None, missing))) > 1:
                 used |= _used_by_candidates(cloud, prepaid if is_prepaid else standard, aggregates)
     for host_id in zone_ids.keys() - used.keys():
-        used[host_id] = {}
-        with _unless_missing(host_id):
-            path = f"/resource_providers/{host_id}/usages"
-            used[host_id] = cloud.placement.get(path, dict[str, Any])["usages"]
-    classes = names.PREPAID_CLASSES.items()
-    return {
-        host.id: Size(*(sum(used[host.id].get(name, 0) for name in both) for both in classes))
-        for host in hosts
-    }
+        used[host_id] = _used_on(cloud, host_id)
+    return {host.id: used[host.id] for host in hosts}
+
+
+def classes_in_use(cloud: rest.Cloud, provider: str) -> set[str]:
+    return {name for name, amount in _used_on(cloud, provider).items() if amount}
+
+
+def _used_on(cloud: rest.Cloud, provider: str) -> dict[str, int]:
+    with _unless_missing(provider):
+        path = f"/resource_providers/{provider}/usages"
+        return dict(cloud.placement.get(path, dict[str, Any])["usages"])
+    return {}
 
 
 def _used_by_candidates(

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+from nova_nested.common import devices
+
 # The hypervisor type and VM mode that Nova's ImagePropertiesFilter knows each runtime by.
 HYPERVISORS = {
     "container": (("lxc", "exe"), ("lxd", "exe"), ("docker", "exe")),
@@ -77,7 +79,13 @@ def mismatch(
 def unsupported(flavor: Any, runtime: str, boots_from_volume: bool) -> str | None:
     """Why no delegated host can take a server, if none can."""
     if any(key.startswith(_PASSTHROUGH) for key in flavor.extra_specs):
-        return "Delegated hosts cannot pass devices through. Use a flavor without them."
+        return (
+            "Delegated hosts take no pci_passthrough:alias, accel:device_profile or VGPU. Use a "
+            "flavor with resources:PGPU=1 instead, as 'openstack nested flavor create --device "
+            "gpu' makes it."
+        )
+    if sum(devices.DeviceRequest.of(flavor.extra_specs).counts.values()) > devices.MOST_PER_SERVER:
+        return f"A server has at most {devices.MOST_PER_SERVER} devices. Use another flavor."
     if runtime == "container" and not flavor.root_gb and not boots_from_volume:
         return "A container's disk needs a size. Use a flavor with a root disk, or a volume."
     return None

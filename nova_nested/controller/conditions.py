@@ -19,13 +19,14 @@ from nova_nested.db.records import (
     Status,
     Zone,
 )
-from nova_nested.sandbox import claims
+from nova_nested.sandbox import claims, devices
 from nova_nested.wiring import trunk
 
 StatusAndConditions = tuple[Status, tuple[Condition, ...]]
 
 _SCHEDULABLE = "Schedulable"
 _WITHIN_QUOTA = "WithinQuota"
+_MOST_NAMED = 5
 _UNITS = {"VCPU": "vCPUs", "MEMORY_MB": "MiB of memory", "DISK_GB": "GiB of disk"}
 _PARENT_REASONS = {
     ParentState.RUNNING: Reason.ParentRunning,
@@ -105,6 +106,10 @@ def of_host(
         reasons["HasItsServers"] = Reason.ServersMissing
     if wanted.is_served(host):
         reasons |= dict(STALLS[each.kind] for each in host.stalls or ())
+    if any(each.missing for each in devices.groups(host).values()):
+        reasons["HasItsDevices"] = Reason.DevicesMissing
+    if host.facts and host.facts.device_refusal:
+        reasons["OffersItsDevices"] = Reason.DevicesRefused
     if host.is_kept:
         reasons["Tidy"] = Reason.DisksKept
     elif left.unknown or left.not_removed:
@@ -185,7 +190,17 @@ def _message(reason: Reason, host: Host, wanted: Wanted, others: Collection[Reas
             return f"{reason.fact} That leaves this host {' and '.join(each)}. {reason.remedy}"
         case Reason.NoCapacity:
             return _why_no_capacity(host)
+        case Reason.DevicesMissing:
+            return f"{reason.fact} {_missing_devices(host)} {reason.remedy}"
+        case Reason.DevicesRefused if host.facts:
+            return f"{reason.fact} {host.facts.device_refusal} {reason.remedy}"
     return reason.message
+
+
+def _missing_devices(host: Host) -> str:
+    lacking = [each for each in devices.groups(host).values() if each.missing]
+    named = [device for each in lacking for device in each.missing][:_MOST_NAMED]
+    return f"Among them: {', '.join(named)}. Of the first, the host says: {lacking[0].problem}"
 
 
 def _why_no_capacity(host: Host) -> str:

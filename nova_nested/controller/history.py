@@ -51,6 +51,9 @@ def of_host(host: Host, verdict: StatusAndConditions) -> Iterator[News]:
         yield "host.leftovers", tidy.message
     if missing := changed.get("HasItsServers"):
         yield "host.missing", missing.message
+    for kind in ("HasItsDevices", "OffersItsDevices"):
+        if kind in changed:
+            yield "host.devices", changed[kind].message
     yield from _of_stalls(before, {each.type: each for each in verdict[1]})
     fitness = changed.get("Schedulable")
     is_new = not before or verdict[0] is Status.RECLAIMING

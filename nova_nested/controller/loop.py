@@ -10,7 +10,7 @@ import prometheus_client
 from oslo_config import cfg
 from oslo_log import log
 
-from nova_nested.cloud import keystone, rest
+from nova_nested.cloud import keystone, placement, rest
 from nova_nested.common import notify, worker_rpc
 from nova_nested.common.exceptions import StepFailed
 from nova_nested.controller import (
@@ -32,6 +32,7 @@ from nova_nested.controller.pools import pool_manager
 from nova_nested.controller.reasons import Reason
 from nova_nested.controller.zone_healing import healer
 from nova_nested.db import engine, events, hosts, records, zones
+from nova_nested.sandbox import devices
 
 LOG = log.getLogger(__name__)
 
@@ -87,6 +88,10 @@ class Controller:
             self._attempt("look at the schedulers", self._filters.refresh)
             self._attempt("sweep the ports", self._sweeper.refresh)
             self._attempt("look up the projects", self._mark_orphans)
+            offered = devices.names_in_placement(wanted.hosts.values())
+            self._attempt(
+                "remove the names of devices", placement.remove_device_names, self._cloud, offered
+            )
             wanted = self._wanted()
         if self._attempt("look up the uplinks", self._uplinks.refresh, wanted, is_due):
             wanted = self._wanted()

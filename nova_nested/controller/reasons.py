@@ -114,6 +114,22 @@ class Reason(enum.Enum):
     HasDiskRoom = True, "The host's disk has room."
     DiskPressure = False, "The host's disk is nearly full.", "Free some of it, or drain the host."
 
+    # A host's HasItsDevices, while it has not. The message names the devices.
+    DevicesMissing = (
+        False,
+        "Devices that the host offers are missing, so their servers cannot start.",
+        "Bring them back. Or move their servers, take them out of agent.conf, and restart the "
+        "agent.",
+    )
+
+    # A host's OffersItsDevices, while it does not. The message says which part is left out.
+    DevicesRefused = (
+        False,
+        "A part of the host's offer of devices is not used.",
+        "In its agent.conf, give each model and runtime a type of its own, with at most 8 types. "
+        "Then restart the agent.",
+    )
+
     # A host's Tidy, while it is not. The messages name the servers.
     UnknownDisks = (
         False,

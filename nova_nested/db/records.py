@@ -262,6 +262,22 @@ class Parent(Record, frozen=True, kw_only=True):
     is_metal: bool = False
 
 
+class DeviceGroup(Record, frozen=True, kw_only=True):
+    """A host's devices of one type, of which a server may get any."""
+
+    type: str
+    runtime: str
+    # None unless they all have the same.
+    model: str | None = None
+    # The IDs of those that a server can start with, and of the others.
+    working: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    # How many of the missing ones a server has.
+    missing_in_use: int = 0
+    # What is wrong with the first missing one.
+    problem: str | None = None
+
+
 class Facts(Record, frozen=True, kw_only=True):
     """What is believed of a host's own report."""
 
@@ -282,6 +298,9 @@ class Facts(Record, frozen=True, kw_only=True):
     addresses: tuple[str, ...] = ()
     # The ports on which its own programs listen, such as "80/tcp".
     busy_ports: tuple[str, ...] = ()
+    devices: tuple[DeviceGroup, ...] = ()
+    # The first thing about its offer of devices that is not believed.
+    device_refusal: str | None = None
 
     @property
     def runs(self) -> frozenset[Workload]:

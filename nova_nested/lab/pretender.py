@@ -16,6 +16,7 @@ from nova_nested.agent.link import identity
 from nova_nested.common import pki
 from nova_nested.lab import layout
 from nova_nested.protocol import frames, messages, token, wire
+from nova_nested.protocol.devices import Device
 from nova_nested.protocol.report import Report
 from nova_nested.protocol.requests import Request
 
@@ -32,6 +33,7 @@ class Pretender:
         self.size = messages.Size(64, 256 * 1024, 2000)
         self.runtimes: tuple[str, ...] = ("container", "vm")
         self.capabilities: tuple[str, ...] = (messages.Capability.STREAMS.value,)
+        self.devices: tuple[Device, ...] = ()
         self.servers: dict[str, messages.Power] = {}
         self._images: set[str] = set()
         self._may_announce: client.ClientConnection | None = None
@@ -112,6 +114,7 @@ class Pretender:
                     servers,
                     (layout.PHYSICAL_NETWORK,),
                     capabilities=self.capabilities,
+                    devices=self.devices,
                 )
             case messages.BeginImage(image) if image.key not in self._images:
                 return messages.ImageWanted()

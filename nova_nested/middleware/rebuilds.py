@@ -8,7 +8,7 @@ from nova.policies import servers
 from oslo_utils import uuidutils
 
 from nova_nested.common import feature_advice, workloads
-from nova_nested.middleware import updates
+from nova_nested.middleware import devices, updates
 from nova_nested.middleware.exchange import Exchange, bad_request
 from nova_nested.protocol.features import IMAGE_FORMATS
 from nova_nested.scheduler import needs
@@ -32,6 +32,11 @@ def refuse_image(exchange: Exchange) -> Any:
     reason = None
     if wanted.runtime != workloads.runtime_of(server) and updates.is_update(exchange):
         reason = "An update cannot turn a container into a VM, or a VM into a container."
+    elif wanted.runtime != workloads.runtime_of(server) and devices.has_devices(server):
+        reason = (
+            "A device is for containers or for VMs, and the image is for the other kind. Resize "
+            "the server to a flavor without devices first."
+        )
     elif image_id != server.image_ref:
         reason = workloads.mismatch(wanted, offered, "the server's host", "another image")
     if not reason and wanted.runtime == "container":

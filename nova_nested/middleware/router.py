@@ -14,6 +14,7 @@ from nova_nested.middleware import (
     cells,
     children,
     destinations,
+    devices,
     events,
     host_hint,
     incidents,
@@ -48,6 +49,7 @@ _GUARDS: dict[tuple[str, str], tuple[Guard, ...]] = {
     ("POST", "/servers/{id}/action"): (
         parents.refuse_action,
         children.refuse_live_migration,
+        devices.refuse_keeping_memory,
         children.refuse_while_host_is_down,
         user_data.check_rebuild,
         rebuilds.refuse_image,

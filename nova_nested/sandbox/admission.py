@@ -7,10 +7,11 @@ import dataclasses
 from collections.abc import Collection
 
 from nova_nested.common import workloads
+from nova_nested.common.devices import DeviceRequest
 from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
 from nova_nested.protocol.messages import Capability
-from nova_nested.sandbox import tickets
+from nova_nested.sandbox import devices, tickets
 from nova_nested.server_settings import container_config
 
 _NEEDED_FOR = {
@@ -37,6 +38,7 @@ class Applicant:
     is_staying: bool = False
     # In base64.
     user_data: str | None = None
+    devices: DeviceRequest = dataclasses.field(default_factory=DeviceRequest)
 
 
 def refusal(
@@ -57,8 +59,10 @@ def refusal(
     if applicant.server_id in parents:
         return "A server cannot run on a host that stands on that same server."
     runs = host.facts.runs if host.facts else frozenset()
-    return workloads.mismatch(applicant.workload, runs, "the host") or _misfit(
-        applicant, zone, host
+    return (
+        workloads.mismatch(applicant.workload, runs, "the host")
+        or devices.refusal(applicant.devices, applicant.workload.runtime, host)
+        or _misfit(applicant, zone, host)
     )
 
 
@@ -90,6 +94,7 @@ def _belongs(applicant: Applicant, zone: records.Zone) -> bool:
         # The zone's owner has the server already, so a former member's can be drained.
         return applicant.source_zone_id == zone.id
     is_asked_for = applicant.requested_zone == zone.availability_zone
-    is_by_default = zone.trusted and not applicant.requested_zone
+    # A flavor with `resources:PGPU` may be meant for the cloud's own GPUs.
+    is_by_default = zone.trusted and not applicant.requested_zone and not applicant.devices
     may_use = zone.public or applicant.is_member or applicant.project_id == zone.project_id
     return (is_asked_for or is_by_default) and may_use and not zone.orphaned

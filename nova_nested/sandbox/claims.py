@@ -14,7 +14,7 @@ from nova_nested.protocol import messages
 from nova_nested.protocol.features import Feature
 from nova_nested.protocol.messages import Size
 from nova_nested.protocol.report import Report
-from nova_nested.sandbox import features, hypervisors, peers, text
+from nova_nested.sandbox import devices, features, hypervisors, peers, text
 
 _ARCHITECTURES = frozenset({"aarch64", "armv7l", "i686", "ppc64le", "s390x", "x86_64"})
 # Times the highest overcommit ratio, this still fits Placement's integers.
@@ -81,6 +81,8 @@ def has_shrunk(before: records.Host, now: records.Host) -> bool:
 
 def facts(report: Report, room: Size) -> records.Facts:
     known = report.architecture in _ARCHITECTURES
+    has_devices = messages.Capability.DEVICES in report.capabilities
+    device_groups, device_refusal = devices.believed(report.devices if has_devices else ())
     return records.Facts(
         agent_version=report.agent_version,
         architecture=report.architecture if known else "unknown",
@@ -98,6 +100,8 @@ def facts(report: Report, room: Size) -> records.Facts:
         last_upgrade=_cleaned(report.last_upgrade),
         addresses=peers.believed_addresses(report.addresses),
         busy_ports=tuple(sorted({f"{number}/{kind}" for number, kind in report.busy_ports})),
+        devices=device_groups,
+        device_refusal=device_refusal,
     )
 
 

@@ -66,6 +66,10 @@ class HostReport:
     def is_sole_publisher(self, project_id: str | None) -> bool:
         return self._report.sole_publisher == project_id
 
+    def devices_held_besides(self, server_id: str) -> set[str]:
+        """The IDs of the devices that the host would refuse this server, since another has them."""
+        return {each.id for each in self._report.devices if each.server_id not in (None, server_id)}
+
     def unplaced(self, placed: Collection[str]) -> set[str]:
         """The servers whose disks the host says it has, though Nova does not place them there."""
         return {*self._report.servers}.difference(placed) | {*self._report.aside}
@@ -81,5 +85,7 @@ class HostReport:
 
 
 def _machine(report: Report) -> Report:
-    report = replace(report, publishers=(), sole_publisher=None)
+    # Who has a device changes the inventory only if that device is missing.
+    devices = tuple(replace(e, server_id=None) if e.problem is None else e for e in report.devices)
+    report = replace(report, publishers=(), sole_publisher=None, devices=devices)
     return replace(report, servers={}, aside=(), damaged=(), exits={}, health={}, disposable={})

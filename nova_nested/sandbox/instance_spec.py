@@ -23,6 +23,7 @@ def build(
     volumes: tuple[messages.Volume, ...] = (),
     local_disks: tuple[messages.LocalDisk, ...] = (),
     hardware: Hardware = USUAL,
+    devices: tuple[str, ...] = (),
 ) -> messages.ServerSpec:
     """Build from Nova's objects what the host is told about a server."""
     flavor = instance.flavor
@@ -41,6 +42,7 @@ def build(
         volumes=volumes,
         local_disks=local_disks,
         hardware=USUAL if hardware == USUAL else hardware,
+        devices=devices,
         cdrom=images.get("cdrom"),
         moved_files=images.get("moved_files"),
         container=_container_config(settings) if settings else msgspec.UNSET,

@@ -5,7 +5,7 @@ from typing import Any
 
 from oslo_utils import units
 
-from nova_nested.common import names, workloads
+from nova_nested.common import devices, names, workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
 from nova_nested.db.records import Status
@@ -60,6 +60,8 @@ def why_cold(
     mode = properties.get("hw_vm_mode", properties.get("vm_mode"))
     if workloads.runtime_for(hypervisor, mode) != "vm":
         return "A container cannot be migrated live."
+    if devices.DeviceRequest.of(extra_specs):
+        return devices.NOT_LIVE
     has_tpm = "hw:tpm_version" in extra_specs or "hw_tpm_version" in properties
     if has_tpm and extra_specs.get("hw:tpm_secret_security") != "host":
         return "Nova migrates a TPM live only with hw:tpm_secret_security=host in the flavor."

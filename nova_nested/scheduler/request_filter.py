@@ -9,7 +9,18 @@ from nova.scheduler import request_filter
 from nova.scheduler.client import report
 
 from nova_nested.common import aggregate_metadata, names, workloads
-from nova_nested.scheduler import aggregates, cells, companions, details, lookup, needs, ports, room
+from nova_nested.common.devices import DeviceRequest
+from nova_nested.scheduler import (
+    aggregates,
+    cells,
+    companions,
+    details,
+    devices,
+    lookup,
+    needs,
+    ports,
+    room,
+)
 from nova_nested.server_settings import vm_properties
 
 
@@ -30,6 +41,7 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     # A VM that moves keeps the hardware that it was made with, which its next host judges.
     if runtime == "vm" and not current:
         unsupported = unsupported or vm_properties.refusal(spec.flavor, spec.image)
+    its_devices = DeviceRequest.of(spec.flavor.extra_specs)
     spec.root_forbidden.add(names.CLOSED_TRAIT)
     if current and names.host_id_of(current):
         home = lookup.zone_aggregates(spec, current)
@@ -41,8 +53,11 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
         spec.requested_destination.require_aggregates([home[0].uuid])
         spec.requested_destination.allow_cross_cell_move = False
     elif zone is None or current:
-        # Not every agent or worker has further disks, so such a server has to name the zone.
-        has_more = is_bfv or spec.flavor.ephemeral_gb or spec.flavor.swap
+        if its_devices.is_only_for_delegated_hosts:
+            raise exception.RequestFilterFailed(reason=devices.NEEDS_ZONE)
+        # Not every agent or worker has further disks, so such a server has to name the zone. So
+        # does one with a device, whose flavor may be meant for the cloud's own GPUs.
+        has_more = is_bfv or spec.flavor.ephemeral_gb or spec.flavor.swap or its_devices
         may_trust = not (spec.availability_zone or current or unsupported or has_more)
         spec.root_forbidden.add(names.UNTRUSTED_TRAIT if may_trust else names.HOST_TRAIT)
         if may_trust:
@@ -60,6 +75,8 @@ def nested_zone_filter(context: Any, spec: Any) -> bool:
     if reason := unsupported or (zone and _refusal(zone, spec)):
         raise exception.RequestFilterFailed(reason=reason)
     spec.root_required.update((names.HOST_TRAIT, names.RUNTIME_TRAITS[runtime]))
+    devices.define_names(its_devices, runtime)
+    spec.root_required.update(its_devices.traits_for(runtime))
     if current or ((server := lookup.existing_server(spec)) and server.vm_state != "building"):
         spec.root_forbidden.add(names.STANDBY_TRAIT)
     _avoid_lacking_hosts(context, spec, runtime, home if current else named)

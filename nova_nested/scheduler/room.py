@@ -10,7 +10,14 @@ from typing import Any
 from nova.scheduler import utils
 from nova.scheduler.client import report
 
-from nova_nested.common import aggregate_metadata, feature_advice, names, standby
+from nova_nested.common import (
+    aggregate_metadata,
+    devices,
+    feature_advice,
+    names,
+    standby,
+    workloads,
+)
 from nova_nested.scheduler import details, needs
 
 _OURS = {*names.PREPAID_CLASSES, *names.PREPAID_CLASSES.values()}
@@ -29,11 +36,17 @@ class Request:
     def __init__(self, spec: Any, server: Any = None) -> None:
         """`server` is the one that the request is for, if that exists already."""
         merged = utils.ResourceRequest.from_request_spec(spec).merged_resources()
-        self.resources = {name: n for name, n in merged.items() if name in _OURS and n}
+        self.resources = {
+            name: n for name, n in merged.items() if n and (name in _OURS or devices.is_class(name))
+        }
+        self._devices = devices.DeviceRequest.of(spec.flavor.extra_specs)
+        self._runtime = workloads.Workload.of_image(spec.image).runtime
+        self.device_traits = self._devices.traits_for(self._runtime)
         exists = server is not None and server.vm_state != "building"
         # The request of a server that exists still has the size of the batch that it was made in.
         self._count: int = 1 if exists else spec.num_instances
         self._has_choice_of_flavor = not exists or server.instance_type_id != spec.flavor.id
+        self._resized = server if exists and self._has_choice_of_flavor else None
         is_leaving = exists and server.host in (spec.ignore_hosts or ())
         self._left_host_id = names.host_id_of(server.host) if is_leaving else None
         self._required, self._forbidden = set(spec.root_required), set(spec.root_forbidden)
@@ -58,10 +71,11 @@ class Request:
 
     def room_beside(self, others: Iterable["Request"], aggregate: str) -> set[str] | None:
         """The hosts that take the server and have room for the others too. None if unknown."""
-        total = collections.Counter(self.resources)
+        total, required = collections.Counter(self.resources), set(self._required)
         for each in others:
             total.update(each.resources)
-        found = self._room(aggregate, self._required, self._forbidden, total)
+            required |= each.device_traits
+        found = self._room(aggregate, required, self._forbidden, total)
         return None if found is None else {host for host, count in found.items() if count}
 
     def shortage_on(self, host_id: str, aggregate: str) -> str | None:
@@ -74,6 +88,11 @@ class Request:
             return None
         if fitting:
             return f"The named host has room for {fitting} such server(s), not {self._count}."
+        if self._devices and not self._free_devices(aggregate, in_tree=host_id):
+            return (
+                f"The named host has no free device for the server: it needs {self._devices}. "
+                "Delete a server that has one, or name another host."
+            )
         if ask(self._required, self._forbidden - _SHUT):
             return "The named host is offline or disabled. Its conditions say what it needs."
         if ask((), ()):
@@ -101,6 +120,8 @@ class Request:
             return growth or "The zone has no hosts. Its owner can delegate one."
         if host_ids == {self._left_host_id}:
             return "The zone has no other host to move the server to. Its owner can add a host."
+        if self._devices and not self._free_devices(aggregate):
+            return self._lack_of_devices(aggregate, growth)
         classes = names.PREPAID_CLASSES.items()
         wanted = tuple(sum(self.resources.get(name, 0) for name in both) for both in classes)
         if zone.largest and not any(aggregate_metadata.holds(e, wanted) for e in zone.largest):
@@ -133,6 +154,32 @@ class Request:
         more = "" if zone.at_quota else ", or its owner can add a host"
         return f"The zone is full. Delete a server{smaller}{more}."
 
+    def _free_devices(self, aggregate: str, **more: object) -> bool:
+        """Whether a host has the server's devices free, whatever else it lacks."""
+        counts = self._devices.counts
+        found = self._room(
+            aggregate, self.device_traits, (), counts, resources=_amounts(counts), **more
+        )
+        return found is None or bool(found)
+
+    def _lack_of_devices(self, aggregate: str, growth: str) -> str:
+        query = {"member_of": aggregate, "required": _traits(self.device_traits, ())}
+        listed = _get("/resource_providers", query)
+        if listed and all(e["uuid"] == self._left_host_id for e in listed["resource_providers"]):
+            host = "other host" if self._left_host_id else "host"
+            return (
+                f"No {host} of the zone offers {self._devices} to "
+                f"{workloads.Workload(self._runtime, None)}. The zone's details list its devices, "
+                "and its owner can offer more."
+            )
+        remedy = growth or "Delete or shelve a server that has one, or ask the zone's owner."
+        if self._resized and devices.DeviceRequest.of(self._resized.flavor.extra_specs):
+            remedy = (
+                "A resize keeps the old devices until it is confirmed, so resize to a flavor "
+                "without devices first."
+            )
+        return f"The zone has no free device for the server: it needs {self._devices}. {remedy}"
+
     def _room(
         self,
         member_of: str,
@@ -144,7 +191,7 @@ class Request:
     ) -> dict[str, int] | None:
         """How many of `unit`, by default the server's own resources, fit on each candidate."""
         query = {
-            "resources": ",".join(f"{name}:{n}" for name, n in self.resources.items()),
+            "resources": _amounts(self.resources),
             "root_required": _traits(required, forbidden),
             "member_of": member_of,
         }
@@ -163,6 +210,10 @@ class Request:
             for uuid, has in offered
             if has.keys() & self.resources.keys() and uuid != self._left_host_id
         }
+
+
+def _amounts(resources: Mapping[str, int]) -> str:
+    return ",".join(f"{name}:{n}" for name, n in resources.items())
 
 
 def _traits(required: Iterable[str], forbidden: Iterable[str]) -> str:

@@ -199,7 +199,7 @@ def test_what_is_not_supported_is_refused_before_anything_changes(cloud, make, z
     )
     make.cleanup.callback(keystone.delete_registered_limit, limit)
     refused = make.server(zone, flavor=make.flavor({"resources:VGPU": "1"}))
-    assert "cannot pass devices through" in refused.fault["message"]
+    assert "Use a flavor with resources:PGPU=1" in refused.fault["message"]
 
 
 @pytest.mark.slow

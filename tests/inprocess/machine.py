@@ -1,7 +1,9 @@
 """A host: the real agent and its state files, with a fake runtime and a fake link."""
 
 import contextlib
+import dataclasses
 import gzip
+import json
 import os
 import shutil
 import socket
@@ -12,8 +14,10 @@ from unittest import mock
 
 from msgspec.structs import replace
 
-from nova_nested.agent import config
+from nova_nested.agent import config, device_config
 from nova_nested.agent.daemon import host
+from nova_nested.agent.devices import kinds
+from nova_nested.agent.devices.base import Kind
 from nova_nested.agent.errors import AgentError, CannotShrink
 from nova_nested.agent.link import identity, streams
 from nova_nested.agent.network import listeners, vlans
@@ -117,6 +121,20 @@ class FakeAttachment(Attachment):
         self._plugged.pop(port.id, None)
 
 
+class FakeDevices(Kind):
+    """Every device is there, unless a file says that it is unplugged."""
+
+    name, runtime = "node", "container"
+
+    def discover(self):
+        return []
+
+    def parts(self, device):
+        if (self.config.state_dir.parent / f"unplugged-{device.id}").exists():
+            raise AgentError("It is unplugged.")
+        return frozenset(device.names)
+
+
 class Killed(BaseException):
     """Raised within the agent, it ends it there."""
 
@@ -173,6 +191,9 @@ class Machine:
 
     def start_agent(self):
         self.config.run_dir.mkdir(exist_ok=True)
+        if (offer := self.config.state_dir.parent / "devices").exists():
+            offered = device_config.parse(json.loads(offer.read_text()))
+            self.config = dataclasses.replace(self.config, devices=offered)
         attachment = FakeAttachment(self.config, self.plugged)
         self.runtime = FakeRuntime(self.config, self.guests)
         loaded = {
@@ -243,6 +264,22 @@ class Machine:
         self.agent.registry.on_change = self.disconnect
         self.agent.check_features()
 
+    def offer(self, **devices):
+        """Offer just these, each as TYPE[:MODEL] by its ID, and restart the agent."""
+        sections = {
+            f"device.{name}": dict(zip(("type", "model"), kind.split(":"), strict=False))
+            | {"node": f"/dev/{name}"}
+            for name, kind in devices.items()
+        }
+        (self.config.state_dir.parent / "devices").write_text(json.dumps(sections))
+        self.kill_agent()
+        self.start_agent()
+
+    def unplug(self, device_id, is_unplugged=True):
+        mark = self.config.state_dir.parent / f"unplugged-{device_id}"
+        mark.touch() if is_unplugged else mark.unlink()
+        self.agent.check_devices()
+
     def before(self, kind, event):
         """Have something happen once, as the next such request comes in."""
 
@@ -291,6 +328,7 @@ def patch_agent(patch):
     # The machine that is answering sets its own.
     patch.setattr(vlans, "are_possible", None)
     patch.setattr(shutil, "disk_usage", disk_usage)
+    patch.setattr(kinds, "ALL", (FakeDevices,))
     patch.setattr("nova_nested.agent.state.registry.Registry.watch", watch)
     patch.setattr("nova_nested.agent.runtime.console.start_keeping", lambda *_: None)
     patch.setattr("nova_nested.agent.network.firewall.remove_tables", lambda: None)

@@ -283,6 +283,23 @@ def a_full_disk(user, world):
     world.first.fill_disk(False)
 
 
+@case(Reason.DevicesMissing)
+def a_device_that_vanishes(user, world):
+    world.first.offer(gpu0="gpu")
+    world.first.unplug("gpu0")
+    user.reads(world.first, Reason.DevicesMissing)
+    world.first.unplug("gpu0", False)
+    world.run(60)
+
+
+@case(Reason.DevicesRefused)
+def two_models_of_one_type(user, world):
+    world.first.offer(gpu0="gpu:a100", gpu1="gpu:t4")
+    user.reads(world.first, Reason.DevicesRefused)
+    world.first.offer(gpu0="gpu:a100", gpu1="small-gpu:t4")
+    world.run(60)
+
+
 @case(Reason.UnknownDisks)
 def a_disk_that_nova_does_not_know(user, world):
     host, stranger = world.second, samples.an_id(77)

@@ -173,6 +173,22 @@ def test_every_use_of_the_trackers_lock_is_found():
     assert len(tracker.locked_tracker_methods()) == uses > 0
 
 
+def test_every_claim_that_picks_resources_goes_by_the_records():
+    picking = {
+        name: list(inspect.signature(method).parameters)[1:3]
+        for name, method in tracker.locked_tracker_methods().items()
+        if re.search(r"self\._(claim_resources|move_claim)\(", inspect.getsource(method))
+    }
+
+    # No server with a device gets as far as the last.
+    assert picking.keys() == {*tracker.CLAIMS, "live_migration_claim"}
+    assert all(leading == ["context", "instance"] for leading in picking.values())
+    for name in ("_add_assigned_resources", "_check_resources"):
+        assert (
+            len(inspect.signature(getattr(resource_tracker.ResourceTracker, name)).parameters) == 2
+        )
+
+
 def test_no_new_way_to_the_drivers_spawn_has_appeared():
     callers = {
         name

@@ -37,7 +37,7 @@ def _fitting(
 ) -> list[schema.Flavor]:
     if not any(each.facts for each in offering):
         return []
-    used, found = placement.usages(call.cloud, [zone], offering), []
+    used, found = placement.amounts(call.cloud, [zone], offering), []
     share = shares.left(call, [zone])[zone.id]
     visible = flavors.visible_to(call.cloud, str(call.caller.auth_token))
     for flavor in sorted(visible, key=lambda each: (each.ram, each.vcpus, each.disk, each.name)):

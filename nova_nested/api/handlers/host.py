@@ -10,7 +10,16 @@ import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested.api import agents, capacity, drain_forecast, errors, history, peers, server_status
+from nova_nested.api import (
+    agents,
+    capacity,
+    devices,
+    drain_forecast,
+    errors,
+    history,
+    peers,
+    server_status,
+)
 from nova_nested.api.call import Call
 from nova_nested.api.handlers.zone import visible_zone
 from nova_nested.api.policies import host as policy
@@ -348,7 +357,10 @@ def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
         their_peers = peers.views(connection, found) if call.microversion >= peers.SINCE else {}
     is_newest = call.microversion >= _WITH_CONFIRMATION
     has_features = call.microversion >= _WITH_FEATURES
-    used = capacity.used_if_known(call.cloud, list(filter(None, their_zones)), found)
+    known_zones, their_devices = list(filter(None, their_zones)), {}
+    used = capacity.used_if_known(call.cloud, known_zones, found)
+    if call.microversion >= devices.SINCE:
+        their_devices = devices.of_hosts(call.cloud, known_zones, found, may_ask=bool(used))
     views = [
         schema.Host(
             **_fields(call, each),
@@ -359,6 +371,7 @@ def _views(call: Call, found: Sequence[records.Host]) -> list[schema.Host]:
             features=features.present(each.facts) if has_features else msgspec.UNSET,
             missing_features=features.lacking(each.facts) if has_features else msgspec.UNSET,
             **agents.upgrade_fields(each) if call.microversion >= agents.WITH_UPGRADES else {},
+            devices=their_devices.get(each.id, msgspec.UNSET),
             peers=their_peers.get(each.id, msgspec.UNSET),
             key_fingerprint=each.key_fingerprint if is_newest else msgspec.UNSET,
             usage_error=(None if used else capacity.UNKNOWN) if is_newest else msgspec.UNSET,

@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 from oslo_db import exception as db_errors
 
-from nova_nested.api import capacity, errors, shares
+from nova_nested.api import capacity, devices, errors, shares
 from nova_nested.api.call import Call
 from nova_nested.api.policies import zone as policy
 from nova_nested.api.refusals import Refusal
@@ -179,6 +179,8 @@ def _views(call: Call, found: Sequence[records.Zone]) -> list[schema.Zone]:
     every = [host for each in its_hosts.values() for host in each]
     used, views = capacity.used_if_known(call.cloud, shown, every), []
     left = shares.left_if_known(call, shown)
+    has_devices = call.microversion >= devices.SINCE
+    their_devices = devices.of_hosts(call.cloud, shown, every, has_devices and bool(used))
     for zone in found:
         figures: dict[str, Any] = dict.fromkeys(("capacity", "used", "free"))
         if (own := its_hosts.get(zone.id)) is not None:
@@ -187,6 +189,8 @@ def _views(call: Call, found: Sequence[records.Zone]) -> list[schema.Zone]:
             figures["used"] = capacity.total(used[each.id] for each in own)
             free = capacity.total(capacity.free(each, used[each.id]) for each in own)
             figures["free"] = left[zone.id].of(free) if left else None
+        if has_devices:
+            figures["devices"] = own and devices.total(their_devices[each.id] for each in own)
         if call.microversion >= _WITH_USAGE_ERROR:
             of_nova = _SHARE_UNKNOWN if own is not None and not left else None
             figures["usage_error"] = capacity.UNKNOWN if own and not used else of_nova

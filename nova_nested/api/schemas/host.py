@@ -8,6 +8,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, LateLinks, Link, ListQuery
+from nova_nested.api.schemas.device import Devices
 from nova_nested.common.join_script import Download
 from nova_nested.db.records import Condition, UpgradeState
 from nova_nested.protocol.features import Feature
@@ -208,6 +209,8 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     peers: list[Peer] | UnsetType = UNSET
     # Since 1.7. Whether other projects' servers may publish ports on its addresses.
     members_may_publish: bool | UnsetType = UNSET
+    # Since 1.7.
+    devices: list[Devices] | UnsetType = UNSET
 
 
 class HostWithToken(Host, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from nova_nested.api.schemas.common import END, PRINTABLE, Id, Input, Link, ListQuery
+from nova_nested.api.schemas.device import Devices
 from nova_nested.db.records import Condition, Status
 from nova_nested.protocol.messages import Size
 
@@ -99,6 +100,8 @@ class Zone(msgspec.Struct, frozen=True):
     usage_error: str | UnsetType | None = UNSET
     # Since 1.7. A lost host's servers start on other hosts, if nothing local would be lost.
     heal: bool | UnsetType = UNSET
+    # Since 1.7. Those of all its hosts. Null when `capacity` is.
+    devices: list[Devices] | UnsetType | None = UNSET
 
 
 class Zones(msgspec.Struct, frozen=True):

@@ -14,6 +14,7 @@ from osc_lib.cli import format_columns
 from osc_lib.command import command
 
 from nova_nested.client import proxy, references
+from nova_nested.common import workloads
 
 Shown = tuple[Sequence[str], Sequence[Any]]
 Listed = tuple[Sequence[str], Iterable[Sequence[Any]]]
@@ -61,6 +62,20 @@ class _Peers(columns.FormattableColumn[list[dict[str, Any]] | None]):
         return "\n".join(f"{each['name']}: {each['path']}" for each in self._value or ())
 
 
+class _Devices(columns.FormattableColumn[list[dict[str, Any]] | None]):
+    def human_readable(self) -> str:
+        return "\n".join(map(_devices_in_words, self._value or ()))
+
+
+def _devices_in_words(devices: dict[str, Any]) -> str:
+    """One line, which starts with what `flavor create --device` takes."""
+    name = ":".join(filter(None, (devices["type"], devices["model"])))
+    figures = [f"{devices['capacity']} offered"]
+    figures += [f"{devices[each]} {each}" for each in ("used", "free") if devices[each] is not None]
+    figures += [f"{devices['missing']} missing"] if devices["missing"] else []
+    return f"{name} for {workloads.Workload(devices['runtime'], None)}: {', '.join(figures)}"
+
+
 def upgrade_in_words(upgrade: dict[str, Any]) -> str:
     version = f" ({upgrade['version']})" if upgrade["version"] else ""
     return f"{upgrade['state']}{version}. {upgrade['reason'] or ''}".strip()
@@ -69,6 +84,7 @@ def upgrade_in_words(upgrade: dict[str, Any]) -> str:
 _FORMATS: dict[str, Any] = {
     "upgrade": _Upgrade,
     "peers": _Peers,
+    "devices": _Devices,
     "conditions": _Conditions,
     **dict.fromkeys(("capacity", "used", "free"), _Size),
     **dict.fromkeys(("runtimes", "features", "missing_features"), format_columns.ListColumn),

@@ -44,7 +44,7 @@ _ALL = (
     *("compute_host", "architecture", "agent_version", "allows_upgrades", "upgrade"),
     *("attachment_reason", "networks", "free_addresses", "peers", "members_may_publish"),
     *_SETTINGS,
-    *("created_at", "updated_at", "used", "free", "usage_error", "agent_lacks"),
+    *("created_at", "updated_at", "used", "free", "devices", "usage_error", "agent_lacks"),
 )
 _WITH_TOKEN = (
     "id",

@@ -28,6 +28,7 @@ _ALL = (
     "created_at",
     "updated_at",
     *_ROOM,
+    "devices",
     "usage_error",
 )
 _SETTINGS = ("description", "packing", "prepaid", "public", "trusted", "cpu_model", "heal")

@@ -9,7 +9,7 @@ from nova import context as nova_context
 from nova import exception, objects
 from oslo_serialization import jsonutils
 
-from nova_nested.common import names, workloads
+from nova_nested.common import devices, names, workloads
 from nova_nested.common.exceptions import CannotWire, Unusable
 from nova_nested.compute.exceptions import Explained, HostFailed, Refused
 from nova_nested.compute.host import events, nova_records
@@ -48,6 +48,8 @@ class LiveDestination:
     def judge(self, context: Any, server: Any) -> messages.RunningVm:
         """Raise Refused unless the running server may come here. Nothing of it has left yet."""
         host = self._host
+        if devices.DeviceRequest.of(server.flavor.extra_specs):
+            raise Refused(devices.NOT_LIVE)
         self._arrivals.admit(server, None, source=server.host)
         source, here = host.read_record(server.host), host.read_record(host.name)
         if source is None or here is None or workloads.runtime_of(server) != "vm":

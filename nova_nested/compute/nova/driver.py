@@ -1,6 +1,7 @@
 """The virt driver: Nova's operations as requests to one host."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -11,9 +12,10 @@ from nova.compute import task_states
 from nova.image import glance
 from nova.virt import driver, hardware
 
-from nova_nested.common import workloads
+from nova_nested.cloud import placement
+from nova_nested.common import devices, workloads
 from nova_nested.common.exceptions import Unusable
-from nova_nested.compute.exceptions import HostError, HostFailed, HostUnreachable
+from nova_nested.compute.exceptions import Explained, HostError, HostFailed, HostUnreachable
 from nova_nested.compute.host import events
 from nova_nested.compute.moves.disk_transfer import DiskTransfer
 from nova_nested.compute.moves.live_transfer import LiveTransfer
@@ -78,7 +80,8 @@ class NestedDriver(driver.ComputeDriver):
         # Nova sets this one trait itself, by the capability.
         has_it = "firmware.secure-boot" in hypervisors.features(self._host.record)
         self.capabilities = {**self.capabilities, "supports_secure_boot": has_it}
-        inventory.update_provider(provider_tree, self._host.delegation)
+        in_use = functools.partial(placement.classes_in_use, self._host.shared.cloud, self._host.id)
+        inventory.update_provider(provider_tree, self._host.delegation, in_use)
 
     # What runs on it.
 
@@ -166,6 +169,8 @@ class NestedDriver(driver.ComputeDriver):
         self._guests.start(instance, instance.get_network_info())
 
     def suspend(self, context: Any, instance: Any) -> None:
+        if devices.DeviceRequest.of(instance.flavor.extra_specs):
+            raise exception.InstanceFaultRollback(Explained(text=devices.NOT_SUSPENDED))
         with _as_it_was():
             self._guests.rest(instance, messages.PauseServer(instance.uuid, suspend=True))
 

@@ -1,13 +1,16 @@
 """How a host appears to Nova's resource tracker and to Placement."""
 
+from collections.abc import Callable, Collection
 from typing import Any
 
 import os_traits
 
+from nova_nested.common import devices as device_names
 from nova_nested.common import names, standby, workloads
+from nova_nested.compute.devices import claims as device_claims
 from nova_nested.compute.host.delegation import Delegation
 from nova_nested.db import records
-from nova_nested.sandbox import claims
+from nova_nested.sandbox import claims, devices
 
 # The Placement of an older release lacks some standard traits, as its library does.
 _KNOWN = names.TRAITS.union(os_traits.get_traits())
@@ -47,7 +50,9 @@ def _rank(host: records.Host) -> dict[str, str]:
     return standby.Rank(host.dormant, size.memory_mb, size.vcpus, size.disk_gb, number).to_stats()
 
 
-def update_provider(tree: Any, delegation: Delegation) -> None:
+def update_provider(
+    tree: Any, delegation: Delegation, classes_in_use: Callable[[], Collection[str]]
+) -> None:
     host = delegation.host.promised
     present = tree.data(host.id).traits
     if names.HOST_TRAIT not in present:
@@ -56,10 +61,17 @@ def update_provider(tree: Any, delegation: Delegation) -> None:
         tree.add_traits(host.id, names.HOST_TRAIT, *names.CONTROLLERS_TRAITS)
         return
     ours = names.TRAITS.union(*names.HARDWARE_TRAITS.values()) - names.CONTROLLERS_TRAITS
-    not_ours = present - ours
+    not_ours = {each for each in present - ours if not each.startswith(device_names.PREFIX)}
     believed = claims.traits(host.facts) if host.facts else {names.HOST_TRAIT}
     believed |= {names.STANDBY_TRAIT} if host.is_standby else set()
-    tree.update_traits(host.id, not_ours | (believed & _KNOWN))
+    tree.update_traits(host.id, not_ours | (believed & _KNOWN) | devices.traits(host))
+    counts = devices.capacities(host)
+    withdrawn = set(filter(device_names.is_class, tree.data(host.id).inventory)) - counts.keys()
+    if withdrawn:
+        # Placement refuses to drop a class that a server has.
+        counts |= dict.fromkeys(withdrawn.intersection(classes_in_use()), 0)
+    # Nova's claim passes over a class that is not listed, and would leave the server without.
+    tree.update_resources(host.id, {each: set() for each in counts} | device_claims.claimable(host))
     tree.update_inventory(
         host.id,
         {
@@ -73,5 +85,18 @@ def update_provider(tree: Any, delegation: Delegation) -> None:
             }
             for standard, offer in claims.offers(host).items()
             if offer.total
-        },
+        }
+        | {name: _of_devices(count) for name, count in counts.items()},
     )
+
+
+def _of_devices(count: int) -> dict[str, float]:
+    """The inventory of one class of devices. Placement takes no total of 0."""
+    return {
+        "total": max(count, 1),
+        "reserved": 0 if count else 1,
+        "allocation_ratio": 1.0,
+        "min_unit": 1,
+        "max_unit": device_names.MOST_PER_SERVER,
+        "step_size": 1,
+    }

@@ -10,6 +10,7 @@ from nova import exception
 from nova.compute import build_results, manager, vm_states
 from oslo_log import log
 
+from nova_nested.compute.devices import claims as device_claims
 from nova_nested.compute.exceptions import Refused
 from nova_nested.compute.moves import affinity, states
 from nova_nested.compute.moves.cold import ColdMoves
@@ -35,6 +36,7 @@ class NestedManager(MultiHostManager):
 
     def __init__(self, host: ServedHost, transfer: LiveTransfer, since: datetime.datetime) -> None:
         super().__init__(NestedDriver(host, transfer), host.name, host.guests.builds, since)
+        self.rt.find_taken = functools.partial(device_claims.taken, host, self.reportclient)
         tunnel_services = functools.partial(handover.tunnel_services, host.shared)
         self.network_api = NetworkApi(tunnel_services, host.locks)
         self.served, self.steps = host, NovaSteps(self)

@@ -1,4 +1,4 @@
-"""Nova's resource tracker, with a lock for each host."""
+"""Nova's resource tracker, with a lock for each host and claims that go by Nova's records."""
 
 import functools
 import inspect
@@ -8,15 +8,40 @@ from typing import Any
 
 from nova.compute import resource_tracker
 
+# The methods that pick a server's `Resource`s. Each takes a context and the server first.
+CLAIMS = ("instance_claim", "rebuild_claim", "resize_claim")
+
 
 class OwnLockTracker(resource_tracker.ResourceTracker):
     """Nova's tracker calls the conductor under one lock a process. This has one a host."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        # Given a context and a server's ID: the identifiers that it cannot have, if it needs any.
+        self.find_taken: Callable[[Any, str], set[str] | None] = lambda context, server_id: None
         lock = threading.Lock()
         for name, unlocked in locked_tracker_methods().items():
-            setattr(self, name, _under(lock, functools.partial(unlocked, self)))
+            method = functools.partial(unlocked, self)
+            if name in CLAIMS:
+                method = functools.partial(self._claim, method)
+            setattr(self, name, _under(lock, method))
+
+    def _claim(
+        self, claim: Callable[..., Any], context: Any, instance: Any, *more: Any, **kw: Any
+    ) -> Any:
+        if (taken := self.find_taken(context, instance.uuid)) is None:
+            return claim(context, instance, *more, **kw)
+        (provider,) = self.driver.get_nodenames_by_uuid()
+        self.assigned_resources.clear()
+        for listed in self.provider_tree.data(provider).resources.values():
+            self._add_assigned_resources([each for each in listed if each.identifier in taken])
+        made = claim(context, instance, *more, **kw)
+        # Nova saves a new server's resources only later, by when another claim may have begun.
+        instance.save()
+        return made
+
+    def _check_resources(self, context: Any) -> None:
+        """Check nothing. Nova would fail the first audit if one server's device is missing."""
 
     def delete_allocation_for_evacuated_instance(
         self, context: Any, instance: Any, node: str, node_type: str = "source"

@@ -11,7 +11,9 @@ from nova.compute import task_states, vm_states
 from oslo_log import log
 
 from nova_nested.common import names, workloads
+from nova_nested.common.devices import DeviceRequest
 from nova_nested.common.exceptions import Unusable
+from nova_nested.compute.devices import claims as device_claims
 from nova_nested.compute.exceptions import Refused
 from nova_nested.compute.host import events
 from nova_nested.compute.host.delegation import Delegation
@@ -22,7 +24,7 @@ from nova_nested.compute.servers.port_claims import PortClaims
 from nova_nested.compute.servers.served_host import ServedHost
 from nova_nested.compute.volumes import host_volumes
 from nova_nested.db import hosts, members, records
-from nova_nested.sandbox import admission, text
+from nova_nested.sandbox import admission, devices, text
 
 LOG = log.getLogger(__name__)
 
@@ -60,6 +62,8 @@ class Arrivals:
             member = members.get(connection, zone_id, server.project_id)
         if delegation is None:
             raise Refused("The chosen host is no longer delegated.")
+        # On a resize only the request has the new flavor.
+        flavor = request_spec.flavor if source and request_spec else server.flavor
         applicant = admission.Applicant(
             server_id=server.uuid,
             project_id=server.project_id,
@@ -69,16 +73,18 @@ class Arrivals:
             source_zone_id=left.zone_id if left else source and "",
             is_staying=source == host.name,
             user_data=server.user_data,
+            devices=DeviceRequest.of(flavor.extra_specs),
         )
+        is_rebuilt = source == host.name and server.task_state == task_states.REBUILDING
+        if is_rebuilt:
+            self._require_devices(server)
         reason = admission.refusal(applicant, delegation.zone, delegation.host, delegation.parents)
         if reason:
             raise Refused(reason)
-        # On a resize only the request has the new flavor.
-        flavor = request_spec.flavor if source and request_spec else server.flavor
         try:
             mappings = host_volumes.mappings_of(server.uuid) if mappings is None else mappings
             host.volumes.check(flavor, applicant.workload.runtime, mappings, not source)
-            if source == host.name and server.task_state == task_states.REBUILDING:
+            if is_rebuilt:
                 host.volumes.check_root_image(server, mappings)
             if applicant.workload.runtime == "vm" and source in (None, host.name):
                 hardware.for_new(flavor, image_meta, delegation)
@@ -140,6 +146,15 @@ class Arrivals:
         except Refused as refusal:
             raise exception.InstanceFaultRollback(unacceptable(server, refusal)) from None
         self._port_claims.keep_for_move(server.uuid)
+
+    def _require_devices(self, server: Any) -> None:
+        """Refuse a rebuild that would drop the old disk, and then find a device missing."""
+        try:
+            claimed = device_claims.of_server(server, self._host.id)
+        except Unusable as error:
+            raise Refused(str(error)) from None
+        if reason := devices.loss(claimed, self._host.record):
+            raise Refused(reason)
 
     @contextlib.contextmanager
     def _arriving(self, server: Any) -> Iterator[None]:

@@ -12,6 +12,7 @@ from oslo_log import log
 
 from nova_nested.common import executor, workloads
 from nova_nested.common.exceptions import Unusable
+from nova_nested.compute.devices import claims as device_claims
 from nova_nested.compute.exceptions import HostError, HostFailed, ImageUnusable
 from nova_nested.compute.host.context import HostContext
 from nova_nested.compute.nova_compat import config_drive
@@ -102,6 +103,7 @@ class Guests:
         is_new = not bring_disks and not as_rescue
         wanted = self._hardware(instance, image_meta, is_new) if runtime == "vm" else USUAL
         needs_system = runtime == "container" and is_new and self._needs_system(instance)
+        devices = () if as_rescue else self._devices(instance)
 
         def attempt() -> None:
             restored = restored_disks.send(self._host, self._images, context, instance, local)
@@ -131,7 +133,15 @@ class Guests:
                     tuple(replace(each, moved=moved.get(each.slot)) for each in local),
                 )
                 spec = _spec(
-                    instance, image_meta, runtime, provided, told, as_rescue, *disks, wanted
+                    instance,
+                    image_meta,
+                    runtime,
+                    provided,
+                    told,
+                    as_rescue,
+                    *disks,
+                    wanted,
+                    devices,
                 )
                 spec = replace(spec, needs_system=needs_system)
                 if any(each.tag for each in mappings):
@@ -187,6 +197,12 @@ class Guests:
             if is_new:
                 return hardware.for_new(instance.flavor, image_meta, self._host.delegation)
             return hardware.of(instance, self._host.delegation, image=image_meta)
+        except Unusable as error:
+            raise exception.InvalidInput(reason=str(error)) from None
+
+    def _devices(self, instance: Any) -> tuple[str, ...]:
+        try:
+            return device_claims.of_server(instance, self._host.id)
         except Unusable as error:
             raise exception.InvalidInput(reason=str(error)) from None
 
@@ -273,7 +289,8 @@ class Guests:
             block_devices.local_disks(instance.flavor, mappings),
         )
         made = hardware.as_made(instance) if runtime == "vm" else USUAL
-        spec = _spec(instance, instance.image_meta, runtime, root, (), False, *disks, made)
+        devices = self._devices(instance)
+        spec = _spec(instance, instance.image_meta, runtime, root, (), False, *disks, made, devices)
         self.change(messages.RestoreRecord(spec))
         self._ports.mark_stale([instance.uuid])
         text = "The host lost its record of the server. The disk was kept, and the record restored."

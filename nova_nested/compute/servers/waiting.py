@@ -15,6 +15,7 @@ from oslo_log import log
 
 from nova_nested.cloud import placement
 from nova_nested.common import standby, workloads
+from nova_nested.common.devices import DeviceRequest
 from nova_nested.compute.host import events, nova_records
 from nova_nested.compute.host.context import HostContext
 from nova_nested.compute.servers import member_quota
@@ -58,6 +59,7 @@ def admit(host: HostContext, server_id: str) -> bool:
         workload=workloads.Workload.of_image(server.image_meta),
         is_member=bool(member and member.status is records.MemberStatus.ACCEPTED),
         user_data=server.user_data,
+        devices=DeviceRequest.of(server.flavor.extra_specs),
     )
     reason = admission.refusal(applicant, zone, host.record.promised, ())
     if member and not reason:

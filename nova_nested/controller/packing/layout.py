@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from nova_nested.cloud.scheduling import Ties
 from nova_nested.protocol.messages import Size
@@ -32,6 +32,8 @@ class Child:
     needs: frozenset[str] = frozenset()
     # The hosts that the scheduler has refused it.
     barred: frozenset[str] = frozenset()
+    # How many it has, by resource class.
+    devices: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Host:
     largest: Size | None = None
     offers: frozenset[str] = frozenset()
     busy_ports: frozenset[str] = frozenset()
+    # How many it has for its servers, by resource class.
+    devices: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,6 +146,10 @@ class Draft:
             return False
         if host_id in child.barred or not child.needs <= host.offers:
             return False
+        for name, count in child.devices.items():
+            in_use = sum(each.devices.get(name, 0) for each in there.values())
+            if in_use + count > host.devices.get(name, 0):
+                return False
         if child.ports and child.ports & host.busy_ports.union(*(e.ports for e in there.values())):
             return False
         if not self._apart[child.id].isdisjoint(there):

@@ -8,12 +8,13 @@ from msgspec.structs import astuple
 
 from nova_nested.cloud import placement, rest, scheduling, servers
 from nova_nested.common import host_ports, names, workloads
+from nova_nested.common.devices import DeviceRequest
 from nova_nested.common.exceptions import Unusable
 from nova_nested.controller.drain import drain_plan
 from nova_nested.controller.packing import layout
 from nova_nested.db import records
 from nova_nested.protocol.messages import Size
-from nova_nested.sandbox import claims, live_migration
+from nova_nested.sandbox import claims, devices, live_migration
 from nova_nested.server_settings import container_config
 
 _REMEMBERED = 4096
@@ -39,7 +40,7 @@ class Survey:
             if host := by_id.get(names.host_id_of(server.host) or ""):
                 ties = scheduling.Ties.of(server.scheduler_hints, groups.get(server.id))
                 children[host.id][server.id] = self._child(server, ties, zone, host)
-        used = placement.usages(self._cloud, [zone], hosts)
+        used = placement.amounts(self._cloud, [zone], hosts)
         return layout.Layout(
             [_host(each, list(children[each.id].values()), used[each.id]) for each in hosts],
             zone.packing,
@@ -66,6 +67,7 @@ class Survey:
         why_cold = live_migration.why_cold(properties, server.flavor.extra_specs, zone, host, ())
         ports = _published(server)
         publisher = _OWNERS_PORTS if server.tenant_id == zone.project_id else _MEMBERS_PORTS
+        wanted = DeviceRequest.of(server.flavor.extra_specs)
         return layout.Child(
             server.id,
             server.local_size,
@@ -76,7 +78,8 @@ class Survey:
             obstacle=_obstacle(server),
             ties=ties,
             ports=ports,
-            needs=frozenset({runtime, publisher} if ports else {runtime}),
+            needs=wanted.traits_for(runtime) | ({runtime, publisher} if ports else {runtime}),
+            devices=wanted.counts,
         )
 
 
@@ -95,12 +98,19 @@ def _published(server: servers.Server) -> frozenset[str]:
     return frozenset()
 
 
-def _host(host: records.Host, children: Sequence[layout.Child], used: Size) -> layout.Host:
+def _host(
+    host: records.Host, children: Sequence[layout.Child], amounts: Mapping[str, int]
+) -> layout.Host:
     terms, offers = claims.port_terms(host), set(host.facts.runtimes if host.facts else ())
     if terms.is_able:
         offers |= {_OWNERS_PORTS, _MEMBERS_PORTS} if terms.members_may_publish else {_OWNERS_PORTS}
+    used, its_devices = placement.size_of(amounts), devices.capacities(host)
     for child in children:
         used = layout.add(used, child.size, -1)
+    for name in its_devices:
+        # A create or a move that is under way has these.
+        of_children = sum(each.devices.get(name, 0) for each in children)
+        its_devices[name] -= max(amounts.get(name, 0) - of_children, 0)
     return layout.Host(
         host.id,
         claims.capacity(host),
@@ -109,6 +119,7 @@ def _host(host: records.Host, children: Sequence[layout.Child], used: Size) -> l
         is_open=host.status is records.Status.READY and host.connected and not host.disabled,
         held=Size(*(max(each, 0) for each in astuple(used))),
         largest=Size(*(each.largest for each in claims.offers(host).values())),
-        offers=frozenset(offers),
+        offers=devices.traits(host) | offers,
         busy_ports=terms.busy,
+        devices=its_devices,
     )

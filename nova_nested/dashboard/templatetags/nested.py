@@ -65,7 +65,12 @@ def capacity(item: Any, flavors: Any) -> dict[str, Any]:
         for field, title in RESOURCES.items()
         if item.used and (shown := capacity_bar(item, field))
     ]
-    return {"rows": rows, "flavors": flavors, "usage_error": item.usage_error}
+    devices = [
+        {**each, "bar": used_of(each["used"], each["capacity"], "devices")}
+        for each in item.devices or ()
+        if each["used"] is not None
+    ]
+    return {"rows": rows, "devices": devices, "flavors": flavors, "usage_error": item.usage_error}
 
 
 @register.filter

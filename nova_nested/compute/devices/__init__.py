@@ -1,0 +1,1 @@
+"""The devices that Nova has claimed for servers."""
