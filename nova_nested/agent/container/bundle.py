@@ -73,9 +73,7 @@ def make(
     else:
         in_run = network_files.for_system(server, places, files, stage)
 
-    bound = {
-        place: stage / Path(place).name for place in (*contents, *oci.DEVICES, oci.CONFIG_DRIVE)
-    }
+    bound = {place: stage / Path(place).name for place in (*contents, *oci.DEVICES)}
     for place, content in contents.items():
         bound[place].write_bytes(content)
         os.chown(bound[place], server.first_id, server.first_id)
@@ -85,10 +83,14 @@ def make(
         bound[place].chmod(0o666)
     # An application may not run as root. A system keeps its user data from its users.
     booted.config_drive.chmod(0o755 if first.is_application else 0o700)
-    mounts.bind(booted.config_drive, bound[oci.CONFIG_DRIVE])
+    # The guest's root could make a mount writable again, and fill or change the host's disk.
+    (locked := stage / "locked").mkdir(0o711)
+    bound[oci.CONFIG_DRIVE] = locked / "config-drive"
+    mounts.bind_restricted(booted.config_drive, bound[oci.CONFIG_DRIVE], ("ro", "noexec"))
+    devices = device_edits.stage(edits, stage, locked, server.first_id, first.is_application)
+    mounts.lock(locked)
     if server.rescue:
         bound[oci.RESCUED] = own
-    devices = device_edits.stage(edits, stage / "devices", server.first_id, first.is_application)
     settings = oci.configuration(server, started, root, bound, disks, sync_settings, devices)
     # Its environment may hold secrets. A hook reads it as the root of this very container.
     (stage / "config.json").touch(0o640 if edits.hooks else 0o600)

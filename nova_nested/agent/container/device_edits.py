@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import stat
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,11 +12,14 @@ from msgspec.structs import replace
 
 from nova_nested.agent.container.launch import DEFAULT_PATH, Launch
 from nova_nested.agent.devices.edits import Edits, Hook, Mount, Node
-from nova_nested.agent.errors import AgentError
+from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.system import cgroup, mounts
 
 # An image can make a hook wait for ever, as with a pipe in place of a file.
 _HOOK_SECONDS = 60
+# In crun's and runc's words.
+_HOOK_FAILED = re.compile(r"error (executing|running) (\w+ )?hook|timeout expired for")
+_HOOK_LOG, _LAST_WORDS = "hooks.log", 400
 _RESTRICTIONS = {
     "ro": os.ST_RDONLY,
     "nosuid": os.ST_NOSUID,
@@ -32,6 +36,7 @@ class Staged:
     # Of the container's cgroup.
     rules: list[dict[str, Any]]
     hooks: dict[str, list[dict[str, Any]]]
+    annotations: dict[str, str]
 
 
 def with_devices(launch: Launch, edits: Edits) -> Launch:
@@ -42,8 +47,8 @@ def with_devices(launch: Launch, edits: Edits) -> Launch:
     return launch.with_variables(launch.variables | variables)
 
 
-def stage(edits: Edits, folder: Path, owner: int, is_application: bool) -> Staged:
-    """Make what is bound into the container. Call this in its private mount namespace."""
+def stage(edits: Edits, bundle: Path, folder: Path, owner: int, is_application: bool) -> Staged:
+    """Make in `folder` what is bound into the container. Call this in its private namespace."""
     nodes: dict[str, Node] = {}
     for node in edits.nodes:
         if nodes.setdefault(node.path, node).numbers != node.numbers:
@@ -51,7 +56,6 @@ def stage(edits: Edits, folder: Path, owner: int, is_application: bool) -> Stage
                 f"Two of the server's devices would both be its {node.path}. "
                 "Have the host's owner give them different paths."
             )
-    folder.mkdir(0o711)
     made = {}
     for number, mount in enumerate(edits.mounts):
         # A system's /run is mounted late, and would hide what a link has led there.
@@ -72,6 +76,22 @@ def stage(edits: Edits, folder: Path, owner: int, is_application: bool) -> Stage
             if each.access
         ],
         hooks=hooks,
+        # crun would drop the hooks' errors, which runc has among its own.
+        annotations={"run.oci.hooks.stderr": str(bundle / _HOOK_LOG)} if hooks else {},
+    )
+
+
+def hook_failure(error: CommandFailed, bundle: Path) -> AgentError | None:
+    """Explain the runtime's failure if a hook has caused it."""
+    if not _HOOK_FAILED.search(error.output):
+        return None
+    said = error.output[-_LAST_WORDS:]
+    with contextlib.suppress(FileNotFoundError), (bundle / _HOOK_LOG).open("rb") as log:
+        log.seek(max(log.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
+        said += f" {log.read(_LAST_WORDS).decode(errors='replace')}"
+    return AgentError(
+        "A hook of the server's devices failed. Try another image, or have the host's owner "
+        f"check the devices' CDI file. The runtime said: {' '.join(said.split())}"
     )
 
 

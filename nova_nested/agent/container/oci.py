@@ -93,6 +93,7 @@ def configuration(
         "process": process(started.launch),
         "mounts": _mounts(bound, disks, devices, is_application),
         "hooks": devices.hooks,
+        "annotations": devices.annotations,
         "linux": {
             "namespaces": [
                 {"type": kind}

@@ -16,6 +16,7 @@ from nova_nested.agent.container import (
     archive,
     bundle,
     container_disks,
+    device_edits,
     exits,
     fuse,
     live_volumes,
@@ -115,8 +116,8 @@ class ContainerRuntime(base.Runtime):
                 commands.output_file() as output,
             ):
                 if exits.run(command, (nothing, output, output), result, pid_file, counters):
-                    said = commands.last_words(output)
-                    raise _explained(CommandFailed(self._program(), said), made)
+                    error = CommandFailed(self._program(), commands.last_words(output))
+                    raise device_edits.hook_failure(error, self._stage) or _explained(error, made)
             return made
 
         sync_settings = syncs.settings(self._program(), places)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import subprocess
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -165,6 +166,24 @@ def detached_in_guest(process_descriptor: int, place: str) -> int | None:
     return None
 
 
+def lock(folder: Path) -> None:
+    """Keep a guest from lifting the restrictions, such as read-only, of the mounts in a folder.
+
+    The kernel locks those of the mounts that it copies for another user namespace. crun would hand
+    a container clones of our own, so this puts such copies in their place.
+    """
+    clone = functools.partial(_clone, folder, _AT_RECURSIVE)
+    with (
+        _in_user_namespace("--mount") as holder,
+        Path(f"/proc/{holder}/ns/mnt").open("rb") as copies,
+    ):
+        tree = inside(copies.fileno(), clone)
+    try:
+        attach(tree, folder)
+    finally:
+        os.close(tree)
+
+
 def _enter(folder: PurePosixPath, make: bool) -> None:
     """Enter a folder without following a link, by which a guest could lead us out of its files."""
     for name in folder.parts:
@@ -186,8 +205,7 @@ def fuse_control(target: Path) -> None:
 @contextlib.contextmanager
 def cloned(source: Path, owners: int | None = None) -> Iterator[int]:
     """A private mount of `source` that is nowhere yet. `owners` is a user namespace to map by."""
-    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC
-    tree = _check(_syscall(_OPEN_TREE, _AT_FDCWD, bytes(source), flags), "clone a mount")
+    tree = _clone(source)
     try:
         mapped = 0 if owners is None else _MOUNT_ATTR_IDMAP
         wanted = (ctypes.c_uint64 * 4)(mapped, 0, _MS_PRIVATE, owners or 0)
@@ -223,18 +241,30 @@ def inside(process_descriptor: int, work: Callable[[], T]) -> T:
 def user_namespace(ids: IdMap, is_reversed: bool = False) -> Iterator[int]:
     form = "{host} {guest} {size}\n" if is_reversed else "{guest} {host} {size}\n"
     lines = "".join(form.format(guest=g, host=h, size=size) for g, h, size in ids.extents)
+    with _in_user_namespace() as holder:
+        for kind in ("uid", "gid"):
+            Path(f"/proc/{holder}/{kind}_map").write_text(lines)
+        with Path(f"/proc/{holder}/ns/user").open("rb") as namespace:
+            yield namespace.fileno()
+
+
+@contextlib.contextmanager
+def _in_user_namespace(*options: str) -> Iterator[int]:
+    """The ID of a process that waits in a new user namespace."""
     with subprocess.Popen(
-        ["unshare", "--user", "sh", "-c", "echo && read -r _"],
+        ["unshare", "--user", *options, "sh", "-c", "echo && read -r _"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=commands.ENVIRONMENT,
     ) as holder:
         if not holder.stdout or not holder.stdout.readline():
             raise AgentError("Cannot make a user namespace. Run 'nova-nested-agent check'.")
-        for kind in ("uid", "gid"):
-            Path(f"/proc/{holder.pid}/{kind}_map").write_text(lines)
-        with Path(f"/proc/{holder.pid}/ns/user").open("rb") as namespace:
-            yield namespace.fileno()
+        yield holder.pid
+
+
+def _clone(source: Path, flags: int = 0) -> int:
+    flags |= _OPEN_TREE_CLONE | os.O_CLOEXEC
+    return _check(_syscall(_OPEN_TREE, _AT_FDCWD, bytes(source), flags), "clone a mount")
 
 
 def _change(path: Path, flags: int, added: int, removed: int) -> int:
