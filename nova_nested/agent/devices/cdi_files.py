@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -163,7 +163,7 @@ def _from_yaml(content: bytes) -> object:
     class Loader(yaml.SafeLoader):
         """Leaves numbers as text, or the device 0 would be no name, and 1:0 would be sixty."""
 
-        yaml_implicit_resolvers: ClassVar = {
+        yaml_implicit_resolvers = {  # noqa: RUF012
             first: [each for each in resolvers if each[0].endswith((":null", ":merge"))]
             for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
         }
