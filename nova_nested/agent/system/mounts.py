@@ -88,11 +88,6 @@ def empty_and_read_only(name: str, target: Path, owner: int) -> None:
     _mount(name, target, "tmpfs", _MS_RDONLY | _MS_NODEV, f"mode=755,uid={owner},gid={owner}")
 
 
-def bind(source: Path, target: Path) -> None:
-    target.mkdir()
-    _mount(str(source), target, None, _MS_BIND)
-
-
 def bind_restricted(source: Path, target: Path, options: Collection[str]) -> None:
     """Show a file or a folder with nosuid and nodev, and with ro, noexec or rbind if given."""
     target.mkdir() if source.is_dir() else target.touch()
