@@ -6,7 +6,7 @@ makes Placement use its slower search for all the cloud's requests.
 """
 
 import collections
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from nova_nested.common import devices as device_names
 from nova_nested.common.devices import DeviceRequest
@@ -107,12 +107,7 @@ def refusal(wanted: DeviceRequest, runtime: str, host: records.Host) -> str | No
     )
 
 
-def loss(claimed: Collection[str], host: records.Host) -> str | None:
-    """Why a server that has claimed these devices could not start with them again."""
+def first_missing(claimed: Iterable[str], host: records.Host) -> str | None:
+    """The ID of one of these devices that has vanished or is no longer offered, if any has."""
     working = {each for group in groups(host).values() for each in group.working}
-    if lost := sorted(set(claimed) - working):
-        return (
-            f"The server's device {lost[0]} is missing on its host. The host's owner can bring it "
-            "back. Or move the server, or resize it to a flavor without devices."
-        )
-    return None
+    return min(set(claimed) - working, default=None)

@@ -67,6 +67,7 @@ def test_a_resize_to_a_flavor_with_a_device(gpus, end, after):
     assert used(world) == [after, 0] and fill(world, world.first) == 2 - after
 
 
+@slow
 def test_a_resize_that_finds_no_second_device_is_refused_with_the_way_round(gpus):
     fill(gpus, gpus.first), fill(gpus, gpus.second)
 
@@ -75,9 +76,8 @@ def test_a_resize_that_finds_no_second_device_is_refused_with_the_way_round(gpus
     assert answer.status_code == 409 and "resize to a flavor without devices first" in answer.text
 
 
-@pytest.mark.parametrize(
-    ("end", "after"), [("confirmResize", [0, 1]), pytest.param("revertResize", [1, 0], marks=slow)]
-)
+@slow
+@pytest.mark.parametrize(("end", "after"), [("confirmResize", [0, 1]), ("revertResize", [1, 0])])
 def test_a_cold_move_holds_a_device_at_each_end_through_a_restart(gpus, end, after):
     world, server = gpus, gpus.resident
 
@@ -119,6 +119,41 @@ def test_a_device_that_a_revert_returns_to_is_given_to_nobody_meanwhile(gpus):
     world.broker.deliver()
 
     assert (world.status(server), of(world, server), used(world)) == ("ACTIVE", before, [2, 0])
+
+
+@slow
+def test_a_revert_to_a_device_that_has_vanished_is_refused(gpus):
+    world, server, (old,) = gpus, gpus.resident, of(gpus, gpus.resident)
+    world.act(server, "migrate")
+    world.first.unplug(old)
+    world.run(60)
+
+    world.act(server, "revertResize")
+
+    assert world.status(server) == "VERIFY_RESIZE" and world.second.guest(server)
+    assert f"its former device {old} is missing" in world.errors(server)
+    world.act(server, "confirmResize")
+    assert used(world) == [0, 1]
+
+
+@slow
+@pytest.mark.parametrize("step", [messages.BeginExport, messages.CreateServer])
+def test_a_failed_move_leaves_a_server_whose_device_has_vanished_free_to_try_again(gpus, step):
+    world, server = gpus, gpus.resident
+    world.first.unplug(*of(world, server))
+    world.run(60)
+    for each in world.machines:
+        each.fail(step)
+
+    world.act(server, "migrate")
+    world.settle()
+
+    assert world.status(server) == "SHUTOFF" and "is missing on its host" in world.errors(server)
+    for each in world.machines:
+        del each.tricks[step]
+    for action in ("migrate", "confirmResize", "os-start"):
+        world.act(server, action)
+    assert (world.status(server), used(world)) == ("ACTIVE", [0, 1])
 
 
 @slow

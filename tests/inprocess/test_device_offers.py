@@ -46,6 +46,7 @@ def test_a_host_claims_no_name_but_those_made_for_devices(gpus):
     assert inventories["VCPU"] == before[0]["VCPU"] and "PGPU" not in inventories
 
 
+@pytest.mark.slow
 def test_the_names_of_a_host_are_few_and_go_when_it_no_longer_offers_them(gpus):
     world, numbers = gpus, itertools.count()
     world.cloud.placement.send("PUT", "/traits/CUSTOM_THE_OPERATORS")

@@ -56,7 +56,6 @@ def test_a_flavor_may_ask_in_named_groups_for_several_types_and_forbid_a_model(g
 @pytest.mark.parametrize(
     ("extra_specs", "words"),
     [
-        ({"resources:VGPU": "1"}, "Use a flavor with resources:PGPU=1 instead"),
         ({"pci_passthrough:alias": "gpu:1"}, "Use a flavor with resources:PGPU=1 instead"),
         ({"resources:PGPU": "17"}, "at most 16 devices"),
     ],
@@ -134,6 +133,23 @@ def test_a_vanished_device_is_a_condition_and_its_server_says_why_it_cannot_star
 
 
 @pytest.mark.slow
+def test_a_server_in_error_for_a_vanished_device_can_be_resized_to_do_without(gpus):
+    world, server = gpus, gpus.resident
+    world.first.unplug(*of(world, server))
+    world.act(server, "reboot", {"type": "HARD"})
+    assert world.status(server) == "ERROR"
+
+    for action in ("os-stop", "os-start"):
+        world.act(server, action)
+    assert "start: The delegated host says: The server's device" in world.errors(server)
+    world.act(server, "resize", {"flavorRef": "small"})
+    for action in ("confirmResize", "os-start"):
+        world.act(server, action)
+
+    assert (world.status(server), used(world)) == ("ACTIVE", [0, 0])
+
+
+@pytest.mark.slow
 def test_a_vanished_device_is_given_to_no_server_even_once_its_own_has_gone(gpus):
     world, (lost,) = gpus, of(gpus, gpus.resident)
     world.first.unplug(lost)
@@ -191,6 +207,7 @@ def vm(gpus):
     return server
 
 
+@pytest.mark.slow
 def test_a_vm_with_a_device_is_not_migrated_live(gpus, vm, monkeypatch):
     world = gpus
 

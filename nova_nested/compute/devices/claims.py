@@ -22,6 +22,10 @@ _UNCLAIMED = (
     "The server's flavor asks for {wanted}, but Nova has not claimed that for it on this host. "
     "Migrate the server, or shelve and unshelve it."
 )
+MISSING = (
+    "The server's device {device} is missing on its host. The host's owner can bring it back. Or "
+    "move the server, or resize it to a flavor without devices."
+)
 
 
 def claimable(host: records.Host) -> dict[str, set[Any]]:
@@ -45,6 +49,12 @@ def of_server(server: Any, host_id: str) -> tuple[str, ...]:
         if collections.Counter(each.resource_class for each in here) == wanted.counts:
             return tuple(sorted(each.identifier for each in here))
     raise Unusable(_UNCLAIMED.format(wanted=wanted))
+
+
+def first_missing(claim: Any, host: records.Host) -> str | None:
+    """The ID of a device in one of Nova's claims that this host no longer has, if there is one."""
+    here = (each.identifier for each in claim or () if each.provider_uuid == host.id)
+    return devices.first_missing(here, host)
 
 
 def taken(host: HostContext, placement: Any, context: Any, claimant: str) -> set[str] | None:

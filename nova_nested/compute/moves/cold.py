@@ -14,6 +14,7 @@ from nova.compute import power_state, task_states, vm_states
 from oslo_log import log
 
 from nova_nested.common import workloads
+from nova_nested.compute.devices import claims as device_claims
 from nova_nested.compute.exceptions import HostFailed
 from nova_nested.compute.host import events, nova_records
 from nova_nested.compute.moves import disk_transfer, peer_rpc, states
@@ -29,6 +30,10 @@ LOG = log.getLogger(__name__)
 _CANNOT_GO_BACK = (
     "The server cannot go back: its former host is not connected, or has lost the old disk. "
     "Nothing was changed. Try again later, or confirm the move."
+)
+_FORMER_DEVICE = (
+    "The server cannot go back: its former device {device} is missing. Nothing was changed. Have "
+    "the zone's owner bring the device back, or confirm the move."
 )
 _CANNOT_SHRINK = "The server keeps its new size. {why} Then try again, or confirm the resize."
 _GRACE_SECONDS = 60
@@ -106,6 +111,13 @@ class ColdMoves:
             return None
         if not peer_rpc.has_old_disk(context, move.source_compute, server.uuid):
             return _CANNOT_GO_BACK
+        source, claims = host.read_record(move.source_compute), server.migration_context
+        if (
+            source
+            and claims
+            and (missing := device_claims.first_missing(claims.old_resources, source))
+        ):
+            return _FORMER_DEVICE.format(device=missing)
         is_container = workloads.runtime_of(server) == "container"
         if not is_container or not disk_transfer.resizes_in_place(host, move.source_compute):
             return None

@@ -153,8 +153,8 @@ class Arrivals:
             claimed = device_claims.of_server(server, self._host.id)
         except Unusable as error:
             raise Refused(str(error)) from None
-        if reason := devices.loss(claimed, self._host.record):
-            raise Refused(reason)
+        if missing := devices.first_missing(claimed, self._host.record):
+            raise Refused(device_claims.MISSING.format(device=missing))
 
     @contextlib.contextmanager
     def _arriving(self, server: Any) -> Iterator[None]:

@@ -272,7 +272,11 @@ class Guests:
             if not self.has(instance.uuid):
                 self.change(messages.BringBack(instance.uuid), self._long_time)
             self.cancel_delete(instance.uuid)
-            if start:
+            # A failure would keep the server in its move, and only another move can mend it.
+            if missing := device_claims.first_missing(instance.resources, self._host.record):
+                text = device_claims.MISSING.format(device=missing)
+                self._host.incidents.show(instance, "device-missing", text)
+            if start and not missing:
                 self.start(instance, vifs)
             else:
                 self._ports.connect(instance, vifs, running=False)
