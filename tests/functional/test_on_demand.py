@@ -1,5 +1,7 @@
 """Pools that start their hosts for the creates that wait."""
 
+from concurrent import futures
+
 import pytest
 
 from tests.functional import pools
@@ -33,6 +35,20 @@ def test_a_pool_of_real_vms_goes_from_no_hosts_to_three_and_back(cloud, make):
         cloud.owner.compute.delete_server(each)
     until(lambda: not list(cloud.owner.compute.servers(name=pool.name)), 600)
     assert pools.pool_with(cloud, pool, "READY", size=0).host_count == 0
+
+
+def test_forty_creates_at_once_start_as_many_parents_as_they_need(cloud, make):
+    # A parent's disk has room for ten.
+    zone, flavor = make.zone(), make.flavor(vcpus=8, ram=4096, disk=12)
+    pool = pools.on_demand(make, zone, "--max=8", "--image=busybox", f"--flavor={flavor}")
+
+    with futures.ThreadPoolExecutor(40) as threads:
+        children = list(threads.map(make.request_server, [zone] * 40))
+
+    until(lambda: cloud.owner.nested_compute.get_pool(pool.id).waiting_count == 40, 300)
+    until(lambda: all(each.parent_id for each in pools.hosts_of(cloud, pool)), 120)
+    assert len(list(cloud.owner.compute.servers(name=pool.name))) == 4
+    assert {cloud.server(each).status for each in children} == {"BUILD"}
 
 
 def test_a_create_that_waits_outlasts_a_killed_controller_and_a_killed_worker(cloud, make):
