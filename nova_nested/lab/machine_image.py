@@ -17,7 +17,7 @@ _SUITE = "trixie"
 # A part of what any cloud image has. Python is not among it.
 _BASE = (
     *("systemd-sysv", "udev", "dbus", "kmod", "apparmor", "initramfs-tools", "linux-image-amd64"),
-    *("openssh-server", "ca-certificates", "curl", "procps"),
+    *("openssh-server", "ca-certificates", "curl", "procps", "nvme-cli"),
 )
 _BOOTSTRAP = (
     *("mmdebstrap", "--quiet", "--variant=minbase", f"--include={','.join(_BASE)}"),
@@ -50,6 +50,7 @@ _INSTALL = f"""
     rm -r /usr/sbin/policy-rc.d /var/lib/apt/lists/*; : >/etc/resolv.conf
     systemctl enable systemd-networkd
     systemctl mask apt-daily.timer apt-daily-upgrade.timer serial-getty@ttyS0.service
+    systemctl mask nvmf-autoconnect.service nvmefc-boot-connections.service
 """
 _DISK_SIZE = "20G"
 

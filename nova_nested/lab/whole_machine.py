@@ -19,7 +19,26 @@ _TAPS = {
 }
 # QEMU emulates AMD's virtualization too, so the machine has a /dev/kvm of its own.
 _CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+svm,+npt"
-_KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 net.ifnames=0 quiet systemd.show_status=yes"
+_KERNEL_OPTIONS = (
+    "root=/dev/vda rw console=ttyS0 net.ifnames=0 quiet systemd.show_status=yes "
+    # With remapped interrupts the kernel panics if the timer is late, as it is under load.
+    "intel_iommu=on iommu=pt no_timer_check"
+)
+# What the machine can pass to VMs. The card has two functions in one IOMMU group, as a GPU and its
+# audio have, and only its bus can reset it. Nothing resets the other edu.
+CARD, WITHOUT_RESET = ("0000:01:00.0", "0000:01:00.1"), "0000:00:1a.0"
+NVME, VIRTUAL_FUNCTION = "0000:02:00.0", "0000:02:00.1"
+_SPARE_DEVICES = (
+    "pcie-root-port,id=card,chassis=1,addr=18",
+    "edu,bus=card,addr=0.0,multifunction=on",
+    "ivshmem-plain,bus=card,addr=0.1,memdev=card-memory",
+    "pcie-root-port,id=nvme,chassis=2,addr=19",
+    "nvme-subsys,id=subsystem",
+    "nvme,bus=nvme,serial=lab,subsys=subsystem,"
+    "sriov_max_vfs=1,sriov_vq_flexible=2,sriov_vi_flexible=1",
+    "nvme-ns,drive=namespace",
+    "edu,addr=1a",
+)
 _BOOT_SECONDS = 900
 
 
@@ -49,11 +68,15 @@ def power_on(lab: Lab) -> None:
         _create(lab, folder, image)
     command: list[object] = [
         *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none"),
+        *("-machine", "q35,sata=off,smbus=off", "-device", "intel-iommu,intremap=on"),
         *("-accel", "tcg", "-cpu", _CPU, "-smp", 2, "-m", 3072, "-serial", "stdio"),
         *("-kernel", image / "kernel", "-initrd", image / "ramdisk", "-append", _KERNEL_OPTIONS),
         *("-drive", f"file={folder}/disk,format=qcow2,if=virtio,cache=unsafe"),
         *("-drive", f"file={folder}/swap,format=raw,if=virtio,cache=unsafe"),
         *("-device", "virtio-rng-pci"),
+        *("-object", "memory-backend-ram,id=card-memory,size=1M"),
+        *("-drive", f"file={folder}/nvme,format=raw,if=none,id=namespace,cache=unsafe"),
+        *(word for each in _SPARE_DEVICES for word in ("-device", each)),
     ]
     for index, tap in enumerate(_TAPS):
         command += ["-netdev", f"tap,id={tap},ifname={tap},script=no,downscript=no"]
@@ -85,6 +108,7 @@ def _create(lab: Lab, folder: Path, image: Path) -> None:
     programs.run(lab, *create, "qcow2", "-F", "raw", "-b", image / "disk", folder / "disk")
     programs.run(lab, *create, "raw", folder / "swap", "1G")
     programs.run(lab, "mkswap", folder / "swap")
+    programs.run(lab, *create, "raw", folder / "nvme", "16M")
     lines = []
     for tap, bridge in _TAPS.items():
         lines += [f"tuntap add dev {tap} mode tap vnet_hdr", f"link set {tap} addrgenmode none"]

@@ -3,7 +3,10 @@
 import subprocess
 import sys
 
+import pytest
+
 from nova_nested.lab import layout
+from nova_nested.lab.settings import Settings
 from tests.functional import harness, networks
 from tests.functional.harness import until
 from tests.functional.released import WITH_VOLUMES, Release
@@ -11,6 +14,7 @@ from tests.functional.released import WITH_VOLUMES, Release
 # This only keeps a broken run from hanging.
 SECONDS = 900
 HOME = "/opt/nova-nested"
+ROOMY = {"reserved_memory_mb": 0, "reserved_disk_gb": 0, "memory_ratio": 9, "disk_ratio": 9}
 _PYTHON = "3.13"
 _CONTENTS = """
     ls /sys/class/net; nft list tables; ip rule; ip -6 rule; losetup --list
@@ -36,6 +40,8 @@ _INSTALL_RELEASED = f"""
 
 class Machine:
     def __init__(self, cloud):
+        if not Settings.load(cloud.lab).machine:
+            pytest.skip("It needs a lab with --machine: run 'tox -e machine'.")
         self.cloud = cloud
 
     def sh(self, script, **options):
@@ -49,7 +55,10 @@ class Machine:
         self.sh("nova-nested-agent leave --force", ok=None)
 
     def start(self, make, zone, **fields):
-        server = self.cloud.settled(make.request_server(zone, **fields), seconds=SECONDS)
+        return self.active(make.request_server(zone, **fields))
+
+    def active(self, requested):
+        server = self.cloud.settled(requested, seconds=SECONDS)
         assert server.status == "ACTIVE", server.fault
         return server
 

@@ -13,10 +13,9 @@ import pytest
 import nova_nested
 from nova_nested.client import bootstrap
 from nova_nested.lab import agent_package, layout
-from nova_nested.lab.settings import Settings
 from tests.functional import guests, harness, networks, volumes
 from tests.functional.harness import until
-from tests.functional.machine import HOME, SECONDS, Machine
+from tests.functional.machine import HOME, ROOMY, SECONDS, Machine
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +39,6 @@ held, make = [], probes.ext4.make
 probes.ext4.make = lambda *given: (held.append(open("/proc/thread-self/ns/mnt")), make(*given))
 probes._mount_a_disk()
 """
-ROOMY = {"reserved_memory_mb": 0, "reserved_disk_gb": 0, "memory_ratio": 9, "disk_ratio": 9}
 
 
 def application(script):
@@ -49,8 +47,6 @@ def application(script):
 
 @pytest.fixture(scope="module")
 def machine(cloud):
-    if not Settings.load(cloud.lab).machine:
-        pytest.skip("It needs a lab with --machine: run 'tox -e machine'.")
     return Machine(cloud)
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from nova_nested.agent.config import Config
+from nova_nested.agent.devices.pci import iommu
 from nova_nested.agent.network import forwarding, vlans
 from nova_nested.agent.system import distribution, plugins, selinux
 
@@ -30,12 +31,15 @@ def feature_problems(config: Config) -> dict[str, list[str]]:
 
 
 def lesser_problems(config: Config) -> Iterator[str]:
-    for name, runtime in plugins.load("runtimes", config).items():
+    runtimes = plugins.load("runtimes", config)
+    for name, runtime in runtimes.items():
         if os.geteuid() == 0 and not runtime.problems():
             yield from (f"{name}: {each}" for each in runtime.shortcomings())
     for program, use in _COMFORTS.items():
         yield from (f"{use}: {each}" for each in distribution.missing(program))
     yield from (f"trunk: {each}" for each in vlans.problems())
+    if not runtimes["vm"].problems() and (lack := iommu.problem()):
+        yield f"PCI devices for VMs: {lack}"
     if os.geteuid() != 0:
         yield "Only root can try the kernel, swtpm and the firewall. Use sudo for a whole check."
 

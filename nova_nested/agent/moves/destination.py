@@ -14,7 +14,7 @@ from nova_nested.agent.state import space
 from nova_nested.agent.state.images import ImageCache
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Migration, Places, ServerRecord
-from nova_nested.agent.vm import hypervisor, qemu, vm_files
+from nova_nested.agent.vm import hypervisor, passthrough, qemu, vm_files
 from nova_nested.common import pump, threads
 from nova_nested.protocol import messages
 
@@ -44,6 +44,7 @@ class Destination:
                     os.fchown(disk.fileno(), record.first_id, record.first_id)
             vm_files.note_boot(places, source.platform, spec.hardware)
 
+        passthrough.refuse(spec, "migrated live", "Move it cold.")
         hypervisor.check(source.platform)
         self._servers.build(spec, make_files, start=True, migration=Migration.INCOMING)
 

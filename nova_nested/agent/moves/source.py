@@ -19,7 +19,7 @@ from nova_nested.agent.servers.lifecycle import Servers
 from nova_nested.agent.state import space
 from nova_nested.agent.state.registry import Registry
 from nova_nested.agent.state.server import Migration, Places, ServerRecord
-from nova_nested.agent.vm import monitor, qemu, vm_files
+from nova_nested.agent.vm import monitor, passthrough, qemu, vm_files
 from nova_nested.common import pump, threads
 from nova_nested.protocol import messages
 
@@ -192,4 +192,5 @@ class Source:
         record = self._registry.record(server_id)
         if record.spec.runtime != "vm" or record.rescue or not self._registry.running(server_id):
             raise AgentError("Only a VM that is running can be migrated live.")
+        passthrough.refuse(record.spec, "migrated live", "Move it cold.")
         return record

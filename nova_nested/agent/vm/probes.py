@@ -10,7 +10,7 @@ from nova_nested.agent.vm import firmware, hypervisor, tpm
 from nova_nested.protocol.features import Feature
 from nova_nested.tunnel import tap
 
-_PROGRAMS = ("qemu-img", "ip", "nft", "setpriv", "unshare")
+_PROGRAMS = ("qemu-img", "ip", "nft", "prlimit", "setpriv", "unshare")
 
 
 def iso_program() -> str:

@@ -2,12 +2,12 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nova_nested.agent.state.server import Migration, ServerRecord
 from nova_nested.agent.system import commands
-from nova_nested.agent.vm import firmware, hypervisor, qemu_devices
+from nova_nested.agent.vm import firmware, hypervisor, passthrough, qemu_devices
 from nova_nested.agent.vm.qemu_devices import Device, node_of
 from nova_nested.agent.volumes import sockets
 from nova_nested.protocol.hardware import Hardware, Platform
@@ -55,6 +55,7 @@ def command(
     platform: Platform | None,
     given: Descriptors,
     volumes: sockets.VolumeSockets,
+    cards: Sequence[passthrough.Card] = (),
 ) -> list[str]:
     """QEMU's command line. It has no platform for memory that was saved before there were any."""
     spec, booted, files = server.spec, server.rescue or server.spec, given.files
@@ -71,7 +72,7 @@ def command(
         *("-chardev", f"socket,id=monitor,fd={given.monitor},server=on,wait=off"),
         *("-mon", "monitor,mode=control"),
         *("-chardev", f"socket,id=console,fd={given.console}", "-serial", "chardev:console"),
-        *(_machine(hardware, platform, given) if platform else _first_machine(kvm)),
+        *(_machine(hardware, platform, given, cards) if platform else _first_machine(kvm)),
     ]
     if "memory" in files:
         arguments += ["-incoming", f"fd:{files['memory']}"]
@@ -86,7 +87,7 @@ def command(
     for port, tap in zip(spec.ports, given.taps, strict=True):
         arguments += ["-netdev", f"tap,id=net{port.slot},fd={tap}"]
         devices.append(qemu_devices.interface(port, hardware))
-    for device in devices:
+    for device in (*devices, *passthrough.devices(cards, hardware)):
         arguments += ["-device", json.dumps(device)]
     if booted.kernel:
         root = "vda" if hardware.disk_bus == "virtio" else "sda"
@@ -107,7 +108,12 @@ def _processors(vcpus: int, hardware: Hardware) -> str:
     return "{},sockets={},cores={},threads={}".format(vcpus, *hardware.topology)
 
 
-def _machine(hardware: Hardware, platform: Platform, given: Descriptors) -> Iterator[str]:
+def _machine(
+    hardware: Hardware,
+    platform: Platform,
+    given: Descriptors,
+    cards: Sequence[passthrough.Card] = (),
+) -> Iterator[str]:
     machine = ""
     if hardware.firmware != "bios":
         for number, name in enumerate((firmware.CODE, firmware.VARIABLES)):
@@ -120,7 +126,9 @@ def _machine(hardware: Hardware, platform: Platform, given: Descriptors) -> Iter
         yield from ("-global", "driver=cfi.pflash01,property=secure,value=on")
     cpu = _HYPER_V * (hardware.is_windows and platform.kvm and not hardware.hides_hypervisor)
     cpu += ",kvm=off" * hardware.hides_hypervisor
+    cpu += passthrough.cpu_options(cards, platform.kvm)
     yield from hypervisor.arguments(platform, machine, cpu, hardware.has_pmu)
+    yield from passthrough.firmware_options(cards, hardware)
     if hardware.is_q35:
         yield from ("-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=on")
     if hardware.video != "none":

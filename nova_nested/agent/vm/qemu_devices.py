@@ -28,7 +28,7 @@ _BUSES = {
     "usb": "usb-storage",
 }
 _TPMS = {each: each for each in ("tpm-tis", "tpm-crb")}
-_CONTROLLERS_SLOT, _FIRST_INTERFACE_SLOT = 6, 8
+CONTROLLERS_SLOT, _FIRST_INTERFACE_SLOT = 6, 8
 # The ports take the rest of the first bus, so further disks are behind a bridge.
 DISK_BRIDGE = {"driver": "pci-bridge", "id": "disks", "chassis_nr": 1, "shpc": False, "addr": "7"}
 # The first bus of a q35 takes no device while the guest runs.
@@ -62,7 +62,7 @@ def controllers(hardware: Hardware) -> list[Device]:
     if hardware.watchdog:
         shared.append({"driver": "i6300esb"})
     found: list[Device] = [
-        {**each, "addr": f"{_CONTROLLERS_SLOT}.{function}", "multifunction": True}
+        {**each, "addr": f"{CONTROLLERS_SLOT}.{function}", "multifunction": True}
         for function, each in enumerate(shared)
     ]
     found.append({"driver": "usb-tablet", "bus": "usb.0"})

@@ -26,6 +26,7 @@ from nova_nested.agent.vm import (
     guest_agent,
     hypervisor,
     monitor,
+    passthrough,
     probes,
     qemu,
     qemu_devices,
@@ -84,17 +85,26 @@ class VmRuntime(base.Runtime):
     def prepare(self, server: ServerRecord, places: Places) -> base.Prepared:
         spec, platform = server.spec, _platform(server, places)
         limits = (server.rescue or spec).hardware.limits
+        cards = passthrough.cards_of(self.config, server)
         ours, theirs = socket.socketpair()
-        with ours, commands.output_file() as tpm_output:
+        with (
+            ours,
+            theirs,
+            commands.output_file() as tpm_output,
+            passthrough.handing_over(self.config, server),
+        ):
             with theirs, contextlib.ExitStack() as opened:
                 given = _open_all(opened, server, places, theirs, tpm_output)
                 process = commands.start(
                     vm_limits.cpu_prefix(spec.id, limits, spec.size.vcpus)
-                    + qemu.command(server, platform, given, sockets.of(self.config)),
+                    + passthrough.memory_prefix(cards, spec.size.memory_mb)
+                    + qemu.command(server, platform, given, sockets.of(self.config), cards),
                     files=given.all(),
                     output=given.console,
                 )
             try:
+                if cards:
+                    passthrough.await_pinning(places, process, spec.size.memory_mb)
                 monitor.execute(places, "query-status")
                 if "memory" in given.files:
                     _await(places, "query-status", lambda status: status != "inmigrate")
@@ -122,6 +132,7 @@ class VmRuntime(base.Runtime):
         monitor.execute(places, "cont")
 
     def save_memory(self, server: ServerRecord, places: Places) -> bool:
+        passthrough.refuse(server.spec, "suspended", "Pause or stop it instead.")
         size = server.spec.size.memory_mb * space.MIB
         with space.of(self.config).claim(size, "saving the server's memory"):
             self._write_memory(places)

@@ -1,0 +1,1 @@
+"""PCI devices and virtual functions, which VMs get by vfio."""
