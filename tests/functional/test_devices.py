@@ -22,19 +22,28 @@ DOCKER = """
 """
 
 
+def agent_pid(cloud, machine):
+    return None if (pid := cloud.agent_status(machine)["pid"]) == "none" else pid
+
+
 @contextlib.contextmanager
 def offering_cards(cloud, machine):
     """Give a test host without systemd the cards, and restart its agent to offer them."""
     conf = cloud.lab.machine(machine) / "agent.conf"
     usual = conf.read_text()
+
+    def restart_with(text):
+        old = until(lambda: agent_pid(cloud, machine))
+        conf.write_text(text)
+        cloud.kill_agent(machine)
+        until(lambda: agent_pid(cloud, machine) not in (None, old))
+
     try:
         cloud.on(machine, "sh", "-ec", cards.INSTALL)
-        conf.write_text(usual + cards.OFFER)
-        cloud.kill_agent(machine)
+        restart_with(usual + cards.OFFER)
         yield
     finally:
-        conf.write_text(usual)
-        cloud.kill_agent(machine)
+        restart_with(usual)
         cloud.on(machine, "sh", "-ec", cards.REMOVE)
 
 
