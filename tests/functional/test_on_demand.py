@@ -39,11 +39,11 @@ def test_a_pool_of_real_vms_goes_from_no_hosts_to_three_and_back(cloud, make):
 
 def test_forty_creates_at_once_start_as_many_parents_as_they_need(cloud, make):
     # A parent's disk has room for ten.
-    zone, flavor = make.zone(), make.flavor(vcpus=8, ram=4096, disk=12)
+    zone, flavor, small = make.zone(), make.flavor(vcpus=4, ram=1536, disk=12), make.flavor()
     pool = pools.on_demand(make, zone, "--max=8", "--image=busybox", f"--flavor={flavor}")
 
     with futures.ThreadPoolExecutor(40) as threads:
-        children = list(threads.map(make.request_server, [zone] * 40))
+        children = list(threads.map(lambda _: make.request_server(zone, flavor=small), range(40)))
 
     until(lambda: cloud.owner.nested_compute.get_pool(pool.id).waiting_count == 40, 300)
     until(lambda: all(each.parent_id for each in pools.hosts_of(cloud, pool)), 120)
