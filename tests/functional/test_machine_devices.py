@@ -86,8 +86,8 @@ def site(cloud, machine):
         sections = "".join(f"[device.{name}]\n{text}\n" for name, text in offers.items())
         sections += made_up_cards.OFFER.replace("type = gpu", "type = cdi")
         cleanup.callback(machine.sh, f"rm {CONFIG}; {made_up_cards.REMOVE}")
-        # Their hook is in /run, from which Debian runs nothing.
-        machine.sh(f"mount -o remount,exec /run; {made_up_cards.INSTALL}")
+        # Their hook and their nodes are in /run, where Debian allows neither.
+        machine.sh(f"mount -o remount,exec,dev /run; {made_up_cards.INSTALL}")
         machine.sh(f"rm -rf {HOME}; mkdir -p /etc/nova-nested; cat >{CONFIG}", feed=sections)
         cleanup.callback(machine.leave)
         for each in ("card", "nvme", "cdi"):
