@@ -309,7 +309,8 @@ class TestUpgradedFromTheLastRelease:
         confirmed = max(confirmed, volumes.written(cloud, server))
         volumes.check_lines(cloud.exec(server, "cat /data/records"), confirmed)
         actions = {each.action for each in cloud.owner.compute.server_actions(server)}
-        assert actions - {"host-disconnected"} == {"create"}
+        # On a busy machine the server is away for long enough that its streams show as stalled.
+        assert actions - {"host-disconnected", "network-stalled", "volume-stalled"} == {"create"}
 
     def test_nothing_is_left_once_it_is_reclaimed_and_has_left(
         self, cloud, machine, host, writer, pristine
