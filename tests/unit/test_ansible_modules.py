@@ -8,19 +8,23 @@ from unittest import mock
 
 import openstack
 import pytest
+import yaml
 from ansible.module_utils import basic, testing
 
-from nova_nested.client import resources
+from ansible_collections.nova_nested.cloud.plugins.doc_fragments import common
+from ansible_collections.nova_nested.cloud.plugins.module_utils import task
+from nova_nested.client import bootstrap, resources
 from nova_nested.server_settings import container_config
 
 CONFIG = "#container-config\nenv: {PASSWORD: s3cret}\ncommand: run --token s3cret\n"
+AUTH = {"auth_url": "https://keystone", "username": "root", "project_name": "nested"}
 SERVER_ID = "11111111-1111-1111-1111-111111111111"
 
 
 @pytest.fixture
 def client(monkeypatch):
     cloud = mock.Mock(current_project_id="ours")
-    monkeypatch.setattr(openstack, "connect", lambda: cloud)
+    monkeypatch.setattr(openstack, "connect", mock.Mock(return_value=cloud))
     monkeypatch.setattr(basic.AnsibleModule, "log", lambda *_, **__: None)
     settings = dataclasses.asdict(container_config.parse(CONFIG.encode()))
     server = resources.Server(id=SERVER_ID, project_id="ours", config=CONFIG, settings=settings)
@@ -89,3 +93,57 @@ def test_a_link_from_a_hostile_host_is_neither_read_nor_kept(run, client, tmp_pa
 
     assert "not a plain file" in result["msg"] and "checksum" not in result
     assert list(tmp_path.iterdir()) == [private]
+
+
+@pytest.mark.parametrize("password", ["s3cret", "agent"])
+def test_a_join_script_is_whole_whichever_words_the_credentials_have(run, client, password):
+    client.find_host.return_value = None
+    client.find_zone.return_value = resources.Zone(id="zone")
+    host = client.delegate_host.return_value = resources.Host(name="nested", join_token="nn1_x")
+
+    result = run("host", zone="edge", auth=AUTH | {"password": password})
+
+    assert result["join_script"] == bootstrap.script(host)
+    assert result["host"]["name"] == "nested"
+    assert password not in json.dumps(result["invocation"])
+
+
+@pytest.mark.parametrize("secret", ["password", "token", "application_credential_secret"])
+@pytest.mark.parametrize("option", ["auth", "cloud"])
+def test_a_failure_shows_the_projects_name_and_no_credential(run, client, option, secret):
+    client.find_server.side_effect = openstack.exceptions.SDKException("nested refused s3cret")
+    auth = AUTH | {secret: "s3cret"}
+
+    result = run("server_info", **{option: auth if option == "auth" else {"auth": auth}})
+
+    assert result["msg"].startswith("nested refused ") and "s3cret" not in json.dumps(result)
+
+
+@pytest.mark.parametrize(
+    ("given", "passed"),
+    [
+        ({}, {}),
+        (
+            {"cloud": "ours", "region_name": "North", "ca_cert": "/ca", "auth_type": "token"},
+            {"cloud": "ours", "region_name": "North", "cacert": "/ca", "auth_type": "token"},
+        ),
+        (
+            {"validate_certs": False, "client_cert": "/c", "client_key": "/k", "api_timeout": 5},
+            {"verify": False, "cert": "/c", "key": "/k", "api_timeout": 5},
+        ),
+        ({"cacert": "/ca", "endpoint_type": "admin"}, {"cacert": "/ca", "interface": "admin"}),
+        ({"cloud": {"auth": AUTH}, "interface": "admin"}, {"auth": AUTH, "interface": "admin"}),
+    ],
+)
+def test_the_connection_takes_the_options_of_openstack_cloud(run, given, passed):
+    assert "failed" not in run("server_info", **given)
+    openstack.connect.assert_called_once_with(**passed)
+
+
+def test_the_common_options_are_documented_as_they_are():
+    documented = yaml.safe_load(common.ModuleDocFragment.DOCUMENTATION)["options"]
+
+    def without(key, options):
+        return {name: {k: v for k, v in o.items() if k != key} for name, o in options.items()}
+
+    assert without("description", documented) == without("no_log", task._COMMON)

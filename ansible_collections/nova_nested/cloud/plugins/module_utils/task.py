@@ -1,18 +1,40 @@
 """What the modules share: the connection, check mode, differences and waiting."""
 
 import importlib.util
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from ansible.module_utils import basic
 
 _OF_SPEC = ("type", "required", "default", "choices", "elements")
 _SECRET_FIELDS = ("join_token", "config", "settings")
-_COMMON = {
-    "cloud": {"type": "str"},
+# As the collection openstack.cloud names them.
+_CONNECTION: dict[str, dict[str, Any]] = {
+    "cloud": {"type": "raw", "no_log": True},
     "auth": {"type": "dict", "no_log": True},
-    "timeout": {"type": "int", "default": 600},
+    "auth_type": {"type": "str"},
+    "region_name": {"type": "str"},
+    "interface": {
+        "type": "str",
+        "choices": ["public", "internal", "admin"],
+        "aliases": ["endpoint_type"],
+    },
+    "validate_certs": {"type": "bool", "aliases": ["verify"]},
+    "ca_cert": {"type": "path", "aliases": ["cacert"]},
+    "client_cert": {"type": "path", "aliases": ["cert"]},
+    "client_key": {"type": "path", "aliases": ["key"], "no_log": False},
+    "api_timeout": {"type": "int"},
 }
+_IN_SDK = {
+    "validate_certs": "verify",
+    "ca_cert": "cacert",
+    "client_cert": "cert",
+    "client_key": "key",
+}
+_COMMON = _CONNECTION | {"timeout": {"type": "int", "default": 600}}
+# The names that keystoneauth's plugins give their secrets.
+_CREDENTIAL = re.compile("(password|secret|token|code|otp)$")
 
 
 class Task:
@@ -90,15 +112,30 @@ def _take_secrets(module: Any, names: Sequence[str]) -> dict[str, Any]:
     """Take these options out of all that Ansible echoes, and return them.
 
     Ansible would instead mask their values wherever they occur in a result. With a variable whose
-    value is 1, that would corrupt every ID.
+    value is 1, or a project named like a host, that would corrupt it. Only the credentials proper
+    stay masked, in case an error quotes one.
     """
-    secrets = {name: module.params[name] for name in names if module.params[name] is not None}
-    for name, secret in secrets.items():
-        module.params[name] = "VALUE_SPECIFIED_IN_NO_LOG_PARAMETER"
-        values = secret.values() if isinstance(secret, dict) else [secret]
-        credentials = (module.params["auth"] or {}).values()
-        module.no_log_values -= set(map(str, values)) - set(map(str, credentials))
+    params = module.params
+    module.no_log_values = set(_credentials({name: params[name] for name in ("cloud", "auth")}))
+    names = (*names, "auth", *["cloud"] * isinstance(params["cloud"], dict))
+    secrets = {name: params[name] for name in names if params[name] is not None}
+    params.update(dict.fromkeys(secrets, "VALUE_SPECIFIED_IN_NO_LOG_PARAMETER"))
     return secrets
+
+
+def _credentials(settings: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _credentials(value)
+        elif value and _CREDENTIAL.search(name):
+            yield str(value)
+
+
+def _connection(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `openstack.connect`. What is not given is left to clouds.yaml."""
+    given = {_IN_SDK.get(n, n): params[n] for n in _CONNECTION if params[n] not in (None, "")}
+    whole: dict[str, Any] = given.pop("cloud") if isinstance(given.get("cloud"), dict) else {}
+    return whole | given
 
 
 def run(documentation: str, work: Callable[[Task], None], secrets: Sequence[str] = ()) -> None:
@@ -122,11 +159,14 @@ def run(documentation: str, work: Callable[[Task], None], secrets: Sequence[str]
     module = basic.AnsibleModule(spec | _COMMON, supports_check_mode=True)
     params = dict(module.params) | _take_secrets(module, secrets)
     try:
-        cloud = openstack.connect(**{k: v for k in ("cloud", "auth") if (v := module.params[k])})
+        cloud = openstack.connect(**_connection(params))
         proxy.register(cloud)
         task = Task(module, params, cloud)
         work(task)
     except (openstack.exceptions.SDKException, transport_errors.ClientException) as error:
         module.fail_json(str(getattr(error, "details", None) or error))
     else:
+        if "join_script" in task.result:
+            # A password may be one of the script's words, and a mask would break the script.
+            module.no_log_values.clear()
         module.exit_json(**task.result)

@@ -10,13 +10,13 @@ argument_specs:
         type: str
         required: true
       nested_cloud:
-        description: A name in C(clouds.yaml). Without it, the usual C(OS_) variables apply.
-        type: str
+        description: A name in C(clouds.yaml), or the settings of such an entry. Without it, the usual C(OS_) variables apply.
+        type: raw
       nested_host_name:
         description: The host's name. By default the machine's name in the inventory.
         type: str
       nested_host_settings:
-        description: More options of M(nova_nested.cloud.host), such as C(server) for a machine that Nova booted.
+        description: More options of M(nova_nested.cloud.host), such as C(region_name), or C(server) for a machine that Nova booted.
         type: dict
       nested_replace_machine:
         description: Join even if another machine is connected under this name, which is then cut off.
