@@ -12,7 +12,7 @@ from oslo_context import context
 from oslo_db import exception as db_errors
 from oslo_log import log
 
-from nova_nested.api import errors, inputs, routes
+from nova_nested.api import errors, inputs, repeats, routes
 from nova_nested.api.call import Backends, Call
 from nova_nested.api.schemas.metrics import Exposition
 from nova_nested.api.schemas.version import MICROVERSIONS
@@ -64,14 +64,17 @@ class Dispatcher:
             raise errors.ApiError(404, "no_route", f"Ask for microversion {route.since} or later.")
         for name, value in arguments.items():
             inputs.check_segment(name, value, route.types[name])
+        ids = dict(arguments)
+        caller = context.RequestContext.from_environ(request.environ)
+        call = Call(**vars(self._backends), request=request, caller=caller, microversion=version)
         if kind := route.types.get("query"):
             is_read = version >= kind.SINCE
             arguments["query"] = inputs.read_query(request, kind) if is_read else kind()
         if "body" in route.types:
-            arguments["body"] = inputs.read_body(request, route.types["body"])
+            is_patch = route.method == "PATCH"
+            trim = repeats.trimmer(call, route, methods["GET"], ids) if is_patch else None
+            arguments["body"] = inputs.read_body(request, route.types["body"], trim)
 
-        caller = context.RequestContext.from_environ(request.environ)
-        call = Call(**vars(self._backends), request=request, caller=caller, microversion=version)
         # No handler has more than one transaction that writes, besides that of `Call.note`.
         answer = engine.retry_on_deadlock(route.handler)(call, **arguments)
         if route.changes_records:
@@ -93,7 +96,9 @@ def json_response(status: int, answer: object) -> webob.Response:
 
 
 def error_response(request: webob.Request, error: errors.ApiError) -> webob.Response:
-    return json_response(error.status, error.view(request.environ))
+    response = json_response(error.status, error.view(request.environ))
+    response.retry_after = error.retry_after
+    return response
 
 
 def _microversion(request: webob.Request) -> Any:

@@ -37,8 +37,9 @@ class Errors(msgspec.Struct):
 class ApiError(Exception):
     """An error to answer with. `detail` is for people, and programs match on `code`."""
 
-    def __init__(self, status: int, code: str, detail: str) -> None:
+    def __init__(self, status: int, code: str, detail: str, retry_after: int | None = None) -> None:
         super().__init__(detail)
+        self.retry_after = retry_after
         self.status = status
         self.code = code
         self.detail = detail

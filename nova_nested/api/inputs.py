@@ -1,6 +1,7 @@
 """Turning a request's body and query into typed values, or into a helpful error."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -11,14 +12,22 @@ from nova_nested.api import errors
 MAX_BODY_BYTES = 64 * 1024
 
 
-def read_body(request: webob.Request, kind: Any) -> Any:
+def read_body(
+    request: webob.Request,
+    kind: Any,
+    trim: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+) -> Any:
+    """Decode the body. `trim` first takes out fields that are to be ignored."""
     if request.content_type != "application/json":
         raise errors.ApiError(415, "media_type", "Send the body as application/json.")
     content = request.body_file.read(MAX_BODY_BYTES + 1)
     if len(content) > MAX_BODY_BYTES:
         raise errors.ApiError(413, "too_large", f"Send a body of at most {MAX_BODY_BYTES} bytes.")
     try:
-        return msgspec.json.decode(content.decode("utf-8-sig"), type=kind)
+        text = content.decode("utf-8-sig")
+        if trim is None:
+            return msgspec.json.decode(text, type=kind)
+        return msgspec.convert(trim(msgspec.json.decode(text, type=dict[str, Any])), kind)
     except msgspec.ValidationError as error:
         raise _invalid(error, kind) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

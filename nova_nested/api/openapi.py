@@ -8,6 +8,7 @@ import msgspec
 
 from nova_nested.api import errors, routes
 from nova_nested.api.schemas import version
+from nova_nested.api.schemas.declared import Selection
 from nova_nested.api.schemas.metrics import Exposition
 
 _REFERENCE = "#/components/schemas/{name}"
@@ -70,8 +71,11 @@ def _not_null(schema: dict[str, Any]) -> Any:
     return next(each for each in schema.get("anyOf", [schema]) if each != {"type": "null"})
 
 
-def _content(kind: type) -> dict[str, Any]:
+def _content(kind: Any) -> dict[str, Any]:
     if kind is Exposition:
         return {"content": {"text/plain": {"schema": {"type": "string"}}}}
+    if kind == Selection:
+        fields = {"type": "object", "description": "the fields that were asked for"}
+        return {"content": {"application/json": {"schema": fields}}}
     schema = {"$ref": _REFERENCE.format(name=kind.__name__)}
     return {"content": {"application/json": {"schema": schema}}}

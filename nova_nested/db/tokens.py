@@ -55,6 +55,12 @@ def unused_expiries(connection: sa.Connection) -> dict[str, datetime.datetime]:
     return {token.host_id: token.expires_at for token in connection.execute(query)}
 
 
+def unused_expiry(connection: sa.Connection, host_id: str) -> datetime.datetime | None:
+    """When the host's token expires. None if it has been used, or there is none."""
+    query = sa.select(join_tokens.c.expires_at).filter_by(host_id=host_id, redeemed_by=None)
+    return connection.execute(query).scalar_one_or_none()
+
+
 def count_unused(connection: sa.Connection, project_id: str, except_for: str) -> int:
     query = (
         sa.select(sa.func.count())

@@ -53,10 +53,10 @@ TABLE = [
     ("DELETE /v1/zones/{zone_id}", None, MEMBERS),
     ("GET /v1/zones/{zone_id}/members", None, READERS),
     ("POST /v1/zones/{zone_id}/members", {"project_id": "new"}, MEMBERS),
+    ("GET /v1/zones/{zone_id}/members/{invited}", None, READERS),
     ("PATCH /v1/zones/{zone_id}/members/{invited}", {"max_vcpus": 1}, MEMBERS),
     ("PATCH /v1/zones/{zone_id}/members/{invited}", {"status": "accepted"}, ADMINS),
     ("DELETE /v1/zones/{zone_id}/members/{invited}", None, MEMBERS),
-    ("PATCH /v1/hosts/{host_id}", {"approved": False}, ADMINS),
     ("GET /v1/hosts/{host_id}/drain", None, READERS),
     ("POST /v1/hosts/{host_id}/drain", None, MEMBERS),
     ("POST /v1/hosts/{host_id}/evacuate", None, MEMBERS),
@@ -71,7 +71,7 @@ TABLE = [
     ("POST /v1/hosts", {"name": "new", "zone_id": "{zone_id}"}, MEMBERS),
     ("GET /v1/hosts/{host_id}", None, READERS),
     ("PATCH /v1/hosts/{host_id}", {"cpu_ratio": 1}, MEMBERS),
-    ("PATCH /v1/hosts/{host_id}", {"quarantined": False}, ADMINS),
+    ("PATCH /v1/hosts/{host_id}", {"quarantined": True}, ADMINS),
     ("DELETE /v1/hosts/{host_id}", None, MEMBERS),
     ("GET /v1/hosts/{host_id}/servers", None, READERS),
     ("POST /v1/hosts/{host_id}/token", None, MEMBERS),
@@ -168,8 +168,8 @@ def test_the_table_has_every_route():
     assert {line.partition("?")[0].replace("invited", "project_id") for line in lines} == {
         f"{route.method} {route.path}"
         for route in routes.ROUTES
-        # tests/inprocess/test_backups.py has these.
-        if not route.path.startswith(("/v1/backup", "/v1/restores"))
+        # tests/inprocess/test_backups.py and tests/unit/test_declared.py have these.
+        if not route.path.startswith(("/v1/backup", "/v1/restores", "/v1/declared"))
     }
 
 

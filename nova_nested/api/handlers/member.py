@@ -51,6 +51,13 @@ def list_members(call: Call, zone_id: Id, query: LatePageQuery) -> schema.Member
     return schema.Members(_named(call, page), links)
 
 
+def show_member(call: Call, zone_id: Id, project_id: ProjectId) -> schema.Member:
+    """Show a member, without its usage."""
+    with call.database.transaction() as connection:
+        _, member = _visible_member(call, connection, zone_id, project_id)
+    return _view(call, member)
+
+
 def invite_member(call: Call, zone_id: Id, body: schema.NewMember) -> schema.Member:
     """Invite a project. The zone is in that project's lists only once it accepts.
 
@@ -85,7 +92,8 @@ def update_member(
         zone, before = _visible_member(call, connection, zone_id, project_id)
         if "status" in changes:
             call.authorize(policy.ANSWER, project_id)
-        if changes.keys() != {"status"}:
+        is_same_answer = not changes and call.may(policy.ANSWER, project_id)
+        if changes.keys() != {"status"} and not is_same_answer:
             call.authorize(policy.MANAGE, zone.project_id)
         members.update(connection, before, **changes)
         _, member = _visible_member(call, connection, zone_id, project_id)

@@ -10,7 +10,11 @@ _ALL, _ONE = "/v1/zones/{zone_id}/members", "/v1/zones/{zone_id}/members/{projec
 
 RULES = [
     rule(
-        LIST, READER, "See a zone's members and their usage. A member sees itself.", f"GET {_ALL}"
+        LIST,
+        READER,
+        "See a zone's members and their usage. A member sees itself.",
+        f"GET {_ALL}",
+        f"GET {_ONE}",
     ),
     rule(
         MANAGE,
