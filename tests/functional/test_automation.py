@@ -3,13 +3,12 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 
 import pytest
 
 from nova_nested.lab import layout
-from tests.functional import archives, backups, harness
+from tests.functional import archives, backups, harness, opentofu
 
 ROOT = harness.HERE.parents[1]
 TOOLS = ROOT / ".tools"
@@ -36,7 +35,6 @@ def run(cloud, tmp_path):
         "ANSIBLE_PIPELINING": "true",
         "ANSIBLE_SSH_TRANSFER_METHOD": "piped",
         "ANSIBLE_SSH_EXECUTABLE": str(tmp_path / "ssh"),
-        "TF_CLI_CONFIG_FILE": str(tmp_path / "tofurc"),
     }
 
     def command(*words, ok=True):
@@ -167,6 +165,30 @@ def test_each_module_changes_once_and_not_in_check_mode(cloud, run, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_task_with_its_own_connection_options_gets_a_script_that_joins(
+    cloud, make, run, tmp_path
+):
+    zone, name = make.zone(), harness.unique("host")
+    entry = json.loads((cloud.lab.etc / "clouds.yaml").read_text())["clouds"]["owner"]
+    options = {"auth": entry["auth"], "auth_type": "password", "ca_cert": entry["cacert"]}
+    asked = {"zone": zone.name, "name": name, "attachment": "bridge", **options}
+    save = {"content": "{{ r.join_script }}", "dest": str(tmp_path / "script")}
+    tasks = [
+        task("host", asked | {"region_name": "Nowhere"}, "'Nowhere' in r.msg"),
+        task("host", asked | {"region_name": entry["region_name"]}, "r.changed"),
+        {"ansible.builtin.copy": save},
+    ]
+
+    run("env", "-u", "OS_CLOUD", "-u", "OS_CLIENT_CONFIG_FILE", *playbook(tmp_path, *tasks))
+
+    make.adopt_host(host := cloud.owner.nested_compute.find_host(name), "host-3")
+    script = (tmp_path / "script").read_text()
+    assert "********" not in script
+    cloud.on("host-3", "sh", feed=script)
+    cloud.host_with(host, "READY")
+
+
+@pytest.mark.slow
 def test_a_service_is_deployed_moved_and_restored_and_its_secret_never_shows(
     cloud, make, run, tmp_path
 ):
@@ -255,24 +277,18 @@ def test_a_forced_reclaim_deletes_only_the_servers_that_the_play_names(cloud, ma
 
 
 @pytest.mark.slow
-def test_opentofu_makes_children_with_the_stock_provider(cloud, zone, host, run, tmp_path):
-    home = tmp_path / "mirror/registry.opentofu.org/terraform-provider-openstack"
-    home.mkdir(parents=True)
-    (provider,) = TOOLS.glob("opentofu/plugins/*/*/openstack")
-    shutil.copytree(provider, home / "openstack")
-    mirror = f'filesystem_mirror {{\npath = "{tmp_path}/mirror"\n}}'
-    (tmp_path / "tofurc").write_text(f"provider_installation {{\n{mirror}\n}}\n")
+def test_opentofu_makes_children_with_the_stock_provider(cloud, zone, host, tmp_path):
     (tmp_path / "main.tf").write_text(harness.example("automation", "terraform"))
-    tofu, variable = TOOLS / "opentofu/bin/tofu", f"-var=zone={zone.availability_zone}"
+    tofu, variable = opentofu.in_lab(cloud, tmp_path), f"-var=zone={zone.availability_zone}"
 
-    run(tofu, "init")
+    tofu("init")
     try:
-        run(tofu, "apply", "-auto-approve", variable)
+        tofu("apply", "-auto-approve", variable)
 
         children = {each.name: each for each in cloud.owner.nested_compute.children(host.id)}
         assert children.keys() == {"web-0", "web-1"}
         cloud.console_with(children["web-1"], "I am web-1")
-        assert "No changes" in run(tofu, "plan", "-detailed-exitcode", variable)
+        assert "No changes" in tofu("plan", "-detailed-exitcode", variable)
     finally:
-        run(tofu, "destroy", "-auto-approve", variable)
+        tofu("destroy", "-auto-approve", variable)
     assert not list(cloud.owner.nested_compute.children(host.id))
