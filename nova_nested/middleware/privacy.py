@@ -5,6 +5,7 @@ import secrets
 from typing import Any
 
 from nova_nested.common import aggregate_metadata, names
+from nova_nested.middleware import cluster_api
 from nova_nested.middleware.exchange import Exchange
 from nova_nested.scheduler import details, lookup
 
@@ -12,7 +13,8 @@ from nova_nested.scheduler import details, lookup
 def list_zones(exchange: Exchange) -> Any:
     response = exchange.forward()
     if response.status_int == 200:
-        hidden = _hidden(lookup.all_zones(exchange.context), exchange.context)
+        zones = lookup.all_zones(exchange.context)
+        hidden = _hidden(zones, exchange.context) | cluster_api.unchosen(exchange, zones)
         document = json.loads(response.body)
         listed = document["availabilityZoneInfo"]
         document["availabilityZoneInfo"] = [
