@@ -31,6 +31,7 @@ _GAINS = {
     Capability.FILES: "copying files to and from containers",
     Capability.BACKUPS: "backups",
     Capability.DEVICES: "GPUs and other devices for its servers",
+    Capability.PREFIXES: "allowed address pairs of servers on address-pair",
 }
 WITH_UPGRADES = (1, 7)
 

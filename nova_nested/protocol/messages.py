@@ -29,6 +29,8 @@ MAX_PORTS = 24
 # Of one host's table of direct paths. Any more ports or peers are reached through the cloud.
 MAX_DIRECT_PORTS, MAX_DIRECT_PEERS = 2048, 64
 MAX_VOLUMES = 1024
+# Of the prefixes that one routed port has, and of those of its peers.
+MAX_PREFIXES = 1024
 DISK_SLOTS = 32
 ROOT_SLOT = 0
 # In an export, this stands for a VM's files other than its disks.
@@ -129,6 +131,13 @@ class Qos(Value, frozen=True):
     dscp: Annotated[int, Meta(ge=0, lt=64)] | None = None
 
 
+class Prefixes(Value, frozen=True):
+    """The prefixes of allowed address pairs, each by way of the address of the port that has it."""
+
+    own: Annotated[tuple[Route, ...], Meta(max_length=MAX_PREFIXES)] = ()
+    peers: Annotated[tuple[Route, ...], Meta(max_length=MAX_PREFIXES)] = ()
+
+
 class Uplink(Value, frozen=True):
     """The parent's port that carries a child's."""
 
@@ -138,6 +147,7 @@ class Uplink(Value, frozen=True):
     # For a host that routes: the way to the network, and what to take from it for the child.
     routes: tuple[Route, ...] = ()
     carried: tuple[Address, ...] = ()
+    prefixes: Prefixes | msgspec.UnsetType = msgspec.UNSET
 
 
 class Port(Value, frozen=True):
@@ -901,6 +911,8 @@ class Capability(enum.StrEnum):
     BACKUPS = "backups"
     # Report.devices and ServerSpec.devices.
     DEVICES = "devices"
+    # Uplink.prefixes.
+    PREFIXES = "prefixes"
 
 
 class Cause(enum.StrEnum):

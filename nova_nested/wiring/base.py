@@ -102,7 +102,7 @@ class Wirings:
         self._by_name = {name: plugin(cloud, database) for name, plugin in plugins().items()}
         for each in self._by_name.values():
             each.conf = conf
-        self._database = database
+        self._database, self.conf = database, conf
 
     def of(self, binding: records.PortBinding) -> Wiring:
         return self._by_name[binding.port.attachment]

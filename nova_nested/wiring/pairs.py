@@ -1,5 +1,6 @@
 """A child's addresses as allowed address pairs of its parent's port, and of every port below."""
 
+import contextlib
 import ipaddress
 from collections.abc import Collection
 
@@ -11,7 +12,7 @@ from nova_nested.cloud import neutron, rest
 from nova_nested.common.exceptions import CannotWire
 from nova_nested.db import port_bindings, records
 from nova_nested.protocol import messages
-from nova_nested.wiring import base, trunk
+from nova_nested.wiring import base, prefixes, trunk
 from nova_nested.wiring.survey import Offer, Rank, Survey
 from nova_nested.wiring.survey import uplink as uplink_of
 
@@ -69,15 +70,23 @@ class PairWiring(base.Wiring):
 
     def carry(self, binding: records.PortBinding, port: neutron.Port, running: bool) -> None:
         """Allow the port's addresses, also while it is stopped, so that it keeps its place."""
-        stale = set(binding.paired) - set(port.addresses)
-        if not set(port.addresses) <= set(binding.paired):
-            self._note(binding, {*binding.paired, *port.addresses})
-        self._change(binding, port.addresses, stale)
-        if stale:
-            self._note(binding, port.addresses)
+        wanted = to_pair(binding, port)
+        if not set(wanted) <= set(binding.paired):
+            self._note(binding, {*binding.paired, *wanted})
+        if stale := set(binding.paired) - set(wanted):
+            self._drop(binding, stale)
+            self._note(binding, wanted)
+        self._change(binding, port.addresses, ())
+        if wanted != port.addresses:
+            # A prefix that has no room keeps no server from starting. The server's events show it.
+            with contextlib.suppress(CannotWire):
+                self._change(binding, wanted, ())
 
     def release(self, binding: records.PortBinding) -> None:
-        """Remove the port's pairs, but for an address that another port has been given since."""
+        self._drop(binding, set(binding.paired))
+
+    def _drop(self, binding: records.PortBinding, paired: set[str]) -> None:
+        """Remove pairs of the port, but for those that another port has been given since."""
         with self.database.transaction() as connection:
             others = [
                 p
@@ -86,7 +95,7 @@ class PairWiring(base.Wiring):
             ]
         for carrier_id in binding.carriers:
             in_use = {each for p in others if carrier_id in p.carriers for each in p.paired}
-            self._change(replace(binding, carriers=(carrier_id,)), (), set(binding.paired) - in_use)
+            self._change(replace(binding, carriers=(carrier_id,)), (), paired - in_use)
 
     def _note(self, binding: records.PortBinding, paired: Collection[str]) -> None:
         self.database.run(port_bindings.update, binding, paired=sorted(paired))
@@ -121,6 +130,11 @@ class PairWiring(base.Wiring):
             pairs = [{"ip_address": p.ip_address, "mac_address": p.mac_address} for p in wanted]
             fields = {"allowed_address_pairs": pairs}
             neutron.change_port(self.cloud, port_id, fields, carrier.revision_number)
+
+
+def to_pair(binding: records.PortBinding, port: neutron.Port) -> tuple[str, ...]:
+    """The addresses and prefixes of a port that its carriers have to allow."""
+    return (*port.addresses, *prefixes.to_allow(binding, port)) if binding.carriers else ()
 
 
 def _free_pairs(port: neutron.Port, survey: Survey) -> int | None:

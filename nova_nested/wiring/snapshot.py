@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nova_nested.cloud import neutron, rest
 from nova_nested.db import engine, hosts, port_bindings, records
 from nova_nested.protocol import messages
-from nova_nested.wiring import base, firewall, qos
+from nova_nested.wiring import base, firewall, prefixes, qos
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Seen:
     group_names: tuple[str, ...] | None = None
     # Why the host cannot enforce all of its QoS policy, if it cannot.
     qos_refusal: str | None = None
+    # Why the host does not route one of its allowed address pairs, if it does not.
+    pair_refusal: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,8 +57,11 @@ class Snapshot:
         with database.transaction() as connection:
             hosts_by_id = {each: hosts.get(connection, each) for each in limiting}
             for upper in port_bindings.above(connection, [p.port_id for p in held if p.carriers]):
+                upper_addresses = [each for each in upper.paired if not prefixes.is_prefix(each)]
                 for carrier in upper.carriers:
-                    carried.setdefault(carrier, []).extend(upper.paired)
+                    carried.setdefault(carrier, []).extend(upper_addresses)
+        routed = [(each, ports[each.port_id]) for each in held if each.carriers]
+        routings = prefixes.read(cloud, database, routed, wirings.conf.network.max_address_pairs)
         servers: dict[str, list[Seen]] = {}
         for binding in sorted(held, key=lambda each: each.port.slot):
             port, told, names, refusal = ports[binding.port_id], binding.port, None, None
@@ -68,16 +73,22 @@ class Snapshot:
                     host = hosts_by_id[binding.host_id]
                     told = replace(told, qos=qos.for_host(policy, host))
                     refusal = qos.refusal(policy, host)
+            routing = routings.get(port.id, prefixes.Routing())
             if binding.carriers and told.uplink:
                 addresses = tuple(sorted({*port.addresses, *carried.get(port.id, ())}))
-                told = replace(told, uplink=replace(told.uplink, carried=addresses))
-            seen = Seen(binding, port, told, names, refusal)
+                uplink = replace(told.uplink, carried=addresses, prefixes=routing.told)
+                told = replace(told, uplink=uplink)
+            seen = Seen(binding, port, told, names, refusal, routing.refusal)
             servers.setdefault(binding.server_id, []).append(seen)
         return cls(servers, groups, policies)
 
 
 def qos_refusal(seen: Iterable[Seen]) -> str | None:
     return next((each.qos_refusal for each in seen if each.qos_refusal), None)
+
+
+def pair_refusal(seen: Iterable[Seen]) -> str | None:
+    return next((each.pair_refusal for each in seen if each.pair_refusal), None)
 
 
 def group_names(seen: Sequence[Seen]) -> list[str] | None:

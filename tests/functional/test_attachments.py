@@ -146,6 +146,45 @@ def test_a_members_pair_for_every_address_admits_no_stranger(cloud, site, nets):
     assert nets.fetch("host-4", address(site.first), 81) == ""
 
 
+def test_pods_reach_each_other_by_an_overlay(cloud, site, nets):
+    rule = nets.allow(site.group, protocol="udp", port_range_min=4789, port_range_max=4789)
+    nets.make.cleanup.callback(cloud.owner.network.delete_security_group_rule, rule)
+
+    for number, node, other in ((1, site.first, site.second), (2, site.second, site.first)):
+        nets.make.cleanup.callback(cloud.inside, node, "ip link delete pods")
+        vxlan = f"type vxlan id 1 dstport 4789 remote {address(other)} dev eth0"
+        cloud.inside(
+            node, f"ip link add pods up {vxlan}; ip address add 10.9.9.{number}/24 dev pods"
+        )
+
+    nets.reaches(site.first, site.second, "10.9.9.2")
+
+
+@pytest.mark.parametrize("way", ["next hop", "router"])
+def test_pods_reach_each_other_by_routes_once_their_nodes_have_the_pairs(cloud, site, nets, way):
+    """As Calico and flannel's host-gw route them, and as the cloud controller does."""
+    neutron, undo = cloud.owner.network, nets.make.cleanup.callback
+    nodes = {1: site.first, 2: site.second}
+    routes = [{"destination": f"10.244.{n}.0/24", "nexthop": address(nodes[n])} for n in nodes]
+    if way == "router":
+        neutron.update_router(site.router, routes=routes)
+        undo(neutron.update_router, site.router, routes=[])
+    for number, node in nodes.items():
+        pod, next_hop = f"10.244.{number}.2", address(nodes[3 - number])
+        via = f"via {'10.1.0.1' if way == 'router' else next_hop}"
+        route = f"10.244.{3 - number}.0/24"
+        cloud.inside(node, f"ip address add {pod} dev lo; ip route add {route} {via} src {pod}")
+        undo(cloud.inside, node, f"ip route delete {route}; ip address delete {pod}/32 dev lo")
+    until(lambda: nets.fetch(site.first, "10.244.2.2") == "", 30)
+
+    for route, port in zip(routes, map(nets.port_of, nodes.values()), strict=True):
+        neutron.update_port(port, allowed_address_pairs=[{"ip_address": route["destination"]}])
+        undo(neutron.update_port, port.id, allowed_address_pairs=[])
+
+    nets.reaches(site.first, site.second, "10.244.2.2")
+    nets.reaches(site.second, site.first, "10.244.1.2")
+
+
 def test_the_next_port_takes_the_default_route_of_one_that_is_detached(cloud, site, nets):
     compute, server = cloud.owner.compute, nets.web(site.zone, site.network, site.group)
     first = nets.port_of(server)

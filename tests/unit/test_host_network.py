@@ -4,6 +4,7 @@ A bare network namespace plays the guest, and another a peer on the wire.
 """
 
 import contextlib
+import ipaddress
 import json
 import os
 import subprocess
@@ -14,9 +15,12 @@ import pytest
 from msgspec.structs import replace
 
 from nova_nested.agent.system import commands
+from nova_nested.common import threads
 from nova_nested.protocol.messages import (
+    LINK_GATEWAY,
     Firewall,
     Port,
+    Prefixes,
     Qos,
     RateLimit,
     Route,
@@ -44,6 +48,11 @@ FILTERED = Port(
     addresses=(f"{GUEST}/24",),
     firewall=Firewall((Sender(MAC, f"{GUEST}/32"),), RULES),
 )
+# By IP version: the addresses of the guest and the peer, and of a pod behind each.
+PODS = {
+    4: (GUEST, PEER, "10.244.5.2", "10.244.4.2"),
+    6: ("fd00:1::5", "fd00:1::4", "fd00:244:5::2", "fd00:244:4::2"),
+}
 # An agent that does one thing and ends.
 AGENT = """
 import pathlib, sys, msgspec
@@ -71,7 +80,8 @@ else:
 # Sends a burst of datagrams of 1,000 bytes, after one that waits for ARP.
 SEND = """
 import socket, sys, time
-out, place = socket.socket(type=socket.SOCK_DGRAM), (sys.argv[1], int(sys.argv[2]))
+family = socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET
+out, place = socket.socket(family, socket.SOCK_DGRAM), (sys.argv[1], int(sys.argv[2]))
 out.sendto(b"", (place[0], 9))
 time.sleep(0.2)
 for _ in range(int(sys.argv[3])):
@@ -119,8 +129,8 @@ class Site:
         port = msgspec.json.encode(replace(self.port, **changes)).decode()
         self.python(self.host, AGENT, action, self._folder, self.guest, port)
 
-    def arriving(self, source, sink, port=OPEN, count=1, match=""):
-        address = {self.host: HOST, self.guest: GUEST, self.peer: PEER}[sink]
+    def arriving(self, source, sink, port=OPEN, count=1, match="", address=None):
+        address = address or {self.host: HOST, self.guest: GUEST, self.peer: PEER}[sink]
         self.run(sink, "nft -f -", feed=COUNT % match)
         self.python(source, SEND, address, port, count)
         rule = json.loads(self.run(sink, "nft -j list chain inet t c"))["nftables"][-1]["rule"]
@@ -205,3 +215,81 @@ def test_a_running_container_gains_a_default_route_unless_it_has_made_its_own(si
         site.agent("add routes", routes=(Route("0.0.0.0/0", gateway),))
 
     assert site.run(site.guest, "ip route show default").split()[:3] == ["default", "via", PEER]
+
+
+class Pods:
+    """The guest and the peer have a pod each, and a route to the other's by way of its node."""
+
+    def __init__(self, site, version):
+        guest, peer, self.near, self.far = PODS[version]
+        length, nodad = (24, "") if version == 4 else (64, "nodad")
+        own, others, link = (
+            str(ipaddress.ip_interface(f"{each}/{length}").network)
+            for each in (self.near, self.far, guest)
+        )
+        self.site, self.own = site, own
+        self.prefixes = Prefixes((Route(own, guest),), (Route(others, peer),))
+        site.port = replace(
+            site.port,
+            addresses=(f"{guest}/{24 if version == 4 else 128}",),
+            uplink=replace(site.port.uplink, routes=(Route(link),), carried=(guest,)),
+            firewall=None,
+        )
+        self.tell(msgspec.UNSET)
+        for node, pod, prefix, next_hop in (
+            (site.guest, self.near, others, peer if version == 4 else LINK_GATEWAY),
+            (site.peer, self.far, own, guest),
+        ):
+            site.run(
+                node,
+                *[f"ip address add {peer}/64 dev eth0 nodad"] * (version == 6 and pod == self.far),
+                f"ip address add {pod} dev lo {nodad}",
+                f"ip route add {prefix} via {next_hop} dev eth0 src {pod}",
+            )
+
+    def tell(self, prefixes):
+        self.site.port = replace(
+            self.site.port, uplink=replace(self.site.port.uplink, prefixes=prefixes)
+        )
+        self.site.agent("plug")
+
+    def talk(self):
+        ping = f"busybox ping -c 1 -W 1 -I {self.near} {self.far} >/dev/null && echo yes || true"
+        return bool(self.site.run(self.site.guest, ping).strip())
+
+    def on_host(self):
+        listings = (f"ip {each} rule; ip {each} route show table all" for each in ("-4", "-6"))
+        return [e for e in self.site.run(self.site.host, *listings).splitlines() if "fe80" not in e]
+
+
+@pytest.mark.parametrize("version", [4, 6])
+@pytest.mark.parametrize("site", ["address-pair"], indirect=True)
+def test_pods_reach_each_other_by_routes_just_while_their_nodes_have_the_pairs(site, version):
+    pods = Pods(site, version)
+    without = pods.on_host()
+    assert not pods.talk()
+
+    pods.tell(pods.prefixes)
+    assert threads.poll(pods.talk, 60)
+
+    pods.tell(msgspec.UNSET)
+    assert not pods.talk()
+    assert pods.on_host() == without
+
+
+@pytest.mark.parametrize("site", ["address-pair"], indirect=True)
+def test_a_prefix_is_repaired_and_draws_none_of_the_hosts_own_traffic(site):
+    pods = Pods(site, 4)
+    site.run(site.host, f"ip route add default via {PEER}")
+    site.run(site.peer, f"ip address add {pods.near} dev lo")
+    pods.tell(pods.prefixes)
+    assert site.arriving(site.host, site.peer, address=pods.near) == 1
+    site.run(site.peer, f"ip address delete {pods.near}/32 dev lo")
+
+    site.run(site.host, "ip rule delete priority 999", f"ip route flush {pods.own} table all")
+    assert not pods.talk()
+    site.agent("repair")
+    assert threads.poll(pods.talk, 60)
+
+    site.agent("unplug")
+    assert not [each for each in pods.on_host() if "10.244" in each or "iif" in each]

@@ -5,7 +5,6 @@ Each uplink has a routing table of its own, so a child gets to none of the host'
 
 import contextlib
 import functools
-import json
 import socket
 import threading
 from collections.abc import Iterator, Sequence
@@ -14,15 +13,21 @@ from typing import Any
 
 from nova_nested.agent.config import Config
 from nova_nested.agent.errors import AgentError, CommandFailed
-from nova_nested.agent.network import announce, base, devices, firewall, flush_guard
+from nova_nested.agent.network import (
+    announce,
+    base,
+    devices,
+    firewall,
+    flush_guard,
+    prefix_routes,
+    routing_tables,
+)
+from nova_nested.agent.network.routing_tables import FAMILIES, OWNER, family_of
 from nova_nested.agent.system import commands
 from nova_nested.protocol import messages
 
 _FIRST_TABLE = 2**24
 _PRIORITY = 1000
-# systemd-networkd removes every rule and route that is neither its own nor the kernel's.
-_OWNER = "protocol kernel"
-_FAMILIES = {"-4": 32, "-6": 128}
 
 
 class RoutedAttachment(base.Attachment):
@@ -47,15 +52,15 @@ class RoutedAttachment(base.Attachment):
             ]
         )
         with self._lock:
-            for family, length in _FAMILIES.items():
+            for family, length in FAMILIES.items():
                 if family == "-6" and not has_v6:
                     continue
-                carried = [each for each in told.carried if _family(each) == family]
-                ours = f"table {table} {_OWNER}"
+                carried = [each for each in told.carried if family_of(each) == family]
+                ours = f"table {table} {OWNER}"
                 lines = [f"route replace unreachable default metric 9999 {ours}"]
                 for route in told.routes:
                     way = f"via {route.via} dev {uplink} onlink" if route.via else f"dev {uplink}"
-                    if _family(route.destination) == family:
+                    if family_of(route.destination) == family:
                         lines.append(f"route replace {route.destination} {way} {ours}")
                 for address in _routed_to(family, table).get(device, set()).difference(carried):
                     lines.append(f"route delete {address} table {table}")
@@ -69,17 +74,20 @@ class RoutedAttachment(base.Attachment):
                     only = "" if source == device else f"suppress_prefixlength {length - 1}"
                     lines.append(f"rule add priority {_PRIORITY} iif {source} {ours} {only}")
                 devices.ip(lines, family)
+            prefix_routes.apply(port, uplink)
         announce.repeatedly(uplink, told.mac, told.carried)
 
     def unplug(self, port: messages.Port) -> None:
         firewall.remove(self.config, port, "inet")
+        with self._lock:
+            prefix_routes.remove(port)
         try:
             uplink = devices.find_uplink(port.uplink)
         except AgentError:
             return
         table = _table(uplink)
         with self._lock:
-            for family in _FAMILIES:
+            for family in FAMILIES:
                 ruled = {rule["iif"] for rule in _rules(family, table)}
                 leaving = ruled & {devices.name_of(port)}
                 is_last = ruled and ruled - leaving <= {uplink, "lo"}
@@ -93,18 +101,18 @@ class RoutedAttachment(base.Attachment):
 
     def drifted(self, ports: Sequence[messages.Port]) -> Iterator[messages.Port]:
         flush_guard.tend(self.config)
-        filtered, listed = firewall.filtered_devices("inet"), functools.cache(_listed)
+        filtered, listed = firewall.filtered_devices("inet"), functools.cache(routing_tables.listed)
 
         def is_whole(port: messages.Port) -> bool:
             device, uplink = devices.name_of(port), devices.find_uplink(port.uplink)
             table, told = _table(uplink), port.uplink or messages.Uplink(port.mac)
-            for family in {"-4", *map(_family, told.carried)}:
-                carried = {each for each in told.carried if _family(each) == family}
+            for family in {"-4", *map(family_of, told.carried)}:
+                carried = {each for each in told.carried if family_of(each) == family}
                 ruled = {each.get("iif") for each in listed(family, "rule", "show", "table", table)}
                 routes = listed(family, "route", "show", "table", table)
                 proxied = listed(family, "neighbour", "show", "proxy", "dev", uplink)
                 has_way_out = any(each.get("dev") == uplink for each in routes)
-                needs_way_out = any(_family(each.destination) == family for each in told.routes)
+                needs_way_out = any(family_of(each.destination) == family for each in told.routes)
                 if (
                     {device, uplink, "lo"} - ruled
                     or carried - {each["dst"] for each in routes if each.get("dev") == device}
@@ -112,6 +120,8 @@ class RoutedAttachment(base.Attachment):
                     or (needs_way_out and not has_way_out)
                 ):
                     return False
+            if not prefix_routes.are_in_place(port, uplink, listed):
+                return False
             forwards = Path("/proc/sys/net/ipv4/conf", uplink, "forwarding").read_text() == "1\n"
             return forwards and device in filtered and devices.is_up(device)
 
@@ -149,25 +159,13 @@ def _table(uplink: str) -> int:
     return _FIRST_TABLE + socket.if_nametoindex(uplink)
 
 
-def _family(address: str) -> str:
-    return "-6" if ":" in address else "-4"
-
-
-def _listed(family: str, *what: object) -> list[dict[str, Any]]:
-    """A table that has never had a route is an error to `ip`."""
-    try:
-        return list(json.loads(commands.run("ip", family, "-json", *what) or "[]"))
-    except CommandFailed:
-        return []
-
-
 def _rules(family: str, table: int) -> list[dict[str, Any]]:
-    return _listed(family, "rule", "show", "table", table)
+    return routing_tables.listed(family, "rule", "show", "table", table)
 
 
 def _routed_to(family: str, table: int) -> dict[str, set[str]]:
     by_device: dict[str, set[str]] = {}
-    for route in _listed(family, "route", "show", "table", table):
+    for route in routing_tables.listed(family, "route", "show", "table", table):
         by_device.setdefault(route.get("dev", ""), set()).add(route["dst"])
     return by_device
 

@@ -10,7 +10,7 @@ from nova_nested.compute.host.shared import Shared
 from nova_nested.compute.ports import bindings
 from nova_nested.db import engine, hosts, port_bindings, records
 from nova_nested.protocol import messages
-from nova_nested.wiring import reach, snapshot
+from nova_nested.wiring import pairs, reach, snapshot
 
 
 def check(shared: Shared, instance: Any, host: records.Host) -> None:
@@ -53,9 +53,7 @@ def prepare(shared: Shared, instance: Any, host_id: str) -> tuple[messages.Port,
             )
     taken = snapshot.Snapshot.take(shared.cloud, shared.database, shared.wirings, planned)
     for seen in (found := taken.servers.get(instance.uuid, ())):
-        other = replace(
-            seen.binding, paired=tuple(seen.port.addresses) * bool(seen.binding.carriers)
-        )
+        other = replace(seen.binding, paired=pairs.to_pair(seen.binding, seen.port))
         shared.database.run(port_bindings.update, present[other.port_id], other=other)
         shared.wirings.of(other).carry(other, seen.port, running=True)
     return tuple(seen.told for seen in found)

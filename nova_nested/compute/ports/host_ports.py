@@ -145,7 +145,8 @@ class HostPorts:
             for each in seen
         )
         is_told = tuple(each.told for each in seen) == self._told.get(server_id, ())
-        is_in_order = is_shown and is_told and not snapshot.qos_refusal(seen)
+        is_refused = snapshot.qos_refusal(seen) or snapshot.pair_refusal(seen)
+        is_in_order = is_shown and is_told and not is_refused
         self._noticed.pop(server_id, None)
         if not is_in_order:
             self._noticed[server_id] = read_at, seen

@@ -97,6 +97,8 @@ class PortSync:
             self._ports.sync(server.uuid, self._bindings.read(server.uuid))
         if reason := snapshot.qos_refusal(seen):
             self._host.incidents.show(server, "enforce-qos", reason)
+        if reason := snapshot.pair_refusal(seen):
+            self._host.incidents.show(server, "route-pairs", reason)
 
     def _attempt(self, server: Any, work: Callable[[], None]) -> bool:
         """Work under the server's lock. After a failure the server is in the backlog again."""

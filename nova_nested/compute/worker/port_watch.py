@@ -10,7 +10,7 @@ from nova_nested.compute.host.shared import Shared
 from nova_nested.compute.ports.dependencies import Dependencies
 from nova_nested.compute.worker import worker as workers
 from nova_nested.db import port_bindings, records
-from nova_nested.wiring import firewall, snapshot
+from nova_nested.wiring import firewall, prefixes, snapshot
 
 _Index = Mapping[str, port_bindings.Entry]
 _FOLLOWED = (neutron.Port, neutron.GroupRevision, neutron.NetworkPolicy, neutron.FloatingIp)
@@ -83,6 +83,8 @@ class PortWatch:
         port_ids = [*(each.id for each in ports), *(each.port_id for each in floating)]
         floating_ids = {each.id for each in floating}
         touched = {each.id for each in (*groups, *networks)}
+        # A host routes to the prefixes of other ports of the network.
+        touched |= {each.network_id for each in ports if prefixes.are_on(each)}
         # Neutron cannot list these by their changes, so all that are in use are read.
         cloud, known = self._shared.cloud, self._dependencies
         touched |= known.differing(
