@@ -217,6 +217,18 @@ def test_a_running_container_gains_a_default_route_unless_it_has_made_its_own(si
     assert site.run(site.guest, "ip route show default").split()[:3] == ["default", "via", PEER]
 
 
+@pytest.mark.parametrize("site", ["address-pair"], indirect=True)
+def test_a_network_with_no_gateway_leaves_the_hosts_own_routes_to_the_host_alone(site):
+    far = "192.0.2.7"
+    site.run(site.peer, f"ip address add {far} dev lo")
+    site.run(site.host, f"ip route add default via {PEER}")
+
+    site.agent("plug", routes=(Route("0.0.0.0/0", HOST),))
+
+    assert site.arriving(site.host, site.peer, address=far) == 1
+    assert site.arriving(site.guest, site.peer, address=far) == 0
+
+
 class Pods:
     """The guest and the peer have a pod each, and a route to the other's by way of its node."""
 
@@ -262,7 +274,7 @@ class Pods:
         return [e for e in self.site.run(self.site.host, *listings).splitlines() if "fe80" not in e]
 
 
-@pytest.mark.parametrize("version", [4, 6])
+@pytest.mark.parametrize("version", [4, pytest.param(6, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("site", ["address-pair"], indirect=True)
 def test_pods_reach_each_other_by_routes_just_while_their_nodes_have_the_pairs(site, version):
     pods = Pods(site, version)
@@ -277,6 +289,7 @@ def test_pods_reach_each_other_by_routes_just_while_their_nodes_have_the_pairs(s
     assert pods.on_host() == without
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("site", ["address-pair"], indirect=True)
 def test_a_prefix_is_repaired_and_draws_none_of_the_hosts_own_traffic(site):
     pods = Pods(site, 4)

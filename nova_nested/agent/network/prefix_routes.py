@@ -7,11 +7,10 @@ prefix itself. The host's own traffic never does.
 
 import ipaddress
 import socket
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from nova_nested.agent.network import devices, routing_tables
-from nova_nested.agent.network.routing_tables import FAMILIES, OWNER, family_of
+from nova_nested.agent.network.routing_tables import FAMILIES, OWNER, Lister, family_of
 from nova_nested.protocol import messages
 
 # Each uplink has a table of its children's prefixes, and each child one of its peers'.
@@ -19,7 +18,6 @@ _FIRST_OF_UPLINKS, _FIRST_OF_CHILDREN = 2**25, 2**28
 # Both come before the uplink's own table, which has a default route.
 _TO_CHILDREN, _TO_PEERS = 998, 999
 
-Lister = Callable[..., list[dict[str, Any]]]
 # The next hop of each destination. None is the link itself.
 _Routes = Mapping[str, str | None]
 

@@ -28,6 +28,9 @@ from nova_nested.protocol import messages
 
 _FIRST_TABLE = 2**24
 _PRIORITY = 1000
+# A child's packet ends here if its table has no route. An unreachable route in that table would
+# stop the host's own packets too, which suppress_prefixlength does not prevent.
+_DEAD_END = _PRIORITY + 1
 
 
 class RoutedAttachment(base.Attachment):
@@ -57,7 +60,12 @@ class RoutedAttachment(base.Attachment):
                     continue
                 carried = [each for each in told.carried if family_of(each) == family]
                 ours = f"table {table} {OWNER}"
-                lines = [f"route replace unreachable default metric 9999 {ours}"]
+                ruled = {rule["iif"] for rule in _rules(family, table)}
+                lines = [
+                    f"rule add priority {_DEAD_END} iif {child} unreachable {OWNER}"
+                    for child in {device, *ruled} - {uplink, "lo"} - _dead_ends(family)
+                ]
+                lines.append(f"route replace throw default metric 9999 {ours}")
                 for route in told.routes:
                     way = f"via {route.via} dev {uplink} onlink" if route.via else f"dev {uplink}"
                     if family_of(route.destination) == family:
@@ -68,7 +76,6 @@ class RoutedAttachment(base.Attachment):
                 for address in carried:
                     lines.append(f"route replace {address} dev {device} {ours}")
                     lines.append(f"neighbour replace proxy {address} dev {uplink}")
-                ruled = {rule.get("iif") for rule in _rules(family, table)}
                 for source in {device, uplink, "lo"} - ruled:
                     # The host's own traffic takes only the routes to children.
                     only = "" if source == device else f"suppress_prefixlength {length - 1}"
@@ -95,6 +102,8 @@ class RoutedAttachment(base.Attachment):
                 if is_last:
                     lines = [f"rule delete iif {each} table {table}" for each in ruled]
                     lines.append(f"route flush table {table}")
+                for each in _dead_ends(family) & {devices.name_of(port)}:
+                    lines.append(f"rule delete priority {_DEAD_END} iif {each}")
                 devices.ip(lines, family)
             for address in port.uplink.carried if port.uplink else ():
                 _stop_answering(address, uplink)
@@ -115,6 +124,7 @@ class RoutedAttachment(base.Attachment):
                 needs_way_out = any(family_of(each.destination) == family for each in told.routes)
                 if (
                     {device, uplink, "lo"} - ruled
+                    or device not in _dead_ends(family, listed)
                     or carried - {each["dst"] for each in routes if each.get("dev") == device}
                     or carried - {each["dst"] for each in proxied}
                     or (needs_way_out and not has_way_out)
@@ -161,6 +171,11 @@ def _table(uplink: str) -> int:
 
 def _rules(family: str, table: int) -> list[dict[str, Any]]:
     return routing_tables.listed(family, "rule", "show", "table", table)
+
+
+def _dead_ends(family: str, listed: routing_tables.Lister = routing_tables.listed) -> set[str]:
+    """The devices that have that rule."""
+    return {each.get("iif", "") for each in listed(family, "rule", "show", "priority", _DEAD_END)}
 
 
 def _routed_to(family: str, table: int) -> dict[str, set[str]]:

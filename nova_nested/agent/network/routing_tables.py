@@ -1,6 +1,7 @@
 """Reading the host's routing tables and rules."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from nova_nested.agent.errors import CommandFailed
@@ -10,6 +11,9 @@ from nova_nested.agent.system import commands
 OWNER = "protocol kernel"
 # The options of `ip`, with the length of an address.
 FAMILIES = {"-4": 32, "-6": 128}
+
+# `listed`, or a cache of it.
+Lister = Callable[..., list[dict[str, Any]]]
 
 
 def family_of(address: str) -> str:
