@@ -19,6 +19,7 @@ from nova_nested.agent.container import (
     oci,
     owners,
     rootfs,
+    system_setup,
 )
 from nova_nested.agent.container.started import Started
 from nova_nested.agent.devices.offers import Offers
@@ -72,6 +73,7 @@ def make(
         files.link("/etc/mtab", "/proc/mounts")
     else:
         in_run = network_files.for_system(server, places, files, stage)
+        system_setup.give_kernel_configuration(files)
 
     bound = {place: stage / Path(place).name for place in (*contents, *oci.DEVICES)}
     for place, content in contents.items():

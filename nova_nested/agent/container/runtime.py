@@ -29,6 +29,7 @@ from nova_nested.agent.container import (
     resizing,
     rootfs,
     syncs,
+    system_setup,
     unpacking,
 )
 from nova_nested.agent.container.block_file import BlockFile
@@ -132,6 +133,8 @@ class ContainerRuntime(base.Runtime):
             serve_syncs(process)
             if not made.started.launch.is_application:
                 _uncover(places.server_id, process)
+                # After that, or what covers a part of /proc would reach the uncovered one.
+                system_setup.share_mounts(places.server_id, process)
                 network_files.fill_run(server, process, made.in_run)
             self._show_lxcfs(places.server_id, process, lxcfs.instance())
             for port in server.spec.ports:

@@ -26,6 +26,7 @@ _DISK_OPTIONS = "nodev"
 _MS_BIND, _MS_RECURSIVE = 0x1000, 0x4000
 _MS_PRIVATE = 0x40000
 _MS_PRIVATE_RECURSIVE = _MS_PRIVATE | _MS_RECURSIVE
+_MS_SHARED_RECURSIVE = 0x100000 | _MS_RECURSIVE
 _AT_FDCWD = -100
 _AT_EMPTY_PATH = 0x1000
 _OPEN_TREE_CLONE = 1
@@ -99,6 +100,11 @@ def bind_restricted(source: Path, target: Path, options: Collection[str]) -> Non
 
 def cover(file: Path, other: Path) -> None:
     _mount(str(other), file, None, _MS_BIND)
+
+
+def share_all() -> None:
+    """Pass later mounts on to the namespaces that are made from this one. Call it in `inside`."""
+    _mount("none", Path("/"), None, _MS_SHARED_RECURSIVE)
 
 
 def overlay(target: Path, layers: Sequence[Path]) -> None:
