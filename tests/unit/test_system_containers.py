@@ -37,8 +37,12 @@ def test_a_guest_gets_the_kernels_configuration_if_the_hosts_users_can_read_it(
 
 
 @bare_host.needs_containers
-def test_a_systems_later_mounts_reach_its_pods_and_not_its_host(tmp_path_factory, tmp_path):
+def test_a_system_shares_its_mounts_with_its_pods_and_has_no_proc_among_its_devices(
+    tmp_path_factory, tmp_path
+):
     script = """
+        # containerd and Docker look for the devices of a privileged container in all but these.
+        find /dev -name .lxc -prune -o -name self -print -o -name kernel -print | sed 's/^/stray /'
         mkdir /volume
         unshare -m --propagation slave sh -c 'touch /pod; until [ -e /go ]; do sleep 0.1; done
             echo "the pod sees: $(ls /volume)."' &
@@ -56,5 +60,6 @@ def test_a_systems_later_mounts_reach_its_pods_and_not_its_host(tmp_path_factory
 
         host.await_console(server_id, "the pod sees: ")
         assert "the pod sees: data." in host.console(server_id)
+        assert "stray" not in host.console(server_id)
         assert "only-the-guests" not in host.run("cat", "/proc/self/mountinfo")
         host.clear()

@@ -58,7 +58,8 @@ _USUAL_OPEN_FILES, _MOST_OPEN_FILES = 1024, 1024**2
 CONFIG_DRIVE, RESCUED = "/config-drive", "/rescued"
 CPU_INFO, CPUS_ONLINE = "/proc/cpuinfo", "/sys/devices/system/cpu/online"
 # A user namespace within a system may mount these only while one of each has nothing over it.
-UNCOVERED = {"/proc": "/dev/.nested/proc", "/sys": "/dev/.nested/sys"}
+# Engines search /dev for the devices of a privileged container, and know to skip LXC's folder.
+UNCOVERED = {"/proc": "/dev/.lxc/proc", "/sys": "/dev/.lxc/sys"}
 # Both act only within the namespaces of whoever opens them.
 DEVICES = {"/dev/fuse": (10, 229), "/dev/net/tun": (10, 200)}
 _BIND_OPTIONS = {
