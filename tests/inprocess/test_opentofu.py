@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import ssl
 import sys
 from concurrent import futures
 from pathlib import Path
@@ -12,6 +13,8 @@ import pytest
 import webob.dec
 
 from nova_nested.api.handlers import declared
+from nova_nested.api.schemas import version
+from nova_nested.common import pki
 from nova_nested.db import tokens
 from nova_nested.protocol import token
 from tests.functional import opentofu
@@ -31,6 +34,7 @@ variable "name" { default = "built" }
 variable "ratio" { default = 2 }
 variable "serial" { default = 0 }
 variable "bounds" { default = null }
+variable "retries" { default = 60 }
 
 module "cloud" { source = "MODULES/connection" }
 provider "restapi" {
@@ -39,7 +43,7 @@ provider "restapi" {
   root_ca_file         = module.cloud.ca_file
   write_returns_object = true
   retries {
-    max_retries = 60
+    max_retries = var.retries
     max_wait    = 1
   }
 }
@@ -97,6 +101,18 @@ class _Quiet(simple_server.WSGIRequestHandler):
         pass
 
 
+def _use_tls(server, folder):
+    """Return the file of its authority, which only clouds.yaml names."""
+    authority, key = pki.Authority.create(), pki.new_key()
+    certificate = authority.certify_gateway(["127.0.0.1"], key.public_key())
+    (folder / "ca.pem").write_text(pki.certificate_pem(authority.certificate))
+    (folder / "api.pem").write_text(pki.certificate_pem(certificate) + pki.key_pem(key))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "api.pem")
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    return str(folder / "ca.pem")
+
+
 class Site(users.User):
     """Serves the API while tofu runs, lets the controller work, and runs each join script."""
 
@@ -106,9 +122,8 @@ class Site(users.User):
         patch.setattr(declared, "_RETRY_SECONDS", 1)
         server.set_app(self._answer)
         server.timeout = 0.05
-        url = f"http://127.0.0.1:{server.server_port}"
-        auth = {"endpoint": url, "token": samples.OWNER}
-        cloud = {"auth_type": "admin_token", "auth": auth}
+        auth = {"endpoint": f"https://127.0.0.1:{server.server_port}", "token": samples.OWNER}
+        cloud = {"auth_type": "admin_token", "auth": auth, "cacert": _use_tls(server, folder)}
         (folder / "clouds.yaml").write_text(json.dumps({"clouds": {"ours": cloud}}))
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"
         self.tofu = opentofu.Tofu(folder, {"PATH": path, "HOME": str(folder), "OS_CLOUD": "ours"})
@@ -285,3 +300,16 @@ def test_a_new_serial_joins_the_same_host_again_and_a_new_zone_replaces_it(site)
 
     assert site.one("hosts", "web")["zone_id"] == site.one("zones", "renamed")["id"]
     assert site.one("zones", "built") is None
+
+
+def test_an_apply_that_fails_says_why_and_the_next_goes_on(site, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(version, "MICROVERSIONS", ("1.0", "1.6"))
+        assert "operator to upgrade" in " ".join(site.apply(ok=False).split())
+
+    assert "/wait giving up after 1 attempt(s)" in " ".join(
+        site.apply("-var=retries=0", ok=False).split()
+    )
+
+    site.apply()
+    assert (site.one("hosts", "web")["status"], len(site.tokens)) == ("READY", 1)
