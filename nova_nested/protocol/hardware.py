@@ -13,6 +13,8 @@ Cpu = Annotated[
     Meta(pattern=r"\A\w[\w.-]*(,[\w.-]+=[A-Za-z0-9 .()@+_/-]*)*\Z", max_length=16384),
 ]
 Version = tuple[Amount, Amount, Amount]
+# The feature of a host whose agent knows `Platform.has_bridge_windows`.
+BRIDGE_WINDOWS = "bridge.windows"
 DiskLimit = Literal["bps", "bps_rd", "bps_wr", "iops", "iops_rd", "iops_wr"]
 
 
@@ -100,7 +102,7 @@ class Hardware(Value, frozen=True, omit_defaults=True):
 USUAL = Hardware()
 
 
-class Platform(Value, frozen=True):
+class Platform(Value, frozen=True, omit_defaults=True):
     """What a VM was started on. Its memory loads only into the same, under no older QEMU."""
 
     qemu: Version
@@ -109,6 +111,8 @@ class Platform(Value, frozen=True):
     cpu: Cpu
     # A little short of the flavor's, so that an old emulator sees every write to it.
     has_unaligned_memory: bool = False
+    # Its bridges have the firmware keep addresses for devices that come while it runs.
+    has_bridge_windows: bool = False
 
 
 class Hypervisor(Value, frozen=True):

@@ -9,7 +9,7 @@ from nova_nested.common import devices, names, workloads
 from nova_nested.common.exceptions import Unusable
 from nova_nested.db import records
 from nova_nested.db.records import Status
-from nova_nested.protocol import messages
+from nova_nested.protocol import hardware, messages
 from nova_nested.sandbox import disks, tickets
 
 # Its firmware and TPM state. In a live migration, also its kernel, ramdisk and CD-ROMs.
@@ -39,6 +39,8 @@ def check_source(vm: messages.RunningVm, flavor: Any, destination: records.Host)
     if not hypervisor or hypervisor.qemu[:2] < vm.platform.qemu[:2]:
         version = ".".join(map(str, vm.platform.qemu[:2]))
         raise Unusable(f"The destination's QEMU is older than the VM's {version}. Upgrade it.")
+    if vm.platform.has_bridge_windows and hardware.BRIDGE_WINDOWS not in hypervisor.features:
+        raise Unusable("The destination's agent is older than the VM's. Upgrade it.")
     if vm.root_bytes > largest_root(flavor):
         raise Unusable("The source says that the VM's disk is larger than its flavor.")
 

@@ -229,10 +229,10 @@ def test_the_csi_driver_finds_stages_grows_and_frees_a_volume_in_a_vm(cloud, vol
     volume = csi.create(vols, "nova")
 
     assert csi.publish(node.id, volume.id).startswith("/dev/")
-    cloud.console_with(node, f"staged virtio-{volume.id[:20]}", BOOT_SECONDS)
+    cloud.console_with(node, f"staged virtio-{volume.id[:20]}", 120)
     extend = {"os-extend": {"new_size": 2}}
     csi.send("block_storage", f"POST /volumes/{volume.id}/action", extend, "3.42")
-    assert "grown to 2G" in cloud.console_with(node, "unstaged", BOOT_SECONDS)
+    assert "grown to 2G" in cloud.console_with(node, "unstaged", 120)
     vols.wait(volume, "in-use")
     csi.unpublish(node.id, volume.id)
     vols.wait(volume, "available")

@@ -1,10 +1,11 @@
 """Whatever fails in a live migration, its VM ends up running on one host. The hosts are fakes."""
 
 import pytest
+from msgspec.structs import replace
 
 from nova_nested.compute.moves import states
 from nova_nested.db import port_bindings
-from nova_nested.protocol import messages
+from nova_nested.protocol import hardware, messages
 from tests.inprocess import vms
 
 LIVE = {"host": None, "block_migration": "auto"}
@@ -72,6 +73,25 @@ def test_a_vm_moves_with_its_port_and_its_allocation(migration):
 
     migration.ends(migration.destination, "completed")
     assert not migration.world.errors(migration.vm)
+
+
+def test_a_vm_with_bridge_windows_goes_only_to_an_agent_that_knows_them(migration, monkeypatch):
+    world, destination = migration.world, migration.destination
+    monkeypatch.setattr(vms, "_PLATFORM", replace(vms._PLATFORM, has_bridge_windows=True))
+
+    migration.run()
+
+    assert "agent is older than the VM's" in world.errors(migration.vm)
+    assert (migration.source.vms, destination.vms) == ({migration.vm: "running"}, {})
+
+    features = (hardware.BRIDGE_WINDOWS, *destination.qemu.features)
+    destination.qemu = replace(destination.qemu, features=features)
+    destination.machine.disconnect()
+    world.converge()
+    migration.run()
+    world.settle()
+
+    assert destination.vms == {migration.vm: "running"}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from nova_nested.agent.errors import AgentError, CommandFailed
 from nova_nested.agent.system import commands
 from nova_nested.agent.vm import firmware, qemu_devices, tpm
-from nova_nested.protocol.hardware import Hardware, Hypervisor, Platform, Version
+from nova_nested.protocol.hardware import BRIDGE_WINDOWS, Hardware, Hypervisor, Platform, Version
 from nova_nested.protocol.messages import Size
 
 # The second is RHEL's.
@@ -71,6 +71,7 @@ def problems() -> list[str]:
 def describe() -> Hypervisor:
     qemu = _installed()
     features = [
+        BRIDGE_WINDOWS,
         *(f"firmware.{each}" for each in firmware.kinds()),
         *qemu_devices.features(qemu.devices, has_swtpm=not tpm.problems()),
         *(f"machine.{each}" for each in qemu.machines),
@@ -96,7 +97,7 @@ def platform_for(hardware: Hardware, size: Size, former: Platform | None) -> Pla
     is_small = size.memory_mb * size.vcpus <= _MOST_UNALIGNED_MIB_BY_VCPUS
     # Secure boot's firmware needs whole MiB.
     unaligned = misses_writes(platform) and is_small and hardware.firmware != "secure-boot"
-    return replace(platform, has_unaligned_memory=unaligned)
+    return replace(platform, has_unaligned_memory=unaligned, has_bridge_windows=True)
 
 
 def misses_writes(platform: Platform) -> bool:

@@ -81,6 +81,8 @@ def command(
     devices: list[Device] = [{"driver": "virtio-rng-pci"}, {"driver": "pvpanic"}]
     devices += [qemu_devices.DISK_BRIDGE] * bool(server.has_disk_bridge or platform)
     devices += qemu_devices.controllers(hardware) if platform else []
+    if platform and platform.has_bridge_windows:
+        devices = [qemu_devices.with_windows(each) for each in devices]
     for node, device in _disks(server, files, volumes):
         arguments += ["-blockdev", json.dumps(node)]
         devices.append(device)

@@ -33,6 +33,8 @@ CONTROLLERS_SLOT, _FIRST_INTERFACE_SLOT = 6, 8
 DISK_BRIDGE = {"driver": "pci-bridge", "id": "disks", "chassis_nr": 1, "shpc": False, "addr": "7"}
 # The first bus of a q35 takes no device while the guest runs.
 _NIC_BRIDGE = DISK_BRIDGE | {"id": "nics", "chassis_nr": 2, "addr": "8"}
+# SeaBIOS gives an empty bridge no addresses, and a guest then cannot use a device plugged into it.
+_WINDOWS = {"io-reserve": 2**12, "mem-reserve": 2**21, "pref64-reserve": 2**21}
 
 
 def features(drivers: Collection[str], has_swtpm: bool) -> Iterator[str]:
@@ -72,6 +74,11 @@ def controllers(hardware: Hardware) -> list[Device]:
     if hardware.tpm:
         found.append({"driver": hardware.tpm.model, "tpmdev": "tpm"})
     return found + [_NIC_BRIDGE] * hardware.is_q35
+
+
+def with_windows(device: Device) -> Device:
+    """Have a bridge keep addresses for devices that come later. Other devices stay as they are."""
+    return device | _WINDOWS if device["driver"] == DISK_BRIDGE["driver"] else device
 
 
 def interface(port: Port, hardware: Hardware) -> Device:
