@@ -33,8 +33,9 @@ CONTROLLERS_SLOT, _FIRST_INTERFACE_SLOT = 6, 8
 DISK_BRIDGE = {"driver": "pci-bridge", "id": "disks", "chassis_nr": 1, "shpc": False, "addr": "7"}
 # The first bus of a q35 takes no device while the guest runs.
 _NIC_BRIDGE = DISK_BRIDGE | {"id": "nics", "chassis_nr": 2, "addr": "8"}
-# SeaBIOS gives an empty bridge no addresses, and a guest then cannot use a device plugged into it.
-_WINDOWS = {"io-reserve": 2**12, "mem-reserve": 2**21, "pref64-reserve": 2**21}
+# Firmware gives an empty bridge addresses only if it has a hot plug controller, and a guest cannot
+# use a device behind a bridge without them. Devices still come and go by ACPI.
+_WINDOWS = {"shpc": True}
 
 
 def features(drivers: Collection[str], has_swtpm: bool) -> Iterator[str]:

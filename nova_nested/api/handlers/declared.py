@@ -74,7 +74,7 @@ def issue_join_script(call: Call, host_id: Id, body: schema.NewJoinScript) -> sc
         raise errors.ApiError(
             400, "invalid_input", "This cloud's join tokens do not fit that key. Use a longer one."
         ) from None
-    download = invited.agent_download or None
+    download = None if invited.agent_download is msgspec.UNSET else invited.agent_download
     return schema.JoinScript(
         join_script.render(schema.TOKEN_SLOT, download, body.allow_upgrades),
         base64.b64encode(encrypted).decode(),
