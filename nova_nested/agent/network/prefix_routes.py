@@ -38,7 +38,8 @@ def are_in_place(port: messages.Port, uplink: str, listed: Lister) -> bool:
 
 def _changes(port: messages.Port, uplink: str, family: str, listed: Lister) -> Iterator[str]:
     """The commands for `ip` that would make the host as it was told."""
-    told = (port.uplink and port.uplink.prefixes) or messages.Prefixes()
+    given = port.uplink and port.uplink.prefixes
+    told = given if isinstance(given, messages.Prefixes) else messages.Prefixes()
     own, peers = (
         {each.destination: each.via for each in routes if family_of(each.destination) == family}
         for routes in (told.own, told.peers)
