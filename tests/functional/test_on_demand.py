@@ -46,7 +46,8 @@ def test_forty_creates_at_once_start_as_many_parents_as_they_need(cloud, make):
         children = list(threads.map(lambda _: make.request_server(zone, flavor=small), range(40)))
 
     until(lambda: cloud.owner.nested_compute.get_pool(pool.id).waiting_count == 40, 300)
-    until(lambda: all(each.parent_id for each in pools.hosts_of(cloud, pool)), 120)
+    until(lambda: sum(bool(each.parent_id) for each in pools.hosts_of(cloud, pool)) >= 4, 120)
+    assert pools.pool_with(cloud, pool).size == 4
     assert len(list(cloud.owner.compute.servers(name=pool.name))) == 4
     assert {cloud.server(each).status for each in children} == {"BUILD"}
 
