@@ -7,7 +7,7 @@ import time
 import requests
 
 from nova_nested.lab.layout import MONITOR_PORTS
-from tests.functional import backups
+from tests.functional import database_backups
 from tests.functional.harness import is_gone, until
 from tests.functional.pools import REFUSALS
 
@@ -20,7 +20,7 @@ class Faults:
         self._cloud = cloud = make.cloud
         self._make, self._zone, self._hosts, self._dice = make, zone, hosts, dice
         self._machines, self._pool = list(hosts), pool
-        backups.back_up(cloud)
+        database_backups.back_up(cloud)
         self._services = sorted(each.name for each in cloud.lab.pids.iterdir())
 
     def kill_a_worker(self):
@@ -83,12 +83,12 @@ class Faults:
         self._hosts[machine] = self._make.host(self._zone, machine, **ROOMY)
 
     def restore_the_database(self):
-        said, ours = backups.restore(self._cloud), self._cloud.owner.nested_compute
+        said, ours = database_backups.restore(self._cloud), self._cloud.owner.nested_compute
         until(lambda: _answers(ours))
         for machine, host in self._hosts.items():
             if f"({host.id})" in said:
                 ours.update_host(host, **ROOMY)
-                backups.join_again(self._cloud, host, machine)
+                database_backups.join_again(self._cloud, host, machine)
         for reclaimed in re.findall(r"Withdrew the key of host (\S+),", said):
             ours.reclaim_host(reclaimed)
         if self._pool:

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import time
 
-from tests.functional import backups, pools, volumes
+from tests.functional import database_backups, pools, volumes
 from tests.functional.harness import is_gone, unique, until
 from tests.functional.pools import REFUSALS
 
@@ -104,7 +104,7 @@ class PoolFaults:
         ours.reclaim_host(host)
         until(lambda: is_gone(cloud.admin.compute.get_server, host.parent_id), PATIENCE)
         self._pool.settle()
-        backups.back_up(cloud)
+        database_backups.back_up(cloud)
 
     @contextlib.contextmanager
     def _sparing_the_host(self):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.functional import backups, networks
+from tests.functional import database_backups, networks
 from tests.functional.harness import until
 
 pytestmark = pytest.mark.slow
@@ -14,10 +14,10 @@ def test_a_child_made_since_the_backup_keeps_its_network(cloud, make, nets, atta
     network = cloud.network if attachment == "bridge" else nets.network("10.72.0.0/24")
     host = nets.host(zone, "host-1", attachment, network, group)
     older = nets.web(zone, network, group)
-    backups.back_up(cloud)
+    database_backups.back_up(cloud)
     newer = nets.web(zone, network, group)
 
-    backups.restore(cloud)
+    database_backups.restore(cloud)
     cloud.host_with(host, "READY")
     until(
         lambda: (
@@ -33,16 +33,16 @@ def test_a_child_made_since_the_backup_keeps_its_network(cloud, make, nets, atta
 
 
 def test_a_zone_made_since_the_backup_is_recovered_with_its_host_and_children(cloud, make, nets):
-    backups.back_up(cloud)
+    database_backups.back_up(cloud)
     zone, group, network = make.zone(), nets.open_group(), nets.network("10.73.0.0/24")
     host = nets.host(zone, "host-1", "trunk", network, group)
     one, other = (nets.web(zone, network, group) for _ in range(2))
 
-    said = backups.restore(cloud)
+    said = database_backups.restore(cloud)
     assert f"Recovered zone {zone.availability_zone}" in said and host.id in said
     cloud.host_with(host, reason="TokenExpired")
     nets.reaches(one, other)
-    backups.join_again(cloud, host, "host-1")
+    database_backups.join_again(cloud, host, "host-1")
     cloud.host_with(host, "READY")
 
     cloud.owner.compute.reboot_server(other, "HARD")
