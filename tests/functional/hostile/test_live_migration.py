@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from nova_nested.protocol import extents, messages
-from nova_nested.protocol.hardware import USUAL, Hypervisor, Platform
+from nova_nested.protocol.hardware import BRIDGE_WINDOWS, USUAL, Hypervisor, Platform
 from tests.functional import guests, live
 from tests.functional.harness import IS_NOVA_33, until
 from tests.functional.hostile import rogue as rogues
@@ -36,7 +36,7 @@ def liar(cloud, make_rogue):
 
         async def describe(request):
             report = await rogues.Pretender.answer(rogue, request)
-            claimed = Hypervisor((99, 0, 0), "any", tuple(USUAL.features))
+            claimed = Hypervisor((99, 0, 0), "any", (*USUAL.features, BRIDGE_WINDOWS))
             return msgspec.structs.replace(report, hypervisor=claimed)
 
         rogue.tricks[messages.Describe] = describe
