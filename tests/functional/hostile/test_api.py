@@ -1,12 +1,13 @@
 import contextlib
 import json
+import os
 import subprocess
 
 import pytest
 from openstack import exceptions
 
 from nova_nested.lab import layout, settings
-from tests.functional.harness import start_removing, until
+from tests.functional.harness import HERE, start_removing, until
 
 
 @pytest.mark.guard("api", "nova_nested.api.call:Call.announce=lambda *_, **__: None")
@@ -71,12 +72,15 @@ def test_generated_requests_get_the_answers_that_the_description_promises(cloud,
                 f"{layout.url('nested-compute')}/openapi.json",
             ),
             *("--header", f"X-Auth-Token: {cloud.other.auth_token}", "--checks", ",".join(checks)),
+            # The description is of the newest microversion.
+            *("--header", "OpenStack-API-Version: nested-compute latest"),
             *("--seed", "1", "--max-examples", "10", "--phases", "coverage,fuzzing"),
         ],
         cwd=tmp_path,
+        env=os.environ | {"SCHEMATHESIS_HOOKS": str(HERE / "hostile/generated_requests.py")},
         capture_output=True,
         text=True,
     )
 
-    assert done.returncode == 0, done.stdout[-6000:]
+    assert done.returncode == 0, done.stdout.partition("= WARNINGS =")[0][-12000:]
     assert " passed" in done.stdout
