@@ -60,7 +60,9 @@ class Trial:
             if not self._below:
                 cleanup.callback(self._cloud.agent, _MACHINE, "leave", "--force", ok=None)
             # A VM that is joined by hand has no attachment for its children's ports.
-            return way(harness.Maker(self._cloud, cleanup, with_ports=not self._below))
+            seconds = way(harness.Maker(self._cloud, cleanup, with_ports=not self._below))
+        bench.report(f"{way.__name__}: {seconds:.2f} s")
+        return seconds
 
     def _join(self, script: str) -> None:
         self._cloud.on(_MACHINE, "sh", feed=script)
