@@ -47,7 +47,8 @@ class Trial:
         if self._below:
             host = make.host(zone, wanted_attachment="auto")
             script = _script(host).removeprefix("#!/bin/sh\n")
-            make.request_server(self._below, image=self._image, flavor="small", script=script)
+            fields = {"image": self._image, "networks": [{"uuid": self._cloud.network.id}]}
+            make.request_server(self._below, flavor="small", script=script, **fields)
         else:
             parent = make.request_server(flavor="small", name=name)
             self._row("nova-cell1", _PARENT, name)
