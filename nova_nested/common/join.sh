@@ -174,16 +174,22 @@ END
     nova-nested-agent check || :
 }
 
+try_to_join() {
+    said=$(printf '%s\n' "$token" | nova-nested-agent join "$@" - 2>&1) && return
+    # An image may have an agent that the cloud cannot upgrade. Asking it first would slow each join.
+    case $#:$said in
+        1:*"unrecognized arguments: --allow-upgrades"*)
+            say "This machine's agent is too old to be upgraded from the cloud."
+            try_to_join
+            ;;
+        *) return 1 ;;
+    esac
+}
+
 join_zone() {
     say "Joining"
-    # An image may have an agent that the cloud cannot upgrade.
-    if [ -n "$allow_upgrades" ] && ! nova-nested-agent join --help | grep -q allow-upgrades; then
-        say "This machine's agent is too old to be upgraded from the cloud."
-        allow_upgrades=
-    fi
     # shellcheck disable=SC2086
-    said=$(printf '%s\n' "$token" | nova-nested-agent join $allow_upgrades - 2>&1) ||
-        fail "$(printf %s "$said" | tr '\n' ' ')"
+    try_to_join $allow_upgrades || fail "$(printf %s "$said" | tr '\n' ' ')"
     printf '%s\n' "$said"
 }
 

@@ -30,7 +30,6 @@ FAKES = {
 AGENT = """#!/bin/sh
 case $* in
     activate) ln -sf "$0" "${PATH%%:*}" ;;
-    "join --help") echo --allow-upgrades ;;
     join*) echo "$* with $(cat)" ;;
 esac
 """
@@ -182,7 +181,9 @@ def test_with_no_token_it_upgrades_and_with_one_it_keeps_the_agent(machine):
 def test_upgrades_are_allowed_only_when_asked_and_of_an_agent_that_can(machine):
     assert machine.joins(allow_upgrades=True).endswith("join --allow-upgrades - with token\n")
 
-    machine.has(**{"nova-nested-agent": 'echo "$*"'})
+    refusal = "echo error: unrecognized arguments: --allow-upgrades >&2; exit 2"
+    old = f'[ "$2" != --allow-upgrades ] || {{ {refusal}; }}; echo "$*"'
+    machine.has(**{"nova-nested-agent": old})
     assert machine.joins(allow_upgrades=True).endswith("from the cloud.\njoin -\n")
 
 
