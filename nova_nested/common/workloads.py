@@ -81,8 +81,7 @@ def unsupported(flavor: Any, runtime: str, boots_from_volume: bool) -> str | Non
     if any(key.startswith(_PASSTHROUGH) for key in flavor.extra_specs):
         return (
             "Delegated hosts take no pci_passthrough:alias, accel:device_profile or VGPU. Use a "
-            "flavor with resources:PGPU=1 instead, as 'openstack nested flavor create --device "
-            "gpu' makes it."
+            "flavor with resources:PGPU=1 instead. The cloud's operator can make one."
         )
     if sum(devices.DeviceRequest.of(flavor.extra_specs).counts.values()) > devices.MOST_PER_SERVER:
         return f"A server has at most {devices.MOST_PER_SERVER} devices. Use another flavor."

@@ -113,7 +113,7 @@ def test_a_disk_does_not_shrink(world, disk):
 @pytest.mark.parametrize(
     ("wanted", "remedy"),
     [
-        ({"specs": {"resources:VGPU": "1"}}, "Use a flavor without them"),
+        ({"specs": {"resources:VGPU": "1"}}, "Use a flavor with resources:PGPU=1"),
         ({"specs": {"resources:CUSTOM_NESTED_VCPU": "1"}}, "Choose another flavor"),
         ({"disk": 10**5}, "Choose a smaller flavor"),
     ],
