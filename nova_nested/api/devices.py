@@ -32,6 +32,7 @@ def of_hosts(
 
 
 def _of_host(host: records.Host, used: Mapping[str, int] | None) -> list[Devices]:
+    free = None if used is None else capacity.free_devices(host, used)
     return [
         Devices(
             type=group.type,
@@ -42,7 +43,7 @@ def _of_host(host: records.Host, used: Mapping[str, int] | None) -> list[Devices
             capacity=len(group.working) + len(group.missing),
             missing=len(group.missing),
             used=None if used is None else used.get(name, 0),
-            free=None if used is None else capacity.free_devices(host, used)[name],
+            free=None if free is None else free[name],
         )
         for name, group in devices.groups(host).items()
     ]

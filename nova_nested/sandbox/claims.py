@@ -21,7 +21,6 @@ _ARCHITECTURES = frozenset({"aarch64", "armv7l", "i686", "ppc64le", "s390x", "x8
 _MOST_OF_ANYTHING = 20_000_000
 _LONGEST_FAILURE = 400
 # In the order of a Size's fields.
-_CLASSES = ("VCPU", "MEMORY_MB", "DISK_GB")
 _QUOTAS = ("zone_vcpus", "zone_memory_mb", "zone_disk_gb")
 
 
@@ -162,7 +161,7 @@ def _offers(
     made = list(map(Offer, totals, map(min, reserves, totals), ratios))
     if room:
         made = list(map(Offer.within, made, astuple(room)))
-    return types.MappingProxyType(dict(zip(_CLASSES, made, strict=True)))
+    return types.MappingProxyType(dict(zip(names.PREPAID_CLASSES, made, strict=True)))
 
 
 def _capped(size: Size, limit: Size) -> Size:
