@@ -5,7 +5,7 @@ import re
 
 from tests.functional import harness
 
-MANUAL = harness.HERE.parents[1] / "doc/source/backup.md"
+MANUAL = harness.HERE.parents[1] / "doc/source/operators/backup.md"
 _SERVICES = ("api", "controller", "compute")
 
 

@@ -190,7 +190,7 @@ def test_each_difference_from_podman_is_in_the_manual(cloud, make, zone, tmp_pat
     shutil.copy(
         file := archives.built(cloud, tmp_path, script), cloud.lab.machine("host-2") / "probe.tar"
     )
-    page = (harness.HERE.parents[1] / "doc/source/containers.md").read_text()
+    page = (harness.HERE.parents[1] / "doc/source/reference/containers.md").read_text()
     table = page.partition("## Differences from podman")[2].partition("\n## ")[0]
     listed = re.findall(r"`(\w+:\S+)`", " ".join(re.findall(r"(?m)^\|([^|]*)", table)))
 

@@ -79,7 +79,7 @@ def playbook(folder, *tasks):
 
 
 def test_the_python_example(cloud, run):
-    shown = run("python", "-c", harness.example("automation", "python"))
+    shown = run("python", "-c", harness.example("tenants/ansible", "python"))
 
     assert shown == "~ zone edge: packing 'spread' -> 'pack'\n"
     assert cloud.owner.nested_compute.find_zone("edge", ignore_missing=True) is None
@@ -92,7 +92,7 @@ def test_one_playbook_turns_two_bare_hosts_into_a_zone_with_a_running_child(
     machines, ours = ("host-5", "host-6"), cloud.owner.nested_compute
     (tmp_path / "ssh").write_text(SSH)
     (tmp_path / "ssh").chmod(0o755)
-    (tmp_path / "site.yml").write_text(harness.example("automation", "yaml"))
+    (tmp_path / "site.yml").write_text(harness.example("tenants/ansible", "yaml"))
     lines = "".join(f"{each} ansible_user=root\n" for each in machines)
     (tmp_path / "inventory").write_text(f"[machines]\n{lines}")
     play = ("ansible-playbook", "-v", "-i", "inventory", "site.yml")
@@ -199,7 +199,7 @@ def test_a_service_is_deployed_moved_and_restored_and_its_secret_never_shows(
     built = archives.built(cloud, tmp_path / "new", "echo new >root/version; layered")
     image = make.image(built, hw_vm_mode="exe")
     make.cleanup.callback(backups.remove_all, make, server)
-    manual = (ROOT / "doc/source/automation.md").read_text()
+    manual = (ROOT / "doc/source/tenants/ansible.md").read_text()
     (tmp_path / "deploy.yml").write_text(re.findall(r"(?s)```yaml\n(.*?)```", manual)[1])
     (tmp_path / "vars.json").write_text(json.dumps({"image": image, "password": secret}))
     deploy = ("ansible-playbook", "-vvv", "--diff", "-e", "@vars.json", "deploy.yml")
@@ -278,7 +278,7 @@ def test_a_forced_reclaim_deletes_only_the_servers_that_the_play_names(cloud, ma
 
 @pytest.mark.slow
 def test_opentofu_makes_children_with_the_stock_provider(cloud, zone, host, tmp_path):
-    (tmp_path / "main.tf").write_text(harness.example("automation", "terraform"))
+    (tmp_path / "main.tf").write_text(harness.example("tenants/ansible", "terraform"))
     tofu, variable = opentofu.in_lab(cloud, tmp_path), f"-var=zone={zone.availability_zone}"
 
     tofu("init")

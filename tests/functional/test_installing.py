@@ -166,7 +166,7 @@ def bare(lab, outer_network):
 @pytest.mark.slow
 def test_the_guide_leads_to_a_working_service_on_a_hardened_cloud(bare):
     lab, run = bare
-    page = (ROOT / "doc/source/install.md").read_text()
+    page = (ROOT / "doc/source/operators/install.md").read_text()
     asked, *steps, starting, checking = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     values = THIS_CLOUD.format(
         nova=metadata.version("nova"),

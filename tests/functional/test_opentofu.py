@@ -18,7 +18,7 @@ module "pool" { attachment = "bridge" }
 
 def test_one_plan_makes_a_zone_with_its_hosts_and_a_destroy_leaves_nothing(cloud, make, tmp_path):
     ours, partner = cloud.owner.nested_compute, cloud.other.current_project_id
-    page = (opentofu.ROOT / "doc/source/opentofu.md").read_text()
+    page = (opentofu.ROOT / "doc/source/tenants/opentofu.md").read_text()
     (tmp_path / "main.tf").write_text("\n".join(re.findall(r"(?s)```terraform\n(.*?)```", page)))
     (tmp_path / "override.tf").write_text(PLAYED)
     (tmp_path / "terraform.tfvars").write_text(f'partner = "{partner}"\n')

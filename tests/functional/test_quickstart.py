@@ -6,7 +6,7 @@ import subprocess
 from nova_nested.lab import layout
 from tests.functional import harness
 
-PAGE = harness.HERE.parents[1] / "doc/source/quickstart.md"
+PAGE = harness.HERE.parents[1] / "doc/source/tutorials/quickstart.md"
 PLACES = """
 openstack() { nova-nested-lab exec --as owner -- openstack "$@"; }
 ssh() { nova-nested-lab on host-1 -- sh -c "${3#sudo }"; }

@@ -13,7 +13,7 @@ from tests.functional.harness import until
 
 pytestmark = pytest.mark.slow
 
-PAGE = harness.HERE.parents[1] / "doc/source/service.md"
+PAGE = harness.HERE.parents[1] / "doc/source/tutorials/service.md"
 OFFICE = "host-3"
 # A CGI script that answers with an order's number, once Postgres has committed it.
 WEB_IMAGE = """

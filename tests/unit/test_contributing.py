@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "nova_nested"
-GUIDE = (ROOT / "doc/source/contributing.md").read_text().partition("## A map of the code")[2]
+GUIDE = (ROOT / "doc/source/contributing/index.md").read_text().partition("## A map of the code")[2]
 PATHS = set(re.findall(r"`([a-z_0-9/]+(?:/|\.py))`", GUIDE))
 
 

@@ -21,7 +21,7 @@ def test_nothing_is_offered_by_default(load):
 
 
 def test_the_manuals_section_offers_a_gpu(load):
-    (device,) = load(example("devices", "ini").encode()).devices.values()
+    (device,) = load(example("tenants/devices", "ini").encode()).devices.values()
 
     assert (device.id, device.kind, device.type) == ("gpu0", "cdi", "gpu")
 

@@ -30,7 +30,7 @@ from nova_nested.protocol.hardware import USUAL, Hardware, Hypervisor, Platform
 from nova_nested.sandbox import claims, live_migration
 from nova_nested.server_settings import vm_properties
 
-MANUAL = (Path(__file__).parents[2] / "doc/source/vms.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "doc/source/reference/vms.md").read_text()
 # Not the libvirt driver's.
 OTHERS = ("trait", "resources", "capabilities:", "aggregate_", "group_policy", "vmware:")
 QEMU = Hypervisor((7, 2, 0), "cpu", (*USUAL.features, "firmware.uefi", "bus.scsi"))
