@@ -474,9 +474,3 @@ def is_gone(fetch, item_id):
 def start_removing(delete, item_id):
     with contextlib.suppress(openstack.exceptions.NotFoundException):
         delete(item_id)
-
-
-def example(page, language):
-    """The first block of that language on a page of the manual."""
-    text = (HERE.parents[1] / f"doc/source/{page}.md").read_text()
-    return re.search(rf"```{language}\n(.*?)```", text, re.DOTALL)[1]

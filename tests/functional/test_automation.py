@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from nova_nested.lab import layout
+from tests import pages
 from tests.functional import archives, backups, harness, opentofu
 
 ROOT = harness.HERE.parents[1]
@@ -79,7 +80,7 @@ def playbook(folder, *tasks):
 
 
 def test_the_python_example(cloud, run):
-    shown = run("python", "-c", harness.example("tenants/ansible", "python"))
+    shown = run("python", "-c", pages.example("tenants/ansible", "python"))
 
     assert shown == "~ zone edge: packing 'spread' -> 'pack'\n"
     assert cloud.owner.nested_compute.find_zone("edge", ignore_missing=True) is None
@@ -92,7 +93,7 @@ def test_one_playbook_turns_two_bare_hosts_into_a_zone_with_a_running_child(
     machines, ours = ("host-5", "host-6"), cloud.owner.nested_compute
     (tmp_path / "ssh").write_text(SSH)
     (tmp_path / "ssh").chmod(0o755)
-    (tmp_path / "site.yml").write_text(harness.example("tenants/ansible", "yaml"))
+    (tmp_path / "site.yml").write_text(pages.example("tenants/ansible", "yaml"))
     lines = "".join(f"{each} ansible_user=root\n" for each in machines)
     (tmp_path / "inventory").write_text(f"[machines]\n{lines}")
     play = ("ansible-playbook", "-v", "-i", "inventory", "site.yml")
@@ -278,7 +279,7 @@ def test_a_forced_reclaim_deletes_only_the_servers_that_the_play_names(cloud, ma
 
 @pytest.mark.slow
 def test_opentofu_makes_children_with_the_stock_provider(cloud, zone, host, tmp_path):
-    (tmp_path / "main.tf").write_text(harness.example("tenants/ansible", "terraform"))
+    (tmp_path / "main.tf").write_text(pages.example("tenants/ansible", "terraform"))
     tofu, variable = opentofu.in_lab(cloud, tmp_path), f"-var=zone={zone.availability_zone}"
 
     tofu("init")

@@ -8,6 +8,7 @@ import pytest
 import requests
 
 from nova_nested.lab import layout
+from tests import pages
 from tests.functional import harness
 
 pytestmark = pytest.mark.slow
@@ -82,7 +83,7 @@ def test_prometheus_scrapes_with_a_readers_credential(cloud, make, zone, host, t
     identity, user = cloud.owner.identity, cloud.owner.current_user_id
     key = identity.create_application_credential(user, "prometheus", roles=[{"name": "reader"}])
     make.cleanup.callback(identity.delete_application_credential, user, key)
-    text = harness.example("tenants/monitoring", "yaml").replace("https", "http")
+    text = pages.example("tenants/monitoring", "yaml").replace("https", "http")
     text = text.replace("cloud.example.com", "127.0.0.1").replace("CREDENTIAL_ID", key.id)
     text = text.replace("CREDENTIAL_SECRET", json.dumps(key.secret))
     (tmp_path / "prometheus.yml").write_text(f"global: {{scrape_interval: 5s}}\n{text}")

@@ -10,7 +10,7 @@ import pytest
 from nova_nested.agent import config
 from nova_nested.agent.device_config import DeviceConfig
 from nova_nested.agent.errors import AgentError
-from tests.functional.harness import example
+from tests.pages import example
 from tests.unit.test_agent import load as load
 
 GPU = "[device.gpu0]\ntype = gpu\n"
