@@ -25,7 +25,7 @@ _WITH_OBSTACLES = (1, 7)
 # The dashboard gives up after 30 seconds. Servers beyond this time are shown as not checked.
 _SECONDS = 15
 _FILLED = (
-    "The hosts that could take it would be taken by the servers that move before it. Make room, "
+    "The hosts that could take it would be filled by the servers that move before it. Make room, "
     "or add a host."
 )
 

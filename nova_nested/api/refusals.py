@@ -80,7 +80,7 @@ class Refusal(enum.Enum):
     KeyChanged = (
         409,
         "host.key_changed",
-        "Another machine has joined as host {host} than the one with that key, so nothing was "
+        "The machine that has joined as host {host} does not have that key, so nothing was "
         "approved. Look at the host again, and check its new key with its owner.",
     )
 
@@ -111,7 +111,7 @@ class Refusal(enum.Enum):
     EmptyingReclaimed = (
         409,
         "host.reclaiming",
-        "Host {host} is being reclaimed, and no server holds that up. Wait until it is gone.",
+        "Host {host} is being reclaimed, and has no server to move. Wait until it is gone.",
     )
     DrainingReclaimed = (
         409,
@@ -159,8 +159,8 @@ class Refusal(enum.Enum):
     NoPackage = (
         409,
         "agent.no_package",
-        "This cloud serves no agent for {architecture}, which host {host} is. Ask its operator to "
-        "build one.",
+        "This cloud serves no agent for {architecture}, the architecture of host {host}. Ask its "
+        "operator to build one.",
     )
     UpgradeOfLostHost = (
         409,

@@ -37,7 +37,7 @@ _MESSAGES = {
     Limit.JOIN: f"The zone's new host booted, but did not join. {_SEE_POOL}",
     Limit.UNFIT: f"The zone's new host cannot take servers. {_SEE_POOL}",
     Limit.BURST: "The zone's pool is still preparing further hosts. Try again in a minute.",
-    Limit.MAX: "The zone's pool has reached its most hosts. Delete a server, or ask the zone's "
+    Limit.MAX: "The zone's pool has reached its maximum size. Delete a server, or ask the zone's "
     "owner to raise the pool's --max.",
 }
 

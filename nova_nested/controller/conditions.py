@@ -184,7 +184,7 @@ def _message(reason: Reason, host: Host, wanted: Wanted, others: Collection[Reas
             return f"{reason.message} {host.quarantine}"
         case Reason.AwaitingJoin:
             expiry = wanted.token_expiries[host.id].astimezone(datetime.UTC)
-            return f"{reason.message} The present one works until {expiry:%Y-%m-%d %H:%M} UTC."
+            return f"{reason.message} The present command works until {expiry:%Y-%m-%d %H:%M} UTC."
         case Reason.QuotaReached:
             each = (f"{most} of {name}" for name, most in claims.quotas_reached(host).items())
             return f"{reason.fact} That leaves this host {' and '.join(each)}. {reason.remedy}"

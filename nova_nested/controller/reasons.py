@@ -20,12 +20,12 @@ class Reason(enum.Enum):
     Registering = False, "The controller is setting this up in Nova.", "Wait a moment."
     NameTaken = (
         False,
-        "The cloud has an availability zone by this name.",
+        "The cloud already has an availability zone by this name.",
         "Reclaim any hosts of the zone, delete it, and create one with another name.",
     )
     CloudRefused = (
         False,
-        "Nova or Placement refused a change, which is tried again.",
+        "Nova or Placement refused a change. The controller tries again.",
         "If this lasts, tell the operator: the controller's log says why.",
     )
 
@@ -46,7 +46,11 @@ class Reason(enum.Enum):
     HostReady = True, "A host is ready."
     HostOnDemand = True, "A pool starts a host for the next server."
     NoHosts = False, "The zone has no host.", "Its owner can delegate one, or create a pool."
-    NoHostReady = False, "No host is ready.", "The zone's owner can see why in their conditions."
+    NoHostReady = (
+        False,
+        "No host is ready.",
+        "The zone's owner can see why in each host's conditions.",
+    )
 
     # The WithinQuota of a zone or a host, while it is not. The messages name the quotas.
     QuotaReached = (
@@ -73,7 +77,7 @@ class Reason(enum.Enum):
     ParentStopped = (
         False,
         "The parent server is not running.",
-        "Start, resume or unshelve it, and its children will start with it.",
+        "Start, resume or unshelve it. The host's servers then start with it.",
     )
     ParentGone = (
         False,
@@ -84,18 +88,19 @@ class Reason(enum.Enum):
 
     # A host's InGoodStanding.
     InGoodStanding = True, "Nothing is held against the host."
-    Quarantined = False, "The host is in quarantine.", "An administrator can lift that."
+    Quarantined = False, "The host is in quarantine.", "An administrator can lift the quarantine."
     Cloned = (
         False,
         "Two machines have this host's key.",
-        f"Get a new join command {_NEW_TOKEN}, and run it on the one that has the host's servers.",
+        f"Get a new join command {_NEW_TOKEN}, and run it on the machine that has the host's "
+        "servers.",
     )
 
     # A host's AgentSupported, while it is not.
     AgentTooOld = (
         False,
         "The agent is too old for this cloud. The host's servers run on.",
-        "Ask for the host's upgrade, and run the command that this gives on the machine.",
+        "Ask for the host's upgrade. The answer contains a command: run it on the machine.",
     )
 
     # A host's Connected.
@@ -112,20 +117,24 @@ class Reason(enum.Enum):
 
     # A host's HasDiskRoom.
     HasDiskRoom = True, "The host's disk has room."
-    DiskPressure = False, "The host's disk is nearly full.", "Free some of it, or drain the host."
+    DiskPressure = (
+        False,
+        "The host's disk is nearly full.",
+        "Free some space on it, or drain the host.",
+    )
 
     # A host's HasItsDevices, while it has not. The message names the devices.
     DevicesMissing = (
         False,
         "Devices that the host offers are missing, so their servers cannot start.",
-        "Bring them back. Or move their servers, take them out of agent.conf, and restart the "
-        "agent.",
+        "Bring the devices back. Or move their servers, take the devices out of agent.conf, and "
+        "restart the agent.",
     )
 
     # A host's OffersItsDevices, while it does not. The message says which part is left out.
     DevicesRefused = (
         False,
-        "A part of the host's offer of devices is not used.",
+        "The cloud ignores some of the devices that the host offers.",
         "In its agent.conf, give each model and runtime a type of its own, with at most 8 types. "
         "Then restart the agent.",
     )
@@ -134,7 +143,7 @@ class Reason(enum.Enum):
     UnknownDisks = (
         False,
         "The host has disks of servers that Nova does not place there, and they are kept.",
-        "Once you are sure, run 'nova-nested-agent discard ID' on the machine for each.",
+        "If you do not need the disks, run 'nova-nested-agent discard ID' on the machine for each.",
     )
     DisksKept = (
         False,
@@ -145,7 +154,7 @@ class Reason(enum.Enum):
     NotRemoved = (
         False,
         "The host fails to remove some disks, and keeps trying.",
-        "The agent's log on the machine says what to mend.",
+        "The agent's log on the machine says what to fix.",
     )
 
     # A host's HasItsServers, while it has not. The message names the servers.
@@ -205,7 +214,7 @@ class Reason(enum.Enum):
     )
     NoRuntime = (
         False,
-        "The host can run nothing.",
+        "The host can run neither containers nor VMs.",
         "Run 'nova-nested-agent check' on the machine, and install what it names.",
     )
     NoCapacity = False, "The host has nothing to offer of one resource.", "Lower its reserve."
@@ -224,12 +233,12 @@ class Reason(enum.Enum):
     Disabled = (
         False,
         "An administrator has disabled the host's compute service in Nova.",
-        "Ask one to enable that service.",
+        "Ask an administrator to enable that service.",
     )
     DisabledAsNew = (
         False,
         "This cloud starts every new compute service disabled.",
-        "Ask an administrator to enable the host's, or to set nova-nested's [controller] "
+        "Ask an administrator to enable the host's service, or to set nova-nested's [controller] "
         "enable_new_services.",
     )
     FiltersMissing = (
@@ -240,7 +249,7 @@ class Reason(enum.Enum):
     )
     ServiceDown = (
         False,
-        "Nova takes the host's compute service to be down.",
+        "Nova reports the host's compute service as down.",
         "If this lasts, ask an administrator whether that service is forced down.",
     )
 
@@ -254,7 +263,7 @@ class Reason(enum.Enum):
     BackingOff = False, "A boot failed, and will be tried again."
 
     # A pool's CanGrow, while it cannot. The message says why.
-    NoStandby = False, "A create that finds no room starts no host."
+    NoStandby = False, "The pool cannot start a host for a new server that finds no room."
 
     # A pool's Tidy, while it is not. The message names the hosts.
     ParentsKept = (

@@ -24,12 +24,17 @@ class Remedy(enum.StrEnum):
     ZoneDeleting = "The zone is being deleted, and will be gone shortly."
     ZoneOrphaned = "An administrator can delete the zone."
 
-    PoolJoins = "Its pool boots the parent server, which joins by itself. The pool shows a failure."
+    PoolJoins = (
+        "Its pool boots the parent server, which joins by itself. If that fails, the pool shows "
+        "why."
+    )
     PoolReplaces = "Its pool is taking it out of use, and needs nothing from you."
     JoinFirst = "It connects once a machine has joined."
     ParentFirst = "It connects once the parent server runs."
     QuarantineFirst = "It is refused until an administrator lifts the quarantine."
-    ServiceFirst = "The cloud has failed to serve it. If this lasts, tell the operator."
+    ServiceFirst = (
+        "The host's compute service in the cloud has failed. If this lasts, tell the operator."
+    )
     ParentGone = Reason.ParentGone.remedy
     Kept = "Its pool keeps it only for the old disks on it. Reclaim it once you do not need them."
     Reclaiming = "It is being reclaimed, and is gone once it is empty."
@@ -49,10 +54,8 @@ class Remedy(enum.StrEnum):
     Reconnect = "The drain goes on once the host connects. If it is lost for good, evacuate it."
     DrainInstead = "Drain it instead, which keeps its servers' disks."
     EndMove = "The drain goes on once the server's project has confirmed or reverted the move."
-    DrainAgain = "The server's action log says why. Once that is mended, drain the host again."
-    EvacuateAgain = (
-        "The server's action log says why. Once that is mended, evacuate the host again."
-    )
+    DrainAgain = "The server's action log says why. Fix the cause, and drain the host again."
+    EvacuateAgain = "The server's action log says why. Fix the cause, and evacuate the host again."
     MakeMovable = "It moves once its project has made it ACTIVE or SHUTOFF again."
     MakeRoom = (
         "It moves once another READY host of the zone has room for it, and suits its hints, its "
@@ -60,12 +63,12 @@ class Remedy(enum.StrEnum):
     )
     MoveCompanion = "It moves once that server can."
     DrainPinned = (
-        "Only a person moves a pinned server. Drain the host yourself, or have the server's "
-        "project unset nested:pinned."
+        "A pinned server is never moved automatically. Drain the host yourself, or have the "
+        "server's project unset nested:pinned."
     )
     EvacuatePinned = (
-        "Only a person moves a pinned server. Bring the host back, or evacuate it yourself, which "
-        "rebuilds the server without its local data."
+        "A pinned server is never moved automatically. Bring the host back, or evacuate it "
+        "yourself, which rebuilds the server without its local data."
     )
     MakeHealthy = (
         "The drain goes on once that server is healthy. To go on without waiting for it, drain the "

@@ -31,7 +31,9 @@ def plan(zones_hosts: Sequence[Host], wanted: state.Wanted) -> Iterator[tuple[Ho
                 return
             yield host, ended
             if ended.state is UpgradeState.FAILED:
-                why = f"The upgrade of host {host.name} has failed. Fix that, and upgrade again."
+                why = (
+                    f"The upgrade of host {host.name} has failed. Fix the cause, and upgrade again."
+                )
                 for other, its in waiting:
                     yield other, its.became(UpgradeState.SKIPPED, wanted.now, why)
                 return

@@ -31,7 +31,10 @@ def refuse_image(exchange: Exchange) -> Any:
     wanted = workloads.Workload.of_image(image)
     reason = None
     if wanted.runtime != workloads.runtime_of(server) and updates.is_update(exchange):
-        reason = "An update cannot turn a container into a VM, or a VM into a container."
+        reason = (
+            "An update cannot turn a container into a VM, or a VM into a container. Create a new "
+            "server."
+        )
     elif wanted.runtime != workloads.runtime_of(server) and devices.has_devices(server):
         reason = (
             "A device is for containers or for VMs, and the image is for the other kind. Resize "

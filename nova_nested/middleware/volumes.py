@@ -42,9 +42,9 @@ def delete_server(exchange: Exchange) -> Any:
     except Exception as error:
         LOG.warning("Cannot end the exports of server %s: %s", server.uuid, error)
         return conflict(
-            f"Cannot delete server {server.display_name} now: its host is down but may still "
-            "write to its volumes, and the cloud's worker has not taken them away. Try again "
-            "later, or ask the operator."
+            f"Cannot delete server {server.display_name} now: its host is down but may still write "
+            "to its volumes, and the cloud's worker has not yet cut off the host's access. Try "
+            "again later, or ask the operator."
         )
     return None
 

@@ -57,7 +57,7 @@ def refusal(
     if host.needs_upgrade:
         return tickets.UPGRADE
     if applicant.server_id in parents:
-        return "A server cannot run on a host that stands on that same server."
+        return "A server cannot run on a host that stands on that same server. Choose another host."
     runs = host.facts.runs if host.facts else frozenset()
     return (
         workloads.mismatch(applicant.workload, runs, "the host")

@@ -38,9 +38,11 @@ def check_source(vm: messages.RunningVm, flavor: Any, destination: records.Host)
     hypervisor = destination.facts and destination.facts.hypervisor
     if not hypervisor or hypervisor.qemu[:2] < vm.platform.qemu[:2]:
         version = ".".join(map(str, vm.platform.qemu[:2]))
-        raise Unusable(f"The destination's QEMU is older than the VM's {version}. Upgrade it.")
+        raise Unusable(
+            f"The destination's QEMU is older than the VM's {version}. Upgrade QEMU there."
+        )
     if vm.platform.has_bridge_windows and hardware.BRIDGE_WINDOWS not in hypervisor.features:
-        raise Unusable("The destination's agent is older than the VM's. Upgrade it.")
+        raise Unusable("The destination's agent is older than the VM's. Upgrade the agent there.")
     if vm.root_bytes > largest_root(flavor):
         raise Unusable("The source says that the VM's disk is larger than its flavor.")
 

@@ -42,8 +42,8 @@ _NOT_ALLOWED = (
     "it, with `openstack nested host set --members-may-publish`."
 )
 _TOO_OLD = (
-    "The server has ports, and the agent is too old for those on {hosts}. The zone's owner can "
-    "upgrade it, with `openstack nested host upgrade`."
+    "The server has ports, and the agent is too old to publish ports on {hosts}. The zone's owner "
+    "can upgrade it, with `openstack nested host upgrade`."
 )
 
 

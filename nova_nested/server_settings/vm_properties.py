@@ -4,7 +4,9 @@ from typing import Any
 
 # In a VM's system metadata. One without it was made with the usual hardware, and keeps that.
 HONOURED = "nested_hardware"
-SWITCHES_SECURE_BOOT = "A resize cannot switch secure boot. Choose a flavor that is alike in that."
+SWITCHES_SECURE_BOOT = (
+    "A resize cannot switch secure boot. Choose a flavor with the same secure boot setting."
+)
 
 _OFF = ("false", "0", "no", "off", "n", "f", "none", "disabled")
 _NO_NUMA = "have no NUMA topology, pinned CPUs, huge pages or locked memory"

@@ -12,7 +12,7 @@ _REMEDIES = {
     names.ADDRESS_PAIR: "It routes only for its parent's own networks, where its project owns "
     "them or the operator has allowed them.",
     names.TRUNK: "Its parent has no port. Attach one.",
-    names.TUNNEL: "Its tunnel is not available. The host's attachment reason says why.",
+    names.TUNNEL: "Its tunnel is not available. The host's attachment_reason says why.",
 }
 
 

@@ -129,7 +129,10 @@ class TunnelWiring(base.Wiring):
     def _bind(self, binding: records.PortBinding, host: str) -> records.Tap | None:
         port = neutron.port(self.cloud, binding.port_id)
         if port is None or port.device_id != binding.server_id:
-            raise CannotWire(f"Port {binding.port_id} has left the server.")
+            raise CannotWire(
+                f"Port {binding.port_id} has left the server. Attach it again if the server needs "
+                "it."
+            )
         return _tap_of(*neutron.bind_port(self.cloud, port, host))
 
 

@@ -100,7 +100,7 @@ def test_the_smallest_flavor_that_fits_is_started_and_a_booting_parent_is_filled
 
 def test_a_create_beyond_the_most_hosts_or_the_largest_fails_with_that_cause(zone):
     assert "large enough" in zone.fault(zone.create(flavorRef="heavy"))
-    assert "room for 4 such server(s), not 5. The zone's pool has reached its most" in zone.fault(
+    assert "room for 4 such server(s), not 5. The zone's pool has reached its max" in zone.fault(
         zone.create(min_count=5, max_count=5)
     )
     assert not zone.holders()
@@ -207,7 +207,7 @@ def test_a_parent_that_can_run_nothing_fails_its_creates_and_is_deleted(zone):
 
     unfit = zone.join(*zone.boots(1), runtimes=())
 
-    assert "can run nothing" in fails(zone, server)
+    assert "can run neither" in fails(zone, server)
     zone.until(lambda: not zone.hosts() and not zone.parents(), 20000)
     assert not [each for each in zone.world.broker.waiting if unfit.id in each.queue]
 
@@ -275,7 +275,7 @@ def test_settings_that_would_have_no_effect_are_refused(zone):
         return zone.world.api.refused(400, line, changes, **options)
 
     assert "need microversion 1.7" in refusal({"min_size": 0})
-    assert "above its most, 2" in refusal({"headroom": 3}, **NEWEST)
+    assert "above its maximum, 2" in refusal({"headroom": 3}, **NEWEST)
     unbounded = {"min_size": None, "max_size": None}
     assert "Give it bounds" in refusal(unbounded | {"idle_minutes": 5}, **NEWEST)
     assert refusal({"consolidate": "warm"}, **NEWEST)

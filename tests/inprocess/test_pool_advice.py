@@ -105,7 +105,7 @@ def test_any_subset_of_size_and_bounds_is_honoured_or_refused(pool):
     assert pool.set(min_size=2, max_size=4)["size"] == 2
     assert "from 2 to 4 hosts, so its size cannot be 5" in pool.refuses(size=5)
     assert "cannot be 1" in pool.refuses(size=1, max_size=3)
-    assert "would be 5, which is above its most, 4" in pool.refuses(min_size=5)
+    assert "would be 5, which is above its maximum, 4" in pool.refuses(min_size=5)
     assert "needs both" in pool.refuses(min_size=None)
     assert pool.set(size=5, max_size=5)["size"] == 5
     assert pool.set(max_size=3)["size"] == 3

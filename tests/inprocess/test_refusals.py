@@ -127,7 +127,7 @@ def test_a_resize_to_a_flavor_that_the_zone_never_takes(world, wanted, remedy):
 @pytest.mark.parametrize(
     ("specs", "remedy"),
     [
-        ({"os:secure_boot": "required"}, "Choose a flavor that is alike"),
+        ({"os:secure_boot": "required"}, "Choose a flavor with the same"),
         ({"hw:mem_page_size": "any"}, "without hw_mem_page_size"),
     ],
 )

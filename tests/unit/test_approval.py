@@ -29,7 +29,7 @@ def test_an_approval_that_names_a_key_is_refused_once_another_machine_has_joined
     seen = {"approved": True, "key_fingerprint": api.ok(f"GET {path}", **NEW)["key_fingerprint"]}
     joins(LATER)
 
-    assert "Another machine" in api.refused(409, f"PATCH {path}", seen, **ADMIN, **NEW)
+    assert "does not have that key" in api.refused(409, f"PATCH {path}", seen, **ADMIN, **NEW)
     assert not api.ok(f"GET {path}")["approved"]
     later = {**seen, "key_fingerprint": LATER}
     assert "needs microversion 1.6" in api.refused(400, f"PATCH {path}", later, **ADMIN)

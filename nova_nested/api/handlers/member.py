@@ -127,7 +127,7 @@ def _check_invitation(
         raise errors.ApiError(
             409,
             "member.too_many",
-            f"Zone {zone.name} has {_MOST_MEMBERS} members, which is the most. Remove one, or ask "
+            f"Zone {zone.name} has {_MOST_MEMBERS} members, which is the limit. Remove one, or ask "
             "an administrator to make the zone public.",
         )
 

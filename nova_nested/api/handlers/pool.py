@@ -180,28 +180,28 @@ def _checked(
         if pool.headroom is not None or pool.idle_minutes is not None:
             raise _invalid(
                 "Headroom and idle minutes are for a pool that follows its use. Give it bounds "
-                "too: its fewest and its most hosts."
+                "too: a minimum and a maximum size."
             )
         return pool
     if low is None or high is None:
         raise _invalid(
-            "A pool that follows its use needs both bounds: its fewest and its most hosts. "
-            "Give both, or remove both."
+            "A pool that follows its use needs both bounds: a minimum and a maximum size. Give "
+            "both, or remove both."
         )
     if low > high:
         raise _invalid(
-            f"The pool's fewest hosts would be {low}, which is above its most, {high}. "
-            "Change one of the two."
+            f"The pool's minimum size would be {low}, which is above its maximum, {high}. Change "
+            "one of the two."
         )
     if (pool.headroom or 0) > high:
         raise _invalid(
-            f"The pool's headroom would be {pool.headroom} hosts, which is above its most, {high}. "
-            "Change one of the two."
+            f"The pool's headroom would be {pool.headroom} hosts, which is above its maximum, "
+            f"{high}. Change one of the two."
         )
     if body.min_size == 0 and zone.trusted:
         raise _invalid(
-            "Each host of a trusted zone awaits an administrator's approval, so no create can "
-            "start one. Give the pool at least one host as its fewest."
+            "Each host of a trusted zone awaits an administrator's approval, so a pool cannot "
+            "start hosts on demand. Give the pool a minimum size of at least one host."
         )
     is_binding = body.size is not msgspec.UNSET and call.microversion >= _WITH_TRUE_SIZES
     if is_binding and not low <= pool.size <= high:

@@ -83,7 +83,7 @@ def show_update(call: Call, server_id: Id, update_id: schema.UpdateId) -> schema
     )
     if not (view := _view(call, server, update_id, is_latest)):
         raise errors.ApiError(
-            404, "update.not_found", "No such update. Show the server for its last."
+            404, "update.not_found", "No such update. Show the server to see its last update."
         )
     return view
 

@@ -30,7 +30,7 @@ from nova_nested.protocol import messages
 
 LOG = log.getLogger(__name__)
 
-_CUT_SHORT = "It was cut short, and the server stays on its host. Try it again."
+_CUT_SHORT = "The live migration was cut short, and the server stays on its host. Try it again."
 
 
 class LiveMoves:

@@ -151,7 +151,10 @@ class LiveTransfer:
             if now - advanced_at > self._options.call_timeout:
                 raise Explained(text=f"Nothing was copied for {now - advanced_at:.0f} seconds.")
             if now - began > seconds:
-                raise Explained(text=f"It took over {seconds:.0f} s. Force the next to complete.")
+                raise Explained(
+                    text=f"It took over {seconds:.0f} s. Migrate again, and force that migration "
+                    "to complete."
+                )
             if now - saved_at >= _SAVE_SECONDS or saved_at == began:
                 _show(server, move, seen)
                 saved_at = now

@@ -52,7 +52,7 @@ class PortBindings:
         with explained(), self._shared.database.transaction() as connection:
             host = hosts.get(connection, self._host_id, lock=True)
             if host is None or host.networking is None:
-                raise CannotWire("The host's networking is not set up yet.")
+                raise CannotWire("The host's networking is not set up yet. Try again in a minute.")
             ways = reach.attachments(host, vif["network"]["id"])
             if former and former.port.attachment not in ways:
                 # A change to the zone or the host does not cut off those who are there.
@@ -176,7 +176,7 @@ def draft_of(
 def _free_slot(ports: Sequence[messages.Port]) -> int:
     free = set(range(messages.MAX_PORTS)) - {port.slot for port in ports}
     if not free:
-        raise CannotWire(f"A server takes {messages.MAX_PORTS} ports. Detach one.")
+        raise CannotWire(f"A server takes {messages.MAX_PORTS} ports at most. Detach one.")
     return min(free)
 
 

@@ -20,7 +20,7 @@ LOG = log.getLogger(__name__)
 
 SERVICE_DOWN = "Its tunnel service is down."
 
-_SLOW = "It is slow to open."
+_SLOW = "The tunnel is slow to open. Try again."
 _REMINDER_SECONDS = 3
 # What both ends need to dial again, once the host has its ticket.
 _DIAL_SECONDS = 1.5
@@ -70,7 +70,7 @@ class Tunnel:
         host, channel = self._host, self._host.link.connection.channel
         is_first = channel is not self._channel
         if channel is None:
-            self.problem = "It is not connected."
+            self.problem = "The host is not connected."
             return
         if not is_first and time.monotonic() - self._reminded_at < _REMINDER_SECONDS:
             return

@@ -26,7 +26,9 @@ def set_password(link: Link, instance: Any, password: str) -> None:
     usual = "Administrator" if made.is_windows else "root"
     user = instance.image_meta.properties.get("os_admin_user") or usual
     if max(len(user), len(password)) > messages.MAX_TEXT:
-        raise exception.InvalidInput(reason=f"A password may have {messages.MAX_TEXT} characters.")
+        raise exception.InvalidInput(
+            reason=f"A password may have {messages.MAX_TEXT} characters at most. Use a shorter one."
+        )
     link.tell(messages.SetPassword(instance.uuid, user, password))
     # For 'openstack server password', which only an RSA key can open.
     if (instance.key_data or "").startswith("ssh-rsa"):

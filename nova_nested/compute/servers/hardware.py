@@ -111,7 +111,7 @@ def _limits(specs: Any) -> dict[str, Any]:
 
 def _consistent(asked: Hardware) -> Hardware:
     if asked.firmware == "secure-boot" and not asked.is_q35:
-        raise Unusable("Secure boot needs a q35. Set hw_machine_type=q35 on the image.")
+        raise Unusable("Secure boot needs a q35 machine. Set hw_machine_type=q35 on the image.")
     if asked.is_q35 and "ide" in (asked.disk_bus, asked.cdrom_bus):
         raise Unusable("A q35 has no IDE bus. Use sata, or set hw_machine_type=pc on the image.")
     if asked.must_quiesce and not asked.has_guest_agent:

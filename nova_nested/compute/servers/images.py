@@ -80,7 +80,7 @@ class ImageSender:
                 meta = objects.ImageMeta.from_image_ref(context, self._glance, image_id)
                 kind = format_for(use)
                 if meta.size > _MOST_GB[kind] * units.Gi:
-                    reason = f"a {use} may have {_MOST_GB[kind]} GiB. Use a smaller one."
+                    reason = f"a {use} may have {_MOST_GB[kind]} GiB at most. Use a smaller one."
                     raise exception.ImageUnacceptable(image_id=image_id, reason=reason)
                 image = named(f"{image_id} {meta.checksum}", kind)
                 provided[use] = self.send(context, instance, image, image_id, "vm", 1)

@@ -94,4 +94,4 @@ def _reading(subject: str) -> Iterator[None]:
         yield
     except rest.CloudError as error:
         LOG.error("Cannot read %s: %s", subject, error)
-        raise Unusable(f"The cloud did not show {subject}. Try again.") from None
+        raise Unusable(f"The cloud could not read {subject}. Try again.") from None

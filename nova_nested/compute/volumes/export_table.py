@@ -55,7 +55,7 @@ class ExportTable:
     def check_room(self, host_id: str, volume_ids: Collection[str]) -> None:
         present, most = set(self.of_host(host_id)), self._shared.conf.volume.exports_per_host
         if not present.issuperset(volume_ids) and len(present.union(volume_ids)) > most:
-            raise Unusable(f"A delegated host may have {most} volumes. Use another host.")
+            raise Unusable(f"A delegated host may have {most} volumes at most. Use another host.")
 
     def add(self, attachment: Attachment) -> None:
         """Whichever host had the volume has lost it once this returns."""

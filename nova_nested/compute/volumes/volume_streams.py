@@ -141,7 +141,10 @@ class VolumeStreams:
             return problem
         waits = f"Reads and writes of volume {volume_id} wait"
         if self._host.link.connection.channel is None:
-            return f"{waits} for its host to reach the cloud. Check the host and its line."
+            return (
+                f"{waits} for its host to reach the cloud. Check the host and its internet "
+                "connection."
+            )
         return f"{waits} for the cloud's gateway or its storage. If that lasts, ask the operator."
 
     def _stop_unused(self, own: Mapping[str, Attachment]) -> None:

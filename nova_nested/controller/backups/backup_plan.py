@@ -96,7 +96,10 @@ def storing(backup: Backup, stored: Stored, now: datetime.datetime) -> Storing:
         copies = [e for e in stored.volumes if snapshot and e.snapshot_id == snapshot.id]
         statuses = {each.status for each in copies}
         if snapshot is None or snapshot.status != "available":
-            return _failed(backup, f"The snapshot of volume {part.volume_id} has been deleted.")
+            return _failed(
+                backup,
+                f"The snapshot of volume {part.volume_id} has been deleted. Take another backup.",
+            )
         if not copies:
             to_copy.append(snapshot.id)
         elif statuses & {"creating", "downloading", "uploading"}:

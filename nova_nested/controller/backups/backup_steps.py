@@ -68,7 +68,11 @@ class BackupSteps:
         """End a backup whose worker is silent. After a restore of our database it may be whole."""
         plan = backup_plan.storing(backup, self._observe(backup), records.now())
         if not plan.is_complete:
-            self._fail(backup, "The cloud's worker stopped, or lost the host, during the copy.")
+            self._fail(
+                backup,
+                "The cloud's worker stopped, or lost the host, during the copy. Take another "
+                "backup.",
+            )
             return
         whole = {"parts": plan.parts, "taken_at": backup.taken_at or backup.created_at}
         self._database.run(backups.change, backup, status=Status.AVAILABLE, worker_id=None, **whole)
@@ -123,7 +127,10 @@ class BackupSteps:
             try:
                 glance.delete(self._cloud, image_id)
             except (rest.Conflict, rest.Forbidden):
-                told = f"Glance keeps image {image_id}. It goes once it is unprotected and unused."
+                told = (
+                    f"Glance keeps image {image_id}. The image is deleted once it is unprotected "
+                    "and unused."
+                )
                 if backup.status is Status.DELETING and backup.reason != told:
                     self._database.run(backups.change, backup, reason=told)
                 return False

@@ -118,7 +118,7 @@ class Mover:
             return f"{Step.JUDGE.value} {why}"
         if not last.dest_compute:
             why = scheduling.destination(self._cloud, move.server_id, move.target_id).reason
-        usual = "The server's action log says why. Once that is mended, ask again."
+        usual = "The server's action log says why. Fix the cause, and ask again."
         return f"{Step.JUDGE.value} {why or usual}"
 
     def _show(self, move: records.ServerMove, message: str) -> None:

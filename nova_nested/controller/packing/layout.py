@@ -8,7 +8,7 @@ from nova_nested.cloud.scheduling import Ties
 from nova_nested.protocol.messages import Size
 
 NOTHING = Size(0, 0, 0)
-PINNED = "It is pinned, so only a person moves it."
+PINNED = "It is pinned, so it is never moved automatically."
 TIED = "Its server group or the hint same_host keeps it with another server."
 UNLIKE = "Its new host differs in CPU or attachment, or has an older QEMU."
 

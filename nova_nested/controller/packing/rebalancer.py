@@ -21,7 +21,7 @@ _OPEN = (StepState.PLANNED, StepState.MOVING, StepState.ARRIVED)
 _CANCELLED = "The rebalance was cancelled."
 _REPACKED = "The zone's packing has changed, which ends the rebalance."
 _MOVED_BY_HAND = "The zone's owner is moving it, or has."
-_AFTER_FAILURE = "No more servers are moved. Mend that, or pin the server, and rebalance again."
+_AFTER_FAILURE = "No more servers are moved. Fix the cause, or pin the server, and rebalance again."
 
 
 class Rebalancer:

@@ -93,7 +93,7 @@ class Booter:
         if why := join_script.failure_in(servers.console_tail(self._cloud, host.parent_id)):
             raise BootFailed(
                 f"{host.name} did not join. Its console says: {_sentence(why)} Give the pool "
-                "another image or network, on which that does not happen.",
+                "another image or network, which does not have this problem.",
                 Limit.JOIN,
             )
 

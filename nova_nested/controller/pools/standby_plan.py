@@ -109,7 +109,7 @@ def obstacle(seen: Situation) -> str | None:
             None
             if pool.size
             else "The zone is trusted, so each new host awaits an administrator's approval. Raise "
-            "the pool's fewest hosts."
+            "the pool's minimum size."
         )
     if not promises.capacity(pool) and not _is_measuring(seen):
         return "A host of its flavor has nothing left after the reserve. Choose a larger flavor."

@@ -37,25 +37,26 @@ class Wait(enum.Enum):
     )
     IsParent = (
         "is itself a host",
-        f"{_RETURN} If that is lost for good, evacuate the server's own children first.",
+        f"{_RETURN} If the host is lost for good, evacuate the server's own children first.",
     )
     Address = (
         "has an address that its old copy may still use",
         f"{_RETURN} Or have the zone's owner switch the machine off, and evacuate the host.",
     )
-    Companion = "has to stay with a server that waits", "It starts elsewhere once that one has."
+    Companion = "has to stay with a server that waits", "It starts elsewhere once that server has."
     NoHost = "fits on no other host", "It starts elsewhere once another host can take it."
     Refused = (
         "was refused an evacuation by Nova",
-        "That is tried again. If this lasts, tell the operator: the controller's log says why.",
+        "The evacuation is tried again. If this lasts, tell the operator: the controller's log "
+        "says why.",
     )
     Failed = (
         "failed to start on another host",
-        "The server's action log says why. Once that is mended, have the zone's owner evacuate "
-        "the host. If the host returns first, hard reboot the server.",
+        "The server's action log says why. Fix the cause, and have the zone's owner evacuate the "
+        "host. If the host returns first, hard reboot the server.",
     )
     Pinned = (
-        "is pinned, so that only a person moves it",
+        "is pinned against automatic moves",
         f"{_RETURN} Or unset its metadata nested:pinned, or have the zone's owner evacuate the "
         "host.",
     )
