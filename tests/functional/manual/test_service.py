@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import re
 import subprocess
-import time
 
 import pytest
 
@@ -13,7 +12,6 @@ from tests.functional.harness import until
 
 pytestmark = pytest.mark.slow
 
-PAGE = harness.HERE.parents[1] / "doc/source/tutorials/service.md"
 OFFICE = "host-3"
 # A CGI script that answers with an order's number, once Postgres has committed it.
 WEB_IMAGE = """
@@ -42,37 +40,6 @@ CUSTOMER = """
         n=$((n + 1))
     done
 """
-
-
-class Reader:
-    """Types the page's commands, with the lab's values for its variables."""
-
-    def __init__(self, cloud, folder, **variables):
-        self.cloud, self.folder, self.variables = cloud, folder, variables
-        top, *sections = PAGE.read_text().split("\n## ")
-        self.settings = self._commands(top)
-        self.unread = {each.partition("\n")[0]: self._commands(each) for each in sections}
-
-    @staticmethod
-    def _commands(text):
-        return "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
-
-    def follows(self, heading):
-        """Return what the section's commands print."""
-        assert heading == next(iter(self.unread))
-        given = "".join(f"{name}={value}\n" for name, value in self.variables.items())
-        script = self.settings + given + self.unread.pop(heading)
-        words = ("exec", "--as", "owner", "--", "timeout", 900, "bash", "-exc", script)
-        done = subprocess.run(
-            **harness.lab_command(self.cloud.lab.folder, *words),
-            cwd=self.folder,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        print(time.strftime("%T"), heading, done.stdout, sep="\n")
-        assert done.returncode == 0
-        return done.stdout
 
 
 class Shop:
@@ -120,7 +87,7 @@ class Shop:
         for each in ours.backup_schedules():
             ours.delete_backup_schedule(each)
         until(lambda: not list(ours.backup_schedules()), 300)
-        for each in owner.compute.servers(name="^(db|web)$"):
+        for each in owner.compute.servers(name="^(db|db-lost|web)$"):
             harness.Maker(self.cloud, None).delete_server(each)
         for each in ours.backups():
             ours.delete_backup(each)
@@ -146,49 +113,49 @@ def upload_images(make, folder):
         cloud.admin.image.update_image(image, name=name)
 
 
-def test_a_service_loses_no_order_through_all_that_the_page_does(cloud, make, nets, tmp_path):
+def test_a_service_loses_no_order_through_all_that_the_page_does(cloud, make, nets, read, tmp_path):
     upload_images(make, tmp_path)
     zone, lan = make.zone(name="shop"), nets.lan("host-1", "host-2", OFFICE, line=("--delay", 20))
     for number in (1, 2):
         nets.tunnelled_host(zone, f"host-{number}", name=f"shop-{number}")
-    reader, shop = Reader(cloud, tmp_path, flavor=make.flavor(ram=512, disk=2)), Shop(cloud)
+    reader = read("tutorials/service", values={"m1.small": make.flavor(ram=512, disk=2)})
+    shop = Shop(cloud)
     make.cleanup.callback(shop.remove)
     ours = cloud.owner.nested_compute
 
-    reader.follows("Start it")
+    reader.follow("Start the database", "Start the web server")
     make.cleanup.enter_context(shop.ordered_from(lan.address("host-1")))
     db, web = shop.server("db"), shop.server("web")
     assert (cloud.machine_of(web), cloud.machine_of(db)) == ("host-1", "host-2")
     shop.has_lost_nothing()
 
-    assert "Europe/Paris" in reader.follows("Change a setting").partition("server show")[2]
+    reader.follow("Change a setting")
     assert cloud.exec(db, "echo $TZ; touch /tmp/scratch") == "Europe/Paris\n"
     shop.has_lost_nothing()
 
-    reader.follows("Update the image")
+    reader.follow("Update the image")
     assert cloud.exec(db, "cat /version; test ! -e /tmp/scratch") == "2"
     assert shop.server("db").addresses == db.addresses
     shop.has_lost_nothing()
 
-    said = reader.follows("Survive a bad update")
+    said = reader.follow("Survive a bad update", fails=["web-2"])
     assert re.search("web server one.*web server two.*web server one", said, re.DOTALL)
     assert (shop.server("web").status, shop.server("web").image.id) == ("ACTIVE", web.image.id)
     shop.has_lost_nothing()
 
     cloud.on("host-2", "sh", "-c", f'kill -STOP $(cut -d " " -f 1 {harness.process_file(db)})')
     until(lambda: (seen := shop.shown("db")).restarts and seen.health == "healthy", 180)
-    said = reader.follows("Notice a hang")
-    assert re.search(r"db +\| healthy +\| +1 .*\| unhealthy ", said, re.DOTALL)
+    assert "db healthy 1\n" in reader.follow("Notice a hang")
     shop.has_lost_nothing()
 
-    reader.follows("Service a machine")
+    reader.follow("Service a machine")
     assert cloud.moves(db) == ["confirmed", "confirmed"]
     assert cloud.machine_of(db) == "host-2"
     shop.has_lost_nothing()
 
     soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=30)
-    reader.variables["night"] = f"{soon:%H:%M}"
-    reader.follows("Back it up every night")
+    reader.values["02:00"] = f"{soon:%H:%M}"
+    reader.follow("Back it up every night")
     (backup,) = until(lambda: list(ours.backups(server_id=db.id, status="AVAILABLE")), 600)
     shop.has_lost_nothing()
 
@@ -196,7 +163,8 @@ def test_a_service_loses_no_order_through_all_that_the_page_does(cloud, make, ne
         actions = cloud.owner.compute.server_actions
         until(lambda: "heal-waits" in [each.action for each in actions(db)], 300)
 
-        reader.follows("Restore after losing a machine")
+        reader.values["db-20270102-020001"] = backup.name
+        reader.follow("Restore after losing a machine")
 
         shop.takes_orders()
         taken_at = datetime.datetime.fromisoformat(backup.taken_at).timestamp()
@@ -206,4 +174,4 @@ def test_a_service_loses_no_order_through_all_that_the_page_does(cloud, make, ne
         assert before <= shop.stored()
         assert cloud.exec(shop.server("db"), "cat /version; echo $TZ") == "2Europe/Paris\n"
         until(lambda: shop.shown("db").health == "healthy")
-    assert not reader.unread
+    reader.finish()
