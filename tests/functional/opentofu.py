@@ -43,6 +43,11 @@ class Tofu:
         assert (done.returncode == 0) == ok, done.stdout
         return done.stdout
 
+    def terminal(self):
+        """The environment of a user who types `tofu`, and answers its questions with yes."""
+        approving = dict.fromkeys(("TF_CLI_ARGS_apply", "TF_CLI_ARGS_destroy"), "-auto-approve")
+        return self.environment | approving | {"PATH": f"{self.environment['PATH']}:{_HOME}/bin"}
+
     def changes(self, *options):
         """Plan, and return what would be done, such as {"module.a.b.c": "update"}."""
         lines = self("plan", "-json", *options).splitlines()

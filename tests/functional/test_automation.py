@@ -8,11 +8,12 @@ import subprocess
 import pytest
 
 from nova_nested.lab import layout
-from tests import pages
 from tests.functional import archives, backups, harness, opentofu
+from tests.functional.manual.own_computer import AtOwnComputer
 
 ROOT = harness.HERE.parents[1]
 TOOLS = ROOT / ".tools"
+LAB = {"m1.small": "tiny", "private": "lab"}
 # The test hosts have no sshd, so this stands in for ssh. Its last two words are host and command.
 SSH = """#!/bin/bash
 exec nova-nested-lab on "${@: -2:1}" -- sh -c "${@: -1}"
@@ -23,10 +24,9 @@ healthcheck: {test: 'test -z "$BROKEN"', interval: 1s, retries: 2}
 """
 
 
-@pytest.fixture
-def run(cloud, tmp_path):
+def owners_environment(cloud, tmp_path):
     """As the owner on their own computer, which is in the lab's network."""
-    environment = {
+    return {
         **cloud.lab.environment(),
         "HOME": str(tmp_path),
         layout.FOLDER_VARIABLE: str(cloud.lab.folder),
@@ -37,6 +37,11 @@ def run(cloud, tmp_path):
         "ANSIBLE_SSH_TRANSFER_METHOD": "piped",
         "ANSIBLE_SSH_EXECUTABLE": str(tmp_path / "ssh"),
     }
+
+
+@pytest.fixture
+def run(cloud, tmp_path):
+    environment = owners_environment(cloud, tmp_path)
 
     def command(*words, ok=True):
         done = subprocess.run(
@@ -79,11 +84,13 @@ def playbook(folder, *tasks):
     return "ansible-playbook", "site.yml"
 
 
-def test_the_python_example(cloud, run):
-    shown = run("python", "-c", pages.example("tenants/ansible", "python"))
+def test_the_python_example(cloud, tmp_path):
+    reader = AtOwnComputer("tenants/python", tmp_path, owners_environment(cloud, tmp_path))
 
-    assert shown == "~ zone edge: packing 'spread' -> 'pack'\n"
-    assert cloud.owner.nested_compute.find_zone("edge", ignore_missing=True) is None
+    reader.follow()
+
+    assert cloud.owner.nested_compute.find_zone("trial", ignore_missing=True) is None
+    reader.finish()
 
 
 @pytest.mark.slow
@@ -93,9 +100,12 @@ def test_one_playbook_turns_two_bare_hosts_into_a_zone_with_a_running_child(
     machines, ours = ("host-5", "host-6"), cloud.owner.nested_compute
     (tmp_path / "ssh").write_text(SSH)
     (tmp_path / "ssh").chmod(0o755)
-    (tmp_path / "site.yml").write_text(pages.example("tenants/ansible", "yaml"))
-    lines = "".join(f"{each} ansible_user=root\n" for each in machines)
-    (tmp_path / "inventory").write_text(f"[machines]\n{lines}")
+    environment = owners_environment(cloud, tmp_path) | {"ANSIBLE_VERBOSITY": "1"}
+    values = LAB | {"edge-1": machines[0], "edge-2": machines[1]}
+    reader = AtOwnComputer("tenants/ansible", tmp_path, environment, values)
+    reader.follow("Install the collection")
+    for _ in ("inventory", "site.yml"):
+        reader.follow_next("Turn machines into a zone")
     play = ("ansible-playbook", "-v", "-i", "inventory", "site.yml")
     for each in machines:
         cloud.on(each, "rm", "-rf", "/opt/nova-nested", "/usr/local/bin/nova-nested-agent")
@@ -115,8 +125,10 @@ def test_one_playbook_turns_two_bare_hosts_into_a_zone_with_a_running_child(
     assert changes(run(*play, "--check")) == dict.fromkeys(("localhost", *machines), 1)
     assert ours.find_zone("edge", ignore_missing=True) is None
 
-    output = run(*play)
+    output = reader.follow("Turn machines into a zone")
 
+    reader.skip("Deploy a new version of a container", "The test of a service follows it.")
+    reader.finish()
     zone = ours.find_zone("edge")
     hosts = {h.name: (h.status, h.reserved_memory_mb) for h in ours.hosts(zone_id=zone.id)}
     assert hosts == dict.fromkeys(machines, ("READY", 512))
@@ -200,14 +212,17 @@ def test_a_service_is_deployed_moved_and_restored_and_its_secret_never_shows(
     built = archives.built(cloud, tmp_path / "new", "echo new >root/version; layered")
     image = make.image(built, hw_vm_mode="exe")
     make.cleanup.callback(backups.remove_all, make, server)
-    manual = (ROOT / "doc/source/tenants/ansible.md").read_text()
-    (tmp_path / "deploy.yml").write_text(re.findall(r"(?s)```yaml\n(.*?)```", manual)[1])
-    (tmp_path / "vars.json").write_text(json.dumps({"image": image, "password": secret}))
-    deploy = ("ansible-playbook", "-vvv", "--diff", "-e", "@vars.json", "deploy.yml")
+    telling = {"ANSIBLE_VERBOSITY": "3", "ANSIBLE_DIFF_ALWAYS": "1"}
+    environment = owners_environment(cloud, tmp_path) | telling
+    values = {"postgres-2": image, "change-me": secret}
+    reader = AtOwnComputer("tenants/ansible", tmp_path, environment, values)
+    for _ in ("deploy.yml", "vars.yml"):
+        reader.follow_next("Deploy a new version of a container")
+    deploy = ("ansible-playbook", "-vvv", "--diff", "-e", "@vars.yml", "deploy.yml")
 
     outputs = [run(*deploy, "--check")]
     assert not list(ours.backups(server_id=server.id)) and not ours.get_server(server).last_update
-    outputs += [run(*deploy), run(*deploy)]
+    outputs += [reader.follow("Deploy a new version of a container"), run(*deploy)]
 
     assert [changes(each)["localhost"] for each in outputs] == [3, 3, 0]
     assert all("env.PASSWORD" in each for each in outputs[:2])
@@ -279,12 +294,12 @@ def test_a_forced_reclaim_deletes_only_the_servers_that_the_play_names(cloud, ma
 
 @pytest.mark.slow
 def test_opentofu_makes_children_with_the_stock_provider(cloud, zone, host, tmp_path):
-    (tmp_path / "main.tf").write_text(pages.example("tenants/ansible", "terraform"))
     tofu, variable = opentofu.in_lab(cloud, tmp_path), f"-var=zone={zone.availability_zone}"
+    values = LAB | {"edge-8944b357": zone.availability_zone}
+    reader = AtOwnComputer("tenants/opentofu", tmp_path, tofu.terminal(), values)
 
-    tofu("init")
     try:
-        tofu("apply", "-auto-approve", variable)
+        reader.follow("Create servers in an existing zone")
 
         children = {each.name: each for each in cloud.owner.nested_compute.children(host.id)}
         assert children.keys() == {"web-0", "web-1"}

@@ -1,10 +1,9 @@
 """The manual's plan for OpenTofu, against the real services. tests/inprocess has the details."""
 
-import re
-
 import pytest
 
 from tests.functional import opentofu, pools
+from tests.functional.manual.own_computer import AtOwnComputer
 
 pytestmark = pytest.mark.slow
 
@@ -18,12 +17,14 @@ module "pool" { attachment = "bridge" }
 
 def test_one_plan_makes_a_zone_with_its_hosts_and_a_destroy_leaves_nothing(cloud, make, tmp_path):
     ours, partner = cloud.owner.nested_compute, cloud.other.current_project_id
-    page = (opentofu.ROOT / "doc/source/tenants/opentofu.md").read_text()
-    (tmp_path / "main.tf").write_text("\n".join(re.findall(r"(?s)```terraform\n(.*?)```", page)))
     (tmp_path / "override.tf").write_text(PLAYED)
     (tmp_path / "terraform.tfvars").write_text(f'partner = "{partner}"\n')
     (tmp_path / "nova-nested").symlink_to(opentofu.ROOT)
     tofu = opentofu.in_lab(cloud, tmp_path)
+    values = {"m1.small": "tiny", "m1.large": "small", "private": "lab", "PROJECT_ID": partner}
+    reader = AtOwnComputer("tenants/opentofu", tmp_path, tofu.terminal(), values)
+    reader.skip("Create servers in an existing zone", "test_automation.py follows it.")
+    reader.follow("Set up the modules", "Declare a zone with a host", "Declare a pool and a member")
     pools.Understudies(make, ["host-3", "host-4"])
 
     def contents():
@@ -33,11 +34,10 @@ def test_one_plan_makes_a_zone_with_its_hosts_and_a_destroy_leaves_nothing(cloud
         return cloud.contents(), servers, ports, trusts
 
     before = contents()
-    tofu("init")
     try:
-        tofu("apply", "-auto-approve")
+        tofu.outputs.append(reader.follow("Apply the plan"))
 
-        zone, host = ours.find_zone("edge"), ours.find_host("big-1")
+        zone, host = ours.find_zone("edge"), ours.find_host("edge-1")
         assert [each.status for each in ours.hosts(zone_id=zone.id)] == ["READY"] * 2
         assert [(each.name, each.status) for each in ours.children(host.id)] == [("web", "ACTIVE")]
         assert [(e.project_id, e.max_vcpus) for e in ours.members(zone) if e.status != "none"] == [
@@ -48,8 +48,9 @@ def test_one_plan_makes_a_zone_with_its_hosts_and_a_destroy_leaves_nothing(cloud
         ours.update_host(host, reserved_memory_mb=0)
         assert tofu.changes() == {"module.host.module.settings.restapi_object.settings": "update"}
     finally:
-        tofu("destroy", "-auto-approve")
+        tofu.outputs.append(reader.follow("Destroy everything"))
 
+    reader.finish()
     assert ours.find_zone("edge", ignore_missing=True) is None
     assert contents() == before
     assert "nn1_" not in "".join(tofu.outputs)
