@@ -87,7 +87,7 @@ def test_finding_why_a_drain_is_stuck(cloud, make, read, edge):
 
     def follow_while_stuck():
         """The condition changes for a moment whenever the drain looks for a host again."""
-        with cloud.hanging("nested-controller"):
+        with cloud.stopped("nested-controller"):
             is_stuck = "fits on no other" in str(cloud.host(edge.first).conditions)
             return is_stuck and reader.follow_next("A drain does not finish")
 
