@@ -120,7 +120,10 @@ def standalone_disk(record: ServerRecord, places: Places, disk: Path) -> Path:
     with space.of(places.config).claim(space.taken_by(disk, image), "converting the server's disk"):
         places.export.mkdir(0o700, exist_ok=True)
         if not mounts.privately(stage, merge):
-            raise AgentError("The server's disk is too full to convert. Its files are kept.")
+            raise AgentError(
+                "The server's disk is too full to convert to the current format. Its files are "
+                "kept. Ask the host's owner to free space on that disk."
+            )
     return merged
 
 

@@ -85,7 +85,7 @@ install_packages() {
     elif has dnf; then
         install_rpms $2
     else
-        say "This machine has neither apt nor dnf. Install the like of these yourself:" $1
+        say "This machine has neither apt nor dnf. Install these packages, or their equivalents:" $1
     fi
 }
 
@@ -147,7 +147,7 @@ clean_up() {
 }
 
 install_agent() {
-    [ "$(id -u)" = 0 ] || fail "This needs root. Use sudo."
+    [ "$(id -u)" = 0 ] || fail "Installing the agent needs root. Use sudo."
     [ -n "$archives" ] || fail "nova-nested-agent is not installed, and this cloud serves no" \
         "package of it. Ask its operator to run 'nova-nested-manage agent build'."
     machine=$(uname -m)
@@ -158,7 +158,7 @@ END
     umask 022
     # Not in /tmp, which may forbid programs, and from which the move would not be atomic.
     { mkdir -p "$home" && work=$(mktemp -d "$home/.install.XXXXXX"); } ||
-        fail "Cannot write to $home. Make room there."
+        fail "Cannot write to $home. Check that its disk is writable and not full."
     trap clean_up EXIT
     trap 'exit 1' HUP INT TERM
     [ -d "$home/$version" ] || download
@@ -208,7 +208,7 @@ main() {
             --join) read -r token || fail "There is no token on the standard input." ;;
             --allow-upgrades) allow_upgrades=$1 ;;
             --skip-packages) skip_packages=$1 ;;
-            *) fail "$1 is none of --allow-upgrades and --skip-packages." ;;
+            *) fail "$1 is not an option. Use --allow-upgrades or --skip-packages." ;;
         esac
         shift
     done

@@ -129,7 +129,7 @@ def _present(secret: bytes, stream: ssl.SSLSocket) -> socket.socket:
             stream.sendall(secret)
             answer = stream.recv(len(WELCOME))
         if answer != WELCOME:
-            raise Refused("it refused the ticket")
+            raise Refused("the gateway refused the ticket")
     except OSError:
         stream.close()
         raise

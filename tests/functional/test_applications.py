@@ -122,7 +122,9 @@ def test_only_a_system_takes_cloud_config(make, zone, application):
 
     fault = make.server(zone, image=application, user_data=data, networks="none").fault["message"]
 
-    assert fault.endswith("Write those as #container-config, with that as the first line.")
+    assert fault.endswith(
+        "Start the user data with the line #container-config, and use that format."
+    )
     make.running(zone, user_data=data, networks="none")
 
 

@@ -34,15 +34,18 @@ LAYERED = {
 }
 FOR_ARM = r"printf '\267' | dd of=root/bin/busybox bs=1 seek=18 conv=notrunc status=none"
 UNUSABLE = {
-    "architecture": (f"{FOR_ARM}; layered --config.cmd sh", "or set hw_architecture on this one."),
+    "architecture": (
+        f"{FOR_ARM}; layered --config.cmd sh",
+        "or set hw_architecture on this image.",
+    ),
     "no-program": ("layered --config.cmd absent", "or name another in #container-config."),
     "line-ends": (
         r"sed -i 's/$/\r/' root/sbin/init; tar -cf image -C root .",
-        "has Windows line ends. Save it with LF, and build again.",
+        "has Windows line ends. Save the file with LF, and build the image again.",
     ),
     "two-images": (
         "layered; umoci config --image oci:it --tag b --config.cmd b; tar -cf image -C oci .",
-        "it holds 2 images. Upload an archive of one.",
+        "it holds 2 images. Upload an archive of a single image.",
     ),
 }
 # Two layers, of which the second deletes a file of the first.

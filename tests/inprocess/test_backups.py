@@ -261,7 +261,7 @@ def test_the_host_thaws_by_itself_and_that_backup_fails(world, backups, monkeypa
 
     backups.storage.after["POST", "snapshots"] = wait_for_thaw
 
-    assert "went on after 0 seconds, before the snapshots" in why(backups.take())
+    assert "resumed after 0 seconds, before the snapshots" in why(backups.take())
     assert backups.stored() == (0, 0, 1)
 
 

@@ -60,7 +60,7 @@ def test_state_of_a_newer_agent_is_refused_and_kept(tmp_path):
     newer = (STATE / "server.json").read_text().replace('"format": 1', '"format": 99')
     (tmp_path / "server.json").write_text(newer)
 
-    with pytest.raises(AgentError, match="if a newer agent wrote it, use that one"):
+    with pytest.raises(AgentError, match="If a newer agent wrote the file, use that agent"):
         stored.read(tmp_path / "server.json", server.ServerRecord)
     assert (tmp_path / "server.json").read_text() == newer
 

@@ -136,8 +136,11 @@ def test_a_version_stays_while_a_helper_runs_from_it(machine):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ({"first": "exit 1"}, "did not connect .* It was not running"),
-        ({"first": "while sleep 0.05; do :; done"}, "did not connect .* It was not running"),
+        ({"first": "exit 1"}, "did not connect .* The new agent was not running"),
+        (
+            {"first": "while sleep 0.05; do :; done"},
+            "did not connect .* The new agent was not running",
+        ),
         ({"state": "disconnected: refused"}, "did not connect .* earlier one runs again"),
         ({"version_status": 1}, "nova-nested-agent"),
     ],

@@ -116,7 +116,7 @@ def test_a_guest_is_woken_at_the_limit_whatever_the_work_waits_for():
     places = types.SimpleNamespace(quiesced=Path("/nonexistent"))
 
     with (
-        pytest.raises(AgentError, match="went on after 0 seconds"),
+        pytest.raises(AgentError, match="resumed after 0 seconds"),
         quiescing.paused(record, runtime, places, lambda: None, 0),
     ):
         assert is_awake.wait(60)

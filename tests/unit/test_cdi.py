@@ -195,7 +195,7 @@ def test_a_device_that_has_gone_or_been_renumbered_is_unusable_alone(machine):
     gone, there, stale = machine.problems("amd.com/gpu=0", "amd.com/gpu=1", "nvidia.com/gpu=0")
 
     assert gone.startswith("The host has no /dev/dri/renderD128.") and there is None
-    assert "takes /dev/nvidia-uvm for char/510:0, and it is char/509:0. Generate" in stale
+    assert "describes /dev/nvidia-uvm as char/510:0, and it is char/509:0. Generate" in stale
 
 
 def test_numbers_stand_in_for_a_node_while_the_kernel_has_that_device(machine):

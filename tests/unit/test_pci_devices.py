@@ -230,9 +230,9 @@ def test_an_uplink_is_not_taken_while_it_is_down_for_a_moment(machine, config, p
     assert problem(pci, offer(SLOT))
 
     put(flags, "0x1002")
-    assert "has been using it" in problem(pci, offer(SLOT))
+    assert "has been using the device" in problem(pci, offer(SLOT))
     skip_ahead(3600)
-    assert "has been using it" in problem(pci := reboot(config), offer(SLOT))
+    assert "has been using the device" in problem(pci := reboot(config), offer(SLOT))
     assert machine.unbound == []
 
     skip_ahead(121)

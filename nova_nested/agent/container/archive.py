@@ -20,8 +20,8 @@ def pack(root: Path, archive: Path) -> None:
         "env", "-C", root, "find", ".", *too_long, timeout=commands.LONG_SECONDS
     ):
         raise AgentError(
-            f"A path in the server is over {LONGEST_PATH} bytes, and could not be unpacked again. "
-            f"Shorten it: {path}..."
+            f"A path in the server is over {LONGEST_PATH} bytes, so an archive of the server "
+            f"could not be unpacked. Shorten it: {path}..."
         )
     with archive.open("wb") as output:
         try:

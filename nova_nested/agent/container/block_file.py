@@ -109,7 +109,7 @@ class BlockFile:
     def new_device(self, read_only: bool) -> Iterator[Path]:
         """A loop device on the whole volume. A volume that stays away fails the work on it."""
         if not (fuse := Process.recall(self._folder / "fuse.process")):
-            raise AgentError("The volume's nbdfuse has ended. Try again.")
+            raise AgentError("The volume's nbdfuse process on the host has ended. Try again.")
         size = int(self._sockets.size_file(self._server_id, self.volume_id).read_text())
         file = Path(f"/proc/{fuse.pid}/root{self._path}")
         with self._failing_if_stalled(), loop.attached(file, size, read_only) as device:

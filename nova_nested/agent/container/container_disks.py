@@ -119,7 +119,7 @@ def _give_up(places: Places, file: BlockFile, may_drop: bool) -> None:
     if not may_drop:
         raise VolumeStalled(
             f"The server waits for its unwritten data to reach volume {file.volume_id}, which is "
-            "stalled or slow. It stops after that. A hard reboot or a delete gives the data up."
+            "stalled or slow, and then stops. A hard reboot or a delete loses that data."
         )
     lost = f"Volume {file.volume_id} did not answer. What had not been flushed to it is lost."
     LOG.warning("Server %s: %s", places.server_id, lost)

@@ -50,8 +50,8 @@ class Copies:
         with self._lock:
             if self._counts[server_id] >= MOST_OF_SERVER:
                 raise AgentError(
-                    f"The server has {MOST_OF_SERVER} copies under way. "
-                    "Wait for them, or reboot it if they hang."
+                    f"The server has {MOST_OF_SERVER} copies under way. Wait for them, or reboot "
+                    "the server if they hang."
                 )
             self._counts += one
         try:

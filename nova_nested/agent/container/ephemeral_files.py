@@ -42,7 +42,7 @@ def fill(disk: Path, unpacked: Path, stage: Path) -> None:
     def mount_and_copy() -> None:
         mounts.loop(unpacked, stage / "image", "ro")
         if not GuestFiles(root := stage / "image" / "root").is_plain_folder(_FOLDER):
-            raise AgentError("The backup of an ephemeral disk is not one. Restore another backup.")
+            raise AgentError("The backup holds no valid ephemeral disk. Restore another backup.")
         mounts.loop(disk, stage / "disk", "noinit_itable")
         ext4.copy_files(root / _FOLDER, stage / "disk")
         ext4.unmount(disk, stage / "disk")

@@ -30,11 +30,12 @@ def check(first: launch.Launch, files: GuestFiles) -> None:
         script, path = path, line.replace("\t", " ").strip(" ").partition(" ")[0]
         if path.endswith("\r"):
             raise UnusableImage(
-                f"its {script} has Windows line ends. Save it with LF, and build again."
+                f"its {script} has Windows line ends. Save the file with LF, and build the image "
+                "again."
             )
         if path.startswith("/") and not files.find(path):
             raise UnusableImage(
-                f"its {script} needs {path}, which it lacks. Add that to the image."
+                f"its {script} needs {path}, which the image lacks. Add that program to the image."
             )
 
 
@@ -46,8 +47,8 @@ def _check_machine(path: str, head: bytes) -> None:
     is_known = own in _MACHINES.values()
     if is_known and wanted not in (own, _ALSO_RUNS.get(own)) and not _is_emulated(wanted):
         raise UnusableImage(
-            f"its {path} is for {wanted}, and the host is {own}. "
-            f"Upload the image for {own}, or set hw_architecture on this one."
+            f"its {path} is for {wanted}, and the host is {own}. Upload the image for {own}, or "
+            "set hw_architecture on this image."
         )
 
 

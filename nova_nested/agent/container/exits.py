@@ -40,7 +40,9 @@ def run(
         if not poller.poll(seconds * 1000):
             raise AgentError(f"{command[0]} took more than {seconds:g} seconds.")
         if not (code := answer.read()):
-            raise AgentError(f"The exit monitor did not see {command[0]} through. Try again.")
+            raise AgentError(
+                f"The host's exit monitor process gave no result for {command[0]}. Try again."
+            )
         return int(code)
 
 

@@ -28,7 +28,7 @@ _ALLOW = "The host's owner can allow that, with mount_foreign_volumes in agent.c
 
 def check_origin(config: Config, volume: messages.Volume) -> None:
     if volume.origin is messages.Origin.FOREIGN and not config.mount_foreign_volumes:
-        raise AgentError(f"Volume {volume.id} is of another project than the zone. {_ALLOW}")
+        raise AgentError(f"Volume {volume.id} belongs to another project than the zone. {_ALLOW}")
 
 
 def prepare(config: Config, volume: messages.Volume, file: BlockFile, device: Path) -> bool:
@@ -42,7 +42,10 @@ def prepare(config: Config, volume: messages.Volume, file: BlockFile, device: Pa
             raise AgentError(f"Volume {volume.id} holds another project's image. {_ALLOW}")
         if found.get("LABEL") == _UNFINISHED:
             if is_root or volume.read_only:
-                raise AgentError(f"Volume {volume.id} was left half filled. Make it again.")
+                raise AgentError(
+                    f"Volume {volume.id} was left half filled by an interrupted start. Create the "
+                    "volume again."
+                )
             return False
         size = loop.size_of(device)
         if not volume.read_only and ext4.size_of(device) < size - _SLACK:
@@ -149,7 +152,7 @@ def _fill(config: Config, volume: messages.Volume, device: Path) -> None:
         if not volume.archive or not _copy_archive(device, volume.archive, archive, free):
             raise AgentError(
                 f"Root volume {volume.id} holds neither ext4 nor an unchanged container image, "
-                "and was left as it is. Make the volume from such an image."
+                "and was left as it is. Create the volume from a container image."
             )
         unpacking.unpack(archive, image, loop.size_of(device) // space.GIB, stage, free)
         ext4.format_volume(device, volume.id, "0:0", _UNFINISHED)

@@ -76,8 +76,8 @@ def of(spec: messages.ServerSpec, files: GuestFiles) -> Launch:
     )
     if launch.is_application and spec.needs_system:
         raise UnusableImage(
-            "it is an application, and would ignore the settings in the user data. "
-            "Write those as #container-config, with that as the first line."
+            "it is an application, and would ignore the settings in the user data. Start the "
+            "user data with the line #container-config, and use that format."
         )
     ours = {"PATH": DEFAULT_PATH, "container": "nova-nested", "container_uuid": spec.id}
     if launch.is_application:
@@ -95,7 +95,9 @@ def signal_named(name: str) -> int:
             number = int(name) if name.isdecimal() else signal.Signals[full]
         if 0 < number <= signal.SIGRTMAX:
             return int(number)
-    raise UnusableImage(f"its STOPSIGNAL {name[:20]} is no signal. Build it with another.")
+    raise UnusableImage(
+        f"its STOPSIGNAL {name[:20]} is no signal. Build the image with a valid STOPSIGNAL."
+    )
 
 
 def candidates(launch: Launch) -> Iterable[str]:

@@ -67,7 +67,9 @@ def keep_own_platform(top: Path) -> None:
         index: dict[str, Any] = msgspec.json.decode(GuestFiles(top).read(_INDEX), type=dict)
         listed = msgspec.convert(index.get("manifests"), list[_Manifest])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise UnusableImage(f"its {_INDEX} does not parse ({error}). Save it again.") from None
+        raise UnusableImage(
+            f"its {_INDEX} does not parse ({error}). Save the image to an archive again."
+        ) from None
     if len(listed) < 2:
         return
     offered = [each.platform.architecture if each.platform else own for each in listed]
@@ -75,9 +77,11 @@ def keep_own_platform(top: Path) -> None:
     fitting = {each.digest: at for at, each in enumerate(listed) if offered[at] == own}
     if not fitting:
         others = " and ".join(sorted(set(map(str, offered)) - {"unknown"}))
-        raise UnusableImage(f"it is for {others}, and the host is {own}. Upload the one for {own}.")
+        raise UnusableImage(
+            f"it is for {others}, and the host is {own}. Upload the image for {own}."
+        )
     if len(fitting) > 1:
-        raise UnusableImage(f"it holds {len(fitting)} images. Upload an archive of one.")
+        raise UnusableImage(f"it holds {len(fitting)} images. Upload an archive of a single image.")
     index["manifests"] = [index["manifests"][at] for at in fitting.values()]
     (top / _INDEX).unlink()
     (top / _INDEX).write_text(json.dumps(index))

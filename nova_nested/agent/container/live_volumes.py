@@ -85,7 +85,9 @@ class LiveVolumes:
                 f"The volume would hide the mount at {below[0].place}. {_WHILE_STOPPED}"
             )
         if guest_mounts.is_in_use(self._places.server_id, place):
-            raise AgentError(f"A process uses {place}, and would miss the volume. {_WHILE_STOPPED}")
+            raise AgentError(
+                f"A process uses {place}, and would not see the volume. {_WHILE_STOPPED}"
+            )
         try:
             tree = mounts.detached_in_guest(self._process.descriptor, place)
         except OSError:
@@ -175,5 +177,5 @@ def _flush(file: BlockFile) -> None:
 
 def _in_use(place: str) -> AgentError:
     return AgentError(
-        f"The volume is in use at {place}. End what uses it, or stop the server first."
+        f"The volume is in use at {place}. End the processes that use it, or stop the server first."
     )

@@ -51,7 +51,10 @@ def has_files(files: GuestFiles, resolved: PurePosixPath) -> bool:
 def note_former(files: GuestFiles, folders: set[str]) -> None:
     """Note folders that are no longer named, so that no later update drops their files."""
     if len(folders) > _MOST_FORMER:
-        raise AgentError(f"Over {_MOST_FORMER} former data folders have files. Empty some.")
+        raise AgentError(
+            f"Over {_MOST_FORMER} folders that were local data in earlier versions still have "
+            "files. Empty some of those folders, and update again."
+        )
     note, draft = files.root / FILE, files.root.with_name("data-note")
     if not folders:
         note.unlink(missing_ok=True)
@@ -81,7 +84,10 @@ def create(files: GuestFiles, spec: messages.ServerSpec, first: launch.Launch) -
             and not first.is_application
             and path.parts[1:2] == ("run",)
         ):
-            raise UnusableImage("it is a system, whose /run is in memory. Keep data elsewhere.")
+            raise UnusableImage(
+                "it is a system container, whose /run is kept in memory. Keep local data outside "
+                "/run."
+            )
         # A full disk must not keep the server down.
         with contextlib.suppress(OSError):
             make_parents(files, path)

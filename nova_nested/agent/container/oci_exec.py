@@ -116,8 +116,8 @@ def _user(wanted: str, places: Places, started: Started) -> accounts.User:
         raise AgentError(f"The container has no such account: {error}") from None
     if not started.ids.has_all(user.ids):
         raise AgentError(
-            f"The container was started without the ID {max(user.ids)}. "
-            "Add it to its /etc/passwd or /etc/group, and reboot it."
+            f"The container was started without the ID {max(user.ids)}. Add the ID to the "
+            "container's /etc/passwd or /etc/group, and reboot the server."
         )
     return user
 

@@ -51,7 +51,7 @@ def shrink(former: Places, size: int) -> None:
         except CommandFailed as error:
             raise CannotShrink(
                 f"Its files do not fit its old disk of {size / space.GIB:.3g} GiB ({error}). "
-                "Delete some."
+                "Delete some files."
             ) from None
         except AgentError as error:
             raise CannotShrink(str(error)) from None

@@ -287,7 +287,9 @@ class ContainerRuntime(base.Runtime):
 
     def _started_as(self, places: Places) -> Started:
         if not (started := self._started.get(places.server_id)):
-            raise AgentError("An older agent has started this container. Reboot it.")
+            raise AgentError(
+                "An older agent has started this container. Reboot the server, and try again."
+            )
         return started
 
     def _live(self, places: Places, process: Process) -> live_volumes.LiveVolumes:
@@ -316,7 +318,7 @@ class ContainerRuntime(base.Runtime):
             console.note(
                 places,
                 f"The container has lost volume {broken[0]}, since a process on the host has "
-                "ended. It is started again. What it had not flushed is lost.",
+                "ended. The container is started again. Data that it had not flushed is lost.",
             )
             self.ask_to_shut_down(places, process)
         elif time.time() - noted.stat().st_mtime > _LOST_VOLUME_GRACE:
@@ -330,7 +332,7 @@ class ContainerRuntime(base.Runtime):
             try:
                 lxcfs.show(process, current)
             except (AgentError, OSError) as error:
-                LOG.warning("Cannot show lxcfs to server %s: %s", server_id, error)
+                LOG.warning("Cannot mount lxcfs in server %s: %s", server_id, error)
 
     @property
     def _stage(self) -> Path:

@@ -136,6 +136,6 @@ def _move_notes(source: Path, target: Path) -> None:
 
 def _unplaceable(folder: str) -> AgentError:
     return AgentError(
-        f"The data of {folder[:60]} have no place in the new image, which has other links or a "
-        "file on that path. Make it a plain folder in both."
+        f"The files of {folder[:60]} have no place in the new image, which has other links or a "
+        "file on that path. Make the path a plain folder in both images."
     )

@@ -28,7 +28,10 @@ class CloudUpgrades:
 
     def start(self, request: messages.Upgrade) -> None:
         if not upgrades.are_allowed(self._config):
-            raise AgentError("The machine's owner does not allow upgrades from the cloud.")
+            raise AgentError(
+                "The machine's owner does not allow upgrades from the cloud. The owner can "
+                "upgrade the agent on the machine."
+            )
         with self._lock:
             last = self._last_order()
             if last and last.id == request.id:

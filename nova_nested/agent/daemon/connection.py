@@ -93,7 +93,10 @@ class Connection:
         except (OSError, EOFError, WebSocketException, wire.ProtocolError) as error:
             status = error.response.status_code if isinstance(error, InvalidStatus) else None
             if status == http.HTTPStatus.NOT_ACCEPTABLE:
-                return "the gateway speaks no protocol version of this agent's. Upgrade the agent"
+                return (
+                    "the gateway speaks no protocol version that this agent knows. Upgrade the "
+                    "agent"
+                )
             if problem := _clock_problem(error, credentials):
                 return problem
             way = f" through the proxy {proxy.shown(through)}" if through else ""
@@ -165,7 +168,7 @@ def _clock_problem(error: Exception, credentials: messages.Credentials) -> str |
         )
     if isinstance(error, _HANG_UPS) and credentials.expires_at < time.time():
         return (
-            f"the certificate has expired by {clock}. If that is right, get a token with "
+            f"the certificate has expired by {clock}. If the clock is right, get a token with "
             "'openstack nested host token issue HOST', and join again"
         )
     return None

@@ -125,7 +125,10 @@ class Host:
             self._images.evict(unused_for=_JUST_SENT_SECONDS)
         self._has_disk_pressure = self._space.is_short(was_short)
         if self._has_disk_pressure != was_short:
-            LOG.warning("The disk is %s", "no longer short" if was_short else "short of room")
+            if was_short:
+                LOG.warning("The host's disk has enough free space again")
+            else:
+                LOG.warning("The host's disk is nearly full. Free some space on it.")
             self.registry.on_change()
         self.registry.save_pending()
         if was_short and not self._has_disk_pressure:

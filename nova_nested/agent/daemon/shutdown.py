@@ -45,7 +45,7 @@ class StoppingHost(Host):
             record = self.registry.records.get(request.server_id)
             if record and record.spec.ports == request.ports:
                 return messages.Done()
-        return messages.Failure(messages.Cause.HOST, "It is shutting down. Try again later.")
+        return messages.Failure(messages.Cause.HOST, "The host is shutting down. Try again later.")
 
     @property
     def needs_link(self) -> bool:

@@ -74,7 +74,7 @@ def stand_in(config: Config, is_dismissed: threading.Event) -> None:
             registry.supervised.discard(server_id)
     if not registry.records:
         return
-    LOG.warning("The agent is away. Health checks and restart policies go on.")
+    LOG.warning("The agent is not running. Health checks and restart policies go on.")
     runtimes, ports = plugins.load("runtimes", config), Ports(plugins.load("attachments", config))
     images = ImageCache(config.state_dir, config.image_cache_gb)
     devices = ServerDevices(config, registry)

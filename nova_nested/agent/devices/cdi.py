@@ -30,7 +30,7 @@ _CONFINED_HOOKS = ("createContainer", "startContainer")
 # The first two would make a guest's root the owner of the host's files. And no mount passes
 # between the host and a container.
 _BARRED_OPTIONS = frozenset(("idmap", "ridmap", "shared", "rshared", "slave", "rslave"))
-_REGENERATE = "Generate the file again."
+_REGENERATE = "Generate the CDI file again."
 
 
 class CdiDevices(ContainerKind):
@@ -96,7 +96,10 @@ def _resolved(edits: cdi_files.ContainerEdits, file: Path, root_hooks: bool) -> 
     """Check a file's edits against the host as it is now."""
     for field, value in (("netDevices", edits.net_devices), ("intelRdt", edits.intel_rdt)):
         if value:
-            raise AgentError(f"{file} asks for {field}, which no container gets. Remove that.")
+            raise AgentError(
+                f"{file} asks for {field}, which no container gets. Remove that setting from the "
+                "file."
+            )
     return Edits(
         nodes=tuple(_node(each, file) for each in edits.device_nodes),
         mounts=tuple(_mount(each, file) for each in edits.mounts),
@@ -108,7 +111,9 @@ def _resolved(edits: cdi_files.ContainerEdits, file: Path, root_hooks: bool) -> 
 
 def _node(node: cdi_files.DeviceNode, file: Path) -> Node:
     if node.type == "p":
-        raise AgentError(f"{file} asks for a pipe at {node.path}. Make that a mount.")
+        raise AgentError(
+            f"{file} asks for a pipe at {node.path}. Declare the pipe as a mount instead."
+        )
     source = node.host_path or node.path
     found = numbers_at(source)
     stated = Numbers("b" if node.type == "b" else "c", node.major, node.minor)
@@ -119,7 +124,7 @@ def _node(node: cdi_files.DeviceNode, file: Path) -> Node:
         raise vanished(source)
     # Many drivers get another major number at each boot. The old one may now be any device's.
     if (node.major and found[1:] != stated[1:]) or (node.type and found.type != stated.type):
-        raise AgentError(f"{file} takes {source} for {stated}, and it is {found}. {_REGENERATE}")
+        raise AgentError(f"{file} describes {source} as {stated}, and it is {found}. {_REGENERATE}")
     access = "" if node.permissions == "none" else node.permissions or "rwm"
     return Node(_normal(node.path), source, found, access)
 
@@ -138,7 +143,7 @@ def _hook(hook: cdi_files.Hook, file: Path, root_hooks: bool) -> Hook:
     if hook.hook_name not in _CONFINED_HOOKS and not root_hooks:
         raise AgentError(
             f"{file} has a {hook.hook_name} hook, which would run as the host's root on a "
-            "server's files. If you trust it with those, set 'root_hooks = true' for the device."
+            "server's files. If you trust the hook, set 'root_hooks = true' for the device."
         )
     # The program of a startContainer hook is the container's.
     if hook.hook_name != "startContainer":
@@ -146,8 +151,8 @@ def _hook(hook: cdi_files.Hook, file: Path, root_hooks: bool) -> Hook:
             raise AgentError(f"The host has no {hook.path}, a hook of {file}. Install it.")
         if hook.hook_name == "createContainer" and not _is_for_all(Path(hook.path)):
             raise AgentError(
-                f"The hook {hook.path} runs without the host's root. Let all users run it, and "
-                "enter the folders above it."
+                f"The hook {hook.path} does not run as the host's root. Let all users run the "
+                "hook, and enter the folders above it."
             )
     return Hook(hook.hook_name, hook.path, hook.args, hook.env, hook.timeout)
 

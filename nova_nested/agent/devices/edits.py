@@ -94,7 +94,7 @@ def numbers_at(path: str) -> Numbers | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     if not stat.S_ISCHR(status.st_mode) and not stat.S_ISBLK(status.st_mode):
-        raise AgentError(f"{path} is not a device node. Name one that is.")
+        raise AgentError(f"{path} is not a device node. Name a device node instead.")
     major, minor = os.major(status.st_rdev), os.minor(status.st_rdev)
     return Numbers("b" if stat.S_ISBLK(status.st_mode) else "c", major, minor)
 

@@ -221,7 +221,7 @@ def _tune(plain: socket.socket) -> None:
 
 def _tls(who: identity.Identity, is_server: bool) -> ssl.SSLContext:
     if who.credentials is None:
-        raise AgentError("This host has not joined.")
+        raise AgentError("This host has not joined. Run its join command first.")
     own = who.key + who.credentials.certificate
     context = identity.tls_context(who.credentials.authorities, own, is_server)
     context.check_hostname = False
@@ -239,4 +239,4 @@ def _check_key(secured: ssl.SSLSocket, peer: Peer) -> None:
     from nova_nested.common import pki
 
     if not pki.has_key(secured.getpeercert(binary_form=True) or b"", peer.key_fingerprint):
-        raise ConnectionError("another key than that host's has answered")
+        raise ConnectionError("a machine with another key than that host's has answered")

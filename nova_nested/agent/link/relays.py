@@ -40,7 +40,10 @@ def start(module: str, orders: Orders) -> None:
         relay.stdin.write(msgspec.json.encode(orders))
     with relay.stdout:
         if (said := relay.stdout.readline()) != _OPEN:
-            raise AgentError(said.decode(errors="replace") or "The stream's relay has failed.")
+            raise AgentError(
+                said.decode(errors="replace")
+                or "The host's relay process for the stream has failed. Try again."
+            )
 
 
 def open_stream() -> tuple[Orders, socket.socket]:

@@ -43,5 +43,5 @@ def resumable(is_resumable: bool) -> Iterator[None]:
 
 def _tls(who: identity.Identity) -> ssl.SSLContext:
     if who.credentials is None:
-        raise AgentError("This host has not joined.")
+        raise AgentError("This host has not joined. Run its join command first.")
     return identity.tls_context(who.credentials.authorities, who.key + who.credentials.certificate)

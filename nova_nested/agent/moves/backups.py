@@ -31,7 +31,10 @@ LOG = logging.getLogger(__name__)
 
 # Longer than a transfer waits for a line that is cut.
 _ABANDONED_SECONDS = 600
-_GONE = "The backup's copies are gone, since the agent has restarted or the cloud was silent."
+_GONE = (
+    "The backup's copies are gone, since the agent has restarted or lost contact with the cloud. "
+    "Start the backup again."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,10 +141,14 @@ class Backups:
                     self._finish_copies(backup, record, places, pause)
                     if volume_ids and not backup.may_thaw.wait(deadline - time.monotonic()):
                         raise AgentError(
-                            f"The server went on after {backups.THAW_SECONDS} seconds, before the "
-                            "snapshots of its volumes were taken."
+                            f"The server resumed after {backups.THAW_SECONDS} seconds, before the "
+                            "snapshots of its volumes were taken. Start the backup again."
                         )
-            LOG.info("Server %s stood still for %d ms", places.server_id, pause.milliseconds)
+            LOG.info(
+                "Server %s was paused for %d ms for its backup",
+                places.server_id,
+                pause.milliseconds,
+            )
             backup.taken.set_result((record, pause.milliseconds))
         except Exception as error:
             backup.taken.set_exception(error)
@@ -152,9 +159,15 @@ class Backups:
         record, known = self._registry.record(places.server_id), self._registry
         is_busy = record.migration or places.server_id in (*known.leaving, *known.flushing)
         if is_busy or record.rescue or places.quiesced.exists():
-            raise AgentError("The server is being moved, stopped, rescued or snapshotted.")
+            raise AgentError(
+                "The server is being moved, stopped, rescued or snapshotted. Try again when that "
+                "is over."
+            )
         if {each.id for each in record.spec.volumes} != volume_ids:
-            raise AgentError("The server's volumes are not those that Nova has for it.")
+            raise AgentError(
+                "The server's volumes are not those that Nova has for it. Try again when no "
+                "volume is being attached or detached."
+            )
         return record
 
     @contextlib.contextmanager
@@ -199,7 +212,9 @@ class Backups:
             if slot == messages.FILES_SLOT and record.spec.runtime == "vm":
                 return self._exports.hold(backup_id, slot, places.vm_files)
             if not (disk := _disks(record, places).get(slot)):
-                raise AgentError("The server's disks are not those that Nova has for it.")
+                raise AgentError(
+                    "The server's disks are not those that Nova has for it. Start the backup again."
+                )
             try:
                 places.export.mkdir(0o700)
                 self._pack(record, places, slot, disk, image := places.export / "image")

@@ -44,7 +44,7 @@ class Destination:
                     os.fchown(disk.fileno(), record.first_id, record.first_id)
             vm_files.note_boot(places, source.platform, spec.hardware)
 
-        passthrough.refuse(spec, "migrated live", "Move it cold.")
+        passthrough.refuse(spec, "migrated live", "Use a cold migration.")
         hypervisor.check(source.platform)
         self._servers.build(spec, make_files, start=True, migration=Migration.INCOMING)
 
@@ -52,7 +52,10 @@ class Destination:
         with self._registry.locked(server_id):
             record, places = self._registry.record(server_id), self._registry.places(server_id)
             if record.migration is not Migration.INCOMING:
-                raise AgentError("The server is not expected here.")
+                raise AgentError(
+                    "The server is not expected on this host in a live migration. Try the "
+                    "migration again."
+                )
             with pump.in_the_clear(dial(tickets.memory)) as memory:
                 qemu_migration.listen(places, memory, qemu.local_nodes(record.spec))
             for ticket in tickets.disks.values():

@@ -108,7 +108,7 @@ class Imports:
         if part:
             part.file.close()
         if request.start:
-            words = "The start of the disk is no longer here. Try again."
+            words = "The host no longer has the part of the disk that arrived earlier. Try again."
             raise AgentError(words, messages.Cause.TRANSFER_CUT)
         return _Part(self._images.arriving(), request.size)
 

@@ -49,7 +49,9 @@ def stop_listening(places: Places) -> None:
     # The source hears of the end a moment before this side has noted it.
     _settle(places, lambda: _status(places) in _OVER, seconds=2)
     if _status(places) != "completed":
-        raise AgentError("The VM's memory has not arrived.")
+        raise AgentError(
+            "The VM's memory has not arrived at the destination. Try the migration again."
+        )
     # An earlier agent may have got this far.
     with contextlib.suppress(MonitorFailed):
         monitor.execute(places, "nbd-server-stop")
@@ -70,7 +72,9 @@ def send(
         greeting = select.poll()
         greeting.register(disks[slot], select.POLLIN)
         if not greeting.poll(_SETTLE_SECONDS * 1000):
-            raise AgentError("The destination does not take the disks.")
+            raise AgentError(
+                "The destination host does not accept the VM's disks. Try the migration again."
+            )
         _give(places, name, disks[slot])
         monitor.execute(places, "blockdev-add", {**target, "server": {"type": "fd", "str": name}})
         job = {"job-id": name, "device": node, "target": name, "auto-dismiss": False}
@@ -129,7 +133,7 @@ def _end_mirrors(places: Places, force: bool) -> None:
         with contextlib.suppress(MonitorFailed):
             monitor.execute(places, "block-job-cancel", {"device": job["device"], "force": force})
     if not _settle(places, lambda: all(each["status"] == "concluded" for each in jobs())):
-        raise AgentError("The copy of a disk does not end.")
+        raise AgentError("QEMU did not finish copying a disk in time. Try the migration again.")
     for job in jobs():
         monitor.execute(places, "job-dismiss", {"id": job["device"]})
     for node in monitor.execute(places, "query-named-block-nodes", {"flat": True}):

@@ -64,7 +64,10 @@ class Resizes:
     def resize(self, request: messages.ResizeServer) -> None:
         with self._locked(request.spec.id):
             if not (old := self._registry.aside.get(request.spec.id)):
-                raise AgentError("The host has lost the server's record, and has kept its disk.")
+                raise AgentError(
+                    "The host has lost the server's record, and has kept its disk. Ask the "
+                    "host's owner to check the agent's log."
+                )
             was = old.spec
             spec = replace(
                 request.spec,

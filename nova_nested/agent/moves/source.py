@@ -77,9 +77,13 @@ class Source:
         with self._registry.locked(server_id):
             record, places = self._running(server_id), self._registry.places(server_id)
             if record.migration or server_id in self._registry.leaving:
-                raise AgentError("The server is in a live migration already.")
+                raise AgentError(
+                    "The server is in a live migration already. Wait until that migration is over."
+                )
             if (nodes := qemu.local_nodes(record.spec)).keys() != tickets.disks.keys():
-                raise AgentError("The server has other disks than Nova knows of. Move it cold.")
+                raise AgentError(
+                    "The server has other disks than Nova knows of. Use a cold migration."
+                )
             with contextlib.ExitStack() as opened:
                 memory, *disks = (
                     opened.enter_context(pump.in_the_clear(dial(each)))
@@ -167,7 +171,11 @@ class Source:
                 if record:
                     self._resume(record, self._registry.places(server_id))
             except AgentError as error:
-                LOG.error("Cannot take server %s back: %s", server_id, error)
+                LOG.error(
+                    "Cannot resume server %s after its live migration was stopped: %s",
+                    server_id,
+                    error,
+                )
             finally:
                 self._registry.leaving.discard(server_id)
 
@@ -182,7 +190,10 @@ class Source:
             if record.resting:
                 monitor.execute(places, "stop")
             (places.run_folder / _MARKER).unlink()
-            LOG.info("Server %s stays here", places.server_id)
+            LOG.info(
+                "Server %s stays on this host, since its live migration was stopped",
+                places.server_id,
+            )
         self._registry.leaving.discard(places.server_id)
 
     def _is_marked(self, server_id: str) -> bool:
@@ -191,6 +202,8 @@ class Source:
     def _running(self, server_id: str) -> ServerRecord:
         record = self._registry.record(server_id)
         if record.spec.runtime != "vm" or record.rescue or not self._registry.running(server_id):
-            raise AgentError("Only a VM that is running can be migrated live.")
-        passthrough.refuse(record.spec, "migrated live", "Move it cold.")
+            raise AgentError(
+                "Only a VM that is running can be migrated live. Use a cold migration."
+            )
+        passthrough.refuse(record.spec, "migrated live", "Use a cold migration.")
         return record

@@ -70,7 +70,10 @@ def load_netfilter() -> None:
     with contextlib.suppress(AgentError):
         commands.run("modprobe", "br_netfilter")
     if not _NETFILTER.exists():
-        raise AgentError("Security groups on a bridge need the kernel module br_netfilter.")
+        raise AgentError(
+            "Security groups on a bridge need the kernel module br_netfilter. Have the host's "
+            "owner load that module."
+        )
     # By default it would put the host's other bridges behind the host's firewall.
     for each in ("arptables", "iptables", "ip6tables"):
         devices.sysctl(f"bridge/bridge-nf-call-{each}", 0)

@@ -48,8 +48,8 @@ def _of_nftables() -> Iterator[str]:
             continue
         if chain["table"] != "firewalld":
             yield (
-                f"The nftables chain {' '.join(place)} drops by default. "
-                f"See that it accepts what goes from or to {devices.PREFIX}* and the bridges."
+                f"The nftables chain {' '.join(place)} drops by default. Make it accept packets "
+                f"from and to {devices.PREFIX}* and the bridges."
             )
         elif not all(any(c["name"].endswith(f"_{each}") for c in chains) for each in _POLICIES):
             yield (

@@ -29,14 +29,14 @@ def opened(ports: Iterable[PublishedPort]) -> Iterator[list[tuple[socket.socket,
         found = []
         for port, family in itertools.product(ports, (socket.AF_INET, socket.AF_INET6)):
             if (name := host_ports.name_of(port)) in host_ports.RESERVED:
-                raise AgentError(f"Port {name} is kept for the host. Publish another.")
+                raise AgentError(f"Port {name} is kept for the host. Publish another port.")
             try:
                 listener = held.enter_context(socket.socket(family, _KINDS[port.protocol]))
                 _listen(listener, port.host_port)
             except OSError as error:
                 if error.errno == errno.EADDRINUSE:
                     raise AgentError(
-                        f"Port {name} is in use by a program of the host. Publish another."
+                        f"Port {name} is in use by a program of the host. Publish another port."
                     ) from None
                 if error.errno != errno.EAFNOSUPPORT:
                     raise

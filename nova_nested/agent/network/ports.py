@@ -29,7 +29,10 @@ class Ports:
 
     def plug(self, port: Port) -> None:
         if port.attachment not in self._attachments:
-            raise AgentError(f"No attachment {port.attachment} here. Upgrade the agent.")
+            raise AgentError(
+                f"This host's agent does not know the attachment {port.attachment}. Upgrade the "
+                "agent."
+            )
         with self._locked(port.id):
             try:
                 if self._plugged.pop(port.id, None) != port:
@@ -62,7 +65,9 @@ def _plug_again(attachment: Attachment, port: Port) -> None:
     try:
         attachment.plug(port)
     except (AgentError, OSError) as error:
-        LOG.error("Cannot repair port %s, which is down until it can be: %s", port.id, error)
+        LOG.error(
+            "Cannot repair port %s, which stays down until a repair works: %s", port.id, error
+        )
         if devices.is_up(devices.name_of(port)):
             commands.run("ip", "link", "set", "dev", devices.name_of(port), "down")
     else:

@@ -43,8 +43,8 @@ def switch(config: Config, tree: Path, before_rollback: Callable[[str], None]) -
             if problem := _problem(config, tree, must_connect):
                 why = (
                     f"The agent {tree.name} did not {'connect' if must_connect else 'start'} "
-                    f"within {_CONNECT_SECONDS} s, so the earlier one runs again. It was "
-                    f"{problem}. See the agent's log on the machine."
+                    f"within {_CONNECT_SECONDS} s, so the earlier one runs again. The new agent "
+                    f"was {problem}. See the agent's log on the machine."
                 )
                 before_rollback(why)
                 raise RolledBack(why)

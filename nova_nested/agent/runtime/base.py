@@ -108,7 +108,7 @@ class Runtime(abc.ABC):
     def check_volumes(self, spec: messages.ServerSpec) -> None:
         """Raise if the server may not have its volumes here."""
         if spec.volumes:
-            raise AgentError("This runtime has no volumes.")
+            raise AgentError("This runtime has no volumes. Use a container or a VM.")
 
     def add_volume(
         self, server: ServerRecord, places: Places, process: Process, volume: messages.Volume
@@ -151,10 +151,13 @@ class Runtime(abc.ABC):
 
     def quiesce(self, places: Places, frozen: bool) -> None:
         """Have a running guest write out its filesystems and leave them alone, or go on."""
-        raise AgentError("This runtime cannot quiesce a guest.")
+        raise AgentError("This runtime cannot quiesce a guest. Stop the server instead.")
 
     def set_password(self, places: Places, user: str, password: str) -> None:
-        raise AgentError("Only a VM has a guest agent.")
+        raise AgentError(
+            "Only a VM has a guest agent. Change a container's password with a command in the "
+            "container."
+        )
 
     def show_display(self, places: Places, client: socket.socket) -> None:
         """Speak VNC on a copy of the socket."""

@@ -52,7 +52,9 @@ def serve(connection: socket.socket, log: Path, is_here: Callable[[], bool]) -> 
         if hang_up.poll(_POLL_MILLISECONDS):
             raise ConnectionResetError
         if not is_here():
-            raise AgentError("The server has left its host. If it has moved, ask again.")
+            raise AgentError(
+                "The server has left its host. If it has moved, request the log again."
+            )
 
     threads.lower_priority()
     with connection, contextlib.suppress(OSError):

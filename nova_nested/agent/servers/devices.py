@@ -157,8 +157,8 @@ class ServerDevices:
 
 def _taken(device_id: str) -> AgentError:
     return AgentError(
-        f"Another server holds the device {device_id}. Use another host, or have this one's owner "
-        "look at 'nova-nested-agent devices'."
+        f"Another server holds the device {device_id}. Use another host, or have this host's "
+        "owner look at 'nova-nested-agent devices'."
     )
 
 

@@ -99,7 +99,9 @@ class Servers:
             time.sleep(_BOOT_PAUSE)
             self._start_booting()
         if left := self._booting_alone():
-            LOG.error("Gave up starting %s", ", ".join(sorted(left)))
+            LOG.error(
+                "Gave up starting these servers after the host's boot: %s", ", ".join(sorted(left))
+            )
             self._registry.booting.difference_update(left)
             self._registry.on_change()
 
@@ -203,7 +205,10 @@ class Servers:
         with self._registry.locked(server_id):
             record = self._registry.record(server_id)
             if record.migration:
-                raise AgentError("The server is in a live migration. Hard reboot it.")
+                raise AgentError(
+                    "The server is in a live migration. Hard reboot the server if that migration "
+                    "has failed."
+                )
             if not self._registry.running(server_id) or server_id in self._registry.flushing:
                 self._registry.forget_exit(server_id)
                 self.halt(record)
@@ -541,7 +546,10 @@ class Servers:
             for runtime in runtimes:
                 runtime.let_die(places, may_drop)
             if not process.wait(_KILL_SECONDS):
-                raise AgentError(f"Process {process.pid} does not die. Check the kernel's log.")
+                raise AgentError(
+                    f"The server's process {process.pid} does not die on SIGKILL. Have the host's "
+                    "owner check the kernel's log."
+                )
         self._registry.processes.pop(server_id, None)
         for runtime in runtimes:
             runtime.clean_up(places, may_drop)

@@ -104,8 +104,9 @@ def paused(
     pause.milliseconds = 0 if record.resting else round((time.monotonic() - began) * 1000)
     if pause.is_overdue:
         raise AgentError(
-            f"The server went on after {most_seconds:g} seconds, before its disks were copied. "
-            "Put the agent's state_dir on XFS or Btrfs."
+            f"The server resumed after {most_seconds:g} seconds, before its disks were copied. "
+            "Have the host's owner put the agent's state_dir on XFS or Btrfs, which copy at "
+            "once."
         )
 
 

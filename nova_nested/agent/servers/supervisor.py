@@ -94,7 +94,9 @@ class Supervisor:
                 except VolumeStalled as error:
                     run, delay = self._run_of(server_id), next_delay(delay, 0)
                     LOG.warning("Cannot start server %s again yet: %s", server_id, error)
-                    waits = "A volume does not answer. It starts again once that does."
+                    waits = (
+                        "A volume does not answer. The server starts again once the volume does."
+                    )
                     console.note(known.places(server_id), waits)
 
     @contextlib.contextmanager
@@ -104,7 +106,7 @@ class Supervisor:
             yield
         except Exception as error:
             LOG.error("Cannot start server %s again: %s", server_id, error)
-            console.note(known.places(server_id), f"It cannot be started again: {error}")
+            console.note(known.places(server_id), f"The server cannot be started again: {error}")
             self._let_go(server_id)
         finally:
             known.on_change()

@@ -72,7 +72,9 @@ class Updates:
                 self._prepare(record, places, request)
                 with self._guard:
                     if self._barred.pop(server_id, None) == request.id:
-                        raise AgentError("The cloud has given the update up.")
+                        raise AgentError(
+                            "The cloud has given the update up before it began. Update again."
+                        )
                     journal = Journal(
                         id=request.id,
                         keep_disk=request.keep_disk,
@@ -290,11 +292,14 @@ class _Update:
 
 def _check(record: ServerRecord, request: UpdateServer) -> None:
     if {record.spec.runtime, request.spec.runtime} != {"container"}:
-        raise AgentError("Only a container can be updated.")
+        raise AgentError("Only a container can be updated. Rebuild a VM instead.")
     if record.rescue or record.resting:
-        raise AgentError("The server is rescued or paused. End that first.")
+        raise AgentError("The server is rescued or paused. Unrescue, unpause or resume it first.")
     if record.spec.boots_from_volume and not request.keep_disk:
-        raise AgentError("The server's root is a volume, so only its settings can be updated.")
+        raise AgentError(
+            "The server's root is a volume, so only its settings can be updated. Update without "
+            "a new image."
+        )
 
 
 def _explained(error: Exception) -> str:

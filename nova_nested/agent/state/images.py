@@ -63,7 +63,9 @@ class ImageCache:
         try:
             link.hardlink_to(self._file(image))
         except FileNotFoundError:
-            raise AgentError("The image is not on this host.", Cause.IMAGE_MISSING) from None
+            raise AgentError(
+                "The image is not on this host. Try again.", Cause.IMAGE_MISSING
+            ) from None
 
     def drop_unused(self, images: Iterable[Image]) -> None:
         for image in images:

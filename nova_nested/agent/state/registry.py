@@ -185,7 +185,9 @@ class Registry:
                     folder = self._config.state_dir / name / other
                     taken.add(record.first_id if record else _owner(folder))
             if len(taken) >= messages.MAX_SERVERS:
-                raise AgentError(f"A host takes {messages.MAX_SERVERS} servers. Use another.")
+                raise AgentError(
+                    f"A host takes at most {messages.MAX_SERVERS} servers. Use another host."
+                )
             self._reserved_ids[server_id] = self._first_free(taken)
         try:
             yield self._reserved_ids[server_id]

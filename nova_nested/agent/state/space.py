@@ -44,8 +44,8 @@ class FreeSpace:
 
     def shortage(self, need: str) -> AgentError:
         return AgentError(
-            f"Its disk has {self.available() // MIB} MiB to spare, and {need}. "
-            "Free some, or use another host."
+            f"The host's disk has {self.available() // MIB} MiB to spare, and {need}. Free some "
+            "space, or use another host."
         )
 
     def _free(self) -> int:

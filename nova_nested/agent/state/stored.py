@@ -25,7 +25,8 @@ def read(path: Path, kind: type[T]) -> T | None:
         return None
     except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
         raise AgentError(
-            f"Cannot read {path}: {error}. Run as root; if a newer agent wrote it, use that one."
+            f"Cannot read {path}: {error}. Run as root. If a newer agent wrote the file, use that "
+            "agent."
         ) from None
 
 

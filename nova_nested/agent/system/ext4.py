@@ -121,4 +121,7 @@ def wait_until_unmounted(file: Path) -> None:
             return device is None
 
     if not threads.poll(is_unmounted, _UNMOUNT_SECONDS, 0.1):
-        raise AgentError("The server's disk is still mounted. End what uses it on the host.")
+        raise AgentError(
+            "The server's disk is still mounted. Have the host's owner end the processes that "
+            "use it."
+        )

@@ -29,7 +29,7 @@ def provide(hardware: Hardware, folder: Path, owner: int) -> None:
     if not (folder / VARIABLES).exists():
         if not (found := _installed().get(hardware.firmware)):
             remedy = distribution.remedy(distribution.UEFI_FIRMWARE)
-            raise AgentError(f"This host has no such UEFI firmware. {remedy}")
+            raise AgentError(f"This host lacks the UEFI firmware that the VM needs. {remedy}")
         for name, source in zip((CODE, TEMPLATE), found, strict=True):
             _copy(source, folder / name, owner)
     if hardware.is_stateless or not (folder / VARIABLES).exists():

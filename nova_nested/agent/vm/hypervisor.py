@@ -64,7 +64,7 @@ def problems() -> list[str]:
     try:
         _installed()
     except (AgentError, OSError, ValueError) as error:
-        return [f"QEMU does not describe itself ({error}). Install it again."]
+        return [f"QEMU does not report its features ({error}). Install QEMU again."]
     return []
 
 
@@ -118,14 +118,20 @@ def version() -> Version:
 def check(platform: Platform) -> None:
     """Raise unless memory that comes from this platform can run here."""
     if platform.kvm != has_kvm():
-        raise AgentError("Of the two hosts, one has KVM and the other emulates its VMs.")
+        raise AgentError(
+            "Of the two hosts, one has KVM and the other emulates its VMs. Use a cold migration, "
+            "or another host."
+        )
     if platform.machine not in _installed().machines:
-        raise AgentError(f"Its QEMU lacks the machine type {platform.machine}.")
+        raise AgentError(
+            f"The host's QEMU lacks the machine type {platform.machine}. Use another host, or "
+            "have its QEMU upgraded."
+        )
     try:
         _ask([*arguments(platform), "-m", "16M"], [])
     except CommandFailed as error:
         words = error.output.strip().partition("\n")[0].partition(": ")[2]
-        raise AgentError(f"It cannot run the VM's CPU: {words}") from None
+        raise AgentError(f"The host cannot run the VM's CPU: {words}") from None
 
 
 def arguments(

@@ -294,7 +294,7 @@ def _eject(places: Places, device_id: str, what: str) -> None:
     deadline = time.monotonic() + _EJECT_SECONDS
     while _has_device(places, device_id):
         if time.monotonic() > deadline:
-            raise AgentError(f"The guest does not let go of the {what}. Stop it first.")
+            raise AgentError(f"The guest does not let go of the {what}. Stop the server first.")
         with contextlib.suppress(MonitorFailed):
             monitor.execute(places, "device_del", {"id": device_id})
         monitor.wait_until(places, lambda: not _has_device(places, device_id), 0.5, 0.5)
@@ -305,7 +305,10 @@ def _await(places: Places, query: str, is_over: Callable[[str], bool]) -> str:
         return str(monitor.execute(places, query).get("status"))
 
     if not monitor.wait_until(places, lambda: is_over(status()), _COPY_SECONDS, 0.1):
-        raise AgentError(f"QEMU took more than {_COPY_SECONDS} seconds over the memory.")
+        raise AgentError(
+            f"QEMU took more than {_COPY_SECONDS} seconds to save or load the VM's memory. Try "
+            "again."
+        )
     return status()
 
 

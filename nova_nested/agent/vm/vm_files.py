@@ -93,7 +93,9 @@ def check_stands_alone(qcow2: Path) -> None:
         header = file.read(_QCOW2_HEADER.size).ljust(_QCOW2_HEADER.size, b"\0")
     magic, version, backing_file, features = _QCOW2_HEADER.unpack(header)
     if magic != b"QFI\xfb" or backing_file or (version > 2 and features & _QCOW2_DATA_FILE):
-        raise UnusableImage("it is not a qcow2 that stands alone.")
+        raise UnusableImage(
+            "it is not a qcow2 that stands alone. Upload a qcow2 with no backing file or data file."
+        )
 
 
 def to_bundle(places: Places, is_running: bool) -> list[Path]:
@@ -118,7 +120,9 @@ def unpack(bundle: Path, places: Places, owner: int, with_media: bool) -> None:
     ):
         sizes = _SIZES.unpack(source.read(_SIZES.size).ljust(_SIZES.size, b"\xff"))
         if _SIZES.size + sum(sizes) != size or (any(sizes[len(_STATE) :]) and not with_media):
-            raise AgentError("The server's files did not arrive as they should. Try again.")
+            raise AgentError(
+                "The VM's files did not arrive as they should from the other host. Try again."
+            )
         for name, length in zip((*_STATE, *_MEDIA), sizes, strict=True):
             if length:
                 with (places.folder / name).open("xb") as target:

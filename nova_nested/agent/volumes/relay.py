@@ -183,7 +183,7 @@ def main() -> None:
     def dial(ticket: messages.Ticket) -> socket.socket:
         # The agent renews the certificate in that file.
         if not (who := stored.read(Path(identity_file), identity.Identity)):
-            raise AgentError("This host has not joined.")
+            raise AgentError("This host has not joined. Run its join command first.")
         return streams.dial_once(who, ticket, _OPTIONS)
 
     listening, wakeups = (socket.socket(fileno=int(each)) for each in given)

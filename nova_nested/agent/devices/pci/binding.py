@@ -45,8 +45,8 @@ class Bindings:
         """Raise while its driver has not let go. Most of its files in sysfs block until then."""
         if Process.recall(self._unbinding(function)):
             raise AgentError(
-                f"The driver of {function.address} does not let go of it. Stop what uses it, "
-                "or keep that driver from loading and reboot."
+                f"The driver of {function.address} does not let go of the device. Stop what uses "
+                "the device, or keep that driver from loading and reboot."
             )
 
     def take(self, functions: Sequence[Function]) -> None:

@@ -7,8 +7,9 @@ from nova_nested.agent.devices.pci.sysfs import Function
 
 _SWITCHED_OFF = ("iommu=off", "intel_iommu=off", "amd_iommu=off")
 _NO_REMAPPING = (
-    "The IOMMU does not remap interrupts, so a guest could forge the host's. Turn that on in the "
-    "firmware's setup, remove intremap=off from the kernel's command line, and reboot."
+    "The IOMMU does not remap interrupts, so a guest could forge the host's. Turn interrupt "
+    "remapping on in the firmware's setup, remove intremap=off from the kernel's command line, "
+    "and reboot."
 )
 
 

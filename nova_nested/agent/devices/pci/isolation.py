@@ -9,7 +9,7 @@ _HOST_BRIDGE, _PCI_BRIDGE, _OTHER_BRIDGE, _IOMMU = "0600", "0604", "0680", "0806
 _STORAGE = "01"
 # The kernel lets a VM have a group in which these drive a bridge.
 _HARMLESS_DRIVERS = (None, "pcieport", "pci-stub")
-_ACCEPT = "To accept that, add 'reset = false' to its section."
+_ACCEPT = "To accept that, add 'reset = false' to its section in agent.conf."
 
 
 def is_infrastructure(function: Function) -> bool:
@@ -55,12 +55,12 @@ def carry_over(functions: Sequence[Function]) -> str | None:
         on_bus = set(each.bus_members)
         if not each.has_own_reset and not (on_bus and on_bus <= set(functions)):
             return (
-                f"{each.address} cannot be reset, so a server would find what the last one has "
+                f"{each.address} cannot be reset, so a server could read what the last server "
                 f"left in it. {_ACCEPT}"
             )
         if each.class_code.startswith(_STORAGE):
             return (
                 f"No reset erases the disks of {each.address}, so a server could read the last "
-                f"one's data. {_ACCEPT}"
+                f"server's data. {_ACCEPT}"
             )
     return None

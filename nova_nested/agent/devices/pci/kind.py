@@ -99,8 +99,8 @@ class PciDevices(base.Kind):
             was_needed = self._history.of(device).was_needed
             if was_needed and now - self._needed_at.setdefault(device.id, now) < _UNUSED_SECONDS:
                 raise AgentError(
-                    "The host has been using it. The agent takes it once it has been unused for "
-                    f"{_UNUSED_SECONDS} seconds."
+                    "The host has been using the device. Wait until the device has been unused "
+                    f"for {_UNUSED_SECONDS} seconds, when the agent takes it."
                 )
             self._bindings.take(functions)
         self._history.note(device, was_needed=False, was_taken=True)

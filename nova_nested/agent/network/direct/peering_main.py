@@ -48,7 +48,12 @@ class Peering:
             listening = peers.listen(FRAMES_PORT)
         except OSError as error:
             if not self._has_warned:
-                LOG.warning("Peers cannot dial port %d, so only we dial: %s", FRAMES_PORT, error)
+                LOG.warning(
+                    "Cannot listen for other hosts on port %d, so direct paths open only from "
+                    "this host: %s",
+                    FRAMES_PORT,
+                    error,
+                )
             self._has_warned = True
             return None
         return peers.Listener(
