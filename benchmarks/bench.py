@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmarks import targets
 from nova_nested.lab import cells, layout, namespaces
 from nova_nested.lab.settings import Settings
 from tests.functional import harness
@@ -106,14 +107,20 @@ def time_create(
     return Create(moments[0] - answered, moments[-1] - started)
 
 
-def compare(measure: str, ours: Sequence[float], baseline: Sequence[float]) -> None:
-    """The spread is the middle half of the ratios of each of ours to each of the baseline's."""
+def compare(
+    measure: str, ours: Sequence[float], baseline: Sequence[float], target: float | None = None
+) -> None:
+    """Print the ratio of two medians, and whether it is at most the target.
+
+    The spread is the middle half of the ratios of each of ours to each of the baseline's.
+    """
     one, other = statistics.median(ours), statistics.median(baseline)
     ratios = [each / peer for each in ours for peer in baseline]
     low, _, high = statistics.quantiles(ratios * 2, method="inclusive")
     report(
         f"{measure}: {one:.3f} s against {other:.3f} s, ratio {one / other:.2f} "
-        f"({low:.2f} to {high:.2f}; medians of {len(ours)} and {len(baseline)})"
+        f"({low:.2f} to {high:.2f}; medians of {len(ours)} and {len(baseline)})."
+        + (targets.at_most(target, one / other, low, high) if target else "")
     )
 
 

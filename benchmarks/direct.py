@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks import bench
+from benchmarks import bench, targets
 from tests.functional import harness, networks
 
 _ROUNDS, _SECONDS, _PINGS = 5, 2, 300
@@ -60,10 +60,12 @@ def main() -> None:
         harness.until(lambda: [each["path"] for each in cloud.host(first).peers] == ["direct"])
         before = lan.bytes_on_line()
         with _podman(cloud) as theirs:
-            sent = _compare(cloud, "On one host, against podman", (client, neighbour), theirs)
+            label = "On one host, against podman"
+            sent = _compare(cloud, label, (client, neighbour), theirs, 0.8)
         before = _report_line(lan, before, sent)
         with _wireguard(cloud, lan) as theirs:
-            sent = _compare(cloud, "On two hosts, against wireguard-go", (client, remote), theirs)
+            label = "On two hosts, against wireguard-go"
+            sent = _compare(cloud, label, (client, remote), theirs, 1)
         _report_line(lan, before, sent)
 
 
@@ -76,12 +78,17 @@ def _child(cloud: harness.Cloud, server: Any) -> _End:
 def _report_line(lan: networks.Lan, before: int, sent: int) -> int:
     now: int = lan.bytes_on_line()
     share = (now - before) / sent
-    bench.report(f"The line carried {now - before} bytes for our {sent}, or {share:.6%}")
+    verdict = targets.at_most(1, 100 * share)
+    bench.report(f"The line carried {now - before} bytes for our {sent}, or {share:.6%}.{verdict}")
     return now
 
 
 def _compare(
-    cloud: harness.Cloud, label: str, ours: tuple[_End, _End], theirs: tuple[_End, _End]
+    cloud: harness.Cloud,
+    label: str,
+    ours: tuple[_End, _End],
+    theirs: tuple[_End, _End],
+    least_throughput: float,
 ) -> int:
     """Measure the two pairs in turns. Return how many bytes ours has sent."""
     with (
@@ -89,12 +96,17 @@ def _compare(
         _running(cloud, theirs[1].words("iperf3", "--server")),
     ):
         rounds = [[_measure(cloud, *pair) for pair in (ours, theirs)] for _ in range(_ROUNDS)]
-    for index, (measure, unit) in enumerate((("round trip", "ms"), ("throughput", "Gbit/s"))):
+    measures = (
+        ("round trip", "ms", targets.at_most, 1.5),
+        ("throughput", "Gbit/s", targets.at_least, least_throughput),
+    )
+    for index, (measure, unit, judge, target) in enumerate(measures):
         one, other = (statistics.median(each[side][index] for each in rounds) for side in (0, 1))
         ratios = sorted(each[0][index] / each[1][index] for each in rounds)
         bench.report(
             f"{label}, {measure}: {one:.3f} {unit} against {other:.3f}, "
-            f"ratio {one / other:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+            f"ratio {one / other:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})."
+            + judge(target, one / other, *ratios)
         )
     return sum(each[0][2] for each in rounds)
 

@@ -41,7 +41,7 @@ def main() -> None:
 
         cloud.contents()
         calm += [bench.time_create(make, zone).whole for _ in range(_CREATES // 2)]
-    bench.compare("A create under attack", attacked, calm)
+    bench.compare("A create under attack", attacked, calm, 1.2)
 
 
 if __name__ == "__main__":

@@ -39,8 +39,8 @@ def main() -> None:
             if turn % 3 == 0:
                 spares()[0].unlink()
                 copied.append(timed(zone))
-        bench.compare("Creating with a spare disk", ours, baseline)
-        bench.compare("Creating with none", copied, baseline)
+        bench.compare("Creating with a spare disk", ours, baseline, 1.15)
+        bench.compare("Creating with none", copied, baseline, 1.15)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks import bench, fake_nodes, fleet
+from benchmarks import bench, fake_nodes, fleet, targets
 from nova_nested.lab import layout, namespaces
 from tests.functional import harness
 
@@ -33,20 +33,25 @@ def add_hosts(make: harness.Maker, hosts: fleet.Fleet, size: int) -> Any:
         bench.report(f"{hosts.size - before} hosts: {seconds[-1]:.2f} s for each of the last")
     bench.report(
         f"Adding the last {size // _BATCHES} of {size} hosts, against the first: "
-        f"{seconds[-1]:.2f} s against {seconds[0]:.2f} s each, ratio {seconds[-1] / seconds[0]:.2f}"
+        f"{seconds[-1]:.2f} s against {seconds[0]:.2f} s each, "
+        f"ratio {seconds[-1] / seconds[0]:.2f}.{targets.at_most(1.2, seconds[-1] / seconds[0])}"
     )
     return zone
 
 
 def in_turns(
-    measure: str, ours: Callable[[], bench.Create], baseline: Callable[[], bench.Create], times: int
+    measure: str,
+    ours: Callable[[], bench.Create],
+    baseline: Callable[[], bench.Create],
+    times: int,
+    target: float,
 ) -> None:
     """Compare two kinds of create in turns, so that both suffer the same load."""
     # The first of each finds cold caches.
     rounds = [(ours(), baseline()) for _ in range(times + 1)][1:]
     for part in ("scheduling", "whole"):
-        sides = ([getattr(each, part) for each in side] for side in zip(*rounds, strict=True))
-        bench.compare(f"{measure}, {part}", *sides)
+        one, other = ([getattr(each, part) for each in side] for side in zip(*rounds, strict=True))
+        bench.compare(f"{measure}, {part}", one, other, target if part == "whole" else None)
 
 
 def main(parts: list[str], size: int, creates: int) -> None:
@@ -66,6 +71,7 @@ def main(parts: list[str], size: int, creates: int) -> None:
                     lambda: bench.time_create(bare),
                     # The target is so close to 1 that it needs more of them.
                     2 * creates,
+                    target=1.05,
                 )
         if "create" in parts:
             bench.enter(bare.cloud.lab)
@@ -75,6 +81,7 @@ def main(parts: list[str], size: int, creates: int) -> None:
                     lambda: bench.time_create(make, zone),
                     lambda: bench.time_create(bare, beat()),
                     creates,
+                    target=1.2,
                 )
 
 

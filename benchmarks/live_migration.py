@@ -1,9 +1,10 @@
 """How long a VM's TCP peer hears nothing in a live migration, beside a cold one."""
 
 import contextlib
+import statistics
 import time
 
-from benchmarks import bench
+from benchmarks import bench, targets
 from tests.functional import live, networks, volumes
 
 _ROUNDS = 5
@@ -32,7 +33,8 @@ def main() -> None:
                 live.migrate_cold(cloud, vm.server)
                 cloud.console_with(vm.server, "wrote 1", 300)
                 cold = [time.monotonic() - started]
-                bench.report(f"{attachment}: silences of {sorted(silences)} s")
+                verdict = targets.at_most(1, statistics.median(silences), *silences)
+                bench.report(f"{attachment}: silences of {sorted(silences)} s.{verdict}")
                 bench.compare("The longest silence, against a cold move", silences, cold)
                 bench.compare("The whole move, against a cold one", times, cold)
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import bench
+from benchmarks import bench, targets
 from tests.functional import harness, postgres
 
 _MACHINE, _PEER = "host-1", "host-2"
@@ -128,7 +128,7 @@ def pgbench(cloud: harness.Cloud, server: Any, podman: Podman) -> None:
         bench.report(
             f"pgbench with {clients} client(s): {ours:.0f} transactions a second against podman's "
             f"{theirs:.0f}, ratio {ours / theirs:.2f} ({min(ratios):.2f} to {max(ratios):.2f}; "
-            f"medians of {_ROUNDS})"
+            f"medians of {_ROUNDS}).{targets.at_least(0.9, ours / theirs, *ratios)}"
         )
 
 
@@ -141,8 +141,8 @@ def update(cloud: harness.Cloud, server: Any, images: list[Any], podman: Podman)
         theirs.append(podman.update(podman.images[number % 2]))
     bench.compare("An update's downtime", ours, theirs)
     bench.report(
-        f"To an image that the host lacked: {ours[0]:.3f} s. The worst: {max(ours):.3f} s. "
-        f"The target: {1.5 * statistics.median(theirs) + 1:.3f} s"
+        f"To an image that the host lacked: {ours[0]:.3f} s. The worst: {max(ours):.3f} s."
+        + targets.at_most(1.5 * statistics.median(theirs) + 1, max(ours))
     )
 
 

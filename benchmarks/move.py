@@ -125,9 +125,9 @@ def main() -> None:
         if cloud.in_guest(server, "md5sum /data") != data:
             raise RuntimeError("The data has changed.")
         for name, taken in theirs.items():
-            bench.compare(f"A move, against socat with {name}", ours, taken)
+            bench.compare(f"A move, against socat with {name}", ours, taken, 2)
         bench.report(f"A move without the data: {statistics.median(empty):.1f} s")
-        bench.compare("A call to either host, during a move and without", busy, usual)
+        bench.compare("A call to either host, during a move and without", busy, usual, 2)
         bench.report(f"The slowest call during a move: {max(busy):.3f} s")
         bench.report(f"The worker: {before:.1f} MiB before, at most {max(memory):.1f} MiB in one")
 

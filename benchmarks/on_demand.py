@@ -96,7 +96,9 @@ def main(rounds: int, with_vms: bool) -> None:
         trial = Trial(make.cloud, below)
         pairs = [(trial.run(trial.on_demand), trial.run(trial.by_hand)) for _ in range(rounds)]
     parents = "VMs" if with_vms else "parents that boot at once"
-    bench.compare(f"A create into an empty pool of {parents}", *zip(*pairs, strict=True))
+    ours, by_hand = zip(*pairs, strict=True)
+    target = 1.1 if with_vms else None
+    bench.compare(f"A create into an empty pool of {parents}", ours, by_hand, target)
 
 
 if __name__ == "__main__":

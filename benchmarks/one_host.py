@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks import bench, meters
+from benchmarks import bench, meters, targets
 from nova_nested.common import names
 from nova_nested.lab import layout
 from tests.functional import harness
@@ -39,7 +39,8 @@ def join(make: harness.Maker, zone: Any) -> Any:
     started = time.monotonic()
     cloud.agent(_MACHINE, "join", host.join_token)
     seconds_until(lambda: cloud.host(host).status == "READY")
-    bench.report(f"From 'agent join' to READY: {time.monotonic() - started:.1f} s")
+    taken = time.monotonic() - started
+    bench.report(f"From 'agent join' to READY: {taken:.1f} s.{targets.at_most(5, taken)}")
     return host
 
 
@@ -48,20 +49,24 @@ def create(make: harness.Maker, zone: Any) -> None:
     (fake,) = placement.resource_providers(name=layout.FAKE_COMPUTE)
     path = f"/resource_providers/{fake.id}/inventories/VCPU"
     placement.put(path, json=placement.get(path).json() | {"allocation_ratio": _CROWD})
-    for count, repeats in ((1, _CREATES + 1), (_CROWD, _CROWDS)):
+    for count, repeats, target in ((1, _CREATES + 1, 1.15), (_CROWD, _CROWDS, 1.25)):
         pairs = [
             [bench.time_create(make, each, count).whole for each in (zone, "nova")]
             for _ in range(repeats)
         ]
         # The very first sends the image.
-        bench.compare(f"Creating {count}", *zip(*pairs[count == 1 :], strict=True))
+        ours, baseline = zip(*pairs[count == 1 :], strict=True)
+        bench.compare(f"Creating {count}", ours, baseline, target)
 
 
 def weigh_agent(cloud: harness.Cloud) -> None:
     pid = cloud.agent_status(_MACHINE)["pid"]
     agent = meters.pss(cloud.on(_MACHINE, "cat", f"/proc/{pid}/smaps_rollup"))
     stock = meters.mebibytes(cloud, [layout.FAKE_COMPUTE])
-    bench.report(f"Idle agent: {agent:.0f} MiB against {stock:.0f} MiB, 1/{stock / agent:.1f}")
+    bench.report(
+        f"Idle agent: {agent:.0f} MiB against {stock:.0f} MiB, {stock / agent:.1f} times less."
+        + targets.at_least(6, stock / agent)
+    )
 
 
 def weigh_containers(make: harness.Maker, zone: Any) -> None:
@@ -78,7 +83,7 @@ def weigh_containers(make: harness.Maker, zone: Any) -> None:
     podmans = (_outside_guests(cloud, _PEER) - before) / _IDLE
     bench.report(
         f"The host's memory for each of {_IDLE} idle containers: {ours:.2f} MiB against podman's "
-        f"{podmans:.2f} MiB, ratio {ours / podmans:.1f}"
+        f"{podmans:.2f} MiB, ratio {ours / podmans:.1f}.{targets.at_most(1, ours / podmans)}"
     )
 
 
@@ -108,7 +113,7 @@ def lose_link(cloud: harness.Cloud, host: Any) -> None:
         seconds_until(lambda: not is_closed())
     bench.report(
         f"From a lost link to a closed host: median {statistics.median(taken):.1f} s, "
-        f"worst {max(taken):.1f} s of {len(taken)}"
+        f"worst {max(taken):.1f} s of {len(taken)}.{targets.at_most(5, max(taken))}"
     )
 
 

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import bench
+from benchmarks import bench, targets
 from tests.functional import harness, shop
 
 _UNDISTURBED_SECONDS, _AFTER_SECONDS = 30, 10
@@ -108,10 +108,13 @@ def main(seconds: float, wanted: list[str]) -> None:
             bench.report("undisturbed: writer {:.2f} s, pinger {:.2f} s".format(*usual))
             for name, disturb in cases(site, seconds):
                 if not wanted or any(each in name for each in wanted):
-                    more = (
+                    writer, pinger = (
                         a - b for a, b in zip(longest_stalls(files, disturb), usual, strict=True)
                     )
-                    bench.report("{}: writer {:+.2f} s, pinger {:+.2f} s".format(name, *more))
+                    bench.report(
+                        f"{name}: writer {writer:+.2f} s, pinger {pinger:+.2f} s."
+                        + targets.at_most(2 if "gateway" in name else 0.5, max(writer, pinger))
+                    )
 
 
 if __name__ == "__main__":

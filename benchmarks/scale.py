@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
-from benchmarks import bench, copies, fleet, meters
+from benchmarks import bench, copies, fleet, meters, targets
 from nova_nested.common import names
 from nova_nested.lab import cells, layout
 from tests.functional import harness
@@ -52,9 +52,10 @@ def reconnect(cloud: harness.Cloud, hosts: fleet.Fleet) -> None:
     closed = f"/resource_providers?required={names.CLOSED_TRAIT}"
     harness.until(lambda: not cloud.placement(closed)["resource_providers"], 900)
     hosts.wait_until_ready()
+    ready = time.monotonic() - started
     bench.report(
         f"Gateway killed: all {hosts.size} hosts are in after {linked:.0f} s, "
-        f"and READY after {time.monotonic() - started:.0f} s"
+        f"and READY after {ready:.0f} s.{targets.at_most(60, ready)}"
     )
 
 
@@ -70,6 +71,7 @@ def grow(make: harness.Maker, hosts: fleet.Fleet, size: int) -> list[float]:
         f"Seconds to add a host, in each hundred: {', '.join(f'{e:.2f}' for e in seconds)}. To the "
         f"first: {statistics.mean(seconds) / seconds[0]:.2f} on the way to {size}, and "
         f"{seconds[-1] / seconds[0]:.2f} in the last hundred."
+        + targets.at_most(1.1, seconds[-1] / seconds[0])
     )
     return alone
 
@@ -99,7 +101,9 @@ def ordinary_servers(bare: harness.Maker, make: harness.Maker, size: int) -> Non
                 for label, timed in zip(creates, others, strict=True):
                     bench.compare(
                         f"An ordinary server in {zone or 'no zone'}, {part}, {label}",
-                        *([getattr(each, part) for each in side] for side in (timed, baseline)),
+                        [getattr(each, part) for each in timed],
+                        [getattr(each, part) for each in baseline],
+                        1.05 if (label, zone) == ("ours", None) else None,
                     )
 
 
@@ -139,12 +143,14 @@ def main(size: int, servers: int, one_cell: bool, stay: bool) -> None:
             spent = meters.idle(cloud, watched, _IDLE_SECONDS)
             cpu = sum(spent[each] - base_cpu[each] for each in counted) / size
             memory = (meters.mebibytes(cloud, _OURS) - base_memory) / size
-            bench.report(
-                f"{size} hosts with {size * servers} servers: each {memory:.2f} MiB "
-                f"(1/{stock_memory / memory:.0f}) and {cpu:.3f}% of a core "
-                f"(1/{stock_cpu / cpu:.1f}); {meters.words(spent)}"
-            )
-            bench.compare("A create into one zone", creates_into(make, hosts.zones[0]), alone)
+            bench.report(f"{size} hosts with {size * servers} servers: {meters.words(spent)}")
+            for cost, less, target in (
+                (f"{memory:.2f} MiB", stock_memory / memory, 400),
+                (f"{cpu:.3f}% of a core", stock_cpu / cpu, 15),
+            ):
+                verdict = targets.at_least(target, less)
+                bench.report(f"Each host takes {cost}, {less:.1f} times less.{verdict}")
+            bench.compare("A create into one zone", creates_into(make, hosts.zones[0]), alone, 1.3)
             ordinary_servers(bare, make, size)
             change_rule(cloud, groups[0], servers * fleet.HOSTS_A_ZONE)
             reconnect(cloud, hosts)

@@ -4,7 +4,7 @@ import statistics
 import subprocess
 from typing import Any
 
-from benchmarks import bench, move
+from benchmarks import bench, move, targets
 from nova_nested.common import pki
 from tests.functional import harness, networks
 
@@ -67,10 +67,12 @@ def main() -> None:
             raise RuntimeError("The data has changed.")
         for name, taken in theirs.items():
             written, flushed = zip(*taken, strict=True)
-            bench.compare(f"A move at a site, against socat with {name}", ours, written)
+            bench.compare(f"A move at a site, against socat with {name}", ours, written, 2)
             bench.compare("The same, with socat's file flushed as ours is", ours, flushed)
         bench.report(f"A move without the data: {statistics.median(empty):.1f} s")
-        bench.report(f"On the line, at most: {max(on_line)} bytes, {max(on_line) / _BYTES:.3%}")
+        share = max(on_line) / _BYTES
+        verdict = targets.at_most(1, 100 * share)
+        bench.report(f"On the line, at most: {max(on_line)} bytes, {share:.3%}.{verdict}")
         bench.report(f"A resize from 2 to 3 GiB on the same host: {resize:.1f} s")
 
 

@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-from benchmarks import bench
+from benchmarks import bench, targets
 from nova_nested.lab import layout
 from tests.functional import harness, networks, test_tunnels
 
@@ -57,14 +57,18 @@ def _throughput(nets: networks.Networks, line: tuple[object, ...]) -> None:
     server = ("iperf3", "--server", "--forceflush")
     with cloud.running("iperf", server, "listening"), _wireguard(cloud, child):
         label = " ".join(map(str, line)) or "No delay"
-        _compare(cloud, child, f"{label}, ours through the userspace switch", 6 if line else 3)
+        seconds, least = (6, {"from": 0.7}) if line else (3, {})
+        _compare(cloud, child, f"{label}, ours through the userspace switch", seconds, least)
         if not line:
             cloud.run("exec", "--", "sh", "-ec", _LEAVE_SWITCH)
             make.cleanup.callback(cloud.run, "exec", "--", "ip", "link", "delete", "past0")
-            _compare(cloud, child, f"{label}, neither through a switch", 3)
+            _compare(cloud, child, f"{label}, neither through a switch", 3, {"from": 1, "to": 1})
 
 
-def _compare(cloud: harness.Cloud, child: object, label: str, seconds: int) -> None:
+def _compare(
+    cloud: harness.Cloud, child: object, label: str, seconds: int, least: dict[str, float]
+) -> None:
+    """`least` has the target of each direction that has one."""
     for way, flags in (("from", ""), ("to", "--reverse")):
         ours, theirs = [], []
         for _ in range(_ROUNDS):
@@ -76,8 +80,9 @@ def _compare(cloud: harness.Cloud, child: object, label: str, seconds: int) -> N
         ratios = sorted(a[0] / b[0] for a, b in zip(ours, theirs, strict=True))
         bench.report(
             f"{label}, {way} the child: {one:.1f} Mbit/s against {other:.1f}, ratio "
-            f"{one / other:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}). "
-            f"A ping meanwhile: {our_ping:.0f} ms against {their_ping:.0f}"
+            f"{one / other:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})."
+            + (targets.at_least(least[way], one / other, *ratios) if way in least else "")
+            + f" A ping meanwhile: {our_ping:.0f} ms against {their_ping:.0f}"
         )
 
 
@@ -139,7 +144,7 @@ def _failover(nets: networks.Networks) -> None:
             time.sleep(3)
         bench.report(
             f"A service and its relay {fault}: {len(children)} children answer in "
-            f"{sorted(silences)} s"
+            f"{sorted(silences)} s.{targets.at_most(15, max(silences))}"
         )
 
 

@@ -102,9 +102,9 @@ def main() -> None:
             for name, load in _LOADS.items():
                 pairs = [[seconds(cloud, load, t) for t in (own, plain)] for _ in range(_ROUNDS)]
                 ours, theirs = zip(*pairs, strict=True)
-                bench.compare(f"{name}, as a VM", ours, theirs)
+                bench.compare(f"{name}, as a VM", ours, theirs, 2)
                 if name in container:
-                    bench.compare(f"{name}, in a container", container[name], theirs)
+                    bench.compare(f"{name}, in a container", container[name], theirs, 2)
 
 
 if __name__ == "__main__":
