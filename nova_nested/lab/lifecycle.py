@@ -24,6 +24,7 @@ from nova_nested.lab import (
     machines,
     namespaces,
     ovn,
+    programs,
     redundancy,
     services,
     tunnels,
@@ -143,6 +144,8 @@ def _start_cloud(lab: Lab, settings: Settings, images: dict[str, Path]) -> None:
     ovn.describe_chassis(lab)
     wait(start(ovn.daemons(not settings.ovs)))
     ovn.wire(lab)
+    if not settings.ovs:
+        programs.run(lab, *ovn.AVOID_CONNTRACK_CRASH)
     databases.create(lab)
     if settings.redundant:
         redundancy.create_database(lab)

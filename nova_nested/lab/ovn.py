@@ -18,6 +18,14 @@ WIRES = {layout.PHYSICAL_NETWORK: "data", layout.RACK_NETWORK: "rack"}
 _PHYSICAL = (*WIRES, layout.PUBLIC_NETWORK)
 MAPPINGS = ",".join(f"{each}:br-{each}" for each in _PHYSICAL)
 LOGGING = ("-vconsole:info", "-vsyslog:off")
+# OVN gives each connection a NAT that changes nothing, if the switch can do that. The userspace
+# conntrack of Open vSwitch 3.1.0 aborts when a packet of such a connection comes after it expired.
+_WITHOUT_EMPTY_NAT = """
+    until datapath=$(ovs-vsctl get open . datapaths:netdev 2>/dev/null); do sleep 0.1; done
+    ovs-vsctl wait-until datapath "$datapath" capabilities:ct_zero_snat=true
+    ovs-vsctl set datapath "$datapath" capabilities:ct_zero_snat=false
+"""
+AVOID_CONNTRACK_CRASH = ("timeout", "120", "sh", "-ec", _WITHOUT_EMPTY_NAT)
 
 
 def create_databases(lab: Lab) -> None:

@@ -110,6 +110,7 @@ def _add_chassis(lab: Lab, settings: Settings) -> None:
     programs.run(lab, "sh", "-ec", _JOIN_UNDERLAY, f"{_UNDERLAY}.1")
     run("sh", "-ec", _JOIN_UNDERLAY, f"{_UNDERLAY}.2")
     keep(controller)
+    run(*ovn.AVOID_CONNTRACK_CRASH)
     # The broker and the gateways listen on the loopback of the lab, whose first process is 1.
     ports = (layout.BROKER_PORT, layout.PEER_PORT, *map(redundancy.peer_port, redundancy.COPIES))
     for port in ports:
