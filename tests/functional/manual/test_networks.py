@@ -45,7 +45,7 @@ def wired(cloud, site):
     with contextlib.ExitStack() as cleanup:
         nets = networks.Networks(make := harness.Maker(cloud, cleanup))
         network, zone = nets.rack("10.9.0.0/24"), make.zone()
-        host = nets.tunnelled_host(zone, "host-3")
+        host = make.host(zone, "host-3", wanted_attachment="tunnel")
         yield types.SimpleNamespace(network=network, zone=zone, host=host)
 
 
@@ -90,7 +90,6 @@ def test_connecting_servers_to_networks(cloud, site, wired, read):
     reader.follow_next("Give a server the internet and a floating IP")
     web = server(cloud, site, "web")
     (floating,) = cloud.owner.network.ips(port_id=site.nets.port_of(web).id)
-    site.nets.make.cleanup.callback(cloud.owner.network.delete_ip, floating)
     ping = ("exec", "--", "ping", "-c", "1", "-W", "1", floating.floating_ip_address)
     until(lambda: " 1 received" in cloud.run(*ping, ok=None))
     reader.follow("Give a server the internet and a floating IP")
@@ -195,9 +194,19 @@ def test_finding_why_a_server_has_no_network(cloud, site, wired, db, nets, read)
     reader.finish()
 
 
-def test_finding_servers_by_name(cloud, site, db, read):
+def test_a_hard_reboot_gives_a_container_its_subnets_new_name_server(cloud, site, db):
     for each in site.hosts:
         cloud.host_with(each, "READY", seconds=180)
+    neutron = cloud.owner.network
+    subnet = neutron.find_subnet(site.values["private"])
+    neutron.update_subnet(subnet, dns_nameservers=["10.8.0.53"])
+
+    cloud.owner.compute.reboot_server(db, "HARD")
+
+    assert "10.8.0.53" in cloud.exec(cloud.settled(db, "ACTIVE"), "cat /etc/resolv.conf")
+
+
+def test_finding_servers_by_name(cloud, site, db, read):
     reader, heading = (
         read("tenants/names", values=site.values),
         "Change the name that finds a server",

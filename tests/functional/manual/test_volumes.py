@@ -53,5 +53,5 @@ def test_finding_why_a_volume_does_not_attach(cloud, make, vols, zone, host, rea
     values = {"db": db.name, "edge-1": host.name, "REQUEST_ID": attach.request_id}
     reader = read("troubleshooting/volumes", values=values)
 
-    assert "and would miss the volume" in reader.follow()
+    assert "and would not see the volume" in reader.follow()
     reader.finish()
