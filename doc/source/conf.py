@@ -13,6 +13,7 @@ extensions = [
     "generated_pages",
     "cliff.sphinxext",
     "myst_parser",
+    "protocol_reference",
     "oslo_config.sphinxext",
     "oslo_policy.sphinxext",
     "reno.sphinxext",

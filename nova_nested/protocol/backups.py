@@ -14,33 +14,34 @@ PAUSE_SECONDS = 300
 
 
 class BeginBackup(Message, frozen=True):
-    """Copy a server's local disks while it runs, so that little is left to do in its pause."""
+    """Copy a server's local disks while the server runs, so that its later pause is short."""
 
     backup_id: Uuid
     server_id: Uuid
 
 
 class FreezeForBackup(Message, frozen=True):
-    """Pause the server and finish the copies. Answered once its volumes have all its data.
+    """Pause the server and finish the copies.
 
-    A server without volumes goes on as soon as the copies are finished.
+    The agent answers once the server's volumes have all of its data. A server without volumes
+    resumes as soon as the copies are finished.
     """
 
     backup_id: Uuid
-    # Refused unless the server has just these.
+    # The request fails unless the server has exactly these volumes.
     volume_ids: Annotated[tuple[Uuid, ...], Meta(max_length=DISK_SLOTS)]
 
 
 class ThawAfterBackup(Message, frozen=True):
-    """Let the server go on. Answered by Thawed, only if it has stood still until now."""
+    """Resume the server. The answer is Thawed, only if the server has stayed paused until now."""
 
     backup_id: Uuid
 
 
 class ExportBackup(Message, frozen=True):
-    """Make an image of one of the copies. Answered by Exported.
+    """Make an image of one of the backup's copies. The answer is Exported.
 
-    SendExport takes it, with the backup's ID in place of a server's.
+    SendExport sends that image, with the backup's ID as its `server_id`.
     """
 
     backup_id: Uuid
@@ -48,20 +49,21 @@ class ExportBackup(Message, frozen=True):
 
 
 class KeepBackup(Message, frozen=True):
-    """The copies are still wanted. A host drops those that nobody has asked for lately."""
+    """Keep the backup's copies. A host deletes copies that no recent request has named."""
 
     backup_id: Uuid
 
 
 class EndBackup(Message, frozen=True):
-    """Drop the copies, and let the server go on if it stands still."""
+    """Delete the backup's copies, and resume the server if it is paused."""
 
     backup_id: Uuid
 
 
 class Thawed(Message, frozen=True):
-    """The copies are of one instant."""
+    """The server has resumed, and all of its copies are from one instant."""
 
+    # The length of the pause, in milliseconds.
     paused_ms: Amount
 
 

@@ -15,18 +15,18 @@ Label = Annotated[str, Meta(pattern=LABEL_PATTERN, max_length=MAX_LABEL)]
 
 
 class Device(Value, frozen=True, omit_defaults=True):
-    """A device that one server at a time can have."""
+    """A device of the host, which one server at a time can have."""
 
     id: Label
-    # Such as "gpu" or "serial". The cloud makes a resource class of it.
+    # The kind of device, such as `gpu` or `serial`. The cloud makes a resource class from it.
     type: Label
-    # Only servers of this runtime can use it.
+    # Only servers of this runtime can use the device.
     runtime: Literal["container", "vm"]
-    # Such as "nvidia-a100". The cloud makes a trait of it.
+    # The model, such as `nvidia-a100`. The cloud makes a trait from it.
     model: Label | None = None
-    # Why no server can start with it now, and what to do.
+    # The reason why no server can start with the device at present, and what to do.
     problem: Annotated[str, Meta(max_length=MAX_PROBLEM)] | None = None
-    # The server that holds it: running, stopped, or set aside in a move.
+    # The server that holds the device. That server may be running, stopped or set aside.
     server_id: Uuid | None = None
 
 

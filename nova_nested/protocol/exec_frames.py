@@ -20,27 +20,34 @@ _HEADER = struct.Struct("!BI")
 
 
 class Kind(enum.IntEnum):
-    """What a frame holds."""
+    """The contents of a frame."""
 
-    # JSON. For a command: `command`, `user`, and for a terminal its `term` and its `window`.
-    # For a log: `follow`, `timestamps`, `tail` and `since`. For a copy from the server: `source`
-    # and `follow_link`. For a copy to it: `target`, `name` and `keep_owners`.
+    # The user says in JSON what is wanted. A command has `command` and `user`, and with a terminal
+    # also `term` and `window`. A log has `follow`, `timestamps`, `tail` and `since`. A copy from
+    # the server has `source` and `follow_link`. A copy to the server has `target`, `name` and
+    # `keep_owners`.
     START = 1
-    # An empty one ends the input.
+    # The body is input for the command. An empty body ends the input.
     STDIN = 2
+    # The body is the terminal's new rows and columns, in 16 bits each.
     RESIZE = 3
+    # The body is the command's standard output, or a part of the log.
     STDOUT = 4
+    # The body is the command's standard error.
     STDERR = 5
-    # One byte.
+    # The body is the exit status, in one byte.
     EXIT = 6
-    # Why the command was not run, or the log or the copy ends early.
+    # The body says why the command was not run, or why the log or the copy ends early.
     FAILURE = 7
-    # The server waits for a copy.
+    # The host is ready to receive a copy.
     READY = 8
-    # The rest are those of `common.file_trees`.
+    # A file, a folder or a link begins. This kind and the later kinds belong to a copy.
     ENTRY = 9
+    # The body is a part of a file's contents.
     DATA = 10
+    # A file or a folder ends.
     END = 11
+    # The body is the path of a device, a pipe or a socket that the copy leaves out.
     SKIPPED = 12
 
 

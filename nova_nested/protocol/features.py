@@ -6,16 +6,25 @@ import enum
 class Feature(enum.StrEnum):
     """A feature of a host. The agent reports those that it has among its capabilities."""
 
+    # Containers can have volumes.
     CONTAINER_VOLUMES = "container-volumes"
+    # The host unpacks container images that are compressed with bzip2.
     BZIP2_IMAGES = "bzip2-images"
+    # The host unpacks container images that are compressed with xz.
     XZ_IMAGES = "xz-images"
+    # The host unpacks container images that are compressed with zstd.
     ZSTD_IMAGES = "zstd-images"
+    # The host unpacks container images in squashfs.
     SQUASHFS_IMAGES = "squashfs-images"
-    # Docker's archives too.
+    # The host unpacks OCI archives and Docker archives.
     OCI_IMAGES = "oci-images"
+    # VMs can have volumes.
     VM_VOLUMES = "vm-volumes"
+    # VMs can boot with UEFI.
     UEFI = "uefi"
+    # VMs can boot with UEFI Secure Boot.
     SECURE_BOOT = "secure-boot"
+    # VMs can have an emulated TPM.
     TPM = "tpm"
 
     @property

@@ -28,20 +28,22 @@ Result = (
 
 
 class Call(messages.Message, frozen=True):
-    """A request to the agent."""
+    """A request from the worker to the agent."""
 
+    # The worker numbers the calls of each connection from 0.
     id: Amount
     request: Request
-    # Of the API request that led to this, for the agent's log.
+    # The ID of the API request that led to the call. The agent shows it in its log.
     request_id: Word | None = None
 
 
 class Answer(messages.Message, frozen=True):
-    """The outcome of the call with this ID."""
+    """The agent's result for one call."""
 
+    # The ID of the call.
     id: Amount
     result: Result
 
 
 class Changed(messages.Message, frozen=True):
-    """All that an agent may say unasked: its next Report will differ."""
+    """The agent's next Report will differ from its last. The agent sends nothing else unasked."""

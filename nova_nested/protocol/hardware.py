@@ -6,8 +6,9 @@ from msgspec import Meta, field
 
 from nova_nested.protocol.values import Amount, Count, Value, Word
 
+# A machine type of QEMU.
 MachineType = Annotated[str, Meta(pattern=r"\A(pc|q35|pc-(i440fx|q35)-[a-z0-9.]{1,24})\Z")]
-# A model, and perhaps its properties, as for QEMU's -cpu.
+# A CPU model and perhaps its properties, as for QEMU's `-cpu`.
 Cpu = Annotated[
     str,
     Meta(pattern=r"\A\w[\w.-]*(,[\w.-]+=[A-Za-z0-9 .()@+_/-]*)*\Z", max_length=16384),
@@ -19,7 +20,10 @@ DiskLimit = Literal["bps", "bps_rd", "bps_wr", "iops", "iops_rd", "iops_wr"]
 
 
 class Bandwidth(Value, frozen=True):
-    """Each interface's limit in one direction: kilobytes a second, and the burst in KiB."""
+    """The limit of each interface in one direction.
+
+    `average` and `peak` are in kilobytes a second, and `burst` is in KiB.
+    """
 
     average: Amount
     peak: Amount = 0
@@ -27,15 +31,16 @@ class Bandwidth(Value, frozen=True):
 
 
 class Limits(Value, frozen=True, omit_defaults=True):
-    """A flavor's quotas. Zero is none."""
+    """The limits from a flavor's quota extra specs. Zero means no limit."""
 
     cpu_shares: Amount = 0
-    # Microseconds. The quota is for each vCPU.
+    # The period in microseconds.
     cpu_period: Amount = 0
+    # The microseconds that each vCPU may run in a period.
     cpu_quota: Count = 0
-    # Of each local disk, by QEMU's names.
+    # The limits of each local disk, by QEMU's names.
     disk: dict[DiskLimit, Count] = field(default_factory=dict)
-    # As the guest sees it.
+    # The directions are as the guest sees them.
     inbound: Bandwidth | None = None
     outbound: Bandwidth | None = None
 
@@ -48,19 +53,19 @@ class Tpm(Value, frozen=True):
 
 
 class Hardware(Value, frozen=True, omit_defaults=True):
-    """What a VM's image, flavor and zone ask for."""
+    """The virtual hardware that a VM's image, flavor and zone ask for. Models have Nova's names."""
 
     machine: MachineType = "pc"
-    # None is as much of the host's own as can be migrated.
+    # Nil means as much of the host's own CPU as can be migrated.
     cpu_model: Word | None = None
-    # Sockets, cores and threads.
+    # The numbers of sockets, cores and threads.
     topology: tuple[Amount, Amount, Amount] | None = None
     firmware: Literal["bios", "uefi", "secure-boot"] = "bios"
-    # Its UEFI variables start afresh at each start.
+    # The VM's UEFI variables are reset at each start.
     is_stateless: bool = False
-    # Of the root disk.
+    # The bus of the root disk.
     disk_bus: Literal["virtio", "scsi", "sata", "ide", "usb"] = "virtio"
-    # With one, the config drive is a CD-ROM too.
+    # If this is set, the config drive is a CD-ROM too.
     cdrom_bus: Literal["scsi", "sata", "ide"] | None = None
     scsi_model: Word = "virtio-scsi"
     nic: Word = "virtio"
@@ -103,23 +108,23 @@ USUAL = Hardware()
 
 
 class Platform(Value, frozen=True, omit_defaults=True):
-    """What a VM was started on. Its memory loads only into the same, under no older QEMU."""
+    """What a VM was started on. Its memory loads only into the same platform, on no older QEMU."""
 
     qemu: Version
     kvm: bool
     machine: MachineType
     cpu: Cpu
-    # A little short of the flavor's, so that an old emulator sees every write to it.
+    # The VM has a little less memory than its flavor, so that an old emulator sees every write.
     has_unaligned_memory: bool = False
-    # Its bridges have the firmware keep addresses for devices that come while it runs.
+    # The VM's PCI bridges have the firmware reserve addresses for devices that are hot-plugged.
     has_bridge_windows: bool = False
 
 
 class Hypervisor(Value, frozen=True):
-    """A host's QEMU."""
+    """The QEMU of a host."""
 
     qemu: Version
-    # The same on two hosts whose VMs get the same CPU when no model is named.
+    # Two hosts have the same digest if their VMs get the same CPU when no model is named.
     cpu_digest: Word
-    # Each is a kind, a dot and a name, as in "nic.e1000" and "cpu.Skylake-Server".
+    # Each feature is a kind, a dot and a name, as in `nic.e1000` and `cpu.Skylake-Server`.
     features: Annotated[tuple[Word, ...], Meta(max_length=1024)]

@@ -40,12 +40,17 @@ NBD_EXPORT = "volume"
 # Where the guest of a host that routes sends all its IPv6.
 LINK_GATEWAY = "fe80::1"
 
+# A MAC address in lower case.
 Mac = Annotated[str, Meta(pattern=r"\A[0-9a-f]{2}(:[0-9a-f]{2}){5}\Z")]
+# The path of a file on a config drive.
 RelativePath = Annotated[str, Meta(pattern=r"\A(\w[\w.-]*/)*\w[\w.-]*\Z", max_length=255)]
+# Free text.
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
+# Certificates, or a signing request, in PEM.
 Pem = Annotated[str, Meta(max_length=16384)]
+# The place of a port among a server's interfaces.
 Slot = Annotated[int, Meta(ge=0, lt=MAX_PORTS)]
-# Fixes a disk's PCI address, and so its place among the guest's disks.
+# The place of a disk among a server's disks, which fixes its PCI address. The root is in slot 0.
 DiskSlot = Annotated[int, Meta(ge=0, lt=DISK_SLOTS)]
 
 
@@ -62,16 +67,16 @@ class Size(Value, frozen=True):
 
 
 class Image(Value, frozen=True):
-    """An image, by the key under which a host caches it."""
+    """An image, named by the key under which the host caches it."""
 
     key: Word
-    # "blocks" is a container's own filesystem, and comes only from another host of the zone.
-    # "volume" is no file: the server's root is a volume.
-    # Neither is "blank": the root is a disk with no image below it.
+    # `rootfs` is a container image. `blocks` is a container's own filesystem, and comes only from
+    # another host of the zone. `volume` means that the server's root is a volume, and `blank` that
+    # the root is an empty disk. Those two have no file.
     format: Literal[
         "rootfs", "qcow2", "raw", "kernel", "ramdisk", "blocks", "volume", "blank", "iso"
     ]
-    # False for the copy of a server's disk, which no second server will use.
+    # This is false for the copy of a server's disk, which no second server will use.
     keep: bool = True
 
     @property
@@ -80,34 +85,37 @@ class Image(Value, frozen=True):
 
 
 class Route(Value, frozen=True):
-    """A route for a guest or a host."""
+    """A route for a guest or for a host."""
 
     destination: Address
-    # None for a subnet that is on the link itself.
+    # The next hop. Nil means that the destination is on the link itself.
     via: Address | None = None
 
 
 class Sender(Value, frozen=True):
-    """A MAC and an address that a port may send from."""
+    """A MAC address and an IP address that a port may send from."""
 
     mac: Mac
     address: Address
 
 
 class Rule(Value, frozen=True):
-    """Traffic that a security group lets through. None stands for any."""
+    """Traffic that a security group lets through. A field that is nil matches anything."""
 
     direction: Literal["ingress", "egress"]
     ip_version: Literal[4, 6]
+    # The number of the IP protocol.
     protocol: Amount | None = None
-    # The range of ports, or for ICMP the type and the code.
+    # The first port of the range, or the ICMP type.
     low: Amount | None = None
+    # The last port of the range, or the ICMP code.
     high: Amount | None = None
+    # The remote addresses or prefixes.
     peers: tuple[Address, ...] | None = None
 
 
 class Firewall(Value, frozen=True):
-    """What may pass a port. With no senders, it is shut."""
+    """The filter that the host applies to a port. A firewall with no senders closes the port."""
 
     senders: tuple[Sender, ...] = ()
     rules: tuple[Rule, ...] = ()
@@ -115,7 +123,7 @@ class Firewall(Value, frozen=True):
 
 
 class RateLimit(Value, frozen=True):
-    """The most that may pass a port in one direction."""
+    """The highest rate at which traffic may pass a port in one direction."""
 
     direction: Literal["ingress", "egress"]
     unit: Literal["bytes", "packets"]
@@ -124,74 +132,82 @@ class RateLimit(Value, frozen=True):
 
 
 class Qos(Value, frozen=True):
-    """What a host enforces of a port's QoS policy."""
+    """The part of a port's QoS policy that the host enforces."""
 
     limits: tuple[RateLimit, ...] = ()
-    # For all that the guest sends.
+    # The DSCP mark for everything that the guest sends.
     dscp: Annotated[int, Meta(ge=0, lt=64)] | None = None
 
 
 class Prefixes(Value, frozen=True):
-    """The prefixes of allowed address pairs, each by way of the address of the port that has it."""
+    """The prefixes of allowed address pairs.
 
+    Each is routed via the address of the port that has it.
+    """
+
+    # The prefixes of this port.
     own: Annotated[tuple[Route, ...], Meta(max_length=MAX_PREFIXES)] = ()
+    # The prefixes of the port's peers.
     peers: Annotated[tuple[Route, ...], Meta(max_length=MAX_PREFIXES)] = ()
 
 
 class Uplink(Value, frozen=True):
-    """The parent's port that carries a child's."""
+    """The parent's port that carries the traffic of a child's port."""
 
     mac: Mac
+    # The child's VLAN ID, on a trunk.
     vlan: Amount = 0
     addresses: tuple[Address, ...] = ()
-    # For a host that routes: the way to the network, and what to take from it for the child.
+    # The routes to the network, for a host that routes for the child.
     routes: tuple[Route, ...] = ()
+    # The addresses whose traffic a routing host takes from the network for the child.
     carried: tuple[Address, ...] = ()
     prefixes: Prefixes | msgspec.UnsetType = msgspec.UNSET
 
 
 class Port(Value, frozen=True):
-    """All that a host is told about a port."""
+    """A Neutron port of a server, with everything that the host needs to plug it in."""
 
     id: Uuid
     mac: Mac
     mtu: Amount
+    # The name of the attachment that connects the port to its network.
     attachment: Word
-    # Fixes the interface's name or PCI address, for as long as the port is attached.
+    # The slot fixes the interface's name or PCI address for as long as the port is attached.
     slot: Slot = 0
     physical_network: Text = ""
     uplink: Uplink | None = None
-    # As the guest has them.
+    # The addresses as the guest has them.
     addresses: tuple[Address, ...] = ()
     routes: tuple[Route, ...] = ()
     name_servers: tuple[Address, ...] = ()
-    # None where the cloud filters outside the host, or port security is off.
+    # Nil means that the cloud filters outside the host, or that port security is off.
     firewall: Firewall | None = None
     qos: Qos | msgspec.UnsetType = msgspec.UNSET
 
 
 class Policy(Value, frozen=True):
-    """What a port's security groups allow between it and the other ports in a table."""
+    """The traffic that a port's security groups allow on direct paths."""
 
     rules: tuple[Rule, ...] = ()
     stateful: bool = True
 
 
 class DirectPort(Value, frozen=True):
-    """A tunnelled port that a host may reach without the cloud."""
+    """A tunnelled port that the host may reach without going through the cloud."""
 
     id: Uuid
-    # The peer that has it. None for the host's own.
+    # The peer that has the port. Nil means this host.
     host_id: Uuid | None
     mac: Mac
-    # Its fixed addresses and its link-local one, with no length.
+    # The port's fixed addresses and its link-local address, without a prefix length.
     addresses: tuple[Address, ...]
-    # An index among its network's policies. None if port security is off.
+    # An index into the network's `policies`. Nil means that port security is off.
     policy: Amount | None
 
 
 class DirectNetwork(Value, frozen=True):
-    """The ports of one network that a host and its peers have."""
+    """The ports that the host and its peers have on one network."""
 
     id: Uuid
     ports: tuple[DirectPort, ...]
@@ -199,49 +215,53 @@ class DirectNetwork(Value, frozen=True):
 
 
 class Origin(enum.StrEnum):
-    """Who could have crafted what a volume holds, as the zone's owner sees it."""
+    """Who could have crafted the contents of a volume, as the zone's owner sees it."""
 
+    # The volume belongs to the zone's owner.
     OWN = "own"
-    # It is the owner's, and was made of another project's image.
+    # The volume belongs to the zone's owner, and was made from another project's image.
     FOREIGN_IMAGE = "foreign-image"
+    # The volume belongs to another project.
     FOREIGN = "foreign"
 
 
 class Archive(Value, frozen=True):
-    """A container image that Cinder has copied, as it is, to the start of a volume."""
+    """A container image that Cinder has copied unchanged to the start of a volume."""
 
+    # The image's size in bytes.
     size: Count
     md5: Word
 
 
 class Volume(Value, frozen=True):
-    """All that a host is told about a volume."""
+    """A Cinder volume of a server. Only containers use `mount`, `origin` and `archive`."""
 
     id: Uuid
     slot: DiskSlot
     read_only: bool = False
-    # The rest is for containers.
+    # The folder at which the container gets the volume.
     mount: Text = ""
     origin: Origin = Origin.FOREIGN
     archive: Archive | None = None
 
 
 class LocalDisk(Value, frozen=True):
-    """An ephemeral or a swap disk."""
+    """An ephemeral disk or a swap disk."""
 
     slot: DiskSlot
     size_mb: Amount
     format: Literal["ext2", "ext3", "ext4", "swap"]
     label: Word
-    # What it held on the host that it comes from.
+    # The disk's contents from the host that the server is leaving.
     moved: Image | None = None
 
 
 class ServerSpec(Value, frozen=True, omit_defaults=True):
-    """All that a host is told about a server, besides its config drive."""
+    """Everything that the host is told about a server, apart from its config drive."""
 
     id: Uuid
     hostname: Text
+    # The runtime is `container` or `vm`.
     runtime: Word
     size: Size
     image: Image
@@ -249,18 +269,20 @@ class ServerSpec(Value, frozen=True, omit_defaults=True):
     ramdisk: Image | None = None
     command_line: Text = ""
     ports: tuple[Port, ...] = ()
+    # The settings from the server's `#container-config`.
     container: ContainerConfig | msgspec.UnsetType = msgspec.UNSET
     volumes: tuple[Volume, ...] = ()
     local_disks: tuple[LocalDisk, ...] = ()
     hardware: Hardware = USUAL
     cdrom: Image | None = None
-    # What FILES_SLOT held on the host that a VM comes from.
+    # The VM's files other than its disks, exported by the host that the VM is leaving.
     moved_files: Image | None = None
-    # Its user data looks like settings that an application would ignore, such as #cloud-config.
+    # The user data looks like settings that an application would ignore, such as `#cloud-config`.
     needs_system: bool = False
-    # Only of a server that publishes ports, which the host's owner may allow to one project alone.
+    # This is set only for a server that publishes ports, because the host's owner may allow that to
+    # one project alone.
     project_id: Text | None = None
-    # Among those that the host has offered.
+    # The IDs of the server's devices, from those that the host has reported.
     devices: DeviceIds = ()
 
     @property
@@ -282,17 +304,21 @@ class ServerSpec(Value, frozen=True, omit_defaults=True):
 
 
 class Credentials(Message, frozen=True):
-    """The host's certificate, and the authorities by which it knows the gateway."""
+    """The host's certificate, and the authorities by which the agent verifies the gateway.
+
+    This message answers a Join. As a request, it renews the certificate.
+    """
 
     certificate: Pem
     authorities: Pem
+    # The certificate's end, in seconds since 1970.
     expires_at: int
 
 
 class Ticket(Value, frozen=True):
-    """Opens one stream, for the request that carries it."""
+    """The right to open a stream, for the request that carries the ticket."""
 
-    # The worker that issued it.
+    # The ID of the worker that issued the ticket.
     home: Uuid
     secret: Annotated[bytes, Meta(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
 
@@ -301,23 +327,27 @@ class Ticket(Value, frozen=True):
 
 
 class Join(Message, frozen=True):
-    """Asks for a certificate, with the secret of a join token."""
+    """Ask for the host's certificate, with the secret of a join token."""
 
     host_id: Uuid
     secret: Annotated[bytes, Meta(max_length=64)]
+    # A certificate signing request for an ECDSA P-256 key. Only its key is used.
     signing_request: Pem
 
 
 class JoinProblem(enum.StrEnum):
-    """What is wrong with a join token."""
+    """The reason why a join token was refused."""
 
+    # The cloud has no such token. A newer token has replaced it, or the host was reclaimed.
     UNKNOWN = "unknown"
+    # Another key has used the token, or the host has connected since it joined.
     USED = "used"
+    # The token's lifetime is over.
     EXPIRED = "expired"
 
 
 class JoinRefused(Message, frozen=True):
-    """The answer to a Join that did not work."""
+    """The cloud has refused the Join."""
 
     problem: JoinProblem
 
@@ -326,155 +356,164 @@ class JoinRefused(Message, frozen=True):
 
 
 class Describe(Message, frozen=True):
-    """Say what the host is and has. Answered by Report."""
+    """Report the host's size, capabilities and servers. The answer is Report."""
 
 
 class BeginImage(Message, frozen=True):
-    """Offer an image. Answered by ImageWanted, or by Done if the host has it."""
+    """Check for an image. The answer is Done if the host has it, and ImageWanted if not."""
 
     image: Image
 
 
 class ResumeImage(Message, frozen=True):
-    """End any stream of an image. Answered as BeginImage is, with how much of it has arrived."""
+    """End any stream of an image, and say how much has arrived.
+
+    The answer is Done or ImageWanted.
+    """
 
     image: Image
 
 
 class ReceiveImage(Message, frozen=True, omit_defaults=True):
-    """Take an image from a stream, check its hash, and make it ready for use."""
+    """Receive an image from a stream, check its hash, and make the image ready for use."""
 
     image: Image
     ticket: Ticket
-    # Of the file, with its holes.
+    # The file's size in bytes, including its holes.
     size: Count
     runtime: Word
+    # The most that a container image may take once it is unpacked.
     max_unpacked_gb: Amount
-    # With it the stream is resumable, and starts there.
+    # If this offset is set, the stream has the resumable format and starts there.
     start: Count | None = None
 
 
 class AbortImage(Message, frozen=True):
-    """Drop what has arrived of an image."""
+    """Delete the part of an image that has arrived."""
 
     image: Image
 
 
 class CreateServer(Message, frozen=True):
-    """Make the server, in place of any with its ID."""
+    """Create a server. The new server replaces any server with the same ID."""
 
     spec: ServerSpec
+    # The contents of each file of the config drive, by its path.
     config_drive: dict[RelativePath, bytes]
     start: bool = True
 
 
 class StartServer(Message, frozen=True, omit_defaults=True):
-    """Start the server, or wake one that is paused or suspended."""
+    """Start a server, or wake a server that is paused or suspended."""
 
     server_id: Uuid
     ports: tuple[Port, ...]
-    # None keeps those that it has. So does a server that is only woken.
+    # With nil, the server keeps the volumes that it has. A server that is only woken always does.
     volumes: tuple[Volume, ...] | None = None
 
 
 class AttachVolume(Message, frozen=True):
-    """Give the server a volume, whether or not it runs."""
+    """Attach a volume to a server, which may be running or stopped."""
 
     server_id: Uuid
     volume: Volume
 
 
 class DetachVolume(Message, frozen=True):
-    """Take a volume from the server, once the guest has let go of it."""
+    """Detach a volume from a server, once the guest has released the volume."""
 
     server_id: Uuid
     volume_id: Uuid
 
 
 class ExtendVolume(Message, frozen=True):
-    """The volume has grown to this many bytes."""
+    """Show a server that its volume has grown."""
 
     server_id: Uuid
     volume_id: Uuid
+    # The volume's new size in bytes.
     size: Count
 
 
 class DescribeVolumes(Message, frozen=True):
-    """List a server's volumes, once no change of it is under way. Answered by VolumesAttached."""
+    """List a server's volumes, once no change is under way. The answer is VolumesAttached."""
 
     server_id: Uuid
 
 
 class AwaitVolumes(Message, frozen=True, omit_defaults=True):
-    """Answered by VolumesWanted, once a volume needs a ticket or after some seconds."""
+    """Wait until a volume needs a ticket, or for some seconds. The answer is VolumesWanted."""
 
-    # Also answered when a volume begins or ceases to be stalled.
+    # If this is true, the agent also answers when a volume stalls or recovers.
     with_stalls: bool = False
 
 
 class ConnectVolume(Message, frozen=True, omit_defaults=True):
-    """Join the volume's NBD clients to streams on this ticket, and on no earlier one."""
+    """Connect a volume's NBD clients to streams on this ticket, and drop any earlier ticket."""
 
     volume_id: Uuid
     ticket: Ticket
-    # The one server that may have the stream.
+    # The only server that may use the stream.
     server_id: Uuid | None = None
 
 
 class ConnectTunnel(Message, frozen=True):
-    """Carry the frames of the ports that this stream names. The ticket may be sent again."""
+    """Open the tunnel's stream, and carry the frames of the ports that the stream names.
+
+    The cloud may send the same ticket again.
+    """
 
     ticket: Ticket
 
 
 class SetPorts(Message, frozen=True):
-    """Attach, detach and change ports, so that the server has just these."""
+    """Attach, detach and change ports, so that the server has exactly these ports."""
 
     server_id: Uuid
     ports: tuple[Port, ...]
 
 
 class SetDirectPaths(Message, frozen=True):
-    """Keep this table in place of the last, and switch its ports' frames without the cloud."""
+    """Replace the table of direct paths. The frames of these ports then bypass the cloud."""
 
     networks: tuple[DirectNetwork, ...] = ()
     peers: tuple[Peer, ...] = ()
 
 
 class DescribePeers(Message, frozen=True):
-    """Say which peers are reached directly. Answered by PeersConnected."""
+    """List the peers that the host reaches directly. The answer is PeersConnected."""
 
 
 class StopServer(Message, frozen=True):
-    """Ask the guest to shut down, and kill it after the grace."""
+    """Ask the guest to shut down, and kill the guest if it still runs after `grace_seconds`."""
 
     server_id: Uuid
     grace_seconds: Amount
 
 
 class DestroyServer(Message, frozen=True):
-    """Remove the server and its disk."""
+    """Delete a server and its disk."""
 
     server_id: Uuid
 
 
 class PauseServer(Message, frozen=True):
-    """Freeze the server."""
+    """Pause a server."""
 
     server_id: Uuid
-    # Also free the server's memory, where the runtime can.
+    # If this is true, the agent also frees the server's memory, where the runtime can.
     suspend: bool = False
 
 
 class RescueServer(Message, frozen=True):
-    """Start a stopped server from another image, with its own disk beside that."""
+    """Start a stopped server from a rescue image, with the server's own disk as a second disk."""
 
     spec: ServerSpec
     config_drive: dict[RelativePath, bytes]
 
 
 class EndRescue(Message, frozen=True):
-    """Stop a rescued server, and drop its rescue disk."""
+    """Stop a rescued server, and delete its rescue disk."""
 
     server_id: Uuid
 
@@ -486,7 +525,7 @@ class SetAside(Message, frozen=True):
 
 
 class ResizeServer(Message, frozen=True):
-    """Make the server with the disks and the images of the one that is set aside here."""
+    """Create a server from the disks and images that SetAside has kept on this host."""
 
     spec: ServerSpec
     config_drive: dict[RelativePath, bytes]
@@ -494,85 +533,92 @@ class ResizeServer(Message, frozen=True):
 
 
 class UndoResize(Message, frozen=True):
-    """Remove a stopped server that ResizeServer made, once its disk has its former size again."""
+    """Remove a stopped server that ResizeServer created, and give its disk the former size."""
 
     server_id: Uuid
 
 
 class BringBack(Message, frozen=True):
-    """Undo SetAside."""
+    """Undo SetAside, so that the host has the stopped server again."""
 
     server_id: Uuid
 
 
 class DropAside(Message, frozen=True):
-    """Remove the files that were set aside."""
+    """Delete the files that SetAside has kept."""
 
     server_id: Uuid
 
 
 class BeginExport(Message, frozen=True, omit_defaults=True):
-    """Make an image of the server's disk. Answered by Exported."""
+    """Make an image of one of a server's disks, called an export. The answer is Exported."""
 
     server_id: Uuid
-    # Of the format "blocks", in place of an archive.
+    # If this is true, the image has the format `blocks` and is not an archive.
     as_blocks: bool = False
-    # Any other than the root's is an ephemeral disk of a stopped server, as it is.
+    # Slot 0 is the root disk, and slot 31 is a VM's files other than its disks. Any other slot is
+    # an ephemeral disk of a stopped server, which is exported unchanged.
     slot: DiskSlot = ROOT_SLOT
 
 
 class SendExport(Message, frozen=True, omit_defaults=True):
-    """Send the export down a stream. Answered once the stream is open."""
+    """Send an export on a stream. The agent answers once the stream is open."""
 
     server_id: Uuid
     ticket: Ticket
     slot: DiskSlot = ROOT_SLOT
-    # With it the stream is resumable, and starts there. Without it the stream ends the export.
+    # If this offset is set, the stream has the resumable format and starts there. Otherwise the end
+    # of the stream also ends the export.
     start: Count | None = None
 
 
 class MeetPeer(Message, frozen=True):
-    """Connect to the other host of a move, so that this ticket's stream goes straight to it.
+    """Connect to the other host of a move, so that this ticket's stream goes straight to that host.
 
-    Answered by Done once the host waits for the peer or has dialled it, or by PeerUnreachable.
+    The answer is Done once the host waits for the peer or has reached the peer. Otherwise the
+    answer is PeerUnreachable.
     """
 
     ticket: Ticket
     peer: Peer
-    # How long no byte may pass. None for as long as the connection lives.
+    # The stream is cut if no byte passes for this long. Nil means no limit.
     idle_seconds: float | None
+    # If this is true, the host connects to the peer. Otherwise the host waits for the peer.
     dial: bool = False
 
 
 class EndExport(Message, frozen=True):
-    """Drop the export."""
+    """Delete a server's export."""
 
     server_id: Uuid
 
 
 class AttachConsole(Message, frozen=True):
-    """Join the server's console to a stream. Answered once that is open."""
+    """Connect a server's console to a stream. The agent answers once the stream is open."""
 
     server_id: Uuid
     ticket: Ticket
 
 
 class Exec(Message, frozen=True):
-    """Run the command that comes down a stream in a container. Answered once that is open."""
+    """Run a command, which arrives on a stream, in a container.
+
+    The agent answers once the stream is open.
+    """
 
     server_id: Uuid
     ticket: Ticket
 
 
 class AttachDisplay(Message, frozen=True):
-    """Join a VM's VNC server to a stream. Answered once that is open."""
+    """Connect a VM's VNC server to a stream. The agent answers once the stream is open."""
 
     server_id: Uuid
     ticket: Ticket
 
 
 class Quiesce(Message, frozen=True):
-    """Have a VM's guest agent freeze its filesystems, or thaw them."""
+    """Have a VM's guest agent freeze or thaw the guest's filesystems."""
 
     server_id: Uuid
     frozen: bool
@@ -587,23 +633,24 @@ class SetPassword(Message, frozen=True):
 
 
 class DescribeVm(Message, frozen=True):
-    """Say what a running VM is made of. Answered by RunningVm."""
+    """Describe a running VM for a live migration. The answer is RunningVm."""
 
     server_id: Uuid
 
 
 class CheckPlatform(Message, frozen=True):
-    """Fail unless a VM that runs on this platform could run on here."""
+    """Fail unless a VM that runs on this platform could continue on this host."""
 
     platform: Platform
 
 
 class RunningVm(Message, frozen=True):
-    """What the destination of a live migration has to know from its source."""
+    """The facts about a VM that the destination of a live migration needs from the source."""
 
     platform: Platform
-    # Of the root disk: its size, and how much of the host all the VM's disks take.
+    # The size of the root disk.
     root_bytes: Count
+    # The space that all of the VM's disks take on the host.
     used_bytes: Count
 
 
@@ -615,34 +662,41 @@ class MigrationStreams(Value, frozen=True):
 
 
 class ExpectVm(Message, frozen=True):
-    """Make a VM with empty disks that waits for its memory, in place of any with its ID."""
+    """Create a VM with empty disks that waits for its memory.
+
+    It replaces any VM with the same ID.
+    """
 
     spec: ServerSpec
     source: RunningVm
 
 
 class ReceiveVm(Message, frozen=True):
-    """Take an expected VM from these streams, and do not run it. Answered once they are open."""
+    """Receive the VM of ExpectVm from these streams, and do not run the VM yet.
+
+    The agent answers once the streams are open.
+    """
 
     server_id: Uuid
     streams: MigrationStreams
 
 
 class SendVm(Message, frozen=True):
-    """Send a running VM down these streams. Answered once they are open."""
+    """Send a running VM on these streams. The agent answers once the streams are open."""
 
     server_id: Uuid
     streams: MigrationStreams
 
 
 class FollowVm(Message, frozen=True):
-    """Answered by MigrationProgress, once the VM has been sent or after a second.
+    """Wait until the VM has been sent, or for a second. The answer is MigrationProgress.
 
-    A source that has answered that it is sent never runs it again before KeepVm.
+    Once a source has answered that the VM is sent, the source does not run the VM again before
+    KeepVm.
     """
 
     server_id: Uuid
-    # Stop the guest, so that its memory changes no more.
+    # If this is true, the agent stops the guest, so that its memory no longer changes.
     force: bool = False
 
 
@@ -654,49 +708,57 @@ class RunVm(Message, frozen=True):
 
 
 class KeepVm(Message, frozen=True):
-    """End a live migration at its source, which runs the VM on."""
+    """End a live migration at its source, where the VM continues to run."""
 
     server_id: Uuid
-    # It may have run elsewhere since, so its memory no longer matches its volumes.
+    # If this is true, the VM boots again. It may have run on the destination, so its memory no
+    # longer matches its volumes.
     restart: bool = False
 
 
 class Measure(Message, frozen=True):
-    """Measure a running server. Answered by Usage."""
+    """Measure a running server. The answer is Usage."""
 
     server_id: Uuid
 
 
 class MeasureAll(Message, frozen=True, omit_defaults=True):
-    """Measure every server. Answered by Measured."""
+    """Measure every server on the host. The answer is Measured."""
 
+    # If this is true, the agent also measures the root volumes of running containers.
     with_root_volumes: bool = False
 
 
 class ReadConsole(Message, frozen=True):
-    """Read a console's log. Answered by ConsoleOutput."""
+    """Read the end of a server's console log. The answer is ConsoleOutput."""
 
     server_id: Uuid
 
 
 class RestoreRecord(Message, frozen=True):
-    """What a server is, for a host that has its disk but has lost its record."""
+    """Restore the record of a server whose disk the host still has."""
 
     spec: ServerSpec
 
 
 class DescribePorts(Message, frozen=True):
-    """List a server's ports. Answered by PortSlots."""
+    """List a server's ports. The answer is PortSlots."""
 
     server_id: Uuid
 
 
 class Release(Message, frozen=True):
-    """The host was reclaimed: forget the identity and all that came with it."""
+    """Forget the host's identity and images, because the host has been reclaimed.
+
+    The request fails if the host still has the disk of any server.
+    """
 
 
 class Upgrade(Message, frozen=True):
-    """Start to upgrade the agent, if the machine's owner allows it. The report tells the end."""
+    """Start to upgrade the agent, if the machine's owner allows that.
+
+    A later Report has the outcome in `last_upgrade`.
+    """
 
     id: Uuid
     package: Package
@@ -706,36 +768,38 @@ class Upgrade(Message, frozen=True):
 
 
 class UpgradeOutcome(Value, frozen=True):
-    """How the last upgrade that the cloud asked for has ended."""
+    """The outcome of the last upgrade that the cloud requested."""
 
     id: Uuid
+    # The reason why the upgrade failed. Nil means that it succeeded.
     failure: Text | None
 
 
 class Done(Message, frozen=True):
-    """The request has been carried out."""
+    """The agent has carried out the request."""
 
 
 class ImageWanted(Message, frozen=True, omit_defaults=True):
-    """The host lacks the image."""
+    """The host does not have the image."""
 
-    # In answer to ResumeImage: where the next stream has to start.
+    # In the answer to ResumeImage, this is the offset at which the next stream has to start.
     arrived: Count = 0
 
 
 class PeerUnreachable(Message, frozen=True):
-    """The host could not dial its peer, and waits for the peer to dial."""
+    """The host could not connect to its peer, and waits for the peer to connect."""
 
 
 class ConsoleOutput(Message, frozen=True):
-    """The end of a console's log."""
+    """The end of a server's console log."""
 
     data: Annotated[bytes, Meta(max_length=MAX_CONSOLE_BYTES)]
 
 
 class Exported(Message, frozen=True):
-    """The export is ready."""
+    """The export is ready to be sent."""
 
+    # The export's size in bytes.
     size: Count
 
 
@@ -749,7 +813,7 @@ class Traffic(Value, frozen=True):
 
 
 class Usage(Message, frozen=True):
-    """What a running server has used."""
+    """The resources that a running server has used."""
 
     uptime_seconds: Count
     cpu_nanoseconds: Count
@@ -758,11 +822,15 @@ class Usage(Message, frozen=True):
 
 
 class Consumption(Value, frozen=True, array_like=True):
-    """What a server takes of its host. It has no field names, so that all fit one message."""
+    """The resources that a server takes on its host.
+
+    This value has no field names, so that all servers fit in one message. The fields from
+    `millicores` on are zero unless the server runs.
+    """
 
     disk_mb: Amount
     is_container: bool = False
-    # The rest are zero unless it runs. The first is now, in thousandths of a core.
+    # The present use of processors, in thousandths of a core.
     millicores: Amount = 0
     cpu_nanoseconds: Count = 0
     memory_mb: Amount = 0
@@ -772,17 +840,17 @@ class Consumption(Value, frozen=True, array_like=True):
 
 
 class Filesystem(Value, frozen=True, array_like=True):
-    """How full a filesystem is."""
+    """The used space and the size of a filesystem."""
 
     used_mb: Amount
     size_mb: Amount
 
 
 class Measured(Message, frozen=True, omit_defaults=True):
-    """What each of a host's servers takes."""
+    """The resources that each of the host's servers takes."""
 
     servers: Annotated[dict[Uuid, Consumption], Meta(max_length=MAX_SERVERS)]
-    # Of running containers that boot from a volume.
+    # The root filesystem of each running container that boots from a volume, by server ID.
     root_volumes: Annotated[dict[Uuid, Filesystem], Meta(max_length=MAX_VOLUMES)] = msgspec.field(
         default_factory=dict
     )
@@ -798,14 +866,14 @@ class Power(enum.StrEnum):
 
 
 class Exit(Value, frozen=True, omit_defaults=True):
-    """How a container's first process last ended by itself."""
+    """How a container's first process last ended without being told to by Nova."""
 
-    # As a shell gives it: 128 and the number, for a signal.
+    # The exit status as a shell gives it. For a signal, that is 128 plus the signal's number.
     status: Annotated[int, Meta(ge=0, le=255)]
     out_of_memory: bool = False
-    # Since Nova last started the server.
+    # The number of restarts since Nova last started the server.
     restarts: Amount = 0
-    # Its host stopped it, since its health check kept failing.
+    # The host stopped the container, because its health check kept failing.
     unhealthy: bool = False
 
     def __str__(self) -> str:
@@ -815,33 +883,33 @@ class Exit(Value, frozen=True, omit_defaults=True):
 
 
 class PortSlots(Message, frozen=True):
-    """Where each of a server's ports is plugged in."""
+    """The slot of each of a server's ports, by port ID."""
 
     slots: Annotated[dict[Uuid, Slot], Meta(max_length=MAX_PORTS)]
 
 
 class PeersConnected(Message, frozen=True):
-    """The peers with which a host exchanges frames directly."""
+    """The peers with which the host exchanges frames directly."""
 
     host_ids: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_DIRECT_PEERS)]
 
 
 class VolumesAttached(Message, frozen=True):
-    """The volumes that a server has, less any whose attach or detach was cut short."""
+    """The volumes of a server, except any whose attach or detach was interrupted."""
 
     volume_ids: Annotated[tuple[Uuid, ...], Meta(max_length=DISK_SLOTS)]
 
 
 class VolumesWanted(Message, frozen=True, omit_defaults=True):
-    """The volumes that have no ticket, or get no stream on theirs."""
+    """The volumes that have no ticket, or that get no stream on their ticket."""
 
     volume_ids: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_VOLUMES)]
-    # Those whose reads and writes have been waiting for long, for a stream or for storage.
+    # The volumes whose reads and writes have long been waiting for a stream or for the storage.
     stalled: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_VOLUMES)] = ()
 
 
 class MigrationProgress(Message, frozen=True):
-    """How far a source has got, in bytes."""
+    """The progress of a live migration at its source, in bytes."""
 
     is_sent: bool = False
     memory_total: Count = 0
@@ -861,75 +929,80 @@ BASE_CAPABILITIES = (
 class Capability(enum.StrEnum):
     """What not every agent can do, in the order in which agents gained it."""
 
-    # The agent can open streams from where it is. One that cannot has to be upgraded.
+    # The agent can open streams. A host without this capability takes no servers.
     STREAMS = "streams"
-    # The machine can make the taps of the attachment "tunnel".
+    # The machine can create the tap devices of the attachment `tunnel`.
     TUNNEL = "tunnel"
-    # Port.qos.
+    # The agent knows `Port.qos`.
     PORT_QOS = "port-qos"
-    # ServerSpec.needs_system.
+    # The agent knows `ServerSpec.needs_system`.
     NEEDS_SYSTEM = "needs-system"
-    # DescribeVolumes. AttachVolume leaves a volume alone that the server already has.
+    # The agent knows DescribeVolumes. AttachVolume leaves alone a volume that the server has.
     VOLUME_INVENTORY = "volume-inventory"
-    # ConnectVolume.server_id.
+    # The agent knows `ConnectVolume.server_id`.
     VOLUME_SERVER = "volume-server"
-    # MeasureAll.with_root_volumes.
+    # The agent knows `MeasureAll.with_root_volumes`.
     ROOT_USAGE = "root-usage"
-    # The machine can make the VLANs of the attachment "trunk".
+    # The machine can create the VLANs of the attachment `trunk`.
     VLANS = "vlans"
-    # The agent has looked, so that a lack of VLANS is the machine's and not the agent's age.
+    # The agent has tested for VLANs. If `vlans` is missing, the machine cannot create them.
     VLAN_CHECK = "vlan-check"
-    # The capabilities also name each Feature that the machine has, so it lacks the others.
+    # The capabilities name every feature that the machine has. The machine lacks the others.
     FEATURE_CHECK = "feature-check"
     # The machine's owner allows Upgrade.
     UPGRADES_ALLOWED = "upgrades-allowed"
-    # Upgrade, and Report.last_upgrade.
+    # The agent knows Upgrade and `Report.last_upgrade`.
     UPGRADE = "upgrade"
-    # SetDirectPaths and DescribePeers.
+    # The agent knows SetDirectPaths and DescribePeers.
     DIRECT_PATHS = "direct-paths"
-    # A volume's ticket is dialled again by the host itself. AwaitVolumes.with_stalls.
+    # The host reopens a volume's stream by itself, and knows `AwaitVolumes.with_stalls`.
     VOLUME_REDIAL = "volume-redial"
-    # ResizeServer and UndoResize.
+    # The agent knows ResizeServer and UndoResize.
     RESIZE_IN_PLACE = "resize-in-place"
-    # ResumeImage, ReceiveImage.start and SendExport.start.
+    # The agent knows ResumeImage, `ReceiveImage.start` and `SendExport.start`.
     RESUMING = "resuming"
-    # MeetPeer.
+    # The agent knows MeetPeer.
     DIRECT_MOVES = "direct-moves"
-    # ContainerConfig.volumes, and updates.
+    # The agent knows `ContainerConfig.volumes`, UpdateServer and FollowUpdate.
     LOCAL_DATA = "local-data"
-    # ContainerConfig.healthcheck, and an image's own check.
+    # The agent knows `ContainerConfig.healthcheck`, and runs an image's own health check.
     HEALTH = "health"
-    # ContainerConfig.extra_hosts, and the names of a container's peers.
+    # The agent knows SetNames and `ContainerConfig.extra_hosts`.
     NAMES = "names"
-    # ContainerConfig.ports.
+    # The agent knows `ContainerConfig.ports`, CheckPorts and LimitPublishers.
     PUBLISHED_PORTS = "published-ports"
-    # ReadLog.
+    # The agent knows ReadLog.
     LOGS = "logs"
-    # CopyFiles.
+    # The agent knows CopyFiles.
     FILES = "files"
-    # Backups of all of a server's disks at one instant.
+    # The agent knows BeginBackup and the requests that follow it.
     BACKUPS = "backups"
-    # Report.devices and ServerSpec.devices.
+    # The agent knows `Report.devices` and `ServerSpec.devices`.
     DEVICES = "devices"
-    # Uplink.prefixes.
+    # The agent knows `Uplink.prefixes`.
     PREFIXES = "prefixes"
 
 
 class Cause(enum.StrEnum):
     """The kind of a failure, which decides what the worker does next."""
 
+    # The image is at fault, so no other host would do better.
     IMAGE_UNUSABLE = "image-unusable"
+    # The host does not have the image.
     IMAGE_MISSING = "image-missing"
+    # The host does not have the server.
     SERVER_MISSING = "server-missing"
-    # Of RunVm: the VM has never run here, and never will.
+    # RunVm failed, and the VM has never run on this host and never will.
     NOT_RECEIVED = "not-received"
-    # Of a resumable or a direct stream: it did not open, or ended early.
+    # A resumable or direct stream did not open, or ended early.
     TRANSFER_CUT = "transfer-cut"
+    # The failure has any other cause.
     HOST = "host"
 
 
 class Failure(Message, frozen=True):
-    """The request did not work."""
+    """The request has failed."""
 
     cause: Cause
+    # What failed, why, and what to do.
     message: Text

@@ -9,21 +9,21 @@ MAX_NAMED_PORTS, MAX_ADDRESSES = 2048, 8
 
 
 class NamedPort(Value, frozen=True, array_like=True):
-    """The names of a port's addresses. The first is the one that a reverse lookup gives."""
+    """The names of a port's addresses. A reverse lookup gives the first name."""
 
     names: tuple[HostName, ...]
     addresses: tuple[Address, ...]
 
 
 class NameList(Value, frozen=True):
-    """The servers of one project on one network."""
+    """The names of one project's servers on one network."""
 
-    # Those of the host's own ports that are the project's, on that network.
+    # The ports on this host that belong to that project and that network.
     port_ids: tuple[Uuid, ...]
     named: tuple[NamedPort, ...]
 
 
 class SetNames(Message, frozen=True):
-    """Keep these names in place of the last, and show them to the containers."""
+    """Replace the table of names, and show the names to the containers."""
 
     lists: tuple[NameList, ...] = ()

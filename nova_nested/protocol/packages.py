@@ -15,10 +15,10 @@ MAX_BYTES = 100 * 1024 * 1024
 
 
 class Package(msgspec.Struct, frozen=True):
-    """An archive with one top folder, which is named after its version."""
+    """An archive of the agent. It has one top folder, which is named after the version."""
 
     version: Word
-    # As `uname -m` says it.
+    # The architecture as `uname -m` prints it.
     architecture: Word
     file: Annotated[str, Meta(pattern=FILE_PATTERN)]
     sha256: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]

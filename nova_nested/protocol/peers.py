@@ -14,13 +14,14 @@ Addresses = Annotated[tuple[Address, ...], Meta(max_length=MAX_ADDRESSES)]
 
 
 class Peer(Value, frozen=True):
-    """Another host of the zone: how to recognise it, and where it may be reachable."""
+    """Another host of the zone: how to recognise that host, and where it may be reachable."""
 
     host_id: Uuid
+    # The SHA-256 of the peer's public key, as a SubjectPublicKeyInfo in DER.
     key_fingerprint: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
-    # As that host has reported them. Any of them may lead to a stranger, or nowhere.
+    # The addresses that the peer has reported. Any of them may lead to a stranger, or nowhere.
     addresses: Addresses
-    # Known to the two hosts and the cloud. A listener is silent until the dialler proves it.
+    # Only the two hosts and the cloud know this secret. The connecting host has to prove it.
     secret: Annotated[bytes, Meta(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
 
     def __repr__(self) -> str:

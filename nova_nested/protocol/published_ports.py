@@ -20,13 +20,14 @@ Publishers = Annotated[tuple[Text, ...], Meta(max_length=MAX_PUBLISHERS)]
 
 
 class CheckPorts(Message, frozen=True):
-    """Fail if the host itself or another of its servers has one of these ports."""
+    """Fail if the host itself, or another server on the host, uses one of these ports."""
 
     server_id: Uuid
     ports: tuple[PublishedPort, ...]
 
 
 class LimitPublishers(Message, frozen=True):
-    """Keep the ports of all other projects' servers closed. None lifts that."""
+    """Let only one project's servers publish ports, and close the ports of all other servers."""
 
+    # Nil lifts the limit.
     project_id: Text | None

@@ -27,36 +27,43 @@ MAX_DISPOSABLE = 512
 
 
 class Report(Message, frozen=True, omit_defaults=True):
-    """The answer to Describe."""
+    """The host's description of itself, which answers Describe."""
 
     agent_version: Word
     architecture: Word
     size: Size
+    # The runtimes that work on the machine.
     runtimes: Annotated[tuple[Word, ...], Meta(max_length=16)]
     kvm: bool
+    # The state of each server, by its ID.
     servers: Annotated[dict[Uuid, Power], Meta(max_length=MAX_SERVERS)]
+    # The physical networks for which the host has a bridge.
     physical_networks: Annotated[tuple[Word, ...], Meta(max_length=64)] = ()
+    # The servers whose files SetAside has kept.
     aside: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
-    # A later agent may have capabilities that are not known here.
+    # The host's capabilities and features. The worker ignores names that it does not know.
     capabilities: Annotated[tuple[Word, ...], Meta(max_length=64)] = ()
-    # Those among `servers` whose record is lost.
+    # The servers in `servers` whose record is lost.
     damaged: Annotated[tuple[Uuid, ...], Meta(max_length=MAX_SERVERS)] = ()
+    # The host's disk is nearly full.
     disk_pressure: bool = False
     exits: Annotated[dict[Uuid, Exit], Meta(max_length=MAX_EXITS)] = field(default_factory=dict)
-    # Of the running containers that have a check.
+    # The health of each running container that has a health check.
     health: Annotated[dict[Uuid, Health], Meta(max_length=MAX_SERVERS)] = field(
         default_factory=dict
     )
-    # Of running containers, whether the root holds nothing that must be kept.
+    # For each running container, true means that its root holds nothing that must be kept.
     disposable: Annotated[dict[Uuid, bool], Meta(max_length=MAX_DISPOSABLE)] = field(
         default_factory=dict
     )
     hypervisor: Hypervisor | None = None
     last_upgrade: UpgradeOutcome | None = None
-    # Where its peers may be able to reach it.
+    # The addresses at which other hosts may be able to reach this host.
     addresses: Addresses = ()
+    # The ports on which the host's own programs listen.
     busy_ports: BusyPorts = ()
+    # Projects whose servers publish ports. Two are enough to show that one is not the owner.
     publishers: Publishers = ()
-    # As LimitPublishers has set it.
+    # The project that LimitPublishers has set.
     sole_publisher: Text | None = None
     devices: Devices = ()

@@ -7,8 +7,11 @@ from msgspec import Meta
 
 from nova_nested.protocol.values import Address, Amount, Value
 
+# A TCP or UDP port.
 PortNumber = Annotated[int, Meta(ge=1, le=65535)]
+# A duration in seconds.
 Seconds = Annotated[float, Meta(ge=0)]
+# A name for /etc/hosts.
 HostName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}\Z")]
 
 
@@ -21,9 +24,9 @@ class PublishedPort(Value, frozen=True):
 
 
 class Healthcheck(Value, frozen=True, omit_defaults=True):
-    """A health check as Docker has it. An empty test or a zero leaves the image's value."""
+    """A health check as Docker has it. An empty test or a zero keeps the image's value."""
 
-    # The first word is CMD, CMD-SHELL or NONE.
+    # The first word is `CMD`, `CMD-SHELL` or `NONE`.
     test: tuple[str, ...] = ()
     interval: Seconds = 0
     timeout: Seconds = 0
@@ -33,7 +36,7 @@ class Healthcheck(Value, frozen=True, omit_defaults=True):
 
 
 class ContainerConfig(Value, frozen=True, omit_defaults=True):
-    """What a container's user data changes of its image's settings. None leaves one as it is."""
+    """The settings that a container's user data overrides. Nil keeps the image's setting."""
 
     env: dict[str, str] = msgspec.field(default_factory=dict)
     entrypoint: tuple[str, ...] | None = None
@@ -41,7 +44,7 @@ class ContainerConfig(Value, frozen=True, omit_defaults=True):
     workdir: str | None = None
     user: str | None = None
     restart: Literal["never", "on-failure", "always"] = "never"
-    # Folders of local data, besides those that the image declares.
+    # Folders of local data, besides the folders that the image declares.
     volumes: tuple[str, ...] = ()
     ports: tuple[PublishedPort, ...] = ()
     extra_hosts: dict[HostName, tuple[Address, ...]] = msgspec.field(default_factory=dict)

@@ -22,10 +22,13 @@ _ETHERNET_HEADER_BYTES, _SEGMENT_HEADER_BYTES = 14, 66
 class Kind(enum.IntEnum):
     """What a header announces."""
 
+    # The body is a virtio header and an Ethernet frame.
     FRAME = 0
-    # From the service: the port's frames travel on this stream from now on, or no longer.
+    # The port's frames travel on this stream from now on.
     ADD = 1
+    # The port's frames no longer travel on this stream.
     REMOVE = 2
+    # The sender is still there.
     PING = 3
 
 

@@ -8,32 +8,36 @@ from msgspec import Meta
 from nova_nested.protocol.messages import Message, RelativePath, ServerSpec, Text
 from nova_nested.protocol.values import Amount, Uuid, Word
 
-# In base64, as Nova has it.
+# A server's user data in base64, as Nova has it.
 UserData = Annotated[str, Meta(max_length=65535)]
 
 
 class UpdateServer(Message, frozen=True):
-    """Start to give a container this image and these settings. Its ports and disks stay."""
+    """Start to update a container to this image and these settings. Its ports and disks stay."""
 
+    # The ID of the update, for FollowUpdate.
     id: Word
     spec: ServerSpec
     config_drive: dict[RelativePath, bytes]
-    # Given back when the update has succeeded, perhaps to another worker.
+    # The agent returns this when the update has succeeded, perhaps to another worker.
     user_data: UserData | None
-    # Keep all files, and not only the local data. The spec's image is then not used.
+    # If this is true, all files are kept, and not only the local data. The image is then not used.
     keep_disk: bool
     grace_seconds: Amount
 
 
 class FollowUpdate(Message, frozen=True):
-    """Answered by UpdateProgress. An update that has not begun by now never will."""
+    """Report on an update. The answer is UpdateProgress.
+
+    If the update has not begun by now, the agent never begins it.
+    """
 
     server_id: Uuid
     id: Word
 
 
 class UpdateState(enum.StrEnum):
-    """How far an update is. The host alone decides how it ends."""
+    """The state of an update. The host alone decides how an update ends."""
 
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -41,9 +45,9 @@ class UpdateState(enum.StrEnum):
 
 
 class UpdateProgress(Message, frozen=True):
-    """The state of an update."""
+    """The progress of an update."""
 
     state: UpdateState
-    # Empty for a failed update that the host knows nothing of.
+    # The reason why the update failed. This is empty if the host does not know the update.
     failure: Text = ""
     user_data: UserData | None = None

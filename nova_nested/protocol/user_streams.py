@@ -17,14 +17,17 @@ class Use(enum.StrEnum):
 
 
 class ReadLog(Message, frozen=True):
-    """Send the server's log."""
+    """Send a server's log on a stream. The agent answers once the stream is open."""
 
     server_id: Uuid
     ticket: Ticket
 
 
 class CopyFiles(Message, frozen=True):
-    """Copy a file or a folder to or from a running container."""
+    """Copy a file or a folder to or from a running container, on a stream.
+
+    The agent answers once the stream is open.
+    """
 
     server_id: Uuid
     ticket: Ticket

@@ -37,13 +37,19 @@ _CLOSE_SECONDS = 2
 
 
 class Close(enum.IntEnum):
-    """WebSocket close codes."""
+    """The codes with which the cloud closes a WebSocket."""
 
+    # The cloud cannot serve the host at present, for example because the worker is down.
     TRY_AGAIN = 1013
+    # The host has broken the protocol.
     BROKEN_PROTOCOL = 4000
+    # The host is no longer delegated, or another key has joined as this host.
     NOT_DELEGATED = 4001
+    # Another connection of the same host has replaced this connection.
     REPLACED = 4002
+    # Another machine is connected with the same key, and still answers.
     CLONED = 4003
+    # The host is in quarantine.
     QUARANTINED = 4004
 
 
