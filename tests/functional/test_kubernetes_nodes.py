@@ -1,6 +1,7 @@
 """A node in a container on cgroups v2, which only the lab's whole machine has."""
 
 import json
+import shlex
 
 import pytest
 
@@ -8,19 +9,21 @@ from nova_nested.client import bootstrap
 from nova_nested.lab import layout
 from nova_nested.lab.settings import Settings
 from tests.functional import kubernetes, kubernetes_image
-from tests.functional.harness import until
 from tests.functional.machine import SECONDS, Machine
 
 pytestmark = pytest.mark.slow
 
 KUBECTL = "kubectl --kubeconfig /etc/kubernetes/admin.conf"
-POD = f"""
-    {KUBECTL} taint nodes --all node-role.kubernetes.io/control-plane-
-    {KUBECTL} wait --for create --timeout 10m serviceaccount/default
-    {KUBECTL} run probe --image {kubernetes_image.BUSYBOX} -- sleep 9999
-    {KUBECTL} wait --for condition=Ready --timeout 10m pod/probe
+# Under emulation the API server misses its liveness checks and is restarted, so each step repeats.
+LOOK_UP = f"""
+    again() {{ until {KUBECTL} "$@"; do sleep 15; done; }}
+    again run probe --image {kubernetes_image.BUSYBOX} --dry-run=client --output=yaml \\
+        --overrides '{{"spec": {{"tolerations": [{{"operator": "Exists"}}]}}}}' -- sleep 9999 >/pod
+    again apply --validate=false --filename /pod
+    again wait --for condition=Ready --timeout 10m pod/probe
+    again exec probe -- nslookup -type=a kubernetes.default.svc.cluster.local
+    again get nodes -o 'jsonpath={{..allocatable.memory}}'
 """
-LOOK_UP = f"{KUBECTL} exec probe -- nslookup -type=a kubernetes.default.svc.cluster.local"
 
 
 def test_stock_kubeadm_makes_a_node_of_a_container_on_cgroups_v2(cloud, make):
@@ -47,7 +50,6 @@ def test_stock_kubeadm_makes_a_node_of_a_container_on_cgroups_v2(cloud, make):
     cloud.run("exec", "--as", "owner", "--", *script, "init", node.id)
 
     assert cloud.exec(node, "stat -f -c %T /sys/fs/cgroup") == "cgroup2fs\n"
-    cloud.exec(node, POD)
-    until(lambda: "Address: 10.96.0.1" in cloud.exec(node, LOOK_UP, ok=None).split("\n"), SECONDS)
-    offered = cloud.exec(node, f"{KUBECTL} get nodes -o jsonpath={{..allocatable.memory}}")
+    *printed, offered = cloud.exec(node, f"timeout 1800 sh -c {shlex.quote(LOOK_UP)}").split("\n")
+    assert "Address: 10.96.0.1" in printed
     assert offered in ("1948Mi", f"{1948 * 1024}Ki")

@@ -1,11 +1,11 @@
-"""What the contributor's guide says of the tree and of CI."""
+"""What the contributor's guide says of the tree."""
 
 import re
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-SOURCE = ROOT / "nova_nested"
-GUIDE = (ROOT / "doc/source/contributing/index.md").read_text().partition("## A map of the code")[2]
+from tests import pages
+
+SOURCE = pages.ROOT / "nova_nested"
+GUIDE = pages.text("contributing/code") + pages.text("contributing/walkthroughs")
 PATHS = set(re.findall(r"`([a-z_0-9/]+(?:/|\.py))`", GUIDE))
 
 
