@@ -11,7 +11,7 @@ project = "nova-nested"
 version = release = nova_nested.__version__
 extensions = [
     "generated_pages",
-    "cliff.sphinxext",
+    "command_pages",
     "myst_parser",
     "protocol_reference",
     "oslo_config.sphinxext",
@@ -19,10 +19,6 @@ extensions = [
     "reno.sphinxext",
 ]
 myst_heading_anchors = 3
-autoprogram_cliff_application = "openstack"
-autoprogram_cliff_ignored = [
-    *("--help", "--format", "--column", "--max-width", "--fit-width", "--print-empty"),
-    *("--prefix", "--noindent", "--quote", "--variable", "--sort-column", "--sort-ascending"),
-    "--sort-descending",
-]
 html_show_copyright = False
+# Help texts name --options, whose hyphens must not become a dash.
+smartquotes = False

@@ -13,6 +13,11 @@ from nova_nested.common import conf as options
 from nova_nested.common.exceptions import ConfigError
 
 _THREADS = 8
+_DESCRIPTION = (
+    "Serve the API of nova-nested, which records zones, hosts, pools and backups. It serves plain "
+    "HTTP at [api] bind_host and bind_port, for a TLS proxy. Any number of copies may run. The "
+    "settings come from /etc/nova-nested/nova-nested.conf, or from --config-file."
+)
 
 
 class _Server(base.BaseApplication):
@@ -40,4 +45,4 @@ class _Server(base.BaseApplication):
 
 
 def main() -> None:
-    _Server(options.load_with_logging(sys.argv[1:])).run()
+    _Server(options.load_with_logging(sys.argv[1:], description=_DESCRIPTION)).run()

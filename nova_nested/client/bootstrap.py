@@ -29,10 +29,13 @@ def run_over_ssh(
     try:
         failed = subprocess.run(ssh, input=feed, stdout=sys.stderr).returncode
     except FileNotFoundError:
-        print("There is no ssh command here.", file=sys.stderr)
+        print(
+            "There is no ssh command on this machine. Install an OpenSSH client.", file=sys.stderr
+        )
         failed = True
     if failed:
         raise exceptions.CommandError(
-            f"Host {host.name} is delegated, but joining over ssh failed. Mend that, and run "
-            f"'openstack nested host token issue {host.id} --ssh {destination}'."
+            f"Host {host.name} is delegated, but joining over ssh failed. Fix the cause that is "
+            f"printed above, and run 'openstack nested host token issue {host.id} --ssh "
+            f"{destination}'."
         )

@@ -83,7 +83,9 @@ def _models(cloud: Any, flavors: Iterable[Any], prepaid: bool) -> list[Any]:
         return models
     for model in models:
         if not model.disk:
-            raise exceptions.SDKException(f"Flavor {model.name} has no root disk. Choose another.")
+            raise exceptions.SDKException(
+                f"Flavor {model.name} has no root disk. Copy a flavor that has a root disk."
+            )
     for resource_class in names.PREPAID_CLASSES.values():
         cloud.placement.put(
             f"/resource_classes/{resource_class}", microversion="1.7", raise_exc=True

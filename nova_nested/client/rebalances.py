@@ -89,9 +89,11 @@ def in_words(rebalance: Rebalance) -> list[str]:
     if rebalance.more_staying:
         lines.append(f"{rebalance.more_staying} more server(s) cannot move.")
     if rebalance.is_checked is False:
-        lines.append("The scheduler was not asked about every move in time.")
+        lines.append("The scheduler did not answer in time, so some moves are not checked.")
     if rebalance.is_partial:
-        lines.append("That is the most that one rebalance moves. Rebalance again after it.")
+        lines.append(
+            "The plan has reached the most moves of one rebalance. Rebalance again after it."
+        )
     return lines
 
 

@@ -23,7 +23,7 @@ from nova_nested.db import (
 )
 from nova_nested.wiring import tunnel
 
-_JOIN_AGAIN = "Its owner must issue a token and join it again."
+_JOIN_AGAIN = "Its owner must run 'openstack nested host token issue' and join it again."
 
 
 def recover(database: engine.Database, cloud: rest.Cloud) -> Iterator[str]:
@@ -121,7 +121,10 @@ def _stop_what_was_under_way(connection: sa.Connection, providers: frozenset[str
             yield f"Stopped the {host.emptying.task} of host {host.id}, which stays disabled."
         if host.facts and host.key_fingerprint and host.id not in providers:
             hosts.update(connection, host.id, key_fingerprint=None)
-            yield f"Withdrew the key of host {host.id}, which Nova no longer has."
+            yield (
+                f"Withdrew the key of host {host.id}, which Nova no longer has. Its owner can "
+                "reclaim the host again."
+            )
         if host.pool_id and not host.facts and host.id in providers:
             hosts.update(connection, host.id, pool_id=None)
             yield f"Took host {host.id} out of its pool. {_JOIN_AGAIN}"

@@ -14,23 +14,51 @@ SERVICE_AUTH = "service_auth"
 
 _GROUPS: dict[str, list[cfg.Opt]] = {
     "api": [
-        cfg.HostAddressOpt("bind_host", default="127.0.0.1", help="Where nova-nested-api listens."),
-        cfg.PortOpt("bind_port", default=8790, help="The port of nova-nested-api."),
-        cfg.IntOpt("workers", default=2, min=1, help="Processes of nova-nested-api."),
-        cfg.IntOpt("max_limit", default=1000, min=1, help="The most items in one page."),
+        cfg.HostAddressOpt(
+            "bind_host",
+            default="127.0.0.1",
+            help="The address on which nova-nested-api listens. It serves plain HTTP, so put a TLS "
+            "proxy in front of it.",
+        ),
+        cfg.PortOpt("bind_port", default=8790, help="The port on which nova-nested-api listens."),
+        cfg.IntOpt("workers", default=2, min=1, help="The number of processes of nova-nested-api."),
+        cfg.IntOpt(
+            "max_limit",
+            default=1000,
+            min=1,
+            help="The most items that the API returns in one page of a list.",
+        ),
         cfg.IntOpt(
             "max_depth",
             default=3,
             min=1,
             max=aggregate_metadata.DEEPEST,
-            help="How many delegated hosts may stand on one another. 1 forbids delegating a child.",
+            help="The most layers of delegated hosts that may run on one another. With 1, a server "
+            "on a delegated host cannot itself be delegated.",
         ),
     ],
     "quota": [
-        cfg.IntOpt("zones", default=100, min=0, help="Zones that a project may have."),
-        cfg.IntOpt("hosts", default=1000, min=0, help="Hosts that a project may have."),
-        cfg.IntOpt("pools", default=100, min=0, help="Pools that a project may have."),
-        cfg.IntOpt("tokens", default=200, min=0, help="Unused join tokens that it may have."),
+        cfg.IntOpt(
+            "zones",
+            default=100,
+            min=0,
+            help="The most zones that a project may have. 'openstack nested quota set' overrides "
+            "each default of this section for one project.",
+        ),
+        cfg.IntOpt(
+            "hosts",
+            default=1000,
+            min=0,
+            help="The most hosts that a project may have, in all its zones.",
+        ),
+        cfg.IntOpt("pools", default=100, min=0, help="The most pools that a project may have."),
+        cfg.IntOpt(
+            "tokens",
+            default=200,
+            min=0,
+            help="The most unused join tokens that a project may have, which limits how many hosts "
+            "can wait to join at once.",
+        ),
         cfg.IntOpt(
             "zone_vcpus",
             default=1_000_000,
@@ -38,8 +66,20 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             help="The most vCPUs that one zone's hosts offer together, after their reserves and "
             "allocation ratios.",
         ),
-        cfg.IntOpt("zone_memory_mb", default=2**31 - 1, min=0, help="The same for MiB of memory."),
-        cfg.IntOpt("zone_disk_gb", default=100_000_000, min=0, help="The same for GiB of disk."),
+        cfg.IntOpt(
+            "zone_memory_mb",
+            default=2**31 - 1,
+            min=0,
+            help="The most MiB of memory that one zone's hosts offer together, after their "
+            "reserves and allocation ratios.",
+        ),
+        cfg.IntOpt(
+            "zone_disk_gb",
+            default=100_000_000,
+            min=0,
+            help="The most GiB of disk that one zone's hosts offer together, after their reserves "
+            "and allocation ratios.",
+        ),
     ],
     "join": [
         cfg.URIOpt(
@@ -47,91 +87,108 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             schemes=["wss"],
             max_length=300,
             sample_default="wss://nested.example.com:8791",
-            help="The gateway's address as hosts reach it. Every join token carries it.",
+            help="The URL at which hosts connect to the gateway, or to the load balancer in front "
+            "of several gateways. Every join token contains this URL, and the gateway's "
+            "certificate is for its host name.",
         ),
         cfg.Opt(
             "project_gateway_urls",
             type=types.Dict(types.URI(max_length=300, schemes=["wss"])),
             default={},
-            help="PROJECT_ID:URL for each project whose hosts join through the gateways of another "
-            "cell. Change a project's entry only while it has no hosts.",
+            help="Pairs of PROJECT_ID:URL. The hosts of each listed project connect to that URL in "
+            "place of gateway_url, and so join the Nova cell of those gateways. Change a "
+            "project's entry only while the project has no hosts.",
         ),
-        cfg.IntOpt("token_lifetime", default=3600, min=1, help="Seconds that a join token lasts."),
+        cfg.IntOpt(
+            "token_lifetime",
+            default=3600,
+            min=1,
+            help="Seconds until an unused join token expires.",
+        ),
         cfg.StrOpt(
             "package_dir",
             default="/var/lib/nova-nested-packages",
-            help="The folder that 'nova-nested-manage agent build' fills. The API and the "
-            "controller read it, and every gateway needs the same files. While it is empty, join "
-            "commands work only on machines that already have the agent.",
+            help="The folder to which 'nova-nested-manage agent build' writes the agent's "
+            "packages. The API and the controller read this folder, and every gateway needs "
+            "the same files. While the folder is empty, join commands work only on machines "
+            "that already have the agent.",
         ),
         cfg.StrOpt(
             "agent_package",
             deprecated_for_removal=True,
             deprecated_reason="Hosts install the package of 'nova-nested-manage agent build'.",
             sample_default="nova-nested[agent] @ https://example.com/nova_nested.whl",
-            help="The pip requirement from which the join scripts of clients before microversion "
-            "1.7 install the agent.",
+            help="The pip requirement from which a join script installs the agent, if its client "
+            "uses a microversion before 1.7.",
         ),
     ],
     "pki": [
         cfg.StrOpt(
             "authority_file",
             default="/etc/nova-nested/pki/ca.crt",
-            help="The certificate of the authority that signs for the gateway and the hosts. "
-            "During a rotation it holds two.",
+            help="The certificate of the authority that signs the certificates of gateways and "
+            "hosts. During a rotation, the file holds two certificates.",
         ),
         cfg.StrOpt(
             "authority_key_file",
             default="/etc/nova-nested/pki/ca.key",
-            help="The authority's key. Of the services, only compute reads it.",
+            help="The private key of the certificate authority. nova-nested-manage and the worker "
+            "(nova-nested-compute) read it, and no other service does.",
         ),
         cfg.IntOpt(
             "certificate_lifetime",
             default=7 * 24 * 3600,
             min=10,
-            help="Seconds that a host's certificate lasts. It is renewed at half that.",
+            help="Seconds for which a host's certificate is valid. The certificate of a connected "
+            "host is renewed after half of this time.",
         ),
     ],
     "network": [
         cfg.ListOpt(
             "open_physical_networks",
             default=[],
-            help="Physical networks whose flat networks the hosts of every zone may put servers "
-            "on. A host's owner can send anything there. To allow one zone only, use "
-            "'openstack nested zone set --network'.",
+            help="The physical networks whose flat networks the hosts of every zone may put "
+            "servers on. The owner of a host can send any traffic on such a network. To allow "
+            "a network for one zone only, use 'openstack nested zone set --network'.",
         ),
         cfg.IntOpt(
             "max_address_pairs",
             default=10,
             min=0,
-            help="Neutron's max_allowed_address_pair, which its API does not tell.",
+            help="The most allowed address pairs that a Neutron port may have. Set it to Neutron's "
+            "max_allowed_address_pair, which Neutron's API does not show. It limits the "
+            "addresses of the servers on a host with the attachment address-pair.",
         ),
         cfg.FloatOpt(
             "poll_interval",
             default=5,
             min=0.5,
-            help="Seconds between a worker's looks at its servers' ports and security groups.",
+            help="Seconds between a worker's checks for changes to its servers' ports and security "
+            "groups.",
         ),
         cfg.ListOpt(
             "fallback_name_servers",
             item_type=types.IPAddress(),
             default=[],
-            help="For a child whose subnet names none, and has no DHCP agent to ask. Neutron gives "
-            "its own only by DHCP. With ML2/OVN, repeat its [ovn] dns_servers here.",
+            help="The DNS servers for a server whose subnet has neither name servers nor a DHCP "
+            "agent. Neutron gives out its own default only by DHCP. With ML2/OVN, copy "
+            "Neutron's [ovn] dns_servers here.",
         ),
     ],
     "tunnel": [
         cfg.BoolOpt(
             "enabled",
             default=True,
-            help="Whether hosts may use tunnels, once a nova-nested-tunnel runs. Set to false for "
-            "the controller and the workers, it also cuts off the ports that use one.",
+            help="Whether hosts may use the attachment tunnel, which also needs a running "
+            "nova-nested-tunnel. Setting this option to false for the controller and the "
+            "workers cuts off every port that already uses a tunnel.",
         ),
         cfg.BoolOpt(
             "direct_paths",
             default=True,
-            help="Whether tunnelled ports of one zone exchange frames without the cloud. Set it to "
-            "false for the workers if Neutron's switch must see all traffic, as for firewall "
+            help="Whether tunnelled ports of one zone exchange traffic directly between their "
+            "hosts, without passing through the cloud. Set this option to false for the "
+            "workers if Neutron's switch must see all traffic, for example for firewall "
             "groups, logging or mirroring.",
         ),
         cfg.StrOpt(
@@ -139,32 +196,35 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             default=socket.gethostname(),
             sample_default="<this machine's name>",
             max_length=255,
-            help="The name that 'openstack network agent list' shows for the machine of this "
-            "nova-nested-tunnel.",
+            help="The name of the machine of this nova-nested-tunnel, as 'openstack network agent "
+            "list' shows it. Neutron binds tunnelled ports to this name.",
         ),
         cfg.IntOpt(
             "host_mbps",
             default=1000,
             min=0,
-            help="Megabits a second that one host may send through this service, and as many that "
-            "it may receive. 0 is no limit.",
+            help="The most megabits per second that one host may send through this tunnel service. "
+            "The same limit applies to what the host receives. 0 means no limit.",
         ),
         cfg.IntOpt(
             "lease_lifetime",
             default=6,
             min=3,
-            help="Seconds after which a silent service gets no more ports. Those of a host that "
-            "has no stream to it then go to another.",
+            help="Seconds after which a tunnel service that has not renewed its lease gets no new "
+            "ports. The ports of each host that has no stream to that service then move to "
+            "another tunnel service.",
         ),
         cfg.StrOpt(
             "relay_user",
             default="nobody",
-            help="The Unix user of the processes that read what hosts send.",
+            help="The Unix user of the relay processes, which read the frames that hosts send. It "
+            "must not be root.",
         ),
         cfg.StrOpt(
             "state_dir",
             default="/var/lib/nova-nested-tunnel",
-            help="Where the service notes its ports and its relays, for its next start.",
+            help="The folder in which the tunnel service records its ports and relays, so that it "
+            "can take them over after a restart.",
         ),
         *monitoring.options(),
     ],
@@ -173,16 +233,20 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             "backends",
             default=[],
             help="The plugins that open Cinder volumes on a worker's machine, in order of "
-            "preference: rbd, and os-brick for the rest. With none, children have no volumes.",
+            "preference: rbd for Ceph, and os-brick for other storage. With an empty list, "
+            "servers on delegated hosts cannot have volumes.",
         ),
         cfg.StrOpt(
             "ceph_config_dir",
             default="/etc/ceph",
-            help="Holds NAME.conf and NAME.client.USER.keyring, for Cinder's RBD user. NAME is the "
-            "back end's rbd_secret_uuid if there is such a file, and otherwise its cluster's name.",
+            help="The folder with NAME.conf and NAME.client.USER.keyring, where USER is Cinder's "
+            "RBD user. NAME is the Cinder back end's rbd_secret_uuid if the folder has a file "
+            "of that name, and otherwise the Ceph cluster's name.",
         ),
         cfg.StrOpt(
-            "root_helper", default="sudo", help="How os-brick starts its privileged helper."
+            "root_helper",
+            default="sudo",
+            help="The command with which os-brick starts its privileged helper.",
         ),
         cfg.ListOpt(
             "barred_types",
@@ -194,44 +258,53 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             default=64,
             min=0,
             max=1024,
-            help="Volumes that one host's servers may have. Each is a process beside the worker.",
+            help="The most volumes that the servers of one host may have attached. Each volume "
+            "takes one process on the worker's machine.",
         ),
         cfg.IntOpt(
             "check_interval",
             default=30,
             min=1,
-            help="Seconds between checks that Cinder still has the attachment of each export.",
+            help="Seconds between a worker's checks that Cinder still has the attachment of each "
+            "volume that the worker serves.",
         ),
     ],
     "pool": [
         cfg.ListOpt(
             "roles",
             default=["member"],
-            help="The roles that the trust of a pool or a backup passes on. They must allow "
-            "creating servers, images and volumes.",
+            help="The roles that a user delegates in the Keystone trust of a pool or a backup. The "
+            "roles must allow creating servers, images and volumes.",
         ),
         cfg.IntOpt(
-            "boot_timeout", default=1800, min=1, help="Seconds that a new parent has to join."
+            "boot_timeout",
+            default=1800,
+            min=1,
+            help="Seconds that a pool's new parent has to boot and join. After this time, the boot "
+            "counts as failed.",
         ),
         cfg.IntOpt(
             "heal_after",
             default=180,
             min=1,
-            help="Seconds of silence after which a pool that heals replaces a host, and a zone "
-            "that heals starts that host's servers elsewhere.",
+            help="Seconds for which a host must be offline before healing starts. A pool that "
+            "heals then replaces the host. A zone that heals then starts the host's servers "
+            "on other hosts.",
         ),
         cfg.IntOpt(
             "scale_interval",
             default=120,
             min=1,
-            help="Seconds between two changes of size, for a pool that follows its free capacity.",
+            help="The least number of seconds between two changes of size, for a pool that grows "
+            "and shrinks with its free capacity.",
         ),
         cfg.IntOpt(
             "standby_hosts",
             default=40,
             min=1,
-            help="The most hosts that a pool with bounds registers before they exist, and so the "
-            "most that one burst of creates can start. Each is a provider in Placement.",
+            help="The most standby hosts of a pool with --min and --max. A standby host is "
+            "registered in Nova and Placement before its parent boots. One burst of creates "
+            "can start at most this many hosts.",
         ),
     ],
     "controller": [
@@ -239,26 +312,30 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             "resync_interval",
             default=15,
             min=1,
-            help="Seconds between passes when nothing wakes the controller.",
+            help="Seconds between the controller's passes over all zones, hosts and pools, while "
+            "no change wakes the controller earlier.",
         ),
         cfg.IntOpt(
             "lease_lifetime",
             default=30,
             min=5,
-            help="Seconds after which another copy of the controller takes over from a silent one.",
+            help="Seconds after which another copy of the controller takes over from a leader that "
+            "has not renewed its lease.",
         ),
         cfg.IntOpt(
             "absent_after",
             default=24 * 3600,
             min=60,
-            help="Seconds of silence after which a host's compute service is forced down, so that "
-            "its old version cannot block an upgrade of Nova. It is lifted when the host returns.",
+            help="Seconds for which a host must be offline before its compute service is forced "
+            "down, so that the service's old version cannot block an upgrade of Nova. The "
+            "controller undoes this when the host returns.",
         ),
         cfg.BoolOpt(
             "enable_new_services",
             default=False,
-            help="Enable a delegated host's compute service when Nova has made it disabled, as "
-            "Nova's own enable_new_services = false does. Otherwise an administrator enables each.",
+            help="Whether the controller enables the compute service of a new host that Nova has "
+            "created as disabled. Nova does that if its own enable_new_services is false. "
+            "With false here too, an administrator must enable each host's service.",
         ),
         *monitoring.options(),
     ],
@@ -266,62 +343,76 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
         cfg.ListOpt(
             "nova_config_files",
             default=["/etc/nova/nova-cpu.conf"],
-            help="Nova's configuration for a compute node of this cell: no database section.",
+            help="The Nova configuration files that the worker uses, as for a compute node of the "
+            "worker's cell. The files must have no database section.",
         ),
         cfg.StrOpt(
             "socket",
             default="/run/nova-nested/compute.sock",
-            help="Where this worker listens for its gateway. Whoever can open it can pose as any "
-            "host, so only the gateway's group should.",
+            help="The Unix socket on which the worker listens for its gateway. Whoever can open "
+            "the socket can pose as any host, so give access only to the gateway, with "
+            "socket_group.",
         ),
         cfg.StrOpt(
             "gateway_url",
-            help="The URL by which hosts reach this worker. Needed only with [join] "
-            "project_gateway_urls, so that a pool's standby hosts are registered in its own cell.",
+            help="The URL by which hosts reach this worker's gateway. Set it only together with "
+            "[join] project_gateway_urls, so that a pool's standby hosts are registered in "
+            "the cell of the pool's project.",
         ),
-        cfg.StrOpt("socket_group", help="The gateway's Unix group, which may open the socket."),
+        cfg.StrOpt(
+            "socket_group",
+            help="The Unix group that may open the worker's socket. Set it to the gateway's group.",
+        ),
         cfg.IntOpt(
             "lease_lifetime",
             default=15,
             min=5,
-            help="Seconds after which a silent worker's hosts may go to another. A worker that "
-            "cannot reach the database for nearly as long restarts.",
+            help="Seconds after which other workers may take over the hosts of a worker that has "
+            "not renewed its lease. A worker that cannot reach the database for nearly this "
+            "long restarts.",
         ),
         cfg.PortOpt(
             "console_port",
             default=0,
-            help="Where Nova's serial proxy reaches this worker, on Nova's [serial_console] "
-            "proxyclient_address. 0 takes any free port. With Nova 33, each console has a port "
-            "of Nova's [serial_console] port_range instead.",
+            help="The port on which Nova's serial proxy reaches this worker, at Nova's "
+            "[serial_console] proxyclient_address. 0 takes any free port. With Nova 33, each "
+            "console has a port from Nova's [serial_console] port_range instead.",
         ),
         cfg.PortOpt(
             "vnc_port",
             default=0,
-            help="Where Nova's noVNC proxy reaches this worker, on Nova's [vnc] "
-            "server_proxyclient_address. 0 takes any free port. With Nova 33, each console has "
-            "a port from 5900 up instead.",
+            help="The port on which Nova's noVNC proxy reaches this worker, at Nova's [vnc] "
+            "server_proxyclient_address. 0 takes any free port. With Nova 33, each console "
+            "has a port from 5900 up instead.",
         ),
         cfg.IntOpt(
             "live_migration_seconds_per_gib",
             default=800,
             min=1,
-            help="How long a live migration may take for each GiB of the VM's memory and local "
-            "disks, of which it counts at least two. It is then undone.",
+            help="Seconds that a live migration may take for each GiB of the VM's memory and local "
+            "disks. A VM counts as at least 2 GiB. A migration that takes longer is aborted, "
+            "and the VM stays on its host.",
         ),
-        cfg.IntOpt("builds_per_host", default=4, min=1, help="Concurrent builds on one host."),
+        cfg.IntOpt(
+            "builds_per_host",
+            default=4,
+            min=1,
+            help="The most servers that are built on one host at the same time.",
+        ),
         cfg.IntOpt(
             "idle_audit_interval",
             default=14400,
             min=60,
-            help="Seconds between Nova's audits of a host on which nothing has been done for five "
-            "minutes. Its servers' power states are compared with Nova's four times as often.",
+            help="Seconds between Nova's audits of the resources of an idle host. A host is idle "
+            "five minutes after its last operation. The power states of its servers are "
+            "compared with Nova's records four times in this interval.",
         ),
         cfg.IntOpt(
             "call_timeout",
             default=60,
             min=1,
-            help="Seconds that a host has to answer an ordinary request, and that a transfer "
-            "may stand still.",
+            help="Seconds that a host has to answer an ordinary request. A transfer that makes no "
+            "progress for this long is interrupted too.",
         ),
         cfg.IntOpt(
             "build_timeout",
@@ -333,26 +424,29 @@ _GROUPS: dict[str, list[cfg.Opt]] = {
             "transfers_per_project",
             default=4,
             min=1,
-            help="Images that a worker sends to one project's hosts at a time. Each waits whole "
-            "in Nova's tempdir meanwhile.",
+            help="The most images that a worker sends to one project's hosts at the same time. "
+            "During its transfer, each image takes its full size in Nova's tempdir.",
         ),
         cfg.ListOpt(
             "barred_image_properties",
             default=["nested_barred=true"],
-            help="An image with any of these NAME=VALUE is never sent to a delegated host, "
-            "and nor is a volume that is made of it.",
+            help="Image properties, each as NAME=VALUE. An image that has any of them is never "
+            "sent to a delegated host. The same holds for a volume that was created from such "
+            "an image.",
         ),
         cfg.IntOpt(
             "quarantine_offences",
             default=5,
             min=1,
-            help="Breaches of the protocol that put a host in quarantine.",
+            help="The number of protocol violations within quarantine_window after which a host is "
+            "quarantined. A quarantined host cannot connect, and its servers keep running.",
         ),
         cfg.IntOpt(
             "quarantine_window",
             default=3600,
             min=1,
-            help="Seconds within which they have to fall.",
+            help="The period, in seconds, over which a host's protocol violations count towards "
+            "quarantine_offences.",
         ),
         *monitoring.options(),
     ],
@@ -370,9 +464,10 @@ def new() -> cfg.ConfigOpts:
     return conf
 
 
-def parse(conf: cfg.ConfigOpts, arguments: Sequence[str]) -> None:
+def parse(conf: cfg.ConfigOpts, arguments: Sequence[str], description: str | None = None) -> None:
     try:
-        conf(list(arguments), project="nova-nested", version=nova_nested.__version__)
+        version = nova_nested.__version__
+        conf(list(arguments), project="nova-nested", version=version, description=description)
         # oslo.config would find a wrong value only at its first use, in the middle of a request.
         for group in _GROUPS:
             dict(conf[group])
@@ -380,11 +475,13 @@ def parse(conf: cfg.ConfigOpts, arguments: Sequence[str]) -> None:
         raise SystemExit(str(error)) from None
 
 
-def load_with_logging(arguments: Sequence[str], flags: Sequence[cfg.Opt] = ()) -> cfg.ConfigOpts:
+def load_with_logging(
+    arguments: Sequence[str], flags: Sequence[cfg.Opt] = (), description: str | None = None
+) -> cfg.ConfigOpts:
     conf = new()
     conf.register_cli_opts(flags)
     log.register_options(conf)
-    parse(conf, arguments)
+    parse(conf, arguments, description)
     log.setup(conf, "nova-nested")
     return conf
 
@@ -405,6 +502,6 @@ def _endpoint_options() -> list[cfg.Opt]:
         cfg.ListOpt(
             "interface",
             default=["internal", "public"],
-            help="Which of each service's endpoints to use, in order of preference.",
+            help="The interfaces of the other services' endpoints to use, in order of preference.",
         ),
     ]

@@ -19,9 +19,14 @@ def options() -> list[cfg.Opt]:
         cfg.HostAddressOpt(
             "monitor_host",
             default="127.0.0.1",
-            help="Where /healthcheck and /metrics are served. They ask for no credential.",
+            help="The address on which this service serves /healthcheck and /metrics. Neither path "
+            "asks for a credential.",
         ),
-        cfg.PortOpt("monitor_port", help="Their port. When unset, they are not served."),
+        cfg.PortOpt(
+            "monitor_port",
+            help="The port on which this service serves /healthcheck and /metrics. If it is not "
+            "set, they are not served.",
+        ),
     ]
 
 
@@ -54,5 +59,7 @@ def serve(settings: Any, problem: Callable[[], str | None]) -> None:
     try:
         server = simple_server.make_server(*address, application, Server, _Quiet)
     except OSError as error:
-        raise SystemExit(f"Cannot listen on {address}: {error}. Check monitor_port.") from None
+        raise SystemExit(
+            f"Cannot listen on {address}: {error}. Check monitor_host and monitor_port."
+        ) from None
     threads.start(server.serve_forever, 60)

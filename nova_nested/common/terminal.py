@@ -21,14 +21,20 @@ _USUAL_WINDOW = (24, 80)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("server", metavar="<server>", help="The container's name or ID")
     parser.add_argument(
-        "words", nargs="+", metavar="<command>", help="The program and its arguments, after --"
+        "words",
+        nargs="+",
+        metavar="<command>",
+        help="The program to run and its arguments. Put '--' before them",
     )
-    parser.add_argument("-i", "--interactive", action="store_true", help="Pass standard input on")
-    parser.add_argument("-t", "--tty", action="store_true", help="Give the command a terminal")
+    parser.add_argument(
+        "-i", "--interactive", action="store_true", help="Pass your standard input to the command"
+    )
+    parser.add_argument("-t", "--tty", action="store_true", help="Run the command in a terminal")
     parser.add_argument(
         "--user",
         metavar="<user>",
-        help="USER or USER:GROUP, by name or number (default: the first process's user)",
+        help="Run the command as USER or USER:GROUP, by name or number (default: the user of the "
+        "container's first process)",
     )
 
 

@@ -16,12 +16,19 @@ from nova_nested.common import conf as options
 from nova_nested.common.exceptions import ConfigError
 from nova_nested.compute.nova_compat import process
 
+_DESCRIPTION = (
+    "Run a worker, which acts as the nova-compute service of every host that connects to its "
+    "gateway. Run one nova-nested-gateway on the same machine. The settings come from "
+    "/etc/nova-nested/nova-nested.conf, or from --config-file. Nova's settings, including those "
+    "for logging, come from [compute] nova_config_files."
+)
+
 
 def main() -> None:
+    conf = options.new()
+    options.parse(conf, sys.argv[1:], _DESCRIPTION)
     files.raise_open_limit()
     heap.keep_small()
-    conf = options.new()
-    options.parse(conf, sys.argv[1:])
     # The same after a restart, so that a worker need not wait for its own leases to run out.
     worker_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{conf.compute.socket}")
     broker.name_queues_after(f"nova-nested-compute-{worker_id.hex[:8]}")

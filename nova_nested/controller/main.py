@@ -23,6 +23,12 @@ LOG = log.getLogger(__name__)
 _PASSES = prometheus_client.Histogram("nested_controller_pass_seconds", "How long a pass takes")
 _SOON = 1
 _LONGEST_PASS = 300
+_DESCRIPTION = (
+    "Run the controller, which makes Nova, Placement and Neutron match what the API has recorded. "
+    "It also carries out drains, healing, pools and backup schedules. If several copies run, one "
+    "leads and the others stand by. The settings come from /etc/nova-nested/nova-nested.conf, or "
+    "from --config-file."
+)
 
 
 class _Pulse:
@@ -39,7 +45,7 @@ class _Pulse:
 
 
 def main() -> None:
-    conf = options.load_with_logging(sys.argv[1:])
+    conf = options.load_with_logging(sys.argv[1:], description=_DESCRIPTION)
     settings = conf.controller
     # The same after a restart, so that a copy need not wait for its own lease to run out.
     name = uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{settings.monitor_port}")

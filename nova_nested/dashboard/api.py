@@ -92,7 +92,9 @@ def ask(service: str, call: Callable[[], T], seconds: int = _TIMEOUT) -> T:
     try:
         return cast(T, executor.Executor(1).submit(call).result(seconds))
     except exceptions.NOT_FOUND:
-        raise Unavailable(_("%s does not have it any more.") % service) from None
+        raise Unavailable(
+            _("%s does not have this item any more. Reload the page.") % service
+        ) from None
     # The clients have no base class of errors in common.
     except Exception as error:
         LOG.warning("A call to %s failed: %r", service, error)

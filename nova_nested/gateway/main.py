@@ -32,6 +32,12 @@ from nova_nested.protocol import dialing, packages, wire
 LOG = logging.getLogger(__name__)
 
 _TLS_RECORD_BYTES = 16 * 1024
+_DESCRIPTION = (
+    "Run a gateway, which accepts the connections of hosts and passes them to the worker "
+    "(nova-nested-compute) on this machine. It also serves the agent's packages. The gateway has "
+    "no cloud credential, so give it a file of its own with --config-file, such as "
+    "/etc/nova-nested/nova-nested-gateway.conf."
+)
 
 
 def _tls_context(settings: Any) -> ssl.SSLContext:
@@ -169,7 +175,12 @@ def main() -> None:
     conf.register_opts(options.OPTIONS, options.GROUP)
     log.register_options(conf)
     try:
-        conf(sys.argv[1:], project="nova-nested-gateway", version=nova_nested.__version__)
+        conf(
+            sys.argv[1:],
+            project="nova-nested-gateway",
+            version=nova_nested.__version__,
+            description=_DESCRIPTION,
+        )
     except cfg.Error as error:
         sys.exit(str(error))
     log.setup(conf, "nova-nested-gateway")

@@ -6,15 +6,25 @@ from typing import Any
 from oslo_config import cfg
 from tempest.test_discover import plugins
 
-_AVAILABLE = [cfg.BoolOpt("nested_compute", default=False, help="Whether nova-nested is there.")]
+_AVAILABLE = [
+    cfg.BoolOpt("nested_compute", default=False, help="Whether the cloud has nova-nested.")
+]
 _OPTIONS = [
-    cfg.StrOpt("catalog_type", default="nested-compute", help="Its service type."),
-    cfg.StrOpt("endpoint_type", default="publicURL", help="Which endpoint to use."),
+    cfg.StrOpt(
+        "catalog_type",
+        default="nested-compute",
+        help="The service type of nova-nested in the catalog.",
+    ),
+    cfg.StrOpt(
+        "endpoint_type", default="publicURL", help="The endpoint type to use for nova-nested."
+    ),
     cfg.StrOpt(
         "availability_zone",
-        help="A public nested zone with a ready host. Without one, no server is booted.",
+        help="A public nested zone with a READY host. If it is not set, the tests boot no server.",
     ),
-    cfg.StrOpt("image_ref", help="An image that the zone runs, if not [compute] image_ref."),
+    cfg.StrOpt(
+        "image_ref", help="An image that the zone can run. The default is [compute] image_ref."
+    ),
 ]
 
 

@@ -27,12 +27,18 @@ _REVIEW_SECONDS, _PROBE_SECONDS = 3, 1
 _RETIRE = cfg.BoolOpt(
     "retire",
     default=False,
-    help="With the service stopped: end its relays, unplug its ports, and take it off the list.",
+    help="Take this machine out of service, and exit. Stop the tunnel service first. This ends its "
+    "relays and unplugs its ports, which move to the other tunnel services.",
+)
+_DESCRIPTION = (
+    "Run a tunnel service, which connects the servers of hosts with the attachment tunnel to their "
+    "Neutron networks. Run it as root, on a network node with Open vSwitch. The settings come from "
+    "/etc/nova-nested/nova-nested.conf, or from --config-file."
 )
 
 
 def main() -> None:
-    conf = options.load_with_logging(sys.argv[1:], [_RETIRE])
+    conf = options.load_with_logging(sys.argv[1:], [_RETIRE], _DESCRIPTION)
     # os-vif reads the global options.
     cfg.CONF([], default_config_files=conf.config_file, default_config_dirs=conf.config_dirs)
     broker.name_queues_after(f"nova-nested-tunnel-{conf.tunnel.host}")
@@ -106,7 +112,9 @@ def _check_machine(relay_user: str) -> None:
     if not shutil.which("ovs-vsctl"):
         raise ConfigError("There is no ovs-vsctl on the PATH. Install Open vSwitch's programs.")
     if os.geteuid() != 0:
-        raise ConfigError("The tunnel service makes network devices, so it needs root.")
+        raise ConfigError(
+            "The tunnel service makes network devices, so it needs root. Start it as root."
+        )
     try:
         is_root = pwd.getpwnam(relay_user).pw_uid == 0
     except KeyError:

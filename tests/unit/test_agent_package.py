@@ -93,7 +93,7 @@ def test_the_upgrade_check_says_when_to_build(conf, folder):
 
     assert not said()
     conf.set_override("agent_package", "nova-nested[agent]", "join")
-    assert "no longer install [join] agent_package" in said()
+    assert "do not install [join] agent_package" in said()
     publish(folder, "0.1.0")
     assert "Hosts get the agent 0.1.0" in said()
     publish(folder, nova_nested.__version__)

@@ -70,7 +70,7 @@ def create_backup(call: Call, body: schema.NewBackup) -> schema.Backup:
 
 
 def delete_backup(call: Call, backup_id: Id) -> None:
-    """Start deleting a backup with its images. One that is under way is called off."""
+    """Start deleting a backup with its images. A backup that is under way is cancelled."""
     with call.database.transaction() as connection:
         backup = _visible_backup(call, connection, backup_id, lock=True)
         call.authorize(policy.DELETE, backup.project_id)
@@ -114,7 +114,7 @@ def create_restore(call: Call, body: schema.NewRestore) -> schema.Restore:
 
 
 def show_restore(call: Call, restore_id: Id) -> schema.Restore:
-    """Show how far a restore is."""
+    """Show the status of a restore."""
     with call.database.transaction() as connection:
         restore = restores.get(connection, restore_id)
     if restore is None or not call.may(policy.SHOW, restore.project_id):

@@ -13,7 +13,7 @@ from nova_nested.db import hosts, records
 
 
 def list_zone_flavors(call: Call, zone_id: Id, query: LatePageQuery) -> schema.Flavors:
-    """List the caller's flavors for which the zone's READY hosts, and its share, have room."""
+    """List the flavors that fit on the zone's READY hosts, within the caller's limits there."""
     with call.database.transaction() as connection:
         zone = visible_zone(call, connection, zone_id)
         if not may_see_capacity(call, connection, zone):
@@ -25,7 +25,7 @@ def list_zone_flavors(call: Call, zone_id: Id, query: LatePageQuery) -> schema.F
 
 
 def list_host_flavors(call: Call, host_id: Id, query: LatePageQuery) -> schema.Flavors:
-    """List the caller's flavors for which the host has room. It has none unless it is READY."""
+    """List the flavors that fit on the host. The list is empty unless the host is READY."""
     with call.database.transaction() as connection:
         host = visible_host(call, connection, host_id)
         zone = visible_zone(call, connection, host.zone_id)

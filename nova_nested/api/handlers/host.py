@@ -190,7 +190,7 @@ def evacuate_host(call: Call, host_id: Id, query: schema.Confirmation) -> schema
 
 
 def reclaim_host(call: Call, host_id: Id, query: schema.Reclaim) -> None:
-    """Start taking back a host that has no servers. With `force`, delete those of a lost one."""
+    """Start removing a host that has no servers. With `force`, delete a lost host's servers."""
     with call.database.transaction() as connection:
         host = visible_host(call, connection, host_id)
         call.authorize(policy.RECLAIM, host.project_id)

@@ -61,7 +61,7 @@ def show_member(call: Call, zone_id: Id, project_id: ProjectId) -> schema.Member
 def invite_member(call: Call, zone_id: Id, body: schema.NewMember) -> schema.Member:
     """Invite a project. The zone is in that project's lists only once it accepts.
 
-    A project that has rejected the zone is asked again, and keeps the limits that are not given.
+    A project that has rejected the zone is invited again. It keeps the limits that are not given.
     """
     with call.database.transaction() as connection:
         call.authorize(policy.MANAGE, visible_zone(call, connection, zone_id).project_id)
@@ -102,7 +102,7 @@ def update_member(
 
 
 def remove_member(call: Call, zone_id: Id, project_id: ProjectId) -> None:
-    """Stop a project's new servers. Those that it has in the zone stay."""
+    """Remove a project from the zone's members. Its existing servers stay in the zone."""
     with call.database.transaction() as connection:
         zone, member = _visible_member(call, connection, zone_id, project_id)
         call.authorize(policy.MANAGE, zone.project_id)

@@ -48,7 +48,7 @@ class _Collected(list[Metric]):
 
 
 def show_metrics(call: Call, query: schema.MetricsQuery) -> schema.Exposition:
-    """Give the figures of the project's hosts, and of the servers that it sees, to Prometheus."""
+    """Show the metrics of the project's hosts, servers and backups, in Prometheus' format."""
     wanted = ServerQuery(all_projects=query.all_projects)
     servers = children.listed(call, wanted, None, with_health=True)
     project_id = call.listed_project(wanted, host_policy.LIST)

@@ -54,7 +54,7 @@ def start_move(call: Call, server_id: Id, body: schema.NewMove) -> schema.Move:
 
 
 def show_move(call: Call, server_id: Id) -> schema.Move:
-    """Show a server's latest move. One that is over is kept for at least a day."""
+    """Show a server's latest move. A move that has ended is kept for at least a day."""
     with call.database.transaction() as connection:
         for move in server_moves.find(connection, server_id=server_id):
             zone = zones.get(connection, move.zone_id)

@@ -73,7 +73,7 @@ def show_rebalance(call: Call, zone_id: Id) -> schema.Rebalance:
 
 
 def cancel_rebalance(call: Call, zone_id: Id) -> schema.Rebalance:
-    """Begin no more moves. The one that is under way is finished, and none is undone."""
+    """Cancel a rebalance. The move that is under way is finished, and no move is undone."""
     with call.database.transaction() as connection:
         zone = _own_zone(call, connection, zone_id, policy.START, lock=True)
         rebalance = _latest(connection, zone)

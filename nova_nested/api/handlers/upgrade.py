@@ -20,7 +20,7 @@ from nova_nested.protocol.packages import Package
 
 
 def upgrade_host(call: Call, host_id: Id) -> schema.Upgrades:
-    """Upgrade a host's agent to the cloud's package. Its servers run on."""
+    """Upgrade a host's agent to the cloud's package. The host's servers keep running."""
     offered = agent_packages.current(call.conf)
     with call.database.transaction() as connection:
         host = visible_host(call, connection, host_id, lock=True)
@@ -30,7 +30,7 @@ def upgrade_host(call: Call, host_id: Id) -> schema.Upgrades:
 
 
 def upgrade_zone(call: Call, zone_id: Id) -> schema.Upgrades:
-    """Upgrade the agents of a zone's hosts, one at a time. Those that cannot be are skipped."""
+    """Upgrade a zone's agents one at a time, and skip the hosts that cannot be upgraded."""
     offered = agent_packages.current(call.conf)
     asked: list[tuple[records.Host, records.Upgrade | str]] = []
     with call.database.transaction() as connection:

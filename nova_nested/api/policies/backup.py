@@ -13,12 +13,18 @@ _LISTS = ("GET /v1/backups", "GET /v1/backup-schedules")
 _OWN_MEMBER = "role:member and project_id:%(project_id)s"
 
 RULES = [
-    rule(LIST, READER, "List the project's backups and schedules.", *_LISTS),
-    rule(f"{LIST}:all_projects", OVERSEER, "List every project's backups and schedules.", *_LISTS),
+    rule(LIST, READER, "List the project's backups and backup schedules.", *_LISTS),
+    rule(
+        f"{LIST}:all_projects",
+        OVERSEER,
+        "List the backups and backup schedules of all projects.",
+        *_LISTS,
+    ),
     rule(
         SHOW,
         READER,
-        "See a backup, a schedule or a restore. To others it does not exist.",
+        "Show a backup, a backup schedule or a restore. A caller who fails this rule is told that "
+        "it does not exist.",
         "GET /v1/backups/{backup_id}",
         "GET /v1/backup-schedules/{schedule_id}",
         "GET /v1/restores/{restore_id}",
@@ -26,16 +32,22 @@ RULES = [
     rule(
         CREATE,
         _OWN_MEMBER,
-        "Back up the project's servers as the caller, once or by a schedule.",
+        "Create a backup or a backup schedule. The backups are stored as the calling user, so by "
+        "default an administrator of another project may not.",
         "POST /v1/backups",
         "POST /v1/backup-schedules",
     ),
     rule(
         DELETE,
         MEMBER,
-        "Delete a backup with its images, or a schedule.",
+        "Delete a backup with its images, or delete a backup schedule.",
         "DELETE /v1/backups/{backup_id}",
         "DELETE /v1/backup-schedules/{schedule_id}",
     ),
-    rule(RESTORE, _OWN_MEMBER, "Make a server from a backup, as the caller.", "POST /v1/restores"),
+    rule(
+        RESTORE,
+        _OWN_MEMBER,
+        "Restore a backup to a new server, which is created as the calling user.",
+        "POST /v1/restores",
+    ),
 ]

@@ -14,7 +14,8 @@ RULES = [
     policy.RuleDefault(
         "service_or_admin",
         f"role:service or {ADMIN}",
-        "An administrator, or another service such as billing, which only reads.",
+        "An administrator, or a user with the role service, such as a billing system. The default "
+        "rules use this rule only for reading.",
     ),
     policy.RuleDefault(
         "project_member_or_admin",

@@ -8,7 +8,7 @@ RULES = [
     rule(
         LIST,
         READER,
-        "As the zone's owner: read the history of a zone or a host.",
+        "List the events of a zone or a host. The project is the zone's owner.",
         "GET /v1/zones/{zone_id}/events",
         "GET /v1/hosts/{host_id}/events",
     ),

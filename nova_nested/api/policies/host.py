@@ -15,34 +15,49 @@ RECLAIM = "nested:host:reclaim"
 
 RULES = [
     rule(LIST, READER, "List the project's hosts.", "GET /v1/hosts"),
-    rule(f"{LIST}:all_projects", OVERSEER, "List every project's hosts.", "GET /v1/hosts"),
+    rule(f"{LIST}:all_projects", OVERSEER, "List the hosts of all projects.", "GET /v1/hosts"),
     rule(
         SHOW,
         READER,
-        "See a host and its servers. To others it does not exist.",
+        "Show a host, its servers, its drain plan and the flavors that fit it. A caller who fails "
+        "this rule is told that it does not exist.",
         "GET /v1/hosts/{host_id}",
         "GET /v1/hosts/{host_id}/servers",
         "GET /v1/hosts/{host_id}/drain",
         "GET /v1/hosts/{host_id}/flavors",
     ),
     rule(DELEGATE, MEMBER, "Delegate a host to a zone.", "POST /v1/hosts"),
-    rule(UPDATE, MEMBER, "Change a host.", "PATCH /v1/hosts/{host_id}"),
-    rule(QUARANTINE, ADMIN, "Impose or lift a quarantine.", "PATCH /v1/hosts/{host_id}"),
-    rule(ISSUE_TOKEN, MEMBER, "Get a new join token.", "POST /v1/hosts/{host_id}/token"),
+    rule(
+        UPDATE,
+        MEMBER,
+        "Change a host's settings, and disable or enable the host.",
+        "PATCH /v1/hosts/{host_id}",
+    ),
+    rule(
+        QUARANTINE, ADMIN, "Quarantine a host, or lift its quarantine.", "PATCH /v1/hosts/{host_id}"
+    ),
+    rule(
+        ISSUE_TOKEN, MEMBER, "Issue a new join token for a host.", "POST /v1/hosts/{host_id}/token"
+    ),
     rule(APPROVE, ADMIN, "Approve a host of a trusted zone.", "PATCH /v1/hosts/{host_id}"),
     rule(
         EMPTY,
         MEMBER,
-        "Move a host's servers, its members' too, to the zone's other hosts.",
+        "Drain or evacuate a host. This also moves the servers of the zone's members.",
         "POST /v1/hosts/{host_id}/drain",
         "POST /v1/hosts/{host_id}/evacuate",
     ),
     rule(
         UPGRADE,
         MEMBER,
-        "Upgrade the agents of hosts whose machines allow it.",
+        "Upgrade the agents of hosts that allow upgrades by the cloud.",
         "POST /v1/hosts/{host_id}/upgrade",
         "POST /v1/zones/{zone_id}/upgrade",
     ),
-    rule(RECLAIM, MEMBER, "Take a host back.", "DELETE /v1/hosts/{host_id}"),
+    rule(
+        RECLAIM,
+        MEMBER,
+        "Reclaim a host. A forced reclaim deletes the host's servers.",
+        "DELETE /v1/hosts/{host_id}",
+    ),
 ]

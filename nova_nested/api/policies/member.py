@@ -12,17 +12,23 @@ RULES = [
     rule(
         LIST,
         READER,
-        "See a zone's members and their usage. A member sees itself.",
+        "List a zone's members and their usage. A member project sees only its own entry.",
         f"GET {_ALL}",
         f"GET {_ONE}",
     ),
     rule(
         MANAGE,
         MEMBER,
-        "As the zone's owner: invite a project, change its share, or remove it.",
+        "Invite a project to a zone, change its limits, or remove it. The project in this rule is "
+        "the zone's owner.",
         f"POST {_ALL}",
         f"PATCH {_ONE}",
         f"DELETE {_ONE}",
     ),
-    rule(ANSWER, MEMBER, "As the invited project: accept or reject.", f"PATCH {_ONE}"),
+    rule(
+        ANSWER,
+        MEMBER,
+        "Accept or reject an invitation. The project in this rule is the invited project.",
+        f"PATCH {_ONE}",
+    ),
 ]

@@ -9,8 +9,14 @@ RULES = [
     rule(
         START,
         MEMBER,
-        "Move a server of the project's zone, a member's too, to another of its hosts.",
+        "Move any server of a zone, including a member's server, to another host of that zone. "
+        "The project in this rule is the zone's owner.",
         "POST /v1/servers/{server_id}/move",
     ),
-    rule(SHOW, READER, "See how far that move is.", "GET /v1/servers/{server_id}/move"),
+    rule(
+        SHOW,
+        READER,
+        "Show a server's latest move. The project in this rule is the zone's owner.",
+        "GET /v1/servers/{server_id}/move",
+    ),
 ]

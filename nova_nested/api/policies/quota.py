@@ -6,6 +6,6 @@ SHOW = "nested:quota:show"
 UPDATE = "nested:quota:update"
 
 RULES = [
-    rule(SHOW, READER, "See a project's quota.", "GET /v1/quotas/{project_id}"),
+    rule(SHOW, READER, "Show a project's quota.", "GET /v1/quotas/{project_id}"),
     rule(UPDATE, ADMIN, "Change a project's quota.", "PATCH /v1/quotas/{project_id}"),
 ]

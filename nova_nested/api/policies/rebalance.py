@@ -9,14 +9,15 @@ RULES = [
     rule(
         START,
         MEMBER,
-        "Start or cancel a rebalance of the project's zone, which moves members' servers too.",
+        "Start or cancel a rebalance, which also moves the servers of the zone's members. The "
+        "project in this rule is the zone's owner.",
         "POST /v1/zones/{zone_id}/rebalance",
         "DELETE /v1/zones/{zone_id}/rebalance",
     ),
     rule(
         SHOW,
         READER,
-        "See what a rebalance would do, and how far one is.",
+        "Show the plan of a rebalance, or the progress of the latest rebalance.",
         "GET /v1/zones/{zone_id}/rebalance",
         "GET /v1/zones/{zone_id}/rebalance-plan",
     ),

@@ -12,12 +12,24 @@ FILES = "nested:server:files"
 _LISTS = ("GET /v1/servers", "GET /v1/metrics")
 
 RULES = [
-    rule(LIST, READER, "See what the project's servers use, and those on its hosts.", *_LISTS),
-    rule(f"{LIST}:all_projects", OVERSEER, "See what every project's servers use.", *_LISTS),
+    rule(
+        LIST,
+        READER,
+        "List the project's servers and the servers on its hosts, with their use of "
+        "resources, and read the same figures as metrics.",
+        *_LISTS,
+    ),
+    rule(
+        f"{LIST}:all_projects",
+        OVERSEER,
+        "List the servers and read the metrics of all projects.",
+        *_LISTS,
+    ),
     rule(
         SETTINGS,
         "role:member and project_id:%(project_id)s",
-        "See a container's settings, with their secrets. By default no other project may.",
+        "Show a container's settings, which may hold secrets. By default only a member of the "
+        "server's own project may.",
         "GET /v1/servers/{server_id}",
     ),
     rule(
@@ -29,7 +41,7 @@ RULES = [
     rule(
         EXEC,
         "role:member and project_id:%(project_id)s",
-        "Run a command in a container. By default an administrator of another project may not.",
+        "Run a command in a container. By default only a member of the server's own project may.",
         "POST /v1/servers/{server_id}/exec",
     ),
     rule(LOGS, f"rule:{EXEC}", "Read a server's log.", "POST /v1/servers/{server_id}/logs"),

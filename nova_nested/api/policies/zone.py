@@ -15,44 +15,53 @@ DELETE = "nested:zone:delete"
 
 RULES = [
     rule(LIST, READER, "List the project's zones.", "GET /v1/zones"),
-    rule(f"{LIST}:all_projects", OVERSEER, "List every project's zones.", "GET /v1/zones"),
+    rule(f"{LIST}:all_projects", OVERSEER, "List the zones of all projects.", "GET /v1/zones"),
     rule(
         SHOW,
         READER,
-        "See a zone, as its owner or as a project that it is open to.",
+        "Show a zone. The project in this rule is the zone's owner, or a project that may use the "
+        "zone.",
         "GET /v1/zones/{zone_id}",
         "GET /v1/zones/{zone_id}/flavors",
     ),
     rule(CREATE, MEMBER, "Create a zone.", "POST /v1/zones"),
-    rule(NAME_EXACTLY, ADMIN, "Choose a zone's exact name in Nova.", "POST /v1/zones"),
-    rule(UPDATE, MEMBER, "Change a zone.", "PATCH /v1/zones/{zone_id}"),
+    rule(
+        NAME_EXACTLY,
+        ADMIN,
+        "Choose the exact name of a new zone's availability zone in Nova.",
+        "POST /v1/zones",
+    ),
+    rule(UPDATE, MEMBER, "Change a zone's settings.", "PATCH /v1/zones/{zone_id}"),
     rule(
         PREPAY,
         ADMIN,
-        "Say whether a zone's servers count against core and memory quota.",
+        "Set whether a zone is prepaid. The servers of a prepaid zone count against no core or "
+        "memory quota.",
         "POST /v1/zones",
         "PATCH /v1/zones/{zone_id}",
     ),
     rule(
         ALLOW_NETWORKS,
         ADMIN,
-        "Let a zone's hosts bridge onto, or route for, networks that its project does not own.",
+        "Allow a zone's hosts to use networks that the zone's project does not own, with the "
+        "attachments bridge and address-pair.",
         "POST /v1/zones",
         "PATCH /v1/zones/{zone_id}",
     ),
     rule(
         PUBLISH,
         ADMIN,
-        "Open a zone to every project.",
+        "Set whether a zone is public. Every project may use a public zone.",
         "POST /v1/zones",
         "PATCH /v1/zones/{zone_id}",
     ),
     rule(
         TRUST,
         ADMIN,
-        "Let a zone take servers that name no zone.",
+        "Set whether a zone is trusted. A trusted zone takes servers whose create names no "
+        "availability zone.",
         "POST /v1/zones",
         "PATCH /v1/zones/{zone_id}",
     ),
-    rule(DELETE, MEMBER, "Delete an empty zone.", "DELETE /v1/zones/{zone_id}"),
+    rule(DELETE, MEMBER, "Delete a zone that has no hosts.", "DELETE /v1/zones/{zone_id}"),
 ]

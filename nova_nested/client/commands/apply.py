@@ -12,13 +12,23 @@ from nova_nested.client.commands import base
 class ApplyZones(base.NestedCommand):
     """Make zones, their members and their pools match a YAML file
 
-    Zones that the file does not name are left alone, and so are the members or the pools of a
-    zone for which it does not have that key.
+    The command removes the members and pools that a zone's list in the file lacks, and resets a
+    setting that the file leaves out to its default. It does not change a zone that the file does
+    not name. If a zone in the file has no key 'members' or 'pools', its members or pools stay as
+    they are.
     """
 
+    EXAMPLES = ("zone apply zones.yaml --dry-run", "zone apply zones.yaml")
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("file", type=Path, metavar="<file>", help="The YAML file")
-        parser.add_argument("--dry-run", action="store_true", help="Only show what would change")
+        parser.add_argument(
+            "file", type=Path, metavar="<file>", help="The YAML file that declares the zones"
+        )
+        parser.add_argument(
+            "--dry-run",
+            action="store_true",
+            help="Change nothing. Print the changes that the file would make",
+        )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         try:

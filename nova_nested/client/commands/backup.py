@@ -69,31 +69,51 @@ class _BackupCommand(base.NestedCommand):
 
 
 class CreateBackupSchedule(_BackupCommand, command.ShowOne):
-    """Have a server, or your project's servers in a zone, backed up as you"""
+    """Create a schedule that backs up a server, or your project's servers in a zone
+
+    The cloud stores the backups as your user and under your project's quotas, through a Keystone
+    trust.
+    """
+
+    EXAMPLES = (
+        "backup schedule create nightly --server db --at 02:00 --keep 7",
+        "backup schedule create often --zone edge --every 6h --keep 4",
+    )
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("name", metavar="<name>", help="The new schedule's name")
+        parser.add_argument(
+            "name",
+            metavar="<name>",
+            help="The new schedule's name, in lower-case letters, digits, dots and dashes",
+        )
         what = parser.add_mutually_exclusive_group(required=True)
-        what.add_argument("--server", metavar="<server>", help="Back up this server")
+        what.add_argument("--server", metavar="<server>", help="Back up this server, by name or ID")
         what.add_argument(
-            "--zone", metavar="<zone>", help="Back up your project's servers in this zone"
+            "--zone",
+            metavar="<zone>",
+            help="Back up all of your project's servers in this zone, by name or ID",
         )
         when = parser.add_mutually_exclusive_group()
         when.add_argument(
             "--every",
             type=duration,
             metavar="<duration>",
-            help="Now, and then this often, as in 30m or 6h (default: 1d)",
+            help="Back up at once, and then at this interval, such as 30m or 6h: from 1m to 366d "
+            "(default: 1d)",
         )
         when.add_argument(
-            "--at", type=_time_of_day, metavar="<HH:MM>", help="Each day at this time, in UTC"
+            "--at",
+            type=_time_of_day,
+            metavar="<HH:MM>",
+            help="Back up each day at this time, in UTC",
         )
         parser.add_argument(
             "--keep",
             type=int,
             required=True,
             metavar="<n>",
-            help="How many complete backups of each server to keep",
+            help="Keep this many complete backups of each server, up to 1000. The schedule "
+            "deletes its older backups",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
@@ -106,10 +126,13 @@ class CreateBackupSchedule(_BackupCommand, command.ShowOne):
 
 
 class ListBackupSchedules(base.NestedCommand, command.Lister):
-    """List the schedules of backups"""
+    """List backup schedules
+
+    A schedule has the status ERROR if one of its backups has failed or is late.
+    """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        base.add_listing(parser)
+        base.add_listing(parser, "schedules", "ERROR")
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
         query = base.given(parsed_args, "status", "all_projects")
@@ -118,7 +141,12 @@ class ListBackupSchedules(base.NestedCommand, command.Lister):
 
 
 class ShowBackupSchedule(base.NestedCommand, command.ShowOne):
-    """Show a schedule, and which of its backups has failed or is late"""
+    """Show a backup schedule
+
+    If one of its backups has failed or is late, the field 'conditions' says why.
+    """
+
+    EXAMPLES = ("backup schedule show nightly",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_schedule(parser)
@@ -128,11 +156,18 @@ class ShowBackupSchedule(base.NestedCommand, command.ShowOne):
 
 
 class DeleteBackupSchedule(base.NestedCommand):
-    """Delete a schedule and its trust. Its backups are kept"""
+    """Delete a backup schedule and its Keystone trust
+
+    The schedule's backups stay until you delete them.
+    """
+
+    EXAMPLES = ("backup schedule delete nightly",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_schedule(parser)
-        base.add_wait(parser, "the schedule is gone, after any backup that it has begun")
+        base.add_wait(
+            parser, "the schedule is deleted, which is after its running backups have ended"
+        )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         schedule = self.client.find_backup_schedule(parsed_args.schedule)
@@ -142,14 +177,20 @@ class DeleteBackupSchedule(base.NestedCommand):
 
 
 class CreateBackup(_BackupCommand, command.ShowOne):
-    """Back up a server's disks and volumes at one instant"""
+    """Back up a server's disks and volumes at one instant
+
+    The host pauses the server while it captures the disks. Each disk and volume becomes a private
+    image in Glance. The backup stays until you delete it.
+    """
+
+    EXAMPLES = ("backup create db --wait",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("server", metavar="<server>", help="The server's name or ID")
         parser.add_argument(
             "--name",
             metavar="<name>",
-            help="The backup's name (default: the server's, and the time)",
+            help="The backup's name (default: the server's name and the time)",
         )
         base.add_wait(parser, "the backup is AVAILABLE")
 
@@ -165,12 +206,20 @@ class CreateBackup(_BackupCommand, command.ShowOne):
 class ListBackups(base.NestedCommand, command.Lister):
     """List backups, oldest first"""
 
+    EXAMPLES = ("backup list --server db --status AVAILABLE",)
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
-            "--server", metavar="<server>", help="Only of this server, also if it is deleted"
+            "--server",
+            metavar="<server>",
+            help="List only the backups of this server, by name or ID. The server may be deleted",
         )
-        parser.add_argument("--schedule", metavar="<schedule>", help="Only of this schedule")
-        base.add_listing(parser)
+        parser.add_argument(
+            "--schedule",
+            metavar="<schedule>",
+            help="List only the backups of this schedule, by name or ID",
+        )
+        base.add_listing(parser, "backups", "AVAILABLE")
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
         query = base.given(parsed_args, "status", "all_projects")
@@ -186,7 +235,7 @@ class ListBackups(base.NestedCommand, command.Lister):
 
 
 class ShowBackup(base.NestedCommand, command.ShowOne):
-    """Show a backup, with its images and its restores"""
+    """Show a backup, with its images and the progress of its restores"""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_backup(parser)
@@ -196,11 +245,14 @@ class ShowBackup(base.NestedCommand, command.ShowOne):
 
 
 class DeleteBackup(base.NestedCommand):
-    """Delete a backup with its images"""
+    """Delete a backup and its images in Glance
+
+    A backup that is under way is cancelled.
+    """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_backup(parser)
-        base.add_wait(parser, "the backup is gone")
+        base.add_wait(parser, "the backup is deleted")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         backup = self.client.find_backup(parsed_args.backup)
@@ -210,21 +262,43 @@ class DeleteBackup(base.NestedCommand):
 
 
 class RestoreBackup(base.NestedCommand, command.ShowOne):
-    """Make a new server from a backup, with its disks, volumes and settings"""
+    """Create a new server from a backup, with its disks, volumes and settings
+
+    The new server gets new volumes and new addresses. The original server is not changed.
+    """
+
+    EXAMPLES = ("backup restore db-20270102-020001 db-restored --wait",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_backup(parser)
         parser.add_argument(
-            "name", nargs="?", metavar="<name>", help="The new server's name (default: the old)"
+            "name",
+            nargs="?",
+            metavar="<name>",
+            help="The new server's name (default: the original server's name)",
         )
-        parser.add_argument("--zone", metavar="<zone>", help="Restore to this zone")
-        parser.add_argument("--flavor", metavar="<flavor>", help="Restore with this flavor")
         parser.add_argument(
-            "--network", metavar="<network>", help="Restore with one port, on this network"
+            "--zone",
+            metavar="<zone>",
+            help="Create the server in this zone (default: as in the backup)",
+        )
+        parser.add_argument(
+            "--flavor",
+            metavar="<flavor>",
+            help="Create the server with this flavor (default: as in the backup)",
+        )
+        parser.add_argument(
+            "--network",
+            metavar="<network>",
+            help="Give the server a single port, on this network (default: the networks in "
+            "the backup)",
         )
         key = parser.add_mutually_exclusive_group()
         key.add_argument(
-            "--key-name", default=argparse.SUPPRESS, metavar="<name>", help="Use this key pair"
+            "--key-name",
+            default=argparse.SUPPRESS,
+            metavar="<name>",
+            help="Give the server this key pair of yours (default: as in the backup)",
         )
         key.add_argument(
             "--no-key-name",
@@ -232,9 +306,9 @@ class RestoreBackup(base.NestedCommand, command.ShowOne):
             action="store_const",
             const=None,
             default=argparse.SUPPRESS,
-            help="Use no key pair",
+            help="Give the server no key pair, for example if the backup names another user's",
         )
-        base.add_wait(parser, "the new server runs")
+        base.add_wait(parser, "the new server is running")
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
         named = base.given(parsed_args, "name", "flavor", "network")

@@ -14,7 +14,7 @@ from osc_lib.cli import format_columns
 from osc_lib.command import command
 
 from nova_nested.client import proxy, references
-from nova_nested.common import workloads
+from nova_nested.common import help_text, workloads
 
 Shown = tuple[Sequence[str], Sequence[Any]]
 Listed = tuple[Sequence[str], Iterable[Sequence[Any]]]
@@ -93,7 +93,10 @@ _FORMATS: dict[str, Any] = {
 
 
 class NestedCommand(command.Command):
-    """The base of the `openstack nested` commands."""
+    """The base of the `openstack nested` commands. A command's docstring is its help."""
+
+    # What follows "openstack nested" in each example of the help.
+    EXAMPLES: Sequence[str] = ()
 
     @property
     def client(self) -> proxy.Proxy:
@@ -105,6 +108,9 @@ class NestedCommand(command.Command):
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
+        examples = help_text.examples("openstack nested", self.EXAMPLES)
+        parser.epilog = f"{examples}\n\n{parser.epilog or ''}".strip()
+        parser.formatter_class = help_text.Formatter
         self.add_arguments(parser)
         return parser
 
@@ -142,23 +148,33 @@ def add_wait(parser: argparse.ArgumentParser, until: str) -> None:
         type=int,
         default=600,
         metavar="<seconds>",
-        help="How long --wait waits (default: 600)",
+        help="Exit with an error if --wait has waited this long. The cloud continues the "
+        "operation (default: 600)",
     )
 
 
-def add_listing(parser: argparse.ArgumentParser) -> None:
+def add_listing(parser: argparse.ArgumentParser, items: str, status: str = "READY") -> None:
     parser.add_argument(
-        "--status", type=str.upper, metavar="<status>", help="Only with this status"
+        "--status",
+        type=str.upper,
+        metavar="<status>",
+        help=f"List only the {items} with this status, such as {status}",
     )
-    parser.add_argument("--all-projects", action="store_true", help="Of every project (admin only)")
+    parser.add_argument(
+        "--all-projects", action="store_true", help=f"List the {items} of all projects (admin only)"
+    )
     parser.add_argument("--long", action="store_true", help="Show more columns")
-    add_paging(parser)
+    add_paging(parser, items)
 
 
-def add_paging(parser: argparse.ArgumentParser, items: str = "rows") -> None:
-    parser.add_argument("--limit", type=_count, metavar="<n>", help=f"At most this many {items}")
+def add_paging(parser: argparse.ArgumentParser, items: str, marker: str = "ID") -> None:
     parser.add_argument(
-        "--marker", metavar="<id>", help=f"Only the {items} after the one with this ID"
+        "--limit", type=_count, metavar="<n>", help=f"Show at most this many {items} (default: all)"
+    )
+    parser.add_argument(
+        "--marker",
+        metavar="<id>",
+        help=f"Start after this {marker}, which is the last of the previous page",
     )
 
 
@@ -177,7 +193,10 @@ def paged(
 
 
 def limit(text: str) -> int | None:
-    return None if text == "none" else int(text)
+    try:
+        return None if text == "none" else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("give a whole number, or none") from None
 
 
 def passed(parsed: argparse.Namespace, *names: str) -> dict[str, Any]:

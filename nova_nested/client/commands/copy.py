@@ -10,29 +10,39 @@ from nova_nested.client.commands import base
 class CopyServerFiles(base.NestedCommand):
     """Copy a file or a folder to or from a running container
 
-    One side is SERVER:PATH. A source that ends in /. stands for what the folder holds.
+    Write either the source or the target as SERVER:PATH. If the source ends in '/.', the folder's
+    contents are copied instead of the folder. Your machine must reach the gateway's port.
     """
 
+    EXAMPLES = ("server cp ./site web:/srv/", "server cp db:/var/log/postgresql ./logs")
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("source", metavar="<source>", help="A local path, or SERVER:PATH")
-        parser.add_argument("target", metavar="<target>", help="SERVER:PATH, or a local path")
+        parser.add_argument(
+            "source", metavar="<source>", help="What to copy: a local path, or SERVER:PATH"
+        )
+        parser.add_argument(
+            "target", metavar="<target>", help="Where to copy it: SERVER:PATH, or a local path"
+        )
         parser.add_argument(
             "-a",
             "--archive",
             action="store_true",
-            help="Keep the files' user and group IDs (default: root's there, and yours here)",
+            help="Keep the files' user and group IDs (default: the files belong to root in the "
+            "container, and to you on your machine)",
         )
         parser.add_argument(
             "-L",
             "--follow-link",
             action="store_true",
-            help="If the source is a link, copy what it leads to",
+            help="If the source is a symbolic link, copy the link's target (default: copy the "
+            "link)",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         if "-" in (parsed_args.source, parsed_args.target):
             raise exceptions.CommandError(
-                "This takes no tar archive on standard input or output. Name a file or a folder."
+                "This command takes no tar archive on standard input or output. Name a file or a "
+                "folder."
             )
         (sender, source), (receiver, target) = map(split, (parsed_args.source, parsed_args.target))
         if bool(sender) == bool(receiver):

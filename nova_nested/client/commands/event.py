@@ -26,7 +26,12 @@ class _ListEvents(base.NestedCommand, command.Lister):
 
 
 class ListZoneEvents(_ListEvents):
-    """List what has happened to a nested zone and its hosts, pools and members, newest first"""
+    """List the events of a nested zone and of its hosts, pools and members, newest first
+
+    Only the zone's owner can list the events. --long shows the IDs that --marker takes.
+    """
+
+    EXAMPLES = ("zone event list edge --limit 20",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_zone(parser)
@@ -37,7 +42,12 @@ class ListZoneEvents(_ListEvents):
 
 
 class ListHostEvents(_ListEvents):
-    """List what has happened to a delegated host, newest first"""
+    """List the events of a delegated host, newest first
+
+    Only the zone's owner can list the events. --long shows the IDs that --marker takes.
+    """
+
+    EXAMPLES = ("host event list edge-1 --limit 20",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("host", metavar="<host>", help="The host's name or ID")

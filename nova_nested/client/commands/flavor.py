@@ -10,29 +10,39 @@ _FIELDS = ("id", "name", "vcpus", "ram", "disk")
 
 
 class CreateFlavor(base.NestedCommand, command.Lister):
-    """Copy ordinary flavors for prepaid zones, or with devices (admin only)"""
+    """Create flavors for prepaid zones, or flavors with devices (admin only)
+
+    Each new flavor is public, and copies the vCPUs, memory and root disk of an existing flavor.
+    Without --device, the new flavors are for prepaid zones. The command is safe to repeat.
+    """
+
+    EXAMPLES = (
+        "flavor create m1.tiny m1.small",
+        "flavor create m1.large --device gpu:nvidia-a100=2",
+    )
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
-            "models", nargs="+", metavar="<flavor>", help="Flavors to copy sizes of"
+            "models", nargs="+", metavar="<flavor>", help="The name or ID of each flavor to copy"
         )
         parser.add_argument(
             "--prefix",
             default="nested.",
             metavar="<text>",
-            help="Starts each name (default: nested.)",
+            help="Start the name of each new flavor with this text (default: nested.)",
         )
         parser.add_argument(
             "--device",
             action="append",
             dest="devices",
             metavar="<type[:model][=count]>",
-            help="Ask for devices, such as gpu or gpu:nvidia-a100=2 (may be repeated)",
+            help="Make the flavors request devices, such as gpu or gpu:nvidia-a100=2. 'zone show' "
+            "lists the types and models (may be repeated)",
         )
         parser.add_argument(
             "--prepaid",
             action="store_true",
-            help="With --device, make the flavors for prepaid zones. Without it, they always are",
+            help="With --device: make the flavors for prepaid zones (default: for other zones)",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:

@@ -18,12 +18,12 @@ from nova_nested.client.resources import Child, Host
 from nova_nested.common import names
 
 _SETTINGS = {
-    "reserved_vcpus": (int, "vCPUs that the host keeps for itself (at first 0)"),
-    "reserved_memory_mb": (int, "MiB of memory that the host keeps for itself (at first 256)"),
-    "reserved_disk_gb": (int, "GiB of disk that the host keeps for itself (at first 1)"),
-    "cpu_ratio": (float, "How far vCPUs are overcommitted (at first 4)"),
-    "memory_ratio": (float, "How far memory is overcommitted (at first 1)"),
-    "disk_ratio": (float, "How far disk is overcommitted (at first 1)"),
+    "reserved_vcpus": ("Reserve this many vCPUs for the host itself", int, 0),
+    "reserved_memory_mb": ("Reserve this many MiB of memory for the host itself", int, 256),
+    "reserved_disk_gb": ("Reserve this many GiB of disk for the host itself", int, 1),
+    "cpu_ratio": ("The allocation ratio by which vCPUs are overcommitted", float, 4),
+    "memory_ratio": ("The allocation ratio by which memory is overcommitted", float, 1),
+    "disk_ratio": ("The allocation ratio by which disk is overcommitted", float, 1),
 }
 _CHANGEABLE = ("name", "wanted_attachment", "members_may_publish", *_SETTINGS)
 _BRIEF = ("id", "name", "status", "runtimes")
@@ -63,19 +63,27 @@ def _add_host(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
-    for name, (kind, summary) in _SETTINGS.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="<n>", help=summary)
+    for name, (summary, kind, default) in _SETTINGS.items():
+        parser.add_argument(
+            f"--{name.replace('_', '-')}",
+            type=kind,
+            metavar="<n>",
+            help=f"{summary} (default for a new host: {default})",
+        )
     parser.add_argument(
         "--attachment",
         dest="wanted_attachment",
         type=str.lower,
         choices=("auto", *names.ATTACHMENTS),
-        help="How its servers get onto their networks (at first auto)",
+        help="How the host connects its servers to their networks. With 'auto', the cloud "
+        "chooses. Change it only while the host has no servers (default for a new host: "
+        "auto)",
     )
     parser.add_argument(
         "--members-may-publish",
         action=argparse.BooleanOptionalAction,
-        help="Let other projects' servers publish ports on the host's addresses (at first no)",
+        help="Let the containers of the zone's members publish ports on the host's own addresses "
+        "(default for a new host: off)",
     )
 
 
@@ -90,28 +98,32 @@ class _Invitation(base.NestedCommand, command.ShowOne):
         way.add_argument(
             "--user-data",
             action="store_true",
-            help="Print only a script that installs the agent and joins, as cloud-init user data",
+            help="Print only a script that installs the agent and joins. Use it as cloud-init "
+            "user data, or run it as root",
         )
         way.add_argument(
             "--ssh",
             nargs="?",
             const=_ITS_ADDRESS,
             metavar="<[user@]address>",
-            help="Run that script with your own ssh, by default at the server's address",
+            help="Install the agent and join over your own ssh. The remote user must be root, or "
+            "have sudo without a password (default address: the server's floating IP, or "
+            "else its first address)",
         )
         parser.add_argument(
             "--ssh-option",
             action="append",
             default=[],
             metavar="<key=value>",
-            help="An option for ssh, as after its -o (may be repeated)",
+            help="Pass this option to ssh, as with 'ssh -o' (may be repeated)",
         )
         parser.add_argument(
             "--allow-upgrades",
             action="store_true",
-            help="Let the cloud upgrade the machine's agent, which gives the cloud root there",
+            help="Let the cloud upgrade the machine's agent. This gives the cloud root on the "
+            "machine (default: off)",
         )
-        base.add_wait(parser, "the host is READY (with --ssh)")
+        base.add_wait(parser, "the host is READY (needs --ssh)")
 
     def invite(self, parsed: argparse.Namespace) -> Host:
         raise NotImplementedError
@@ -167,14 +179,36 @@ class _Invitation(base.NestedCommand, command.ShowOne):
 
 
 class DelegateHost(_Invitation):
-    """Delegate a server or an external machine to a zone, and get its join token"""
+    """Add a server or an external machine to a zone as a host
+
+    This command registers the host, and prints a join command to run on the machine. The join
+    command installs the agent and connects the machine to the cloud. Its token works once, and by
+    default expires after an hour. To get another, run 'host token issue'.
+    """
+
+    EXAMPLES = (
+        "host delegate edge --external edge-1",
+        "host delegate edge --server edge-2 --ssh debian@192.0.2.10 --wait",
+    )
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_zone(parser)
         what = parser.add_mutually_exclusive_group(required=True)
-        what.add_argument("--server", metavar="<server>", help="A server of yours, by name or ID")
-        what.add_argument("--external", metavar="<name>", help="A machine that Nova did not boot")
-        parser.add_argument("--name", metavar="<name>", help="The host's name, if not the server's")
+        what.add_argument(
+            "--server",
+            metavar="<server>",
+            help="Delegate this Nova server of your project, by name or ID",
+        )
+        what.add_argument(
+            "--external",
+            metavar="<name>",
+            help="Delegate a machine that Nova did not boot, and give the host this name",
+        )
+        parser.add_argument(
+            "--name",
+            metavar="<name>",
+            help="With --server: the host's name (default: the server's name)",
+        )
         _add_settings(parser)
         super().add_arguments(parser)
 
@@ -189,7 +223,13 @@ class DelegateHost(_Invitation):
 
 
 class IssueToken(_Invitation):
-    """Get a new join token for a host, and withdraw the old one"""
+    """Get a new join token for a host, and withdraw its unused token
+
+    Use this command if the token has expired, or if the machine has to join again. The machine that
+    uses the new token becomes the host, and the former machine's key stops working.
+    """
+
+    EXAMPLES = ("host token issue edge-1",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_host(parser)
@@ -200,11 +240,15 @@ class IssueToken(_Invitation):
 
 
 class ListHosts(base.NestedCommand, command.Lister):
-    """List delegated hosts"""
+    """List your project's delegated hosts"""
+
+    EXAMPLES = ("host list --zone edge --long",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("--zone", metavar="<zone>", help="Only in this zone, by name or ID")
-        base.add_listing(parser)
+        parser.add_argument(
+            "--zone", metavar="<zone>", help="List only the hosts of this zone, by name or ID"
+        )
+        base.add_listing(parser, "hosts")
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
         query = base.given(parsed_args, "status", "all_projects")
@@ -215,7 +259,12 @@ class ListHosts(base.NestedCommand, command.Lister):
 
 
 class ShowHost(base.NestedCommand, command.ShowOne):
-    """Show a delegated host, and why it is not ready if it is not"""
+    """Show a delegated host
+
+    If the host is not READY, the field 'conditions' says why, and what to do.
+    """
+
+    EXAMPLES = ("host show edge-1 -c status -c conditions", "host show edge-1 --wait")
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_host(parser)
@@ -229,7 +278,15 @@ class ShowHost(base.NestedCommand, command.ShowOne):
 
 
 class SetHost(base.NestedCommand):
-    """Change a delegated host's settings"""
+    """Change a delegated host's settings
+
+    A setting that you do not give keeps its value.
+    """
+
+    EXAMPLES = (
+        "host set edge-1 --disable",
+        "host set edge-1 --reserved-memory-mb 1024 --cpu-ratio 2",
+    )
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_host(parser)
@@ -238,23 +295,36 @@ class SetHost(base.NestedCommand):
             "--quarantine",
             dest="quarantined",
             action=argparse.BooleanOptionalAction,
-            help="Refuse the host's connections, or accept them again (admin only)",
+            help="Refuse the host's connections to the cloud, or accept them again. Its servers "
+            "keep running (admin only)",
         )
         parser.add_argument(
             "--approve",
             dest="approved",
             action=argparse.BooleanOptionalAction,
-            help="Let the machine that has joined serve a trusted zone (admin only)",
+            help="Let the machine that has joined take the servers of a trusted zone, or withdraw "
+            "the approval (admin only)",
         )
         parser.add_argument(
             "--key-fingerprint",
             metavar="<fingerprint>",
-            help="With --approve: refuse unless the machine that has joined has this key",
+            help="With --approve: approve only if the machine that has joined has this key. "
+            "'nova-nested-agent status' prints the key on the machine",
         )
         state = parser.add_mutually_exclusive_group()
         flag: dict[str, Any] = {"dest": "disabled", "action": "store_const"}
-        state.add_argument("--disable", const=True, help="Take no new servers", **flag)
-        state.add_argument("--enable", const=False, help="Take them again, and end a drain", **flag)
+        state.add_argument(
+            "--disable",
+            const=True,
+            help="Place no new servers on the host. Its servers keep running",
+            **flag,
+        )
+        state.add_argument(
+            "--enable",
+            const=False,
+            help="Place new servers on the host again, and end a drain that is under way",
+            **flag,
+        )
         _add_settings(parser)
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
@@ -270,7 +340,7 @@ class _EmptyHost(base.NestedCommand):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_host(parser)
-        base.add_wait(parser, "the host is empty, or no server that is left can move")
+        base.add_wait(parser, "the host is empty, and fail if a server cannot move")
 
     def start(self, host: Host) -> None:
         raise NotImplementedError
@@ -283,14 +353,22 @@ class _EmptyHost(base.NestedCommand):
 
 
 class DrainHost(_EmptyHost):
-    """Disable a delegated host, and move its servers within the zone, live where they can be"""
+    """Disable a host, and move its servers with their disks to the zone's other hosts
+
+    A VM migrates live where it can. Every other server is stopped for its move, and started again.
+    The host stays disabled until you run 'host set --enable'. For a host that is down, use 'host
+    evacuate' instead.
+    """
+
+    EXAMPLES = ("host drain edge-1 --dry-run", "host drain edge-1 --wait")
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         super().add_arguments(parser)
         parser.add_argument(
             "--dry-run",
             action="store_true",
-            help="Only say which servers it would have to stop, and which it could not move",
+            help="Change nothing. List the servers that a drain would stop, and the servers that "
+            "it could not move",
         )
 
     def start(self, host: Host) -> None:
@@ -314,7 +392,9 @@ class DrainHost(_EmptyHost):
             elif each["stop_reason"]:
                 lines.append(f"Stops {named}: {each['stop_reason']}")
             if each.get("is_pinned") and not each.get("obstacle"):
-                lines.append(f"Moves {named}, though it is pinned: A drain is your own order.")
+                lines.append(
+                    f"Moves {named}, though it is pinned: A drain that you start ignores pins."
+                )
             if each.get("is_checked") is False:
                 lines.append(f"Not checked {named}: The scheduler did not answer in time.")
         file.writelines(f"{each}\n" for each in lines)
@@ -322,24 +402,39 @@ class DrainHost(_EmptyHost):
 
 
 class EvacuateHost(_EmptyHost):
-    """Rebuild a lost host's servers on the zone's other hosts. What was on their disks is lost
+    """Rebuild a lost host's servers on the zone's other hosts, without their local disks
 
-    The host's parent is stopped first. Switch an external machine off yourself.
+    Each server starts again from its image, and keeps its ID, ports and volumes. All data on its
+    local disks is lost. If the host is a Nova server, the cloud stops that server first. If the
+    host is an external machine, switch it off yourself first. For a host that still works, use
+    'host drain', which keeps the disks.
     """
+
+    EXAMPLES = ("host evacuate edge-1 --wait",)
 
     def start(self, host: Host) -> None:
         self.client.evacuate_host(host)
 
 
 class ReclaimHost(base.NestedCommand):
-    """Take back delegated hosts that have no servers"""
+    """Remove delegated hosts from the cloud
+
+    A host must have no servers: drain it, or delete its servers, first. The agent then removes its
+    key and its images from the machine. The machine stays yours, unless a pool created it: a pool's
+    parent is deleted.
+    """
+
+    EXAMPLES = ("host reclaim edge-1 --wait",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("hosts", nargs="+", metavar="<host>", help="Names or IDs")
+        parser.add_argument(
+            "hosts", nargs="+", metavar="<host>", help="The name or ID of each host"
+        )
         parser.add_argument(
             "--force",
             action="store_true",
-            help="Delete the servers of a host that is gone for good. At a terminal, it lists them "
+            help="For a host that is gone for good: delete its servers and their disks, including "
+            "the servers of the zone's members. At a terminal, the command lists the servers "
             "and asks first",
         )
         parser.add_argument(
@@ -347,10 +442,11 @@ class ReclaimHost(base.NestedCommand):
             dest="servers",
             action="append",
             metavar="<id>",
-            help="With --force and one host: do not ask, and refuse unless the host has exactly "
-            "these servers (may be repeated)",
+            help="With --force and one host: the ID of a server that you agree to delete. The "
+            "command does not ask, and refuses unless the host has exactly these servers "
+            "(may be repeated)",
         )
-        base.add_wait(parser, "the hosts are gone from Nova")
+        base.add_wait(parser, "the hosts are removed from Nova")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         if parsed_args.servers and (not parsed_args.force or len(parsed_args.hosts) > 1):

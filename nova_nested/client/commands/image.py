@@ -27,19 +27,28 @@ _STEPS = 10
 
 
 class ImportImage(base.NestedCommand, command.ShowOne):
-    """Copy a container image from a registry to Glance, by way of this machine"""
+    """Copy a container image from a registry to Glance
+
+    The command downloads the image to this machine with skopeo, and then uploads it. It needs room
+    for the image in TMPDIR. For a private registry, run 'skopeo login' first.
+    """
+
+    EXAMPLES = ("image import docker://docker.io/library/postgres:17 postgres",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
-            "source", metavar="<source>", help="docker://REFERENCE, or any other that skopeo takes"
+            "source",
+            metavar="<source>",
+            help="The image to copy: docker://REFERENCE, or a local source in skopeo's form, "
+            "such as oci-archive:FILE",
         )
-        parser.add_argument("name", metavar="<name>", help="The new image's name")
+        parser.add_argument("name", metavar="<name>", help="The new image's name in Glance")
         parser.add_argument(
             "--architecture",
             type=str.lower,
             choices=sorted(workloads.OCI_ARCHITECTURES),
             default="x86_64",
-            help="Which to take, if the source has several (default: x86_64)",
+            help="The architecture to copy, if the source has several (default: x86_64)",
         )
         parser.add_argument(
             "--property",
@@ -47,12 +56,12 @@ class ImportImage(base.NestedCommand, command.ShowOne):
             action=parseractions.KeyValueAction,
             default={},
             metavar="<key=value>",
-            help="Set a property on the image (repeat for several)",
+            help="Set a property on the new image (may be repeated)",
         )
         parser.add_argument(
             "--no-tls-verify",
             action="store_true",
-            help="Allow a registry with plain HTTP, or an unknown certificate",
+            help="Allow a registry that uses plain HTTP or an unknown certificate",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
@@ -107,7 +116,9 @@ def _answer(response: Any) -> Any:
 
 def _download(source: str, archive: Path, parsed: argparse.Namespace) -> None:
     if not shutil.which("skopeo"):
-        raise exceptions.CommandError("This needs skopeo on this machine. Install its package.")
+        raise exceptions.CommandError(
+            "Importing an image needs skopeo on this machine. Install the package skopeo."
+        )
     architecture = workloads.OCI_ARCHITECTURES[parsed.architecture]
     platform = ("--override-os=linux", f"--override-arch={architecture}")
     skopeo = ("skopeo", *platform, "--tmpdir", str(archive.parent))
@@ -157,6 +168,7 @@ def _properties(archive: Path) -> dict[str, str]:
     system, architecture = configuration.get("os"), configuration.get("architecture")
     if system != "linux" or architecture not in names:
         raise exceptions.CommandError(
-            f"The source is for {system} on {architecture}, which no host runs. Use another."
+            f"The source is for {system} on {architecture}, which no host runs. Use an image for "
+            "Linux on your hosts' architecture."
         )
     return {"hw_vm_mode": "exe", "hw_architecture": names[architecture], "os_type": "linux"}

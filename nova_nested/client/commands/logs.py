@@ -14,24 +14,40 @@ _SECONDS = re.compile(r"[0-9]{9,11}(\.[0-9]{1,9})?")
 
 
 class ShowServerLogs(base.NestedCommand):
-    """Print what a server has printed, also before its last restart or update"""
+    """Print a server's log
+
+    The log holds a container's standard output and standard error, or a VM's serial console. It
+    includes the output from before a restart or an update. Your machine must reach the gateway's
+    port.
+    """
+
+    EXAMPLES = ("server logs web --follow --tail 100", "server logs web --timestamps --since 30m")
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("server", metavar="<server>", help="The server's name or ID")
         parser.add_argument(
-            "-f", "--follow", action="store_true", help="Go on printing, until interrupted"
+            "-f",
+            "--follow",
+            action="store_true",
+            help="Keep printing new output, until you interrupt the command",
         )
         parser.add_argument(
             "-t", "--timestamps", action="store_true", help="Start each line with its time, in UTC"
         )
         parser.add_argument(
-            "-n", "--tail", type=count, metavar="<lines>", help="Only so many of the last lines"
+            "-n",
+            "--tail",
+            type=count,
+            metavar="<lines>",
+            help="Print only this many lines from the end of the log (default: all)",
         )
         parser.add_argument(
             "--since",
             type=moment,
             metavar="<time>",
-            help="Only from then on: 10m, 1h30m, 2027-01-31T08:00Z, or seconds since 1970",
+            help="Print only the lines since this time: an age such as 10m or 1h30m, a time such "
+            "as 2027-01-31T08:00Z, or seconds since 1970. A time without a time zone is "
+            "local",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:

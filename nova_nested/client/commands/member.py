@@ -13,11 +13,22 @@ _FIELDS = ("project_id", "status", *_SHARE)
 
 def _add_zone_and_project(parser: argparse.ArgumentParser) -> None:
     add_zone(parser)
-    parser.add_argument("project", metavar="<project>", help="The project's ID, or its name")
+    parser.add_argument(
+        "project",
+        metavar="<project>",
+        help="The project's ID, which its users find with 'openstack token issue'. A name works "
+        "if Keystone lets you see the project",
+    )
 
 
 class AddProject(base.NestedCommand, command.ShowOne):
-    """Invite a project to a nested zone, also one that has left it, or change its share"""
+    """Invite a project to a nested zone, or change a member's limits
+
+    The project can use the zone once it has accepted with 'zone set --accept'. A project that has
+    rejected or left the zone can be invited again. A limit that you do not give keeps its value.
+    """
+
+    EXAMPLES = ("zone add project edge PROJECT_ID --max-vcpus 16",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_zone_and_project(parser)
@@ -27,7 +38,8 @@ class AddProject(base.NestedCommand, command.ShowOne):
                 type=base.limit,
                 default=argparse.SUPPRESS,
                 metavar="<n|none>",
-                help=f"The most {unit} that the project may have in the zone",
+                help=f"The most {unit} that the project may have in the zone, or none for no limit "
+                "(default for a new member: none)",
             )
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
@@ -45,7 +57,12 @@ class AddProject(base.NestedCommand, command.ShowOne):
 
 
 class RemoveProject(base.NestedCommand):
-    """Stop a project from putting new servers in a nested zone"""
+    """Remove a project from a nested zone's members
+
+    The project can create no new servers in the zone. Its existing servers stay there.
+    """
+
+    EXAMPLES = ("zone remove project edge PROJECT_ID",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_zone_and_project(parser)
@@ -57,15 +74,20 @@ class RemoveProject(base.NestedCommand):
         )
         self.client.remove_member(zone, project)
         for left in (each for each in self.client.members(zone) if each.project_id == project):
-            print(f"Its {left.servers} server(s) stay in the zone.", file=self.app.stderr)
+            print(f"The project's {left.servers} server(s) stay in the zone.", file=self.app.stderr)
 
 
 class ListMembers(base.NestedCommand, command.Lister):
-    """List the projects in a nested zone, with their shares and their usage"""
+    """List the projects in a nested zone, with their limits and their usage
+
+    The status 'none' marks a project that is not a member, but has servers in the zone.
+    """
+
+    EXAMPLES = ("zone member list edge",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_zone(parser)
-        base.add_paging(parser, "projects")
+        base.add_paging(parser, "projects", "project ID")
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
         zone = self.client.find_zone(parsed_args.zone)

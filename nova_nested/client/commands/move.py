@@ -9,17 +9,22 @@ from nova_nested.client.commands import base
 
 
 class MoveServer(base.NestedCommand):
-    """Move a server to another host of a zone that you own, live where it can be
+    """Move a server to another host of a zone that you own
 
-    Otherwise the server is stopped for the move, and the move is confirmed for you.
+    A VM migrates live where it can. Any other server is stopped, moved with its disks and started
+    again, and the cloud confirms the move for you. If the move fails, the server stays on its host.
     """
+
+    EXAMPLES = ("server move web --host edge-2 --wait",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("server", metavar="<server>", help="The server's name or ID")
         parser.add_argument(
-            "--host", metavar="<host>", help="Its new host (default: the scheduler's choice)"
+            "--host",
+            metavar="<host>",
+            help="The host to move the server to, by name or ID (default: the scheduler chooses)",
         )
-        base.add_wait(parser, "the move is over")
+        base.add_wait(parser, "the move has ended, and fail if the move fails")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         server = self.client.find_server(parsed_args.server)

@@ -49,62 +49,88 @@ class _PoolWriter(base.NestedCommand):
             parser.add_argument(option, default=argparse.SUPPRESS, help=summary, **more)
 
         for name in ("flavor", "image", "network"):
-            add(f"--{name}", f"The parents' {name}", metavar=f"<{name}>", required=is_new)
+            add(
+                f"--{name}",
+                f"The {name} of the parents, by name or ID",
+                metavar=f"<{name}>",
+                required=is_new,
+            )
         add(
             "--size",
-            "How many hosts to hold, within any bounds (at first 1, or 0 with --min 0)",
+            "The number of hosts to keep. It must be within --min and --max (default for a new "
+            "pool: 1, or 0 if --min is 0)",
             type=int,
             metavar="<n>",
         )
         for bound, word in (("min", "fewest"), ("max", "most")):
-            summary = f"The {word} hosts, when the size follows demand"
+            summary = (
+                f"The {word} hosts that the pool keeps. With --min and --max, the pool's size "
+                "follows demand (default for a new pool: none)"
+            )
             add(f"--{bound}", summary, dest=f"{bound}_size", type=base.limit, metavar="<n|none>")
         add(
             "--headroom",
-            "Keep this many hosts' worth of room free, so that the next creates need not wait",
+            "With --min and --max: keep the capacity of this many hosts free, so that new servers "
+            "need not wait for a parent to boot (default for a new pool: none)",
             type=base.limit,
             metavar="<n|none>",
         )
         add(
             "--idle-minutes",
-            "Give back a host that has been empty for this long (with --min 0 or --headroom, 10)",
+            "With --min and --max: remove a host that has been empty for this long, and delete "
+            "its parent (default: 10 if --min is 0 or --headroom is set. Otherwise the pool "
+            "shrinks when its use is low)",
             type=base.limit,
             metavar="<minutes|none>",
         )
         add(
             "--consolidate",
-            "Which moves may empty a host to save it: live (at first), also cold ones that stop "
-            "a server, or never any",
+            "Which moves the pool may make to empty and remove a host: 'live' stops no server, "
+            "'cold' also stops servers for their moves, and 'never' makes no move (default for a "
+            "new pool: live)",
             type=str.lower,
             choices=("live", "cold", "never"),
         )
         add(
             "--heal",
-            "Replace a host that stays silent. Its servers are rebuilt, and keep only volumes",
+            "Replace a host that stays offline, and rebuild its servers on other hosts. The "
+            "servers keep their volumes, and lose their local disks (default for a new pool: off)",
             action=argparse.BooleanOptionalAction,
         )
         add(
             "--boot-from-volume",
-            "Boot each parent from a new volume of this many GiB",
+            "Boot each parent from a new volume of this many GiB, which is deleted with the "
+            "parent (default for a new pool: none, which uses the flavor's disk)",
             dest="root_volume_gb",
             type=base.limit,
             metavar="<size|none>",
         )
-        add("--availability-zone", "Where the parents run", metavar="<zone>")
-        add("--key-name", "A key pair for the parents", metavar="<name>")
+        add(
+            "--availability-zone",
+            "The availability zone in which the parents boot (default for a new pool: Nova "
+            "chooses)",
+            metavar="<zone>",
+        )
+        add(
+            "--key-name",
+            "A key pair of yours for the parents (default for a new pool: none)",
+            metavar="<name>",
+        )
         add(
             "--security-group",
-            "A security group for the parents (may be repeated)",
+            "A security group for the parents, by name or ID (may be repeated; default for a new "
+            "pool: the project's default group)",
             dest="security_groups",
             action="append",
             metavar="<group>",
         )
         for name, dest, empty in () if is_new else _CLEARABLE:
-            summary = f"Undo --{name}, for parents that are booted from now on"
+            summary = f"Clear --{name}. This affects only the parents that boot afterwards"
             add(f"--no-{name}", summary, dest=dest, action="store_const", const=empty)
         add(
             "--attachment",
-            "How servers get onto their networks (at first auto)",
+            "How the pool's hosts connect their servers to networks. With 'auto', the cloud "
+            "chooses (default for a new pool: auto)",
             dest="wanted_attachment",
             type=str.lower,
             choices=("auto", *names.ATTACHMENTS),
@@ -122,11 +148,27 @@ class _PoolWriter(base.NestedCommand):
 
 
 class CreatePool(_PoolWriter, command.ShowOne):
-    """Have parents booted as you, joined to a zone, and held at a number"""
+    """Create a pool, which boots servers and joins them to a zone as hosts
+
+    These servers are the parents of the pool's hosts. The pool boots them as your user and under
+    your project's quota, through a Keystone trust. It keeps a fixed number of hosts, or with --min
+    and --max it follows demand. The image must run its user data, and the network must reach the
+    gateway.
+    """
+
+    EXAMPLES = (
+        "pool create edge workers --flavor m1.large --image debian --network private --size 3",
+        "pool create edge burst --flavor m1.large --image debian --network private --min 0 --max "
+        "10",
+    )
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_zone(parser)
-        parser.add_argument("name", metavar="<name>", help="The new pool's name")
+        parser.add_argument(
+            "name",
+            metavar="<name>",
+            help="The new pool's name, in lower-case letters, digits, dots and dashes",
+        )
         self.add_settings(parser, is_new=True)
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
@@ -138,13 +180,21 @@ class CreatePool(_PoolWriter, command.ShowOne):
 
 
 class SetPool(_PoolWriter):
-    """Change a pool. A new flavor, image or network replaces its hosts one at a time"""
+    """Change a pool's size or settings
+
+    A new flavor, image or network replaces the pool's hosts one at a time. The pool drains a host
+    before it deletes the host's parent. A setting that you do not give keeps its value.
+    """
+
+    EXAMPLES = ("pool set workers --size 5 --wait",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_pool(parser)
         self.add_settings(parser, is_new=False)
         parser.add_argument(
-            "--renew-trust", action="store_true", help="Boot parents as you from now on"
+            "--renew-trust",
+            action="store_true",
+            help="Replace the pool's Keystone trust, so that new parents boot as your user",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
@@ -157,7 +207,7 @@ class ListPools(base.NestedCommand, command.Lister):
     """List pools of delegated hosts"""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        base.add_listing(parser)
+        base.add_listing(parser, "pools")
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
         query = base.given(parsed_args, "status", "all_projects")
@@ -166,7 +216,12 @@ class ListPools(base.NestedCommand, command.Lister):
 
 
 class ShowPool(base.NestedCommand, command.ShowOne):
-    """Show a pool, and why it is not at its size if it is not"""
+    """Show a pool
+
+    If the pool has fewer hosts than it should have, the field 'conditions' says why.
+    """
+
+    EXAMPLES = ("pool show workers -c status -c conditions",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_pool(parser)
@@ -176,11 +231,16 @@ class ShowPool(base.NestedCommand, command.ShowOne):
 
 
 class DeletePool(base.NestedCommand):
-    """Delete a pool whose hosts have no servers, with its parents and its trust"""
+    """Delete a pool, with its hosts, their parents and its Keystone trust
+
+    The pool's hosts must have no servers. Move or delete the servers first.
+    """
+
+    EXAMPLES = ("pool delete workers --wait",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_pool(parser)
-        base.add_wait(parser, "the pool is gone")
+        base.add_wait(parser, "the pool is deleted")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         pool = self.client.find_pool(parsed_args.pool)

@@ -10,30 +10,40 @@ from nova_nested.client.commands import base, zone
 
 
 class RebalanceZone(base.NestedCommand):
-    """Move servers, one at a time, until a zone that you own follows its packing
+    """Move servers between the hosts of a zone that you own, to match the zone's packing
 
-    No server is stopped unless you pass --cold, and pinned servers stay.
+    With the packing 'spread', a rebalance evens out the hosts. With 'pack', it empties as many
+    hosts as it can. Servers move one at a time. No server is stopped unless you pass --cold, and
+    pinned servers stay where they are.
     """
+
+    EXAMPLES = ("zone rebalance edge --dry-run", "zone rebalance edge --cold --wait")
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         zone.add_zone(parser)
         parser.add_argument(
             "--cold",
             action="store_true",
-            help="Also move the servers that have to be stopped for it, such as containers",
+            help="Also move the servers that must be stopped for a move, such as containers",
         )
         instead = parser.add_mutually_exclusive_group()
         for flag, summary in (
-            ("--dry-run", "Only say which servers would move, which be stopped, and which stay"),
-            ("--show", "Only show how far the latest rebalance is"),
-            ("--cancel", "Finish the move that is under way, and begin no other"),
+            ("--dry-run", "Change nothing. List which servers would move, be stopped, or stay"),
+            ("--show", "Start no rebalance. Show the progress of the latest rebalance"),
+            (
+                "--cancel",
+                "Cancel the running rebalance. The current move finishes, and no move is undone",
+            ),
         ):
             instead.add_argument(flag, action="store_true", help=summary)
-        base.add_wait(parser, "the rebalance is over")
+        base.add_wait(parser, "the rebalance has ended, and fail if a move fails")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         if parsed_args.cold and (parsed_args.show or parsed_args.cancel):
-            raise exceptions.CommandError("--cold is for a new rebalance, or its dry run.")
+            raise exceptions.CommandError(
+                "--cold is for a new rebalance, or its dry run. Leave it out with --show and "
+                "--cancel."
+            )
         if parsed_args.dry_run and parsed_args.wait:
             raise exceptions.CommandError("A dry run starts nothing to wait for. Leave out --wait.")
         found = self.client.find_zone(parsed_args.zone)

@@ -30,15 +30,23 @@ _LONG = _BRIEF | {
 
 
 class ListServers(base.NestedCommand, command.Lister):
-    """List servers on delegated hosts, with what their hosts say that they use
+    """List servers on delegated hosts, with their health and their use of resources
 
-    Those are your project's, also failed and shelved ones, and all that run on its hosts.
+    The list has your project's servers, including failed and shelved servers, and every server on
+    your project's hosts. The figures are what each host reports. They are empty while the host is
+    not connected.
     """
 
+    EXAMPLES = ("server list --zone edge", "server list --host edge-1 --long")
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("--zone", metavar="<zone>", help="Only in this zone, by name or ID")
-        parser.add_argument("--host", metavar="<host>", help="Only on this host, by name or ID")
-        base.add_listing(parser)
+        parser.add_argument(
+            "--zone", metavar="<zone>", help="List only the servers in this zone, by name or ID"
+        )
+        parser.add_argument(
+            "--host", metavar="<host>", help="List only the servers on this host, by name or ID"
+        )
+        base.add_listing(parser, "servers", "ACTIVE")
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
         query = base.given(parsed_args, "status", "all_projects")
@@ -58,7 +66,13 @@ class ListServers(base.NestedCommand, command.Lister):
 
 
 class ExecInServer(base.NestedCommand):
-    """Run a command in a container, and exit with its status"""
+    """Run a command in a running container, and exit with the command's status
+
+    The exit status is 127 if the container has no such program, and 126 if the program cannot be
+    run. Your machine must reach the gateway's port.
+    """
+
+    EXAMPLES = ("server exec web -- cat /etc/os-release", "server exec -it --user root web -- sh")
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         terminal.add_arguments(parser)

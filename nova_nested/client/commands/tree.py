@@ -13,16 +13,24 @@ _AT_ONCE = 8
 
 
 class DrawTree(base.NestedCommand):
-    """Draw zones, hosts and their servers, with used and free capacity"""
+    """Draw a tree of zones, hosts and servers, with used and free capacity"""
+
+    EXAMPLES = ("zone tree edge",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
-            "zone", nargs="?", metavar="<zone>", help="Only this zone, and what stands on it"
+            "zone",
+            nargs="?",
+            metavar="<zone>",
+            help="Draw only this zone, by name or ID, and the zones whose hosts run in it "
+            "(default: all zones)",
         )
         parser.add_argument(
-            "--all-projects", action="store_true", help="Of every project (admin only)"
+            "--all-projects",
+            action="store_true",
+            help="Draw the zones of all projects (admin only)",
         )
-        base.add_paging(parser, "hosts")
+        base.add_paging(parser, "hosts", "host name or ID")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         client, scope = self.client, base.given(parsed_args, "all_projects")

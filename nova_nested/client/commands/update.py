@@ -45,10 +45,16 @@ class _Nested(format_columns.DictColumn):
 
 
 class ShowServer(base.NestedCommand, command.ShowOne):
-    """Show a server on a delegated host, and to members of its project its settings"""
+    """Show a server on a delegated host, with its health, last update and last backup
+
+    Only members of the server's own project see its settings: the fields 'config', 'env', 'volumes'
+    and 'ports'.
+    """
+
+    EXAMPLES = ("server show db",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("server", metavar="<server>", help="Name or ID")
+        parser.add_argument("server", metavar="<server>", help="The server's name or ID")
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
         server = self.client.find_server(parsed_args.server)
@@ -83,15 +89,23 @@ class ShowServer(base.NestedCommand, command.ShowOne):
 class UpdateServer(base.NestedCommand):
     """Give a container another image or other settings, and keep its local data
 
-    If the new version does not become healthy, the old one returns.
+    The container restarts, and keeps its ID, ports and volumes. If the new version does not become
+    healthy, the host rolls back to the old image and settings. The data are not rolled back.
     """
 
+    EXAMPLES = (
+        "server update db --image postgres-17.2 --wait",
+        "server update db --env LOG_LEVEL=debug --unset-env OLD_FLAG --wait",
+        "server update db --config db.yaml --wait",
+    )
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("server", metavar="<server>", help="Name or ID")
+        parser.add_argument("server", metavar="<server>", help="The server's name or ID")
         parser.add_argument(
             "--image",
             metavar="<image>",
-            help="The new image, by name or ID. It replaces all files but the local data",
+            help="The new image, by name or ID. Its files replace all of the container's files "
+            "except the local data",
         )
         parser.add_argument(
             "--env",
@@ -99,26 +113,30 @@ class UpdateServer(base.NestedCommand):
             default=[],
             type=_variable,
             metavar="<name=value>",
-            help="Set a variable. A name alone takes your shell's value (repeat for more)",
+            help="Set an environment variable. A name without a value takes the value from your "
+            "shell (may be repeated)",
         )
         parser.add_argument(
             "--unset-env",
             action="append",
             default=[],
             metavar="<name>",
-            help="Remove a variable from the settings (repeat for more)",
+            help="Remove an environment variable from the settings (may be repeated)",
         )
         parser.add_argument(
             "--config",
             metavar="<file>",
-            help="Replace all settings with this #container-config, or with - the standard input",
+            help="Replace all settings with this #container-config file. Give '-' to read "
+            "standard input",
         )
-        base.add_wait(parser, "the new version is healthy, and fail if the old one returns")
+        base.add_wait(parser, "the new version is healthy, and fail if the update is rolled back")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         env = dict.fromkeys(parsed_args.unset_env) | dict(parsed_args.env)
         if not (env or parsed_args.image or parsed_args.config):
-            raise exceptions.CommandError("Give --image, --env, --unset-env or --config.")
+            raise exceptions.CommandError(
+                "There is nothing to update. Give --image, --env, --unset-env or --config."
+            )
         config = _read(parsed_args.config) if parsed_args.config else None
         cloud, image = self.app.client_manager.sdk_connection, parsed_args.image
         server = cloud.compute.find_server(parsed_args.server, ignore_missing=False)

@@ -13,13 +13,21 @@ _UNDER_WAY = ("waiting", "running")
 
 
 class UpgradeHost(base.NestedCommand):
-    """Upgrade the agent of a host, or of a zone's hosts one at a time. Servers run on"""
+    """Upgrade the agent of a host, or of a zone's hosts one at a time
+
+    Servers keep running. The cloud can upgrade only the hosts of pools, and machines that allow
+    upgrades. On any other machine, run 'nova-nested-agent upgrade' as root.
+    """
+
+    EXAMPLES = ("host upgrade edge-1 --wait", "host upgrade --zone edge --wait")
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         what = parser.add_mutually_exclusive_group(required=True)
         what.add_argument("host", nargs="?", metavar="<host>", help="The host's name or ID")
-        what.add_argument("--zone", metavar="<zone>", help="Every host of this zone")
-        base.add_wait(parser, "every upgrade has ended. The timeout is for each host")
+        what.add_argument(
+            "--zone", metavar="<zone>", help="Upgrade every host of this zone, by name or ID"
+        )
+        base.add_wait(parser, "every upgrade has ended. --wait-timeout applies to each host")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         if parsed_args.zone:
@@ -36,7 +44,8 @@ class UpgradeHost(base.NestedCommand):
             not_upgraded += upgrade["state"] in ("failed", "skipped")
         if not_upgraded:
             raise exceptions.CommandError(
-                f"{not_upgraded} of {len(asked)} host(s) keep their agent, for the reasons above."
+                f"{not_upgraded} of {len(asked)} host(s) were not upgraded. Fix the causes above, "
+                "and upgrade again."
             )
 
     def _wait(self, host_id: str, name: str, seconds: int) -> Any:

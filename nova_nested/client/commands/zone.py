@@ -44,52 +44,82 @@ def add_zone(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--description", metavar="<text>", help="What the zone is for")
+    parser.add_argument("--description", metavar="<text>", help="A description of the zone")
     parser.add_argument(
         "--packing",
         type=str.lower,
         choices=("spread", "pack"),
-        help="Whether new servers go to the emptiest host (the default) or the fullest",
+        help="Where new servers go: 'spread' chooses the emptiest host, and 'pack' the fullest "
+        "(default for a new zone: spread)",
     )
     parser.add_argument(
         "--heal",
         action=argparse.BooleanOptionalAction,
-        help="Start a lost host's servers on other hosts, if nothing local would be lost. An "
-        "application container loses what it wrote outside its volumes",
+        help="Start a lost host's servers on other hosts automatically, if they have no local "
+        "data. An application container loses what it wrote outside its volumes (default for "
+        "a new zone: off)",
     )
     cpu = parser.add_mutually_exclusive_group()
     cpu.add_argument(
         "--cpu-model",
         metavar="<model>",
-        help="Give new VMs this CPU, which all the hosts have, so that they can move live",
+        help="Give new VMs this CPU model, so that they can migrate live between hosts with "
+        "different CPUs. Every host must support the model",
     )
-    cpu.add_argument("--no-cpu-model", action="store_true", help="Give each its host's own")
+    cpu.add_argument(
+        "--no-cpu-model",
+        action="store_true",
+        help="Give each new VM the CPU of its host (default for a new zone)",
+    )
     parser.add_argument(
         "--prepaid",
         action=argparse.BooleanOptionalAction,
-        help="Take only nested flavors, which count against no core or memory quota (admin only)",
+        help="Accept only the flavors from 'flavor create', whose servers count against no core "
+        "or memory quota (admin only; default for a new zone: off)",
     )
     reach = parser.add_mutually_exclusive_group()
     flag: dict[str, Any] = {"dest": "public", "action": "store_const"}
-    reach.add_argument("--public", const=True, help="Open to every project (admin only)", **flag)
-    reach.add_argument("--private", const=False, help="Open to its members only", **flag)
+    reach.add_argument(
+        "--public", const=True, help="Let every project use the zone (admin only)", **flag
+    )
+    reach.add_argument(
+        "--private",
+        const=False,
+        help="Let only the zone's owner and its members use the zone (admin only; default for a "
+        "new zone)",
+        **flag,
+    )
     parser.add_argument(
         "--trusted",
         action=argparse.BooleanOptionalAction,
-        help="Take servers that name no zone, on the hosts that are approved (admin only)",
+        help="Also accept servers whose create names no availability zone. An administrator must "
+        "then approve each host (admin only; default for a new zone: off)",
     )
 
 
 class CreateZone(base.NestedCommand, command.ShowOne):
-    """Create a private availability zone for hosts of your own"""
+    """Create a zone: a private availability zone for your own hosts
+
+    The new zone is empty. Add hosts with 'host delegate' or 'pool create'. To create a server in
+    the zone, pass the zone's availability_zone to 'openstack server create --availability-zone'.
+    """
+
+    EXAMPLES = ("zone create edge --wait",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("name", metavar="<name>", help="The new zone's name")
         parser.add_argument(
-            "--availability-zone", metavar="<name>", help="Its exact name in Nova (admin only)"
+            "name",
+            metavar="<name>",
+            help="The new zone's name, in lower-case letters, digits, dots and dashes",
+        )
+        parser.add_argument(
+            "--availability-zone",
+            metavar="<name>",
+            help="The name of the availability zone in Nova (admin only; default: the zone's "
+            "name, a dash, and the first 8 characters of the project's ID)",
         )
         _add_settings(parser)
-        base.add_wait(parser, "Nova has the zone")
+        base.add_wait(parser, "the zone is registered in Nova")
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Shown:
         fields = base.given(parsed_args, "name", "availability_zone", *_SETTINGS)
@@ -100,15 +130,18 @@ class CreateZone(base.NestedCommand, command.ShowOne):
 
 
 class ListZones(base.NestedCommand, command.Lister):
-    """List nested zones"""
+    """List the nested zones that your project owns or may use"""
+
+    EXAMPLES = ("zone list", "zone list --member-status pending")
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        base.add_listing(parser)
+        base.add_listing(parser, "zones")
         parser.add_argument(
             "--member-status",
             type=str.lower,
             choices=("accepted", "pending", "rejected", "all"),
-            help="Which invitations to list (default: accepted, with your own and public zones)",
+            help="List the zones whose invitation to your project has this status (default: "
+            "accepted, together with your own zones and public zones)",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> base.Listed:
@@ -120,6 +153,8 @@ class ListZones(base.NestedCommand, command.Lister):
 class ShowZone(base.NestedCommand, command.ShowOne):
     """Show a nested zone, with its free capacity and the flavors that fit"""
 
+    EXAMPLES = ("zone show edge -f value -c availability_zone",)
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_zone(parser)
 
@@ -129,7 +164,12 @@ class ShowZone(base.NestedCommand, command.ShowOne):
 
 
 class SetZone(base.NestedCommand):
-    """Change a nested zone, or answer an invitation to one"""
+    """Change a nested zone, or accept or reject an invitation to a zone
+
+    A setting that you do not give keeps its value.
+    """
+
+    EXAMPLES = ("zone set edge --packing pack --heal", "zone set edge --accept")
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_zone(parser)
@@ -141,18 +181,23 @@ class SetZone(base.NestedCommand):
                 dest="answer",
                 action="store_const",
                 const=f"{word}ed",
-                help=f"{word.title()} an invitation to the zone. {summary}",
+                help=f"{word.title()} your project's invitation to the zone. {summary}".strip(" ."),
             )
         networks = parser.add_mutually_exclusive_group()
         networks.add_argument(
             "--network",
             action="append",
             metavar="<network>",
-            help="Let its hosts put servers on just these networks by themselves, beside their "
-            "project's own (may be repeated; admin only)",
+            help="Allow the zone's hosts to use this network with the attachments bridge and "
+            "address-pair, although the zone's project does not own it. Replaces the zone's "
+            "list of such networks (admin only; may be repeated)",
         )
         networks.add_argument(
-            "--no-network", dest="network", action="store_const", const=[], help="Allow none"
+            "--no-network",
+            dest="network",
+            action="store_const",
+            const=[],
+            help="Empty the list of networks that --network has allowed (admin only)",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
@@ -171,11 +216,16 @@ class SetZone(base.NestedCommand):
 
 
 class DeleteZone(base.NestedCommand):
-    """Delete a nested zone that has no hosts"""
+    """Delete a nested zone, with its list of members and its events
+
+    Reclaim the zone's hosts and delete its pools first.
+    """
+
+    EXAMPLES = ("zone delete edge --wait",)
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_zone(parser)
-        base.add_wait(parser, "the zone is gone")
+        base.add_wait(parser, "the zone is deleted")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         zone = self.client.find_zone(parsed_args.zone)

@@ -21,13 +21,18 @@ _BROKER_SECONDS = 20
 
 
 def service_user(conf: cfg.ConfigOpts) -> Findings:
+    """Check that the service user can log in, and has the roles admin and service."""
     with _blaming("Cannot log in to Keystone", "Check [service_auth]."):
         roles = rest.Cloud(conf).roles
     if missing := [each for each in _ROLES if each not in roles]:
-        yield failure(f"The service user lacks the role {' and '.join(missing)}. Add it.")
+        yield failure(
+            f"The service user lacks the role {' and '.join(missing)}. "
+            "Add it with 'openstack role add'."
+        )
 
 
 def endpoints(conf: cfg.ConfigOpts) -> Findings:
+    """Check that Nova, Placement, Neutron, Glance and Keystone answer the service user."""
     cloud, nobody = rest.Cloud(conf), str(uuid.uuid4())
     reads = {
         "Nova": lambda: cloud.nova.get("/os-services", Any, host=nobody),
@@ -47,7 +52,7 @@ def endpoints(conf: cfg.ConfigOpts) -> Findings:
 
 
 def tokens(conf: cfg.ConfigOpts) -> Findings:
-    """Check that tokens can be validated, as the API validates those of its callers."""
+    """Check that the API's settings can validate a caller's token."""
     request = webob.Request.blank("/", headers={"X-Auth-Token": rest.Cloud(conf).token})
     application = webob.dec.wsgify(lambda _: webob.Response())
     remedy = "Check [keystone_authtoken]: its credentials, interface, cafile and memcached_servers."
@@ -56,18 +61,19 @@ def tokens(conf: cfg.ConfigOpts) -> Findings:
             auth_token.AuthProtocol(application, {"oslo_config_config": conf})
         )
     if answer.status_int != 200:
-        yield failure(f"A good token gets {answer.status}. {remedy}")
+        yield failure(f"A valid token is refused with {answer.status}. {remedy}")
 
 
 def own_broker(conf: cfg.ConfigOpts) -> Findings:
+    """Check that a message can be sent through the broker in transport_url."""
     remedy = "Check transport_url, and that [oslo_messaging_rabbit] is as in Nova's file."
-    with _blaming("Cannot wake the controller", remedy):
+    with _blaming("Cannot wake the controller through the broker", remedy):
         wake.client(conf).cast({}, "wake")
     yield from ()
 
 
 def conductor(conf: cfg.ConfigOpts) -> Findings:
-    """Check that Nova's conductor answers, as the worker reaches it."""
+    """Check that Nova's conductor answers through the broker in the worker's nova.conf."""
     nova = cfg.ConfigOpts()
     with _blaming("Nova's conductor does not answer", "Check [compute] nova_config_files."):
         nova([f"--config-file={each}" for each in conf.compute.nova_config_files])
@@ -81,6 +87,7 @@ def conductor(conf: cfg.ConfigOpts) -> Findings:
 
 
 def bare_metal(conf: cfg.ConfigOpts) -> Findings:
+    """Check that Ironic, if the cloud has it, shows its nodes to the service user."""
     cloud = rest.Cloud(conf)
     # From 2.88 on, Nova asks every host for its uptime, and waits for one that has just left.
     listed = cloud.nova.send("GET", "/os-hypervisors/detail", microversion="2.53")["hypervisors"]

@@ -15,16 +15,22 @@ _FALSE = ("false", "0", "no", "off")
 
 
 def schema(conf: cfg.ConfigOpts) -> Findings:
+    """Check that the database answers, and that its tables are up to date."""
     migrate.require_current(engine.Database(conf))
     yield from ()
 
 
 def authority(conf: cfg.ConfigOpts) -> Findings:
+    """Check that the certificate authority is readable, and that no rotation is unfinished."""
     if len(pki.read_certificates(conf.pki.authority_file)) > 1:
-        yield warning("A rotation is under way. Finish it with 'pki retire'.")
+        yield warning(
+            "A rotation of the certificate authority is under way. Finish it with "
+            "'nova-nested-manage pki retire'."
+        )
 
 
 def agents(conf: cfg.ConfigOpts) -> Findings:
+    """Check that no host's agent is too old to take servers."""
     database = engine.Database(conf)
     migrate.require_current(database)
     with database.transaction() as connection:
@@ -37,15 +43,23 @@ def agents(conf: cfg.ConfigOpts) -> Findings:
 
 
 def agent_package(conf: cfg.ConfigOpts) -> Findings:
+    """Check that a built agent package has the version of this installation."""
     build = "Run 'nova-nested-manage agent build'."
     versions = {each.version for each in agent_packages.current(conf).values()}
     if others := versions - {nova_nested.__version__}:
-        yield warning(f"Hosts get the agent {min(others)}, which is not this version. {build}")
+        yield warning(
+            f"Hosts get the agent {min(others)}, which is not the version of this "
+            f"installation. {build}"
+        )
     elif conf.join.agent_package and not versions:
-        yield warning(f"Pools and join commands no longer install [join] agent_package. {build}")
+        yield warning(
+            "No agent package is built, and pools and join commands do not install [join] "
+            f"agent_package. {build}"
+        )
 
 
 def filters(conf: cfg.ConfigOpts) -> Findings:
+    """Check that nova.conf enables the scheduler filters and weighers of nova-nested."""
     if absent := list(_absent(*conf.nova_conf)):
         yield from absent
         return
@@ -61,6 +75,7 @@ def filters(conf: cfg.ConfigOpts) -> Findings:
 
 
 def middleware(conf: cfg.ConfigOpts) -> Findings:
+    """Check that every compute pipeline in api-paste.ini has the middleware."""
     if absent := list(_absent(conf.paste)):
         yield from absent
     elif not hooks.is_in_every_pipeline(Path(conf.paste)):
@@ -68,15 +83,19 @@ def middleware(conf: cfg.ConfigOpts) -> Findings:
 
 
 def ml2_driver(conf: cfg.ConfigOpts) -> Findings:
+    """Check that nested is the first mechanism driver in ml2_conf.ini."""
     if absent := list(_absent(conf.ml2_conf)):
         yield from absent
     elif hooks.listed(hooks.read(Path(conf.ml2_conf)), "ml2", "mechanism_drivers")[:1] != [
         "nested"
     ]:
-        yield failure(f"nested is not the first mechanism driver. {_ENABLE}")
+        yield failure(
+            f"nested is not the first mechanism driver in [ml2] mechanism_drivers. {_ENABLE}"
+        )
 
 
 def default_zone(conf: cfg.ConfigOpts) -> Findings:
+    """Check that Nova's default_schedule_zone is not an untrusted nested zone."""
     if absent := list(_absent(*conf.nova_conf)):
         yield from absent
         return
@@ -87,22 +106,27 @@ def default_zone(conf: cfg.ConfigOpts) -> Findings:
             untrusted = zones.find(connection, availability_zone=name, trusted=False)
         if untrusted:
             yield failure(
-                f"default_schedule_zone is {name}, an untrusted nested zone, so servers would go "
-                "there unasked. Name another."
+                f"default_schedule_zone is {name}, an untrusted nested zone, so servers whose "
+                "create names no zone would go there. Name another zone in nova.conf."
             )
 
 
 def new_services(conf: cfg.ConfigOpts) -> Findings:
+    """Check that Nova's enable_new_services does not leave new hosts disabled."""
     present = [Path(each) for each in conf.nova_conf if Path(each).is_file()]
     said = hooks.listed(hooks.read(*present), "DEFAULT", "enable_new_services") if present else []
     if said and said[0].lower() in _FALSE and not conf.controller.enable_new_services:
         yield warning(
             "Nova has enable_new_services = false, so each delegated host waits for an "
-            "administrator to enable its service. Or set [controller] enable_new_services."
+            "administrator to enable its service. Set [controller] enable_new_services in "
+            "nova-nested.conf to have the controller enable them."
         )
 
 
 def _absent(*paths: str) -> Findings:
     for each in paths:
         if not Path(each).is_file():
-            yield warning(f"{each} is not here. Name the file, or run this where it is.")
+            yield warning(
+                f"{each} is not here, so it was not checked. Name the file with --nova-conf, "
+                "--paste or --ml2-conf, or run this check on the machine that has the file."
+            )

@@ -15,9 +15,12 @@ _ENABLE = "Run 'nova-nested-manage cloud enable' on its file, and restart it."
 
 
 def filters(conf: cfg.ConfigOpts) -> Findings:
+    """Check that a nova-scheduler is up, and that each runs the filters of nova-nested."""
     found = schedulers.look(rest.Cloud(conf))
     if not found.up:
-        yield failure("No scheduler is up. Start one, or wait for its first report.")
+        yield failure(
+            "No scheduler is up. Start nova-scheduler, or wait a minute if it has just started."
+        )
     for host in found.unfiltered:
         yield failure(
             f"nova-scheduler on {host} runs without our filters, unless it started in the last "
@@ -26,12 +29,16 @@ def filters(conf: cfg.ConfigOpts) -> Findings:
 
 
 def middleware(conf: cfg.ConfigOpts) -> Findings:
+    """Check that the running nova-api has the middleware."""
     if not rest.Cloud(conf).nova.header("/os-availability-zone", names.MIDDLEWARE_HEADER):
         yield failure(f"nova-api runs without our middleware. {_ENABLE}")
 
 
 def ml2_driver(conf: cfg.ConfigOpts) -> Findings:
-    """Binds a port, on a network of its own, to a delegated host that does not exist."""
+    """Check that the running Neutron has the ML2 driver.
+
+    It binds a port, on a network of its own, to a delegated host that does not exist.
+    """
     neutron = rest.Cloud(conf).neutron
     with contextlib.ExitStack() as made:
 
@@ -44,7 +51,10 @@ def ml2_driver(conf: cfg.ConfigOpts) -> Findings:
         try:
             network = make("network")
         except rest.CloudError as error:
-            yield warning(f"Not tried, for want of a network: {rest.explanation(error)}")
+            yield warning(
+                "Not checked, because Neutron did not create a test network: "
+                f"{rest.explanation(error)}"
+            )
             return
         binding = {"binding:host_id": names.service_name(str(uuid.uuid4()))}
         port = make("port", network_id=network["id"], **binding)
@@ -53,6 +63,7 @@ def ml2_driver(conf: cfg.ConfigOpts) -> Findings:
 
 
 def api(conf: cfg.ConfigOpts) -> Findings:
+    """Check that nova-nested-api answers at its endpoint in the catalog."""
     try:
         rest.Cloud(conf).nested_compute.get("/v1/zones", Any, limit=1)
     except rest.CloudError as error:
@@ -60,6 +71,7 @@ def api(conf: cfg.ConfigOpts) -> Findings:
 
 
 def services(conf: cfg.ConfigOpts) -> Findings:
+    """Check that a controller, a worker and a gateway are running."""
     with engine.Database(conf).transaction() as connection:
         has_leader, workers = leases.has_leader(connection), leases.live_workers(connection)
         have_gateways = leases.reachable_since(connection)
@@ -72,11 +84,11 @@ def services(conf: cfg.ConfigOpts) -> Findings:
 
 
 def tunnel_services(conf: cfg.ConfigOpts) -> Findings:
-    """Check the tunnel services, of which a cloud may have none."""
+    """Check that every registered tunnel service is healthy. A cloud may have none."""
     with engine.Database(conf).transaction() as connection:
         known, live = tunnels.services(connection), tunnels.live(connection)
     problems = {each.host: each.problem for each in known if each.host not in live}
     for host, problem in sorted(problems.items()) if conf.tunnel.enabled else ():
-        state = "is down. Start it, or run it once with --retire."
+        state = "is down. Start it, or if the machine is being removed, run it once with --retire."
         state = f"has given up its ports. {problem}" if problem else state
         yield (warning if live else failure)(f"nova-nested-tunnel on {host} {state}")

@@ -19,7 +19,7 @@ class _New(dialogs.Form):
         label=_("Name"),
         max_length=255,
         required=False,
-        help_text=_("By default the instance's, with the time."),
+        help_text=_("The default is the instance's name and the time."),
     )
 
     def prepare(self) -> None:
@@ -134,7 +134,10 @@ class Create(_Creating):
     page_title = submit_label = _("Create Backup")
     title_for_server = _("Back Up %(name)s")
     description = (
-        _("A backup holds the instance's disks and volumes at one instant. It pauses for that."),
+        _(
+            "A backup holds the instance's disks and volumes at one instant. The instance is "
+            "paused meanwhile."
+        ),
         _("The backup is stored as this project's images, and stays until you delete it."),
     )
 
@@ -193,7 +196,10 @@ class Delete(_Dialog):
 
     page_title, submit_label, destroys = _("Delete Backup %(name)s"), _("Delete Backup"), True
     description = (
-        _("This deletes the backup and its images for good. One that is under way is called off."),
+        _(
+            "This deletes the backup and its images for good. A backup that is under way is "
+            "cancelled."
+        ),
         _("An instance that was restored from it runs on, but needs another image to be updated."),
     )
 
@@ -206,7 +212,9 @@ class DeleteSchedule(_Dialog):
     """Deleting a schedule."""
 
     page_title, submit_label, destroys = _("Delete Schedule %(name)s"), _("Delete Schedule"), True
-    description = (_("It takes no more backups. Those that it has stay until you delete them."),)
+    description = (
+        _("The schedule takes no more backups. Its backups stay until you delete them."),
+    )
 
     def fetch(self) -> Any:
         return self.client.get_backup_schedule(str(self.kwargs["schedule_id"]))

@@ -4,7 +4,8 @@
   name: context_is_admin
   scope_types: null
 - check_str: role:service or rule:context_is_admin
-  description: An administrator, or another service such as billing, which only reads.
+  description: An administrator, or a user with the role service, such as a billing
+    system. The default rules use this rule only for reading.
   name: service_or_admin
   scope_types: null
 - check_str: (role:member and project_id:%(project_id)s) or rule:context_is_admin
@@ -21,12 +22,13 @@
   scope_types:
   - project
 - check_str: rule:service_or_admin
-  description: List every project's zones.
+  description: List the zones of all projects.
   name: nested:zone:list:all_projects
   scope_types:
   - project
 - check_str: rule:project_reader_or_admin
-  description: See a zone, as its owner or as a project that it is open to.
+  description: Show a zone. The project in this rule is the zone's owner, or a project
+    that may use the zone.
   name: nested:zone:show
   scope_types:
   - project
@@ -36,54 +38,58 @@
   scope_types:
   - project
 - check_str: rule:context_is_admin
-  description: Choose a zone's exact name in Nova.
+  description: Choose the exact name of a new zone's availability zone in Nova.
   name: nested:zone:create:availability_zone
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: Change a zone.
+  description: Change a zone's settings.
   name: nested:zone:update
   scope_types:
   - project
 - check_str: rule:context_is_admin
-  description: Say whether a zone's servers count against core and memory quota.
+  description: Set whether a zone is prepaid. The servers of a prepaid zone count
+    against no core or memory quota.
   name: nested:zone:prepaid
   scope_types:
   - project
 - check_str: rule:context_is_admin
-  description: Let a zone's hosts bridge onto, or route for, networks that its project
-    does not own.
+  description: Allow a zone's hosts to use networks that the zone's project does not
+    own, with the attachments bridge and address-pair.
   name: nested:zone:networks
   scope_types:
   - project
 - check_str: rule:context_is_admin
-  description: Open a zone to every project.
+  description: Set whether a zone is public. Every project may use a public zone.
   name: nested:zone:public
   scope_types:
   - project
 - check_str: rule:context_is_admin
-  description: Let a zone take servers that name no zone.
+  description: Set whether a zone is trusted. A trusted zone takes servers whose create
+    names no availability zone.
   name: nested:zone:trusted
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: Delete an empty zone.
+  description: Delete a zone that has no hosts.
   name: nested:zone:delete
   scope_types:
   - project
 - check_str: rule:project_reader_or_admin
-  description: See a zone's members and their usage. A member sees itself.
+  description: List a zone's members and their usage. A member project sees only its
+    own entry.
   name: nested:member:list
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: 'As the zone''s owner: invite a project, change its share, or remove
-    it.'
+  description: Invite a project to a zone, change its limits, or remove it. The project
+    in this rule is the zone's owner.
   name: nested:member:manage
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: 'As the invited project: accept or reject.'
+  description: Accept or reject an invitation. The project in this rule is the invited
+    project.
   name: nested:member:answer
   scope_types:
   - project
@@ -93,12 +99,13 @@
   scope_types:
   - project
 - check_str: rule:service_or_admin
-  description: List every project's hosts.
+  description: List the hosts of all projects.
   name: nested:host:list:all_projects
   scope_types:
   - project
 - check_str: rule:project_reader_or_admin
-  description: See a host and its servers. To others it does not exist.
+  description: Show a host, its servers, its drain plan and the flavors that fit it.
+    A caller who fails this rule is told that it does not exist.
   name: nested:host:show
   scope_types:
   - project
@@ -108,17 +115,17 @@
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: Change a host.
+  description: Change a host's settings, and disable or enable the host.
   name: nested:host:update
   scope_types:
   - project
 - check_str: rule:context_is_admin
-  description: Impose or lift a quarantine.
+  description: Quarantine a host, or lift its quarantine.
   name: nested:host:quarantine
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: Get a new join token.
+  description: Issue a new join token for a host.
   name: nested:host:issue_token
   scope_types:
   - project
@@ -128,17 +135,18 @@
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: Move a host's servers, its members' too, to the zone's other hosts.
+  description: Drain or evacuate a host. This also moves the servers of the zone's
+    members.
   name: nested:host:empty
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: Upgrade the agents of hosts whose machines allow it.
+  description: Upgrade the agents of hosts that allow upgrades by the cloud.
   name: nested:host:upgrade
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: Take a host back.
+  description: Reclaim a host. A forced reclaim deletes the host's servers.
   name: nested:host:reclaim
   scope_types:
   - project
@@ -148,17 +156,18 @@
   scope_types:
   - project
 - check_str: rule:service_or_admin
-  description: List every project's pools.
+  description: List the pools of all projects.
   name: nested:pool:list:all_projects
   scope_types:
   - project
 - check_str: rule:project_reader_or_admin
-  description: See a pool. To others it does not exist.
+  description: Show a pool. A caller who fails this rule is told that it does not
+    exist.
   name: nested:pool:show
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: Create a pool, whose parents are booted as the caller.
+  description: Create a pool. Its parents are booted as the calling user.
   name: nested:pool:create
   scope_types:
   - project
@@ -173,7 +182,7 @@
   scope_types:
   - project
 - check_str: rule:project_reader_or_admin
-  description: See a project's quota.
+  description: Show a project's quota.
   name: nested:quota:show
   scope_types:
   - project
@@ -183,18 +192,19 @@
   scope_types:
   - project
 - check_str: rule:project_reader_or_admin
-  description: See what the project's servers use, and those on its hosts.
+  description: List the project's servers and the servers on its hosts, with their
+    use of resources, and read the same figures as metrics.
   name: nested:server:list
   scope_types:
   - project
 - check_str: rule:service_or_admin
-  description: See what every project's servers use.
+  description: List the servers and read the metrics of all projects.
   name: nested:server:list:all_projects
   scope_types:
   - project
 - check_str: role:member and project_id:%(project_id)s
-  description: See a container's settings, with their secrets. By default no other
-    project may.
+  description: Show a container's settings, which may hold secrets. By default only
+    a member of the server's own project may.
   name: nested:server:show_settings
   scope_types:
   - project
@@ -204,8 +214,8 @@
   scope_types:
   - project
 - check_str: role:member and project_id:%(project_id)s
-  description: Run a command in a container. By default an administrator of another
-    project may not.
+  description: Run a command in a container. By default only a member of the server's
+    own project may.
   name: nested:server:exec
   scope_types:
   - project
@@ -220,59 +230,62 @@
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: Move a server of the project's zone, a member's too, to another of
-    its hosts.
+  description: Move any server of a zone, including a member's server, to another
+    host of that zone. The project in this rule is the zone's owner.
   name: nested:server:move
   scope_types:
   - project
 - check_str: rule:project_reader_or_admin
-  description: See how far that move is.
+  description: Show a server's latest move. The project in this rule is the zone's
+    owner.
   name: nested:server:move:show
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: Start or cancel a rebalance of the project's zone, which moves members'
-    servers too.
+  description: Start or cancel a rebalance, which also moves the servers of the zone's
+    members. The project in this rule is the zone's owner.
   name: nested:zone:rebalance
   scope_types:
   - project
 - check_str: rule:project_reader_or_admin
-  description: See what a rebalance would do, and how far one is.
+  description: Show the plan of a rebalance, or the progress of the latest rebalance.
   name: nested:zone:rebalance:show
   scope_types:
   - project
 - check_str: rule:project_reader_or_admin
-  description: 'As the zone''s owner: read the history of a zone or a host.'
+  description: List the events of a zone or a host. The project is the zone's owner.
   name: nested:event:list
   scope_types:
   - project
 - check_str: rule:project_reader_or_admin
-  description: List the project's backups and schedules.
+  description: List the project's backups and backup schedules.
   name: nested:backup:list
   scope_types:
   - project
 - check_str: rule:service_or_admin
-  description: List every project's backups and schedules.
+  description: List the backups and backup schedules of all projects.
   name: nested:backup:list:all_projects
   scope_types:
   - project
 - check_str: rule:project_reader_or_admin
-  description: See a backup, a schedule or a restore. To others it does not exist.
+  description: Show a backup, a backup schedule or a restore. A caller who fails this
+    rule is told that it does not exist.
   name: nested:backup:show
   scope_types:
   - project
 - check_str: role:member and project_id:%(project_id)s
-  description: Back up the project's servers as the caller, once or by a schedule.
+  description: Create a backup or a backup schedule. The backups are stored as the
+    calling user, so by default an administrator of another project may not.
   name: nested:backup:create
   scope_types:
   - project
 - check_str: rule:project_member_or_admin
-  description: Delete a backup with its images, or a schedule.
+  description: Delete a backup with its images, or delete a backup schedule.
   name: nested:backup:delete
   scope_types:
   - project
 - check_str: role:member and project_id:%(project_id)s
-  description: Make a server from a backup, as the caller.
+  description: Restore a backup to a new server, which is created as the calling user.
   name: nested:backup:restore
   scope_types:
   - project

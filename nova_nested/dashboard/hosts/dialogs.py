@@ -24,7 +24,9 @@ class _New(dialogs.Form):
         label=_("Name"),
         max_length=255,
         required=False,
-        help_text=_("An external machine needs one. An instance has its own."),
+        help_text=_(
+            "An external machine needs a name. For an instance, the default is the instance's name."
+        ),
     )
     wanted_attachment = choices.attachment_field()
 
@@ -156,7 +158,10 @@ class IssueToken(HostDialog):
     page_title, submit_label = _("New Join Command for %(name)s"), _("Show the Command")
     description = (
         _("This withdraws any command that has not been used yet."),
-        _("The machine that runs the new one becomes this host, in place of any that has joined."),
+        _(
+            "The machine that runs the new command becomes this host, in place of any "
+            "machine that has joined before."
+        ),
     )
 
     def submit(self, data: dict[str, Any]) -> object:
@@ -169,7 +174,10 @@ class Edit(HostDialog):
     form_class = _Settings
     page_title, submit_label = _("Edit Host %(name)s"), _("Save")
     description = (
-        _("The host keeps the reserves. What is left, times the ratio, is its capacity."),
+        _(
+            "The host keeps the reserved amounts for its own use. Its capacity is the rest, "
+            "times the ratio."
+        ),
     )
 
     def submit(self, data: dict[str, Any]) -> object:
@@ -202,7 +210,11 @@ class Drain(HostDialog):
 
     def affected(self) -> Iterable[str]:
         for each in self.plan:
-            pin = _("Its pin does not hold against you.") if each.get("is_pinned") else ""
+            pin = (
+                _("It is pinned, but a drain that you start ignores pins.")
+                if each.get("is_pinned")
+                else ""
+            )
             if each["stop_reason"] or pin:
                 yield f"{each['name']}: {each['stop_reason'] or _('It is not stopped.')} {pin}"
 
@@ -241,7 +253,10 @@ class Evacuate(_Destroying):
             "This rebuilds the host's instances from their images, on the zone's other hosts. All "
             "that is on their local disks is lost. They keep their volumes, ports and IDs."
         ),
-        _("A host that is an instance is stopped first. Switch any other off yourself."),
+        _(
+            "If the host is an instance, the cloud stops it first. Switch an external "
+            "machine off yourself."
+        ),
     )
 
     def submit(self, data: dict[str, Any]) -> object:

@@ -24,10 +24,18 @@ class _Settings(dialogs.Form):
         _("Network"), _("This project has no network. Create one first.")
     )
     size = forms.IntegerField(label=_("Wanted Hosts"), min_value=0, initial=1)
-    min_size = _optional(_("Fewest Hosts"), _("With both bounds, the pool follows its use."), 0)
-    max_size = _optional(_("Most Hosts"), _("With both bounds, the pool follows its use."))
+    min_size = _optional(
+        _("Fewest Hosts"),
+        _("With both a minimum and a maximum, the pool's size follows demand."),
+        0,
+    )
+    max_size = _optional(
+        _("Most Hosts"), _("With both a minimum and a maximum, the pool's size follows demand.")
+    )
     headroom = _optional(_("Headroom"), _("How many hosts' worth of room to keep free."), 0)
-    idle_minutes = _optional(_("Idle Minutes"), _("When an empty host is given back."), 0)
+    idle_minutes = _optional(
+        _("Idle Minutes"), _("A host that has been empty for this long is removed."), 0
+    )
     consolidate = forms.ThemableChoiceField(
         label=_("Moves to Save a Host"),
         initial="live",
@@ -41,7 +49,9 @@ class _Settings(dialogs.Form):
     key_name = forms.ThemableChoiceField(label=_("Key Pair"), required=False)
     availability_zone = forms.ThemableChoiceField(label=_("Availability Zone"), required=False)
     security_groups = forms.MultipleChoiceField(
-        label=_("Security Groups"), required=False, help_text=_("With none, the default applies.")
+        label=_("Security Groups"),
+        required=False,
+        help_text=_("If you choose none, the default security group applies."),
     )
     heal = forms.BooleanField(
         label=_("Replace a host that stays silent. Its instances lose their local disks."),

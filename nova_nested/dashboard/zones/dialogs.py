@@ -21,8 +21,8 @@ class _Settings(dialogs.Form):
     heal = forms.BooleanField(
         label=_("Heal: start a lost host's instances on other hosts"),
         help_text=_(
-            "Only if nothing local would be lost. An application container starts from its image, "
-            "and loses what it wrote outside its volumes."
+            "Only instances without local data are healed. An application container starts from "
+            "its image, and loses what it wrote outside its volumes."
         ),
         required=False,
     )

@@ -134,7 +134,10 @@ def converge(task: Task) -> None:
         parent = task.cloud.compute.find_server(params["server"], ignore_missing=False)
         place["parent_id"] = parent.id
         if present and present.parent_id != parent.id:
-            task.module.fail_json(f"Host {present.name} is another machine. Reclaim it first.")
+            task.module.fail_json(
+                f"Host {present.name} is another machine than this task names. Reclaim it "
+                "first, or choose another name."
+            )
 
     def script(invited: Any) -> str:
         download = join_script.download_of(invited)
