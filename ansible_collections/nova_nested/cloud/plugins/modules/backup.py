@@ -6,7 +6,7 @@ module: backup
 short_description: Take or delete a named backup of a server
 description:
   - A backup is taken unless the server has one of this name that is complete or under way.
-  - So put into the name what makes it new, such as the version that you are about to deploy.
+  - To get a new backup for each deployment, put the version into the name.
 author: The nova-nested developers
 extends_documentation_fragment: [nova_nested.cloud.common]
 options:
@@ -23,7 +23,7 @@ options:
     choices: [present, absent]
     default: present
   wait:
-    description: Wait until it is AVAILABLE, or gone.
+    description: Wait until the backup is AVAILABLE, or is deleted.
     type: bool
     default: true
 """

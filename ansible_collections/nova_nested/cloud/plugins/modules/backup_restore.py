@@ -28,7 +28,7 @@ options:
     description: One network, in place of the backup's.
     type: str
   key_name:
-    description: A key pair, in place of the backup's. An empty text is none.
+    description: A key pair, in place of the backup's. An empty string means no key pair.
     type: str
   wait:
     description: Wait until the new server runs, and fail if it does not.

@@ -5,7 +5,7 @@ DOCUMENTATION = """
 module: backup_schedule
 short_description: Manage a schedule of backups
 description:
-  - Have a server, or the project's servers in a zone, backed up as the caller.
+  - Back up a server, or the project's servers in a zone, as the calling user.
   - A schedule cannot be changed, only replaced.
 author: The nova-nested developers
 extends_documentation_fragment: [nova_nested.cloud.common]
@@ -26,7 +26,7 @@ options:
     description: The name or ID of the zone.
     type: str
   every:
-    description: Now, and then this often, as in V(30m) or V(6h). By default each day.
+    description: Back up at once and then at this interval, such as V(6h). The default is V(1d).
     type: str
   at:
     description: Each day at this time in UTC, in place of O(every). Quote it, as in V("14:30").

@@ -17,19 +17,19 @@ options:
     type: str
     required: true
   state:
-    description: V(drained) moves its servers away, and V(absent) reclaims it once it has none.
+    description: V(drained) moves the host's servers away. V(absent) reclaims an empty host.
     type: str
     choices: [present, drained, absent]
     default: present
   server:
-    description: The name or ID of the Nova server that the host is. Without it, it is external.
+    description: The name or ID of the Nova server to delegate. Omit it for an external machine.
     type: str
   attachment:
-    description: How servers get onto their networks.
+    description: How the host connects its servers to their networks.
     type: str
     choices: [auto, trunk, tunnel, address-pair, bridge]
   disabled:
-    description: Take no new servers.
+    description: Place no new servers on the host.
     type: bool
   members_may_publish:
     description: Let the servers of the zone's members publish ports on the machine's addresses.
@@ -69,7 +69,7 @@ options:
     type: list
     elements: str
   wait:
-    description: Wait until it is READY, drained or gone. It has to be joined to become READY.
+    description: Wait until the host is READY, drained or reclaimed. READY needs a joined machine.
     type: bool
     default: false
 """

@@ -16,7 +16,7 @@ options:
     description: The project's ID or name. By default the caller's own.
     type: str
   state:
-    description: Whether it is to exist.
+    description: V(present) invites the project, and V(absent) removes it from the zone.
     type: str
     choices: [present, absent]
     default: present

@@ -31,13 +31,13 @@ options:
     description: The parents' network. A new pool needs it.
     type: str
   size:
-    description: How many hosts to hold. With bounds, only how many to start with.
+    description: The number of hosts to keep. With O(max_size), only the number to start with.
     type: int
   min_size:
-    description: The fewest hosts of a pool with bounds. Without a O(max_size), 0 is none.
+    description: The minimum number of hosts. Without O(max_size), 0 means no minimum.
     type: int
   max_size:
-    description: The most hosts, when the size follows their use. 0 is none.
+    description: The maximum number of hosts, when the size follows demand. 0 means a fixed size.
     type: int
   headroom:
     description: How many hosts' worth of room a pool with bounds keeps free.
@@ -46,14 +46,14 @@ options:
     description: How long a host of a pool with bounds may stay empty.
     type: int
   consolidate:
-    description: Which moves may empty a host to save it. V(cold) ones stop and start a server.
+    description: Which moves the pool may make to remove a host. V(cold) also stops servers.
     type: str
     choices: [live, cold, never]
   heal:
-    description: Replace a host that stays silent. Its servers lose their local disks.
+    description: Replace a host that stays offline. Its servers lose their local disks.
     type: bool
   availability_zone:
-    description: Where the parents run.
+    description: The availability zone in which the parents boot.
     type: str
   key_name:
     description: A key pair for the parents.
@@ -63,14 +63,14 @@ options:
     type: list
     elements: str
   root_volume_gb:
-    description: Boot each parent from a new volume of this size. 0 is none.
+    description: Boot each parent from a new volume of this size. 0 uses the flavor's disk.
     type: int
   attachment:
-    description: How servers get onto their networks.
+    description: How the pool's hosts connect their servers to networks.
     type: str
     choices: [auto, trunk, tunnel, address-pair, bridge]
   wait:
-    description: Wait until it is READY, or gone.
+    description: Wait until the pool is READY, or is deleted.
     type: bool
     default: true
 """

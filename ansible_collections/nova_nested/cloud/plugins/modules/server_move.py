@@ -1,9 +1,9 @@
 #!/usr/bin/python
-"""Have a server on a certain host of its zone."""
+"""Move a server to a given host of its zone."""
 
 DOCUMENTATION = """
 module: server_move
-short_description: Have a server on a certain host of its zone
+short_description: Move a server to a given host of its zone
 description:
   - For the zone's owner, who can also move its members' servers.
   - The move is live where it can be. Otherwise the server is stopped for it.
@@ -15,7 +15,7 @@ options:
     type: str
     required: true
   host:
-    description: The name or ID of the host that it is to be on.
+    description: The name or ID of the host that the server should run on.
     type: str
     required: true
   wait:

@@ -13,7 +13,7 @@ options:
     type: str
     required: true
   state:
-    description: Whether it is to exist.
+    description: Whether the zone should exist.
     type: str
     choices: [present, absent]
     default: present
@@ -25,19 +25,19 @@ options:
     type: str
     choices: [spread, pack]
   cpu_model:
-    description: The CPU of new VMs.
+    description: The CPU model of new VMs.
     type: str
   heal:
     description: Start a lost host's servers on other hosts, if nothing local would be lost.
     type: bool
   public:
-    description: Open to every project. For administrators.
+    description: Let every project use the zone. For administrators.
     type: bool
   trusted:
-    description: Takes servers that name no zone. For administrators.
+    description: Also take servers whose create names no availability zone. For administrators.
     type: bool
   prepaid:
-    description: Takes only nested flavors. For administrators.
+    description: Take only the flavors for prepaid zones. For administrators.
     type: bool
   wait:
     description: Wait until a deleted zone is gone.

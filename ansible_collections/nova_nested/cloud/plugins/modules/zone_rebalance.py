@@ -1,9 +1,9 @@
 #!/usr/bin/python
-"""Have a zone's servers follow its packing."""
+"""Move a zone's servers to match its packing."""
 
 DOCUMENTATION = """
 module: zone_rebalance
-short_description: Have a zone's servers follow its packing
+short_description: Move a zone's servers to match its packing
 description:
   - Moves servers one at a time, and leaves pinned ones. For the zone's owner.
   - Fails if there is something to move while another rebalance of the zone is under way.
