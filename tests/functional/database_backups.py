@@ -1,11 +1,9 @@
 """Backing up and restoring our database, as the manual says."""
 
 import contextlib
-import re
 
-from tests.functional import harness
+from tests import pages
 
-MANUAL = harness.HERE.parents[1] / "doc/source/operators/backup.md"
 _SERVICES = ("api", "controller", "compute")
 
 
@@ -16,7 +14,8 @@ def _commands(cloud):
         program = "import sqlite3, sys; a, b = map(sqlite3.connect, sys.argv[1:]); a.backup(b)"
         copy = f"python -c '{program}'"
         return f"{copy} {database} backup", f"{copy} backup {database}"
-    found = re.findall(r"^mariadb.*", MANUAL.read_text(), re.MULTILINE)
+    typed = (e.text for block in pages.blocks("operators/backup") for e in pages.commands(block))
+    found = [each for each in typed if each.startswith("mariadb")]
     return [each.replace(" ", " --socket=/run/mariadb.sock ", 1) for each in found]
 
 
