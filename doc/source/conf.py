@@ -10,8 +10,10 @@ sys.path.append(str(Path(__file__).parent / "_extensions"))
 project = "nova-nested"
 version = release = nova_nested.__version__
 extensions = [
-    "generated_pages",
     "command_pages",
+    "condition_reference",
+    "generated_pages",
+    "message_reference",
     "myst_parser",
     "protocol_reference",
     "oslo_config.sphinxext",
@@ -20,5 +22,5 @@ extensions = [
 ]
 myst_heading_anchors = 3
 html_show_copyright = False
-# Help texts name --options, whose hyphens must not become a dash.
+# Readers copy and search for --options and messages, so hyphens and quotes stay as they are.
 smartquotes = False

@@ -1,4 +1,4 @@
-"""Directives that write the API's reference and the list of conditions from the code."""
+"""The directive that writes the API's reference from the code."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,18 +6,11 @@ from typing import Any
 from sphinx.util.docutils import SphinxDirective
 
 from nova_nested.api import openapi
-from nova_nested.controller.reasons import Reason
 
 
 class ApiReference(SphinxDirective):
     def run(self) -> Any:
         return self.parse_text_to_nodes("\n".join(_api()), allow_section_headings=True)
-
-
-class Reasons(SphinxDirective):
-    def run(self) -> Any:
-        rows = (f"| `{each.name}` | {each.message} |" for each in Reason if not each.holds)
-        return self.parse_text_to_nodes("\n".join(["| Reason | Meaning |", "|---|---|", *rows]))
 
 
 def _api() -> Iterator[str]:
@@ -56,4 +49,3 @@ def _type(schema: dict[str, Any]) -> str:
 
 def setup(application: Any) -> None:
     application.add_directive("api-reference", ApiReference)
-    application.add_directive("reasons", Reasons)
