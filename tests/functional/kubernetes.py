@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import shlex
 import shutil
 import subprocess
 from concurrent import futures
@@ -12,9 +13,11 @@ import yaml
 from nova_nested.lab import layout
 from tests.functional import harness, kubernetes_image, opentofu
 from tests.functional.harness import until
+from tests.functional.manual.reader import Reader, as_user
 
 ROOT = harness.HERE.parents[1]
 EXAMPLE = ROOT / "examples/kubernetes"
+_NODES = ("control", "worker-1", "worker-2", "worker-3")
 MACHINES = ("host-1", "host-2", "host-3")
 # This only keeps a broken run from hanging.
 SECONDS = 900
@@ -29,7 +32,7 @@ def user_data(*commands):
 
 
 class Cluster:
-    """Test hosts play the pool's parents. Everything else is as the plan makes it."""
+    """Made by the manual's commands. Test hosts play the pool's parents."""
 
     def __init__(self, make, folder):
         self.cloud, self.name = make.cloud, harness.unique("k8s")
@@ -37,40 +40,40 @@ class Cluster:
         for part in ("examples", "terraform"):
             shutil.copytree(ROOT / part, folder / part)
         self._folder = folder / "examples/kubernetes"
-        self.kubeconfig = folder / "kubeconfig"
+        self.kubeconfig = self._folder / "kubeconfig"
         self.tofu = opentofu.in_lab(self.cloud, self._folder)
-        self._variables = {
-            "name": self.name,
-            "host_image": "busybox",
-            "host_flavor": make.flavor(vcpus=2, ram=2700, disk=30),
-            "node_image": make.image(self.images / "node.tar", hw_vm_mode="exe"),
-            "control_plane_flavor": make.flavor(vcpus=2, ram=1280, disk=4),
-            "worker_flavor": make.flavor(vcpus=1, ram=768, disk=4),
-            "api_clients": [f"{layout.PUBLIC_PREFIX}.0/24"],
-            "cluster_configuration": kubernetes_image.cluster_configuration(self.images),
+        self._worker_flavor = make.flavor(vcpus=1, ram=768, disk=4)
+        values = {
+            "debian-13": "busybox",
+            "m1.xlarge": make.flavor(vcpus=2, ram=2700, disk=30),
+            "debian-12-container": make.image(self.images / "node.tar", hw_vm_mode="exe"),
+            "m1.medium": make.flavor(vcpus=2, ram=1280, disk=4),
+            "m1.small": self._worker_flavor,
+            "198.51.100.7/32": f"{layout.PUBLIC_PREFIX}.0/24",
+            **{f"kubernetes-{each}": f"{self.name}-{each}" for each in _NODES},
         }
+        settings = kubernetes_image.cluster_configuration(self.images)
+        (self._folder / "lab.auto.tfvars.json").write_text(
+            json.dumps({"name": self.name, "cluster_configuration": settings})
+        )
+        environment = self.tofu.terminal()
+        environment["PATH"] += f":{self.images}"
+        names = ("PATH", "HOME", "TF_CLI_CONFIG_FILE", "TF_CLI_ARGS")
+        exports = shlex.join(["export", *(f"{each}={environment[each]}" for each in names)])
+        terminals = {"$": as_user(self.cloud.lab, "owner")}
+        self.reader = Reader("tenants/kubernetes", self._folder, terminals, values, exports)
         self._played = set()
-        self.set()
-        self.tofu("init")
         self._parents = make.cleanup.enter_context(contextlib.ExitStack())
         make.cleanup.callback(self.destroy)
 
-    def set(self, **variables):
-        self._variables |= variables
-        (self._folder / "terraform.tfvars.json").write_text(json.dumps(self._variables))
-
     def create(self):
         with futures.ThreadPoolExecutor(1) as thread:
-            applied = thread.submit(self.apply)
+            applied = thread.submit(self.reader.follow, "Create the cluster")
             for machine in MACHINES:
                 until(lambda: applied.done() or self._new_parents(), SECONDS)
                 for parent in self._new_parents()[:1]:
                     self._play(machine, parent)
             applied.result()
-        self.kubeconfig.write_text(self.tofu("output", "-raw", "kubeconfig"))
-
-    def apply(self):
-        return self.tofu("apply", "-auto-approve")
 
     def destroy(self):
         if self.tofu("show", "-json").count('"values"'):
@@ -90,7 +93,7 @@ class Cluster:
             control.availability_zone,
             name=name,
             image=make.image(files / "disk", "qcow2", **boot),
-            flavor=self._variables["worker_flavor"],
+            flavor=self._worker_flavor,
             networks=[{"uuid": self.cloud.owner.network.find_network(self.name).id}],
             security_groups=[{"name": self.name}],
             user_data=user_data(join.splitlines()[-1]),

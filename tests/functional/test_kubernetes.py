@@ -1,4 +1,4 @@
-"""examples/kubernetes, from apply to destroy. The tests share one cluster, and run in order."""
+"""The manual's page on examples/kubernetes. The tests share one cluster, and run in order."""
 
 import base64
 import json
@@ -130,12 +130,13 @@ def test_a_drain_of_a_host_ends_with_the_deployment_whole(cloud, cluster, web):
     former = cluster.servers()[node].compute_host
     (host,) = (e for e in cloud.owner.nested_compute.hosts() if e.compute_host == former)
 
-    cloud.openstack("owner", "nested", "host", "drain", "--wait", host.id)
+    cluster.reader.values["HOST"] = host.name
+    cluster.reader.follow_next("Service a host")
 
     assert cluster.servers()[node].compute_host != former
     until(lambda: is_whole(cluster), SECONDS)
     assert len(cluster.ready("nodes")) == 3
-    cloud.openstack("owner", "nested", "host", "set", "--enable", host.id)
+    cluster.reader.follow("Service a host")
 
 
 def test_the_cluster_answers_throughout_five_minutes_without_our_services(cloud, cluster, web):
@@ -155,9 +156,7 @@ def test_the_cluster_answers_throughout_five_minutes_without_our_services(cloud,
 
 
 def test_one_more_worker_is_one_changed_number(cluster, web):
-    cluster.set(workers=3)
-
-    assert "3 added, 0 changed, 0 destroyed" in cluster.apply()
+    assert "3 added, 0 changed, 0 destroyed" in cluster.reader.follow("Add or remove a worker")
 
     assert len(cluster.ready("nodes")) == 4
     cluster.kubectl("scale", "deployment", "web", "--replicas=3")
@@ -174,8 +173,9 @@ def test_a_vm_with_the_same_user_data_runs_a_pod_too(make, cluster, web):
 
 
 def test_destroy_leaves_nothing(cloud, cluster, before):
-    cluster.destroy()
+    cluster.reader.follow("Remove the cluster")
 
+    cluster.reader.finish()
     assert everything(cloud) == before
     for machine in kubernetes.MACHINES:
         until(lambda m=machine: all("/images/" in each for each in cloud.host_contents(m)))
