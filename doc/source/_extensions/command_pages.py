@@ -54,7 +54,7 @@ def client_parsers() -> dict[str, argparse.ArgumentParser]:
 def program_parsers(program: str) -> dict[str, argparse.ArgumentParser]:
     """The parser of an operator's program, and those of its commands."""
     main = importlib.import_module(f"nova_nested.{PROGRAMS[program]}").main
-    return dict(_with_commands(program, _parser_of(program, main)))
+    return dict(with_commands(program, _parser_of(program, main)))
 
 
 def _parser_of(program: str, main: Callable[[], object]) -> argparse.ArgumentParser:
@@ -68,12 +68,12 @@ def _parser_of(program: str, main: Callable[[], object]) -> argparse.ArgumentPar
     return print_help.call_args.args[0]
 
 
-def _with_commands(
+def with_commands(
     name: str, parser: argparse.ArgumentParser
 ) -> Iterator[tuple[str, argparse.ArgumentParser]]:
     yield name, parser
     for word, below in _commands(parser).items():
-        yield from _with_commands(f"{name} {word}", below)
+        yield from with_commands(f"{name} {word}", below)
 
 
 def _actions(parser: argparse.ArgumentParser) -> list[argparse.Action]:
