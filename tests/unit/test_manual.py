@@ -60,7 +60,7 @@ def test_every_command_and_option_that_the_manual_names_exists(parsers):
 
 @pytest.mark.parametrize(
     "line",
-    ["openstack nested host empty a", "openstack nested host drain --now a", "nova-nested-agent up"],
+    ["openstack nested host empty", "openstack nested host drain --now", "nova-nested-agent up"],
 )
 def test_a_wrong_command_is_noticed(parsers, line):
     assert mistakes(line.split(), parsers)
