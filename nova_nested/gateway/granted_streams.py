@@ -54,7 +54,7 @@ class GrantedStreams:
         grant, file = found
         with file:
             if not grant.admits(pki.HostCertificate.from_der(certificate) if certificate else None):
-                raise PermissionError("the grant is another's")
+                raise PermissionError("the grant is for another host's key")
             stream = self._join(secret, grant, file, outer)
             try:
                 yield stream.inner

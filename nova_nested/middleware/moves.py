@@ -144,5 +144,9 @@ def _refuse_unscheduled(exchange: Exchange, spec: Any, what: str) -> Any:
     except exception.RequestFilterFailed as refusal:
         return conflict(f"{what} {refusal.kwargs['reason']}")
     except (exception.NovaException, transport_errors.ClientException) as error:
-        LOG.warning("Left to the scheduler: %s", error, instance=exchange.server)
+        LOG.warning(
+            "Cannot check the move in advance, so the scheduler decides: %s",
+            error,
+            instance=exchange.server,
+        )
     return None

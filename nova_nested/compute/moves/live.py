@@ -73,7 +73,9 @@ class LiveMoves:
                 ):
                     self._copy_and_switch(context, server, move)
         except Exception:
-            LOG.exception("Migration %s is left to be seen through", move.uuid)
+            LOG.exception(
+                "Migration %s was interrupted, and will be finished or undone later", move.uuid
+            )
         finally:
             if guests.is_deleted(context, move.instance_uuid):
                 _drop_copy(context, move)

@@ -67,7 +67,7 @@ class Recovery:
             except exception.InstanceNotFound:
                 continue
             except Exception:
-                LOG.exception("Cannot see the move of %s through", server_id)
+                LOG.exception("Cannot finish or undo the move of %s", server_id)
                 is_settled = False
         return is_settled
 

@@ -77,7 +77,7 @@ class MultiHostManager(manager.ComputeManager):
             if (instance.updated_at or instance.created_at) < self._since:
                 super()._init_instance(context, instance)
         except Exception:
-            LOG.exception("Cannot take up what was under way", instance=instance)
+            LOG.exception("Cannot resume the server's interrupted task", instance=instance)
 
     def _destroy_evacuated_instances(self, context: Any, node_cache: object) -> set[str]:
         """Destroy nothing: Nova would drop a disk before its server is safe elsewhere.

@@ -152,7 +152,11 @@ class HostTunnels:
         for service, tunnel in self._keep_wanted(known).items():
             is_live = service in known.live
             if tunnel.leaks_port(known.bindings, is_live):
-                LOG.warning("Cutting %s off %s, which is away", self._host.name, service)
+                LOG.warning(
+                    "Closing the tunnel of %s: the service %s is down, and carries a removed port",
+                    self._host.name,
+                    service,
+                )
                 # The next round makes a meeting that the service's relay has no ticket for.
                 self._shared.meetings.revoke(tunnel.meeting)
                 self._woken.set()

@@ -175,7 +175,7 @@ class ExportTable:
             return
         with self._changing(attachment.volume_id):
             if self._has(attachment):
-                LOG.warning("%s has been freed behind this worker's back", attachment)
+                LOG.warning("Ending the export of %s, which is no longer attached", attachment)
                 self.end(*_key(attachment))
             for export in self.held.of(*_key(attachment)):
                 if export.attachment == attachment:
@@ -187,7 +187,7 @@ class ExportTable:
             try:
                 self.check(each)
             except Exception:
-                LOG.exception("Cannot look after %s", each)
+                LOG.exception("Cannot check the export of %s", each)
         self.held.is_disconnected()
 
     def _check(self, attachment: Attachment) -> None:

@@ -194,7 +194,13 @@ class VolumeWatch:
     ) -> None:
         remedy = attachment_plan.remedy(state)
         assert remedy
-        LOG.warning("Volume %s is in %s: %s", volume_id, state, remedy.value, instance=server)
+        LOG.warning(
+            "Volume %s is in the state %s, so the worker is %s",
+            volume_id,
+            state,
+            remedy.value,
+            instance=server,
+        )
         if remedy is Remedy.SHOW:
             text = host_volumes.freed(volume_id, state.is_root)
             self._host.incidents.show(server, "volume-missing", text)
@@ -202,7 +208,12 @@ class VolumeWatch:
         try:
             volume_remedies.apply(self._attachments, context, server, volume_id, mapping, state)
         except Exception as error:
-            LOG.warning("Failed at %s: %r", remedy.value, error, instance=server)
+            LOG.warning(
+                "Cannot repair a volume. The worker failed at %s: %r",
+                remedy.value,
+                error,
+                instance=server,
+            )
             text = f"Volume {volume_id}: the cloud failed at {remedy.value}."
             self._host.incidents.show(server, "mend-volume", f"{text} {events.explanation(error)}")
         else:

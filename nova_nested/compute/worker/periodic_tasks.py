@@ -40,8 +40,8 @@ def schedule(worker: Worker) -> Schedule:
         Task("update the direct paths", shared.conf.network.poll_interval, direct.look_and_rest),
         Task("update the names", shared.conf.network.poll_interval, names.look_and_rest),
         Task("end the moves of refused hosts", _SWEEP_SECONDS, lambda: route.cut_refused(shared)),
-        Task("take up the backups", _BACKUPS_SECONDS, BackupWatch(worker).look),
-        Task("stand in for the standby hosts", _STANDBY_SECONDS, standbys.look),
+        Task("start the backups that are due", _BACKUPS_SECONDS, BackupWatch(worker).look),
+        Task("keep the standby hosts registered", _STANDBY_SECONDS, standbys.look),
         Task("read the moves", _MOVES_SECONDS, moves.look),
         Task(
             "send heartbeats through nova-api, so each host sends its own",
