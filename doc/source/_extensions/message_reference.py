@@ -2,8 +2,8 @@
 
 Its content is selectors: `PATH` or `PATH:NAME`. PATH is a pattern for files below nova_nested.
 NAME is a function, a call or a variable around the string, or `log` for log lines. A message goes
-to the selector that fits it best: one with a name, then one with the longest path. The option
-`form` is the sentence in which the code puts those that are only a part of one.
+to the selector that fits it best: one with a name, then one with the longest path. A first line
+`form: SENTENCE` gives the sentence in which the code puts messages that are only a part of one.
 """
 
 import dataclasses
@@ -11,7 +11,7 @@ import fnmatch
 import functools
 import re
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import message_texts
 from docutils import nodes
@@ -40,17 +40,22 @@ NOT_LISTED = (
     *("controller/reasons.py", "controller/remedies.py", "controller/zone_healing/waiting.py"),
 )
 
-_DIRECTIVE = re.compile(r"(?ms)^```\{messages\}\n(?::form: ([^\n]*)\n)?(.*?)^```")
+_DIRECTIVE = re.compile(r"(?ms)^```\{messages\}\n(.*?)^```")
 
 
 @dataclasses.dataclass(frozen=True)
 class Kind:
     selectors: tuple[str, ...]
-    form: str = ""
+    form: str
+
+    @classmethod
+    def parse(cls, lines: list[str]) -> "Kind":
+        form = lines[0].removeprefix("form: ") if lines[0].startswith("form: ") else ""
+        return cls(tuple(" ".join(lines[1:] if form else lines).split()), form)
 
 
 def kinds(page: str) -> list[Kind]:
-    return [Kind(tuple(body.split()), form) for form, body in _DIRECTIVE.findall(page)]
+    return [Kind.parse(each.splitlines()) for each in _DIRECTIVE.findall(page)]
 
 
 @functools.cache
@@ -82,13 +87,11 @@ def _fits(selector: str, message: Message) -> bool:
 
 class Messages(SphinxDirective):
     has_content = True
-    option_spec: ClassVar = {"form": str}
 
     def run(self) -> Any:
         self.env.note_reread()
-        kind = Kind(tuple(" ".join(self.content).split()), self.options.get("form", ""))
         items = nodes.bullet_list(bullet="-")
-        for each in entries(kind):
+        for each in entries(Kind.parse(list(self.content))):
             line = nodes.paragraph("", each.text)
             if each.code:
                 line += [nodes.Text(" ("), nodes.literal("", each.code), nodes.Text(")")]
