@@ -41,7 +41,7 @@ class _Pulse:
 
     def problem(self) -> str | None:
         is_late = time.monotonic() - self._last > self._patience
-        return "No pass has succeeded lately. See the log." if is_late else None
+        return "No pass over the zones has succeeded lately. Read the log." if is_late else None
 
 
 def main() -> None:

@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 from nova_nested.client import bootstrap, tree
+from nova_nested.client.commands import base
 from nova_nested.client.resources import Child, Host, Zone
 
 SIZE = {"vcpus": 1, "memory_mb": 512, "disk_gb": 2}
@@ -45,3 +46,14 @@ def test_the_plugin_costs_other_commands_no_import():
     probe = "import sys, nova_nested.client.plugin; print('openstack' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "False\n"
+
+
+def test_a_host_that_reaches_every_network_does_not_show_none():
+    def networks(**fields):
+        return base.show(Host(**fields), ["networks"])[1][0]
+
+    shown = networks(attachment="tunnel", networks=None)
+
+    assert (shown.human_readable(), shown.machine_readable()) == ("all", None)
+    assert networks(attachment="bridge", networks=[]) == []
+    assert networks(attachment=None, networks=None) is None

@@ -42,6 +42,13 @@ class _Unknown(columns.FormattableColumn[str]):
         return None
 
 
+class _All(columns.FormattableColumn[None]):
+    """The networks of a host that reaches every one, which programs get as null."""
+
+    def human_readable(self) -> str:
+        return "all"
+
+
 class _Lines(columns.FormattableColumn[list[str] | None]):
     def human_readable(self) -> str:
         return "\n".join(self._value or ())
@@ -224,6 +231,8 @@ def show(item: Any, fields: Sequence[str]) -> Shown:
     if getattr(item, "usage_error", None):
         unknown = (each for each in ("used", "free") if getattr(item, each) is None)
         formats = _FORMATS | dict.fromkeys(unknown, _Unknown)
+    if getattr(item, "attachment", None) and getattr(item, "networks", ()) is None:
+        formats = formats | {"networks": _All}
     return fields, [
         formats[field](value) if field in formats else value
         for field, value in zip(fields, values, strict=True)
