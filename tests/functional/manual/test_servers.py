@@ -21,7 +21,8 @@ trap exit TERM; sleep 9999 & wait
 END
     printf '#!/bin/sh\\n[ ! -e /tmp/hung ] || {{ echo no response; exit 2; }}' >root/bin/pg_isready
     printf '#!/bin/sh\\ncat {DATA}/orders' >root/bin/psql
-    chmod +x root/bin/postgres root/bin/pg_isready root/bin/psql
+    printf '#!/bin/sh\\nenv | sed -n "s/^$1=//p"' >root/bin/printenv
+    (cd root/bin; chmod +x postgres pg_isready psql printenv)
     layered --config.cmd postgres
 """
 BACKUP = "db-20270102-020001"
@@ -173,7 +174,7 @@ def test_backing_up_and_restoring(cloud, make, read, zone, values, db):
 def test_finding_what_is_wrong_with_a_server(cloud, make, read, zone, values, image, db):
     ours = cloud.owner.nested_compute
     failing = ours.update_server(db, env={"FAIL": "1"})
-    make.server(zone, name="web", flavor=make.flavor(ram=2**20))
+    make.server(zone, name="web", flavor=make.flavor(ram=2**19))
     worker = make.server(zone, image=image, name="worker", config="env: {FAIL: 3}", networks="none")
     cloud.settled(worker, "SHUTOFF")
     until(lambda: ours.get_update(db, failing).status == "failed", 120)
