@@ -57,3 +57,6 @@ fixes:
   - |
     Inviting a project that does not exist is refused, and a project that has left a zone can be
     invited again. A host that is down or disabled shows no free capacity.
+  - |
+    The extra ``server`` installs pyroute2. Without it, the tunnel service did not start with os-vif
+    5.2.
