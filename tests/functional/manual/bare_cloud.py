@@ -1,6 +1,7 @@
 """A hardened cloud without nova-nested, and an operator's machine on which to install it."""
 
 import contextlib
+import os
 import re
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
+import nova_nested
 from nova_nested.lab import layout, redundancy, settings
 from tests import pages
 from tests.functional import harness
@@ -74,7 +76,9 @@ class BareCloud:
         """Put wheels where pip on the operator's machine finds them."""
         pip = (*self._outside, sys.executable, "-m", "pip", "wheel", "--quiet", "-c", self._lock)
         folder = self.shared / "root/var/cache/lab"
-        subprocess.run([*pip, "-w", folder, *requirements], check=True)
+        # The lab's agent has the version of this installation, which can be some commits behind.
+        version = {"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_NOVA_NESTED": nova_nested.__version__}
+        subprocess.run([*pip, "-w", folder, *requirements], env=os.environ | version, check=True)
 
     def variables(self):
         """This cloud's answers to the first step of the installation."""

@@ -55,6 +55,19 @@ class Site:
     def host(self, field):
         return self.shell(f"openstack nested host show edge-1 -f value -c {field}", check=False)
 
+    def boot(self, name, network):
+        """Return whether the server has started. One that has not is deleted."""
+        zone = self.shell("openstack nested zone show edge -f value -c availability_zone")
+        create = (
+            f"openstack server create --availability-zone {zone} --image busybox --flavor tiny "
+            f"--network {network} --wait {name} -f value -c status"
+        )
+        if self.shell(create, check=False).endswith("ACTIVE"):
+            return True
+        print(self.shell(f"openstack server show {name} -f value -c fault", check=False))
+        self.shell(f"openstack server delete --wait {name}", check=False)
+        return False
+
     def log(self, service):
         return self.shell(f"journalctl --unit nova-nested-{service} --no-pager")
 
@@ -95,11 +108,7 @@ def install(site):
     reader.follow("8. Join a first host")
     reader.finish()
 
-    zone = site.shell("openstack nested zone show edge -f value -c availability_zone")
-    site.shell(
-        f"openstack server create --availability-zone {zone} --image busybox --flavor tiny "
-        "--network lab --wait web"
-    )
+    assert site.boot("web", "lab")
 
 
 def test_the_installation_runs_a_server_and_adds_one_package_to_nova(site):
@@ -209,6 +218,13 @@ def test_starting_and_retiring_a_tunnel_service(site):
         until(lambda: "is running" in site.log("tunnel"))
         reader.follow("Check the result")
         assert site.failed_checks() == {}
+        site.shell("openstack network create private")
+        site.shell("openstack subnet create --network private --subnet-range 10.7.0.0/24 private")
+        # The scheduler learns a little later that the host reaches every network.
+        until(lambda: site.boot("tunnelled", "private"), 90)
+        ports = "openstack port list --server tunnelled -f value -c Status"
+        until(lambda: site.shell(ports) == "ACTIVE")
+        site.shell("openstack server delete --wait tunnelled")
         site.shell("systemctl stop nova-nested-tunnel")
         until(lambda: "Tunnel services" in site.failed_checks())
     finally:
