@@ -173,6 +173,8 @@ def test_pods_reach_each_other_by_routes_once_their_nodes_have_the_pairs(cloud, 
         pod, next_hop = f"10.244.{number}.2", address(nodes[3 - number])
         via = f"via {'10.1.0.1' if way == 'router' else next_hop}"
         route = f"10.244.{3 - number}.0/24"
+        # A real pod's address is not its node's, so the node never sends ARP from it.
+        cloud.inside(node, "echo 2 >/proc/sys/net/ipv4/conf/eth0/arp_announce")
         cloud.inside(node, f"ip address add {pod} dev lo; ip route add {route} {via} src {pod}")
         undo(cloud.inside, node, f"ip route delete {route}; ip address delete {pod}/32 dev lo")
     until(lambda: nets.fetch(site.first, "10.244.2.2") == "", 30)
