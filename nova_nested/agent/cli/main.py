@@ -198,13 +198,13 @@ def shutdown(config: Config, arguments: argparse.Namespace) -> None:
 def check(config: Config, arguments: argparse.Namespace) -> None:
     """Show what this machine can run, and what it lacks.
 
-    Each runtime and each feature has a line, which says 'ready' or what to
-    install or change. Further lines name a firewall or an SELinux label that is
-    in the way. The exit status is 1 if neither containers nor VMs can run.
+    A firewall or an SELinux label that is in the way is named first. Then each
+    runtime and each feature has a line, which says 'ready' or what to install
+    or change. The exit status is 1 if neither containers nor VMs can run.
     """
     problems = checks.runtime_problems(config)
-    print(checks.listing(problems | checks.feature_problems(config)))
-    for line in (*checks.lesser_problems(config), *checks.policy_problems(config)):
+    listing = checks.listing(problems | checks.feature_problems(config))
+    for line in (*checks.policy_problems(config), listing, *checks.lesser_problems(config)):
         print(line)
     if all(problems.values()):
         sys.exit(1)

@@ -163,6 +163,7 @@ def test_finding_why_a_server_has_no_network(cloud, site, wired, db, nets, read)
     until(lambda: [each["path"] for each in cloud.host(host).peers] == ["direct"])
     reader.follow(
         "5. Check the address inside the server",
+        "Test the connection",
         "A server reaches only its own network",
         "A name does not resolve",
         "Large packets are lost",
