@@ -109,7 +109,8 @@ class Reason(enum.Enum):
         False,
         "The agent is not connected.",
         "Start the machine, or run 'nova-nested-agent status' on it to see why. If it is lost for "
-        "good, evacuate or reclaim the host.",
+        "good, first restore the backups of the servers that had data on it. Then evacuate or "
+        "reclaim the host.",
     )
 
     # The Enabled of a pool's host. It also gives DisabledByOwner.

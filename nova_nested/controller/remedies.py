@@ -51,7 +51,10 @@ class Remedy(enum.StrEnum):
     Enlarge = "The machine is too small. Enlarge it, and restart its agent."
 
     # Of a drain, an evacuation or a forced reclaim that is stuck.
-    Reconnect = "The drain goes on once the host connects. If it is lost for good, evacuate it."
+    Reconnect = (
+        "The drain goes on once the host connects. If it is lost for good, evacuate it, which "
+        "rebuilds its servers without their local data."
+    )
     DrainInstead = "Drain it instead, which keeps its servers' disks."
     EndMove = "The drain goes on once the server's project has confirmed or reverted the move."
     DrainAgain = "The server's action log says why. Fix the cause, and drain the host again."

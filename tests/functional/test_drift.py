@@ -89,7 +89,7 @@ def test_check_names_a_forward_policy_that_drops_and_its_remedy_works(cloud, sit
     sh(cloud, "iptables -P FORWARD DROP")
     assert nets.fetch("host-4", address(site.server)) == ""
 
-    sh(cloud, cloud.agent(MACHINE, "check").partition("at each boot: ")[2])
+    sh(cloud, cloud.agent(MACHINE, "check").partition("at each boot: ")[2].splitlines()[0])
 
     nets.reaches("host-4", site.server)
     assert nets.fetch("host-4", address(site.server), 81) == ""

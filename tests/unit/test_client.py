@@ -57,3 +57,11 @@ def test_a_host_that_reaches_every_network_does_not_show_none():
     assert (shown.human_readable(), shown.machine_readable()) == ("all", None)
     assert networks(attachment="bridge", networks=[]) == []
     assert networks(attachment=None, networks=None) is None
+
+
+def test_the_progress_of_a_reclaim_repeats_no_advice_from_before_it():
+    def progress(reason):
+        closed = {"type": "Schedulable", "status": False, "reason": reason, "message": "Advice."}
+        return base.why_not_ready(Host(status="RECLAIMING", conditions=[closed]))
+
+    assert (progress("Disconnected"), progress("StillInUse")) == ("", "Advice.")

@@ -21,6 +21,7 @@ Listed = tuple[Sequence[str], Iterable[Sequence[Any]]]
 
 _POLL_SECONDS = 0.5
 _MOST_DIGITS = 9
+_OF_RECLAIM = ("StillInUse", "Reclaiming", "CloudRefused")
 
 
 class _Conditions(columns.FormattableColumn[list[dict[str, Any]]]):
@@ -221,7 +222,9 @@ def why_not_ready(item: Any) -> str:
     false = {each["type"]: each["message"] for each in item.conditions if not each["status"]}
     # Of a host that is on its way out, these say what that waits for.
     if item.status in ("RECLAIMING", "DRAINING", "EVACUATING"):
-        return str(false.get("Emptied") or false.get("Schedulable", ""))
+        # Any other reason of Schedulable may be from before the request, with outdated advice.
+        own = (each["message"] for each in item.conditions if each["reason"] in _OF_RECLAIM)
+        return str(false.get("Emptied") or next(own, ""))
     return str(next(iter(false.values()), ""))
 
 
