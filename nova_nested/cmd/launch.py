@@ -5,9 +5,12 @@ import importlib
 import importlib.metadata
 import re
 import sys
+import warnings
 
 
 def _run(module: str, extra: str) -> None:
+    # oslo.messaging imports eventlet, which none of our programs uses.
+    warnings.filterwarnings("ignore", r"\s*Eventlet is deprecated")
     try:
         importlib.import_module(f"nova_nested.{module}").main()
     except ModuleNotFoundError:

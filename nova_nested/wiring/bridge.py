@@ -22,9 +22,8 @@ class BridgeWiring(base.Wiring):
         rank = (
             Rank.LIMITED if set(_allowed(zone, survey).values()).isdisjoint(wired) else Rank.DIRECT
         )
-        return Offer(
-            rank, "Its parent is bare metal." if host.parent else "It is an external machine."
-        )
+        kind = "Its parent is bare metal" if host.parent else "It is an external machine"
+        return Offer(rank, f"{kind}, so it reaches the networks of its own bridges.")
 
     @classmethod
     def complete(

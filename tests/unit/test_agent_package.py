@@ -91,7 +91,7 @@ def test_the_upgrade_check_says_when_to_build(conf, folder):
     def said():
         return " ".join(each.details for each in checks.agent_package(conf))
 
-    assert not said()
+    assert "only machines that have the agent can join" in said()
     conf.set_override("agent_package", "nova-nested[agent]", "join")
     assert "do not install [join] agent_package" in said()
     publish(folder, "0.1.0")

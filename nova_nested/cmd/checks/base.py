@@ -13,5 +13,10 @@ def failure(text: str) -> Result:
     return Result(Code.FAILURE, text)
 
 
+def note(text: str) -> Result:
+    """A success that would mislead without these words."""
+    return Result(Code.SUCCESS, text)
+
+
 def warning(text: str) -> Result:
     return Result(Code.WARNING, text)

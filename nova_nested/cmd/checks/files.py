@@ -6,7 +6,7 @@ from oslo_config import cfg
 
 import nova_nested
 from nova_nested.cmd import hooks
-from nova_nested.cmd.checks.base import Findings, failure, warning
+from nova_nested.cmd.checks.base import Findings, failure, note, warning
 from nova_nested.common import agent_packages, pki
 from nova_nested.db import engine, hosts, migrate, zones
 
@@ -38,7 +38,7 @@ def agents(conf: cfg.ConfigOpts) -> Findings:
     if old:
         yield warning(
             f"{len(old)} host(s), {old[0]} among them, take no new servers until their owners "
-            "upgrade the agent. Their servers run on."
+            "upgrade the agent. Their servers keep running."
         )
 
 
@@ -55,6 +55,10 @@ def agent_package(conf: cfg.ConfigOpts) -> Findings:
         yield warning(
             "No agent package is built, and pools and join commands do not install [join] "
             f"agent_package. {build}"
+        )
+    elif not versions:
+        yield note(
+            f"No agent package is built, so only machines that have the agent can join. {build}"
         )
 
 

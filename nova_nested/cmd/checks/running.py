@@ -7,7 +7,7 @@ from typing import Any
 from oslo_config import cfg
 
 from nova_nested.cloud import rest, schedulers
-from nova_nested.cmd.checks.base import Findings, failure, warning
+from nova_nested.cmd.checks.base import Findings, failure, note, warning
 from nova_nested.common import filter_heartbeats, names
 from nova_nested.db import engine, leases, tunnels
 
@@ -87,6 +87,8 @@ def tunnel_services(conf: cfg.ConfigOpts) -> Findings:
     """Check that every registered tunnel service is healthy. A cloud may have none."""
     with engine.Database(conf).transaction() as connection:
         known, live = tunnels.services(connection), tunnels.live(connection)
+    if not known:
+        yield note("No tunnel service is registered. Run one if hosts will be behind NAT.")
     problems = {each.host: each.problem for each in known if each.host not in live}
     for host, problem in sorted(problems.items()) if conf.tunnel.enabled else ():
         state = "is down. Start it, or if the machine is being removed, run it once with --retire."

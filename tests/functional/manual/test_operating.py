@@ -102,7 +102,7 @@ def install(site):
     site.wait_until_healthy()
     reader.follow("6. Start the services")
     reader.skip("7. Build the agent", because="The machine reaches no index.")
-    site.shell("cp -R /run/host/packages /var/lib/nova-nested-packages")
+    site.shell("install -D -m 644 -t /var/lib/nova-nested-packages /run/host/packages/*")
     shown = reader.follow_next("8. Join a first host")
     reader.values["JOIN_COMMAND"] = re.search(r"(?m)^echo nn1_.*", shown)[0]
     reader.follow("8. Join a first host")
