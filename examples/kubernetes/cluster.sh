@@ -15,9 +15,12 @@ await_setup='
         { echo "cloud-init has not finished. Use an image that has it." >&2; exit 1; }
     cloud-init status || [ $? = 2 ] || { tail -n 30 /var/log/cloud-init-output.log; exit 1; }
 '
+# kubeadm join can return before kubelet has registered the node.
 await_ready='
-    kubectl --kubeconfig /etc/kubernetes/kubelet.conf wait --timeout 10m \
-        --for condition=Ready "node/$(hostname)"
+    for state in create condition=Ready; do
+        kubectl --kubeconfig /etc/kubernetes/kubelet.conf wait --timeout 10m \
+            --for "$state" "node/$(hostname)"
+    done
 '
 # So that the next apply can try again.
 undo='{ kubeadm reset --force >/dev/null; exit 1; }'
