@@ -7,6 +7,7 @@ Placement's and in ours, but not in OVN's. A zone's share a group that admits it
 import contextlib
 import ipaddress
 import sqlite3
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -28,6 +29,7 @@ _OF_PROVIDERS = {
 }
 _NUMBERS, _APART = ("id", "resource_provider_id", "root_provider_id"), 1_000_000
 _DISABLED = "COMPUTE_STATUS_DISABLED"
+_PORTS_TOLD, _REST_SECONDS = 'nested_compute_calls_total{request="SetPorts"}', 25
 
 # What each text of the original becomes in one copy.
 Swaps = Mapping[str, str]
@@ -77,15 +79,23 @@ def fill(make: harness.Maker, hosts: fleet.Fleet, each: int) -> list[Any]:
     by_host: dict[str, list[str]] = {}
     for swaps in copies:
         by_host.setdefault(swaps[original], []).append(swaps[server.id])
-    calls = 'nested_compute_calls_total{{request="{}"}}'.format
-    for count, kind, act in (
-        (len(by_host), "Describe", lambda: hosts.give(by_host)),
-        (len(copies), "SetPorts", lambda: _copy(cloud, "nova-nested", marks, original, copies)),
-    ):
-        wanted = fleet.gauge(calls(kind)) + count
-        act()
-        harness.until(lambda k=kind, n=wanted: fleet.gauge(calls(k)) >= n, 1800)
+    # Ours come last, but before the hosts' reports, from which the worker would recover its own.
+    before = fleet.gauge(_PORTS_TOLD)
+    _copy(cloud, "nova-nested", marks, original, copies)
+    hosts.give(by_host)
+    bench.report(
+        f"For {len(copies)} servers, hosts got {_at_rest(_PORTS_TOLD) - before:.0f} SetPorts"
+    )
     return list(groups.values())
+
+
+def _at_rest(counter: str) -> float:
+    """The value of a worker's counter once it has stopped growing."""
+    last = None
+    while last != (now := fleet.gauge(counter)):
+        last = now
+        time.sleep(_REST_SECONDS)
+    return now
 
 
 @contextlib.contextmanager
