@@ -17,7 +17,7 @@ import amqp
 import openstack.exceptions
 import requests
 
-from nova_nested.lab import cgroups, layout, namespaces, seed, settings
+from nova_nested.lab import cgroups, layout, machines, namespaces, seed, settings
 from nova_nested.protocol import exec_frames
 from nova_nested.protocol.exec_frames import Kind
 
@@ -457,6 +457,41 @@ class Maker:
         group = compute.create_server_group(name=unique("group"), policy=policy)
         self.cleanup.callback(compute.delete_server_group, group)
         return {"scheduler_hints": {"group": group.id}}
+
+    def sshd(self, machine):
+        """Let root log in to a test host. Return the file of the key."""
+        cloud, folder = self.cloud, self.cloud.lab.machine(machine)
+        for name in ("user_key", "host_key"):
+            (folder / name).unlink(missing_ok=True)
+            subprocess.run(
+                ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True
+            )
+        settings = {
+            "ListenAddress": machines.address(machine),
+            "HostKey": "/run/host/host_key",
+            "AuthorizedKeysFile": "/run/host/user_key.pub",
+            "StrictModes": "no",
+            "UsePAM": "yes",
+            "SetEnv": f"PATH={cloud.lab.environment()['PATH']} XDG_CACHE_HOME=/run/tmp "
+            "NOVA_NESTED_AGENT_CONFIG=/run/host/agent.conf",
+        }
+        (folder / "sshd_config").write_text("".join(f"{k} {v}\n" for k, v in settings.items()))
+        cloud.on(
+            machine, "sh", "-c", "mkdir -p /run/sshd && /usr/sbin/sshd -f /run/host/sshd_config"
+        )
+        self.cleanup.callback(cloud.on, machine, "sh", "-c", "kill $(cat /run/sshd.pid)")
+        return folder / "user_key"
+
+    def unlimited_gpus(self):
+        """With no limit for the class, Nova 33 refuses every server that asks for it."""
+        keystone = self.cloud.admin.identity
+        limit = keystone.create_registered_limit(
+            service_id=next(keystone.services(type="compute")).id,
+            region_id=layout.REGION,
+            resource_name="class:PGPU",
+            default_limit=-1,
+        )
+        self.cleanup.callback(keystone.delete_registered_limit, limit)
 
     def _reset(self, machine):
         if (self.cloud.state(machine) / "identity.json").exists():

@@ -5,7 +5,6 @@ import functools
 
 import pytest
 
-from nova_nested.lab import layout
 from tests.functional import archives, test_systemd, test_systems
 from tests.functional.harness import until
 from tests.unit import made_up_cards as cards
@@ -60,15 +59,7 @@ def card_of(cloud, server):
 
 @pytest.fixture(scope="module")
 def host(cloud, make_for_module, zone):
-    # With no limit for the class, Nova 33 refuses every server that asks for it.
-    keystone = cloud.admin.identity
-    limit = keystone.create_registered_limit(
-        service_id=next(keystone.services(type="compute")).id,
-        region_id=layout.REGION,
-        resource_name="class:PGPU",
-        default_limit=-1,
-    )
-    make_for_module.cleanup.callback(keystone.delete_registered_limit, limit)
+    make_for_module.unlimited_gpus()
     make_for_module.cleanup.enter_context(offering_cards(cloud, MACHINE))
     return make_for_module.host(zone, MACHINE)
 

@@ -1,6 +1,5 @@
 import json
 import sqlite3
-import subprocess
 import textwrap
 
 import pytest
@@ -147,26 +146,8 @@ def test_a_dead_proxy_is_named_without_its_password(cloud, invited, scheme):
 
 @pytest.mark.slow
 def test_delegating_over_ssh_joins_in_one_step(cloud, make, zone):
-    folder = cloud.lab.machine("host-2")
-    for name in ("user_key", "host_key"):
-        (folder / name).unlink(missing_ok=True)
-        subprocess.run(
-            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True
-        )
-    settings = {
-        "ListenAddress": machines.address("host-2"),
-        "HostKey": "/run/host/host_key",
-        "AuthorizedKeysFile": "/run/host/user_key.pub",
-        "StrictModes": "no",
-        "UsePAM": "yes",
-        "SetEnv": f"PATH={cloud.lab.environment()['PATH']} XDG_CACHE_HOME=/run/tmp "
-        "NOVA_NESTED_AGENT_CONFIG=/run/host/agent.conf",
-    }
-    (folder / "sshd_config").write_text("".join(f"{k} {v}\n" for k, v in settings.items()))
-    cloud.on("host-2", "sh", "-c", "mkdir -p /run/sshd && /usr/sbin/sshd -f /run/host/sshd_config")
-    make.cleanup.callback(cloud.on, "host-2", "sh", "-c", "kill $(cat /run/sshd.pid)")
     options = (
-        f"IdentityFile={folder}/user_key",
+        f"IdentityFile={make.sshd('host-2')}",
         "StrictHostKeyChecking=no",
         "UserKnownHostsFile=/dev/null",
     )

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from nova_nested.common import devices
-from nova_nested.lab import layout
 from nova_nested.protocol import messages
 from nova_nested.protocol.devices import MAX_DEVICES, Device
 from tests.functional.harness import until
@@ -65,15 +64,7 @@ def test_a_host_adds_few_names_to_placement_and_they_go_with_its_offer(cloud, of
 
 
 def test_a_hosts_gpus_draw_only_the_servers_that_name_its_zone(cloud, make, offering):
-    keystone = cloud.admin.identity
-    # Nova 33 fails a create for a class that has no limit.
-    limit = keystone.create_registered_limit(
-        service_id=next(keystone.services(type="compute")).id,
-        region_id=layout.REGION,
-        resource_name="class:PGPU",
-        default_limit=-1,
-    )
-    make.cleanup.callback(keystone.delete_registered_limit, limit)
+    make.unlimited_gpus()
     command = ("admin", "nested", "flavor", "create", "tiny", "-f", "json", "--device")
     flavors = [json.loads(cloud.openstack(*command, e))[0] for e in ("gpu", "gpu:a100")]
     for each in flavors:

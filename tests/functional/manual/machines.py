@@ -1,7 +1,6 @@
 """Test hosts as the machines on which a page's reader runs a join command."""
 
 import re
-import subprocess
 
 from nova_nested.lab import layout, machines
 from tests.functional import harness
@@ -39,30 +38,10 @@ def clean_up_after(make, zone_name, *used):
 
 def ssh_to(make, machine):
     """Shell code for a stand-in: `ssh` logs in to that machine, whatever address it is given."""
-    cloud, address = make.cloud, machines.address(machine)
-    folder = cloud.lab.machine(machine)
-    for name in ("user_key", "host_key"):
-        (folder / name).unlink(missing_ok=True)
-        subprocess.run(
-            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True
-        )
-    settings = {
-        "ListenAddress": address,
-        "HostKey": "/run/host/host_key",
-        "AuthorizedKeysFile": "/run/host/user_key.pub",
-        "StrictModes": "no",
-        "UsePAM": "yes",
-        "SetEnv": f"PATH={cloud.lab.environment()['PATH']} XDG_CACHE_HOME=/run/tmp "
-        "NOVA_NESTED_AGENT_CONFIG=/run/host/agent.conf",
-    }
-    (folder / "sshd_config").write_text("".join(f"{k} {v}\n" for k, v in settings.items()))
-    cloud.on(machine, "sh", "-c", "mkdir -p /run/sshd && /usr/sbin/sshd -f /run/host/sshd_config")
-    make.cleanup.callback(cloud.on, machine, "sh", "-c", "kill $(cat /run/sshd.pid)")
+    key, address = make.sshd(machine), machines.address(machine)
     options = "-oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null"
-    (program := folder / "stand-ins/ssh").parent.mkdir(exist_ok=True)
+    (program := key.parent / "stand-ins/ssh").parent.mkdir(exist_ok=True)
     # The client's arguments are "--", the destination and the command.
-    program.write_text(
-        f'#!/bin/sh\nexec /usr/bin/ssh -i {folder}/user_key {options} root@{address} "$3"\n'
-    )
+    program.write_text(f'#!/bin/sh\nexec /usr/bin/ssh -i {key} {options} root@{address} "$3"\n')
     program.chmod(0o755)
     return f"PATH={program.parent}:$PATH\n"

@@ -2,7 +2,6 @@
 
 import pytest
 
-from nova_nested.lab import layout
 from tests import pages
 from tests.functional.harness import unique, until
 from tests.functional.test_devices import await_free, card_of, offering_cards
@@ -16,15 +15,8 @@ STAND_INS = "nvidia-smi() { :; }; nvidia-ctk() { :; }; systemctl() { :; }"
 
 
 def test_offering_a_device_using_it_and_losing_it(cloud, make, read, monkeypatch):
-    compute, keystone = cloud.admin.compute, cloud.admin.identity
-    # With no limit for the class, Nova 33 refuses every server that asks for it.
-    limit = keystone.create_registered_limit(
-        service_id=next(keystone.services(type="compute")).id,
-        region_id=layout.REGION,
-        resource_name="class:PGPU",
-        default_limit=-1,
-    )
-    make.cleanup.callback(keystone.delete_registered_limit, limit)
+    compute = cloud.admin.compute
+    make.unlimited_gpus()
     host, flavor = make.host(zone := make.zone(), "host-1"), make.flavor()
     values = {GPU: CARD, "edge": zone.name, "edge-1": host.name, "trainer": unique("trainer")}
     make.cleanup.callback(cloud.on, "host-1", "sh", "-ec", cards.REMOVE)
