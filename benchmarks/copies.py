@@ -7,7 +7,6 @@ Placement's and in ours, but not in OVN's. A zone's share a group that admits it
 import contextlib
 import ipaddress
 import sqlite3
-import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -29,7 +28,7 @@ _OF_PROVIDERS = {
 }
 _NUMBERS, _APART = ("id", "resource_provider_id", "root_provider_id"), 1_000_000
 _DISABLED = "COMPUTE_STATUS_DISABLED"
-_PORTS_TOLD, _REST_SECONDS = 'nested_compute_calls_total{request="SetPorts"}', 25
+_PORTS_TOLD = 'nested_compute_calls_total{request="SetPorts"}'
 
 # What each text of the original becomes in one copy.
 Swaps = Mapping[str, str]
@@ -83,19 +82,8 @@ def fill(make: harness.Maker, hosts: fleet.Fleet, each: int) -> list[Any]:
     before = fleet.gauge(_PORTS_TOLD)
     _copy(cloud, "nova-nested", marks, original, copies)
     hosts.give(by_host)
-    bench.report(
-        f"For {len(copies)} servers, hosts got {_at_rest(_PORTS_TOLD) - before:.0f} SetPorts"
-    )
+    harness.until(lambda: fleet.gauge(_PORTS_TOLD) >= before + len(copies), 1800)
     return list(groups.values())
-
-
-def _at_rest(counter: str) -> float:
-    """The value of a worker's counter once it has stopped growing."""
-    last = None
-    while last != (now := fleet.gauge(counter)):
-        last = now
-        time.sleep(_REST_SECONDS)
-    return now
 
 
 @contextlib.contextmanager
